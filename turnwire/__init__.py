@@ -1,0 +1,136 @@
+"""Exact block streams, true failure causes and durable turns for model APIs and agent CLIs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# A name is imported on first use, so that a program pays only for the parts that it needs.
+_EXPORTS = {
+    "adapters.dialects": ("detect", "parser"),
+    "adapters.openai_chat.messages": ("from_openai", "to_openai"),
+    "adapters.parser": ("Parser",),
+    "adapters.provider": ("Provider",),
+    "adapters.registry": ("provider",),
+    "adapters.request": ("Request", "ToolSpec"),
+    "blocks.events": (
+        "BlockDelta",
+        "BlockEnd",
+        "BlockStart",
+        "BlocksWithdrawn",
+        "Event",
+        "Feedback",
+        "MessageEnd",
+        "MessageStart",
+        "Native",
+        "Notice",
+        "ReasoningDelta",
+        "ReasoningEnd",
+        "ReasoningStart",
+        "RefusalDelta",
+        "RefusalEnd",
+        "RefusalStart",
+        "StreamEnd",
+        "TextDelta",
+        "TextEnd",
+        "TextStart",
+        "ToolCallDelta",
+        "ToolCallEnd",
+        "ToolCallStart",
+        "ToolResult",
+        "TurnEnd",
+        "TurnStart",
+        "Usage",
+        "Waiting",
+        "from_dict",
+        "to_dict",
+    ),
+    "blocks.fold": ("fold",),
+    "blocks.media": ("file", "image"),
+    "blocks.messages": ("Message",),
+    "blocks.partial": ("partial_input",),
+    "classification.exceptions": ("classify",),
+    "classification.failure": ("Failure", "ProviderError"),
+    "classification.http": ("classify_http",),
+    "loop.agent": ("Agent",),
+    "loop.budget": ("Budget",),
+    "loop.call": ("Ask", "Call"),
+    "loop.outcome": ("Outcome", "TurnFailed"),
+    "loop.retry": ("Retry",),
+    "loop.tools": ("Tool", "tool"),
+    "loop.turn": ("Turn",),
+    "runtime.refused": ("Refused",),
+    "runtime.runtime": ("Runtime",),
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if TYPE_CHECKING:
+    from turnwire.adapters.dialects import detect as detect
+    from turnwire.adapters.dialects import parser as parser
+    from turnwire.adapters.openai_chat.messages import from_openai as from_openai
+    from turnwire.adapters.openai_chat.messages import to_openai as to_openai
+    from turnwire.adapters.parser import Parser as Parser
+    from turnwire.adapters.provider import Provider as Provider
+    from turnwire.adapters.registry import provider as provider
+    from turnwire.adapters.request import Request as Request
+    from turnwire.adapters.request import ToolSpec as ToolSpec
+    from turnwire.blocks.events import BlockDelta as BlockDelta
+    from turnwire.blocks.events import BlockEnd as BlockEnd
+    from turnwire.blocks.events import BlockStart as BlockStart
+    from turnwire.blocks.events import BlocksWithdrawn as BlocksWithdrawn
+    from turnwire.blocks.events import Event as Event
+    from turnwire.blocks.events import Feedback as Feedback
+    from turnwire.blocks.events import MessageEnd as MessageEnd
+    from turnwire.blocks.events import MessageStart as MessageStart
+    from turnwire.blocks.events import Native as Native
+    from turnwire.blocks.events import Notice as Notice
+    from turnwire.blocks.events import ReasoningDelta as ReasoningDelta
+    from turnwire.blocks.events import ReasoningEnd as ReasoningEnd
+    from turnwire.blocks.events import ReasoningStart as ReasoningStart
+    from turnwire.blocks.events import RefusalDelta as RefusalDelta
+    from turnwire.blocks.events import RefusalEnd as RefusalEnd
+    from turnwire.blocks.events import RefusalStart as RefusalStart
+    from turnwire.blocks.events import StreamEnd as StreamEnd
+    from turnwire.blocks.events import TextDelta as TextDelta
+    from turnwire.blocks.events import TextEnd as TextEnd
+    from turnwire.blocks.events import TextStart as TextStart
+    from turnwire.blocks.events import ToolCallDelta as ToolCallDelta
+    from turnwire.blocks.events import ToolCallEnd as ToolCallEnd
+    from turnwire.blocks.events import ToolCallStart as ToolCallStart
+    from turnwire.blocks.events import ToolResult as ToolResult
+    from turnwire.blocks.events import TurnEnd as TurnEnd
+    from turnwire.blocks.events import TurnStart as TurnStart
+    from turnwire.blocks.events import Usage as Usage
+    from turnwire.blocks.events import Waiting as Waiting
+    from turnwire.blocks.events import from_dict as from_dict
+    from turnwire.blocks.events import to_dict as to_dict
+    from turnwire.blocks.fold import fold as fold
+    from turnwire.blocks.media import file as file
+    from turnwire.blocks.media import image as image
+    from turnwire.blocks.messages import Message as Message
+    from turnwire.blocks.partial import partial_input as partial_input
+    from turnwire.classification.exceptions import classify as classify
+    from turnwire.classification.failure import Failure as Failure
+    from turnwire.classification.failure import ProviderError as ProviderError
+    from turnwire.classification.http import classify_http as classify_http
+    from turnwire.loop.agent import Agent as Agent
+    from turnwire.loop.budget import Budget as Budget
+    from turnwire.loop.call import Ask as Ask
+    from turnwire.loop.call import Call as Call
+    from turnwire.loop.outcome import Outcome as Outcome
+    from turnwire.loop.outcome import TurnFailed as TurnFailed
+    from turnwire.loop.retry import Retry as Retry
+    from turnwire.loop.tools import Tool as Tool
+    from turnwire.loop.tools import tool as tool
+    from turnwire.loop.turn import Turn as Turn
+    from turnwire.runtime.refused import Refused as Refused
+    from turnwire.runtime.runtime import Runtime as Runtime
+else:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'turnwire' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"turnwire.{_MODULES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

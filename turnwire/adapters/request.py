@@ -1,0 +1,105 @@
+"""What a provider is asked for, in words that belong to no wire."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypedDict
+
+from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
+from turnwire.blocks.messages import History
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Reasoning = Effort | int | Json
+"""An effort, a budget in tokens, or the wire's own settings."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A function that the model may call."""
+
+    name: str
+    description: str
+    parameters: Json
+    """A JSON schema."""
+
+
+class HasSpec(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+
+class Settings(TypedDict, total=False):
+    """The keywords that `stream` and `Agent` share."""
+
+    system: str | None
+    tool_choice: str | None
+    """`auto`, `none`, `required`, or the name of one tool."""
+    max_tokens: int | None
+    temperature: float | None
+    reasoning: Reasoning | None
+    cache: bool
+    """Mark the prompt for caching, on wires that need to be asked."""
+    extra_body: Mapping[str, Any] | None
+    extra_headers: Mapping[str, str] | None
+
+
+class Supervisor(Protocol):
+    """The loop's side of an attempt, for a CLI, which runs a whole turn by itself."""
+
+    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
+        """Run one of the request's tools. The batch that holds `call` must have been yielded already."""
+
+    async def process_started(self, pid: int) -> None:
+        """Record the leader of a process group. Await it before the process is given any work."""
+
+    async def process_ended(self, pid: int) -> None:
+        """Record that nothing of that group is left."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    history: History
+    tools: Sequence[ToolSpec] = ()
+    native_tools: Sequence[Json] = ()
+    """Tools in the wire's own form, such as a provider's web search."""
+    output_schema: Json | None = None
+    """The JSON schema that the answer must follow."""
+
+    system: str | None = None
+    tool_choice: str | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    reasoning: Reasoning | None = None
+    cache: bool = False
+    extra_body: Mapping[str, Any] | None = None
+    extra_headers: Mapping[str, str] | None = field(default=None, repr=False)
+
+    supervisor: Supervisor | None = None
+    max_hops: int | None = None
+    max_cost: float | None = None
+    """With `max_hops`, the limits that a CLI enforces by itself."""
+
+
+def sort_tools(tools: Sequence[ToolSpec | HasSpec | Json]) -> tuple[list[ToolSpec], list[Json]]:
+    """Split tools as people write them into functions and the wire's own tools."""
+    specs, native = [], []
+    for tool in tools:
+        if not isinstance(tool, dict):
+            specs.append(tool if isinstance(tool, ToolSpec) else tool.spec)
+        elif tool.get("type", "function") in ("function", "object") or "input_schema" in tool:
+            specs.append(_spec_of(tool))
+        else:
+            native.append(tool)
+    return specs, native
+
+
+def _spec_of(tool: Json) -> ToolSpec:
+    """Read OpenAI's two forms, Anthropic's, MCP's, or a bare schema with a title."""
+    tool = tool.get("function", tool)
+    if tool.get("type") == "object":
+        name, parameters = tool.get("title"), tool
+    else:
+        name = tool.get("name")
+        parameters = tool.get("parameters") or tool.get("input_schema") or tool.get("inputSchema") or {}
+    if not name:
+        raise ValueError(f"A tool needs a name, or a title if it is a bare schema; this one has only {sorted(tool)}.")
+    return ToolSpec(name, tool.get("description") or "", parameters or {"type": "object", "properties": {}})

@@ -1,0 +1,1 @@
+"""Events, the tracker that owns every block transition, messages, and the fold from events to messages."""

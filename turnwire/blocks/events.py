@@ -1,0 +1,299 @@
+"""Every event, and its JSON form.
+
+    turn.start
+      message.start
+        KIND.start, KIND.delta ..., KIND.end      blocks may overlap
+      message.end
+      tool.result, blocks.withdrawn, notice, native, feedback
+    turn.end                                      a bare stream has no turn.start and closes with stream.end
+
+A key named `native` always holds the provider's own data, which goes back to that provider unchanged.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, NamedTuple, Self, cast
+
+import msgspec
+from msgspec import Struct
+
+from turnwire.classification.failure import Failure
+
+Json = dict[str, Any]
+Kind = Literal["text", "reasoning", "refusal", "tool_call"]
+Status = Literal["complete", "cut"]
+Executor = Literal["client", "provider"]
+Stop = Literal["end", "tool_use", "length", "refusal", "filtered", "pause", "other"]
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Token counts. Unknown is None, never zero."""
+
+    input_tokens: int | None = None
+    """Cached tokens included."""
+    output_tokens: int | None = None
+    """Reasoning included."""
+    reasoning_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+    @property
+    def total_tokens(self) -> int:
+        """The input and output tokens that are known."""
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
+
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return type(self)(*(b if a is None else a + (b or 0) for a, b in pairs))
+
+
+class Waiting(Struct, frozen=True, omit_defaults=True):
+    """A call that cannot go on until someone answers."""
+
+    block: str
+    kind: Literal["approval", "input", "authorisation"]
+    prompt: str
+    code: Literal["INPUT_REQUIRED", "AUTH_REQUIRED"]
+    answers: tuple[Any, ...] = ()
+    """What this call was told the earlier times that it waited."""
+
+
+class BaseEvent(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    type: ClassVar[str]
+
+
+class MessageStart(BaseEvent, frozen=True, tag="message.start"):
+    type: ClassVar[Literal["message.start"]] = "message.start"
+    message: str
+    native_id: str | None = None
+    model: str | None = None
+    parent: str | None = None
+    """The block of the call that started this subagent."""
+    dialect: str | None = None
+    issuer: str | None = None
+    """The vendor or host that signed this message's `native` data, where a live provider knows it."""
+
+
+class MessageEnd(BaseEvent, frozen=True, tag="message.end"):
+    type: ClassVar[Literal["message.end"]] = "message.end"
+    message: str
+    stop: Stop | None = None
+    native_stop: str | None = None
+    usage: Usage | None = None
+    native: Json | None = None
+
+
+class BlockStart(BaseEvent, frozen=True):
+    kind: ClassVar[Kind]
+    block: str
+    message: str
+
+
+class BlockDelta(BaseEvent, frozen=True, gc=False):
+    kind: ClassVar[Kind]
+    block: str
+    delta: str
+
+
+class BlockEnd(BaseEvent, frozen=True):
+    kind: ClassVar[Kind]
+    block: str
+    text: str
+    status: Status
+    replaced: bool = False
+    """`text` is not the deltas joined: show it in their place."""
+    native: Json | None = None
+
+
+class TextStart(BlockStart, frozen=True, tag="text.start"):
+    type: ClassVar[Literal["text.start"]] = "text.start"
+    kind = "text"
+
+
+class TextDelta(BlockDelta, frozen=True, tag="text.delta"):
+    type: ClassVar[Literal["text.delta"]] = "text.delta"
+    kind = "text"
+
+
+class TextEnd(BlockEnd, frozen=True, tag="text.end"):
+    type: ClassVar[Literal["text.end"]] = "text.end"
+    kind = "text"
+    citations: list[Any] | None = None
+    """In the provider's own shape."""
+
+
+class ReasoningStart(BlockStart, frozen=True, tag="reasoning.start"):
+    type: ClassVar[Literal["reasoning.start"]] = "reasoning.start"
+    kind = "reasoning"
+
+
+class ReasoningDelta(BlockDelta, frozen=True, tag="reasoning.delta"):
+    type: ClassVar[Literal["reasoning.delta"]] = "reasoning.delta"
+    kind = "reasoning"
+
+
+class ReasoningEnd(BlockEnd, frozen=True, tag="reasoning.end"):
+    type: ClassVar[Literal["reasoning.end"]] = "reasoning.end"
+    kind = "reasoning"
+
+
+class RefusalStart(BlockStart, frozen=True, tag="refusal.start"):
+    type: ClassVar[Literal["refusal.start"]] = "refusal.start"
+    kind = "refusal"
+
+
+class RefusalDelta(BlockDelta, frozen=True, tag="refusal.delta"):
+    type: ClassVar[Literal["refusal.delta"]] = "refusal.delta"
+    kind = "refusal"
+
+
+class RefusalEnd(BlockEnd, frozen=True, tag="refusal.end"):
+    type: ClassVar[Literal["refusal.end"]] = "refusal.end"
+    kind = "refusal"
+
+
+class ToolCallStart(BlockStart, frozen=True, tag="tool_call.start"):
+    type: ClassVar[Literal["tool_call.start"]] = "tool_call.start"
+    kind = "tool_call"
+    id: str | None = None
+    name: str | None = None
+    executor: Executor | None = None
+    """None until the wire has said who runs the call."""
+
+
+class ToolCallDelta(BlockDelta, frozen=True, tag="tool_call.delta"):
+    type: ClassVar[Literal["tool_call.delta"]] = "tool_call.delta"
+    kind = "tool_call"
+
+
+class ToolCallEnd(BlockEnd, frozen=True, kw_only=True, tag="tool_call.end"):
+    type: ClassVar[Literal["tool_call.end"]] = "tool_call.end"
+    kind = "tool_call"
+    id: str | None = None
+    name: str | None = None
+    executor: Executor
+    input: Any = None
+    """`text` as parsed JSON: `{}` for a complete call with no text, None if it is not JSON."""
+
+
+class ToolResult(BaseEvent, frozen=True, kw_only=True, tag="tool.result"):
+    type: ClassVar[Literal["tool.result"]] = "tool.result"
+    block: str | None = None
+    """The call's block, or None if the wire never announced the call."""
+    id: str | None = None
+    text: str
+    shown: str | None = None
+    """What the model was given, where that differs from `text`."""
+    is_error: bool = False
+    truncated: bool = False
+    """The wire held only a part of the result."""
+    parts: list[Json] | None = None
+    """The images and files in the result, as content parts."""
+    message: str | None = None
+    """Set when the result is itself a part of the model's message, as a provider's own tool results are."""
+    native: Any = None
+
+
+class BlocksWithdrawn(BaseEvent, frozen=True, tag="blocks.withdrawn"):
+    type: ClassVar[Literal["blocks.withdrawn"]] = "blocks.withdrawn"
+    blocks: list[str]
+
+
+class Notice(BaseEvent, frozen=True, tag="notice"):
+    """The CLI's or the library's own words, never the model's."""
+
+    type: ClassVar[Literal["notice"]] = "notice"
+    text: str
+
+
+class Feedback(BaseEvent, frozen=True, tag="feedback"):
+    """The loop's words to the model, such as why its structured output was refused. They enter the history."""
+
+    type: ClassVar[Literal["feedback"]] = "feedback"
+    text: str
+
+
+class Native(BaseEvent, frozen=True, tag="native"):
+    """A frame or block with no event of its own, as it came."""
+
+    type: ClassVar[Literal["native"]] = "native"
+    data: Any = None
+    message: str | None = None
+    """Set when `data` is a block of that message, which the provider needs back."""
+
+
+class StreamEnd(BaseEvent, frozen=True, tag="stream.end"):
+    type: ClassVar[Literal["stream.end"]] = "stream.end"
+    failure: Failure | None = None
+    conversation: str | None = None
+    cost_usd: float | None = None
+    structured_output: Any = None
+    usage: Usage | None = None
+    """A CLI's own total, which counts requests that its messages do not show."""
+
+
+class TurnStart(BaseEvent, frozen=True, tag="turn.start"):
+    type: ClassVar[Literal["turn.start"]] = "turn.start"
+    input: str | list[Json] | None = None
+    """The user's text or content parts. None when the turn resumes or answers the previous one."""
+    request_id: str | None = None
+    previous: str | None = None
+
+
+class TurnEnd(BaseEvent, frozen=True, tag="turn.end"):
+    type: ClassVar[Literal["turn.end"]] = "turn.end"
+    failure: Failure | None = None
+    usage: Usage | None = None
+    waiting: list[Waiting] | None = None
+    conversation: str | None = None
+    cost_usd: float | None = None
+    structured_output: Any = None
+
+
+Event = (
+    MessageStart
+    | MessageEnd
+    | TextStart
+    | TextDelta
+    | TextEnd
+    | ReasoningStart
+    | ReasoningDelta
+    | ReasoningEnd
+    | RefusalStart
+    | RefusalDelta
+    | RefusalEnd
+    | ToolCallStart
+    | ToolCallDelta
+    | ToolCallEnd
+    | ToolResult
+    | BlocksWithdrawn
+    | Notice
+    | Feedback
+    | Native
+    | StreamEnd
+    | TurnStart
+    | TurnEnd
+)
+
+
+class BlockEvents(NamedTuple):
+    start: Callable[..., Event]
+    delta: Callable[[str, str], Event]
+    end: Callable[..., Event]
+
+
+BLOCK_EVENTS: dict[Kind, BlockEvents] = {
+    "text": BlockEvents(TextStart, TextDelta, TextEnd),
+    "reasoning": BlockEvents(ReasoningStart, ReasoningDelta, ReasoningEnd),
+    "refusal": BlockEvents(RefusalStart, RefusalDelta, RefusalEnd),
+    "tool_call": BlockEvents(ToolCallStart, ToolCallDelta, ToolCallEnd),
+}
+
+
+def to_dict(value: BaseEvent | Failure | Usage | Waiting) -> Json:
+    """The JSON form of an event or a failure. Keys that are null or false are left out."""
+    return cast(Json, msgspec.to_builtins(value))
+
+
+def from_dict(data: Json) -> Event:
+    """The event that `to_dict` described. Raises ValueError, naming the key, for anything else."""
+    return cast(Event, msgspec.convert(data, Event))

@@ -1,0 +1,85 @@
+"""JSON text as wires send it, read into values that every store and encoder downstream accepts."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+from turnwire.blocks.events import Status
+
+MAX_DEPTH = 200
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+decode = msgspec.json.Decoder().decode
+"""Fast, but it refuses the lone surrogates that real streams hold."""
+
+
+def dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def decode_leniently(data: bytes | str) -> Any:
+    """Decode JSON whose strings may hold half a surrogate pair. Raises ValueError."""
+    text = data if isinstance(data, str) else data.decode()
+    return json.loads(text, parse_constant=_refuse, parse_float=lambda digits: float(decode(digits)))
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def mend(value: Any) -> Any:
+    """The value with its surrogate pairs joined, and U+FFFD for each lone half."""
+    if isinstance(value, str):
+        if _SURROGATE.search(value):
+            return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    elif isinstance(value, dict):
+        return {mend(key): mend(item) for key, item in value.items()}
+    elif isinstance(value, list):
+        return [mend(item) for item in value]
+    return value
+
+
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [item for item in level if isinstance(item, (dict, list))]
+        if not level:
+            return False
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    return True
+
+
+def parse(text: str) -> Any:
+    """The value that the text holds. Raises ValueError if it is not whole JSON, or nests past `MAX_DEPTH`."""
+    try:
+        try:
+            value = decode(text)
+        except ValueError:
+            if "\\ud" not in text and "\\uD" not in text:
+                raise
+            value = mend(decode_leniently(text))
+        if len(text) <= 2 * MAX_DEPTH or not too_deep(value):
+            return value
+    except RecursionError:
+        pass
+    raise ValueError(f"JSON nests deeper than {MAX_DEPTH} levels")
+
+
+def is_json(text: str) -> bool:
+    try:
+        parse(text)
+    except ValueError:
+        return False
+    return True
+
+
+def input_of(text: str, status: Status) -> Any:
+    """A call's `input`, given its argument text. Nothing is repaired."""
+    if not text:
+        return {} if status == "complete" else None
+    try:
+        return parse(text)
+    except ValueError:
+        return None

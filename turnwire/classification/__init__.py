@@ -1,0 +1,1 @@
+"""Causes, codes, and the tables that map an error to them."""

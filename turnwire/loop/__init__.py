@@ -1,0 +1,1 @@
+"""Tools, budgets, retries, and one turn."""
