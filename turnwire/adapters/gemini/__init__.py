@@ -1,0 +1,1 @@
+"""Gemini's streamGenerateContent API."""

@@ -1,0 +1,1 @@
+"""Chat Completions, from OpenAI and the vendors that imitate it."""
