@@ -1,0 +1,77 @@
+"""The failure for a provider's error, in an HTTP response or inside a stream."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from turnwire.classification import tables
+from turnwire.classification.delays import retry_after
+from turnwire.classification.failure import RETRYABLE, Failure, ProviderCode
+from turnwire.classification.redaction import redact, redact_text
+from turnwire.classification.report import Report
+
+_MAX_EXCERPT = 1000
+
+
+def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: str | None = None) -> Failure:
+    """The failure for an HTTP error response. Any bytes will do as the body."""
+    headers = {name.lower(): value for name, value in headers.items()}
+    text = body.decode("utf-8-sig", "replace")
+    try:
+        native = msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        native = text or None
+    if re.match(r"(?i)\s*<(!doctype html|html|head|body|!--)", text):
+        # Only the title is read: a page's scripts and links are full of words that mean something else here.
+        title = re.search(r"(?i)<title[^<>]*>([^<]*)", text)
+        report = Report(None)
+        message = f"HTTP {status} with a web page" + (f": {_excerpt(title[1])}" if title else ".")
+    else:
+        report = Report(native)
+        message = report.message if isinstance(native, (dict, list)) else ""
+        message = message or f"HTTP {status}" + (f": {_excerpt(text)}" if text.strip() else " with no body.")
+    if bedrock_name := headers.get("x-amzn-errortype"):
+        report.names.append(bedrock_name.partition(":")[0])
+    return _failure(report, message, native, status, headers, vendor)
+
+
+def classify_error(error: Any, *, status: int | None = None, vendor: str | None = None) -> Failure:
+    """The failure for an error inside a stream: an error object, an envelope that holds one, or a CLI's prose."""
+    report = Report(error)
+    message = report.message or f"The provider reported an error: {', '.join(report.names) or 'no details given'}."
+    return _failure(report, message, error, status, {}, vendor)
+
+
+def _failure(
+    report: Report, message: str, native: Any, status: int | None, headers: Mapping[str, str], vendor: str | None
+) -> Failure:
+    text = report.text
+    code = _corrected(next(_readings(report, status, text), tables.FAILED), text, vendor)
+    retryable = (
+        code in RETRYABLE and headers.get("x-should-retry") != "false" and not re.search(tables.NEVER_FITS, text)
+    )
+    return redact(Failure("provider", code, message, retryable, retry_after(headers, report), status, native))
+
+
+def _readings(report: Report, status: int | None, text: str) -> Iterator[ProviderCode]:
+    """What the error may mean, by the best evidence first."""
+    names = [re.sub(r"[\W_]", "", name).lower() for name in report.names]
+    yield from (tables.NAMES[name] for name in names if name in tables.NAMES)
+    yield from (tables.STATUSES[number] for number in (status, *report.statuses) if number in tables.STATUSES)
+    yield from (tables.BROAD_NAMES[name] for name in names if name in tables.BROAD_NAMES)
+    yield from (hint.code for hint in tables.HINTS if re.search(hint.pattern, text))
+
+
+def _corrected(code: ProviderCode, text: str, vendor: str | None) -> ProviderCode:
+    for phrase in tables.CORRECTIONS:
+        applies = code in phrase.corrects and (not phrase.vendors or vendor in phrase.vendors)
+        if applies and re.search(phrase.pattern, text):
+            return phrase.code
+    return code
+
+
+def _excerpt(text: str) -> str:
+    text = redact_text(text.strip())  # Before the cut, which could leave a part of a key that no pattern knows.
+    return text if len(text) <= _MAX_EXCERPT else text[:_MAX_EXCERPT] + "…"

@@ -1,0 +1,61 @@
+"""Keeps keys out of failures, which are logged, stored and sent to clients."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from turnwire.classification.failure import Failure
+
+REDACTED = "[redacted]"
+KEY_HEADERS = frozenset(
+    {"authorization", "proxy-authorization", "x-api-key", "api-key", "x-goog-api-key", "x-amz-security-token"}
+)
+_KEY_FIELDS = KEY_HEADERS | {"api_key", "apikey"}
+_MAX_DEPTH = 100
+_SHORTEST_KEY = 8
+
+# `re` compiles these on first use. Group 1 is the label, which stays.
+_KEY_SHAPES = (
+    r"(?<![\w-])()(?:(?:c?sk|xai|pplx|nvapi)-|(?:sk|gsk|hf|fw|tgp)_|AIza|ABSK|ya29\.)[\w-]{16,}",
+    r"(?<![\w-])()(?:AKIA|ASIA)[0-9A-Z]{16}\b",
+    r"(?<![\w-])()eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+    r"(?i)(\bbearer +|api[ _-]?key(?: provided)?[\"']?[:=] ?[\"']?)(?=[\w.~+/=-]{0,40}\d)[\w.~+/=-]{15,}[\w=]",
+    r"(://[^\s/:@]*:)[^\s/]+(?=@)",
+    r"(?i)([?&](?:(?:api[_-]?)?key|(?:access_)?token|password|sig|x-amz-(?:signature|security-token))=)[^\s&#\"')]+",
+)
+
+
+def redact(failure: Failure, secrets: Sequence[str] = ()) -> Failure:
+    """The failure without these secrets, or anything shaped like a key, in its `message` and `native`."""
+    return replace(failure, message=redact_text(failure.message, secrets), native=_redact_json(failure.native, secrets))
+
+
+def redact_text(text: str, secrets: Sequence[str] = ()) -> str:
+    # Stripped, because a key read from a file with its newline is quoted back with that newline escaped.
+    for secret in sorted((secret.strip() for secret in secrets if secret), key=len, reverse=True):
+        if len(secret) >= _SHORTEST_KEY:
+            text = text.replace(secret, REDACTED)
+        elif secret:  # A placeholder such as "x" must not be cut out of other words.
+            text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", REDACTED, text)
+    for shape in _KEY_SHAPES:
+        text = re.sub(shape, rf"\1{REDACTED}", text)
+    return text
+
+
+def _redact_json(value: Any, secrets: Sequence[str], depth: int = 0) -> Any:
+    if isinstance(value, str):
+        return redact_text(value, secrets)
+    if not isinstance(value, (dict, list)):
+        return value
+    if depth == _MAX_DEPTH:  # What cannot be checked cannot be kept.
+        return REDACTED
+    if isinstance(value, list):
+        return [_redact_json(item, secrets, depth + 1) for item in value]
+    return {
+        name: REDACTED
+        if isinstance(item, str) and str(name).lower() in _KEY_FIELDS
+        else _redact_json(item, secrets, depth + 1)
+        for name, item in value.items()
+    }
