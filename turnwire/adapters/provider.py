@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing, closing
-from typing import ClassVar, Self, Unpack
+from typing import Self, Unpack
 
 from turnwire.adapters import blocking
 from turnwire.adapters.attempt import Attempt
@@ -18,7 +18,7 @@ from turnwire.classification.failure import Failure
 class Provider(ABC):
     """A model behind one wire. `tw.provider("NAME:MODEL", **options)` calls `cls(MODEL, name=NAME, **options)`."""
 
-    is_cli: ClassVar[bool] = False
+    is_cli = False
     """One attempt is a whole turn, with tools that the provider runs. It is never retried and cannot wait."""
 
     def __init__(

@@ -1,0 +1,89 @@
+"""`gemini:`: Google's Gemini API, on httpx."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Unpack
+from urllib.parse import quote
+
+from turnwire.adapters import dialects
+from turnwire.adapters.gemini.request import build
+from turnwire.adapters.http import CONNECT_TIMEOUT, HttpProvider, Response, Timeouts, read_error_body, setting
+from turnwire.adapters.parser import Parser
+from turnwire.adapters.request import Request
+from turnwire.blocks.events import Json
+from turnwire.classification.failure import ProviderError
+from turnwire.classification.http import classify_http
+
+if TYPE_CHECKING:
+    import httpx
+
+BASE_URL = "https://generativelanguage.googleapis.com"
+KEY_VARIABLE = "GEMINI_API_KEY"
+
+
+class GeminiProvider(HttpProvider["httpx.AsyncClient"]):
+    def __init__(
+        self,
+        model: str,
+        *,
+        name: str = "gemini",
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: "httpx.AsyncClient | None" = None,
+        **timeouts: Unpack[Timeouts],
+    ) -> None:
+        if client is not None and not (hasattr(client, "build_request") and hasattr(client, "aclose")):
+            raise TypeError(f"client= takes an httpx.AsyncClient, and not {type(client).__name__}.")
+        if base_url is None and client is not None:
+            base_url = str(client.base_url) or None
+        base_url = setting(base_url, "GOOGLE_GEMINI_BASE_URL") or BASE_URL
+        api_key = setting(api_key, KEY_VARIABLE, "GOOGLE_API_KEY")
+        super().__init__(model, name=name, base_url=base_url, api_key=api_key, client=client, **timeouts)
+        self._url = _endpoint(base_url, model)
+
+    def parser(self, prefix: str) -> Parser:
+        return dialects.parser("gemini", prefix=prefix, issuer=self.issuer)
+
+    def body(self, request: Request) -> Json:
+        return build(request, self.model, issuer=self.issuer)
+
+    def connect(self) -> "httpx.AsyncClient":
+        self.require_key(KEY_VARIABLE)
+        import httpx
+
+        return httpx.AsyncClient(limits=httpx.Limits(max_connections=None, max_keepalive_connections=100))
+
+    @staticmethod
+    async def disconnect(client: "httpx.AsyncClient") -> None:
+        await client.aclose()
+
+    async def send(self, client: "httpx.AsyncClient", content: bytes, headers: Mapping[str, str]) -> Response:
+        import httpx
+
+        ours = {"content-type": "application/json"}
+        # The user's client may sign requests itself, as Vertex needs.
+        if self._api_key or not (client.auth or {"authorization", "x-goog-api-key"} & client.headers.keys()):
+            ours["x-goog-api-key"] = self.require_key(KEY_VARIABLE)
+        request = client.build_request("POST", self._url, content=content, headers=ours)
+        request.headers.update(headers)
+        if client.timeout.as_dict() == httpx.Timeout(5).as_dict():  # httpx's default, which a thinking model exceeds.
+            request.extensions["timeout"] = httpx.Timeout(None, connect=CONNECT_TIMEOUT).as_dict()
+        response = await client.send(request, stream=True, follow_redirects=False)
+        if response.is_success:
+            return response
+        try:
+            body = await read_error_body(response.aiter_bytes())
+        finally:
+            await response.aclose()
+        raise ProviderError(classify_http(response.status_code, response.headers, body, vendor=self.name))
+
+
+def _endpoint(base_url: str, model: str) -> str:
+    """A base URL may leave out the API's version, as Google's SDK has it."""
+    base_url = base_url.rstrip("/")
+    if not re.search(r"[^/]/v\d+(alpha|beta)?\d*(/|$)", base_url):
+        base_url += "/v1beta"
+    collection, _, name = model.partition("/")
+    if collection not in ("models", "tunedModels"):
+        collection, name = "models", model
+    return f"{base_url}/{collection}/{quote(name, safe='')}:streamGenerateContent?alt=sse"

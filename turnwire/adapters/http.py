@@ -1,0 +1,163 @@
+"""The HTTP driver: one request out, raw bytes in."""
+
+import asyncio
+import os
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Generic, Protocol, TypedDict, Unpack
+from urllib.parse import urlsplit
+
+import msgspec
+
+from turnwire.adapters.parser import Parser
+from turnwire.adapters.pool import Client, Pool
+from turnwire.adapters.provider import Provider
+from turnwire.adapters.request import Request
+from turnwire.blocks.events import Event, Json
+from turnwire.blocks.jsontext import mend
+from turnwire.classification.failure import ProviderError, provider_failure
+
+MAX_REQUEST_BYTES = 128 * 2**20
+MAX_ERROR_BYTES = 64 * 2**10
+ERROR_BODY_TIMEOUT = 5.0
+CONNECT_TIMEOUT = 10.0
+MAX_CONNECTIONS = 2**16
+"""No cap in effect. The aiohttp transport takes None to mean 100."""
+
+
+class Timeouts(TypedDict, total=False):
+    idle_timeout: float | None
+    progress_timeout: float | None
+
+
+class Response(Protocol):
+    """What we use of a streaming response, whether from httpx or from the SDKs' httpx2."""
+
+    def aiter_bytes(self) -> AsyncIterator[bytes]: ...
+
+    async def aclose(self) -> None: ...
+
+
+class HttpProvider(Provider, Generic[Client]):
+    """A wire says how to build a body and a client, and how to send the one through the other."""
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        name: str,
+        base_url: str,
+        api_key: str | None,
+        client: Client | None,
+        **timeouts: Unpack[Timeouts],
+    ) -> None:
+        super().__init__(model, name=name, **timeouts)
+        if not model:
+            raise ValueError(f"Name a model: {name}:MODEL.")
+        url = urlsplit(base_url)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("The base URL needs http:// or https:// and a host, as in http://localhost:8000/v1.")
+        self.base_url = base_url
+        self.issuer = url.hostname
+        self._api_key = (api_key or "").strip()  # A key that was read from a file ends in a newline.
+        self._given_client = client
+        self._pool: Pool[Client] = Pool()
+
+    @abstractmethod
+    def body(self, request: Request) -> Json:
+        """The request in the wire's form. Raises ValueError if it has none."""
+
+    @abstractmethod
+    def connect(self) -> Client:
+        """Build a client. It runs in a thread, so it may import what it needs."""
+
+    @staticmethod
+    @abstractmethod
+    async def disconnect(client: Any) -> None:
+        """Close a client that `connect` built."""
+
+    @abstractmethod
+    async def send(self, client: Client, content: bytes, headers: Mapping[str, str]) -> Response:
+        """Post the body, once. Return a successful response with its body unread, or raise."""
+
+    def chunks(self, response: Any) -> AsyncIterator[bytes]:
+        """The bytes for the parser."""
+        return response.aiter_bytes()  # type: ignore[no-any-return]
+
+    async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
+        content = self._encode(request)
+        client, lease = self._given_client, None
+        try:
+            if client is None:
+                lease = await self._pool.lease(self.connect, self.disconnect)
+                lease.streams += 1
+                while not lease.client.done():
+                    await asyncio.wait([lease.client], timeout=0.02)
+                    yield []  # A keep-alive: the time that an import takes is not the provider's silence.
+                client = lease.client.result()
+            response = await self.send(client, content, request.extra_headers or {})
+            try:
+                async for chunk in self.chunks(response):
+                    yield parser.feed(chunk)
+            finally:
+                await response.aclose()
+        finally:
+            if lease:
+                lease.streams -= 1
+
+    def secrets(self) -> Sequence[str]:
+        return [secret for secret in (self._api_key, urlsplit(self.base_url).password) if secret]
+
+    async def aclose(self) -> None:
+        """Close the clients that we built. One passed as `client=` stays open."""
+        await self._pool.aclose()
+
+    def require_key(self, variable: str) -> str:
+        if not self._api_key:
+            fault = f"There is no key for {self.name}. Set {variable}, or pass api_key=."
+        elif not (self._api_key.isascii() and self._api_key.isprintable()):
+            fault = f"The key for {self.name} holds a line break or a character outside ASCII. Check {variable}."
+        else:
+            return self._api_key
+        raise ProviderError(provider_failure("PROVIDER_AUTH", fault))
+
+    def _encode(self, request: Request) -> bytes:
+        try:
+            _check_headers(request.extra_headers or {})
+            body = self.body(request)
+            try:
+                content = msgspec.json.encode(body)
+            except UnicodeEncodeError:
+                content = msgspec.json.encode(mend(body))
+            if len(content) > MAX_REQUEST_BYTES:
+                raise ValueError(f"It is {len(content):,} bytes, and the limit is {MAX_REQUEST_BYTES:,}.")
+        except (ValueError, TypeError) as error:
+            raise ProviderError(
+                provider_failure("PROVIDER_BAD_REQUEST", f"The request was not sent. {error}")
+            ) from error
+        return content
+
+
+def setting(given: object, *variables: str) -> str | None:
+    """The value that was given, or else the first of these environment variables that is set."""
+    return str(given) if given is not None else next(filter(None, map(os.environ.get, variables)), None)
+
+
+async def read_error_body(chunks: AsyncIterable[bytes]) -> bytes:
+    """The start of an error's body. The status is the news, so a body that is endless, slow or cut cannot hide it."""
+    body = bytearray()
+    with suppress(Exception):
+        async with asyncio.timeout(ERROR_BODY_TIMEOUT):
+            async for chunk in chunks:
+                body += chunk
+                if len(body) >= MAX_ERROR_BYTES:
+                    break
+    return bytes(body[:MAX_ERROR_BYTES])
+
+
+def _check_headers(headers: Mapping[str, str]) -> None:
+    """The transports refuse these too, but as a failure to connect, and with the value in their message."""
+    for name, value in headers.items():
+        if not (isinstance(value, str) and (line := name + value).isascii() and line.isprintable()):
+            raise ValueError(f"The header {name!r} must be one line of ASCII text.")

@@ -1,0 +1,107 @@
+"""Requests through the official `anthropic` and `openai` clients, which share one shape.
+
+The clients own keys, proxies and the clouds. We take the raw response from them, and none of their models or streams.
+"""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from importlib import import_module
+from inspect import iscoroutinefunction
+from typing import Any, ClassVar
+
+from turnwire.adapters.http import CONNECT_TIMEOUT, MAX_CONNECTIONS, HttpProvider, Response, read_error_body
+from turnwire.blocks.jsontext import decode
+
+LARGE_BODY = 2**20
+"""aiohttp warns of a body past this size that comes in one piece."""
+_CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")
+
+
+class SdkProvider(HttpProvider[Any]):
+    package: ClassVar[str]
+    async_class: ClassVar[str]
+    """The name of the package's plain client, the only one that sends a body as it was given."""
+    path: ClassVar[str]
+
+    @classmethod
+    def base_url_of(cls, client: Any, *, base_url: object, api_key: object) -> str:
+        """Check a client that the user passed, and say where it points."""
+        kind = type(client)
+        from_package = any(base.__module__.partition(".")[0] == cls.package for base in kind.__mro__)
+        if not (from_package and iscoroutinefunction(getattr(client, "post", None))):
+            raise TypeError(
+                f"client= takes an async client of the {cls.package} package, such as {cls.async_class}, and not "
+                f"{kind.__name__}. An async client also serves stream_sync and run_sync."
+            )
+        if base_url is not None or api_key is not None:
+            raise ValueError("With client=, set base_url and api_key on the client itself.")
+        return str(client.base_url)
+
+    def http_client(self) -> Any:
+        """The transport for a client that we build."""
+        import httpx2
+
+        return import_module(self.package).DefaultAioHttpClient(
+            limits=httpx2.Limits(max_connections=MAX_CONNECTIONS), event_hooks={"response": [_bound_error_body]}
+        )
+
+    @staticmethod
+    async def disconnect(client: Any) -> None:
+        await client.close()
+
+    def options(self, client: Any, headers: Mapping[str, str]) -> dict[str, Any]:
+        """Options for one request, which leave the client as it is."""
+        import httpx2
+
+        # Redirects are off because httpx would carry `x-api-key` and `api-key` to the new host.
+        options = {"headers": headers, "max_retries": 0, "follow_redirects": False}
+        if client is not self._given_client or client.timeout is import_module(self.package).DEFAULT_TIMEOUT:
+            options["timeout"] = httpx2.Timeout(None, connect=CONNECT_TIMEOUT)  # The watchdog times the reads.
+        return options
+
+    async def send(self, client: Any, content: bytes, headers: Mapping[str, str]) -> Response:
+        import httpx2
+
+        payload: dict[str, Any]
+        if self._rewrites_body(client):
+            payload = {"body": decode(content)}
+        elif len(content) > LARGE_BODY and client is not self._given_client:
+            payload, headers = {"content": _Pieces(content)}, {**headers, "Content-Length": str(len(content))}
+        else:
+            payload = {"content": content}
+        options = self.options(client, headers)
+        response: Response = await client.post(
+            self.path, cast_to=httpx2.Response, stream=True, options=options, **payload
+        )
+        return response
+
+    def secrets(self) -> Sequence[str]:
+        held = (getattr(self._given_client, name, None) for name in _CREDENTIALS)
+        return [*super().secrets(), *(secret for secret in held if secret and isinstance(secret, str))]
+
+    def _rewrites_body(self, client: Any) -> bool:
+        """Bedrock, Vertex and Azure move the model into the path, and middleware may change anything."""
+        plain = getattr(import_module(self.package), self.async_class)
+        return type(client) is not plain or any(getattr(client, name, None) for name in ("middleware", "_provider"))
+
+
+class _Pieces:
+    """A large body, in a form that can be sent again after a token is refreshed."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self._content), LARGE_BODY):
+            yield self._content[start : start + LARGE_BODY]
+
+
+async def _bound_error_body(response: Any) -> None:
+    """The SDKs read an error's body to its end, however long that is."""
+    import httpx2
+
+    if not response.is_success:
+        try:
+            body = await read_error_body(response.stream)
+        finally:
+            await response.stream.aclose()
+        response.stream = httpx2.ByteStream(body)
