@@ -53,9 +53,8 @@ def _redact_json(value: Any, secrets: Sequence[str], depth: int = 0) -> Any:
         return REDACTED
     if isinstance(value, list):
         return [_redact_json(item, secrets, depth + 1) for item in value]
-    return {
-        name: REDACTED
-        if isinstance(item, str) and str(name).lower() in _KEY_FIELDS
-        else _redact_json(item, secrets, depth + 1)
-        for name, item in value.items()
-    }
+    kept = {}
+    for name, item in value.items():
+        is_key = isinstance(item, str) and str(name).lower() in _KEY_FIELDS
+        kept[_redact_json(name, secrets)] = REDACTED if is_key else _redact_json(item, secrets, depth + 1)
+    return kept

@@ -38,7 +38,8 @@ NAMES = _by_name(
             usage_limit_reached usage_limit_exceeded usage_not_included exceeded_current_quota_error credit_limit
             insufficient_balance insufficient_credits payment_required Arrearage budget_exceeded TerminalQuotaError""",
         FILTERED: """content_filter content_policy_violation ResponsibleAIPolicyViolation moderation_blocked
-            image_content_policy_violation data_inspection_failed cyber_policy bio_policy PROHIBITED_CONTENT""",
+            image_content_policy_violation data_inspection_failed cyber_policy bio_policy PROHIBITED_CONTENT
+            SensitiveContentDetected""",
         AUTH: """authentication_error authentication_failed invalid_authentication_error invalid_api_key wrong_api_key
             API_KEY_INVALID UNAUTHENTICATED UnrecognizedClientException ExpiredTokenException token_expired
             InvalidSignatureException FatalAuthenticationError cloud_credential_error""",
@@ -91,7 +92,8 @@ BROAD_NAMES = _by_name(
         AUTH: "unauthorized",
         PERMISSION: "forbidden",
         NOT_FOUND: "NOT_FOUND",
-        OVERLOADED: "UNAVAILABLE unavailable_error service_unavailable service_unavailable_error ServiceUnavailableException",
+        OVERLOADED: """UNAVAILABLE unavailable_error service_unavailable service_unavailable_error
+            ServiceUnavailableException""",
         SERVER_ERROR: """api_error server_error internal_error internal_server_error INTERNAL InternalServerException
             ModelStreamErrorException ModelErrorException provider_unavailable upstream_error""",
         UNREACHABLE: "httpConnectionFailed responseStreamConnectionFailed",
@@ -123,7 +125,8 @@ CORRECTIONS = [
     *_phrases(
         QUOTA,
         {
-            r"per[ _-]?(day|month)|(daily|weekly|monthly) (\w+ )?(limit|quota)": "Limit reached on tokens per day (TPD)",
+            r"per[ _-]?(day|month)": "Rate limit reached on tokens per day (TPD): Limit 100000, Used 99812",
+            r"(daily|weekly|monthly) (\w+ )?(limit|quota)": "Weekly/Monthly Limit Exhausted.",
             r"limit: 0\b": "Quota exceeded for metric: generate_content_free_tier_requests, limit: 0",
             r"free allocated quota": "Free allocated quota exceeded.",
             r"hit your (\w+ )?limit|limit reached\W{1,5}resets": "You've hit your limit · resets 3pm",
@@ -134,12 +137,15 @@ CORRECTIONS = [
     # Google and Alibaba call a limit for each minute a quota, in the words that OpenAI uses for an empty account.
     *_phrases(
         RATE_LIMITED,
-        {r"per[ _-]?min|please retry in \d": "You exceeded your current quota. Please retry in 48.9s."},
+        {
+            r"per[ _-]?min": "Quota exceeded for online_prediction_tokens_per_minute_per_base_model",
+            r"please retry in \d": "You exceeded your current quota. Please retry in 48.9s.",
+            r"allocated quota exceeded": "Allocated quota exceeded, please increase your quota limit.",
+        },
         *_LIMITS,
         FAILED,
     ),
-    Phrase(RATE_LIMITED, r"insufficient_quota", "insufficient_quota", _LIMITS, ("dashscope", "alibaba", "qwen")),
-    *_phrases(RATE_LIMITED, {r"allocated quota exceeded": "Allocated quota exceeded"}, *_LIMITS, FAILED),
+    Phrase(RATE_LIMITED, r"current quota", "You exceeded your current quota", _LIMITS, ("dashscope", "alibaba")),
     *_phrases(
         QUOTA,
         {
@@ -168,7 +174,7 @@ CORRECTIONS = [
             r"exceed.{0,60}context[ _](window|length|size|limit)": "input length and `max_tokens` exceed context limit",
             r"context[ _](window|length|size).{0,30}exceed": "Context size has been exceeded.",
             r"(longer|greater|larger) than .{0,30}context": "The input (9 tokens) is longer than the model's context",
-            r"(longer than|exceeds) the max(imum)?[ _]model[ _]len": "The prompt is longer than the maximum model length",
+            r"(longer than|exceeds) the max(imum)?[ _]model[ _]len": "is longer than the maximum model length of 4096",
             r"(input|prompt) (token count|length|tokens).{0,30}exceed": "The input token count (1102334) exceeds the",
             r"input token count is \d+ but": "the input token count is 40000 but model only supports up to 32768",
             r"exceeded model token limit": "Your request exceeded model token limit: 262144",
@@ -192,6 +198,7 @@ CORRECTIONS = [
             r"safety (system|reasons)": "Your request was rejected as a result of our safety system.",
             r"(inappropriate|unsafe or sensitive) content": "Input data may contain inappropriate content.",
             r"content exists risk|considered high risk": "Content Exists Risk",
+            r"new_sensitive": "input new_sensitive, messages[2]'s content[1] image is sensitive (1026)",
         },
         *_VAGUE,
         PERMISSION,
@@ -250,6 +257,7 @@ CORRECTIONS = [
 
 HINTS = [
     Phrase(RATE_LIMITED, r"rate[ _-]?limit|too many requests|throttl", "Rate limit exceeded"),
+    Phrase(RATE_LIMITED, r"wait before trying again", "Too many tokens, please wait before trying again."),
     Phrase(RATE_LIMITED, r"resource (has been )?exhausted", "[API Error: Resource exhausted.]"),
     Phrase(QUOTA, r"quota", "Quota exceeded. Check your plan and billing details."),
     Phrase(AUTH, r"unauthori[sz]ed|authenticat|auth method|(log|sign) in again", "Please set an Auth method"),
