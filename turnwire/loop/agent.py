@@ -1,0 +1,163 @@
+"""The agent: a model, its tools and its limits."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self, Unpack
+from weakref import WeakKeyDictionary, WeakSet
+
+from turnwire.adapters import blocking
+from turnwire.adapters.provider import Provider
+from turnwire.adapters.registry import provider
+from turnwire.adapters.request import Request, Settings, sort_tools
+from turnwire.blocks.events import Event, Json, TurnStart, Waiting
+from turnwire.blocks.messages import History
+from turnwire.loop.budget import Budget
+from turnwire.loop.content import Input, checked_history, checked_input
+from turnwire.loop.execution import Execution, check_answers
+from turnwire.loop.outcome import Outcome, TurnFailed
+from turnwire.loop.retry import Retry
+from turnwire.loop.tools import Tool
+from turnwire.loop.turn import LocalTurn, Turn
+
+# What a runtime would store about a turn. It is kept beside the outcome, which depends on the events alone.
+_contexts: WeakKeyDictionary[Outcome, Any] = WeakKeyDictionary()
+_answered: WeakSet[Outcome] = WeakSet()
+
+
+class Agent:
+    """It keeps nothing between turns, so one agent can run many at once."""
+
+    def __init__(
+        self,
+        model: Provider | str,
+        *,
+        tools: Iterable[Tool | Callable[..., Any] | Json] = (),
+        budget: Budget | None = None,
+        retries: int | Retry = 2,
+        fallbacks: Sequence[Provider | str] = (),
+        output: type | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        if unknown := sorted(settings.keys() - Settings.__annotations__.keys()):
+            raise TypeError(f"An agent has no setting {unknown[0]!r}. A field of the wire's own goes in extra_body.")
+        self.providers = [provider(each) if isinstance(each, str) else each for each in (model, *fallbacks)]
+        """The model, then its fallbacks."""
+        self.tools, native_tools = _sorted_tools(tools)
+        self.budget = budget or Budget()
+        self.retry = retries if isinstance(retries, Retry) else Retry(retries)
+        self.output = output
+        specs = [tool.spec for tool in self.tools.values()]
+        self.request = Request(
+            history=(), tools=specs, native_tools=native_tools, output_schema=_output_schema(output), **settings
+        )
+        """What every hop asks for, apart from its history."""
+        for each in self.providers:
+            self._check_support(each)
+
+    @property
+    def model(self) -> Provider:
+        return self.providers[0]
+
+    def turn(self, input: Input, *, history: History = (), context: Any = None) -> Turn:
+        """Start a turn, to read its events as they come. Use it in `async with`."""
+        return self._start(checked_input(input), checked_history(history), context)
+
+    async def run(self, input: Input, *, history: History = (), context: Any = None, check: bool = True) -> Outcome:
+        """Run a turn to its ending. A failure is raised as `TurnFailed`, unless `check` is false."""
+        return await _finish(self.turn(input, history=history, context=context), check)
+
+    def run_sync(self, input: Input, *, history: History = (), context: Any = None, check: bool = True) -> Outcome:
+        """`run` for code that has no event loop."""
+        return blocking.wait(self.run(input, history=history, context=context, check=check))
+
+    async def resume(self, outcome: Outcome, *, check: bool = True) -> Outcome:
+        """Go on from a turn that spent its budget, with a fresh budget and the same context."""
+        if not (outcome.failure and outcome.failure.resumable):
+            ending = outcome.failure.code if outcome.failure else "no failure"
+            raise ValueError(f"Only a turn that spent its budget can be resumed; this one ended with {ending}.")
+        return await _finish(self._start(None, outcome.history, _contexts.get(outcome)), check)
+
+    async def answer(self, outcome: Outcome, answers: Mapping[str, Any], *, check: bool = True) -> Outcome:
+        """Go on from a waiting turn, once. `answers` maps a block to its answer: a bool for an approval."""
+        check_answers(outcome.waiting, answers)
+        if outcome in _answered:
+            raise ValueError("This outcome was answered already. Go on from the outcome that the answer gave.")
+        _answered.add(outcome)
+        turn = self._start(None, outcome.history, _contexts.get(outcome), outcome.waiting, dict(answers))
+        return await _finish(turn, check)
+
+    async def aclose(self) -> None:
+        """Release the providers' connections."""
+        for each in self.providers:
+            await each.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<agent on {self.model.name}:{self.model.model} with tools {list(self.tools)}>"
+
+    def _start(
+        self,
+        input: str | list[Json] | None,
+        history: History,
+        context: Any,
+        waiting: Sequence[Waiting] = (),
+        answers: Mapping[str, Any] | None = None,
+    ) -> Turn:
+        history = list(history)
+
+        def outcome_of(events: list[Event]) -> Outcome:
+            outcome = Outcome.of(history, events, self.output)
+            _contexts[outcome] = context
+            return outcome
+
+        execution_for = partial(
+            Execution, self, history=history, input=input, context=context, waiting=waiting, answers=answers
+        )
+        return LocalTurn(TurnStart(input), execution_for, outcome_of)
+
+    def _check_support(self, model: Provider) -> None:
+        if not isinstance(model, Provider):
+            raise TypeError(f"A model must be a provider or a string such as 'openai:gpt-5'; got {model!r:.80}.")
+        if model.is_cli and (names := [name for name, tool in self.tools.items() if tool.may_wait]):
+            raise ValueError(f"The tool {names[0]} may wait for an answer, and {model.name} is a CLI, which cannot.")
+        if self.budget.cost is not None and not model.is_cli:
+            raise ValueError(f"{model.name} cannot enforce a cost budget. Use a budget of tokens instead.")
+
+
+async def _finish(turn: Turn, check: bool) -> Outcome:
+    async with turn:
+        outcome = await turn.outcome()
+    if check and outcome.failure:
+        raise TurnFailed(outcome)
+    return outcome
+
+
+def _sorted_tools(given: Iterable[Tool | Callable[..., Any] | Json]) -> tuple[dict[str, Tool], list[Json]]:
+    tools: dict[str, Tool] = {}
+    dicts = []
+    for each in given:
+        if isinstance(each, dict):
+            dicts.append(each)
+            continue
+        tool = each if isinstance(each, Tool) else Tool(each)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise ValueError(f"Two tools are named {tool.name}. Rename one with tw.tool(name=...).")
+    specs, native_tools = sort_tools(dicts)
+    if specs:
+        raise ValueError(
+            f"The tool {specs[0].name} has a schema but nothing to run. Use tw.Tool(function, schema=...)."
+        )
+    return tools, native_tools
+
+
+def _output_schema(output: type | None) -> Json | None:
+    if output is None:
+        return None
+    from turnwire.loop.output import schema_of
+
+    return schema_of(output)

@@ -1,0 +1,134 @@
+"""The one place where tools run."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from turnwire.blocks.events import ToolCallEnd, ToolResult, Waiting
+from turnwire.classification.failure import Failure, tool_invalid
+from turnwire.loop.call import Ask, Call
+from turnwire.loop.recorder import Recorder
+from turnwire.loop.results import not_run, outcome_unknown, raised, returned
+from turnwire.loop.tools import Tool
+from turnwire.loop.transcript import Transcript
+from turnwire.loop.workers import Workers
+
+MAX_CORRECTIONS = 3
+"""How many times in a row the model is told what was invalid, and may try again."""
+GRACE = 0.25
+"""Seconds that a cancelled tool has to unwind before the turn goes on without it."""
+
+
+class Dispatcher:
+    """Runs one turn's calls, each once, and gives each one result."""
+
+    def __init__(
+        self, tools: Mapping[str, Tool], transcript: Transcript, recorder: Recorder, context: Any, session: str | None
+    ) -> None:
+        self._tools = tools
+        self._transcript = transcript
+        self._recorder = recorder
+        self._context = context
+        self._session = session
+        self._running: set[asyncio.Task[ToolResult | Waiting]] = set()
+        self._halted: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._invalid_rounds: list[int] = []
+        self.workers = Workers()
+        self.waiting: dict[str, Waiting] = {}
+        self.failure: Failure | None = None
+        """Set once the model has used up its corrections."""
+
+    def start(self, call: ToolCallEnd, answers: Sequence[Any] | None = None) -> asyncio.Task[ToolResult | Waiting]:
+        """Start the call. With `answers`, even none, it has waited before and needs no further approval."""
+        task = asyncio.create_task(self._run(call, answers))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+    def decline(self, calls: Iterable[ToolCallEnd], reason: str) -> None:
+        self._transcript.emit([not_run(call, reason) for call in calls if call.status == "complete"])
+
+    def halt(self, reason: str) -> None:
+        """Start no more tools, and stop those that are running."""
+        if not self._halted.done():
+            self._halted.set_result(reason)
+
+    async def settled(self) -> None:
+        """Wait until each started call has its result or is waiting."""
+        if self._running:
+            await asyncio.wait(self._running)
+
+    async def _run(self, call: ToolCallEnd, answers: Sequence[Any] | None) -> ToolResult | Waiting:
+        try:
+            tool = self._tool_for(call)
+            arguments = tool.arguments(call.input)
+        except _InvalidCall as error:
+            return self._invalid(call, str(error))
+        except Exception as error:  # A user's validator may raise anything.
+            return self._invalid(call, f"The arguments for {call.name} are invalid: {error}.")
+        try:
+            prompt = tool.approval_prompt(arguments, call.input) if answers is None else None
+        except Exception as error:
+            return self._finish(not_run(call, f"Its approval check raised {error!r}."))
+        if prompt:
+            return self._wait(Waiting(call.block, "approval", prompt, "INPUT_REQUIRED"))
+
+        await self._recorder.call_started(call)
+        ask = Ask(call.block, answers or ())
+        invocation = Call(block=call.block, id=call.id, context=self._context, session=self._session)
+        result = await self._invoke(call, tool.bind(arguments, invocation, ask), tool.timeout)
+        if ask.waiting:
+            return self._wait(ask.waiting)
+        await self._recorder.call_finished(self._finish(result))
+        return result
+
+    def _tool_for(self, call: ToolCallEnd) -> Tool:
+        if call.status == "cut":
+            raise _InvalidCall("The output limit cut the call off before its arguments were whole. Make it shorter.")
+        if call.name not in self._tools:
+            raise _InvalidCall(f"There is no tool named {call.name!r}. The tools are: {list(self._tools)}.")
+        return self._tools[call.name]
+
+    async def _invoke(self, call: ToolCallEnd, function: Callable[[], Any], timeout: float | None) -> ToolResult:
+        work = self.workers.start(self._work(call, function))
+        either: list[asyncio.Future[Any]] = [work, self._halted]
+        await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        if work.done():
+            return outcome_unknown(call, "Its task was cancelled.") if work.cancelled() else work.result()
+        reason = self._halted.result() if self._halted.done() else f"It timed out after {timeout:g} seconds."
+        work.cancel()
+        await asyncio.wait([work], timeout=GRACE)
+        return outcome_unknown(call, reason)
+
+    async def _work(self, call: ToolCallEnd, function: Callable[[], Any]) -> ToolResult:
+        if self._halted.done():
+            return not_run(call, self._halted.result())
+        try:
+            return returned(call, await self.workers.call(function))
+        except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # A tool's `sys.exit()` must not end the process.
+            return raised(call, error)
+
+    def _invalid(self, call: ToolCallEnd, reason: str) -> ToolResult:
+        rounds, now = self._invalid_rounds, self._transcript.round
+        if now not in rounds:
+            self._invalid_rounds = [*rounds, now] if now - 1 in rounds else [now]
+        result = not_run(call, reason)
+        if len(self._invalid_rounds) > MAX_CORRECTIONS:
+            self.failure = tool_invalid(
+                f"The model made invalid calls {len(self._invalid_rounds)} times. {result.text}"
+            )
+        return self._finish(result)
+
+    def _finish(self, result: ToolResult) -> ToolResult:
+        self._transcript.emit([result])
+        return result
+
+    def _wait(self, waiting: Waiting) -> Waiting:
+        self.waiting[waiting.block] = waiting
+        return waiting
+
+
+class _InvalidCall(Exception):
+    """The call is not one that any tool could take."""

@@ -1,0 +1,142 @@
+"""One hop: a request to the model, with its retries and fallbacks."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from time import monotonic
+
+from turnwire.adapters.attempt import Attempt
+from turnwire.adapters.provider import Provider
+from turnwire.adapters.request import Request
+from turnwire.blocks.events import (
+    BlockEnd,
+    BlocksWithdrawn,
+    Event,
+    MessageEnd,
+    MessageStart,
+    Notice,
+    StreamEnd,
+    ToolCallEnd,
+    ToolResult,
+)
+from turnwire.classification.failure import Failure, aborted
+from turnwire.loop.budget import Budget
+from turnwire.loop.recorder import Recorder
+from turnwire.loop.retry import Retry, may_fall_back
+from turnwire.loop.supervisor import CliSupervisor
+from turnwire.loop.transcript import Transcript
+
+
+@dataclass(slots=True)
+class Reply:
+    """What one attempt gave, without its deltas."""
+
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def end(self) -> StreamEnd:
+        last = self.events[-1] if self.events else None
+        return last if isinstance(last, StreamEnd) else StreamEnd()
+
+    @property
+    def blocks(self) -> list[str]:
+        return [event.block for event in self.events if isinstance(event, BlockEnd)]
+
+    @property
+    def may_have_run_a_tool(self) -> bool:
+        return any(
+            isinstance(event, ToolResult) or (isinstance(event, ToolCallEnd) and event.executor == "provider")
+            for event in self.events
+        )
+
+
+class Hops:
+    """Makes one turn's hops, and counts them against its budget."""
+
+    def __init__(
+        self,
+        providers: Sequence[Provider],
+        retry: Retry,
+        budget: Budget,
+        transcript: Transcript,
+        recorder: Recorder,
+        supervisor: CliSupervisor,
+    ) -> None:
+        self.provider, *self._fallbacks = providers
+        self._retry = retry
+        self._budget = budget
+        self._transcript = transcript
+        self._recorder = recorder
+        self._supervisor = supervisor
+        self._began = monotonic()
+        self._count = 0
+        self.reply = Reply()
+        """Of the latest attempt, even one that was cancelled."""
+
+    def spent(self, *, after: float = 0) -> Failure | None:
+        """The limit that forbids another request, now or `after` so many seconds."""
+        books, seconds = self._transcript, monotonic() + after - self._began
+        return self._budget.spent(hops=self._count, tokens=books.tokens, seconds=seconds, cost=books.cost_usd or 0)
+
+    async def make(self, request: Request) -> Reply:
+        retries = 0
+        while True:
+            await self._attempt(request)
+            failure = self.reply.end.failure
+            if not failure or self.provider.is_cli or self.reply.may_have_run_a_tool:
+                break
+            wait = self._retry.wait(failure, retries)
+            if wait is not None and not self.spent(after=wait):
+                retries += 1
+                self._notify(f"Retry {retries} of {self._retry.times} in {wait:.1f} seconds, after {failure}")
+                await asyncio.sleep(wait)
+            elif self._fallbacks and may_fall_back(failure) and not self.spent():
+                retries = 0
+                self.provider = self._fallbacks.pop(0)
+                self._notify(f"Falling back to {self.provider.name}:{self.provider.model}, after {failure}")
+            else:
+                break
+            # Only now, so that a turn which is aborted during the wait keeps its partial output.
+            if blocks := self.reply.blocks:
+                self._transcript.emit([BlocksWithdrawn(blocks)])
+        self._count += 1
+        return self.reply
+
+    def _notify(self, text: str) -> None:
+        self._transcript.emit([Notice(text)])
+
+    async def _attempt(self, request: Request) -> None:
+        supervisor = self._supervisor if self.provider.is_cli else None
+        if supervisor:
+            hops, cost = self._budget.hops, self._budget.cost
+            hops_left, cost_left = hops and hops - self._count, cost and cost - (self._transcript.cost_usd or 0)
+            request = replace(request, supervisor=supervisor, max_hops=hops_left, max_cost=cost_left)
+        attempt = Attempt(self.provider, request)
+        self.reply = reply = Reply()
+
+        def take(batch: list[Event]) -> list[Event]:
+            outline = self._transcript.emit(supervisor.without_echoes(batch) if supervisor else batch)
+            reply.events += outline
+            return outline
+
+        failure: Failure | None = None
+        try:
+            async with aclosing(attempt.batches()) as batches:
+                async for batch in batches:
+                    tokens = self._transcript.tokens if supervisor else 0
+                    outline = take(batch)
+                    if supervisor and (failure := self._overrun(outline, tokens)):
+                        break
+                    await self._recorder.pace()
+        finally:
+            take(attempt.close(failure or aborted()))  # Nothing, if the stream came to its own end.
+
+    def _overrun(self, outline: list[Event], tokens: int) -> Failure | None:
+        """A CLI is stopped where an API would be: when it begins another message with the tokens spent."""
+        for event in outline:
+            if isinstance(event, MessageEnd) and event.usage:
+                tokens += event.usage.total_tokens
+            elif isinstance(event, MessageStart) and (failure := self._budget.spent(tokens=tokens)):
+                return failure
+        return None

@@ -1,0 +1,105 @@
+"""What a turn came to."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+from turnwire.blocks.events import BlockEnd, Event, MessageEnd, MessageStart, Stop, TurnEnd, Usage
+from turnwire.blocks.fold import Fold
+from turnwire.blocks.messages import History, Message, TextPart, parts_of
+
+
+class Outcome:
+    """A turn's partial or whole output, however it ended."""
+
+    def __init__(self, history: History, events: list[Event], output_type: type | None) -> None:
+        self._earlier = history
+        self._events = events
+        self._output_type = output_type
+        self._end = events[-1] if events and isinstance(events[-1], TurnEnd) else TurnEnd()
+        self.failure = self._end.failure
+        self.usage = self._end.usage or Usage()
+        self.cost_usd = self._end.cost_usd
+        self.waiting = self._end.waiting or []
+
+    @classmethod
+    def of(cls, history: History, events: Iterable[Event], output_type: type | None = None) -> Self:
+        """From the history before a turn, and that turn's events. The deltas may be left out."""
+        return cls(history, list(events), output_type)
+
+    @cached_property
+    def history(self) -> list[Message]:
+        """The whole conversation, to pass to the next turn."""
+        return [*self._earlier, *self._messages]
+
+    @cached_property
+    def blocks(self) -> list[BlockEnd]:
+        """Every standing block of this turn."""
+        return self._fold.blocks()
+
+    @cached_property
+    def text(self) -> str:
+        """The text of the turn's last top-level message that has any."""
+        return "".join(part["text"] for part in self._answer)
+
+    @cached_property
+    def stop(self) -> Stop | None:
+        """Why the last top-level message stopped."""
+        return last_stop(self._events)
+
+    @property
+    def cut(self) -> bool:
+        """The token limit, a filter or a failure stopped the answer short."""
+        return self.stop in ("length", "filtered", "refusal") or any("status" in part for part in self._answer)
+
+    @cached_property
+    def output(self) -> Any:
+        """The answer as the agent's `output` type. None without one, and when the turn failed or is waiting."""
+        if self._output_type is None or self.failure or self.waiting:
+            return None
+        from turnwire.loop.output import read_output
+
+        return read_output(self._output_type, self.text, self._end.structured_output)
+
+    @cached_property
+    def _fold(self) -> Fold:
+        return Fold(self._events)
+
+    @cached_property
+    def _messages(self) -> list[Message]:
+        return self._fold.messages()
+
+    @cached_property
+    def _answer(self) -> list[TextPart]:
+        for message in reversed(self._messages):
+            parts = [part for part in parts_of(message) if part["type"] == "text"]
+            if message["role"] == "assistant" and any(part["text"] for part in parts):
+                return parts
+        return []
+
+    def __repr__(self) -> str:
+        facts = {"failure": self.failure and str(self.failure), "waiting": self.waiting, "cut": self.cut}
+        notable = "".join(f", {name}={fact!r}" for name, fact in facts.items() if fact)
+        return f"Outcome(text={self.text!r}{notable})"
+
+
+class TurnFailed(Exception):
+    """Raised in place of returning an outcome that has a failure."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return str(self.outcome.failure)
+
+
+def last_stop(events: Sequence[Event]) -> Stop | None:
+    """The stop of the last message that is not a subagent's."""
+    stops: dict[str, Stop | None] = {}
+    for event in reversed(events):
+        if isinstance(event, MessageEnd):
+            stops[event.message] = event.stop
+        elif isinstance(event, MessageStart) and not event.parent:
+            return stops.get(event.message)
+    return None

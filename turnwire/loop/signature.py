@@ -1,0 +1,68 @@
+"""A function's parameters as a JSON schema, and a call's arguments as Python values."""
+
+import inspect
+from collections.abc import Callable
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import Field, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from turnwire.blocks.events import Json
+from turnwire.blocks.jsontext import dumps
+from turnwire.loop.call import Ask, Call
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self.supplied: dict[str, type] = {}
+        """The parameters that the loop fills, not the model."""
+        self._names: dict[str, str] = {}
+        fields: dict[str, Any] = {}
+        takes_more = False
+        for parameter in inspect.signature(function, eval_str=True).parameters.values():
+            annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+                raise TypeError(f"The tool {name} takes {parameter.name} by position, but arguments come by name.")
+            if parameter.kind is parameter.VAR_KEYWORD:
+                takes_more = True
+            elif kind := _supplied_type(annotation):
+                self.supplied[parameter.name] = kind
+            else:
+                # Under an alias, because pydantic reserves names such as `schema` and `_private`.
+                field = f"parameter {len(fields)}"
+                self._names[field] = parameter.name
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[field] = Annotated[annotation, Field(alias=parameter.name)], default
+        self._model = create_model(name, __config__={"extra": "allow" if takes_more else "forbid"}, **fields)
+
+    def schema(self) -> Json:
+        schema = self._model.model_json_schema(schema_generator=_Untitled)
+        del schema["title"]
+        return schema
+
+    def validate(self, input: Json) -> Json:
+        """The keyword arguments. Raises ValueError, in words that the model can act on."""
+        try:
+            values = self._model.model_validate_json(dumps(input))
+        except ValidationError as error:
+            raise ValueError(explain(error)) from None
+        return (values.model_extra or {}) | {name: getattr(values, field) for field, name in self._names.items()}
+
+
+class _Untitled(GenerateJsonSchema):
+    """A title that repeats a parameter's name only costs tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _supplied_type(annotation: Any) -> type | None:
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType, Annotated) else (annotation,)
+    return next((kind for kind in (Call, Ask) if kind in options), None)
+
+
+def explain(error: ValidationError) -> str:
+    """Each fault and its place, without pydantic's links and its copy of the input."""
+    faults = ((".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors())
+    return "; ".join(f"{place}: {message}" if place else message for place, message in faults)

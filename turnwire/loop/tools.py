@@ -1,0 +1,108 @@
+"""Tools: functions that the model may call."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypedDict, Unpack, overload
+
+from turnwire.adapters.request import ToolSpec
+from turnwire.blocks.events import Json
+from turnwire.blocks.jsontext import dumps, mend
+from turnwire.loop.call import Ask, Call
+
+Approval = bool | str | Callable[..., bool | str | None]
+"""Whether to wait for approval, or the prompt to wait with, or a function from the arguments to either."""
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Tool:
+    """A typed function, sync or async. Given a `schema`, the function gets the arguments unchecked, as keywords."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        schema: Json | None = None,
+        timeout: float | None = None,
+        approval: Approval = False,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"A tool must be a function; got {function!r:.80}.")
+        origin = function.func if isinstance(function, partial) else function
+        name = name or str(getattr(origin, "__name__", type(origin).__name__))
+        if not _NAME.fullmatch(name):
+            raise ValueError(f"Providers refuse the tool name {name!r}. Pass name= with 1 to 64 of A-Z a-z 0-9 _ -.")
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"The timeout of the tool {name} must be above zero; got {timeout!r}.")
+        self._validate: Callable[[Json], Json] = dict
+        self._supplied: dict[str, type] = {}
+        if schema is None:
+            from turnwire.loop.signature import Signature
+
+            signature = Signature(function, name)
+            schema, self._validate, self._supplied = signature.schema(), signature.validate, signature.supplied
+        self.function = function
+        self.spec = ToolSpec(name, (inspect.getdoc(origin) or "") if description is None else description, schema)
+        self.timeout = timeout
+        self.approval = approval
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def may_wait(self) -> bool:
+        return bool(self.approval) or Ask in self._supplied.values()
+
+    def arguments(self, input: Any) -> Json:
+        """A call's input as keyword arguments. Raises ValueError."""
+        if not isinstance(input, dict):
+            raise ValueError("they must be one JSON object")
+        return self._validate(mend(input))  # A copy: the tool may change its arguments, but not the stored call.
+
+    def approval_prompt(self, arguments: Json, input: Json) -> str | None:
+        """What to ask before running with these arguments, or None to go ahead."""
+        needed = self.approval(**arguments) if callable(self.approval) else self.approval
+        if not needed:
+            return None
+        return str(mend(needed)) if isinstance(needed, str) else f"Run {self.name} with {dumps(input)}?"
+
+    def bind(self, arguments: Json, call: Call, ask: Ask) -> Callable[[], Any]:
+        supplied = {name: call if kind is Call else ask for name, kind in self._supplied.items()}
+        return partial(self.function, **arguments | supplied)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the function itself, as if it had not been decorated."""
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+        """A decorated method is a tool of each instance."""
+        if instance is None or next(iter(self.spec.parameters.get("properties", ())), None) != "self":
+            return self
+        method, spec = partial(self.function, instance), self.spec
+        return Tool(method, name=spec.name, description=spec.description, timeout=self.timeout, approval=self.approval)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+
+class _Options(TypedDict, total=False):
+    name: str
+    description: str
+    timeout: float | None
+    approval: Approval
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Unpack[_Options]) -> Tool: ...
+@overload
+def tool(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None, /, **options: Unpack[_Options]
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a function a tool. Its name, docstring and annotations describe it to the model."""
+    return partial(Tool, **options) if function is None else Tool(function, **options)

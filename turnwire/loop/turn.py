@@ -1,0 +1,93 @@
+"""A turn as its caller holds it."""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from typing import Self
+
+from turnwire.blocks.events import Event, TurnStart
+from turnwire.loop.execution import Execution
+from turnwire.loop.outcome import Outcome
+from turnwire.loop.recorder import Recorder
+
+
+class Turn(ABC):
+    """A running or ended turn. Leaving its `async with` before the ending aborts it."""
+
+    id: str
+
+    @abstractmethod
+    def __aiter__(self) -> AsyncIterator[Event]:
+        """The events from `turn.start` to `turn.end`, as often as they are asked for."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Stop the turn, from any thread. After its ending this does nothing."""
+
+    @abstractmethod
+    async def outcome(self) -> Outcome:
+        """Wait for the ending. A failure is a value on the outcome."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.abort()
+        await self.outcome()
+
+
+class _Memory(Recorder):
+    def __init__(self, start: TurnStart) -> None:
+        self.events: list[Event] = [start]
+        self.changed = asyncio.Event()
+
+    def append(self, events: Sequence[Event]) -> None:
+        self.events += events
+        self.changed.set()
+
+    async def pace(self) -> None:
+        await asyncio.sleep(0)  # Readers see each batch, and may abort, before the loop acts on it.
+
+
+class LocalTurn(Turn):
+    """A turn that is kept in memory. It runs from the moment that it is made."""
+
+    def __init__(
+        self,
+        start: TurnStart,
+        execution_for: Callable[[Recorder], Execution],
+        outcome_of: Callable[[list[Event]], Outcome],
+    ) -> None:
+        self.id = os.urandom(12).hex()
+        self._memory = _Memory(start)
+        self._execution = execution_for(self._memory)
+        self._task = asyncio.create_task(self._run(outcome_of))
+        self._task.add_done_callback(lambda _: self._memory.changed.set())
+
+    async def _run(self, outcome_of: Callable[[list[Event]], Outcome]) -> Outcome:
+        self._memory.append([await self._execution.run()])
+        return outcome_of(self._memory.events)
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        events, changed, seen = self._memory.events, self._memory.changed, 0
+        while seen < len(events) or not self._task.done():
+            if seen == len(events):
+                changed.clear()
+                await changed.wait()
+            batch, seen = events[seen:], len(events)
+            for event in batch:
+                yield event
+        self._task.result()
+
+    def abort(self) -> None:
+        loop = self._task.get_loop()
+        if asyncio._get_running_loop() is loop:
+            self._execution.abort()
+        else:
+            with suppress(RuntimeError):  # The loop has closed, so the turn is over.
+                loop.call_soon_threadsafe(self._execution.abort)
+
+    async def outcome(self) -> Outcome:
+        return await asyncio.shield(self._task)

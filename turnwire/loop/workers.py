@@ -1,0 +1,54 @@
+"""The tasks and threads that tools run in. A turn may end before they do."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._running: set[asyncio.Future[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._track(task)
+        return task
+
+    async def call(self, function: Callable[[], Any]) -> Any:
+        """The function's result. A sync one runs in a thread, which goes on if this is cancelled."""
+        value = function() if inspect.iscoroutinefunction(function) else await self._in_thread(function)
+        return await value if inspect.isawaitable(value) else value
+
+    async def stopped(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    def _track(self, work: asyncio.Future[Any]) -> None:
+        self._running.add(work)
+        work.add_done_callback(self._running.discard)
+
+    async def _in_thread(self, function: Callable[[], Any]) -> Any:
+        # Not a pool: it would queue calls behind hung ones, and the interpreter waits for its threads at exit.
+        loop = asyncio.get_running_loop()
+        ended = loop.create_future()
+        result: Future[Any] = Future()
+
+        def work() -> None:
+            try:
+                result.set_result(function())
+            except BaseException as error:
+                result.set_exception(error)
+            with suppress(RuntimeError):  # The event loop may have closed by now.
+                loop.call_soon_threadsafe(ended.set_result, None)
+
+        threading.Thread(target=contextvars.copy_context().run, args=[work], name="turnwire-tool", daemon=True).start()
+        self._track(ended)
+        await asyncio.shield(ended)
+        return result.result()
