@@ -50,3 +50,8 @@ def test_ordinary_words_are_left_alone(text):
 
 def test_a_short_placeholder_key_is_not_cut_out_of_other_words():
     assert redact_text("Bad key x: max x-api-key", ["x"]) == "Bad key [redacted]: max x-api-key"
+
+
+def test_shortening_a_long_body_leaves_no_part_of_a_key():
+    failure = classify_http(500, {}, b"x " * 492 + TAIL.encode())
+    assert TAIL[:4] not in redact(failure, [TAIL]).message

@@ -1,5 +1,6 @@
 """The failure for an exception. Classes are known by name, so that no client library is imported."""
 
+import os
 import re
 from typing import Any, NamedTuple
 
@@ -7,6 +8,9 @@ from turnwire.classification import tables
 from turnwire.classification.failure import RETRYABLE, Failure, ProviderCode, aborted
 from turnwire.classification.http import classify_error, classify_http
 from turnwire.classification.redaction import KEY_HEADERS, redact
+
+_OPENAI_KEY_VARIABLES = ("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY")
+"""`openai` takes the key off its exceptions' requests, but not out of a body that echoes it."""
 
 
 class _Rule(NamedTuple):
@@ -87,7 +91,8 @@ def classify(exception: BaseException, vendor: str | None = None) -> Failure:
         return aborted()
     chain = _chain(exception)
     failure = next(filter(None, (_reported(link, vendor) for link in chain)), None) or _by_rule(chain)
-    return redact(failure, [key for link in chain for key in _request_keys(link)])
+    keys = [key for link in chain for key in _request_keys(link)]
+    return redact(failure, keys + [os.environ.get(variable, "") for variable in _OPENAI_KEY_VARIABLES])
 
 
 def _chain(exception: BaseException) -> list[BaseException]:

@@ -1,6 +1,7 @@
 """The failure for a provider's error, in an HTTP response or inside a stream."""
 
 import re
+import string
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,10 +10,11 @@ import msgspec
 from turnwire.classification import tables
 from turnwire.classification.delays import retry_after
 from turnwire.classification.failure import RETRYABLE, Failure, ProviderCode
-from turnwire.classification.redaction import redact, redact_text
+from turnwire.classification.redaction import redact
 from turnwire.classification.report import Report
 
 _MAX_EXCERPT = 1000
+_KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.+/="
 
 
 def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: str | None = None) -> Failure:
@@ -73,5 +75,6 @@ def _corrected(code: ProviderCode, text: str, vendor: str | None) -> ProviderCod
 
 
 def _excerpt(text: str) -> str:
-    text = redact_text(text.strip())  # Before the cut, which could leave a part of a key that no pattern knows.
-    return text if len(text) <= _MAX_EXCERPT else text[:_MAX_EXCERPT] + "…"
+    """The start of the text, cut between words, because half of a key would slip past redaction."""
+    text = text.strip()
+    return text if len(text) <= _MAX_EXCERPT else text[:_MAX_EXCERPT].rstrip(_KEY_CHARACTERS) + "…"
