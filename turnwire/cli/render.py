@@ -14,11 +14,12 @@ Nothing is redrawn, so a pipe gets what a terminal gets, without the colour. Eve
 so that a model cannot forge one of ours.
 """
 
+import itertools
 import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TextIO
+from typing import Protocol, TextIO
 
 import click
 import msgspec
@@ -33,7 +34,11 @@ _EARLY_STOPS = {"length": "cut by the token limit", "filtered": "stopped by a fi
 _INDENT = "    "
 
 
-def printer(as_json: bool) -> "Renderer | JsonLines":
+class Printer(Protocol):
+    def show(self, events: Iterable[ev.Event]) -> None: ...
+
+
+def printer(as_json: bool) -> Printer:
     """Where a command that has `--json` sends its events."""
     return JsonLines() if as_json else Renderer(failures=sys.stderr)
 
@@ -51,11 +56,16 @@ class JsonLines:
 class _Box:
     """A block, or anything else that is drawn like one."""
 
-    title: str
+    label: str
     colour: str
     indent: str = ""
+    name: str | None = None
     held: list[str] = field(default_factory=list)
     """Deltas that came while another block was being shown."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} {self.name}" if self.name else self.label
 
 
 class Renderer:
@@ -64,9 +74,11 @@ class Renderer:
     def __init__(self, out: TextIO | None = None, *, failures: TextIO | None = None) -> None:
         self._out = out or sys.stdout
         self._failures = failures or self._out
-        self._coloured = self._out.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        self._coloured = not plain and self._out.isatty() and self._failures.isatty()
         self._pieces: list[str] = []
         self._blocks: dict[str, _Box] = {}
+        self._numbers = itertools.count(1)
         self._indents: dict[str, str] = {}  # By message.
         self._current: _Box | None = None  # The box that the last line belongs to.
         self._last_fed: _Box | None = None
@@ -80,7 +92,7 @@ class Renderer:
                 self._delta(event)
             else:
                 self._draw(event)
-        self._flush()
+        self._flush(self._out)
 
     def _draw(self, event: ev.Event) -> None:
         match event:
@@ -119,8 +131,8 @@ class Renderer:
         self._line("◆", [event.model or "assistant", role], _QUIET, indent)
 
     def _add_block(self, block: str, kind: ev.Kind, name: str | None = None, indent: str = "") -> _Box:
-        title = f"{len(self._blocks) + 1} {kind.removeprefix('tool_')} {name or ''}".rstrip()
-        self._blocks[block] = box = _Box(title, _COLOURS[kind], indent)
+        label = f"{next(self._numbers)} {kind.removeprefix('tool_')}"
+        self._blocks[block] = box = _Box(label, _COLOURS[kind], indent, name)
         return box
 
     def _delta(self, event: ev.BlockDelta) -> None:
@@ -138,18 +150,20 @@ class Renderer:
         box = self._blocks.get(event.block)
         is_new = box is None
         box = box or self._add_block(event.block, event.kind)
-        notes = ["cut"] if event.status == "cut" else []
-        if isinstance(event, ev.ToolCallEnd) and event.name and not box.title.endswith(f" {event.name}"):
-            box.title = f"{box.title.partition(' ')[0]} call {event.name}"  # The name came late.
-            notes.append(event.name)
+        named_late = False
+        if isinstance(event, ev.ToolCallEnd) and event.name and event.name != box.name:
+            box.name, named_late = event.name, True
         if event.replaced or is_new:
             self._open(box, "├", "replaced by" if event.replaced else "")
             self._write(event.text)
         elif box.held:
             self._resume(box)
+        notes = [f"end of {box.title}"] if named_late or box is not self._current else []
+        if event.status == "cut":
+            notes.append("cut")
         if isinstance(event, ev.TextEnd) and event.citations:
             notes.append(f"citations: {len(event.citations)}")
-        self._close(box, notes)
+        self._line("└", notes, box.colour, box.indent)
 
     def _result(self, event: ev.ToolResult) -> None:
         call = self._blocks.get(event.block or "")
@@ -168,11 +182,10 @@ class Renderer:
         totals = _usage(event.usage) + ([f"${event.cost_usd:.4f}"] if event.cost_usd is not None else [])
         if failure := event.failure:
             self._leave()
-            self._flush()
+            self._flush(self._out)
             wait = f"retry after {failure.retry_after:g} s" if failure.retry_after else ""
             self._line("✗", [str(failure), f"HTTP {failure.status}" if failure.status else "", wait, *totals], "red")
-            click.echo(_encodable("".join(self._pieces), self._failures), self._failures, nl=False)
-            self._pieces.clear()
+            self._flush(self._failures)
         elif isinstance(event, ev.TurnEnd) and event.waiting:
             for call in event.waiting:
                 self._line("?", [f"{self._title(call.block)} waits for {call.kind}", call.prompt], "yellow")
@@ -185,7 +198,7 @@ class Renderer:
     def _whole(self, box: _Box, text: str, notes: Iterable[str] = ()) -> None:
         self._open(box)
         self._write(text)
-        self._close(box, notes)
+        self._line("└", notes, box.colour, box.indent)
 
     def _open(self, box: _Box, corner: str = "┌", note: str = "") -> None:
         self._line(corner, [box.title, note], box.colour, box.indent)
@@ -197,9 +210,6 @@ class Renderer:
         text = "".join(box.held)
         self._open(box, "├", "continued")
         self._write(text)
-
-    def _close(self, box: _Box, notes: Iterable[str]) -> None:
-        self._line("└", ["" if box is self._current else f"end of {box.title}", *notes], box.colour, box.indent)
 
     def _write(self, text: str) -> None:
         """Add text to the current box."""
@@ -223,15 +233,11 @@ class Renderer:
     def _paint(self, text: str, colour: str) -> str:
         return click.style(text, fg=colour) if self._coloured else text
 
-    def _flush(self) -> None:
-        self._out.write(_encodable("".join(self._pieces), self._out))
-        self._out.flush()
-        self._pieces.clear()
-
-
-def _encodable(text: str, stream: TextIO) -> str:
-    encoding = stream.encoding or "utf-8"
-    return text.encode(encoding, "replace").decode(encoding)
+    def _flush(self, stream: TextIO) -> None:
+        text, self._pieces = "".join(self._pieces), []
+        encoding = stream.encoding or "utf-8"
+        stream.write(text.encode(encoding, "replace").decode(encoding))
+        stream.flush()
 
 
 def _usage(usage: ev.Usage | None) -> list[str]:
