@@ -1,0 +1,109 @@
+"""A real executable that plays scripts in place of an agent CLI."""
+
+import asyncio
+import shlex
+import shutil
+import sys
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Self
+
+from turnwire.testing.background import Background
+from turnwire.testing.cli.claude import Claude, ClaudeDialogue
+from turnwire.testing.cli.player import Player
+from turnwire.testing.cli.process import Invocation, Process, receive
+from turnwire.testing.playlist import Item, Playlist
+from turnwire.testing.steps import End
+from turnwire.testing.wires import claude_cli
+
+MISTAKE_EXIT_CODE = 70
+_VERSIONS = {"claude": f"{claude_cli.VERSION} (Claude Code)", "codex": "codex-cli 0.177.4", "gemini": "0.72.0"}
+
+
+class FakeCli(Playlist[Invocation]):
+    """An executable at `path`, which works until `close`. It behaves as the CLI that it is named after, or `like`."""
+
+    def __init__(
+        self,
+        name: str,
+        *scripts: Item[Invocation],
+        always: Item[Invocation] | None = None,
+        like: str | None = None,
+        version: str | None = None,
+    ) -> None:
+        super().__init__(*scripts, always=always)
+        self._like = like or (name if name in _VERSIONS else "claude")
+        if self._like not in _VERSIONS:
+            raise ValueError(f"A fake binary can be like {', '.join(_VERSIONS)}; not {like!r}.")
+        self.version = version or _VERSIONS[self._like]
+        """What `--version` prints."""
+        self.invocations: list[Invocation] = []
+        """Every run but those that only asked for the version."""
+        self._folder = Path(tempfile.mkdtemp(prefix="fake-"))
+        self.path = self._folder / "bin" / name
+        link = self._folder / "link"
+        command = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("relay.py")), str(link)])
+        self.path.parent.mkdir()
+        self.path.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        self.path.chmod(0o700)
+        self._background = Background()
+        self._listener = self._background.run(asyncio.start_unix_server(self._serve, link, backlog=1024))
+
+    def close(self) -> None:
+        """Remove the executable. Runs and children that are still alive exit."""
+        if not self._background.closed:
+            self._background.run(self._stop())
+            self._background.close()
+            shutil.rmtree(self._folder)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self.close()
+        if error_type is None:
+            self.verify()
+
+    async def _stop(self) -> None:
+        self._listener.close()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        # A child's link says nothing: it only waits here to be closed. Python 3.11 logs a handler that is cancelled.
+        with closing(writer), suppress(EOFError, ConnectionError, asyncio.CancelledError):
+            _, details = await receive(reader)
+            process = Process(Invocation(*details), reader, writer)
+            acting = asyncio.create_task(self._act(process))
+            try:
+                await process.listen()
+            finally:
+                acting.cancel()
+                process.invocation.exited.set()
+
+    async def _act(self, process: Process) -> None:
+        with suppress(ConnectionError):
+            end = await self._run(process)
+            await process.order("die" if end.abrupt else "exit", end.code)
+
+    async def _run(self, process: Process) -> End:
+        if process.invocation.argv in (["--version"], ["-v"], ["-V"]):
+            await process.order("stdout", f"{self.version}\n".encode())
+            return End()
+        self.invocations.append(process.invocation)
+        try:
+            return await self._player(process).run()
+        except Exception as error:
+            mistake = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            if not isinstance(mistake, ConnectionError):  # That is only the process going away.
+                self.report(mistake)
+                await process.order("stderr", f"fake {self.path.name}: {mistake}\n".encode())
+            return End(MISTAKE_EXIT_CODE)
+
+    def _player(self, process: Process) -> Player:
+        if self._like == "claude":
+            talks = process.invocation.option("--input-format") == "stream-json"
+            return (ClaudeDialogue if talks else Claude)("claude-cli", process, self)
+        return Player(f"{self._like}-cli", process, self)

@@ -1,0 +1,125 @@
+"""What a scripted reply is made of, in words that belong to no wire."""
+
+import re
+from dataclasses import KW_ONLY, dataclass
+from http import HTTPStatus
+from typing import Any
+
+from turnwire.blocks.events import Json, Stop, Usage
+from turnwire.blocks.jsontext import dumps, input_of
+
+_WORD = re.compile(r"\s*\S+|\s+")
+_FRAGMENT = 12
+
+
+class Prose:
+    """One string streams a word at a time. Several strings are the exact deltas."""
+
+    def __init__(self, *deltas: str) -> None:
+        self.text = "".join(deltas)
+        self.deltas: list[str] = _WORD.findall(self.text) if len(deltas) == 1 else list(deltas)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.text!r})"
+
+
+class Text(Prose):
+    """A block of the answer. In a reply, a bare string means the same."""
+
+
+class Refusal(Prose):
+    """A refusal. Wires that have no block for it send it as text."""
+
+
+class Reasoning(Prose):
+    """The model's reasoning, with the signature or encrypted content that the provider wants back."""
+
+    def __init__(self, *deltas: str, signature: str = "c2lnbmF0dXJl") -> None:
+        super().__init__(*deltas)
+        self.signature = signature
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call. With a `result` the API or CLI has run it; without one it is the client's to run."""
+
+    name: str
+    input: Json | str | None = None
+    """The arguments. A string is the raw argument text, which need not be JSON."""
+    _: KW_ONLY
+    id: str = ""
+    result: str | None = None
+    is_error: bool = False
+    ask: bool = False
+    """A fake binary first asks its client for permission."""
+
+    @property
+    def text(self) -> str:
+        return self.input if isinstance(self.input, str) else dumps(self.input or {})
+
+    @property
+    def deltas(self) -> list[str]:
+        text = self.text
+        return [text[start : start + _FRAGMENT] for start in range(0, len(text), _FRAGMENT)]
+
+    @property
+    def arguments(self) -> Any:
+        """For frames that hold the arguments as an object, where broken text has no form."""
+        return input_of(self.text, "complete") or {}
+
+
+Part = Text | Refusal | Reasoning | Call
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An error that a provider reports, which each wire words in its own way."""
+
+    status: int
+    detail: str | None = None
+    code: str | None = None
+    """The wire's own error type or code, in place of the usual one for the status."""
+
+    @property
+    def message(self) -> str:
+        phrases = {status.value: status.phrase for status in HTTPStatus} | {529: "Overloaded"}
+        return self.detail or phrases.get(self.status, "Error")
+
+
+@dataclass(frozen=True)
+class Cue:
+    """What the client asked for, as far as it shapes the bytes."""
+
+    dialect: str
+    serial: int = 1
+    """Counts the replies of one fake, so that their ids differ."""
+    model: str | None = None
+    conversation: str | None = None
+    stream: bool = True
+    deltas: bool = True
+    """False for `claude` without `--include-partial-messages`."""
+    usage: bool = True
+    """False for Chat Completions without `include_usage`."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A reply with every default filled in, ready for a wire."""
+
+    cue: Cue
+    parts: list[Part]
+    stop: Stop
+    usage: Usage
+    model: str
+    conversation: str
+    cost_usd: float
+    structured_output: Any
+
+    def hops(self) -> list[list[Part]]:
+        """The parts by message, for a CLI: it runs the calls, then the model speaks again."""
+        hops: list[list[Part]] = [[]]
+        for part in self.parts:
+            if hops[-1] and isinstance(hops[-1][-1], Call) and not isinstance(part, Call):
+                hops.append([])
+            hops[-1].append(part)
+        return hops

@@ -1,0 +1,48 @@
+"""The scripts that a fake has left to play, and what went wrong while it played them."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from turnwire.testing.recording import Recording
+from turnwire.testing.reply import Reply
+from turnwire.testing.script import Script
+
+R = TypeVar("R")
+Playable = Script | str | bytes | os.PathLike[str]
+"""A string is a reply's text. Bytes and paths are recordings."""
+Item = Playable | Callable[[R], Playable]
+
+
+class Playlist(Generic[R]):
+    """Scripts are played once each, in order, and then `always` for ever. A function is given the request."""
+
+    def __init__(self, *scripts: Item[R], always: Item[R] | None = None) -> None:
+        self.always = always
+        self.played = 0
+        self._scripts = deque(scripts)
+        self._mistakes: list[Exception] = []
+
+    def add(self, *scripts: Item[R]) -> None:
+        self._scripts.extend(scripts)
+
+    def verify(self) -> None:
+        """Raise the first thing that went wrong, once: a request with no script left, or a script's own error."""
+        mistakes, self._mistakes = self._mistakes, []
+        if mistakes:
+            raise mistakes[0]
+
+    def take(self, request: R) -> Script:
+        item = self._scripts.popleft() if self._scripts else self.always
+        if item is None:
+            raise AssertionError(f"Unexpected {request!r}: no script is left after the {self.played} played.")
+        self.played += 1
+        playable = item(request) if callable(item) else item
+        if isinstance(playable, Script):
+            return playable
+        return Reply(playable) if isinstance(playable, str) else Recording(playable)
+
+    def report(self, mistake: Exception) -> None:
+        """Keep an error for `verify`, since the code under test may swallow what it is told."""
+        self._mistakes.append(mistake)

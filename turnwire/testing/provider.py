@@ -1,0 +1,62 @@
+"""A provider that plays scripts in process: no socket and no SDK, but the real parser."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from turnwire.adapters import dialects
+from turnwire.adapters.parser import Parser
+from turnwire.adapters.provider import Provider
+from turnwire.adapters.request import Request
+from turnwire.blocks.events import Event
+from turnwire.classification.failure import ProviderError
+from turnwire.classification.http import classify_http
+from turnwire.testing.parts import Cue
+from turnwire.testing.playlist import Item, Playlist
+from turnwire.testing.steps import End, Send, body_of, play
+from turnwire.testing.wires import api_wire
+
+
+class ScriptedProvider(Playlist[Request], Provider):
+    """Stands in for a model API. An attempt with no script left fails, and `verify` raises for it."""
+
+    def __init__(
+        self,
+        *scripts: Item[Request],
+        always: Item[Request] | None = None,
+        dialect: str = "anthropic",
+        model: str | None = None,
+        **timeouts: float | None,
+    ) -> None:
+        Playlist.__init__(self, *scripts, always=always)
+        Provider.__init__(self, model or api_wire(dialect).MODEL, name="scripted", **timeouts)
+        self.dialect = dialect
+        self.requests: list[Request] = []
+        self.active = 0
+        """The attempts that are being read now."""
+
+    def parser(self, prefix: str) -> Parser:
+        return dialects.parser(self.dialect, prefix=prefix)
+
+    async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
+        self.requests.append(request)
+        try:
+            script = self.take(request)
+            cue = Cue(self.dialect, self.played, self.model)
+            head, steps = script.head(cue), script.steps(cue)
+        except Exception as mistake:
+            self.report(mistake)
+            raise
+        if head.status >= 400:
+            raise ProviderError(classify_http(head.status, head.headers, body_of(steps)))
+        self.active += 1
+        try:
+            async with aclosing(play(steps)) as playback:
+                async for step in playback:
+                    await asyncio.sleep(0)  # Other tasks run between reads, as they do on a socket.
+                    if isinstance(step, Send):
+                        yield parser.feed(step.data)
+                    elif isinstance(step, End) and step.abrupt:
+                        raise ConnectionResetError("The scripted connection was dropped.")
+        finally:
+            self.active -= 1

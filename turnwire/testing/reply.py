@@ -1,0 +1,118 @@
+"""Scripts that are written once and encode to any dialect."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+from turnwire.blocks.events import Stop, Usage
+from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Refusal, Text
+from turnwire.testing.script import Head, Script
+from turnwire.testing.steps import Send, Step
+from turnwire.testing.wires import API_DIALECTS, api_wire, wire
+from turnwire.testing.wires.framing import conversation_of, encode
+
+DEFAULT_USAGE = Usage(input_tokens=10, output_tokens=5)
+
+
+class Reply(Script):
+    """What a model says: for an API one message, for a CLI a whole turn.
+
+    `stop` follows from the parts unless it is given. The last three keywords are reported only by CLIs.
+    """
+
+    def __init__(
+        self,
+        *parts: str | Part,
+        usage: Usage = DEFAULT_USAGE,
+        stop: Stop | None = None,
+        model: str | None = None,
+        conversation: str | None = None,
+        cost_usd: float = 0.0,
+        structured_output: Any = None,
+    ) -> None:
+        for part in parts:
+            if not isinstance(part, str | Part):
+                raise TypeError(f"A reply is made of strings, Text, Reasoning, Refusal and Call, not {part!r}.")
+        self.parts = [Text(part) if isinstance(part, str) else part for part in parts]
+        self.usage = usage
+        self.stop = stop
+        self.model = model
+        self.conversation = conversation
+        self.cost_usd = cost_usd
+        self.structured_output = structured_output
+
+    def frames(self, cue: Cue) -> Iterable[Step]:
+        if cue.stream:
+            return wire(cue.dialect).stream(self._draft(cue))
+        return [Send(encode(api_wire(cue.dialect).whole(self._draft(cue))))]
+
+    def renaming(self, names: Mapping[str, str]) -> Self:
+        """The same reply, with its calls under the names that a CLI gives to its client's tools."""
+        reply = copy.copy(self)
+        reply.parts = [
+            replace(part, name=names.get(part.name, part.name)) if isinstance(part, Call) else part
+            for part in self.parts
+        ]
+        return reply
+
+    def _draft(self, cue: Cue) -> Draft:
+        target = wire(cue.dialect)
+        parts = [
+            replace(part, id=f"{target.CALL_PREFIX}_{cue.serial:02}{index:02}")
+            if isinstance(part, Call) and not part.id
+            else part
+            for index, part in enumerate(self.parts)
+        ]
+        return Draft(
+            cue=cue,
+            parts=parts,
+            stop=self.stop or self._natural_stop(cue),
+            usage=self.usage,
+            model=self.model or cue.model or target.MODEL,
+            conversation=self.conversation or conversation_of(cue),
+            cost_usd=self.cost_usd,
+            structured_output=self.structured_output,
+        )
+
+    def _natural_stop(self, cue: Cue) -> Stop:
+        if cue.dialect in API_DIALECTS and any(isinstance(part, Call) and part.result is None for part in self.parts):
+            return "tool_use"
+        return "refusal" if any(isinstance(part, Refusal) for part in self.parts) else "end"
+
+    def __repr__(self) -> str:
+        return f"Reply({', '.join(map(repr, self.parts))})"
+
+
+class HttpError(Script):
+    """A failed request, in the provider's own error body. A CLI reports it as the failure of its turn."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str | None = None,
+        *,
+        code: str | None = None,
+        retry_after: float | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+    ) -> None:
+        self.problem = Problem(status, message, code)
+        self.body = body
+        self.headers = {"content-type": "application/json"}
+        if retry_after is not None:
+            # Retry-After holds whole seconds; the SDKs read the finer header first.
+            self.headers |= {"retry-after": str(math.ceil(retry_after)), "retry-after-ms": f"{retry_after * 1000:.0f}"}
+        self.headers |= {name.lower(): value for name, value in (headers or {}).items()}
+
+    def head(self, cue: Cue) -> Head:
+        return Head(self.problem.status, self.headers)
+
+    def frames(self, cue: Cue) -> Iterable[Step]:
+        if cue.dialect not in API_DIALECTS:
+            return Reply().steps(cue)[: wire(cue.dialect).OPENING] + list(wire(cue.dialect).error(self.problem, cue))
+        return [Send(encode(api_wire(cue.dialect).error_body(self.problem)) if self.body is None else self.body)]
+
+    def __repr__(self) -> str:
+        return f"HttpError({self.problem.status})"

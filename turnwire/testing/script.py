@@ -1,0 +1,160 @@
+"""Scripts, and the faults that any of them can be given."""
+
+import copy
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from turnwire.testing.parts import Cue, Problem
+from turnwire.testing.steps import Act, End, Hold, Pause, Place, Send, Step, body_of, split
+from turnwire.testing.waiting import Gate
+from turnwire.testing.wires import wire
+
+Fault = Callable[[list[Step], Cue], list[Step]]
+
+
+@dataclass(frozen=True)
+class Head:
+    """An HTTP response's status and headers."""
+
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+class Script(ABC):
+    """What a fake plays. Each fault returns a new script, so they chain and the original stays whole.
+
+    A place is a number of frames (from the end if negative), or a word: just after the first frame that holds it.
+    """
+
+    _faults: tuple[Fault, ...] = ()
+
+    @property
+    def dialect(self) -> str | None:
+        """The one dialect that this script is bound to, if there is one."""
+        return None
+
+    @abstractmethod
+    def frames(self, cue: Cue) -> Iterable[Step]:
+        """The playback before any fault."""
+
+    def head(self, cue: Cue) -> Head:
+        return Head(headers={"content-type": "text/event-stream" if cue.stream else "application/json"})
+
+    def steps(self, cue: Cue, frames: Iterable[Step] | None = None) -> list[Step]:
+        """The playback with its faults. A fake that has adapted `frames` to its client passes them back here."""
+        steps = list(self.frames(cue) if frames is None else frames)
+        for fault in self._faults:
+            steps = fault(steps, cue)
+        return steps
+
+    def encode(self, dialect: str | None = None) -> bytes:
+        """The bytes that a client would receive."""
+        return b"".join(self.chunks(dialect))
+
+    def chunks(self, dialect: str | None = None) -> list[bytes]:
+        """The same bytes, write by write."""
+        dialect = dialect or self.dialect
+        if dialect is None:
+            raise ValueError("This script has no dialect of its own: name one, as in encode('anthropic').")
+        return [step.data for step in self.steps(Cue(dialect)) if isinstance(step, Send) and step.data]
+
+    def cuts(self, dialect: str | None = None, *, every_byte: bool = False) -> list[Self]:
+        """This script cut short before each frame, or before each byte."""
+        offsets = list(itertools.accumulate(map(len, self.chunks(dialect)), initial=0))
+        return [self.cut(byte=offset) for offset in (range(offsets[-1]) if every_byte else offsets[:-1])]
+
+    def cut(self, after: Place = -1, *, byte: int | None = None) -> Self:
+        """End early, as if all were well: the response closes cleanly, a binary exits with 0."""
+        return self._ending(End(), after, byte)
+
+    def drop(self, after: Place = -1, *, byte: int | None = None) -> Self:
+        """Break off: the socket closes in mid-response, a binary is killed."""
+        return self._ending(End(abrupt=True), after, byte)
+
+    def error(
+        self, after: Place = -1, *, status: int = 529, message: str | None = None, code: str | None = None
+    ) -> Self:
+        """End with the wire's in-stream error for this HTTP status."""
+        problem = Problem(status, message, code)
+        return self._with(lambda steps, cue: [*split(steps, after)[0], *wire(cue.dialect).error(problem, cue)])
+
+    def rechunk(self, size: int) -> Self:
+        """Write `size` bytes at a time, wherever frames begin and end."""
+        if size < 1:
+            raise ValueError(f"A chunk holds at least one byte, not {size}.")
+        return self._with(lambda steps, cue: _rechunked(steps, size))
+
+    def delay(self, seconds: float) -> Self:
+        """Wait before every write."""
+        return self._with(lambda steps, cue: _delayed(steps, seconds))
+
+    def pause(self, seconds: float, after: Place = 0) -> Self:
+        """Wait once."""
+        return self._inserting(lambda cue: Pause(seconds), after)
+
+    def hold(self, gate: Gate, after: Place = 0, *, keep_alive: float | None = None) -> Self:
+        """Wait until the test opens the gate, with a keep-alive every `keep_alive` seconds if that is given."""
+        return self._inserting(lambda cue: Hold(gate, wire(cue.dialect).KEEP_ALIVE, keep_alive), after)
+
+    def stall(self, after: Place = 0, *, keep_alive: float | None = None) -> Self:
+        """Wait for ever."""
+        return self.hold(Gate(), after, keep_alive=keep_alive)
+
+    def exit(self, code: int, after: Place = None) -> Self:
+        """A fake binary exits with this code."""
+        return self._ending(End(code), after)
+
+    def stderr(self, text: str, after: Place = 0) -> Self:
+        """A fake binary writes to stderr, and blocks as a real one would if nobody reads it."""
+        return self._inserting(lambda cue: Act("stderr", text.encode()), after)
+
+    def ignore_signals(self) -> Self:
+        """A fake binary ignores SIGINT, SIGTERM, SIGHUP and its protocol's own request to stop."""
+        return self._inserting(lambda cue: Act("ignore_signals"), 0)
+
+    def leave_child(self, *, detached: bool = False) -> Self:
+        """A fake binary starts a child that holds its pipes open; if `detached`, outside its process group."""
+        return self._inserting(lambda cue: Act("leave_child", detached), 0)
+
+    def _ending(self, end: End, after: Place, byte: int | None = None) -> Self:
+        def fault(steps: list[Step], cue: Cue) -> list[Step]:
+            before, rest = split(steps, after, byte)
+            # What was put at the same place, such as a hold or a last word on stderr, still happens.
+            return [*before, *itertools.takewhile(lambda step: not isinstance(step, Send | End), rest), end]
+
+        return self._with(fault)
+
+    def _inserting(self, step: Callable[[Cue], Step], after: Place) -> Self:
+        def fault(steps: list[Step], cue: Cue) -> list[Step]:
+            before, rest = split(steps, after)
+            # What a process does comes before any wait at the same place, or a stall would hide it.
+            acts = len(list(itertools.takewhile(lambda step: isinstance(step, Act), rest)))
+            return [*before, *rest[:acts], step(cue), *rest[acts:]]
+
+        return self._with(fault)
+
+    def _with(self, fault: Fault) -> Self:
+        script = copy.copy(self)
+        script._faults = (*self._faults, fault)
+        return script
+
+
+def _rechunked(steps: list[Step], size: int) -> list[Step]:
+    chunks: list[Step] = []
+    for plain, run in itertools.groupby(steps, lambda step: type(step) is Send):
+        if plain:
+            data = body_of(run)
+            chunks += (Send(data[start : start + size]) for start in range(0, len(data), size))
+        else:
+            chunks += run
+    return chunks
+
+
+def _delayed(steps: list[Step], seconds: float) -> list[Step]:
+    delayed: list[Step] = []
+    for step in steps:
+        delayed += [Pause(seconds), step] if isinstance(step, Send) else [step]
+    return delayed

@@ -1,0 +1,46 @@
+"""One encoder for each dialect: the parsers' mirror image."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Protocol, cast
+
+from turnwire.blocks.events import Json
+from turnwire.testing.parts import Cue, Draft, Problem
+from turnwire.testing.steps import Step
+
+API_DIALECTS = ("anthropic", "openai-chat", "openai-responses", "gemini")
+CLI_DIALECTS = ("claude-cli", "codex-cli", "codex-app-server", "gemini-cli", "gemini-acp")
+
+
+class Wire(Protocol):
+    MODEL: str
+    CALL_PREFIX: str
+    KEEP_ALIVE: bytes
+    OPENING: int
+    """How many frames a CLI prints before its first request to the model."""
+
+    def stream(self, draft: Draft) -> Iterable[Step]: ...
+
+    def error(self, problem: Problem, cue: Cue) -> Iterable[Step]:
+        """How a stream that has begun ends in failure."""
+
+
+class ApiWire(Wire, Protocol):
+    def whole(self, draft: Draft) -> Json:
+        """The answer to a request that does not stream."""
+
+    def error_body(self, problem: Problem) -> Json: ...
+
+
+def wire(dialect: str) -> Wire:
+    return cast(Wire, _load(dialect, API_DIALECTS + CLI_DIALECTS))
+
+
+def api_wire(dialect: str) -> ApiWire:
+    return cast(ApiWire, _load(dialect, API_DIALECTS))
+
+
+def _load(dialect: str, known: tuple[str, ...]) -> object:
+    if dialect not in known:
+        raise ValueError(f"The dialect must be one of {', '.join(known)}; not {dialect!r}.")
+    return import_module(f"{__name__}.{dialect.replace('-', '_')}")
