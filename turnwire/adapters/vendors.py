@@ -30,18 +30,32 @@ class Vendor:
     """A user message may not follow a tool message, and a last assistant message must be marked as a prefix."""
     json_schema: bool = True
     """`response_format` takes a schema. Where false it only has JSON mode."""
+    format_with_tools: bool = True
+    """Where false, `response_format` is refused beside tools, or keeps the model from calling them."""
     cache_control: bool = False
     """Caching has to be asked for."""
-    pdf_part: Literal["file", "document_url"] = "file"
+    files: Literal["data", "data_or_url", "document_url"] = "data"
+    """What a `file` part may hold, or the part that stands in its place."""
 
+
+COMPATIBLE = Vendor("", None)
+"""A server with no profile."""
 
 VENDORS: dict[str, Vendor] = {
     "openai": Vendor("https://api.openai.com/v1", "OPENAI_API_KEY", max_tokens_field="max_completion_tokens"),
     "openrouter": Vendor(
-        "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", reasoning_setting="reasoning", cache_control=True
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER_API_KEY",
+        reasoning_setting="reasoning",
+        cache_control=True,
+        files="data_or_url",
     ),
     "groq": Vendor(
-        "https://api.groq.com/openai/v1", "GROQ_API_KEY", think_tags=True, max_tokens_field="max_completion_tokens"
+        "https://api.groq.com/openai/v1",
+        "GROQ_API_KEY",
+        think_tags=True,
+        max_tokens_field="max_completion_tokens",
+        format_with_tools=False,
     ),
     "deepseek": Vendor(
         "https://api.deepseek.com",
@@ -56,7 +70,8 @@ VENDORS: dict[str, Vendor] = {
         stream_options=False,
         nine_character_ids=True,
         strict_order=True,
-        pdf_part="document_url",
+        format_with_tools=False,
+        files="document_url",
     ),
     "moonshot": Vendor(
         "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY", reasoning_setting="thinking", needs_reasoning=True
@@ -65,9 +80,13 @@ VENDORS: dict[str, Vendor] = {
     "together": Vendor("https://api.together.xyz/v1", "TOGETHER_API_KEY", think_tags=True),
     "fireworks": Vendor("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", think_tags=True),
     "cerebras": Vendor(
-        "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", think_tags=True, max_tokens_field="max_completion_tokens"
+        "https://api.cerebras.ai/v1",
+        "CEREBRAS_API_KEY",
+        think_tags=True,
+        max_tokens_field="max_completion_tokens",
+        format_with_tools=False,
     ),
-    "ollama": Vendor("http://localhost:11434/v1", None, think_tags=True),
-    "vllm": Vendor("http://localhost:8000/v1", None, think_tags=True),
-    "llama.cpp": Vendor("http://localhost:8080/v1", None, think_tags=True),
+    "ollama": Vendor("http://localhost:11434/v1", None, think_tags=True, format_with_tools=False),
+    "vllm": Vendor("http://localhost:8000/v1", None, think_tags=True, format_with_tools=False),
+    "llama.cpp": Vendor("http://localhost:8080/v1", None, think_tags=True, format_with_tools=False),
 }

@@ -1,0 +1,286 @@
+"""A history made fit for one wire. The rules that every request builder shares live here, and nowhere else.
+
+Nothing stored is changed: the work is done again for each request, so any history can go to any provider.
+"""
+
+import re
+from collections import deque
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from turnwire.adapters.calls import Call, IdRule, Ids, legal_name
+from turnwire.adapters.request import Request
+from turnwire.adapters.validation import validate
+from turnwire.blocks.events import Json
+from turnwire.blocks.messages import History, Message, Part, parts_of
+
+CONTINUE = "Continue."
+"""Said for the user where a wire needs a user's message and the history has none."""
+
+_CLI_DIALECTS = frozenset({"claude-cli", "codex-cli", "codex-app-server", "gemini-cli", "gemini-acp"})
+
+
+class Target(NamedTuple):
+    """Whom a request is for."""
+
+    dialect: str
+    issuer: str | None
+    ids: IdRule
+
+
+@dataclass(slots=True)
+class Prompt:
+    """A system or user message."""
+
+    role: Literal["system", "user"]
+    parts: list[Any]
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(part["text"] for part in self.parts)
+
+
+@dataclass(slots=True)
+class Reply:
+    """An assistant message, with the results of its calls."""
+
+    message: Message
+    own: bool
+    """The target wrote it, so its reasoning and native data go back."""
+    parts: list[Any] = field(default_factory=list)
+    """Parts, with a `Call` for each call and a `HostedResult` for each result among them."""
+    calls: list[Call] = field(default_factory=list)
+    """The calls whose results must follow this message."""
+
+    def native(self, holder: Any) -> Json:
+        """The native data of this message or one of its parts, if the target may see it."""
+        return (self.own and holder.get("native")) or {}
+
+
+class HostedResult(NamedTuple):
+    """Where a provider wrote the result of its own call."""
+
+    call: Call
+    native: Any
+
+
+Step = Prompt | Reply
+
+
+def for_request(request: Request, target: Target) -> list[Step]:
+    """The system text and the history, ready to be spelled in the target's wire. Raises ValueError."""
+    steps = _with_continuations(arrange(request.history, target, {tool.name for tool in request.tools}))
+    if not steps:
+        raise ValueError("There is nothing to send: the history is empty, or all its messages are blank.")
+    if request.system and request.system.strip():
+        steps.insert(0, Prompt("system", [{"type": "text", "text": request.system}]))
+    return steps
+
+
+def arrange(history: History, target: Target, tool_names: Container[str] = ()) -> list[Step]:
+    """Pair results with calls, give each call an id and a name, and leave out what the target must not see."""
+    validate(history)
+    ids = Ids(target.ids)
+    steps: list[Step] = []
+    for step in _pair(history, target):
+        if isinstance(step, Reply):
+            _settle(step, ids, tool_names)
+        if any(map(_has_substance, step.parts)):
+            steps.append(step)
+    return steps
+
+
+def split_system(steps: list[Step]) -> tuple[list[str], list[Step]]:
+    """For wires that keep system text apart from a conversation, which the user has to open."""
+    system: list[str] = []
+    rest: list[Step] = []
+    for step in steps:
+        if isinstance(step, Prompt) and step.role == "system":
+            system.append(step.text)
+        else:
+            rest.append(step)
+    if not rest:
+        raise ValueError("There is nothing to send: the history has only system messages.")
+    return system, [_continuation(), *rest] if isinstance(rest[0], Reply) else rest
+
+
+class _Unanswered:
+    """The calls that a result can still name. Blocks and ids may repeat, so the latest message's hide older ones."""
+
+    def __init__(self) -> None:
+        self._by_block: dict[str, Call] = {}
+        self._by_id: dict[str, tuple[Reply, deque[Call]]] = {}
+
+    def add(self, call: Call, reply: Reply) -> None:
+        if block := call.part.get("block"):
+            self._by_block[block] = call
+        native_id = call.part.get("id") or ""
+        namesakes = self._by_id.get(native_id)
+        if namesakes and namesakes[0] is reply:
+            namesakes[1].append(call)
+        else:
+            self._by_id[native_id] = (reply, deque((call,)))
+
+    def answer(self, result: Any) -> Call | None:
+        """Give the result to its call. None if it has none, or that has a result already."""
+        block = result.get("block")
+        call = self._by_block.get(block) or self._next_with(result.get("id") or "")
+        if call is None or call.result is not None or (block and (call.part.get("block") or block) != block):
+            return None
+        call.result = result
+        return call
+
+    def _next_with(self, native_id: str) -> Call | None:
+        if native_id not in self._by_id:
+            return None
+        calls = self._by_id[native_id][1]
+        while calls and calls[0].result is not None:
+            calls.popleft()
+        return calls[0] if calls else None
+
+
+def _pair(history: History, target: Target) -> list[Step]:
+    steps: list[Step] = []
+    unanswered = _Unanswered()
+    for message in history:
+        role = message["role"]
+        if role == "assistant":
+            steps.append(_reply(message, target, unanswered))
+            continue
+        said: list[Part] = []
+        for part in parts_of(message):
+            if part["type"] == "tool_result":
+                unanswered.answer(part)
+            elif part["type"] != "text" or part["text"]:
+                said.append(part)
+        if role != "tool":
+            steps.append(Prompt(role, said))
+    return steps
+
+
+def _reply(message: Message, target: Target, unanswered: _Unanswered) -> Reply:
+    reply = Reply(message, message.get("dialect") == target.dialect and message.get("issuer") in (None, target.issuer))
+    for part in parts_of(message):
+        if part["type"] == "tool_call":
+            call = Call(part)
+            unanswered.add(call, reply)
+            reply.parts.append(call)
+        elif part["type"] != "tool_result":
+            reply.parts.append(part)
+        elif answered := unanswered.answer(part):  # After a pause, the call is in an earlier message.
+            answered.answered_inside = True
+            reply.parts.append(HostedResult(answered, part.get("native")))
+    return reply
+
+
+def _settle(reply: Reply, ids: Ids, tool_names: Container[str]) -> None:
+    kept: list[Any] = []
+    for part in reply.parts:
+        if isinstance(part, Call):
+            if _keep_call(part, reply):
+                name = part.part.get("name") or ""
+                part.name = name if part.hosted or name in tool_names else legal_name(name)
+                part.id = ids.claim(part.part.get("id") or "")
+                kept.append(part)
+                if not part.hosted:
+                    reply.calls.append(part)
+        elif isinstance(part, HostedResult):
+            if reply.own and part.call.hosted and part.call.id and part.native:
+                kept.append(part)
+        elif reply.own or (part["type"] in ("text", "refusal") and part["text"]):
+            kept.append(part)
+    reply.parts = kept if reply.own or len(kept) < 2 else _join_cited(kept)
+
+
+def _keep_call(call: Call, reply: Reply) -> bool:
+    cut = call.part.get("status") == "cut"
+    if call.part.get("executor") == "provider":
+        # A CLI's call acted on the user's machine, so the next model hears of it even if no result came.
+        from_api = reply.message.get("dialect") not in _CLI_DIALECTS
+        call.hosted = call.answered_inside or (from_api and (reply.own or call.result is None))
+    if call.hosted:
+        return reply.own and not cut
+    return not cut or call.result is not None
+
+
+def _join_cited(parts: list[Any]) -> list[Any]:
+    """A citation splits a sentence into blocks. Without the citation, the sentence is one text again."""
+    runs: list[list[Any]] = []
+    for part in parts:
+        last = runs[-1][-1] if runs else None
+        if isinstance(part, dict) and isinstance(last, dict) and (part.get("citations") or last.get("citations")):
+            runs[-1].append(part)
+        else:
+            runs.append([part])
+    return [run[0] if len(run) == 1 else {"type": "text", "text": "".join(p["text"] for p in run)} for run in runs]
+
+
+def _has_substance(part: Any) -> bool:
+    """Wires refuse a message that holds only blank text or reasoning, as an early abort leaves."""
+    if not isinstance(part, dict):
+        return True
+    return bool(part["text"].strip()) if part["type"] in ("text", "refusal") else part["type"] != "reasoning"
+
+
+def _with_continuations(steps: list[Step]) -> list[Step]:
+    """Ask a model to go on after its own last words, which most would refuse or take for a prefill.
+
+    The request stays in place once it has been answered, because caches and signatures cover all that came before.
+    """
+    continued = []
+    for step, following in zip(steps, [*steps[1:], None], strict=False):
+        continued.append(step)
+        if isinstance(step, Reply) and not step.calls and "dialect" in step.message:
+            paused = step.own and step.message.get("stop") == "pause"
+            if not paused and (following is None or (isinstance(following, Reply) and following.own)):
+                continued.append(_continuation())
+    return continued
+
+
+def _continuation() -> Prompt:
+    return Prompt("user", [{"type": "text", "text": CONTINUE}])
+
+
+_NOBODY = Target("transcript", None, IdRule(re.compile(".+"), stem=31))
+_TAG = re.compile(r"<(?=\s*/?\s*(?:history|system|user|assistant|tool_call|tool_result)\b)", re.IGNORECASE)
+
+
+def transcript(history: History) -> list[Part]:
+    """A history as the parts of one user message, for a CLI that starts a new conversation."""
+    steps = arrange(history, _NOBODY)
+    if not steps:
+        raise ValueError("There is nothing to send: the history is empty, or all its messages are blank.")
+    last = steps.pop() if isinstance(steps[-1], Prompt) and steps[-1].role == "user" else _continuation()
+    if not steps:
+        return last.parts
+    parts: list[Part] = []
+    lines = ["This conversation began elsewhere. Here it is so far; its calls have already been made.", "<history>"]
+    for piece in (piece for step in steps for piece in _rendered(step)):
+        if isinstance(piece, str):
+            lines.append(piece)
+        else:
+            parts += [{"type": "text", "text": "\n".join(lines)}, piece] if lines else [piece]
+            lines = []
+    return [*parts, {"type": "text", "text": "\n".join([*lines, "</history>\n\n"])}, *last.parts]
+
+
+def _rendered(step: Step) -> Iterable[str | Part]:
+    role = step.role if isinstance(step, Prompt) else "assistant"
+    yield f"<{role}>"
+    for part in step.parts:
+        if isinstance(part, Call):
+            yield f'<tool_call name="{part.name}">{_inert(part.arguments)}</tool_call>'
+        else:
+            yield part if part["type"] in ("image", "file") else _inert(part["text"])
+    yield f"</{role}>"
+    for call in step.calls if isinstance(step, Reply) else ():
+        yield f'<tool_result name="{call.name}"' + (' error="true">' if call.is_error else ">")
+        yield _inert(call.output)
+        yield from (call.result and call.result.get("parts")) or ()
+        yield "</tool_result>"
+
+
+def _inert(text: str) -> str:
+    """A tool's output must not be able to close its tag and speak as the user."""
+    return _TAG.sub("&lt;", text)

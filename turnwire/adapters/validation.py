@@ -1,0 +1,59 @@
+"""The check that a history has the documented shape, with errors that say where it does not."""
+
+from typing import Any
+
+_PART_TYPES = {
+    "system": ("text",),
+    "user": ("text", "image", "file", "tool_result"),
+    "assistant": ("text", "tool_call", "reasoning", "refusal", "tool_result", "native"),
+    "tool": ("tool_result",),
+}
+_WITHOUT_TEXT = ("tool_call", "native", "image", "file")
+_OPENAI_PART_TYPES = ("image_url", "input_audio")
+_CONVERT = "is in OpenAI's style. Convert the list with turnwire.from_openai()"
+
+
+def validate(history: Any) -> None:
+    """Raise ValueError for the first message that is malformed."""
+    if isinstance(history, (str, dict)):
+        raise ValueError(f"A history is a list of messages, not a {type(history).__name__}.")
+    for index, message in enumerate(history):
+        if fault := _message_fault(message):
+            raise ValueError(f"Message {index} of the history {fault}.")
+
+
+def _message_fault(message: Any) -> str | None:
+    if not isinstance(message, dict):
+        return f"is a {type(message).__name__}, not a dict with a role and content"
+    role, content = message.get("role"), message.get("content")
+    if role == "developer" or "tool_call_id" in message or message.get("tool_calls"):
+        return _CONVERT
+    if not isinstance(role, str) or role not in _PART_TYPES:
+        return f"has the role {role!r}, which is not one of {', '.join(_PART_TYPES)}"
+    if isinstance(content, list):
+        for part in content:
+            if fault := _part_fault(part, _PART_TYPES[role]):
+                return fault
+        return None
+    if role == "tool":
+        return "needs a list of tool_result parts as its content"
+    return None if isinstance(content, str) else "needs a string or a list of parts as its content"
+
+
+def _part_fault(part: Any, allowed: tuple[str, ...]) -> str | None:
+    if not isinstance(part, dict):
+        return f"has a part that is a {type(part).__name__}, not a dict with a type"
+    kind = part.get("type")
+    if kind not in allowed:
+        if kind in _OPENAI_PART_TYPES:
+            return _CONVERT
+        return f"has a part of type {kind!r} where only {', '.join(allowed)} can stand"
+    if kind not in _WITHOUT_TEXT:
+        if not isinstance(part.get("text"), str):
+            return f"has a {kind} part whose text is not a string"
+        for media in part.get("parts") or ():
+            if fault := _part_fault(media, ("image", "file")):
+                return fault
+    elif kind in ("image", "file") and not (part.get("url") or (part.get("data") and part.get("media_type"))):
+        return _CONVERT if "file" in part else f"has a part of type {kind!r} with neither url, nor data and media_type"
+    return None

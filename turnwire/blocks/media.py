@@ -1,0 +1,88 @@
+"""Images and files as content parts."""
+
+import base64
+import mimetypes
+import re
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote_to_bytes, urlsplit
+
+from turnwire.blocks.messages import MediaPart
+
+Source = str | PathLike[str] | bytes
+
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_SIGNATURES = {
+    rb"\x89PNG": "image/png",
+    rb"\xff\xd8\xff": "image/jpeg",
+    rb"GIF8[79]a": "image/gif",
+    rb"RIFF....WEBP": "image/webp",
+    rb"%PDF-": "application/pdf",
+}
+
+
+def image(source: Source, *, media_type: str | None = None) -> MediaPart:
+    """An image from a path, bytes or a URL. A path is read now; a URL is left for the provider to fetch."""
+    part = _part("image", source, media_type)
+    if "data" in part and not part["media_type"].startswith("image/"):
+        raise ValueError(f"This is {part['media_type']}, not an image. Use file() for it.")
+    return part
+
+
+def file(source: Source, *, media_type: str | None = None, name: str | None = None) -> MediaPart:
+    """A PDF or other file from a path, bytes or a URL. `name` is what the model sees it called."""
+    part = _part("file", source, media_type)
+    if name := name or (None if isinstance(source, bytes) or _is_url(source) else Path(source).name):
+        part["name"] = name
+    return part
+
+
+def from_url(kind: Literal["image", "file"], url: str) -> MediaPart:
+    """The part that a URL names or, as a data URL, holds. It never opens a file."""
+    if not url.startswith("data:"):
+        return {"type": kind, "url": url}
+    header, _, data = url.removeprefix("data:").partition(",")
+    if not header.endswith(";base64"):
+        data = base64.b64encode(unquote_to_bytes(data)).decode()
+    return {"type": kind, "data": data, "media_type": header.partition(";")[0] or "text/plain"}
+
+
+def url_of(part: MediaPart) -> str:
+    return part.get("url") or f"data:{part['media_type']};base64,{part['data']}"
+
+
+def media_type_of(part: MediaPart) -> str | None:
+    """As stated, or else as the URL's ending suggests."""
+    return part.get("media_type") or mimetypes.guess_type(urlsplit(part["url"]).path)[0]
+
+
+def text_of(part: MediaPart) -> str | None:
+    """What a text file says, or None for any other part."""
+    if "data" in part and (part["media_type"].startswith("text/") or part["media_type"] == "application/json"):
+        try:
+            return base64.b64decode(part["data"]).decode("utf-8-sig")
+        except ValueError as error:
+            raise ValueError(f"{part.get('name', 'A text file')} is not UTF-8 text: {error}") from error
+    return None
+
+
+def _is_url(source: Source) -> bool:
+    return isinstance(source, str) and (source.startswith("data:") or bool(_URL.match(source)))
+
+
+def _part(kind: Literal["image", "file"], source: Source, media_type: str | None) -> MediaPart:
+    if isinstance(source, str) and _is_url(source):
+        part = from_url(kind, source)
+        if media_type:
+            part["media_type"] = media_type
+        return part
+    data, name = (source, "") if isinstance(source, bytes) else (Path(source).read_bytes(), Path(source).name)
+    if not data:
+        raise ValueError(f"{name or f'The {kind}'} is empty.")
+    # The bytes come before the name, because providers refuse a JPEG that is called a PNG.
+    signed = (found for signature, found in _SIGNATURES.items() if re.match(signature, data, re.DOTALL))
+    media_type = media_type or next(signed, None) or mimetypes.guess_type(name)[0]
+    if not media_type:
+        raise ValueError(f"Cannot tell the media type of {name or 'these bytes'}. Pass media_type=.")
+    return {"type": kind, "data": base64.b64encode(data).decode(), "media_type": media_type}
