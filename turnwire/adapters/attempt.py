@@ -3,13 +3,14 @@
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
+import msgspec
 
-from turnwire.adapters.request import Request
+from turnwire.adapters.request import Request, Supervisor
 from turnwire.adapters.watchdog import Silence, Watchdog
-from turnwire.blocks.events import Event, StreamEnd
+from turnwire.blocks.events import Event, StreamEnd, ToolCallEnd, ToolResult
 from turnwire.classification.failure import Failure, ProviderError
 from turnwire.classification.redaction import redact
 
@@ -28,11 +29,13 @@ class Attempt:
 
     async def batches(self) -> AsyncGenerator[list[Event]]:
         """The events, as many at a time as arrived together. The last is `stream.end`, and nothing is raised."""
-        provider, parser = self._provider, self._parser
+        provider, parser, request = self._provider, self._parser, self._request
         watchdog = Watchdog(provider.idle_timeout, provider.progress_timeout)
+        if request.supervisor:
+            request = replace(request, supervisor=_Unhurried(request.supervisor, watchdog))
         failure = None
         try:
-            async with aclosing(provider.read(self._request, parser)) as reads:
+            async with aclosing(provider.read(request, parser)) as reads:
                 while not parser.closed:
                     with watchdog:
                         batch = await anext(reads, None)
@@ -60,5 +63,25 @@ class Attempt:
 
     def _redacted(self, batch: list[Event]) -> list[Event]:
         if batch and isinstance(end := batch[-1], StreamEnd) and end.failure:
-            batch[-1] = replace(end, failure=redact(end.failure, self._provider.secrets()))
+            batch[-1] = msgspec.structs.replace(end, failure=redact(end.failure, self._provider.secrets()))
         return batch
+
+
+class _Unhurried:
+    """A CLI is silent while it waits for one of our tools, and that is no fault of its own."""
+
+    def __init__(self, supervisor: Supervisor, watchdog: Watchdog) -> None:
+        self._supervisor = supervisor
+        self._watchdog = watchdog
+
+    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
+        with self._watchdog.paused():
+            return await self._supervisor.call_tool(call)
+
+    async def process_started(self, pid: int) -> None:
+        with self._watchdog.paused():
+            await self._supervisor.process_started(pid)
+
+    async def process_ended(self, pid: int) -> None:
+        with self._watchdog.paused():
+            await self._supervisor.process_ended(pid)

@@ -9,10 +9,11 @@ from turnwire.adapters import blocking
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
 from turnwire.adapters.request import Request, Settings, sort_tools
+from turnwire.adapters.validation import validate
 from turnwire.blocks.events import Event, Json, TurnStart, Waiting
 from turnwire.blocks.messages import History
 from turnwire.loop.budget import Budget
-from turnwire.loop.content import Input, checked_history, checked_input
+from turnwire.loop.content import Input, checked_input
 from turnwire.loop.execution import Execution, check_answers
 from turnwire.loop.outcome import Outcome, TurnFailed
 from turnwire.loop.retry import Retry
@@ -58,15 +59,21 @@ class Agent:
     def model(self) -> Provider:
         return self.providers[0]
 
-    def turn(self, input: Input, *, history: History = (), context: Any = None) -> Turn:
+    def turn(self, input: Input, *, history: History | None = None, context: Any = None) -> Turn:
         """Start a turn, to read its events as they come. Use it in `async with`."""
-        return self._start(checked_input(input), checked_history(history), context)
+        history = history or ()
+        validate(history)
+        return self._start(checked_input(input), history, context)
 
-    async def run(self, input: Input, *, history: History = (), context: Any = None, check: bool = True) -> Outcome:
+    async def run(
+        self, input: Input, *, history: History | None = None, context: Any = None, check: bool = True
+    ) -> Outcome:
         """Run a turn to its ending. A failure is raised as `TurnFailed`, unless `check` is false."""
         return await _finish(self.turn(input, history=history, context=context), check)
 
-    def run_sync(self, input: Input, *, history: History = (), context: Any = None, check: bool = True) -> Outcome:
+    def run_sync(
+        self, input: Input, *, history: History | None = None, context: Any = None, check: bool = True
+    ) -> Outcome:
         """`run` for code that has no event loop."""
         return blocking.wait(self.run(input, history=history, context=context, check=check))
 

@@ -5,7 +5,6 @@ from typing import Any, cast
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import mend
-from turnwire.blocks.messages import History
 
 Input = str | Sequence[str | Mapping[str, Any]]
 """Text, or a list of text and content parts."""
@@ -21,12 +20,12 @@ def checked_input(input: Input) -> str | list[Json]:
         raise ValueError(f"The input must be text or a list of content parts; got {type(input).__name__}.")
     parts = parts_from(input)
     for place, part in enumerate(parts):
-        if not (is_text(part) or is_media(part)):
+        if not is_part(part):
             raise ValueError(
                 f"Part {place} of the input is not text, an image or a file: {part!r:.80}. "
                 "Use a string, tw.image() or tw.file(); earlier messages go in history=."
             )
-    if not any(is_media(part) or part["text"].strip() for part in parts):
+    if not any(part["type"] != "text" or part["text"].strip() for part in parts):
         raise ValueError("The input is empty.")
     return cast(list[Json], mend(parts))
 
@@ -35,38 +34,14 @@ def parts_from(items: Sequence[Any]) -> list[Any]:
     return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]
 
 
-def is_text(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
-
-
-def is_media(part: Any) -> bool:
-    # Exact keys, because a tool's own JSON may well hold {"type": "file", "url": ..., "size": ...}.
-    return (
-        isinstance(part, dict)
-        and part.get("type") in ("image", "file")
-        and part.keys() <= {"type", "url", "data", "media_type", "name"}
-        and all(isinstance(value, str) for value in part.values())
-        and ("url" in part or part.keys() >= {"data", "media_type"})
-    )
-
-
-def checked_history(history: History) -> History:
-    """The history, if it is a list of messages. Raises ValueError, naming the first that is not one."""
-    if not isinstance(history, (list, tuple)):
-        raise ValueError(f"A history is a list of messages, such as outcome.history; got {type(history).__name__}.")
-    for place, message in enumerate(history):
-        if not _is_message(message):
-            raise ValueError(
-                f"Message {place} of the history needs a role and content, as text or typed parts: {message!r:.80}. "
-                "Convert OpenAI-style messages with tw.from_openai()."
-            )
-    return history
-
-
-def _is_message(message: Any) -> bool:
-    if not isinstance(message, dict) or message.get("role") not in ("system", "user", "assistant", "tool"):
+def is_part(value: Any) -> bool:
+    """Exact keys, because a tool's own JSON may well hold {"type": "file", "url": ..., "size": ...}."""
+    if not (isinstance(value, dict) and all(isinstance(field, str) for field in value.values())):
         return False
-    content = message.get("content")
-    if isinstance(content, list):
-        return all(isinstance(part, dict) and "type" in part for part in content)
-    return isinstance(content, str) and message["role"] != "tool" and "tool_calls" not in message
+    if value.get("type") == "text":
+        return value.keys() == {"type", "text"}
+    return (
+        value.get("type") in ("image", "file")
+        and value.keys() <= {"type", "url", "data", "media_type", "name"}
+        and ("url" in value or value.keys() >= {"data", "media_type"})
+    )

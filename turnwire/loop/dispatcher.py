@@ -23,13 +23,20 @@ class Dispatcher:
     """Runs one turn's calls, each once, and gives each one result."""
 
     def __init__(
-        self, tools: Mapping[str, Tool], transcript: Transcript, recorder: Recorder, context: Any, session: str | None
+        self,
+        tools: Mapping[str, Tool],
+        transcript: Transcript,
+        recorder: Recorder,
+        context: Any,
+        session: str | None,
+        stop: Callable[[BaseException], None],
     ) -> None:
         self._tools = tools
         self._transcript = transcript
         self._recorder = recorder
         self._context = context
         self._session = session
+        self._stop = stop
         self._running: set[asyncio.Task[ToolResult | Waiting]] = set()
         self._halted: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._invalid_rounds: list[int] = []
@@ -42,10 +49,11 @@ class Dispatcher:
         """Start the call. With `answers`, even none, it has waited before and needs no further approval."""
         task = asyncio.create_task(self._run(call, answers))
         self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        task.add_done_callback(self._reap)
         return task
 
     def decline(self, calls: Iterable[ToolCallEnd], reason: str) -> None:
+        """Give each complete call the result that it was not run. A cut one is dropped from later requests."""
         self._transcript.emit([not_run(call, reason) for call in calls if call.status == "complete"])
 
     def halt(self, reason: str) -> None:
@@ -57,6 +65,11 @@ class Dispatcher:
         """Wait until each started call has its result or is waiting."""
         if self._running:
             await asyncio.wait(self._running)
+
+    def _reap(self, task: asyncio.Task[ToolResult | Waiting]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):  # The recorder's: a tool's own is its result.
+            self._stop(error)
 
     async def _run(self, call: ToolCallEnd, answers: Sequence[Any] | None) -> ToolResult | Waiting:
         try:
@@ -85,7 +98,7 @@ class Dispatcher:
     def _tool_for(self, call: ToolCallEnd) -> Tool:
         if call.status == "cut":
             raise _InvalidCall("The output limit cut the call off before its arguments were whole. Make it shorter.")
-        if call.name not in self._tools:
+        if not call.name or call.name not in self._tools:
             raise _InvalidCall(f"There is no tool named {call.name!r}. The tools are: {list(self._tools)}.")
         return self._tools[call.name]
 

@@ -9,7 +9,7 @@ import msgspec
 
 from turnwire.blocks.events import Feedback, Json, TurnEnd, TurnStart, Waiting
 from turnwire.blocks.messages import History
-from turnwire.classification.failure import Failure, aborted, over_budget, tool_invalid
+from turnwire.classification.failure import Failure, aborted, interrupted, over_budget, tool_invalid
 from turnwire.loop.dispatcher import MAX_CORRECTIONS, Dispatcher
 from turnwire.loop.hop import Hops, Reply
 from turnwire.loop.outcome import Outcome, last_stop
@@ -66,13 +66,13 @@ class Execution:
         self._answers = answers or {}
         self._transcript = Transcript(recorder, history)
         self._transcript.open_calls = {call.block: call for call in unanswered_calls(history)}
-        self._dispatcher = Dispatcher(agent.tools, self._transcript, recorder, context, session)
+        self._dispatcher = Dispatcher(agent.tools, self._transcript, recorder, context, session, self._stop)
         supervisor = CliSupervisor(self._dispatcher, recorder, self._stop)
         self._hops = Hops(agent.providers, agent.retry, agent.budget, self._transcript, recorder, supervisor)
         self._work: asyncio.Task[Failure | None] | None = None
         self._abort: Failure | None = None
         self._stopping: Failure | None = None
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
 
     async def run(self) -> TurnEnd:
         """Record everything between `turn.start` and `turn.end`, and return the `turn.end`."""
@@ -106,10 +106,10 @@ class Execution:
         if self._work and not self._work.done() and (failure := self._agent.budget.spent(seconds=float("inf"))):
             self._stop(failure)
 
-    def _stop(self, why: Failure | Exception) -> None:
-        if isinstance(why, Exception):
+    def _stop(self, why: Failure | BaseException) -> None:
+        if isinstance(why, BaseException):
             self._error = self._error or why
-            why = aborted("The turn could not be recorded.")
+            why = interrupted("The turn could not be recorded.")
         if not self._stopping:  # A second cancellation would break into the provider's cleanup.
             self._stopping = why
             self._dispatcher.halt(why.message)
@@ -118,14 +118,16 @@ class Execution:
 
     async def _end(self, work: asyncio.Task[Failure | None]) -> TurnEnd:
         books, dispatcher = self._transcript, self._dispatcher
+        if not work.cancelled() and (error := work.exception()):
+            self._stop(error)
         dispatcher.halt("The turn ended first.")
         await dispatcher.settled()
-        if error := self._error or (None if work.cancelled() else work.exception()):
-            raise error
         failure = self._abort or self._stopping or (aborted() if work.cancelled() else work.result())
         waiting = {} if failure else dispatcher.waiting
         left = [call for block, call in books.open_calls.items() if block not in waiting]
         dispatcher.decline(left, failure.message if failure else "The turn ended first.")
+        if self._error:
+            raise self._error
         end = self._hops.reply.end
         return TurnEnd(
             failure=failure,
@@ -153,7 +155,9 @@ class Execution:
             refused = stop in ("refusal", "filtered")
             pauses = pauses + 1 if stop == "pause" else 0
             if books.open_calls and not refused and not self._hops.provider.is_cli:
-                await asyncio.gather(*map(asyncio.shield, map(dispatcher.start, list(books.open_calls.values()))))
+                for call in books.open_calls.values():
+                    dispatcher.start(call)
+                await dispatcher.settled()
             elif pauses > MAX_PAUSES:
                 return over_budget("budget-hop", f"The provider paused the turn {pauses} times in a row.")
             elif pauses:
@@ -168,32 +172,23 @@ class Execution:
         return dispatcher.failure
 
     async def _open(self) -> None:
-        """Settle what the previous turn left pending, so that the model has something to reply to."""
+        """Take the input, and settle what the previous turn left pending."""
         books, dispatcher = self._transcript, self._dispatcher
         if self._input is not None:
             books.note(TurnStart(self._input))
-            dispatcher.decline(list(books.open_calls.values()), "The user sent a new message instead of answering.")
-        elif self._waiting:
-            await self._answer()
-        elif history := books.history():
-            last = history[-1]
-            # A CLI needs a prompt, and some APIs refuse a history that ends with the model's own words.
-            if self._hops.provider.is_cli or (last["role"] == "assistant" and last.get("stop") != "pause"):
-                self._feed_back("You were stopped by a limit. Go on from where you were.")
-
-    async def _answer(self) -> None:
-        dispatcher, started = self._dispatcher, []
+            dispatcher.decline(books.open_calls.values(), "The user sent a new message instead of answering.")
+            return
         for item in self._waiting:
-            call = self._transcript.open_calls[item.block]
+            call = books.open_calls[item.block]
             if item.block not in self._answers:
                 dispatcher.waiting[item.block] = item
             elif item.kind != "approval":
-                started.append(dispatcher.start(call, (*item.answers, self._answers[item.block])))
+                dispatcher.start(call, (*item.answers, self._answers[item.block]))
             elif self._answers[item.block] is True:
-                started.append(dispatcher.start(call, ()))
+                dispatcher.start(call, ())
             else:
                 dispatcher.decline([call], "The user denied it.")
-        await asyncio.gather(*map(asyncio.shield, started))
+        await dispatcher.settled()
 
     def _output_fault(self, reply: Reply) -> str | None:
         if self._agent.output is None:

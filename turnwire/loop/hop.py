@@ -44,6 +44,10 @@ class Reply:
         return [event.block for event in self.events if isinstance(event, BlockEnd)]
 
     @property
+    def messages(self) -> int:
+        return sum(isinstance(event, MessageStart) and not event.parent for event in self.events)
+
+    @property
     def may_have_run_a_tool(self) -> bool:
         return any(
             isinstance(event, ToolResult) or (isinstance(event, ToolCallEnd) and event.executor == "provider")
@@ -100,7 +104,7 @@ class Hops:
             # Only now, so that a turn which is aborted during the wait keeps its partial output.
             if blocks := self.reply.blocks:
                 self._transcript.emit([BlocksWithdrawn(blocks)])
-        self._count += 1
+        self._count += max(self.reply.messages, 1) if self.provider.is_cli else 1
         return self.reply
 
     def _notify(self, text: str) -> None:
@@ -116,7 +120,7 @@ class Hops:
         self.reply = reply = Reply()
 
         def take(batch: list[Event]) -> list[Event]:
-            outline = self._transcript.emit(supervisor.without_echoes(batch) if supervisor else batch)
+            outline = self._transcript.emit(supervisor.filtered(batch) if supervisor else batch)
             reply.events += outline
             return outline
 
@@ -124,7 +128,7 @@ class Hops:
         try:
             async with aclosing(attempt.batches()) as batches:
                 async for batch in batches:
-                    tokens = self._transcript.tokens if supervisor else 0
+                    tokens = self._transcript.tokens
                     outline = take(batch)
                     if supervisor and (failure := self._overrun(outline, tokens)):
                         break

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from turnwire.blocks.events import ToolCallEnd, ToolResult
+from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
 from turnwire.blocks.jsontext import dumps, mend
-from turnwire.loop.content import is_media, is_text, parts_from
+from turnwire.loop.content import is_part, parts_from
 
 
 def not_run(call: ToolCallEnd, reason: str) -> ToolResult:
@@ -28,17 +28,20 @@ def error_result(call: ToolCallEnd, text: str) -> ToolResult:
 def returned(call: ToolCallEnd, value: Any) -> ToolResult:
     """The whole of what a tool returned: text as it is, images and files as parts, anything else as JSON."""
     if value is None or isinstance(value, str):
-        return ToolResult(block=call.block, id=call.id, text=mend("".join([value or ""])))  # Never a subclass of str.
+        return _from_parts(call, parts_from([value or ""]))
     items = value if isinstance(value, (list, tuple)) else [value]
-    if media := [item for item in items if is_media(item)]:
-        parts = parts_from([item for item in items if not is_media(item)])
-        if all(map(is_text, parts)):
-            text = "\n".join(part["text"] for part in parts)
-            return ToolResult(block=call.block, id=call.id, text=mend(text), parts=mend(media))
+    if any(map(is_part, items)) and all(isinstance(item, str) or is_part(item) for item in items):
+        return _from_parts(call, parts_from(items))
     try:
         return ToolResult(block=call.block, id=call.id, text=_json_of(value))
     except (ValueError, TypeError, RecursionError) as error:
         return error_result(call, f"The tool ran, but its result cannot be written as JSON: {error}")
+
+
+def _from_parts(call: ToolCallEnd, parts: list[Json]) -> ToolResult:
+    text = "\n".join(part["text"] for part in parts if part["type"] == "text")
+    media = [part for part in parts if part["type"] != "text"]
+    return ToolResult(block=call.block, id=call.id, text=mend(text), parts=mend(media) or None)
 
 
 def _json_of(value: Any) -> str:

@@ -37,7 +37,7 @@ class Signature:
         self._model = create_model(name, __config__={"extra": "allow" if takes_more else "forbid"}, **fields)
 
     def schema(self) -> Json:
-        schema = self._model.model_json_schema(schema_generator=_Untitled)
+        schema: Json = self._model.model_json_schema(schema_generator=_Untitled)
         del schema["title"]
         return schema
 

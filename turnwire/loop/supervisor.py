@@ -2,14 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
-from turnwire.blocks.events import Event, ToolCallEnd, ToolResult, Waiting
+from turnwire.blocks.events import BlocksWithdrawn, Event, ToolCallEnd, ToolResult, Waiting
 from turnwire.classification.failure import Failure
 from turnwire.loop.dispatcher import Dispatcher
 from turnwire.loop.recorder import Recorder
-
-T = TypeVar("T")
 
 
 class CliSupervisor:
@@ -22,7 +19,7 @@ class CliSupervisor:
     async def call_tool(self, call: ToolCallEnd) -> ToolResult:
         if call.block not in self._calls:
             self._calls[call.block] = self._dispatcher.start(call)
-        result = await self._guarded(asyncio.shield(self._calls[call.block]))
+        result = await asyncio.shield(self._calls[call.block])
         assert isinstance(result, ToolResult), "an agent on a CLI has no tool that waits"
         if self._dispatcher.failure:
             self._stop(self._dispatcher.failure)
@@ -34,14 +31,21 @@ class CliSupervisor:
     async def process_ended(self, pid: int) -> None:
         await self._guarded(self._recorder.process_ended(pid))
 
-    def without_echoes(self, batch: list[Event]) -> list[Event]:
-        """The CLI reports our tools' results again, and may have shortened them."""
-        return [event for event in batch if not (isinstance(event, ToolResult) and event.block in self._calls)]
+    def filtered(self, batch: list[Event]) -> list[Event]:
+        """Our record of a call that we ran stands: the CLI can neither report its result again nor withdraw it."""
+        kept: list[Event] = []
+        for event in batch:
+            if isinstance(event, BlocksWithdrawn):
+                if blocks := [block for block in event.blocks if block not in self._calls]:
+                    kept.append(BlocksWithdrawn(blocks))
+            elif not (isinstance(event, ToolResult) and event.block in self._calls):
+                kept.append(event)
+        return kept
 
-    async def _guarded(self, step: Awaitable[T]) -> T:
+    async def _guarded(self, step: Awaitable[None]) -> None:
         """A recorder's error passes through the provider, and must not be taken for the provider's failure."""
         try:
-            return await step
+            await step
         except Exception as error:
             self._stop(error)
             raise

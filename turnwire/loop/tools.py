@@ -38,6 +38,8 @@ class Tool:
             raise ValueError(f"Providers refuse the tool name {name!r}. Pass name= with 1 to 64 of A-Z a-z 0-9 _ -.")
         if timeout is not None and not timeout > 0:
             raise ValueError(f"The timeout of the tool {name} must be above zero; got {timeout!r}.")
+        if inspect.iscoroutinefunction(approval):
+            raise TypeError(f"The approval of the tool {name} must be a plain function, not an async one.")
         self._validate: Callable[[Json], Json] = dict
         self._supplied: dict[str, type] = {}
         if schema is None:

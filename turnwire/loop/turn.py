@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
@@ -61,6 +62,7 @@ class LocalTurn(Turn):
         outcome_of: Callable[[list[Event]], Outcome],
     ) -> None:
         self.id = os.urandom(12).hex()
+        self._thread = threading.get_ident()
         self._memory = _Memory(start)
         self._execution = execution_for(self._memory)
         self._task = asyncio.create_task(self._run(outcome_of))
@@ -82,12 +84,11 @@ class LocalTurn(Turn):
         self._task.result()
 
     def abort(self) -> None:
-        loop = self._task.get_loop()
-        if asyncio._get_running_loop() is loop:
+        if threading.get_ident() == self._thread:
             self._execution.abort()
         else:
             with suppress(RuntimeError):  # The loop has closed, so the turn is over.
-                loop.call_soon_threadsafe(self._execution.abort)
+                self._task.get_loop().call_soon_threadsafe(self._execution.abort)
 
     async def outcome(self) -> Outcome:
         return await asyncio.shield(self._task)
