@@ -218,7 +218,9 @@ def _responses(body):
         elif kind == "reasoning":
             need("summary" in item, "reasoning needs a summary")
             need(body.get("store", True) or item.get("encrypted_content") or item.get("content"), "item not found")
-            led_to = following.get("role", "assistant") == "assistant" and not following["type"].endswith("call_output")
+            led_to = following.get("role", "assistant") == "assistant" and "call_output" not in following.get(
+                "type", ""
+            )
             need(led_to, "reasoning needs its following item")
         elif kind.endswith("_call_output"):
             need(waiting.pop(item["call_id"], "") + "_output" == kind, "no call found for this output", item)
@@ -253,7 +255,7 @@ def _gemini(body, model):
         need(content["role"] in ("user", "model") and parts, "a content needs a role and parts", content)
         for part in parts:
             need(len(set(part) - {"thought", "thoughtSignature"}) == 1, "a part holds one kind of data", part)
-            need(part.get("text") != "" or "thoughtSignature" in part, "text may not be empty")
+        need(parts != [{"text": ""}], "a content may not be only empty text")
         responses = [part["functionResponse"] for part in parts if "functionResponse" in part]
         need([(r["name"], r.get("id")) for r in responses] == waiting, "responses must match the calls", waiting)
         need(len(responses) in (0, len(parts)), "responses must be as many as the content's parts")

@@ -70,9 +70,7 @@ Step = Prompt | Reply
 
 def for_request(request: Request, target: Target) -> list[Step]:
     """The system text and the history, ready to be spelled in the target's wire. Raises ValueError."""
-    steps = _with_continuations(arrange(request.history, target, {tool.name for tool in request.tools}))
-    if not steps:
-        raise ValueError("There is nothing to send: the history is empty, or all its messages are blank.")
+    steps = _with_continuations(_not_empty(arrange(request.history, target, {tool.name for tool in request.tools})))
     if request.system and request.system.strip():
         steps.insert(0, Prompt("system", [{"type": "text", "text": request.system}]))
     return steps
@@ -103,6 +101,12 @@ def split_system(steps: list[Step]) -> tuple[list[str], list[Step]]:
     if not rest:
         raise ValueError("There is nothing to send: the history has only system messages.")
     return system, [_continuation(), *rest] if isinstance(rest[0], Reply) else rest
+
+
+def _not_empty(steps: list[Step]) -> list[Step]:
+    if not steps:
+        raise ValueError("There is nothing to send: the history is empty, or all its messages are blank.")
+    return steps
 
 
 class _Unanswered:
@@ -228,14 +232,18 @@ def _with_continuations(steps: list[Step]) -> list[Step]:
 
     The request stays in place once it has been answered, because caches and signatures cover all that came before.
     """
-    continued = []
-    for step, following in zip(steps, [*steps[1:], None], strict=False):
-        continued.append(step)
-        if isinstance(step, Reply) and not step.calls and "dialect" in step.message:
+    backwards: list[Step] = []
+    target_speaks_next = True
+    for step in reversed(steps):
+        if isinstance(step, Reply):
             paused = step.own and step.message.get("stop") == "pause"
-            if not paused and (following is None or (isinstance(following, Reply) and following.own)):
-                continued.append(_continuation())
-    return continued
+            if target_speaks_next and not step.calls and not paused and "dialect" in step.message:
+                backwards.append(_continuation())
+            target_speaks_next = step.own
+        elif step.role == "user":
+            target_speaks_next = False
+        backwards.append(step)
+    return backwards[::-1]
 
 
 def _continuation() -> Prompt:
@@ -248,9 +256,7 @@ _TAG = re.compile(r"<(?=\s*/?\s*(?:history|system|user|assistant|tool_call|tool_
 
 def transcript(history: History) -> list[Part]:
     """A history as the parts of one user message, for a CLI that starts a new conversation."""
-    steps = arrange(history, _NOBODY)
-    if not steps:
-        raise ValueError("There is nothing to send: the history is empty, or all its messages are blank.")
+    steps = _not_empty(arrange(history, _NOBODY))
     last = steps.pop() if isinstance(steps[-1], Prompt) and steps[-1].role == "user" else _continuation()
     if not steps:
         return last.parts

@@ -60,6 +60,7 @@ def _container(turn: list[Reply]) -> str | None:
 
 def _messages(steps: list[Step], turn_start: int) -> list[Json]:
     messages: list[Json] = []
+    hosts: dict[str | None, str] = {}
 
     def add(role: str, blocks: list[Json]) -> None:
         if messages and messages[-1]["role"] == role:
@@ -71,7 +72,7 @@ def _messages(steps: list[Step], turn_start: int) -> list[Json]:
         if isinstance(step, Prompt):
             add("user", user_blocks(step.parts))
         else:
-            add("assistant", _reply_blocks(step, in_turn=index >= turn_start))
+            add("assistant", _reply_blocks(step, hosts, in_turn=index >= turn_start))
             add("user", [_result(call) for call in step.calls])
     last = messages[-1]["content"][-1]
     if messages[-1]["role"] == "assistant" and last["type"] == "text":  # It may not end in whitespace.
@@ -85,15 +86,14 @@ def user_blocks(parts: list[Any]) -> list[Json]:
     return [_text(part["text"]) if part["type"] == "text" else _media(part) for part in kept]
 
 
-def _reply_blocks(reply: Reply, *, in_turn: bool) -> list[Json]:
+def _reply_blocks(reply: Reply, hosts: dict[str | None, str], *, in_turn: bool) -> list[Json]:
     # The API refuses its own call without a result, unless it stopped there itself and is now to go on.
     resumes = in_turn and reply.message.get("stop") in ("pause", "tool_use")
     blocks = []
     for part in reply.parts:
         if isinstance(part, Call):
             if not part.hosted or part.answered_inside or resumes:
-                block = {"type": "tool_use", **reply.native(part.part)}
-                blocks.append(block | {"id": part.id, "name": part.name, "input": part.input})
+                blocks.append(_call(part, reply, hosts))
         elif isinstance(part, HostedResult):
             blocks.append({**part.native, "tool_use_id": part.call.id})
         elif kept := _block(part, reply):
@@ -101,6 +101,16 @@ def _reply_blocks(reply: Reply, *, in_turn: bool) -> list[Json]:
     while blocks and blocks[-1]["type"] in _THINKING:  # An abort can leave this, and a message may not end in it.
         blocks.pop()
     return blocks
+
+
+def _call(call: Call, reply: Reply, hosts: dict[str | None, str]) -> Json:
+    """`hosts` maps the native id of each of the API's own calls so far to the id that it is sent under."""
+    block = {"type": "tool_use", **reply.native(call.part), "id": call.id, "name": call.name, "input": call.input}
+    if call.hosted:
+        hosts[call.part.get("id")] = call.id
+    if host := (block.get("caller") or {}).get("tool_id"):  # Code made this call, and that code may be left out.
+        block["caller"] = {**block["caller"], "tool_id": hosts[host]} if host in hosts else {"type": "direct"}
+    return block
 
 
 def _block(part: Json, reply: Reply) -> Json | None:
@@ -191,7 +201,7 @@ def _limit_for(budget: int, traits: Claude) -> int:
 
 
 def _opens_with_thinking(reply: Reply) -> bool:
-    return any(block["type"] in _THINKING for block in _reply_blocks(reply, in_turn=True)[:1])
+    return any(block["type"] in _THINKING for block in _reply_blocks(reply, {}, in_turn=True)[:1])
 
 
 def _mark_for_caching(body: Json) -> None:

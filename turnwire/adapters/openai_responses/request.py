@@ -95,6 +95,9 @@ def _reply_items(reply: Reply) -> list[Json]:
             items.append(_with_call_id(part.native, part.call))
         elif part["type"] == "native":
             items.append(part["data"])
+            if part["data"].get("type") == "mcp_approval_request":  # Left unanswered, it fails every later request.
+                denial = {"type": "mcp_approval_response", "approval_request_id": part["data"]["id"], "approve": False}
+                outputs.append(denial)
         elif part["type"] != "reasoning":
             _add_text(items, part, reply)
         elif (native := reply.native(part)).get("encrypted_content") or native.get("content"):
