@@ -83,3 +83,10 @@ def input_of(text: str, status: Status) -> Any:
         return parse(text)
     except ValueError:
         return None
+
+
+def label(value: object) -> str | None:
+    """An id, name or reason as text. Blank means absent."""
+    if isinstance(value, str):
+        return value if value.strip() else None
+    return str(value) if type(value) is int else None

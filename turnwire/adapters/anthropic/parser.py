@@ -1,0 +1,58 @@
+"""Anthropic's Messages stream."""
+
+from turnwire.adapters.anthropic.reader import MessageReader
+from turnwire.adapters.parser import Parser
+from turnwire.blocks.events import Json
+
+
+class AnthropicParser(Parser):
+    dialect = "anthropic"
+    _reader: MessageReader | None = None
+
+    def translate(self, frame: Json) -> None:
+        match self.type_of(frame):
+            case "content_block_delta":
+                (self._reader or self._open()).delta(frame)
+            case "content_block_start":
+                self._open().start_block(frame.get("index"), frame["content_block"])
+            case "content_block_stop" if self._reader:
+                self._reader.stop_block(frame.get("index"))
+            case "message_start":
+                self._start(frame["message"])
+            case "message_delta" if not self.tracker.ended:
+                self._open().message_delta(frame)
+            case "message_stop":
+                self._stop()
+            case "message" if "content" in frame:  # The server ignored `stream`.
+                self._start(frame)
+                self._stop()
+            case "ping":
+                pass
+            case "content_block_stop" | "message_delta":
+                self.tracker.keep(frame)
+            case name if name == "error" or frame.get("error"):
+                self.error(frame.get("error") or frame)
+            case _:
+                self.unknown(frame)
+
+    def flush(self) -> None:
+        if self._reader:
+            self._reader.flush()
+
+    def _open(self, native_id: object = None, model: object = None) -> MessageReader:
+        self._reader = self._reader or MessageReader(self.tracker.message(native_id, model))
+        return self._reader
+
+    def _start(self, message: Json) -> None:
+        if self._reader and self._reader.message.native_id != message.get("id"):
+            self._end_message(cut=self._reader.message.stop is None)
+        self._open(message.get("id"), message.get("model")).message_start(message)
+
+    def _stop(self) -> None:
+        self._end_message(cut=False)
+        self.tracker.ended = True
+
+    def _end_message(self, *, cut: bool) -> None:
+        self.flush()
+        self._reader = None
+        self.tracker.end_message(cut=cut)

@@ -1,0 +1,161 @@
+"""The frames of one Anthropic message. The API sends them bare, and the Claude CLI inside its own lines."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from turnwire.adapters.content import whole_content
+from turnwire.blocks.events import Executor, Json, Kind, Stop
+from turnwire.blocks.tracker import Block, Call, TrackedMessage
+
+STOPS: dict[str, Stop] = {
+    "end_turn": "end",
+    "stop_sequence": "end",
+    "tool_use": "tool_use",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+    "pause_turn": "pause",
+    "compaction": "pause",
+}
+_KINDS: dict[str, Kind] = {"text": "text", "thinking": "reasoning", "redacted_thinking": "reasoning"}
+_KEPT = ("container", "context_management", "stop_details", "stop_sequence")
+
+
+def kind_of(content: Json) -> Kind | None:
+    """By family, so that a new server tool works unseen."""
+    name = content["type"]
+    return "tool_call" if name == "tool_use" or name.endswith("_tool_use") else _KINDS.get(name)
+
+
+def figures_of(usage: Json) -> Json:
+    """`Usage`'s figures. Anthropic counts cached tokens apart from the input."""
+    fresh, read, written = (usage.get(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_"))
+    return {
+        "input_tokens": None if fresh is None else fresh + (read or 0) + (written or 0),
+        "output_tokens": usage.get("output_tokens"),
+        "reasoning_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+        "cache_read_tokens": read,
+        "cache_write_tokens": written,
+    }
+
+
+class MessageReader:
+    def __init__(self, message: TrackedMessage) -> None:
+        self.message = message
+        self._usage: Json = {}
+        self._others: dict[Hashable, Json] = {}  # Open blocks that have no events of their own.
+
+    def message_start(self, message: Json) -> None:
+        # In programmatic tool calling the whole message comes here.
+        for index, content in enumerate(message.get("content") or ()):
+            self.start_block(("start", index), content)
+            self.stop_block(("start", index))
+        self.facts(message, message.get("usage"))
+
+    def message_delta(self, frame: Json) -> None:
+        delta = frame.get("delta") or {}
+        self.facts(frame | delta, frame.get("usage") or delta.get("usage"))
+
+    def facts(self, source: Json, usage: Json | None) -> None:
+        self.message.stop_with(source.get("stop_reason"), STOPS)
+        self.message.native |= {key: source[key] for key in _KEPT if source.get(key)}
+        if usage:
+            self._usage |= {key: figure for key, figure in usage.items() if figure is not None}
+            self.message.count(**figures_of(self._usage))
+
+    def start_block(self, index: Hashable, content: Json) -> Block | None:
+        self._stop_other(index)
+        kind = kind_of(content)
+        if kind is None:
+            self.message.close(index)
+            self._others[index] = dict(content)
+            return None
+        if kind == "tool_call":
+            return self._start_call(index, content)
+        block = self.message.start(index, kind)
+        self.snapshot(block, content)
+        return block
+
+    def snapshot(self, block: Block, content: Json) -> None:
+        if isinstance(block, Call):
+            block.identify(content.get("id"), block.name or content.get("name"))
+            block.snapshot_input(content.get("input"))
+        elif block.kind == "text":
+            block.snapshot(content.get("text"))
+            block.citations = list(content.get("citations") or block.citations)
+        else:
+            block.snapshot(content.get("thinking"))
+            block.native |= {key: value for key, value in content.items() if value and key != "thinking"}
+
+    def delta(self, frame: Json) -> None:
+        index, delta = frame.get("index"), frame["delta"]
+        if self._others and index in self._others:
+            _extend(self._others[index], delta)
+            return
+        match delta.get("type"):
+            case "text_delta":
+                self.message.block(index, "text").add(delta["text"])
+            case "input_json_delta":
+                self.message.block(index, "tool_call").add(delta["partial_json"])
+            case "thinking_delta":
+                self.message.block(index, "reasoning").add(delta["thinking"])
+            case "signature_delta":
+                self.message.block(index, "reasoning").native |= {"type": "thinking", "signature": delta["signature"]}
+            case "citations_delta":
+                self.message.block(index, "text").citations.append(delta["citation"])
+            case _:
+                self.message.tracker.find("unknown-frame", "This kind of delta is not known.")
+                self.message.tracker.keep(frame)
+
+    def stop_block(self, index: Hashable) -> None:
+        self._stop_other(index)
+        self.message.close(index)
+
+    def flush(self) -> None:
+        for index in list(self._others):
+            self._stop_other(index)
+
+    def identity(self, content: Json) -> tuple[Any, Executor]:
+        """A call's name, and who runs it."""
+        return content.get("name"), "client" if content["type"] == "tool_use" else "provider"
+
+    def _start_call(self, index: Hashable, content: Json) -> Call:
+        name, executor = self.identity(content)
+        call = self.message.start_call(index, content.get("id"), name, executor=executor)
+        call.announced_input = content.get("input")
+        call.native = {
+            key: value
+            for key, value in content.items()
+            if key not in ("id", "name", "input") and value not in (None, "tool_use")
+        }
+        return call
+
+    def _stop_other(self, index: Hashable) -> None:
+        content = self._others.pop(index, None)
+        if content is None:
+            return
+        if not content["type"].endswith("_tool_result"):
+            self.message.keep(content)
+            return
+        tracker, id, result = self.message.tracker, content.get("tool_use_id"), content.get("content")
+        text, parts, _ = whole_content(result)
+        failed = bool(content.get("is_error")) or (
+            isinstance(result, dict) and str(result.get("type")).endswith("_error")
+        )
+        tracker.result(
+            tracker.call(id),
+            id=id,
+            text=text,
+            parts=parts,
+            is_error=failed,
+            message=self.message.message,
+            native=content,
+        )
+
+
+def _extend(content: Json, delta: Json) -> None:
+    """Apply a delta of any family to its block: text is appended, and anything else is set."""
+    for key, value in delta.items():
+        if key != "type" and value is not None:
+            appends = isinstance(value, str) and isinstance(content.get(key), str)
+            content[key] = content[key] + value if appends else value

@@ -1,0 +1,1 @@
+"""The Claude CLI, run with `--output-format stream-json`."""

@@ -1,0 +1,43 @@
+"""The content of a tool's result, in the forms that Anthropic and MCP give it."""
+
+from typing import Any, NamedTuple
+
+from turnwire.blocks.events import Json
+from turnwire.blocks.jsontext import dumps
+
+
+class Content(NamedTuple):
+    text: str
+    parts: list[Json] | None = None
+    """Images and files, as content parts."""
+    has_more: bool = False
+    """It also held something that is neither."""
+
+
+def read_content(content: Any) -> Content:
+    """Text parts are joined by newlines, and anything that is not a string or a list of parts is its JSON."""
+    if content is None or isinstance(content, str):
+        return Content(content or "")
+    if not isinstance(content, list) or not all(isinstance(part, dict) and "type" in part for part in content):
+        return Content(dumps(content))
+    texts = [part["text"] for part in content if isinstance(part.get("text"), str)]
+    parts = [media for part in content if (media := _media(part))]
+    return Content("\n".join(texts), parts or None, len(texts) + len(parts) < len(content))
+
+
+def whole_content(content: Any) -> Content:
+    """The same, but with the JSON of it all as the text where text and media would leave something out."""
+    read = read_content(content)
+    return Content(dumps(content), read.parts) if read.has_more else read
+
+
+def _media(part: Json) -> Json | None:
+    if part["type"] not in ("image", "document"):
+        return None
+    kind = "image" if part["type"] == "image" else "file"
+    source = part.get("source") or part
+    if source.get("url"):
+        return {"type": kind, "url": source["url"]}
+    if source.get("data") and source.get("type") != "text":
+        return {"type": kind, "data": source["data"], "media_type": source.get("media_type") or source.get("mimeType")}
+    return None

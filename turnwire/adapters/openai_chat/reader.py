@@ -1,0 +1,176 @@
+"""The deltas of one Chat choice.
+
+This wire marks no block's end. Reasoning ends where the answer or a call begins, and text where a call begins.
+"""
+
+from typing import Any
+
+from turnwire.adapters.openai_chat.calls import CallReader
+from turnwire.adapters.openai_chat.think_tags import ThinkTags
+from turnwire.blocks.events import Json, Kind
+from turnwire.blocks.tracker import Block, Call, TrackedMessage
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+_READ = frozenset(
+    {*_REASONING_FIELDS, "reasoning_details", "reasoning_opaque", "content", "refusal", "annotations"}
+    | {"tool_calls", "function_call", "executed_tools", "role", "name", "channel", "index", "token_id"}
+)
+
+
+class ChoiceReader:
+    def __init__(self, message: TrackedMessage, *, think_tags: bool, cumulative_text: bool) -> None:
+        self.message = message
+        self.calls = CallReader(message)
+        self._think_tags = ThinkTags() if think_tags else None
+        self._content_so_far = "" if cumulative_text else None
+        self._reasoning: Block | None = None
+        self._citations: list[Any] = []
+        self._details: list[Json] = []
+
+    def delta(self, delta: Json) -> bool:
+        """Returns whether it holds more than its events show."""
+        if len(delta) == 1 and not self._reasoning:  # Nearly every delta.
+            if content := delta.get("content"):
+                return self._content(content)
+            if (calls := delta.get("tool_calls")) and len(calls) == 1:
+                self.calls.read(calls[0])
+                return False
+        said = {key: value for key, value in delta.items() if value}
+        self._read_reasoning(said)
+        unread = "content" in said and self._content(said["content"])
+        if "refusal" in said:
+            self._end_reasoning()
+            self.message.block("refusal", "refusal").add(said["refusal"])
+        self._citations += said.get("annotations", ())
+        if "tool_calls" in said or "function_call" in said:
+            self._end_reasoning()
+            for fragment in said.get("tool_calls") or [{"function": said["function_call"]}]:
+                self.calls.read(fragment)
+        for tool in said.get("executed_tools", ()):
+            self._executed_tool(tool)
+        if "audio" in said and said["audio"].get("id"):
+            self.message.native["audio"] = {"id": said["audio"]["id"]}
+        return unread or not _READ.issuperset(said)
+
+    def snapshot(self, whole: Json) -> bool:
+        """Read a whole message, which may follow its own deltas."""
+        whole = dict(whole)
+        for key, fields in (("reasoning", _REASONING_FIELDS), ("text", ("content",)), ("refusal", ("refusal",))):
+            for field in fields:
+                if (block := self.message.keyed.get(key)) and isinstance(whole.get(field), str):
+                    block.snapshot(whole.pop(field))
+        whole["tool_calls"] = [{"index": index, **call} for index, call in enumerate(whole.get("tool_calls") or ())]
+        return self.delta(whole)
+
+    def count(self, usage: Json) -> None:
+        prompt, output = usage.get("prompt_tokens"), usage.get("completion_tokens")
+        prompt_details = usage.get("prompt_tokens_details") or {}
+        reasoning = _first(usage.get("completion_tokens_details") or {}, "reasoning_tokens")
+        reasoning = usage.get("reasoning_tokens") if reasoning is None else reasoning
+        if prompt and reasoning and usage.get("total_tokens") == prompt + (output or 0) + reasoning:
+            output = (output or 0) + reasoning  # xAI and Gemini count reasoning apart.
+        cache = usage | prompt_details
+        self.message.count(
+            input_tokens=prompt,
+            output_tokens=output,
+            reasoning_tokens=reasoning,
+            cache_read_tokens=_first(cache, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
+            cache_write_tokens=_first(cache, "cache_write_tokens", "cache_creation_input_tokens"),
+        )
+
+    def flush(self) -> None:
+        if self._think_tags:
+            self._add(*self._think_tags.flush())
+        if self._details:
+            self.message.native["reasoning_details"] = [_joined(detail) for detail in self._details]
+        citations = self._citations or self.message.native.get("citations")
+        text = self.message.keyed.get("text")
+        if citations and text and not text.ended:
+            text.citations = list(citations)
+        elif self._citations:
+            self.message.native["annotations"] = self._citations
+
+    def _content(self, content: Any) -> bool:
+        if type(content) is list:
+            return any([self._part(part) for part in content])  # noqa: C419 (every part must be read)
+        if self._content_so_far is not None:
+            content, self._content_so_far = content.removeprefix(self._content_so_far), content
+        if self._think_tags:
+            for kind, text in self._think_tags.split(content):
+                self._add(kind, text)
+        else:
+            self._add("text", content)
+        return False
+
+    def _part(self, part: Json) -> bool:
+        """Mistral's content is a list of parts, and a thinking part holds such a list."""
+        match part:
+            case {"type": "text", "text": text}:
+                self._add("text", text)
+            case {"type": "thinking", "thinking": thinking}:
+                for piece in thinking if isinstance(thinking, list) else [{"text": thinking}]:
+                    self._add("reasoning", piece.get("text"), "content")
+            case _:
+                return True
+        return False
+
+    def _add(self, kind: Kind, text: str | None, field: str = "think_tags") -> None:
+        if not text:
+            return
+        if kind == "text":
+            if self._reasoning:
+                self._end_reasoning()
+            self.message.block("text", "text").add(text)
+            return
+        if not self._reasoning:
+            self._reasoning = self.message.start("reasoning", "reasoning")
+            self._reasoning.native["field"] = field
+        self._reasoning.add(text)
+
+    def _end_reasoning(self) -> None:
+        if self._reasoning:
+            self._reasoning.close()
+            self._reasoning = None
+
+    def _read_reasoning(self, said: Json) -> None:
+        """The same text often comes under several names, and counts once."""
+        field = next((field for field in _REASONING_FIELDS if isinstance(said.get(field), str)), None)
+        if field:
+            self._add("reasoning", said[field], field)
+        for detail in said.get("reasoning_details", ()):
+            self._gather_detail(detail)
+            if not field:
+                self._add("reasoning", detail.get("text") or detail.get("summary"), "reasoning_details")
+        if "reasoning_opaque" in said:
+            self.message.native["reasoning_opaque"] = said["reasoning_opaque"]
+
+    def _gather_detail(self, fragment: Json) -> None:
+        """OpenRouter streams each detail in fragments, the last with its signature, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        continues = all(fragment.get(key) == last.get(key) for key in ("type", "index")) and not last.get("signature")
+        if not (last and continues) or "data" in fragment:
+            self._details.append(last := {})
+        for key, value in fragment.items():
+            if key in ("text", "summary"):
+                last.setdefault(key, []).append(value or "")
+            elif value or key not in last:
+                last[key] = value
+
+    def _executed_tool(self, tool: Json) -> None:
+        """Groq announces a tool that it runs itself, then sends it again with its output."""
+        key = ("executed", tool.get("index"))
+        call = self.message.keyed.get(key)
+        if not isinstance(call, Call) or call.answered:
+            call = self.message.start_call(key, name=tool.get("name") or tool.get("type"), executor="provider")
+        call.snapshot(tool.get("arguments"))
+        call.close()
+        if tool.get("output") is not None:
+            self.message.tracker.result(call, text=tool["output"], message=self.message.message, native=tool)
+
+
+def _first(figures: Json, *names: str) -> Any:
+    return next((figures[name] for name in names if figures.get(name) is not None), None)
+
+
+def _joined(detail: Json) -> Json:
+    return {key: "".join(value) if key in ("text", "summary") else value for key, value in detail.items()}
