@@ -1,0 +1,10 @@
+"""Sessions, admission, the event log and recovery.
+
+    Reader, Store, Runtime      the public classes, each adding to the one before
+      turn, journal, hooks      what runs in this process
+        transactions/           every decision about a session, written once in portable SQL
+          database              the seam: locking, the clock, ownership and wake-ups
+            sqlite/
+
+Nothing that another process would need is kept only in memory.
+"""

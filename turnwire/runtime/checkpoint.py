@@ -1,0 +1,203 @@
+"""A session as JSON lines. It holds only facts: the history and the totals are worked out again on import."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from turnwire.adapters.validation import validate
+from turnwire.blocks.events import BlockDelta, Event, StreamEnd, ToolCallEnd, ToolResult, TurnEnd, TurnStart
+from turnwire.blocks.fold import fold
+from turnwire.runtime.codec import encode, encode_events
+from turnwire.runtime.entries import Batch
+from turnwire.runtime.names import check_id
+from turnwire.runtime.refused import Refused
+from turnwire.runtime.rows import CallRow, SessionRow, TurnRow
+from turnwire.runtime.transactions.admission import open_turn
+from turnwire.runtime.transactions.ending import close_turn
+from turnwire.runtime.transactions.log import PAGE
+from turnwire.runtime.transactions.moving import Contents
+from turnwire.runtime.views import Release
+
+
+class SessionLine(Struct, tag="session"):
+    format: Literal[1]
+    id: str
+    stash: str | None
+    quarantine: str | None
+    releases: list[Release]
+
+
+class TurnLine(Struct, tag="turn"):
+    id: str
+    digest: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+    context: Any
+    supplied: list[Any] | None
+
+
+class CallLine(Struct, tag="call"):
+    started: float
+    call: ToolCallEnd
+    result: ToolResult | None
+
+
+class EntryLine(Struct, tag="entry"):
+    seq: int
+    turn: str
+    time: float
+    event: Raw
+
+
+class EndLine(Struct, tag="end"):
+    """Without it, the file was cut short."""
+
+    last_seq: int
+
+
+Line = SessionLine | TurnLine | CallLine | EntryLine | EndLine
+_lines = msgspec.json.Decoder(Line)
+_events = msgspec.json.Decoder(Event)
+_decode = msgspec.json.decode
+
+
+def first_line(session: SessionRow) -> bytes:
+    return _text(SessionLine(1, session.id, session.stash, session.quarantine, _decode(session.releases)))
+
+
+def last_line(session: SessionRow) -> bytes:
+    return _text(EndLine(session.last_seq))
+
+
+def lines_of(stretch: Contents) -> Iterator[bytes]:
+    starting = {turn.first_seq: turn for turn in stretch.turns}
+    for batch in stretch.batches:
+        if turn := starting.get(batch.first_seq):
+            supplied = _decode(turn.supplied) if turn.history_seq == turn.first_seq else None
+            yield _text(TurnLine(turn.id, turn.digest, _decode(turn.context), supplied))
+            for call in stretch.calls:
+                if call.turn == turn.id:
+                    yield _text(CallLine(call.started, _decode(call.intent), _decode(call.result)))
+        for seq, event in enumerate(batch.lines.splitlines(), batch.first_seq):
+            yield _text(EntryLine(seq, batch.turn, batch.time, Raw(event)))
+
+
+def _text(line: Line) -> bytes:
+    return encode(line) + b"\n"
+
+
+class CheckpointParser:
+    """Checks a checkpoint line by line, and makes its rows. No I/O."""
+
+    def __init__(self, id: str | None) -> None:
+        self._contents = Contents(SessionRow(id or ""), [], [], [])
+        self._session = self._contents.session
+        self._number = 0
+        self._header: SessionLine | None = None
+        self._ended = False
+        self._requests: set[str] = set()
+        self._turn_ids: set[str] = set()
+        self._turn: TurnLine | None = None
+        self._row: TurnRow | None = None
+        self._kept: list[Event] = []
+        self._run: list[Event] = []  # Entries with one time, which become a batch.
+        self._time = 0.0
+
+    def feed(self, line: bytes | str) -> None:
+        self._number += 1
+        try:
+            text = (line if isinstance(line, str) else line.decode()).removeprefix("\ufeff")
+            if text.strip():
+                self._add(_lines.decode(text))
+        except (ValueError, RecursionError, Refused) as error:
+            cause = error.message if isinstance(error, Refused) else error
+            raise Refused("INVALID_IMPORT", f"Cannot import line {self._number}: {cause}") from None
+
+    def close(self) -> Contents:
+        if not self._header:
+            raise Refused("INVALID_IMPORT", "Cannot import line 1: the checkpoint is empty.")
+        if not self._ended:
+            raise Refused("INVALID_IMPORT", f"Cannot import line {self._number + 1}: the checkpoint was cut short.")
+        return self._contents
+
+    def _add(self, line: Line) -> None:
+        _require(not self._ended, "it follows the end of the checkpoint")
+        if isinstance(line, SessionLine):
+            _require(not self._header, "a checkpoint holds one session")
+            self._header, self._session.id = line, self._session.id or line.id
+            check_id(self._session.id, "session")
+            return
+        _require(self._header, "a checkpoint starts with a `session` line")
+        match line:
+            case TurnLine():
+                _require(not self._turn, "the turn before it has no `turn.end`")
+                _require(line.id not in self._turn_ids, "an earlier turn has this id")
+                check_id(line.id, "turn")
+                validate(line.supplied or [])
+                self._turn = line
+                self._turn_ids.add(line.id)
+            case CallLine():
+                key = self._session.id, self._open_turn().id, line.call.block
+                self._contents.calls.append(CallRow(*key, line.started, encode(line.call), encode(line.result)))
+            case EntryLine():
+                self._add_entry(line, _events.decode(line.event))
+            case EndLine():
+                self._finish(line)
+
+    def _open_turn(self) -> TurnLine:
+        if not self._turn:
+            raise ValueError("it belongs to no open turn.")
+        return self._turn
+
+    def _add_entry(self, line: EntryLine, event: Event) -> None:
+        session, turn = self._session, self._open_turn()
+        _require(line.seq == session.last_seq + 1, f"its seq should be {session.last_seq + 1}")
+        _require(line.turn == turn.id, "it belongs to no open turn")
+        _require(not isinstance(event, StreamEnd), "a turn holds no `stream.end`")
+        _require(isinstance(event, TurnStart) == (not self._row), "a turn has one `turn.start`, which comes first")
+        if line.time != self._time or len(self._run) == PAGE or isinstance(event, TurnEnd):
+            self._end_batch(turn.id)
+        if isinstance(event, TurnStart):
+            self._row = self._start_turn(turn, event, line.time)
+        if not isinstance(event, BlockDelta):
+            self._kept.append(event)
+        self._run.append(event)
+        session.last_seq, self._time = line.seq, line.time
+        if self._row and isinstance(event, TurnEnd):
+            self._end_turn(self._row, event)
+
+    def _start_turn(self, turn: TurnLine, start: TurnStart, time: float) -> TurnRow:
+        _require(start.previous == self._session.head, "its predecessor is not the turn before it")
+        if start.request_id is not None:
+            check_id(start.request_id, "request")
+            _require(start.request_id not in self._requests, "an earlier turn has this request id")
+            self._requests.add(start.request_id)
+        supplied = None if turn.supplied is None else encode(turn.supplied)
+        return open_turn(self._session, turn.id, start, turn.digest, encode(turn.context), supplied, time)
+
+    def _end_turn(self, row: TurnRow, end: TurnEnd) -> None:
+        self._end_batch(row.id)
+        row.ending, row.messages = encode(end), encode(fold(self._kept))
+        close_turn(self._session, row, end, self._time)
+        self._contents.turns.append(row)
+        self._turn, self._row, self._kept = None, None, []
+
+    def _end_batch(self, turn: str) -> None:
+        if self._run:
+            last = self._session.last_seq
+            first = last - len(self._run) + 1
+            self._contents.batches.append(Batch(turn, first, last, self._time, encode_events(self._run)))
+            self._run = []
+
+    def _finish(self, line: EndLine) -> None:
+        session, header = self._session, self._header
+        assert header
+        _require(not self._turn, "the last turn has no `turn.end`")
+        _require(0 < line.last_seq == session.last_seq, f"{session.last_seq} entries came before it")
+        session.stash, session.quarantine, session.releases = header.stash, header.quarantine, encode(header.releases)
+        self._ended = True
+
+
+def _require(condition: object, flaw: str) -> None:
+    if not condition:
+        raise ValueError(f"{flaw}.")

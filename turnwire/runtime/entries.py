@@ -1,0 +1,52 @@
+"""The log as readers get it: entries, in the batches in which they were committed."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnwire.blocks.events import Event
+from turnwire.runtime.codec import decode_events, encode
+
+
+class Entry(Struct, frozen=True):
+    seq: int
+    """Counts from 1 in each session, with no gap."""
+    turn: str
+    event: Event
+    time: float
+    """When it was committed, in seconds since 1970."""
+
+
+class Batch(Struct, frozen=True, gc=False):
+    """Consecutive entries of one turn, still encoded."""
+
+    turn: str
+    first_seq: int
+    last_seq: int
+    time: float
+    lines: bytes
+    """The JSON of each event, followed by a newline."""
+
+    def events(self) -> list[Event]:
+        return decode_events(self.lines)
+
+    def entries(self) -> list[Entry]:
+        return [Entry(seq, self.turn, event, self.time) for seq, event in enumerate(self.events(), self.first_seq)]
+
+    def encoded(self) -> list[tuple[int, bytes]]:
+        """Each entry's seq, and its JSON as `{seq, turn, event}`. No event is decoded."""
+        turn = encode(self.turn)
+        return [
+            (seq, b'{"seq":%d,"turn":%b,"event":%b}' % (seq, turn, line))
+            for seq, line in enumerate(self.lines.splitlines(), self.first_seq)
+        ]
+
+    @property
+    def ends_turn(self) -> bool:
+        """A `turn.end` is always stored alone."""
+        return self.lines.startswith(b'{"type":"turn.end"')
+
+    def after(self, seq: int) -> "Batch":
+        """The part of this batch that follows `seq`."""
+        if seq < self.first_seq:
+            return self
+        return replace(self, first_seq=seq + 1, lines=self.lines.split(b"\n", seq + 1 - self.first_seq)[-1])

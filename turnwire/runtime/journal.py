@@ -1,0 +1,103 @@
+"""A live turn's way into the log. One commit is in flight at a time, and all that arrives meanwhile joins the next."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+from turnwire.blocks.events import BlockDelta, Event, ToolCallEnd, ToolResult
+from turnwire.loop.recorder import Recorder
+from turnwire.runtime import processes
+from turnwire.runtime.codec import encode, encode_events
+from turnwire.runtime.database import Writing
+from turnwire.runtime.rows import Claim, WorkerRow
+from turnwire.runtime.transactions import running
+from turnwire.runtime.transactions.log import Append
+
+LINGER = 0.002
+"""Seconds that events wait for company. A call's intent or the ending often follows, and can share their commit."""
+MAX_BACKLOG = 2000
+"""The provider's stream is held back while so many events wait."""
+
+
+class Journal(Recorder):
+    def __init__(self, claim: Claim, last_seq: int, commit: Callable[[Append], Awaitable[None]]) -> None:
+        self.outline: list[Event] = []
+        """The events that are not deltas."""
+        self._claim = claim
+        self._last_seq = last_seq
+        self._commit = commit
+        self._loop = asyncio.get_running_loop()
+        self._lines: list[bytes] = []
+        self._backlog = 0
+        self._steps: list[Writing[None]] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._flushing: asyncio.Task[None] | None = None
+        self._error: Exception | None = None
+
+    def append(self, events: Sequence[Event]) -> None:
+        self._lines.append(encode_events(events))
+        self._backlog += len(events)
+        self.outline += [event for event in events if not isinstance(event, BlockDelta)]
+        if not (self._flushing or self._timer):
+            self._timer = self._loop.call_later(LINGER, self._flush)
+
+    async def pace(self) -> None:
+        if self._backlog >= MAX_BACKLOG:
+            await self.record()
+
+    async def call_started(self, call: ToolCallEnd) -> None:
+        await self.record(partial(running.start_call, turn=self._claim.turn, block=call.block, intent=encode(call)))
+
+    async def call_finished(self, result: ToolResult) -> None:
+        turn, block = self._claim.turn, result.block or ""
+        await self.record(partial(running.finish_call, turn=turn, block=block, result=encode(result)))
+
+    async def process_started(self, pid: int) -> None:
+        await self.record(partial(running.start_worker, worker=self._process(pid, processes.identify(pid))))
+
+    async def process_ended(self, pid: int) -> None:
+        await self.record(partial(running.end_worker, worker=self._process(pid)))
+
+    async def record(self, *steps: Writing[None]) -> None:
+        """Commit these steps after the events so far, and wait. To cancel the wait does not take them back."""
+        self._steps += steps
+        self._waiters.append(waiter := self._loop.create_future())
+        self._flush()
+        await waiter
+
+    def _process(self, pid: int, identity: processes.Process | None = None) -> WorkerRow:
+        return WorkerRow(self._claim.session, self._claim.turn, "process", str(pid), detail=encode(identity))
+
+    def _flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        self._flushing = self._flushing or self._loop.create_task(self._commit_all())
+
+    async def _commit_all(self) -> None:
+        while self._backlog or self._waiters:
+            append, waiters = self._take(), self._waiters
+            self._waiters = []
+            if not self._error:  # Nothing may follow a gap.
+                try:
+                    await self._commit(append)
+                except Exception as error:
+                    self._error = error
+            for waiter in waiters:
+                self._answer(waiter)
+        self._flushing = None
+
+    def _take(self) -> Append:
+        after, self._last_seq = self._last_seq, self._last_seq + self._backlog
+        append = Append(self._claim, after, self._last_seq, b"".join(self._lines), self._steps)
+        self._backlog, self._lines, self._steps = 0, [], []
+        return append
+
+    def _answer(self, waiter: asyncio.Future[None]) -> None:
+        if waiter.cancelled():
+            return
+        if self._error:
+            waiter.set_exception(self._error)
+        else:
+            waiter.set_result(None)

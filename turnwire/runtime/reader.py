@@ -1,0 +1,173 @@
+"""Reading a store. Anyone may, at any time, and it changes nothing."""
+
+import os
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+from typing import Literal, Self
+
+from turnwire.loop.outcome import Outcome
+from turnwire.runtime import checkpoint
+from turnwire.runtime.database import Database, Reading, T, Transaction
+from turnwire.runtime.entries import Batch, Entry
+from turnwire.runtime.feed import Watch
+from turnwire.runtime.names import check_id, check_ids
+from turnwire.runtime.refused import Refused, not_ready, session_deleted, session_not_found
+from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.sqlite.database import SqliteDatabase
+from turnwire.runtime.transactions import moving, reading
+from turnwire.runtime.transactions.log import MAX_SEQ
+from turnwire.runtime.transactions.tables import get_session
+from turnwire.runtime.views import CallRecord, Snapshot, Summary, TurnRecord
+
+Location = str | os.PathLike[str] | Database
+State = Literal["starting", "ready", "draining"]
+
+
+def database_at(location: Location) -> Database:
+    if isinstance(location, Database):
+        return location
+    if isinstance(location, str) and "://" in location:
+        raise Refused("STORE_UNUSABLE", f"There is no driver for {location.partition('://')[0]}:// databases.")
+    return SqliteDatabase(location)
+
+
+class Reader:
+    """A passive view of a store. It never recovers or changes anything."""
+
+    def __init__(self, database: Location) -> None:
+        self.state: State = "starting"
+        self._database = database_at(database)
+        self._poisoned: set[str] = set()
+
+    async def open(self) -> None:
+        await self._database.open_passively()
+        self.state = "ready"
+
+    async def close(self) -> None:
+        self.state = "draining"
+        self._database.feed.close()
+        await self._database.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.open()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def sessions(self, *, after: str | None = None, limit: int = 100) -> list[Summary]:
+        """One page of the sessions, by id. Pass the last id as `after` to get the next."""
+        if after:
+            check_id(after, "session")
+        return await self.read(lambda tx: reading.summaries(tx, after or "", _count(limit), self._poisoned))
+
+    async def snapshot(self, session: str, *, before: int | None = None, limit: int = 100) -> Snapshot:
+        """A session at one boundary, with its last `limit` messages, or those that precede position `before`."""
+        check_ids(session)
+        stop = None if before is None else _count(before)
+        return await self.read(lambda tx: reading.snapshot(tx, session, stop, _count(limit), self._poisoned))
+
+    async def turn(self, session: str, turn: str | None = None) -> TurnRecord:
+        """A turn's line of the ledger: by default, the latest."""
+        check_ids(session, turn)
+        return await self.read(lambda tx: reading.turn(tx, session, turn, self._poisoned))
+
+    async def outcome(self, session: str, turn: str) -> Outcome | None:
+        """A turn's outcome, or None until its ending is committed. `structured_output` stays plain JSON."""
+        check_ids(session, turn)
+        ended = await self.read(lambda tx: reading.ended_turn(tx, session, turn))
+        return Outcome.of(*ended) if ended else None
+
+    async def calls(self, session: str, turn: str) -> list[CallRecord]:
+        """The invocations of the agent's tools that a turn began."""
+        check_ids(session, turn)
+        return await self.read(lambda tx: reading.calls(tx, session, turn))
+
+    async def events(
+        self, session: str, *, after: int = 0, follow: bool = False, turn: str | None = None
+    ) -> AsyncGenerator[Entry]:
+        """The committed entries whose seq is above `after`, of the whole session or of one turn.
+
+        With `follow` it waits for more: until that turn ends, or else until the store is drained or closed.
+        """
+        async with aclosing(self.batches(session, after=after, follow=follow, turn=turn)) as batches:
+            async for batch in batches:
+                for entry in batch.entries():
+                    yield entry
+
+    async def batches(
+        self, session: str, *, after: int = 0, follow: bool = False, turn: str | None = None
+    ) -> AsyncGenerator[Batch]:
+        """`events`, a commit at a time and not yet decoded."""
+        check_ids(session, turn)
+        after, root = _count(after), None
+        with self._database.feed.watch(session) as watch:
+            while True:
+                page = await self._page(watch, session, after, turn, root)
+                root = page.root
+                for batch in page.batches:
+                    after = batch.last_seq
+                    yield batch
+                if not page.last:
+                    continue
+                if page.closed or not follow:
+                    return
+                self._check_stalled(turn)
+                while (fresh := await watch.next(after)) and root:
+                    after = fresh.last_seq
+                    yield fresh
+                    if turn and fresh.ends_turn:
+                        return
+                if not fresh and watch.exhausted:
+                    if turn:
+                        raise Refused("DRAINING", f"The store was closed before turn {turn} had ended.", turn)
+                    return
+
+    async def export_session(self, session: str) -> AsyncGenerator[bytes]:
+        """A consistent checkpoint of a session that has no unsettled turn, as lines of JSON."""
+        check_ids(session)
+        async with self._exporting(session) as boundary:
+            yield checkpoint.first_line(boundary)
+            after = 0
+            while after < boundary.last_seq:
+                stretch = await self.read(partial(moving.stretch, boundary=boundary, after=after))
+                after = stretch.batches[-1].last_seq
+                for line in checkpoint.lines_of(stretch):
+                    yield line
+            yield checkpoint.last_line(boundary)
+
+    async def read(self, work: Reading[T]) -> T:
+        """Run `await work(tx)` on one consistent view, such as to read the application's own tables."""
+        if self.state == "starting":
+            raise not_ready()
+        return await self._database.read(work)
+
+    async def _page(self, watch: Watch, session: str, after: int, turn: str | None, root: str | None) -> reading.Page:
+        watch.reset()
+        page = await self.read(lambda tx: reading.page(tx, session, after, turn))
+        if root and page.root != root:
+            raise session_deleted(session, turn)
+        if turn and not page.root:
+            raise session_not_found(session)
+        return page
+
+    def _check_stalled(self, turn: str | None) -> None:
+        """Raise if this process knows that a reader would wait in vain for the turn's ending."""
+
+    @asynccontextmanager
+    async def _exporting(self, session: str) -> AsyncIterator[SessionRow]:
+        async def begin(tx: Transaction) -> SessionRow:
+            return await moving.begin_export(tx, await get_session(tx, session), None)
+
+        yield await self.read(begin)
+
+
+def _count(number: int) -> int:
+    if not 0 <= number <= MAX_SEQ:
+        raise Refused("INVALID_INPUT", f"A cursor or a limit must lie between 0 and {MAX_SEQ}.")
+    return number

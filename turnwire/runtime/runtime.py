@@ -1,0 +1,221 @@
+"""The runtime: an agent's turns, admitted one at a time for each session and kept through any crash."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from msgspec.json import decode
+from msgspec.structs import replace
+
+from turnwire.blocks.messages import History
+from turnwire.classification.failure import interrupted
+from turnwire.loop.agent import Agent
+from turnwire.loop.content import Input
+from turnwire.runtime import requests
+from turnwire.runtime.codec import encode
+from turnwire.runtime.database import AmbiguousCommit
+from turnwire.runtime.histories import Histories
+from turnwire.runtime.hooks import Hooks
+from turnwire.runtime.names import check_ids
+from turnwire.runtime.reader import Location
+from turnwire.runtime.refused import Refused, not_ready, poisoned, turn_ended
+from turnwire.runtime.store import Store
+from turnwire.runtime.sweeper import Sweeper
+from turnwire.runtime.transactions import admission, running
+from turnwire.runtime.transactions.admission import Admission, Admitted
+from turnwire.runtime.transactions.callbacks import Hook, TurnCallback
+from turnwire.runtime.turn import DurableTurn, Services
+
+AgentSource = Agent | Callable[[Any], Agent | Awaitable[Agent]]
+H = TypeVar("H", bound=Hook)
+
+_SHUT_DOWN = interrupted("The runtime was shut down before the turn had ended.")
+
+
+class Runtime(Store):
+    """Runs durable turns. `agent` may be a function from a turn's context to its agent.
+
+    With `wait`, opening waits for another process to give up the store instead of being refused. With
+    `expire_after`, a session that has been idle for so many seconds is deleted.
+    """
+
+    def __init__(
+        self,
+        database: Location,
+        agent: AgentSource,
+        *,
+        wait: bool = False,
+        drain_timeout: float | None = 30,
+        expire_after: float | None = None,
+    ) -> None:
+        if not (isinstance(agent, Agent) or callable(agent)):
+            raise TypeError(f"A runtime needs an agent, or a function from context to agent; got {agent!r:.80}.")
+        if expire_after is not None and not expire_after > 0:
+            raise ValueError(f"expire_after must be a positive number of seconds; got {expire_after!r}.")
+        super().__init__(database, wait=wait, drain_timeout=drain_timeout)
+        self._agent = agent
+        self._turns: dict[str, DurableTurn] = {}
+        self._admitting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._hooks = Hooks(self._database, self._work, self._callbacks.hooks)
+        self._services = Services(self._database, self._work, self._callbacks, self._hooks, Histories(), self.batches)
+        self._sweeper = Sweeper(self._services, self._turns.values(), self._delete, expire_after)
+        self._sweeping: asyncio.Task[None] | None = None
+
+    def on_admit(self, callback: TurnCallback) -> TurnCallback:
+        """Add `await callback(tx, turn)` to the transaction that admits a turn. If it raises, nothing is admitted."""
+        self._callbacks.admit.append(callback)
+        return callback
+
+    def on_settle(self, callback: TurnCallback) -> TurnCallback:
+        """Add `await callback(tx, turn)` to the transaction that publishes an ending, in recovery too."""
+        self._callbacks.settle.append(callback)
+        return callback
+
+    def after_turn(self, hook: H, *, name: str | None = None) -> H:
+        """Call `hook(turn)` at least once after each ending. The queue knows it by its name, across restarts."""
+        name = name or getattr(hook, "__name__", type(hook).__name__)
+        if self._callbacks.hooks.setdefault(name, hook) is not hook:
+            raise ValueError(f"Two hooks are named {name}. Give one another name with name=.")
+        return hook
+
+    async def send(
+        self,
+        session: str,
+        input: Input,
+        *,
+        request_id: str | None = None,
+        context: Any = None,
+        history: History | None = None,
+    ) -> DurableTurn:
+        """Admit a message and start its turn. A `history` takes the place of the session's, from here on."""
+        self._accept(session)
+        request = requests.admission(
+            "send", session, request_id=request_id, context=context, input=input, history=history
+        )
+        return await self._start(request)
+
+    async def resume(
+        self, session: str, *, request_id: str | None = None, context: Any = None, expected_turn_id: str | None = None
+    ) -> DurableTurn:
+        """Go on from a turn that spent its budget, with a fresh one. The context defaults to that turn's."""
+        self._accept(session)
+        request = requests.admission(
+            "resume", session, request_id=request_id, context=context, expected_turn_id=expected_turn_id
+        )
+        return await self._start(request)
+
+    async def answer(
+        self,
+        session: str,
+        answers: Mapping[str, Any],
+        *,
+        request_id: str | None = None,
+        context: Any = None,
+        expected_turn_id: str | None = None,
+    ) -> DurableTurn:
+        """Go on from a waiting turn. `answers` maps a block to its answer: a bool for an approval."""
+        self._accept(session)
+        request = requests.admission(
+            "answer",
+            session,
+            request_id=request_id,
+            context=context,
+            answers=answers,
+            expected_turn_id=expected_turn_id,
+        )
+        return await self._start(request)
+
+    async def abort(self, session: str, *, expected_turn_id: str | None = None) -> str | None:
+        """Stop the session's live turn, and give its id, or None if it has none. Its ending follows in the log."""
+        if self.state == "starting":
+            raise not_ready()
+        check_ids(session, expected_turn_id)
+        self._check_poison(session)
+        # A turn of this process is stopped without the store, which may be what has gone wrong.
+        turn = next((turn for turn in self._turns.values() if turn.session == session and turn.live), None)
+        if not turn or expected_turn_id not in (None, turn.id):
+            id = await self._database.write(session, partial(running.request_abort, expected_turn_id=expected_turn_id))
+            turn = self._turns.get(id or "")
+            if not turn:
+                return id
+        if turn.live:
+            turn.abort()
+            return turn.id
+        if expected_turn_id:
+            raise turn_ended(turn.id)
+        return None
+
+    async def drain(self, timeout: float | None = None) -> None:
+        await super().drain(timeout)
+        if self._sweeping:
+            self._sweeping.cancel()
+            await asyncio.wait([self._sweeping])
+
+    async def _start(self, request: Admission) -> DurableTurn:
+        # A caller that goes away must not leave a turn admitted and never run.
+        return await asyncio.shield(self._work.spawn(self._launch(request)))
+
+    async def _launch(self, request: Admission) -> DurableTurn:
+        async with self._admitting.setdefault(request.session, asyncio.Lock()):
+            self._check_poison(request.session)
+            request = await self._with_inherited_context(request)
+            agent = await self._choose_agent(decode(request.context))
+            admitted = await self._admit(request)
+        self._database.feed.announce(request.session, admitted.batch)
+        self._turns[request.turn] = turn = DurableTurn(self._services, admitted, agent, request.answers)
+        self._work.spawn(turn.run()).add_done_callback(lambda _: self._turns.pop(turn.id))
+        if self._work.overdue.is_set():
+            turn.stop(_SHUT_DOWN)
+        return turn
+
+    async def _with_inherited_context(self, request: Admission) -> Admission:
+        if request.kind == "send" or decode(request.context) is not None:
+            return request
+        last = await self.turn(request.session)
+        return replace(request, context=encode(last.context), expected_turn_id=request.expected_turn_id or last.id)
+
+    async def _choose_agent(self, context: Any) -> Agent:
+        chosen = self._agent if isinstance(self._agent, Agent) else self._agent(context)
+        agent = await chosen if inspect.isawaitable(chosen) else chosen
+        if not isinstance(agent, Agent):
+            raise TypeError(f"The runtime's function must return an agent; it gave {agent!r:.80}.")
+        return agent
+
+    async def _admit(self, request: Admission) -> Admitted:
+        admit = partial(admission.admit, request=request, callbacks=self._callbacks)
+        try:
+            return await self._database.write(request.session, admit)
+        except AmbiguousCommit as error:
+            return await self._resolve(request, error)
+        except Refused as refusal:
+            if refusal.code == "SESSION_BUSY":
+                self._check_stalled(refusal.turn_id)
+            raise
+
+    async def _resolve(self, request: Admission, error: AmbiguousCommit) -> Admitted:
+        """Learn whether an admission happened, where the database can tell."""
+        if not self._database.trusts_rereads:
+            self._poisoned.add(request.session)
+            raise poisoned(request.session, request.turn) from error
+        admitted = await self._work.persist(request.session, partial(admission.find_admitted, request=request))
+        if not admitted:
+            raise error
+        return admitted
+
+    def _check_stalled(self, turn: str | None) -> None:
+        live = self._turns.get(turn or "")
+        if live and live.refusal and live.refusal.code == "FINALIZATION_PENDING":
+            raise Refused(*live.refusal.args)
+
+    async def _prepare(self) -> None:
+        await self._sweeper.sweep()
+        self._sweeping = asyncio.create_task(self._sweeper.run())
+
+    def _stop_work(self) -> None:
+        super()._stop_work()
+        self._hooks.cancel()
+        for turn in self._turns.values():
+            turn.stop(_SHUT_DOWN)

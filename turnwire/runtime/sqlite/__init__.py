@@ -1,0 +1,1 @@
+"""The embedded database: one elected process, one writer thread, group commit."""

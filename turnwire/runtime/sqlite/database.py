@@ -1,0 +1,123 @@
+"""The seam, for a SQLite file or `:memory:`."""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from turnwire.runtime.database import Database, Reading, T, Transaction, Writing
+from turnwire.runtime.refused import Refused
+from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.schema import MIGRATIONS
+from turnwire.runtime.sqlite import files
+from turnwire.runtime.sqlite.transaction import SqliteTransaction, storage_error
+from turnwire.runtime.sqlite.writer import Writer
+from turnwire.runtime.transactions.tables import find
+
+POLL_SECONDS = 0.05
+SWEEP_SECONDS = 1
+
+
+class SqliteDatabase(Database):
+    one_machine = True
+    trusts_rereads = False  # After a failed fsync, what is read may differ from what is on the disk.
+    patience = 1
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._path = None if path == ":memory:" else Path(os.path.realpath(path))
+        self._election: sqlite3.Connection | None = None
+        self._writing: sqlite3.Connection | None = None
+        self._reading: sqlite3.Connection | None = None
+        self._writer: Writer | None = None
+        # Opening, reading and closing take turns on one thread, so a cancelled open still precedes the close.
+        self._thread = ThreadPoolExecutor(1, "turnwire-reader")
+        self._closed = False
+
+    async def open_passively(self) -> None:
+        self.feed.poll = POLL_SECONDS
+        await self._open(self._connect_passively)
+
+    async def open(self, *, wait: bool) -> None:
+        while not (elected := await self._open(self._connect)):
+            if not wait:
+                raise Refused("EXECUTOR_ACTIVE", f"Another runtime is running {self._path}. Stop it first.")
+            await asyncio.sleep(POLL_SECONDS)
+        self._writer = Writer(*elected)
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if self._writer:
+            await self._writer.stop()
+        await asyncio.wrap_future(self._thread.submit(self._disconnect))
+        self._thread.shutdown(wait=False)
+
+    async def read(self, work: Reading[T]) -> T:
+        self._check_open()
+        if not self._reading:  # No second connection can see a database in memory.
+            return await self._submit(work)
+        return await asyncio.wrap_future(self._thread.submit(self._read, self._reading, work))
+
+    async def write(self, session: str, work: Writing[T]) -> T:
+        async def locked(tx: Transaction) -> T:
+            return await work(tx, await find(tx, SessionRow, session) or SessionRow(session))
+
+        self._check_open()
+        return await self._submit(locked)
+
+    async def until_sweep(self) -> None:
+        await asyncio.sleep(SWEEP_SECONDS)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Refused("DRAINING", "The store has been closed.")
+
+    def _submit(self, work: Reading[T]) -> asyncio.Future[T]:
+        assert self._writer, "The store is not open for writing."
+        return self._writer.submit(work)
+
+    async def _open(self, connect: Callable[[], T]) -> T:
+        self._check_open()
+        try:
+            return await asyncio.wrap_future(self._thread.submit(connect))
+        except (sqlite3.Error, OSError) as error:
+            raise Refused("STORE_UNUSABLE", f"Cannot open {self._path} as a Turnwire store: {error}.") from error
+
+    def _connect_passively(self) -> None:
+        version = files.inspect(self._path) if self._path else 0
+        if version == 0:
+            raise Refused("STORE_UNUSABLE", f"There is no Turnwire store at {self._path or ':memory:'}.")
+        if version < len(MIGRATIONS):
+            raise Refused("STORE_UNUSABLE", f"{self._path} has an older format. Start a runtime on it to migrate it.")
+        self._reading = files.connect(self._path, "mode=ro")
+
+    def _connect(self) -> tuple[sqlite3.Connection, int] | None:
+        if self._path:
+            files.inspect(self._path)
+            self._election = files.elect(self._path)
+            if not self._election:
+                return None
+        self._writing, epoch = files.begin_epoch(self._path)
+        if self._path:
+            self._reading = files.connect(self._path, "mode=ro")
+        return self._writing, epoch
+
+    def _read(self, connection: sqlite3.Connection, work: Reading[T]) -> T:
+        try:
+            connection.execute("BEGIN")
+            try:
+                return SqliteTransaction(connection, self._writer.owner if self._writer else None).run(work)
+            finally:
+                connection.rollback()
+        except sqlite3.Error as error:
+            raise storage_error(error) from error
+
+    def _disconnect(self) -> None:
+        # The writing connection folds the WAL into the file if it closes last, and the election must outlast both.
+        for connection in (self._reading, self._writing, self._election):
+            if connection:
+                connection.close()

@@ -1,0 +1,106 @@
+"""The one thread that writes. All the transactions that are waiting share a commit, each under a savepoint."""
+
+import asyncio
+import sqlite3
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any
+
+from turnwire.runtime.database import AmbiguousCommit, Reading, StorageError, T
+from turnwire.runtime.refused import Refused
+from turnwire.runtime.sqlite.files import current_epoch
+from turnwire.runtime.sqlite.transaction import SqliteTransaction, storage_error
+
+MAX_GROUP = 1000
+# After these a commit has certainly not happened. After an I/O error it may be on the disk all the same.
+_CLEAN_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CONSTRAINT)
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Reading[Any]
+    future: asyncio.Future[Any]
+    result: Any = None
+    error: BaseException | None = None
+
+
+class Writer:
+    def __init__(self, connection: sqlite3.Connection, epoch: int) -> None:
+        self.owner = f"epoch-{epoch}"
+        self._connection = connection
+        self._epoch = epoch
+        self._loop = asyncio.get_running_loop()
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._stopped = self._loop.create_future()
+        threading.Thread(target=self._serve, name="turnwire-writer", daemon=True).start()
+
+    def submit(self, work: Reading[T]) -> asyncio.Future[T]:
+        job = _Job(work, self._loop.create_future())
+        self._jobs.put(job)
+        return job.future
+
+    async def stop(self) -> None:
+        """Finish what has been submitted. Submit nothing afterwards."""
+        self._jobs.put(None)
+        await self._stopped
+
+    def _serve(self) -> None:
+        stopping = False
+        while not stopping:
+            waiting = [self._jobs.get()]
+            while len(waiting) < MAX_GROUP and not self._jobs.empty():
+                waiting.append(self._jobs.get())
+            stopping = waiting[-1] is None
+            if group := [job for job in waiting if job]:
+                self._transact(group)
+                self._loop.call_soon_threadsafe(_answer, group)
+        self._loop.call_soon_threadsafe(self._stopped.set_result, None)
+
+    def _transact(self, group: list[_Job]) -> None:
+        try:
+            self._begin()
+            for job in group:
+                self._run(job)
+            self._commit()
+        except (sqlite3.Error, Refused) as error:
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+            # Even a refusal may rest on an earlier job's writes, which are now gone.
+            for job in group:
+                job.error = storage_error(error) if isinstance(error, sqlite3.Error) else error
+
+    def _begin(self) -> None:
+        self._connection.execute("BEGIN IMMEDIATE")
+        if current_epoch(self._connection) != self._epoch:
+            raise Refused("OWNERSHIP_LOST", "Another process has been elected to run this store.")
+
+    def _run(self, job: _Job) -> None:
+        self._connection.execute("SAVEPOINT job")
+        try:
+            job.result = SqliteTransaction(self._connection, self.owner).run(job.work)
+        except BaseException as error:
+            job.error = error
+            if not self._connection.in_transaction:  # SQLite answers some errors by rolling back everything.
+                raise StorageError(error.message if isinstance(error, Refused) else repr(error)) from error
+            self._connection.execute("ROLLBACK TO job")
+        self._connection.execute("RELEASE job")
+
+    def _commit(self) -> None:
+        try:
+            self._connection.execute("COMMIT")
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode & 0xFF in _CLEAN_FAILURES:
+                raise
+            raise AmbiguousCommit(f"SQLite failed while committing: {error}.") from error
+
+
+def _answer(group: list[_Job]) -> None:
+    for job in group:
+        if job.future.cancelled():
+            continue
+        if job.error:
+            job.future.set_exception(job.error)
+        else:
+            job.future.set_result(job.result)

@@ -1,0 +1,175 @@
+"""Looking after a store: deleting, importing and releasing sessions, and shutting down in good order."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
+
+from turnwire.blocks.jsontext import mend
+from turnwire.runtime.checkpoint import CheckpointParser
+from turnwire.runtime.database import Reading, T, Transaction, Writing
+from turnwire.runtime.names import check_ids
+from turnwire.runtime.reader import Location, Reader
+from turnwire.runtime.refused import Refused, not_ready, poisoned
+from turnwire.runtime.rows import SessionRow, WorkerRow
+from turnwire.runtime.transactions import moving, upkeep
+from turnwire.runtime.transactions.callbacks import Callbacks, SessionCallback
+from turnwire.runtime.transactions.rule import require_free
+from turnwire.runtime.work import Work
+
+Lines = Iterable[bytes | str] | AsyncIterable[bytes | str]
+
+
+class Store(Reader):
+    """A store opened for upkeep. It takes the election, but runs no turn and recovers none."""
+
+    def __init__(self, database: Location, *, wait: bool = False, drain_timeout: float | None = 30) -> None:
+        super().__init__(database)
+        self._wait = wait
+        self._drain_timeout = drain_timeout
+        self._callbacks = Callbacks()
+        self._work = Work(self._database)
+        self._opening: asyncio.Task[None] | None = None
+        self._closing: asyncio.Task[None] | None = None
+
+    def on_delete(self, callback: SessionCallback) -> SessionCallback:
+        """Add `await callback(tx, session)` to the transaction that completes a deletion."""
+        self._callbacks.delete.append(callback)
+        return callback
+
+    async def open(self) -> None:
+        if self.state == "draining":
+            raise _draining()
+        self._opening = self._opening or self._work.spawn(self._open())
+        try:
+            await self._opening
+        except asyncio.CancelledError:
+            caller = asyncio.current_task()
+            if caller and not caller.cancelling():
+                raise _draining() from None
+            raise
+
+    async def drain(self, timeout: float | None = None) -> None:
+        """Refuse new work, and wait for what is under way. After `timeout` seconds, stop it and wait for that.
+
+        The default is the `drain_timeout`. Reading still works afterwards.
+        """
+        self.state = "draining"
+        if self._opening:
+            self._opening.cancel()
+        try:
+            await asyncio.wait_for(self._work.until_idle(), self._drain_timeout if timeout is None else timeout)
+        except TimeoutError:
+            self._stop_work()
+            await self._work.until_idle()
+        self._database.feed.close()
+
+    async def close(self) -> None:
+        """Drain, then give up the election."""
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if isinstance(exc_info[1], (asyncio.CancelledError, KeyboardInterrupt)):
+            self._stop_work()
+        await self.close()
+
+    async def delete(self, session: str) -> None:
+        """Remove a session and all that is stored about it. To delete one that is gone succeeds."""
+        self._accept(session)
+        with self._work.hold():
+            await self._delete(session)
+
+    async def release(self, session: str, reason: str) -> None:
+        """End a quarantine, on an operator's word that the worker has stopped."""
+        if not reason.strip():
+            raise Refused("INVALID_INPUT", "Give a reason for the release. It is kept with the session.")
+        await self._write(session, partial(upkeep.release, reason=mend(reason)))
+
+    async def write(self, session: str, work: Reading[T]) -> T:
+        """Run `await work(tx)` as one transaction, while the session is locked and free to take a turn."""
+
+        async def if_free(tx: Transaction, row: SessionRow) -> T:
+            await require_free(tx, row, "write")
+            return await work(tx)
+
+        return await self._write(session, if_free)
+
+    async def import_session(self, lines: Lines, *, session: str | None = None) -> str:
+        """Store an exported session, whole or not at all, and give its id. To import it again changes nothing."""
+        self._accept(session)
+        with self._work.hold():
+            parser = CheckpointParser(session)
+            async for line in _each(lines):
+                parser.feed(line)
+            contents = parser.close()
+            id = contents.session.id
+            self._check_poison(id)
+            await self._database.write(id, partial(moving.restore, contents=contents))
+            self._database.feed.announce(id)
+            return id
+
+    async def _open(self) -> None:
+        await self._database.open(wait=self._wait)
+        await self._prepare()
+        self.state = "ready"
+
+    async def _prepare(self) -> None:
+        """What must happen between the election and the first operation."""
+
+    def _stop_work(self) -> None:
+        self._work.overdue.set()
+
+    async def _close(self) -> None:
+        await self.drain()
+        await super().close()
+
+    def _accept(self, session: str | None) -> None:
+        """Refuse new work unless this process can take it."""
+        if self.state == "starting":
+            raise not_ready()
+        if self.state == "draining":
+            raise _draining()
+        if session is not None:
+            check_ids(session)
+            self._check_poison(session)
+
+    def _check_poison(self, session: str) -> None:
+        if session in self._poisoned:
+            raise poisoned(session)
+
+    async def _write(self, session: str, work: Writing[T]) -> T:
+        self._accept(session)
+        with self._work.hold():
+            return await self._database.write(session, work)
+
+    async def _delete(self, session: str, idle_for: float | None = None) -> None:
+        unfinished = await self._database.write(session, partial(upkeep.begin_deletion, idle_for=idle_for))
+        self._database.feed.announce(session)
+        while unfinished:
+            unfinished = await self._database.write(session, partial(upkeep.clean_up, callbacks=self._callbacks))
+
+    @asynccontextmanager
+    async def _exporting(self, session: str) -> AsyncIterator[SessionRow]:
+        self._accept(session)
+        worker = WorkerRow(session, "", "export", secrets.token_hex(8))
+        try:
+            yield await self._write(session, partial(moving.begin_export, worker=worker))
+        finally:
+            await asyncio.shield(self._work.spawn(self._work.end_worker(worker)))
+
+
+async def _each(lines: Lines) -> AsyncIterator[bytes | str]:
+    if isinstance(lines, AsyncIterable):
+        async for line in lines:
+            yield line
+        return
+    for number, line in enumerate(lines, 1):
+        yield line
+        if number % 1000 == 0:  # A long file must not hold up live turns.
+            await asyncio.sleep(0)
+
+
+def _draining() -> Refused:
+    return Refused("DRAINING", "The runtime is shutting down, and takes no new work.")

@@ -1,0 +1,35 @@
+"""The queue of after-turn hooks."""
+
+from turnwire.runtime.codec import encode
+from turnwire.runtime.database import Transaction
+from turnwire.runtime.rows import SessionRow, WorkerRow
+from turnwire.runtime.transactions.reading import record_of
+from turnwire.runtime.transactions.tables import find, get_turn, save, select
+from turnwire.runtime.views import TurnRecord
+
+MAX_DELAY = 600
+
+
+async def due(tx: Transaction) -> list[WorkerRow]:
+    """The hooks that are this owner's or nobody's, and that need wait no longer."""
+    where = "kind = 'hook' AND (owner IS NULL OR owner = ?) AND due <= ? ORDER BY due"
+    return await select(tx, WorkerRow, where, tx.owner, tx.now)
+
+
+async def claim(tx: Transaction, session: SessionRow, turn: str, name: str) -> TurnRecord | None:
+    """Take a hook that is not another owner's, and give the turn to call it with."""
+    worker = await find(tx, WorkerRow, session.id, turn, "hook", name)
+    if session.deleting or not worker or worker.owner not in (None, tx.owner) or worker.due > tx.now:
+        return None
+    worker.owner = tx.owner
+    await save(tx, worker)
+    return record_of(await get_turn(tx, session.id, turn), owned=True)
+
+
+async def postpone(tx: Transaction, session: SessionRow, turn: str, name: str, error: str) -> None:
+    worker = await find(tx, WorkerRow, session.id, turn, "hook", name)
+    if worker and worker.owner == tx.owner:
+        worker.owner, worker.detail = None, encode(error)
+        worker.due = tx.now + min(2**worker.attempts - 1, MAX_DELAY)
+        worker.attempts += 1
+        await save(tx, worker)

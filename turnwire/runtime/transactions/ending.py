@@ -1,0 +1,68 @@
+"""Ending a turn. Staging makes its outcome final, and settling publishes it."""
+
+from typing import NamedTuple
+
+from msgspec.json import decode
+
+from turnwire.blocks.events import TurnEnd, Usage
+from turnwire.runtime.codec import count, encode
+from turnwire.runtime.database import Transaction
+from turnwire.runtime.entries import Batch
+from turnwire.runtime.refused import session_deleted
+from turnwire.runtime.rows import Claim, SessionRow, TurnRow, WorkerRow
+from turnwire.runtime.transactions import log
+from turnwire.runtime.transactions.callbacks import Callbacks
+from turnwire.runtime.transactions.reading import record_of
+from turnwire.runtime.transactions.rule import require_claim
+from turnwire.runtime.transactions.tables import find, save
+
+
+class Settled(NamedTuple):
+    turn: TurnRow
+    batch: Batch | None
+    """None if it had been published already."""
+
+
+async def stage(tx: Transaction, session: SessionRow, ending: bytes, messages: bytes) -> None:
+    """Store the running turn's `turn.end` and messages where no reader looks. The first staging stands."""
+    if session.phase != "running":
+        return
+    session.phase, session.updated = "staged", tx.now
+    await save(tx, session)
+    sql = "UPDATE turns SET phase = 'staged', ending = ?, messages = ? WHERE session = ? AND id = ?"
+    await tx.execute(sql, ending, messages, session.id, session.head)
+
+
+async def settle(tx: Transaction, session: SessionRow, claim: Claim, callbacks: Callbacks) -> Settled:
+    """Publish a staged outcome, and queue the hooks as this owner's."""
+    turn = await find(tx, TurnRow, session.id, claim.turn)
+    if not turn:
+        raise session_deleted(session.id, claim.turn)
+    if turn.phase == "settled":
+        return Settled(turn, None)
+    require_claim(session, claim)
+    end = decode(turn.ending, type=TurnEnd)
+    batch = await log.add(tx, session, turn.id, [end])
+    close_turn(session, turn, end, tx.now)
+    await save(tx, session)
+    sql = "UPDATE turns SET phase = 'settled', last_seq = ?, ended = ? WHERE session = ? AND id = ?"
+    await tx.execute(sql, turn.last_seq, turn.ended, session.id, turn.id)
+    for name in callbacks.hooks:
+        await save(tx, WorkerRow(session.id, turn.id, "hook", name, tx.owner))
+    for callback in callbacks.settle:
+        await callback(tx, record_of(turn, owned=True))
+    return Settled(turn, batch)
+
+
+def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> None:
+    """Account for an ending that is now the log's last entry."""
+    turn.phase, turn.last_seq, turn.ended = "settled", session.last_seq, now
+    session.phase, session.updated = "settled", now
+    session.message_count += count(turn.messages)
+    session.failure, session.waiting = encode(end.failure), encode(end.waiting or [])
+    if end.usage:
+        session.usage = encode(decode(session.usage, type=Usage) + end.usage)
+    if end.cost_usd is not None:
+        session.cost_usd = (session.cost_usd or 0) + end.cost_usd
+    if end.failure and end.failure.resumable:
+        session.stash = turn.id

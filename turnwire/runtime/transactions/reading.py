@@ -1,0 +1,193 @@
+"""Reading sessions and turns, each from one consistent view."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from msgspec.json import decode
+from msgspec.structs import asdict
+
+from turnwire.blocks.events import (
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    Event,
+    ToolCallEnd,
+    ToolResult,
+    TurnEnd,
+    Usage,
+    Waiting,
+)
+from turnwire.blocks.fold import fold
+from turnwire.blocks.messages import Message
+from turnwire.blocks.unfinished import closing_events
+from turnwire.classification.failure import Failure
+from turnwire.runtime.database import Transaction
+from turnwire.runtime.entries import Batch, Entry
+from turnwire.runtime.rows import CallRow, SessionRow, TurnRow, WorkerRow
+from turnwire.runtime.transactions import history, log
+from turnwire.runtime.transactions.tables import find, get_session, get_turn, select
+from turnwire.runtime.views import (
+    CallRecord,
+    OpenBlock,
+    Release,
+    SessionState,
+    Snapshot,
+    Summary,
+    TurnRecord,
+    TurnState,
+    Worker,
+)
+
+Poisoned = Collection[str]
+"""Sessions whose row may name this process as the owner of a turn that it never started."""
+
+
+class Page(NamedTuple):
+    root: str | None
+    """None if there is no such session."""
+    batches: list[Batch]
+    last: bool
+    """Nothing more has been committed."""
+    closed: bool = False
+    """Nothing more will be."""
+
+
+async def page(tx: Transaction, id: str, after: int, turn_id: str | None) -> Page:
+    session = await find(tx, SessionRow, id)
+    if not session or session.deleting:
+        return Page(None, [], last=True)
+    through, closed = session.last_seq, False
+    if turn_id is not None:
+        turn = await get_turn(tx, id, turn_id)
+        after, through, closed = max(after, turn.first_seq - 1), turn.last_seq or through, turn.phase == "settled"
+    batches = await log.page(tx, id, after, through) if after < through else []
+    return Page(session.root, batches, not batches or batches[-1].last_seq == through, closed)
+
+
+async def summaries(tx: Transaction, after: str, limit: int, poisoned: Poisoned) -> list[Summary]:
+    living = await tx.living_owners()
+    sessions = await select(tx, SessionRow, "id > ? ORDER BY id LIMIT ?", after, limit)
+    return [_summary(session, _owned(session, living, poisoned)) for session in sessions]
+
+
+async def snapshot(tx: Transaction, id: str, before: int | None, limit: int, poisoned: Poisoned) -> Snapshot:
+    session = await get_session(tx, id)
+    living = await tx.living_owners()
+    entries = await _unfinished_entries(tx, session)
+    open_blocks, newest = _split([entry.event for entry in entries])
+    settled, total = session.message_count, session.message_count + len(newest)
+    stop = total if before is None else min(before, total)
+    start = max(0, stop - limit)
+    messages = await history.between(tx, session, start, min(stop, settled))
+    return Snapshot(
+        **asdict(_summary(session, _owned(session, living, poisoned))),
+        messages=messages + newest[max(0, start - settled) : max(0, stop - settled)],
+        first_message=start,
+        open_blocks=open_blocks,
+        entries=entries,
+        workers=[_worker(row, living) for row in await select(tx, WorkerRow, "session = ?", id)],
+        releases=decode(session.releases, type=list[Release]),
+    )
+
+
+async def turn(tx: Transaction, id: str, turn_id: str | None, poisoned: Poisoned) -> TurnRecord:
+    session = await get_session(tx, id)
+    row = await get_turn(tx, id, session.head or "" if turn_id is None else turn_id)
+    return record_of(row, owned=_owned(session, await tx.living_owners(), poisoned))
+
+
+async def ended_turn(tx: Transaction, id: str, turn_id: str) -> tuple[list[Message], list[Event]] | None:
+    await get_session(tx, id)
+    row = await get_turn(tx, id, turn_id)
+    return await replay(tx, row) if row.phase == "settled" else None
+
+
+async def replay(tx: Transaction, turn: TurnRow) -> tuple[list[Message], list[Event]]:
+    """The history before a turn, and its events without their deltas."""
+    events = (event for batch in await log.of_turn(tx, turn) for event in batch.events())
+    return await history.before(tx, turn), [event for event in events if not isinstance(event, BlockDelta)]
+
+
+async def calls(tx: Transaction, id: str, turn_id: str) -> list[CallRecord]:
+    rows = await select(tx, CallRow, "session = ? AND turn = ? ORDER BY started, block", id, turn_id)
+    return [
+        CallRecord(row.started, decode(row.intent, type=ToolCallEnd), decode(row.result, type=ToolResult | None))
+        for row in rows
+    ]
+
+
+def record_of(turn: TurnRow, *, owned: bool) -> TurnRecord:
+    states: dict[str, TurnState] = {"running": "running", "staged": "finalizing", "settled": "ended"}
+    return TurnRecord(
+        session=turn.session,
+        id=turn.id,
+        state=states[turn.phase] if owned or turn.phase == "settled" else "uncertain",
+        previous=turn.previous,
+        request_id=turn.request_id,
+        context=decode(turn.context),
+        first_seq=turn.first_seq,
+        last_seq=turn.last_seq,
+        started=turn.started,
+        ended=turn.ended,
+        end=decode(turn.ending, type=TurnEnd) if turn.phase == "settled" else None,
+        messages=[] if turn.phase == "staged" else decode(turn.messages),
+    )
+
+
+def _owned(session: SessionRow, living: Collection[str], poisoned: Poisoned) -> bool:
+    return session.owner in living and session.id not in poisoned
+
+
+def _summary(session: SessionRow, owned: bool) -> Summary:
+    failure, waiting = decode(session.failure, type=Failure | None), decode(session.waiting, type=list[Waiting])
+    return Summary(
+        id=session.id,
+        state=_state(session, owned, failure, waiting),
+        last_seq=session.last_seq,
+        live_turn=session.head if owned and session.phase == "running" else None,
+        last_turn=session.head or "",
+        failure=failure,
+        waiting=waiting,
+        resumable=session.stash is not None and session.phase == "settled",
+        quarantine=session.quarantine,
+        usage=decode(session.usage, type=Usage),
+        cost_usd=session.cost_usd,
+        created=session.created,
+        updated=session.updated,
+    )
+
+
+def _state(session: SessionRow, owned: bool, failure: Failure | None, waiting: list[Waiting]) -> SessionState:
+    if session.deleting:
+        return "deleting"
+    if session.quarantine:
+        return "quarantined"
+    if session.phase != "settled" and not owned:
+        return "uncertain"
+    if session.phase != "settled":
+        return "running" if session.phase == "running" else "finalizing"
+    if waiting:
+        return "waiting"
+    return "error" if failure and failure.cause != "caller-abort" else "idle"
+
+
+def _worker(row: WorkerRow, living: Collection[str]) -> Worker:
+    error = decode(row.detail) if row.kind == "hook" else None
+    return Worker(row.kind, row.turn, row.name, row.owner in living, row.attempts, error)
+
+
+async def _unfinished_entries(tx: Transaction, session: SessionRow) -> list[Entry]:
+    if session.phase == "settled":
+        return []
+    head = await get_turn(tx, session.id, session.head or "")
+    return [entry for batch in await log.of_turn(tx, head) for entry in batch.entries()]
+
+
+def _split(events: Sequence[Event]) -> tuple[list[OpenBlock], list[Message]]:
+    """A turn's open blocks, and the messages that the rest of it makes."""
+    texts = {end.block: end.text for end in closing_events(events) if isinstance(end, BlockEnd)}
+    starts = [event for event in events if isinstance(event, BlockStart) and event.block in texts]
+    return (
+        [OpenBlock(start, texts[start.block]) for start in starts],
+        fold(event for event in events if event not in starts),
+    )

@@ -1,0 +1,120 @@
+"""Taking over from a dead owner. Any owner may do it, and to do it again changes nothing."""
+
+from collections.abc import Sequence
+
+from msgspec.json import decode
+
+from turnwire.blocks.events import BlocksWithdrawn, Event, MessageEnd, ToolCallEnd, ToolResult, TurnEnd, Usage
+from turnwire.blocks.fold import fold
+from turnwire.blocks.unfinished import closing_events
+from turnwire.classification.failure import Failure, interrupted
+from turnwire.loop.results import not_run, outcome_unknown
+from turnwire.loop.transcript import unanswered_calls
+from turnwire.runtime.codec import encode
+from turnwire.runtime.database import Transaction
+from turnwire.runtime.refused import corrupt
+from turnwire.runtime.rows import Claim, SessionRow, TurnRow, WorkerRow
+from turnwire.runtime.transactions import chain, ending, history, log
+from turnwire.runtime.transactions.tables import find, get_turn, remove, save, select
+
+INTERRUPTED = "The turn was interrupted."
+
+
+async def orphaned_workers(tx: Transaction) -> list[WorkerRow]:
+    living = await tx.living_owners()
+    return [worker for worker in await select(tx, WorkerRow, "owner IS NOT NULL") if worker.owner not in living]
+
+
+async def orphaned_turns(tx: Transaction) -> list[tuple[str, str]]:
+    """The session and id of each unsettled turn that no living owner is seeing to."""
+    living = await tx.living_owners()
+    rows = await tx.fetch(
+        "SELECT turns.session, turns.id, sessions.owner FROM turns JOIN sessions ON sessions.id = turns.session"
+        " WHERE turns.phase <> 'settled' AND NOT sessions.deleting"
+    )
+    return [(session, turn) for session, turn, owner in rows if owner not in living]
+
+
+async def retire(tx: Transaction, session: SessionRow, orphan: WorkerRow, doubt: str | None) -> None:
+    """Forget a dead owner's worker, or queue its hook again. Any doubt that it has stopped is a quarantine."""
+    worker = await find(tx, WorkerRow, orphan.session, orphan.turn, orphan.kind, orphan.name)
+    if not worker or worker.owner != orphan.owner:
+        return
+    if worker.kind == "hook":
+        worker.owner = None
+        await save(tx, worker)
+        return
+    await remove(tx, worker)
+    if doubt:
+        session.quarantine = f"{session.quarantine} {doubt}" if session.quarantine else doubt
+        await save(tx, session)
+
+
+async def take_over(tx: Transaction, session: SessionRow, id: str) -> Claim | None:
+    """Fence off the turn's dead owner and see that an outcome is staged. Give the claim that can settle it."""
+    if session.deleting or not session.exists or session.owner in await tx.living_owners():
+        return None
+    turn = await get_turn(tx, session.id, id)
+    if turn.phase == "settled":
+        return None
+    await chain.verify(tx, session)
+    if await _mend_ledger(tx, session, turn):
+        return None
+    if (turn.id, turn.phase) != (session.head, session.phase):
+        raise corrupt(session.id, f"turn {turn.id} has no ending")
+    if session.phase == "running":
+        # The session stays closed until the dead owner's processes have been ended or it is in quarantine.
+        if await select(tx, WorkerRow, "session = ? AND kind = 'process'", session.id):
+            return None
+        session.fence += 1
+        await interrupt(tx, session, id, interrupted("The process that ran this turn died."))
+    return Claim(session.id, id, session.fence)
+
+
+async def interrupt(tx: Transaction, session: SessionRow, id: str, failure: Failure) -> None:
+    """Close all that the log shows a running turn to have left open, and stage its ending."""
+    if session.phase != "running":
+        return
+    turn = await get_turn(tx, session.id, id)
+    events = [event for batch in await log.of_turn(tx, turn) for event in batch.events()]
+    closing = closing_events(events)
+    closing += await _owed_results(tx, turn, events)
+    if closing:
+        await log.add(tx, session, id, closing)
+    spent = [event.usage for event in events if isinstance(event, MessageEnd) and event.usage]
+    end = TurnEnd(failure, sum(spent, Usage()) if spent else None)
+    await ending.stage(tx, session, encode(end), encode(fold([*events, *closing, end])))
+
+
+async def _mend_ledger(tx: Transaction, session: SessionRow, turn: TurnRow) -> bool:
+    """If the log already holds the turn's ending, make its row say so."""
+    batches = await log.of_turn(tx, turn)
+    if not batches or not batches[-1].ends_turn:
+        return False
+    last = batches[-1]
+    turn.phase, turn.last_seq, turn.ended, turn.ending = "settled", last.last_seq, last.time, last.lines.rstrip()
+    await save(tx, turn)
+    if session.head == turn.id:
+        session.phase = "settled"
+        await save(tx, session)
+    return True
+
+
+async def _owed_results(tx: Transaction, turn: TurnRow, events: Sequence[Event]) -> list[ToolResult]:
+    """A result for each whole call that has none, those that the turn was to answer or deny included."""
+    earlier = await history.before(tx, turn) if decode(turn.pending) else []
+    calls = {call.block: call for call in unanswered_calls(earlier)}
+    for event in events:
+        match event:
+            case ToolCallEnd(status="complete"):
+                calls[event.block] = event
+            case ToolResult(block=str(block)):
+                calls.pop(block, None)
+            case BlocksWithdrawn():
+                calls = {block: call for block, call in calls.items() if block not in event.blocks}
+    rows = await tx.fetch("SELECT block FROM calls WHERE session = ? AND turn = ?", turn.session, turn.id)
+    started = {block for (block,) in rows}
+    return [
+        (outcome_unknown if block in started or call.executor == "provider" else not_run)(call, INTERRUPTED)
+        for block, call in calls.items()
+    ]

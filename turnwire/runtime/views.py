@@ -1,0 +1,95 @@
+"""What readers, callbacks and hooks are told about sessions and turns."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from turnwire.blocks.events import BlockStart, ToolCallEnd, ToolResult, TurnEnd, Usage, Waiting
+from turnwire.blocks.messages import Message
+from turnwire.classification.failure import Failure
+from turnwire.runtime.entries import Entry
+from turnwire.runtime.rows import WorkerKind
+
+SessionState = Literal["idle", "running", "finalizing", "waiting", "error", "uncertain", "quarantined", "deleting"]
+TurnState = Literal["running", "finalizing", "ended", "uncertain"]
+
+
+class Summary(Struct, frozen=True):
+    id: str
+    state: SessionState
+    last_seq: int
+    live_turn: str | None
+    """The turn that is running, if its owner is provably alive."""
+    last_turn: str
+    failure: Failure | None
+    """Why the last turn failed, until another is admitted."""
+    waiting: list[Waiting]
+    resumable: bool
+    quarantine: str | None
+    usage: Usage
+    """With `cost_usd`, the total of the turns that have ended."""
+    cost_usd: float | None
+    created: float
+    updated: float
+
+
+class OpenBlock(Struct, frozen=True):
+    start: BlockStart
+    text: str
+    """Its deltas so far."""
+
+
+class Worker(Struct, frozen=True):
+    kind: WorkerKind
+    turn: str
+    name: str
+    claimed: bool
+    attempts: int
+    error: str | None
+    """Why a hook's last delivery failed."""
+
+
+class Release(Struct, frozen=True):
+    """An operator's word that a quarantine is over."""
+
+    time: float
+    quarantine: str
+    reason: str
+
+
+class Snapshot(Summary, frozen=True):
+    """A session as it stood at `last_seq`."""
+
+    messages: list[Message]
+    """One page of the history. That of an unfinished turn is there too, but for its open blocks."""
+    first_message: int
+    """The position of `messages[0]`. Pass it as `before` to get the page above."""
+    open_blocks: list[OpenBlock]
+    entries: list[Entry]
+    """Those of the turn that has not ended, if there is one."""
+    workers: list[Worker]
+    releases: list[Release]
+
+
+class TurnRecord(Struct, frozen=True):
+    session: str
+    id: str
+    state: TurnState
+    previous: str | None
+    request_id: str | None
+    context: Any
+    first_seq: int
+    last_seq: int | None
+    started: float
+    ended: float | None
+    end: TurnEnd | None
+    messages: list[Message]
+    """What it added to the history. Empty while its ending is staged, and only the user's message before that."""
+
+
+class CallRecord(Struct, frozen=True):
+    """One invocation of one of the agent's tools."""
+
+    started: float
+    call: ToolCallEnd
+    result: ToolResult | None
