@@ -263,7 +263,7 @@ HINTS = [
     Phrase(AUTH, r"unauthori[sz]ed|authenticat|auth method|(log|sign) in again", "Please set an Auth method"),
     Phrase(PERMISSION, r"forbidden|does not have permission", "The caller does not have permission"),
     Phrase(NOT_FOUND, r"entity was not found", "Requested entity was not found."),
-    Phrase(NOT_FOUND, r"no (conversation|rollout|previous sessions) found", "No conversation found with session ID: 1111"),
+    Phrase(NOT_FOUND, r"no (conversation|rollout|previous sessions) found", "No conversation found"),
     Phrase(FILTERED, r"content[ _](filter|policy)", "Incomplete response returned, reason: content_filter"),
     Phrase(TIMEOUT, r"timed out|timeout|deadline", "Request timed out"),
     Phrase(UNREACHABLE, r"error sending request|fetch failed", "exception TypeError: fetch failed sending request"),
