@@ -3,7 +3,7 @@
 import re
 from dataclasses import KW_ONLY, dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnwire.blocks.events import Json, Stop, Usage
 from turnwire.blocks.jsontext import dumps, input_of
@@ -39,6 +39,11 @@ class Reasoning(Prose):
         self.signature = signature
 
 
+class Result(NamedTuple):
+    text: str
+    is_error: bool
+
+
 @dataclass(frozen=True)
 class Call:
     """A tool call. With a `result` the API or CLI has run it; without one it is the client's to run."""
@@ -66,6 +71,13 @@ class Call:
     def arguments(self) -> Any:
         """For frames that hold the arguments as an object, where broken text has no form."""
         return input_of(self.text, "complete") or {}
+
+    @property
+    def outcome(self) -> Result:
+        """What a CLI prints for this call when no client runs it."""
+        if self.result is None:
+            return Result(f"No such tool available: {self.name}", is_error=True)
+        return Result(self.result, self.is_error)
 
 
 Part = Text | Refusal | Reasoning | Call
@@ -95,6 +107,9 @@ class Cue:
     """Counts the replies of one fake, so that their ids differ."""
     model: str | None = None
     conversation: str | None = None
+    prompt: str = ""
+    request_id: int | str | None = 3
+    """The JSON-RPC id of the prompt, which follows those of two opening requests."""
     stream: bool = True
     deltas: bool = True
     """False for `claude` without `--include-partial-messages`."""
@@ -123,3 +138,8 @@ class Draft:
                 hops.append([])
             hops[-1].append(part)
         return hops
+
+
+def text_of(content: str | list[Json]) -> str:
+    """The text in a prompt or a result, which every protocol gives as a string or as parts."""
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)

@@ -38,11 +38,19 @@ class Playlist(Generic[R]):
         if item is None:
             raise AssertionError(f"Unexpected {request!r}: no script is left after the {self.played} played.")
         self.played += 1
-        playable = item(request) if callable(item) else item
-        if isinstance(playable, Script):
-            return playable
-        return Reply(playable) if isinstance(playable, str) else Recording(playable)
+        return _script(item(request) if callable(item) else item)
+
+    def peek(self) -> Script | None:
+        """The next script, unless it depends on a request."""
+        item = self._scripts[0] if self._scripts else self.always
+        return None if item is None or callable(item) else _script(item)
 
     def report(self, mistake: Exception) -> None:
         """Keep an error for `verify`, since the code under test may swallow what it is told."""
         self._mistakes.append(mistake)
+
+
+def _script(playable: Playable) -> Script:
+    if isinstance(playable, Script):
+        return playable
+    return Reply(playable) if isinstance(playable, str) else Recording(playable)

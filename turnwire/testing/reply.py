@@ -48,6 +48,9 @@ class Reply(Script):
             return wire(cue.dialect).stream(self._draft(cue))
         return [Send(encode(api_wire(cue.dialect).whole(self._draft(cue))))]
 
+    def steps(self, cue: Cue, frames: Iterable[Step] | None = None) -> list[Step]:
+        return super().steps(self._own(cue), frames)
+
     def renaming(self, names: Mapping[str, str]) -> Self:
         """The same reply, with its calls under the names that a CLI gives to its client's tools."""
         reply = copy.copy(self)
@@ -57,7 +60,11 @@ class Reply(Script):
         ]
         return reply
 
+    def _own(self, cue: Cue) -> Cue:
+        return replace(cue, model=self.model or cue.model, conversation=self.conversation or cue.conversation)
+
     def _draft(self, cue: Cue) -> Draft:
+        cue = self._own(cue)
         target = wire(cue.dialect)
         parts = [
             replace(part, id=f"{target.CALL_PREFIX}_{cue.serial:02}{index:02}")
@@ -70,8 +77,8 @@ class Reply(Script):
             parts=parts,
             stop=self.stop or self._natural_stop(cue),
             usage=self.usage,
-            model=self.model or cue.model or target.MODEL,
-            conversation=self.conversation or conversation_of(cue),
+            model=cue.model or target.MODEL,
+            conversation=conversation_of(cue),
             cost_usd=self.cost_usd,
             structured_output=self.structured_output,
         )

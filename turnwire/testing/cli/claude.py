@@ -6,12 +6,13 @@ from pathlib import Path
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import parse
-from turnwire.testing.cli.player import Dialogue, Player, awaiting_answer, frame_of, text_of
-from turnwire.testing.parts import Cue
+from turnwire.testing.cli.player import Dialogue, Player, awaiting_answer, frame_of
+from turnwire.testing.parts import Cue, text_of
 from turnwire.testing.reply import Reply
 from turnwire.testing.script import Script
 from turnwire.testing.steps import Send, Step
 from turnwire.testing.wires import claude_cli
+from turnwire.testing.wires.framing import conversation_of
 
 
 class Claude(Player):
@@ -59,8 +60,9 @@ class ClaudeDialogue(Claude, Dialogue):
         self.invocation.prompt = text_of(prompt["message"]["content"])
         script = self.playlist.take(self.invocation)
         if isinstance(script, Reply):
+            self.conversation = script.conversation or self.conversation
             script = script.renaming(await self._host_tools())
-        self.conversation = self.conversation or claude_cli.conversation_of(self.cue())
+        self.conversation = self.conversation or conversation_of(self.cue())
         return self.steps(script)
 
     def interrupted(self) -> Iterable[Step]:

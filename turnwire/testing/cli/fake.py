@@ -13,12 +13,17 @@ from turnwire.testing.background import Background
 from turnwire.testing.cli.claude import Claude, ClaudeDialogue
 from turnwire.testing.cli.player import Player
 from turnwire.testing.cli.process import Invocation, Process, receive
+from turnwire.testing.cli.rpc import CodexAppServer, GeminiAcp
 from turnwire.testing.playlist import Item, Playlist
 from turnwire.testing.steps import End
-from turnwire.testing.wires import claude_cli
+from turnwire.testing.wires import claude_cli, codex_cli, gemini_cli
 
 MISTAKE_EXIT_CODE = 70
-_VERSIONS = {"claude": f"{claude_cli.VERSION} (Claude Code)", "codex": "codex-cli 0.177.4", "gemini": "0.72.0"}
+_VERSIONS = {
+    "claude": f"{claude_cli.VERSION} (Claude Code)",
+    "codex": f"codex-cli {codex_cli.VERSION}",
+    "gemini": gemini_cli.VERSION,
+}
 
 
 class FakeCli(Playlist[Invocation]):
@@ -106,4 +111,8 @@ class FakeCli(Playlist[Invocation]):
         if self._like == "claude":
             talks = process.invocation.option("--input-format") == "stream-json"
             return (ClaudeDialogue if talks else Claude)("claude-cli", process, self)
+        if "app-server" in process.invocation.argv:
+            return CodexAppServer("codex-app-server", process, self)
+        if {"--acp", "--experimental-acp"} & set(process.invocation.argv):
+            return GeminiAcp("gemini-acp", process, self)
         return Player(f"{self._like}-cli", process, self)

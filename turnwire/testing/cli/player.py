@@ -42,7 +42,8 @@ class Player:
         return await self.play(self.steps(self.playlist.take(self.invocation))) or End()
 
     def cue(self) -> Cue:
-        return Cue(self.dialect, self.playlist.played, self.invocation.option("--model", "-m"), self.conversation)
+        model = self.invocation.option("--model", "-m")
+        return Cue(self.dialect, self.playlist.played, model, self.conversation, self.invocation.prompt)
 
     def steps(self, script: Script) -> list[Step]:
         return script.steps(self.cue())
@@ -141,10 +142,6 @@ def frame_of(step: Step) -> Json:
 def awaiting_answer(request: Json) -> Ask:
     """A recorded request: the recording goes on as it did, but only once the client has answered."""
     return Ask(b"", request, lambda answer: ())
-
-
-def text_of(content: str | list[Json]) -> str:
-    return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
 
 
 def _positionals(argv: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Reasoning
+from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Reasoning, text_of
 from turnwire.testing.steps import Ask, End, Send, Step
 from turnwire.testing.wires import anthropic
 from turnwire.testing.wires.framing import TIMESTAMP, conversation_of, line, uuid
@@ -34,7 +34,7 @@ def stream(draft: Draft) -> Iterator[Step]:
         for call in calls:
             yield printer.permit(call) if call.ask else printer.run(call)
     texts = [part.text for part in hops[-1] if not isinstance(part, Call | Reasoning)]
-    result = {"stop_reason": stop_reason, "num_turns": len(hops), "result": texts[-1] if texts else ""}
+    result: Json = {"stop_reason": stop_reason, "num_turns": len(hops), "result": texts[-1] if texts else ""}
     result |= {"total_cost_usd": draft.cost_usd, "usage": anthropic.usage_of(draft.usage)}
     if draft.structured_output is not None:
         result["structured_output"] = draft.structured_output
@@ -126,7 +126,7 @@ class _Printer:
     def run(self, call: Call, arguments: Json | None = None) -> Send:
         if call.result is not None:
             return self._tool_result(call, call.result, is_error=call.is_error)
-        unknown = f"<tool_use_error>Error: No such tool available: {call.name}</tool_use_error>"
+        unknown = f"<tool_use_error>Error: {call.outcome.text}</tool_use_error>"
         missing = self._tool_result(call, unknown, is_error=True)
         if not call.name.startswith("mcp__"):
             return missing
@@ -144,7 +144,7 @@ class _Printer:
     def _tool_result(self, call: Call, content: str | list[Json], *, is_error: bool) -> Send:
         produced: object = content
         if is_error:
-            content = content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+            content = text_of(content)
             produced = f"Error: {content}"
         elif isinstance(content, str):
             produced = {"stdout": content, "stderr": "", "interrupted": False}

@@ -1,0 +1,128 @@
+"""Fakes of the CLIs that speak JSON-RPC: `codex app-server` and `gemini --acp`.
+
+A script holds a whole conversation. Its opening is answered live, as the client asks, and the rest is the turn.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from turnwire.blocks.events import Json
+from turnwire.testing.cli.player import Dialogue, awaiting_answer, frame_of
+from turnwire.testing.parts import Cue, text_of
+from turnwire.testing.steps import Send, Step
+from turnwire.testing.wires import codex_app_server, gemini_acp
+from turnwire.testing.wires.framing import conversation_of, encode, line
+
+
+class RpcDialogue(Dialogue):
+    envelope: ClassVar[Json] = {}
+    _prompt_id: Any = None
+    _model: str | None = None
+
+    def cue(self) -> Cue:
+        cue = super().cue()
+        return replace(cue, model=self._model or cue.model, request_id=self._prompt_id)
+
+    async def answer(self, request: Json, result: Json) -> None:
+        if "id" in request:
+            await self.say(self.envelope | {"id": request["id"], "result": result})
+
+    def open(self, resumed: str | None, model: str | None = None) -> str:
+        """Settle the conversation's id: the one asked for, or else the one in the next script."""
+        self._model = model
+        cue = replace(self.cue(), serial=self.playlist.played + 1)
+        upcoming = self.playlist.peek()
+        self.conversation = resumed or (upcoming and _conversation_in(upcoming.frames(cue))) or conversation_of(cue)
+        return self.conversation
+
+    async def begin(self, prompt: Json) -> list[Step]:
+        self._prompt_id = prompt["id"]
+        self.invocation.prompt = text_of(prompt["params"].get("input") or prompt["params"].get("prompt", []))
+        script = self.playlist.take(self.invocation)
+        return script.steps(self.cue(), self._turn_of(list(script.frames(self.cue()))))
+
+    def _turn_of(self, steps: list[Step]) -> Iterator[Step]:
+        recorded = _conversation_in(steps)
+        for step in steps:
+            if type(step) is Send and recorded:
+                step = Send(step.data.replace(encode(recorded), encode(self.conversation or recorded)))
+            frame = frame_of(step)
+            if "id" not in frame:
+                yield step
+            elif "method" in frame:
+                yield awaiting_answer(frame)
+            elif "error" in frame or {"turn", "stopReason"} & set(frame.get("result") or ()):
+                yield line(frame | {"id": self._prompt_id})
+            else:
+                yield Send(b"")  # Answered already. It keeps its place, so that faults count frames as in `encode`.
+
+
+class CodexAppServer(RpcDialogue):
+    async def receive(self, message: Json) -> None:
+        params = message.get("params") or {}
+        match message.get("method"):
+            case None:
+                self.answered(message.get("id"), message)
+            case "initialize":
+                await self.answer(message, codex_app_server.GREETING)
+            case "thread/start" | "thread/resume" | "thread/fork" as method:
+                thread = self.open(params["threadId"] if method == "thread/resume" else None, params.get("model"))
+                await self.answer(message, codex_app_server.opened(thread, self._model or codex_app_server.MODEL))
+            case "turn/start":
+                self.prompts.put_nowait(message)
+            case method:
+                await self.answer(message, {})
+                if method == "turn/interrupt":
+                    self.interrupt()
+
+    def interrupted(self) -> Iterable[Step]:
+        return codex_app_server.interrupted(self.cue())
+
+
+class GeminiAcp(RpcDialogue):
+    envelope = gemini_acp.ENVELOPE
+    _host: Json | None = None
+
+    async def receive(self, message: Json) -> None:
+        params = message.get("params") or {}
+        match message.get("method"):
+            case None:
+                self.answered(message.get("id"), message)
+            case "initialize":
+                await self.answer(message, gemini_acp.GREETING)
+            case "session/new" | "session/load":
+                self._host = next((server for server in params.get("mcpServers", []) if "url" in server), None)
+                session = self.open(params.get("sessionId"))
+                await self.answer(message, gemini_acp.opened(session, self.cue().model or gemini_acp.MODEL))
+            case "session/prompt":
+                self.prompts.put_nowait(message)
+            case "session/cancel":
+                self.interrupt()
+            case _:
+                await self.answer(message, {})
+
+    def interrupted(self) -> Iterable[Step]:
+        return gemini_acp.interrupted(self.cue())
+
+    async def ask(self, request: Json) -> Json:
+        """ACP has no request for a host tool: the CLI calls the MCP server that the client named."""
+        if request["method"] != "tools/call":
+            return await super().ask(request)
+        if self._host is None:
+            return {}
+        import httpx
+
+        headers = {header["name"]: header["value"] for header in self._host.get("headers", [])}
+        headers["accept"] = "application/json, text/event-stream"
+        async with httpx.AsyncClient(trust_env=False, timeout=None) as client:
+            response = await client.post(self._host["url"], json=request, headers=headers)
+        return dict(response.raise_for_status().json())
+
+
+def _conversation_in(steps: Iterable[Step]) -> str | None:
+    for step in steps:
+        match frame_of(step):
+            case {"result": {"thread": {"id": str(conversation)}} | {"sessionId": str(conversation)}}:
+                return conversation
+    return None
