@@ -1,8 +1,10 @@
 """A loopback HTTP server that plays scripts to any client."""
 
 import asyncio
+import itertools
 import socket
 from contextlib import aclosing
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from aiohttp import web
@@ -61,11 +63,9 @@ class ReplayServer(Playlist[HttpRequest]):
                 connection.transport.abort()
 
     async def _respond(self, incoming: web.BaseRequest) -> web.StreamResponse:
-        number, closed = self._http.open[incoming.protocol]
-        body = await incoming.content.read()
-        request = HttpRequest(
-            incoming.method, incoming.path, dict(incoming.query), incoming.headers, body, number, closed
-        )
+        connection = self._http.open[incoming.protocol]
+        sent = incoming.method, incoming.path, dict(incoming.query), incoming.headers, await incoming.content.read()
+        connection.request = request = HttpRequest(*sent, connection.number, connection.closed)
         if request.dialect:
             self.requests.append(request)
         head, steps = answer(self, request)
@@ -80,12 +80,16 @@ class ReplayServer(Playlist[HttpRequest]):
                         incoming.transport.close()
         except ConnectionError:
             request.left_early = True
-        except asyncio.CancelledError:
-            request.left_early = True
-            raise
         finally:
             request.finished.set()
         return response
+
+
+@dataclass
+class _Connection:
+    number: int
+    closed: Flag = field(default_factory=Flag)
+    request: HttpRequest | None = None
 
 
 class _Connections(web.Server):
@@ -93,16 +97,16 @@ class _Connections(web.Server):
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self.open: dict[object, tuple[int, Flag]] = {}
-        self._count = 0
+        self.open: dict[object, _Connection] = {}
+        self._numbers = itertools.count(1)
 
     def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        self._count += 1
-        self.open[handler] = self._count, Flag()
+        self.open[handler] = _Connection(next(self._numbers))
 
     def connection_lost(self, handler: Any, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
-        # One turn of the loop later, the cancelled response has recorded that its client left early.
-        loop = asyncio.get_running_loop()
-        loop.call_soon(loop.call_soon, self.open.pop(handler)[1].set)
+        connection = self.open.pop(handler)
+        if connection.request and not connection.request.finished:
+            connection.request.left_early = True
+        connection.closed.set()

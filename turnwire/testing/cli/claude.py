@@ -70,7 +70,7 @@ class ClaudeDialogue(Claude, Dialogue):
 
     async def _host_tools(self) -> dict[str, str]:
         """Greet the client's MCP servers, and learn the full name of each of their tools."""
-        names = {}
+        names: dict[str, str] = {}
         for server in self._host_servers():
             client = {"name": "claude-code", "version": claude_cli.VERSION}
             greeting = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}

@@ -11,11 +11,15 @@ import marshal
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
 sending = _thread.allocate_lock()
 
 
-def send(link: int, action: str, argument: object) -> None:
+def send(link: int, action: str, argument: "Any") -> None:
     message = marshal.dumps((action, argument))
     with sending:
         write(link, len(message).to_bytes(4, "big") + message)

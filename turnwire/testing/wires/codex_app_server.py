@@ -117,7 +117,7 @@ class _Printer:
         return item, Ask(ran.data, request, proceed) if call.ask else ran
 
     def _mcp_call(self, call: Call) -> tuple[Json, Send]:
-        item = {"type": "mcpToolCall", "id": call.id, "server": "tools", "tool": call.name}
+        item: Json = {"type": "mcpToolCall", "id": call.id, "server": "tools", "tool": call.name}
         item |= {"arguments": call.arguments, "result": None, "error": None}
         result = {"content": [{"type": "text", "text": call.outcome.text}], "structuredContent": None}
         return item, self._finished(item | {"result": result}, failed=call.outcome.is_error)
