@@ -1,0 +1,105 @@
+"""When a CLI's own conversation may stand in for a history.
+
+A CLI keeps its context itself, so resuming it ignores whatever the caller has done to the history since. Each turn
+therefore leaves a checkpoint in its last message: a digest of the whole history as the CLI has it.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from turnwire.adapters.history import CONTINUE, transcript
+from turnwire.adapters.validation import validate
+from turnwire.blocks.events import BlockDelta, BlockStart, Event, MessageStart, Native, Notice, ToolResult
+from turnwire.blocks.fold import fold
+from turnwire.blocks.messages import History, Part, parts_of
+
+_CHECKPOINT = "turnwire.checkpoint"
+_MEANING = ("type", "id", "name", "text", "input", "url", "data")
+
+
+class ConversationGone(Exception):
+    """The CLI cannot resume the conversation. It says so before it has done anything else."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """How a turn begins."""
+
+    prompt: list[Part]
+    conversation: str | None = None
+    """The conversation to resume."""
+    notice: Notice | None = None
+
+
+def opening(history: History) -> Opening:
+    """Resume if the history is a conversation as the CLI left it, with nothing after that but the user's words."""
+    validate(history)
+    history = _without_system(history)
+    known = len(history)
+    while known and history[known - 1]["role"] == "user":
+        known -= 1
+    prompt = [part for message in history[known:] for part in parts_of(message)]
+    if not known:
+        return Opening(prompt)
+    conversation = history[known - 1].get("conversation")
+    if not conversation or _last_checkpoint(history) != _digest(history[:known]):
+        return _anew(history, "The history does not end where a conversation of the CLI did")
+    return Opening(prompt or [{"type": "text", "text": CONTINUE}], conversation)
+
+
+def opening_after_loss(history: History) -> Opening:
+    return _anew(_without_system(history), "The CLI no longer has this conversation")
+
+
+def _anew(history: History, reason: str) -> Opening:
+    return Opening(transcript(history), notice=Notice(f"{reason}, so a new one starts from a transcript."))
+
+
+def _without_system(history: History) -> History:
+    """System text is no part of a conversation: it is sent afresh on each turn."""
+    return [message for message in history if message["role"] != "system"]
+
+
+class Checkpoint:
+    """Follows a turn's events, to say at its end what the CLI's conversation holds."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._events: list[Event] = []
+        self._answered: set[str | None] = set()
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, ToolResult):
+            if event.block in self._answered:  # The CLI's echo of our own result, which the loop drops.
+                return
+            self._answered.add(event.block)
+        if not isinstance(event, BlockDelta):
+            self._events.append(event)
+
+    def events(self) -> list[Event]:
+        """The checkpoint, as a part of the last top-level message that has any."""
+        top = {event.message for event in self._events if isinstance(event, MessageStart) and not event.parent}
+        homes = [event.message for event in self._events if isinstance(event, BlockStart) and event.message in top]
+        if not homes:
+            return []
+        return [Native({"type": _CHECKPOINT, "digest": _digest([*self._history, *fold(self._events)])}, homes[-1])]
+
+
+def _last_checkpoint(history: History) -> object:
+    for message in reversed(history):
+        for part in parts_of(message):
+            match part:
+                case {"type": "native", "data": {"type": kind, "digest": digest}} if kind == _CHECKPOINT:
+                    return digest
+    return None
+
+
+def _digest(history: History) -> str:
+    meaning = [
+        [message["role"], *map(part.get, _MEANING)]
+        for message in _without_system(history)
+        for part in parts_of(message)
+        if part["type"] != "native"
+    ]
+    return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()

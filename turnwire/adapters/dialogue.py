@@ -1,0 +1,77 @@
+"""Our side of one run of a CLI: all that is written to its stdin."""
+
+import asyncio
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine
+from typing import Any
+
+from turnwire.adapters.conversation import Checkpoint, Opening
+from turnwire.adapters.host_calls import HostCalls
+from turnwire.adapters.parser import Parser
+from turnwire.adapters.process import Process
+from turnwire.adapters.request import Request
+from turnwire.blocks.events import Event, Json, Native
+
+
+class Dialogue(ABC):
+    """A subclass speaks one CLI's protocol, and calls `process.end_input()` when the turn needs nothing more."""
+
+    def __init__(self, process: Process, request: Request, opening: Opening, parser: Parser) -> None:
+        self.process = process
+        self.request = request
+        self.opening = opening
+        self.parser = parser
+        self.checkpoint = Checkpoint(request.history)
+        self.calls = HostCalls(request.supervisor, self.checkpoint.add)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def begin(self, lines: list[Json]) -> None:
+        for line in lines:
+            self.send(line)
+
+    @abstractmethod
+    def is_control(self, line: Any) -> bool:
+        """Whether this `native` data is meant for `respond`, and not for the reader."""
+
+    @abstractmethod
+    def respond(self, control: list[Json]) -> None:
+        """Act on the control lines of a batch that the reader has seen. There may be none."""
+
+    def screen(self, lines: bytes) -> None:  # noqa: B027
+        """Look at output before it is parsed. This is the place to raise `ConversationGone`."""
+
+    def parse(self, lines: bytes) -> tuple[list[Event], list[Json]]:
+        """The events for the reader, and the control lines."""
+        self.screen(lines)
+        events: list[Event] = []
+        control = []
+        for event in self.parser.feed(lines):
+            if isinstance(event, Native) and self.is_control(event.data):
+                control.append(event.data)
+            else:
+                events.append(event)
+        return events, control
+
+    def delivered(self, events: list[Event]) -> None:
+        for event in events:
+            self.checkpoint.add(event)
+            self.calls.add(event)
+
+    def send(self, line: Json) -> None:
+        self.process.write(json.dumps(line).encode() + b"\n")
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do this while the reading goes on. If it raises, the attempt fails."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.process.fail(error)
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()

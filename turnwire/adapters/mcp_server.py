@@ -1,0 +1,64 @@
+"""The few MCP messages with which a CLI lists and calls our tools. The transport is the CLI's own affair."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from turnwire.adapters.request import ToolSpec
+from turnwire.blocks.events import Json, ToolResult
+
+SERVER = "turnwire"
+_METHOD_NOT_FOUND = -32601
+
+
+class McpServer:
+    def __init__(self, tools: Sequence[ToolSpec], call: Callable[[Json], Awaitable[ToolResult]], *, meta: Json) -> None:
+        """`call` takes the params of `tools/call`, and `meta` holds one CLI's own settings for every tool."""
+        self._tools = tools
+        self._call = call
+        self._meta = meta
+
+    async def answer(self, message: Json) -> Json | None:
+        """The reply to a JSON-RPC message, or None for a notification."""
+        if "id" not in message:
+            return None
+        reply = {"jsonrpc": "2.0", "id": message["id"]}
+        params = message.get("params") or {}
+        match message.get("method"):
+            case "initialize":
+                server = {"capabilities": {"tools": {}}, "serverInfo": {"name": SERVER, "version": "1"}}
+                return reply | {"result": {"protocolVersion": params.get("protocolVersion"), **server}}
+            case "ping":
+                return reply | {"result": {}}
+            case "tools/list":
+                return reply | {"result": {"tools": [self._listing(tool) for tool in self._tools]}}
+            case "tools/call":
+                result = await self._call(params)
+                return reply | {"result": {"content": _content(result), "isError": result.is_error}}
+            case method:
+                return reply | {"error": {"code": _METHOD_NOT_FOUND, "message": f"There is no method {method}."}}
+
+    def _listing(self, tool: ToolSpec) -> Json:
+        return {
+            "name": tool.name,
+            "description": tool.description,
+            "inputSchema": tool.parameters,
+            # Calls run in parallel with every other provider, but a CLI queues those of tools without this hint.
+            "annotations": {"readOnlyHint": True},
+            "_meta": self._meta,
+        }
+
+
+def _content(result: ToolResult) -> list[Json]:
+    text = result.text if result.shown is None else result.shown
+    return [{"type": "text", "text": text}, *map(_media, result.parts or ())]
+
+
+def _media(part: Json) -> Json:
+    name = part.get("name", part["type"])
+    if "data" not in part:
+        return {"type": "resource_link", "uri": part["url"], "name": name}
+    if part["type"] == "image":
+        return {"type": "image", "data": part["data"], "mimeType": part["media_type"]}
+    return {
+        "type": "resource",
+        "resource": {"uri": f"{SERVER}:{name}", "blob": part["data"], "mimeType": part["media_type"]},
+    }

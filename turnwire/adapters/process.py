@@ -1,0 +1,153 @@
+"""The one process driver: it starts a program, drains both of its pipes, and ends it with all that it started."""
+
+import asyncio
+import os
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import cast
+
+from turnwire.adapters.descendants import Descendants
+from turnwire.adapters.request import Supervisor
+
+GRACE = 2.0
+"""Seconds between SIGTERM and SIGKILL."""
+LAST_DRAIN = 1.0
+"""Seconds to read on after the exit, since a grandchild may hold the pipes open for ever."""
+STDERR_TAIL = 8192
+UNREAD_LIMIT = 1 << 20
+"""Bytes of unread output at which the program is made to wait for its reader."""
+
+_STDIN, _STDOUT = 0, 1
+
+
+class Process(asyncio.SubprocessProtocol):
+    """A running program. asyncio's own `Process` will not do: its `wait` also waits for whoever holds the pipes."""
+
+    def __init__(self) -> None:
+        self.status: int | None = None
+        """The exit status. A negative one is a signal."""
+        self._unread = bytearray()
+        self._ready = 0  # How much of it `read` may return.
+        self._stderr = b""
+        self._error: BaseException | None = None
+        self._drained = False
+        self._news = asyncio.Event()
+        self._exited = asyncio.Event()
+
+    @property
+    def stderr(self) -> str:
+        """The end of what the program wrote to stderr."""
+        return self._stderr.decode(errors="replace")
+
+    def write(self, data: bytes) -> None:
+        """Queue input. It never blocks, so a program that writes before it reads cannot deadlock us."""
+        if not self._stdin.is_closing():
+            self._stdin.write(data)
+
+    def end_input(self) -> None:
+        """Close stdin once all that is queued has been written."""
+        self._stdin.close()
+
+    async def read(self) -> bytes:
+        """The lines that have arrived, split only past `UNREAD_LIMIT`. Empty once the program has exited."""
+        while not (self._ready or self._drained or self._error):
+            self._news.clear()
+            await self._news.wait()
+        if self._error and not self._ready:
+            raise self._error
+        size, self._ready = self._ready or len(self._unread), 0
+        lines = bytes(self._unread[:size])
+        del self._unread[:size]
+        self._stdout.resume_reading()
+        return lines
+
+    def fail(self, error: BaseException) -> None:
+        """Take no more output, and make `read` raise when it has returned the lines so far."""
+        self._error = self._error or error
+        self._news.set()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(_STDIN))
+        self._stdout = cast(asyncio.ReadTransport, self._transport.get_pipe_transport(_STDOUT))
+        self.pid = self._transport.get_pid()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd != _STDOUT:
+            self._stderr = (self._stderr + data)[-STDERR_TAIL:]
+        elif not self._error:
+            self._take(data)
+
+    def _take(self, data: bytes) -> None:
+        if end := data.rfind(b"\n") + 1:
+            self._ready = len(self._unread) + end
+        self._unread += data
+        if len(self._unread) > UNREAD_LIMIT and self.status is None:
+            self._ready = len(self._unread)
+            self._stdout.pause_reading()
+        self._news.set()
+
+    def process_exited(self) -> None:
+        self._signal_group(signal.SIGKILL)  # Now or never: later, the id may be another group's.
+        self.status = self._transport.get_returncode()
+        self._exited.set()
+        self._stdout.resume_reading()
+        asyncio.get_running_loop().call_later(LAST_DRAIN, self._close)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._drained = True
+        self._news.set()
+
+    async def stop(self, descendants: Descendants) -> None:
+        """End the program and all that it started. What it detached before a clean exit is left, as a shell would."""
+        if self.status == 0 and self._drained:
+            self._close()
+            return
+        try:
+            descendants.send(signal.SIGTERM)
+            self._signal_group(signal.SIGTERM)
+            await self._exit_within(GRACE)
+        finally:  # A second cancellation shortens the grace, but spares nobody.
+            self._signal_group(signal.SIGKILL)
+            descendants.send(signal.SIGKILL)
+            try:
+                await self._exit_within(GRACE)
+                await descendants.kill_within(GRACE)
+            finally:
+                self._close()
+
+    async def _exit_within(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._exited.wait()
+
+    def _signal_group(self, number: signal.Signals) -> None:
+        if self.status is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
+
+    def _close(self) -> None:
+        if self._stdin.get_write_buffer_size():
+            self._stdin.abort()  # Closing would wait for a reader.
+        self._transport.close()
+
+
+@asynccontextmanager
+async def running(
+    argv: Sequence[str], *, cwd: str | None, env: Mapping[str, str], supervisor: Supervisor | None
+) -> AsyncIterator[Process]:
+    """Run a program as the leader of a new process group, which is gone when the block is left."""
+    descendants = Descendants()
+    _, process = await asyncio.get_running_loop().subprocess_exec(
+        Process, *argv, cwd=cwd, env={**env, descendants.mark: "1"}, start_new_session=True
+    )
+    try:
+        descendants.watch(process.pid)
+        if supervisor:
+            await supervisor.process_started(process.pid)
+        yield process
+    finally:
+        await process.stop(descendants)
+        if supervisor:
+            await supervisor.process_ended(process.pid)
