@@ -81,12 +81,16 @@ class HttpProvider(Provider, Generic[Client]):
     async def send(self, client: Client, content: bytes, headers: Mapping[str, str]) -> Response:
         """Post the body, once. Return a successful response with its body unread, or raise."""
 
-    def chunks(self, response: Any) -> AsyncIterator[bytes]:
+    def headers(self, body: Json) -> dict[str, str]:
+        """The headers that this body calls for."""
+        return {}
+
+    def chunks(self, response: Response) -> AsyncIterator[bytes]:
         """The bytes for the parser."""
-        return response.aiter_bytes()  # type: ignore[no-any-return]
+        return response.aiter_bytes()
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
-        content = self._encode(request)
+        content, headers = self._encode(request)
         client, lease = self._given_client, None
         try:
             if client is None:
@@ -96,7 +100,7 @@ class HttpProvider(Provider, Generic[Client]):
                     await asyncio.wait([lease.client], timeout=0.02)
                     yield []  # A keep-alive: the time that an import takes is not the provider's silence.
                 client = lease.client.result()
-            response = await self.send(client, content, request.extra_headers or {})
+            response = await self.send(client, content, headers)
             try:
                 async for chunk in self.chunks(response):
                     yield parser.feed(chunk)
@@ -122,10 +126,10 @@ class HttpProvider(Provider, Generic[Client]):
             return self._api_key
         raise ProviderError(provider_failure("PROVIDER_AUTH", fault))
 
-    def _encode(self, request: Request) -> bytes:
+    def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:
         try:
-            _check_headers(request.extra_headers or {})
             body = self.body(request)
+            headers = self.headers(body) | _checked(request.extra_headers or {})
             try:
                 content = msgspec.json.encode(body)
             except UnicodeEncodeError:
@@ -136,7 +140,7 @@ class HttpProvider(Provider, Generic[Client]):
             raise ProviderError(
                 provider_failure("PROVIDER_BAD_REQUEST", f"The request was not sent. {error}")
             ) from error
-        return content
+        return content, headers
 
 
 def setting(given: object, *variables: str) -> str | None:
@@ -156,8 +160,9 @@ async def read_error_body(chunks: AsyncIterable[bytes]) -> bytes:
     return bytes(body[:MAX_ERROR_BYTES])
 
 
-def _check_headers(headers: Mapping[str, str]) -> None:
+def _checked(headers: Mapping[str, str]) -> dict[str, str]:
     """The transports refuse these too, but as a failure to connect, and with the value in their message."""
     for name, value in headers.items():
         if not (isinstance(value, str) and (line := name + value).isascii() and line.isprintable()):
             raise ValueError(f"The header {name!r} must be one line of ASCII text.")
+    return {name.lower(): value for name, value in headers.items()}

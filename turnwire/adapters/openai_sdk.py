@@ -62,8 +62,8 @@ class OpenAISdkProvider(SdkProvider):
     def options(self, client: Any, headers: Mapping[str, Any]) -> dict[str, Any]:
         from openai import omit
 
-        if client is not self._given_client and not self._api_key:
-            headers = {"Authorization": omit, **headers}
+        if self._given_client is None and not self._api_key:
+            headers = {"authorization": omit, **headers}
         return super().options(client, headers) | {"security": {"bearer_auth": True}}
 
     def classify(self, error: Exception) -> Failure:

@@ -106,7 +106,8 @@ def _alone(build: Callable[[], Client]) -> Client:
 
 def _close_idle(leases: dict[asyncio.AbstractEventLoop, Lease[Any]]) -> None:
     for loop, lease in list(leases.items()):
-        if not lease.streams and leases.pop(loop, None):
+        if not lease.streams:
+            leases.pop(loop, None)
             lease.close_soon()
 
 

@@ -52,9 +52,9 @@ class SdkProvider(HttpProvider[Any]):
         """Options for one request, which leave the client as it is."""
         import httpx2
 
-        # Redirects are off because httpx would carry `x-api-key` and `api-key` to the new host.
+        # Redirects are off because httpx would carry a key in any header but Authorization to the new host.
         options = {"headers": headers, "max_retries": 0, "follow_redirects": False}
-        if client is not self._given_client or client.timeout is import_module(self.package).DEFAULT_TIMEOUT:
+        if client.timeout == import_module(self.package).DEFAULT_TIMEOUT:
             options["timeout"] = httpx2.Timeout(None, connect=CONNECT_TIMEOUT)  # The watchdog times the reads.
         return options
 
@@ -64,7 +64,7 @@ class SdkProvider(HttpProvider[Any]):
         payload: dict[str, Any]
         if self._rewrites_body(client):
             payload = {"body": decode(content)}
-        elif len(content) > LARGE_BODY and client is not self._given_client:
+        elif len(content) > LARGE_BODY and self._given_client is None:
             payload, headers = {"content": _Pieces(content)}, {**headers, "Content-Length": str(len(content))}
         else:
             payload = {"content": content}

@@ -5,8 +5,9 @@ from typing import Any, Unpack
 
 from turnwire.adapters import dialects
 from turnwire.adapters.anthropic import bedrock
+from turnwire.adapters.anthropic.models import claude
 from turnwire.adapters.anthropic.request import build
-from turnwire.adapters.http import Timeouts, setting
+from turnwire.adapters.http import Response, Timeouts, setting
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
 from turnwire.adapters.sdk import SdkProvider
@@ -43,7 +44,16 @@ class AnthropicProvider(SdkProvider):
         return dialects.parser("anthropic", prefix=prefix, issuer=self.issuer)
 
     def body(self, request: Request) -> Json:
-        return build(request, self.model, issuer=self.issuer)
+        body = build(request, self.model, issuer=self.issuer)
+        if self._client_is("AsyncAnthropicBedrock") and (_samples(body) or claude(self.model).temperature):
+            # Bedrock serves the models that still take a temperature under its first version alone.
+            body.setdefault("anthropic_version", "bedrock-2023-05-31")
+        elif self._client_is("AsyncAnthropicVertex") and _samples(body):
+            body.setdefault("anthropic_version", "vertex-2023-10-16")
+        return body
+
+    def headers(self, body: Json) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} if _samples(body) and "anthropic_version" not in body else {}
 
     def connect(self) -> Any:
         from anthropic import AsyncAnthropic
@@ -55,14 +65,20 @@ class AnthropicProvider(SdkProvider):
             self.require_key(KEY_VARIABLE)
         return client
 
-    def chunks(self, response: Any) -> AsyncIterator[bytes]:
-        from anthropic import AsyncAnthropicBedrock
-
+    def chunks(self, response: Response) -> AsyncIterator[bytes]:
         chunks = super().chunks(response)
-        is_text = response.headers.get("content-type", "").startswith("text/")
-        if isinstance(self._given_client, AsyncAnthropicBedrock) and not is_text:
+        # With middleware, the SDK has unwrapped the frames already.
+        if self._client_is("AsyncAnthropicBedrock") and not getattr(self._given_client, "middleware", None):
             return bedrock.as_sse(chunks)
         return chunks
 
     def secrets(self) -> list[str]:
         return [*super().secrets(), *filter(None, [self._auth_token])]
+
+    def _client_is(self, name: str) -> bool:
+        return any(base.__name__ == name for base in type(self._given_client).__mro__)
+
+
+def _samples(body: Json) -> bool:
+    """The API's version 2026-10-21, which the SDK asks for, refuses these settings. The one before takes them."""
+    return not body.keys().isdisjoint(("temperature", "top_p", "top_k"))

@@ -1,0 +1,144 @@
+import asyncio
+import gc
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+
+import pytest
+
+from turnwire.testing import Gate, Reply
+
+HELLO = Reply("Hello there.")
+
+
+async def test_streams_share_a_connection_until_the_provider_is_closed(replay_server, spec, ask):
+    server = replay_server(always=HELLO)
+    async with server.provider(spec) as provider:
+        await ask(provider)
+        await ask(provider)
+    await server.requests[0].closed
+    assert await ask(provider) == ("Hello there.", None)
+    assert [request.connection for request in server.requests] == [1, 1, 2]
+
+
+async def test_leaving_early_closes_the_connection(replay_server, spec):
+    server = replay_server(HELLO.stall("Hello"))
+    provider = server.provider(spec)
+    async with aclosing(provider.stream("Hi")) as events:
+        async for event in events:
+            if event.type == "text.delta":
+                break
+    await server.requests[0].closed
+    assert server.requests[0].left_early
+
+
+def test_leaving_a_blocking_stream_early_closes_the_connection(replay_server, spec):
+    server = replay_server(HELLO.stall("Hello"))
+    provider = server.provider(spec)
+    for event in provider.stream_sync("Hi"):
+        if event.type == "text.delta":
+            break
+    server.requests[0].closed.wait()
+    assert server.requests[0].left_early
+
+
+async def test_cancelling_the_reader_closes_the_connection(replay_server, spec, ask):
+    server = replay_server(HELLO.hold(gate := Gate(), "Hello"))
+    provider = server.provider(spec)
+    reader = asyncio.create_task(ask(provider))
+    await gate.reached
+    reader.cancel()
+    await server.requests[0].closed
+    with pytest.raises(asyncio.CancelledError):
+        await reader
+
+
+@pytest.mark.parametrize(("spec", "count"), [("anthropic:m", 500), ("openai-chat:m", 120), ("gemini:m", 120)])
+async def test_no_cap_holds_back_concurrent_streams(replay_server, ask, spec, count):
+    gate = Gate()
+
+    def open_for_the_last(request):
+        if len(server.requests) == count:
+            gate.open()
+        return HELLO.hold(gate, "Hello")
+
+    server = replay_server(always=open_for_the_last)
+    async with server.provider(spec) as provider:
+        assert set(await asyncio.gather(*(ask(provider) for _ in range(count)))) == {("Hello there.", None)}
+
+
+def test_each_event_loop_gets_connections_that_end_with_it(replay_server, spec, ask):
+    server = replay_server(always=HELLO)
+    provider = server.provider(spec)
+    answers = [asyncio.run(ask(provider)) for _ in range(2)]
+    with ThreadPoolExecutor(4) as threads:
+        answers += threads.map(lambda _: asyncio.run(ask(provider)), range(4))
+    assert answers == [("Hello there.", None)] * 6
+    for request in server.requests:
+        request.closed.wait()
+    assert list(provider.stream_sync("Hi"))[-1].failure is None
+
+
+async def test_closing_spares_a_stream_on_another_loop(replay_server, spec, ask):
+    provider = replay_server(HELLO.hold(gate := Gate(), "Hello")).provider(spec)
+    other = asyncio.create_task(asyncio.to_thread(asyncio.run, ask(provider)))
+    await gate.reached
+    await provider.aclose()
+    gate.open()
+    assert await other == ("Hello there.", None)
+
+
+async def test_a_forgotten_provider_closes_its_connections(replay_server, spec, ask, recwarn, caplog):
+    server = replay_server(HELLO)
+    await ask(server.provider(spec))
+    gc.collect()
+    await server.requests[0].closed
+    assert not [warning for warning in recwarn if "aiohttp" in str(warning.message)]
+    assert not caplog.records
+
+
+def run_program(source, url):
+    """Run it in a fresh interpreter that reports everything left unclosed."""
+    prelude = f"""
+import asyncio, sys, turnwire as tw
+def make(spec, **options): return tw.provider(spec, base_url={url!r}, api_key="k", **options)
+async def ask(provider): assert [event async for event in provider.stream("Hi")][-1].failure is None
+"""
+    command = [sys.executable, "-W", "error::ResourceWarning", "-c", prelude + source]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (run.returncode, run.stderr) == (0, "")
+
+
+def test_an_unclosed_provider_prints_nothing_at_exit(replay_server):
+    source = """
+async def leave(provider):
+    async for event in provider.stream("Hi"): break
+kept = [make(spec) for spec in ("anthropic:m", "openai:m", "gemini:m")]
+loop = asyncio.new_event_loop()
+for provider in kept:
+    asyncio.run(ask(provider))
+    asyncio.run(leave(provider))
+    asyncio.run(ask(make(f"{provider.name}:m")))
+    list(make(f"{provider.name}:m").stream_sync("Hi"))
+    list(provider.stream_sync("Hi"))
+    loop.run_until_complete(ask(provider))
+import atexit; atexit._run_exitfuncs(); loop.close()
+"""
+    run_program(source, replay_server(always=HELLO).url)
+
+
+def test_the_sdk_is_imported_on_first_use_off_the_loop_and_is_no_silence(replay_server):
+    source = """
+import threading, time
+class SlowImport:
+    def find_spec(self, name, *_):
+        if name == "anthropic":
+            assert threading.current_thread() is not threading.main_thread()
+            time.sleep(2.5)
+sys.meta_path.insert(0, SlowImport())
+provider = make("anthropic:m", idle_timeout=2)
+assert not {"anthropic", "openai", "httpx", "pydantic"} & set(sys.modules)
+asyncio.run(ask(provider))
+"""
+    run_program(source, replay_server(HELLO).url)

@@ -1,0 +1,180 @@
+import gzip
+import warnings
+
+import pytest
+
+import turnwire as tw
+from turnwire.adapters import http
+from turnwire.testing import Call, HttpError, Reasoning, Recording, Reply
+
+HELLO = Reply("Hello there, friend.")
+
+
+async def test_a_tool_turn_completes(replay_server, spec):
+    @tw.tool
+    def weather(city: str) -> str:
+        """Today's weather."""
+        return f"drizzle in {city}"
+
+    server = replay_server(Reply(Reasoning("Look."), Call("weather", {"city": "Oslo"})), "It rains.")
+    outcome = await tw.Agent(server.provider(spec), tools=[weather]).run("Rain?")
+    assert outcome.text == "It rains."
+    assert b"drizzle in Oslo" in server.requests[1].body
+    assert outcome.history[1]["issuer"] == "127.0.0.1"
+
+
+async def test_extra_fields_and_headers_are_sent(replay_server, spec, ask):
+    server = replay_server(HELLO)
+    await ask(server.provider(spec), extra_body={"seed": 7}, extra_headers={"X-Team": "blue"})
+    (request,) = server.requests
+    assert (request.json["seed"], request.headers["x-team"]) == (7, "blue")
+    assert request.headers["content-type"] == "application/json"
+
+
+async def test_an_http_error_is_classified_and_not_retried(replay_server, spec, ask):
+    server = replay_server(HttpError(429, "Slow down.", retry_after=3))
+    _, failure = await ask(server.provider(spec))
+    assert (failure.code, failure.status, failure.retry_after) == ("PROVIDER_RATE_LIMITED", 429, 3)
+    assert failure.message == "Slow down."
+    assert len(server.requests) == 1
+
+
+async def test_a_compressed_reply_and_error_are_read(replay_server, spec, ask):
+    def compressed(status, script):
+        headers = {"content-encoding": "gzip"}
+        return lambda request: HttpError(status, headers=headers, body=gzip.compress(script.encode(request.dialect)))
+
+    provider = replay_server(compressed(200, HELLO), compressed(400, HttpError(400, "No good."))).provider(spec)
+    assert await ask(provider) == ("Hello there, friend.", None)
+    assert (await ask(provider))[1].message == "No good."
+
+
+@pytest.mark.parametrize("script", [HELLO.drop("there"), HELLO.cut("there")], ids=["dropped", "cut"])
+async def test_a_stream_that_stops_keeps_its_text(replay_server, spec, ask, script):
+    text, failure = await ask(replay_server(script).provider(spec))
+    assert (text, failure.code, failure.retryable) == ("Hello there,", "PROVIDER_STREAM_CUT", True)
+
+
+async def test_a_connection_that_breaks_after_the_ending_has_lost_nothing(replay_server, spec, ask):
+    assert await ask(replay_server(HELLO.drop(None)).provider(spec)) == ("Hello there, friend.", None)
+
+
+async def test_a_server_that_has_gone_is_unreachable(replay_server, spec, ask):
+    server = replay_server()
+    server.close()
+    assert (await ask(server.provider(spec)))[1].code == "PROVIDER_UNREACHABLE"
+
+
+async def test_a_web_page_is_a_protocol_failure(replay_server, spec, ask):
+    _, failure = await ask(replay_server(Recording(b"<html><title>Log in</title></html>")).provider(spec))
+    assert failure.code == "PROVIDER_PROTOCOL"
+
+
+@pytest.mark.parametrize(
+    ("limit", "keep_alive", "words"), [("idle_timeout", None, "nothing"), ("progress_timeout", 0.02, "no output")]
+)
+async def test_silence_is_a_timeout_and_closes_the_connection(replay_server, spec, ask, limit, keep_alive, words):
+    server = replay_server(HELLO, HELLO.stall("there", keep_alive=keep_alive))
+    provider = server.provider(spec)
+    await ask(provider)
+    setattr(provider, limit, 0.3)
+    text, failure = await ask(provider)
+    assert (text, failure.code) == ("Hello there,", "PROVIDER_TIMEOUT")
+    assert words in failure.message
+    await server.requests[1].closed
+
+
+async def test_an_endless_error_body_is_left_unread(replay_server, spec, ask, monkeypatch):
+    monkeypatch.setattr(http, "ERROR_BODY_TIMEOUT", None)
+    server = replay_server(HttpError(500, body=b"x" * 2 * http.MAX_ERROR_BYTES).stall(None))
+    _, failure = await ask(server.provider(spec))
+    assert (failure.code, len(failure.native)) == ("PROVIDER_SERVER_ERROR", http.MAX_ERROR_BYTES)
+    await server.requests[0].closed
+
+
+@pytest.mark.parametrize("script", [HttpError(429).stall(0), HttpError(429).drop(byte=9)], ids=["stalls", "breaks"])
+async def test_an_unfinished_error_body_does_not_hide_the_status(replay_server, spec, ask, monkeypatch, script):
+    monkeypatch.setattr(http, "ERROR_BODY_TIMEOUT", 0.05)
+    assert (await ask(replay_server(script).provider(spec)))[1].code == "PROVIDER_RATE_LIMITED"
+
+
+@pytest.mark.parametrize(
+    ("history", "settings", "cause"),
+    [
+        ([{"role": "narrator", "content": "Hi"}], {}, "narrator"),
+        ("Hi", {"extra_body": {"seed": object()}}, "object"),
+        ("Hi", {"extra_headers": {"x-team": "blue\r\nx-admin: yes"}}, "'x-team' must be one line"),
+        ("x" * 2000, {}, "the limit is 1,000"),
+    ],
+    ids=["history", "body", "header", "size"],
+)
+async def test_a_bad_request_is_not_sent(replay_server, spec, ask, monkeypatch, history, settings, cause):
+    monkeypatch.setattr(http, "MAX_REQUEST_BYTES", 1000)
+    server = replay_server()
+    _, failure = await ask(server.provider(spec), history, **settings)
+    assert (failure.code, server.requests) == ("PROVIDER_BAD_REQUEST", [])
+    assert cause in failure.message
+
+
+async def test_a_large_request_arrives_whole_and_without_a_warning(replay_server, spec, ask):
+    server, prompt = replay_server(HELLO), "0123456789" * 300_000
+    with warnings.catch_warnings(action="error", category=ResourceWarning):
+        assert (await ask(server.provider(spec), prompt))[1] is None
+    (request,) = server.requests
+    assert prompt.encode() in request.body
+    assert request.headers["content-length"] == str(len(request.body))
+
+
+async def test_half_a_surrogate_pair_can_be_sent(replay_server, spec, ask):
+    server = replay_server(HELLO)
+    await ask(server.provider(spec), "a\ud83db")
+    assert "a\ufffdb" in server.requests[0].body.decode()
+
+
+async def test_a_proxy_is_taken_from_the_environment(replay_server, spec, ask, monkeypatch):
+    proxy, origin = replay_server("By proxy."), replay_server("Direct.")
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    assert await ask(origin.provider(spec)) == ("By proxy.", None)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    assert await ask(origin.provider(spec)) == ("Direct.", None)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "model", "path"),
+    [
+        ("", "gemini-3", "/v1beta/models/gemini-3"),
+        ("/v1/", "models/gemini-3", "/v1/models/gemini-3"),
+        ("/gateway", "tunedModels/mine", "/gateway/v1beta/tunedModels/mine"),
+        ("", "a?b#c", "/v1beta/models/a?b#c"),
+    ],
+)
+async def test_geminis_model_goes_in_the_path_and_its_key_in_a_header(replay_server, ask, suffix, model, path):
+    server = replay_server(HELLO)
+    await ask(server.provider(f"gemini:{model}", base_url=server.url + suffix))
+    (request,) = server.requests
+    assert (request.path, request.query) == (f"{path}:streamGenerateContent", {"alt": "sse"})
+    assert request.headers["x-goog-api-key"] == "test-key"
+
+
+async def test_a_temperature_asks_for_the_version_of_anthropics_api_that_takes_one(replay_server, ask):
+    server = replay_server(always=HELLO)
+    provider = server.provider("anthropic:claude-sonnet-4-6")
+    await ask(provider)
+    await ask(provider, temperature=0)
+    await ask(provider, temperature=0, extra_headers={"Anthropic-Version": "mine"})
+    plain, warm, chosen = (request.headers["anthropic-version"] for request in server.requests)
+    assert plain > warm == "2023-06-01"
+    assert chosen == "mine"
+
+
+@pytest.mark.parametrize(
+    ("spec", "options", "text"),
+    [
+        ("openai-chat:m", {}, "<think>Hm.</think>Yes."),
+        ("openai-chat:m", {"think_tags": True}, "Yes."),
+        ("ollama:m", {}, "Yes."),
+        ("ollama:m", {"think_tags": False}, "<think>Hm.</think>Yes."),
+    ],
+)
+async def test_think_tags_follow_the_vendor_unless_overridden(replay_server, ask, spec, options, text):
+    assert await ask(replay_server("<think>Hm.</think>Yes.").provider(spec, **options)) == (text, None)
