@@ -28,12 +28,15 @@ class Framer(ABC):
     def __init__(self, tracker: Tracker, max_frame: int) -> None:
         self.offset = 0
         """Where the line being read begins."""
+        self.has_text = False
+        """Something other than blank lines has come."""
         self._tracker = tracker
         self._max_frame = max_frame
         self._partial = bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[Any]:
         """The frames that this chunk completes."""
+        self.has_text = self.has_text or bool(chunk.strip(b" \t\r\n" + _BOM))
         lines = self._split(chunk)
         rest = lines.pop() if lines and not self._is_whole(lines[-1]) else b""
         if lines and self._partial:

@@ -84,6 +84,9 @@ class Parser(ABC):
             return name
         return self._framer.event if isinstance(self._framer, EventFramer) else ""
 
+    def not_streamed(self) -> None:
+        self.tracker.find("not-streamed", "The server sent the whole reply as one JSON object, not as a stream.")
+
     def _read(self, frames: Iterator[Any]) -> Failure | None:
         translate = self.translate
         try:
@@ -120,7 +123,7 @@ class Parser(ABC):
         if self._frames:
             problem = f"stopped after {self._framer.offset:,} bytes, before its ending"
         else:
-            problem = f"held no frame of {self.dialect}" if self._framer.offset else "was empty"
+            problem = f"held no frame of {self.dialect}" if self._framer.has_text else "was empty"
         return provider_failure("PROVIDER_STREAM_CUT", f"The stream {problem}.")
 
     def _end(self, failure: Failure | None) -> list[Event]:

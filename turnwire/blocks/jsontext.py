@@ -90,3 +90,9 @@ def label(value: object) -> str | None:
     if isinstance(value, str):
         return value if value.strip() else None
     return str(value) if type(value) is int else None
+
+
+def text_only(text: object) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"expected text, but got {type(text).__name__}")
+    return text

@@ -23,7 +23,8 @@ class AnthropicParser(Parser):
                 self._open().message_delta(frame)
             case "message_stop":
                 self._stop()
-            case "message" if "content" in frame:  # The server ignored `stream`.
+            case "message" if "content" in frame:
+                self.not_streamed()
                 self._start(frame)
                 self._stop()
             case "ping":
@@ -49,6 +50,8 @@ class AnthropicParser(Parser):
         self._open(message.get("id"), message.get("model")).message_start(message)
 
     def _stop(self) -> None:
+        if self._reader:
+            self._reader.find_unclosed()
         self._end_message(cut=False)
         self.tracker.ended = True
 

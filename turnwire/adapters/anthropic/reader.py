@@ -4,8 +4,9 @@ from collections.abc import Hashable
 from typing import Any
 
 from turnwire.adapters.content import whole_content
+from turnwire.blocks.block import Block, Call, State
 from turnwire.blocks.events import Executor, Json, Kind, Stop
-from turnwire.blocks.tracker import Block, Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedMessage
 
 STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -43,6 +44,7 @@ class MessageReader:
     def __init__(self, message: TrackedMessage) -> None:
         self.message = message
         self._usage: Json = {}
+        self._next_index = 0
         self._others: dict[Hashable, Json] = {}  # Open blocks that have no events of their own.
 
     def message_start(self, message: Json) -> None:
@@ -65,6 +67,13 @@ class MessageReader:
 
     def start_block(self, index: Hashable, content: Json) -> Block | None:
         self._stop_other(index)
+        if type(index) is int:
+            if index != self._next_index:
+                kind_of_fault = "index-gap" if index > self._next_index else "index-reused"
+                self.message.tracker.find(
+                    kind_of_fault, f"A block has the index {index}, where {self._next_index} was next."
+                )
+            self._next_index = index + 1
         kind = kind_of(content)
         if kind is None:
             self.message.close(index)
@@ -110,6 +119,11 @@ class MessageReader:
     def stop_block(self, index: Hashable) -> None:
         self._stop_other(index)
         self.message.close(index)
+
+    def find_unclosed(self) -> None:
+        for block in self.message.blocks:
+            if block.state is State.OPEN:
+                self.message.tracker.find("unclosed-block", "The message stopped with this block still open.", block)
 
     def flush(self) -> None:
         for index in list(self._others):

@@ -11,9 +11,9 @@ from turnwire.adapters.claude_cli.reader import SnapshotReader
 from turnwire.adapters.claude_cli.results import result_of
 from turnwire.adapters.content import read_content
 from turnwire.adapters.parser import Parser
-from turnwire.blocks.events import Json, Usage
+from turnwire.blocks.block import Call
+from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import label
-from turnwire.blocks.tracker import Call
 
 _KEPT = ("control_request", "control_response", "control_cancel_request", "rate_limit_event", "tool_progress")
 _SPEAKING = ("informational", "model_fallback", "permission_denied", "model_refusal_no_fallback")
@@ -105,7 +105,7 @@ class ClaudeParser(Parser):
         subtype = line.get("subtype")
         if subtype == "init":
             self.tracker.ended = False  # A background subagent makes the CLI begin again after its `result`.
-            self._summarise(conversation=label(line.get("session_id")))
+            self.tracker.summarise(conversation=label(line.get("session_id")))
         if subtype == "api_retry":
             why = " ".join(str(line[key]) for key in ("error_status", "error") if line.get(key))
             self.tracker.notice(f"The CLI is retrying ({line.get('attempt')} of {line.get('max_retries')}): {why}")
@@ -118,20 +118,17 @@ class ClaudeParser(Parser):
         if (reader := self._readers.get(None)) and not failure and not reader.message.stop:
             reader.facts({"stop_reason": line.get("stop_reason")}, None)
         self.flush()
-        self.tracker.end_messages(cut=failure is not None)
         if failure:
             self.tracker.fail(failure)
-        usage, cost = usage_of(line), line.get("total_cost_usd")
-        self._summarise(
+        if usage := usage_of(line):
+            self.tracker.spend(usage, by_message=False)
+        cost = line.get("total_cost_usd")
+        self.tracker.summarise(
             conversation=label(line.get("session_id")),
             cost_usd=float(cost) if isinstance(cost, (int, float)) else None,
             structured_output=line.get("structured_output"),
-            usage=usage and usage + self.tracker.summary.get("usage", Usage()),
         )
-        self.tracker.ended = True
-
-    def _summarise(self, **facts: Any) -> None:
-        self.tracker.summary |= {name: fact for name, fact in facts.items() if fact is not None}
+        self.tracker.finish()
 
     def _notice(self, text: str, line: Json) -> None:
         if text:

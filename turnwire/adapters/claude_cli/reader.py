@@ -4,8 +4,9 @@ from collections.abc import Hashable
 from typing import Any
 
 from turnwire.adapters.anthropic.reader import MessageReader, kind_of
+from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import Executor, Json
-from turnwire.blocks.tracker import Block, Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedMessage
 
 
 class SnapshotReader(MessageReader):

@@ -16,9 +16,10 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from turnwire.blocks.arguments import restates
+from turnwire.blocks.block import Call
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, label
-from turnwire.blocks.tracker import Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedMessage
 
 _READ = frozenset({"index", "id", "type", "function", "custom"})
 
@@ -47,6 +48,10 @@ class CallReader:
         call = self._pointed_at(fragment)
         if call and not self._is_head(fragment, call):
             self._continue(call, fragment)
+            if "" in (raw.get("id"), function.get("name")):
+                self._message.tracker.find("id-blank", "A later fragment of the call has a blank id or name.", call)
+            elif fragment.id and fragment.name:
+                self._message.tracker.find("id-resent", "A later fragment of the call repeats its id and name.", call)
         elif fragment.id or fragment.name or arguments:
             call = self._start(fragment)
         else:
@@ -58,6 +63,8 @@ class CallReader:
         call.native |= {key: value for key, value in raw.items() if value and key not in _READ}
         if raw.get("custom"):
             call.native["type"] = "custom"
+        if isinstance(function.get("arguments"), dict):
+            self._message.tracker.find("arguments-object", "The arguments came as an object, not as text.", call)
         call.add(arguments)
 
     def pass_over(self) -> None:
@@ -90,9 +97,19 @@ class CallReader:
     def _start(self, fragment: _Fragment) -> Call:
         self.pass_over()
         self._message.close("text")
+        self._find_index_faults(fragment.place)
         key = ("call", len(self._message.blocks))
         self._latest = self._message.start_call(key, fragment.id, fragment.name, executor="client")
         return self._latest
+
+    def _find_index_faults(self, index: Hashable) -> None:
+        find = self._message.tracker.find
+        if index is None:
+            find("index-missing", "A call has no index.")
+        elif index in self._by_index:
+            find("index-reused", f"A second call has the index {index}.")
+        elif index != len(self._by_index):
+            find("index-gap", f"A call has the index {index}, where {len(self._by_index)} was next.")
 
     def _continue(self, call: Call, fragment: _Fragment) -> None:
         name = fragment.name

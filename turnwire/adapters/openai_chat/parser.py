@@ -69,8 +69,7 @@ class ChatParser(Parser):
     def done(self) -> None:
         self.flush()
         self._reader = None
-        self.tracker.end_message()
-        self.tracker.ended = True
+        self.tracker.finish()
 
     def flush(self) -> None:
         if self._reader:
@@ -89,8 +88,12 @@ class ChatParser(Parser):
             reader = self._open(frame)
         if delta:
             unread = reader.delta(delta)
-        else:  # A whole completion has `message` instead.
-            unread = reader.snapshot(choice["message"]) if choice.get("message") else False
+        elif whole := choice.get("message"):
+            if not reader.message.blocks:
+                self.not_streamed()
+            unread = reader.snapshot(whole)
+        else:
+            unread = False
         if choice.get("usage"):  # Moonshot.
             reader.count(choice["usage"])
         if error := choice.get("error") or (finish in _FAILING and (frame.get("error") or _FAILING[finish])):

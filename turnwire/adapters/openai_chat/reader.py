@@ -7,8 +7,9 @@ from typing import Any
 
 from turnwire.adapters.openai_chat.calls import CallReader
 from turnwire.adapters.openai_chat.think_tags import ThinkTags
+from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import Json, Kind
-from turnwire.blocks.tracker import Block, Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedMessage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _READ = frozenset(
@@ -137,6 +138,8 @@ class ChoiceReader:
         field = next((field for field in _REASONING_FIELDS if isinstance(said.get(field), str)), None)
         if field:
             self._add("reasoning", said[field], field)
+            if field != "reasoning" and "reasoning" in said:
+                self.message.tracker.find("reasoning-mirrored", "Reasoning came under two names.", self._reasoning)
         for detail in said.get("reasoning_details", ()):
             self._gather_detail(detail)
             if not field:

@@ -4,9 +4,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from turnwire.adapters.content import Content, whole_content
+from turnwire.blocks.block import Block, State
 from turnwire.blocks.events import Executor, Json, Kind
 from turnwire.blocks.jsontext import dumps
-from turnwire.blocks.tracker import Block, State, TrackedMessage
+from turnwire.blocks.tracker import TrackedMessage
 
 _FUNCTIONS = ("function_call", "custom_tool_call")
 _INPUTS = ("arguments", "action", "actions", "operation", "input", "code")

@@ -69,7 +69,8 @@ class ResponsesParser(Parser):
             item.flush()
 
     def _other(self, name: str, frame: Json) -> None:
-        if frame.get("object") == "response" and frame.get("status") in _ENDINGS:  # The server ignored `stream`.
+        if frame.get("object") == "response" and frame.get("status") in _ENDINGS:
+            self.not_streamed()
             self._ending(frame, frame["status"])
         elif name in ("error", "response.error") or (frame.get("error") and not name):
             self.error(frame.get("error") or frame)
@@ -96,6 +97,8 @@ class ResponsesParser(Parser):
             if frame.get("logprobs"):
                 self.tracker.keep(frame)
         else:
+            if block.is_empty and frame.get(whole):
+                self.tracker.find("deltas-missing", "The block came only whole, with no delta before it.", block)
             block.snapshot(frame.get(whole))
             if prose:
                 block.hold()
@@ -151,7 +154,9 @@ class ResponsesParser(Parser):
         status = response.get("status") or phase
         message.stop_with((response.get("incomplete_details") or {}).get("reason") or status, STOPS)
         failed = phase in ("failed", "cancelled") or status in ("failed", "cancelled") or response.get("error")
-        self._reconcile(response.get("output") or (), done=not failed)
+        if self._items and not failed and not response.get("output"):
+            self.tracker.find("output-missing", "The final response lists none of the items that were streamed.")
+        self._reconcile(response.get("output") or [], done=not failed)
         if failed:
             self.error(response.get("error") or f"The response ended with the status {status}.")
         if message.stop == "end" and any(isinstance(item, CallItem) and item.is_ours for item in self._items):
@@ -159,9 +164,8 @@ class ResponsesParser(Parser):
         if usage := response.get("usage"):
             message.count(**_figures_of(usage))
         self.flush()
-        message.end()
         self._items, self._by_index, self._by_id = [], {}, {}
-        self.tracker.ended = True
+        self.tracker.finish()
 
     def _reconcile(self, output: list[Json], *, done: bool) -> None:
         """Read the final output for what was never streamed. It may be empty, and its ids may all be new."""

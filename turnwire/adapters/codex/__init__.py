@@ -1,0 +1,1 @@
+"""The Codex CLI: `codex exec --json`, and the app-server."""

@@ -1,0 +1,96 @@
+"""Codex's items and errors. `exec` writes their keys in snake case, and the app-server in camel case."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from turnwire.adapters.content import Content, read_content
+from turnwire.blocks.events import Json, Usage
+from turnwire.blocks.jsontext import dumps, label
+from turnwire.blocks.tracker import Tracker
+from turnwire.classification.failure import Failure
+from turnwire.classification.http import classify_error
+
+# The keys that hold each call's input.
+_INPUTS = {
+    "command_execution": ("command",),
+    "file_change": ("changes",),
+    "web_search": ("query", "action"),
+    "image_view": ("path",),
+    "image_generation": ("revised_prompt",),
+}
+_NOT_INPUT = ("id", "type", "status", "result", "error", "duration_ms", "started_at_ms", "completed_at_ms")
+_OMITTED = re.compile(r"\n\.\.\. \d+ bytes omitted \.\.\.\n")
+
+
+def snake(name: str) -> str:
+    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+
+
+def is_call(item: Json) -> bool:
+    name = snake(item["type"])
+    return name in _INPUTS or name.endswith("_tool_call")
+
+
+def read_call(tracker: Tracker, raw: Json, *, done: bool) -> None:
+    """A call's input is whole when its item starts, except a web search's, which comes when it is done."""
+    item = {snake(key): value for key, value in raw.items()}
+    family = snake(item["type"])
+    call = tracker.call(item.get("id"))
+    if not call or call.answered:
+        name = item.get("tool") if "arguments" in item else item["type"]
+        ours = family == "dynamic_tool_call"
+        message = tracker.message()
+        call = message.start_call(len(message.blocks), item.get("id"), name, executor="client" if ours else "provider")
+    if not call.ended and (done or family != "web_search"):
+        keys = _INPUTS.get(family) or [key for key in item if key not in _NOT_INPUT]
+        call.snapshot_input(item.get("arguments", {key: item[key] for key in keys if item.get(key) is not None}))
+        call.end("complete")
+    if done:
+        text, parts, has_more = _output_of(item)
+        failed = item.get("status") in ("failed", "declined") or item.get("success") is False or bool(item.get("error"))
+        native = {key: item[key] for key in ("exit_code", "server") if item.get(key) is not None}
+        if has_more:
+            native["result"] = item.get("result") or item.get("content_items")
+        truncated = family == "command_execution" and bool(_OMITTED.search(text))
+        tracker.result(call, text=text, parts=parts, is_error=failed, truncated=truncated, native=native or None)
+
+
+def _output_of(item: Json) -> Content:
+    if error := item.get("error"):
+        return Content(str(error.get("message") or dumps(error)) if isinstance(error, dict) else str(error))
+    result = item.get("result")
+    if isinstance(result, dict) and "content" in result:
+        content = read_content(result["content"])
+        structured = result.get("structured_content") or result.get("structuredContent")
+        if structured and not result["content"]:
+            return Content(dumps(structured))
+        return content._replace(has_more=content.has_more or bool(structured))
+    return read_content(item.get("aggregated_output") or item.get("content_items") or result)
+
+
+def usage_of(raw: Json) -> Usage:
+    figures = {snake(key): figure for key, figure in raw.items() if type(figure) is int}
+    return Usage(
+        input_tokens=figures.get("input_tokens"),
+        output_tokens=figures.get("output_tokens"),
+        reasoning_tokens=figures.get("reasoning_output_tokens"),
+        cache_read_tokens=figures.get("cached_input_tokens"),
+        cache_write_tokens=figures.get("cache_write_input_tokens"),
+    )
+
+
+def words_of(error: Json) -> str:
+    return ": ".join(filter(None, (label(error.get("message")), label(error.get("additionalDetails")))))
+
+
+def failure_of(error: Json) -> Failure:
+    """`exec` has only prose. The app-server adds a kind: a name, or an object under that name with the HTTP status."""
+    kind: Any = error.get("codexErrorInfo")
+    status = None
+    if isinstance(kind, dict) and kind:
+        kind, details = next(iter(kind.items()))
+        status = (details or {}).get("httpStatusCode")
+    said = {"message": words_of(error) or "The turn failed.", "code": kind and snake(kind)}
+    return replace(classify_error(said, status=status if type(status) is int else None), native=error)

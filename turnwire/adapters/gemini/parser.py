@@ -1,0 +1,162 @@
+"""Gemini's `streamGenerateContent` stream.
+
+A run of text parts is one block. A finish reason is the ending, but STOP also comes in mid-stream, around code
+execution, so the message stays open until the input ends.
+"""
+
+from typing import Any
+
+from turnwire.adapters.gemini.partial_args import PartialArgs
+from turnwire.adapters.parser import Parser
+from turnwire.blocks.block import Block, Call
+from turnwire.blocks.events import Json, Kind, Stop
+from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.tracker import TrackedMessage
+
+_FILTERS = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT"
+STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", "IMAGE_RECITATION": "filtered"}
+STOPS |= dict.fromkeys(_FILTERS.split(), "filtered")
+_KEPT = ("groundingMetadata", "urlContextMetadata", "finishMessage", "logprobsResult")
+
+
+class GeminiParser(Parser):
+    dialect = "gemini"
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._prose: Block | None = None
+        self._streaming: PartialArgs | None = None
+        self._unanswered: list[Call] = []
+        self._usage: Json = {}
+        self._citations: list[Any] = []
+        self._has_client_call = False
+
+    def translate(self, frame: Json) -> None:
+        if "error" in frame:
+            self.error(frame["error"])
+            return
+        if not (
+            "candidates" in frame or "usageMetadata" in frame or "promptFeedback" in frame or "responseId" in frame
+        ):
+            self.unknown(frame)
+            return
+        message = self.tracker.message(frame.get("responseId"), frame.get("modelVersion"))
+        for candidate in frame.get("candidates") or ():
+            if candidate.get("index"):
+                self.tracker.keep(candidate)
+            else:
+                self._candidate(message, candidate)
+        if usage := frame.get("usageMetadata"):
+            self._usage |= usage
+        if (feedback := frame.get("promptFeedback")) and feedback.get("blockReason"):
+            message.stop_with(feedback["blockReason"], STOPS)
+            message.stop, message.native["promptFeedback"] = "filtered", feedback
+            self.tracker.ended = True
+
+    def flush(self) -> None:
+        if not (message := self.tracker.open_messages.get(None)):
+            return
+        if self._streaming and message.stop in (None, "end"):
+            self.tracker.ended = False  # The call said that it would continue.
+        if self._citations:
+            message.native["citations"] = self._citations
+            if self._prose:
+                self._prose.citations = self._citations
+        usage = self._usage
+        answer, thoughts, prompt = (usage.get(f"{name}TokenCount") for name in ("candidates", "thoughts", "prompt"))
+        message.count(
+            input_tokens=None if prompt is None else prompt + usage.get("toolUsePromptTokenCount", 0),
+            output_tokens=(answer or 0) + thoughts if thoughts else answer,
+            reasoning_tokens=thoughts,
+            cache_read_tokens=usage.get("cachedContentTokenCount"),
+        )
+
+    def _candidate(self, message: TrackedMessage, candidate: Json) -> None:
+        for part in (candidate.get("content") or {}).get("parts") or ():
+            self._part(message, part)
+        if len(candidate) <= 2 and "content" in candidate and (len(candidate) == 1 or "index" in candidate):
+            return
+        message.native |= {key: candidate[key] for key in _KEPT if candidate.get(key)}
+        cited = candidate.get("citationMetadata") or {}
+        self._citations += cited.get("citationSources") or cited.get("citations") or ()
+        if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
+            message.stop_with(reason, STOPS)
+            if message.stop == "end" and self._has_client_call:
+                message.stop = "tool_use"
+            self.tracker.ended = not (self._streaming and message.stop == "tool_use")
+
+    def _part(self, message: TrackedMessage, part: Json) -> None:
+        signed = {"thoughtSignature": part["thoughtSignature"]} if part.get("thoughtSignature") else None
+        if "text" in part or part.keys() <= {"thought", "thoughtSignature"}:
+            self._text(message, "reasoning" if part.get("thought") else "text", part.get("text"), signed)
+            return
+        self._end_prose()
+        if "functionCall" in part:
+            self._function_call(message, part["functionCall"], signed)
+        elif call := part.get("executableCode") or part.get("toolCall"):
+            self._provider_call(message, call, part)
+        elif result := part.get("codeExecutionResult") or part.get("toolResponse"):
+            self._provider_result(message, result, part)
+        else:
+            message.keep(part)
+
+    def _text(self, message: TrackedMessage, kind: Kind, text: str | None, signed: Json | None) -> None:
+        if not text:
+            if signed:  # It must go back on a part as empty as this one.
+                empty = message.start("signature", kind)
+                empty.native = signed
+                empty.close()
+            return
+        block = self._prose
+        if not block or block.kind != kind or (signed and block.native):
+            self._end_prose()
+            block = self._prose = message.start("prose", kind)
+        block.native = signed or block.native
+        block.add(text)
+
+    def _end_prose(self) -> None:
+        if self._prose:
+            self._prose.close()
+            self._prose = None
+
+    def _function_call(self, message: TrackedMessage, function: Json, signed: Json | None) -> None:
+        if self._streaming and function.get("name"):
+            self._streaming.finish()
+        if function.get("name") or not self._streaming:
+            if not function:
+                return  # The closing frame of a call that an earlier frame has closed.
+            key = len(message.blocks)
+            self._streaming = PartialArgs(
+                message.start_call(key, function.get("id"), function.get("name"), executor="client")
+            )
+            self._has_client_call = True
+        streaming = self._streaming
+        streaming.call.native |= signed or {}
+        streaming.call.snapshot_input(function.get("args"))
+        for argument in function.get("partialArgs") or ():
+            streaming.add(argument)
+        if not function.get("willContinue"):
+            streaming.finish()
+            self._streaming = None
+
+    def _provider_call(self, message: TrackedMessage, call: Json, part: Json) -> None:
+        name = call.get("toolType") or "code_execution"
+        block = message.start_call(len(message.blocks), call.get("id"), name, executor="provider")
+        block.native = {"part": part}
+        block.snapshot_input(
+            call.get("args") if "toolCall" in part else {key: call[key] for key in call if key != "id"}
+        )
+        block.end("complete")
+        self._unanswered.append(block)
+
+    def _provider_result(self, message: TrackedMessage, result: Json, part: Json) -> None:
+        self._unanswered = [call for call in self._unanswered if not call.answered]
+        output = result.get("output", result.get("response", ""))
+        self.tracker.result(
+            self.tracker.call(result.get("id")) or next(reversed(self._unanswered), None),
+            id=result.get("id"),
+            text=output if isinstance(output, str) else dumps(output),
+            is_error=result.get("outcome", "OUTCOME_OK") != "OUTCOME_OK",
+            message=message.message,
+            native={"part": part},
+        )

@@ -1,0 +1,1 @@
+"""The Gemini CLI: `--output-format stream-json`, and the Agent Client Protocol."""

@@ -1,0 +1,216 @@
+"""The tracker's blocks: what each may do next, and what its end says.
+
+A block moves one way through these states:
+
+    OPEN     deltas and snapshots may come
+    PASSED   the wire moved on without closing it; it counts as finished if its arguments are whole JSON
+    CLOSED   the wire finished it, but its end waits for a later fact, such as the stop reason
+    ENDED    its end is out
+
+Whatever has not ended when its message does is judged then, by `status_at_end`.
+"""
+
+import json
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+from turnwire.blocks.arguments import final_snapshot
+from turnwire.blocks.events import (
+    BLOCK_EVENTS,
+    Executor,
+    Json,
+    Kind,
+    Status,
+    Stop,
+)
+from turnwire.blocks.jsontext import dumps, input_of, is_json, label, mend, text_only
+
+if TYPE_CHECKING:
+    from turnwire.blocks.tracker import TrackedMessage
+
+_STOPS_THAT_CUT: tuple[Stop, ...] = ("length", "filtered", "refusal")
+
+
+class State(Enum):
+    OPEN = auto()
+    PASSED = auto()
+    CLOSED = auto()
+    ENDED = auto()
+
+
+class Block:
+    """A block in progress. `native` and `citations` are the parser's to fill, and ride on the block's end."""
+
+    def __init__(self, message: "TrackedMessage", kind: Kind) -> None:
+        self.message = message
+        self.kind = kind
+        self.block = message.tracker.new_id("b")
+        self.state = State.OPEN
+        self.native: Json = {}
+        self.citations: list[Any] = []
+        self._tracker = message.tracker
+        self._delta = BLOCK_EVENTS[kind].delta
+        self._deltas: list[str] = []
+        self._replacement = ""
+        self._replaced_deltas = 0
+        self._half_pair = ""
+
+    @property
+    def text(self) -> str:
+        return self._replacement + "".join(self._deltas[self._replaced_deltas :])
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._deltas
+
+    @property
+    def ended(self) -> bool:
+        return self.state is State.ENDED
+
+    def add(self, delta: str | None) -> None:
+        tracker = self._tracker
+        if type(delta) is not str or tracker.mending:
+            delta = self._join_halves("" if delta is None else delta)
+        if delta:
+            self._deltas.append(delta)
+            tracker.events.append(self._delta(self.block, delta))
+            tracker.ended = False
+
+    def snapshot(self, text: str | None) -> None:
+        """Take the whole text so far: it adds the missing tail, or replaces what was streamed."""
+        if not text:
+            return
+        text = mend(text_only(text))
+        if self.ended:
+            if text != self.text:
+                self._tracker.find("snapshot-late", "A snapshot differs from a block that had already ended.", self)
+            return
+        self._half_pair = ""
+        streamed = "".join(self._deltas)
+        if text.startswith(streamed):
+            self._replacement, self._replaced_deltas = "", 0
+            self.add(text[len(streamed) :])
+        else:
+            self._replacement, self._replaced_deltas = text, len(self._deltas)
+
+    def hold(self) -> None:
+        """The wire finished the block, but has more to say about it."""
+        if not self.ended:
+            self.state = State.CLOSED
+
+    def close(self) -> None:
+        """The wire finished the block."""
+        self.end("complete")
+
+    def end(self, status: Status) -> None:
+        if self.ended:
+            return
+        if self._half_pair:
+            self._half_pair = ""
+            self.add("\ufffd")
+        self.state = State.ENDED
+        text = self.text
+        replaced = bool(self._replacement) and text != "".join(self._deltas)
+        end = BLOCK_EVENTS[self.kind].end
+        self._tracker.events.append(
+            end(self.block, text, status, replaced, self.native or None, **self._details(text, status))
+        )
+
+    def status_at_end(self, *, cut: bool) -> Status:
+        """How the block stands if its message ends now, in the wire's own way or `cut` short."""
+        return "cut" if cut and self.state is State.OPEN else "complete"
+
+    def _details(self, text: str, status: Status) -> Json:
+        return {"citations": self.citations} if self.citations and self.kind == "text" else {}
+
+    def _join_halves(self, delta: str) -> str:
+        """Keep back the first half of a surrogate pair, since the next delta may bring the second."""
+        delta = self._half_pair + text_only(delta)
+        self._half_pair = delta[-1] if "\ud800" <= delta[-1:] <= "\udbff" else ""
+        if self._half_pair:
+            self._tracker.find("half-surrogate", "A delta ends with half of a surrogate pair.", self)
+        return str(mend(delta.removesuffix(self._half_pair)))
+
+
+class Call(Block):
+    """A tool call in progress. Its text is the argument text."""
+
+    def __init__(self, message: "TrackedMessage", executor: Executor | None) -> None:
+        super().__init__(message, "tool_call")
+        self.id: str | None = None
+        self.name: str | None = None
+        self.executor = executor
+        self.announced_input: Any = None
+        """An input that came with the call's start. It stands unless argument text follows."""
+        self.answered = False
+
+    def identify(self, id: object = None, name: object = None) -> None:
+        """Take the wire's latest word on the id and the name. A blank one says nothing."""
+        self.name = label(name) or self.name
+        if (id := label(id)) and id != self.id:
+            if self.id:
+                self._tracker.find("id-changed", f"The call's id changed from {self.id} to {id}.", self)
+            self.id = id
+            self._tracker.register(id, self)
+
+    def snapshot_input(self, value: Any) -> None:
+        """Take the whole input as a parsed value, whose spacing is therefore unknown."""
+        streamed = self.text
+        if value is None or (streamed and (value == {} or input_of(streamed, "cut") == value)):
+            return
+        spaced = json.dumps(value, ensure_ascii=False) if streamed else ""
+        self.snapshot(spaced if spaced and spaced.startswith(streamed) else dumps(value))
+
+    def is_whole(self) -> bool:
+        """Whether the arguments are whole JSON."""
+        if self._replacement:
+            return is_json(self.text)
+        # The glance at the last character spares a parse for most fragments of a long input.
+        if not self._deltas or self._deltas[-1].rstrip()[-1:] not in "}]":
+            return False
+        return is_json(self.text) or final_snapshot(self._deltas) is not None
+
+    def pass_over(self) -> None:
+        if self.state is State.OPEN:
+            self.state = State.PASSED
+
+    def close(self) -> None:
+        """The wire finished the call. Unless it is whole, only what comes next can tell whether a limit stopped it."""
+        if self.is_whole() or (self.is_empty and self.announced_input):
+            self.end("complete")
+        elif not self.ended:
+            self.hold()
+            self.message.doubtful.append(self)
+
+    def end(self, status: Status) -> None:
+        if self.ended:
+            return
+        if self.is_empty and self.announced_input:
+            self.snapshot_input(self.announced_input)
+        resent = status == "complete" and not self._replacement and final_snapshot(self._deltas)
+        if resent and not is_json(self.text):
+            self._tracker.find(
+                "arguments-resent", "The arguments were sent again whole, not as the next fragment.", self
+            )
+            self.snapshot(resent)
+        super().end(status)
+
+    def status_at_end(self, *, cut: bool) -> Status:
+        if cut and self.state is State.OPEN:
+            return "cut"
+        if self.is_whole():
+            return "complete"
+        stop = self.message.stop
+        if cut and (self.state is State.PASSED or stop is None):
+            return "cut"
+        # An empty call that a later one followed simply has no arguments.
+        stopped = stop in _STOPS_THAT_CUT and (not self.is_empty or self is self.message.last_call)
+        return "cut" if stopped else "complete"
+
+    def _details(self, text: str, status: Status) -> Json:
+        return {
+            "id": self.id,
+            "name": self.name,
+            "executor": self.executor or "client",
+            "input": input_of(text, status),
+        }
