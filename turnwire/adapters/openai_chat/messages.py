@@ -82,11 +82,11 @@ def _assistant(reply: Reply, vendor: Vendor) -> Json | None:
 
 def _reasoning(reasoning: dict[str, str], text: str, native: Json) -> Json:
     """Reasoning goes back the way that it came."""
-    fields = {key: native[key] for key in _NATIVE_FIELDS if native.get(key)}
+    fields: Json = {field: reasoning[field] for field in _REASONING_FIELDS if field in reasoning}
+    fields |= {key: native[key] for key in _NATIVE_FIELDS if native.get(key)}
     if "reasoning_details" in fields:
         fields["reasoning_details"] = [detail for detail in fields["reasoning_details"] if not _is_unsigned(detail)]
-    else:
-        fields |= {field: reasoning[field] for field in _REASONING_FIELDS if field in reasoning}
+        fields.pop("reasoning", None)  # It is a gateway's unsigned copy of the details.
     if "think_tags" in reasoning:
         fields["content"] = f"<think>{reasoning['think_tags']}</think>{text}"
     elif "content" in reasoning:

@@ -1,0 +1,26 @@
+from copy import deepcopy
+from importlib import import_module
+
+import pytest
+
+from tests.wire_rules import check_request
+from turnwire.adapters.request import Request
+from turnwire.adapters.vendors import VENDORS
+
+
+@pytest.fixture(scope="session")
+def build():
+    """Builds a body, and holds every one to its wire's rules and to leaving the request as it was."""
+
+    def checked(dialect, history="Hi", *, model=None, issuer="here", vendor=None, **settings):
+        history = [{"role": "user", "content": history}] if isinstance(history, str) else history
+        model = model or {"anthropic": "claude-sonnet-4-5", "gemini": "gemini-3-flash"}.get(dialect, "gpt-5")
+        request = Request(history=history, **settings)
+        before = deepcopy(request)
+        builder = import_module(f"turnwire.adapters.{dialect.replace('-', '_')}.request")
+        body = builder.build(request, model, issuer=issuer, vendor=VENDORS.get(vendor))
+        assert request == before
+        check_request(dialect, body, vendor, model=model)
+        return body
+
+    return checked
