@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
 
+from turnwire.adapters.validation import is_media
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import CallPart, MediaPart, ResultPart
@@ -65,6 +66,8 @@ class Call:
         encoded = []
         for part in (self.result and self.result.get("parts")) or ():
             try:
+                if not is_media(part):
+                    raise ValueError("It has neither a URL, nor data and a media type.")
                 encoded.append(encode(part))
             except ValueError as error:
                 encoded.append(as_text(f"[A part of this result is left out. {error}]"))

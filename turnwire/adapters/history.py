@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from turnwire.adapters.calls import Call, IdRule, Ids, legal_name
 from turnwire.adapters.request import Request
@@ -283,7 +283,7 @@ def _rendered(step: Step) -> Iterable[str | Part]:
     for call in step.calls if isinstance(step, Reply) else ():
         yield f'<tool_result name="{call.name}"' + (' error="true">' if call.is_error else ">")
         yield _inert(call.output)
-        yield from (call.result and call.result.get("parts")) or ()
+        yield from cast(list[Part], call.media(dict, lambda note: {"type": "text", "text": note}))
         yield "</tool_result>"
 
 

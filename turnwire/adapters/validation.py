@@ -22,6 +22,12 @@ def validate(history: Any) -> None:
             raise ValueError(f"Message {index} of the history {fault}.")
 
 
+def is_media(part: Any) -> bool:
+    if not isinstance(part, dict) or part.get("type") not in ("image", "file"):
+        return False
+    return bool(part["url"] if "url" in part else part.get("data") and part.get("media_type"))
+
+
 def _message_fault(message: Any) -> str | None:
     if not isinstance(message, dict):
         return f"is a {type(message).__name__}, not a dict with a role and content"
@@ -49,11 +55,7 @@ def _part_fault(part: Any, allowed: tuple[str, ...]) -> str | None:
             return _CONVERT
         return f"has a part of type {kind!r} where only {', '.join(allowed)} can stand"
     if kind not in _WITHOUT_TEXT:
-        if not isinstance(part.get("text"), str):
-            return f"has a {kind} part whose text is not a string"
-        for media in part.get("parts") or ():
-            if fault := _part_fault(media, ("image", "file")):
-                return fault
-    elif kind in ("image", "file") and not (part.get("url") or (part.get("data") and part.get("media_type"))):
+        return None if isinstance(part.get("text"), str) else f"has a {kind} part whose text is not a string"
+    if kind in ("image", "file") and not is_media(part):
         return _CONVERT if "file" in part else f"has a part of type {kind!r} with neither url, nor data and media_type"
     return None

@@ -144,7 +144,6 @@ def test_another_api_s_own_calls_and_citations_stay_behind(build, wire):
         ([user({"type": "text", "text": None})], "text is not a string"),
         ([user({"type": "image", "data": "cG5n"})], "neither url, nor data and media_type"),
         ([user(), assistant(PNG)], "type 'image' where only"),
-        ([user(), tool(result("a", parts=[{"type": "image"}]))], "neither url"),
         ([user({"type": "image_url", "image_url": {"url": "https://example.com/a.png"}})], "from_openai"),
         ([{"role": "assistant", "content": "Hm", "tool_calls": [{"id": "a"}]}], "from_openai"),
         ([{"role": "tool", "tool_call_id": "a", "content": "Rain"}], "from_openai"),
