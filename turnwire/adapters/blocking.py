@@ -8,7 +8,7 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
@@ -32,6 +32,8 @@ _starting = threading.Lock()
 def wait(awaitable: Awaitable[T]) -> T:
     """The awaitable's result. On Ctrl-C it is cancelled, and has cleaned up before the interrupt goes on."""
     if threading.current_thread().name == _THREAD:
+        if isinstance(awaitable, Coroutine):
+            awaitable.close()
         raise RuntimeError("A blocking call from async code would never return. Await the async form instead.")
     with _starting:
         loop = _loop_of(os.getpid())

@@ -47,5 +47,5 @@ def _from_parts(call: ToolCallEnd, parts: list[Json]) -> ToolResult:
 def _json_of(value: Any) -> str:
     from pydantic_core import to_jsonable_python
 
-    plain = to_jsonable_python(mend(value), bytes_mode="base64", inf_nan_mode="strings", fallback=str)
+    plain = to_jsonable_python(mend(value), bytes_mode="base64", inf_nan_mode="null", fallback=str)
     return str(mend(dumps(plain)))
