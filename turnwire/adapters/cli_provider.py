@@ -116,10 +116,10 @@ class CliProvider(Provider):
                 dialogue.begin(command.lines)
                 while lines := await process.read():
                     began = began or lines.startswith(b"{")
-                    events, control = dialogue.parse(lines)
-                    yield events
-                    dialogue.delivered(events)
-                    dialogue.respond(control)
+                    dialogue.screen(lines)
+                    batch = parser.feed(lines)
+                    yield dialogue.for_reader(batch)
+                    dialogue.delivered(batch)
         if parser.ended:
             yield dialogue.checkpoint.events()
         if process.status or not parser.ended:

@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-import signal
 from contextlib import suppress
-from time import monotonic
 
 import psutil
 
@@ -25,9 +23,9 @@ class Descendants:
             self._known.add(leader)
             self._since = leader.create_time()
 
-    def send(self, number: signal.Signals) -> bool:
+    def send(self, number: int) -> bool:
         """Signal every one that lives, and say whether there was any. psutil checks that no pid has been reused."""
-        self._search()
+        self.search()
         signalled = False
         for process in self._known:
             with suppress(psutil.Error):
@@ -36,13 +34,12 @@ class Descendants:
                     signalled = True
         return signalled
 
-    async def kill_within(self, seconds: float) -> None:
-        """Kill until none is left, since one may fork just as it is killed."""
-        deadline = monotonic() + seconds
-        while self.send(signal.SIGKILL) and monotonic() < deadline:  # noqa: ASYNC110 (only a parent can wait)
-            await asyncio.sleep(0.01)
+    async def gone(self, number: int = 0) -> None:
+        """Wait until none is left. A signal is repeated meanwhile, since one may fork just as it is killed."""
+        while self.send(number):  # noqa: ASYNC110 (only a parent is told of an exit)
+            await asyncio.sleep(0.05)
 
-    def _search(self) -> None:
+    def search(self) -> None:
         for pid in psutil.pids():
             with suppress(psutil.Error):
                 process = psutil.Process(pid)

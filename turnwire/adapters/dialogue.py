@@ -31,32 +31,25 @@ class Dialogue(ABC):
             self.send(line)
 
     @abstractmethod
-    def is_control(self, line: Any) -> bool:
-        """Whether this `native` data is meant for `respond`, and not for the reader."""
+    def is_control(self, line: Json) -> bool:
+        """Whether this `native` line belongs to the protocol, and is kept from the reader."""
 
     @abstractmethod
-    def respond(self, control: list[Json]) -> None:
-        """Act on the control lines of a batch that the reader has seen. There may be none."""
+    def respond(self, lines: list[Json]) -> None:
+        """Act on the `native` lines of a batch, control or not. There may be none."""
 
     def screen(self, lines: bytes) -> None:  # noqa: B027
         """Look at output before it is parsed. This is the place to raise `ConversationGone`."""
 
-    def parse(self, lines: bytes) -> tuple[list[Event], list[Json]]:
-        """The events for the reader, and the control lines."""
-        self.screen(lines)
-        events: list[Event] = []
-        control = []
-        for event in self.parser.feed(lines):
-            if isinstance(event, Native) and self.is_control(event.data):
-                control.append(event.data)
-            else:
-                events.append(event)
-        return events, control
+    def for_reader(self, batch: list[Event]) -> list[Event]:
+        return [event for event in batch if not ((line := _line_of(event)) and self.is_control(line))]
 
-    def delivered(self, events: list[Event]) -> None:
-        for event in events:
+    def delivered(self, batch: list[Event]) -> None:
+        """Go on from a batch that the reader has seen. A call must not run before that."""
+        for event in batch:
             self.checkpoint.add(event)
             self.calls.add(event)
+        self.respond([line for event in batch if (line := _line_of(event))])
 
     def send(self, line: Json) -> None:
         self.process.write(json.dumps(line).encode() + b"\n")
@@ -75,3 +68,7 @@ class Dialogue(ABC):
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
+
+
+def _line_of(event: Event) -> Json | None:
+    return event.data if isinstance(event, Native) and not event.message and isinstance(event.data, dict) else None

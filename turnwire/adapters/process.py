@@ -105,22 +105,22 @@ class Process(asyncio.SubprocessProtocol):
             self._close()
             return
         try:
-            descendants.send(signal.SIGTERM)
-            self._signal_group(signal.SIGTERM)
-            await self._exit_within(GRACE)
+            descendants.search()
+            async with _at_most(GRACE):
+                # The program goes first. If it saw a command die, it would tell the model so in one more request.
+                self._signal_group(signal.SIGTERM)
+                await self._exited.wait()
+                descendants.send(signal.SIGTERM)
+                await descendants.gone()
         finally:  # A second cancellation shortens the grace, but spares nobody.
             self._signal_group(signal.SIGKILL)
             descendants.send(signal.SIGKILL)
             try:
-                await self._exit_within(GRACE)
-                await descendants.kill_within(GRACE)
+                async with _at_most(GRACE):
+                    await self._exited.wait()
+                    await descendants.gone(signal.SIGKILL)
             finally:
                 self._close()
-
-    async def _exit_within(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._exited.wait()
 
     def _signal_group(self, number: signal.Signals) -> None:
         if self.status is None:
@@ -131,6 +131,13 @@ class Process(asyncio.SubprocessProtocol):
         if self._stdin.get_write_buffer_size():
             self._stdin.abort()  # Closing would wait for a reader.
         self._transport.close()
+
+
+@asynccontextmanager
+async def _at_most(seconds: float) -> AsyncIterator[None]:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            yield
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 """The Claude CLI's control protocol, over which it lists and calls our tools."""
 
+import asyncio
 from contextlib import suppress
-from typing import Any
 
 from turnwire.adapters.claude_cli.request import TOOL_META
 from turnwire.adapters.conversation import ConversationGone, Opening
@@ -10,9 +10,12 @@ from turnwire.adapters.mcp_server import SERVER, McpServer
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.process import Process
 from turnwire.adapters.request import Request
-from turnwire.blocks.events import Event, Json, Native, ToolResult
+from turnwire.blocks.events import Json, ToolResult
 from turnwire.blocks.jsontext import decode
 from turnwire.classification.failure import Failure, ProviderError
+
+WAKING = 5.0
+"""Seconds within which the end of a background command wakes the model, if it is going to."""
 
 _CONTROL = ("control_request", "control_response", "control_cancel_request")
 _GONE = b"No conversation found"
@@ -24,42 +27,58 @@ class ClaudeDialogue(Dialogue):
         super().__init__(process, request, opening, parser)
         self._server = McpServer(request.tools, self._call, meta=TOOL_META)
         self._last_try = 1 if has_key else 2  # A sign-in may only need refreshing.
-        self._busy = False
+        self._state = "idle"
+        self._commands = False
 
     def begin(self, lines: list[Json]) -> None:
         super().begin(lines)
         if not self.request.tools:
             self.process.end_input()
 
-    def is_control(self, line: Any) -> bool:
-        return isinstance(line, dict) and (line.get("type") in _CONTROL or _is_state(line))
+    def is_control(self, line: Json) -> bool:
+        return line.get("type") in _CONTROL or line.get("subtype") == "session_state_changed"
 
-    def respond(self, control: list[Json]) -> None:
-        for line in control:
+    def respond(self, lines: list[Json]) -> None:
+        for line in lines:
             match line:
                 case {"type": "control_request", "request_id": request_id, "request": dict(request)}:
                     self.spawn(self._answer(request_id, request))
                 case {"type": "control_response", "response": {"subtype": "error", "error": error}}:
                     message = f"The Claude CLI refused the turn's settings: {error}"
                     self.process.fail(ProviderError(Failure("provider", "PROVIDER_BAD_REQUEST", message, native=line)))
-                case {"type": "system", "state": state}:
-                    self._busy = state != "idle"
-        # A result is not the end while a background subagent runs: it, and the turn that it wakes, may call our tools.
-        if self.parser.ended and not self._busy:
+                case {"subtype": "session_state_changed", "state": state}:
+                    self._state = state
+                case {"subtype": "background_tasks_changed", "tasks": list(tasks)}:
+                    self._tasks_changed(tasks)
+                # Left alone, the CLI tries a bad key again for three minutes.
+                case {"subtype": "api_retry", "error_status": 401, "attempt": int(tries)} if tries >= self._last_try:
+                    failure = Failure("provider", "PROVIDER_AUTH", _BAD_KEY, status=401, native=line)
+                    self.process.fail(ProviderError(failure))
+        self._end_if_done()
+
+    def _end_if_done(self) -> None:
+        """A result is not the end while a subagent or a command runs in the background.
+
+        Its end wakes the model, which may call our tools again. The CLI's state covers subagents, but not commands.
+        """
+        if self.parser.ended and self._state == "idle" and not self._commands:
             self.process.end_input()
+
+    def _tasks_changed(self, tasks: list[Json]) -> None:
+        had_commands, self._commands = self._commands, any(task.get("task_type") == "local_bash" for task in tasks)
+        if had_commands and not self._commands and self._state == "idle":
+            self._state = "waking"
+            self.spawn(self._give_up_waking())
+
+    async def _give_up_waking(self) -> None:
+        await asyncio.sleep(WAKING)
+        if self._state == "waking":
+            self._state = "idle"
+            self._end_if_done()
 
     def screen(self, lines: bytes) -> None:
         if self.opening.conversation and _GONE in lines and any(map(_says_gone, lines.split(b"\n"))):
             raise ConversationGone
-
-    def delivered(self, events: list[Event]) -> None:
-        super().delivered(events)
-        for event in events:
-            match event:
-                # Left alone, the CLI tries a bad key again for three minutes.
-                case Native({"subtype": "api_retry", "error_status": 401, "attempt": int(n)}) if n >= self._last_try:
-                    failure = Failure("provider", "PROVIDER_AUTH", _BAD_KEY, status=401, native=event.data)
-                    self.process.fail(ProviderError(failure))
 
     async def _answer(self, request_id: str, request: Json) -> None:
         response: Json = {"subtype": "success", "request_id": request_id}
@@ -77,10 +96,6 @@ class ClaudeDialogue(Dialogue):
     async def _call(self, params: Json) -> ToolResult:
         native_id = params.get("_meta", {}).get("claudecode/toolUseId")
         return await self.calls.run(native_id, params.get("name"), params.get("arguments", {}))
-
-
-def _is_state(line: Json) -> bool:
-    return line.get("type") == "system" and line.get("subtype") == "session_state_changed"
 
 
 def _says_gone(line: bytes) -> bool:

@@ -37,8 +37,7 @@ class ClaudeProvider(CliProvider):
 
     def command(self, request: Request, opening: Opening) -> Command:
         check(request)
-        # Ours come last: they begin with a flag, which ends any list of values that the caller's leave open.
-        args = [*self.args, *arguments(self.model, request, opening)]
+        args = [*arguments(self.model, request, opening), *self.args]  # Of a repeated flag, the last counts.
         env = LIMITS | self.environment() | variables(request)
         return Command(args, env, [initialize_line(request), prompt_line(opening.prompt)])
 

@@ -1,0 +1,220 @@
+"""The Claude CLI provider against a fake binary."""
+
+import copy
+import json
+
+import pytest
+
+import turnwire as tw
+from turnwire.adapters.claude_cli import control
+from turnwire.testing import Call, Recording, Reply, Text, check_events
+
+
+@tw.tool
+def weather(city: str) -> str:
+    """Today's weather in a city."""
+    return f"Rain in {city}."
+
+
+async def stream(history="Hi", model=None, **settings):
+    events = [event async for event in (model or tw.provider("claude-cli:")).stream(history, **settings)]
+    check_events(events)
+    return events
+
+
+def of_type(events, kind):
+    return [event for event in events if event.type == kind]
+
+
+def lines_of(reply):
+    return [json.loads(line) for line in reply.chunks("claude-cli")]
+
+
+def recording(lines):
+    return Recording("".join(json.dumps(line) + "\n" for line in lines).encode())
+
+
+async def test_a_snapshot_that_extends_its_deltas_adds_only_the_tail(fake_cli):
+    lines = lines_of(Reply(Text("de")))
+    (snapshot,) = (line for line in lines if line["type"] == "assistant")
+    snapshot["message"]["content"][0]["text"] = "develop"
+    fake_cli("claude", recording(lines))
+    events = await stream()
+    assert [event.delta for event in of_type(events, "text.delta")] == ["de", "velop"]
+    assert [(event.text, event.replaced) for event in of_type(events, "text.end")] == [("develop", False)]
+
+
+async def test_text_comes_once_but_equal_messages_are_both_kept(fake_cli):
+    fake_cli("claude", Reply("Again.", Call("Bash", {"command": "ls"}, result="a.py"), "Again."))
+    assert [event.delta for event in of_type(await stream(), "text.delta")] == ["Again.", "Again."]
+
+
+async def test_our_tool_runs_in_the_loop_and_only_it_is_allowed(fake_cli):
+    claude = fake_cli("claude", Reply(Call("weather", {"city": "Oslo"}), "Take a coat."))
+    async with tw.Agent("claude-cli:", tools=[weather]).turn("Hi") as turn:
+        events = [event async for event in turn]
+    check_events(events)
+    assert [(call.name, call.executor) for call in of_type(events, "tool_call.end")] == [("weather", "client")]
+    assert [result.text for result in of_type(events, "tool.result")] == ["Rain in Oslo."]
+    assert events[-1].failure is None
+    assert not any(event.data["type"].startswith("control") for event in of_type(events, "native"))
+    run = claude.invocations[0]
+    assert run.option("--allowedTools") == "mcp__turnwire__weather"
+    assert not any("permission" in argument for argument in run.argv)
+
+
+async def test_calls_that_share_a_native_id_each_run_once(fake_cli):
+    oslo, bergen = (Call("weather", {"city": city}, id="same") for city in ("Oslo", "Bergen"))
+    fake_cli("claude", Reply(oslo, "And then:", bergen, "Done."))
+    async with tw.Agent("claude-cli:", tools=[weather]).turn("Hi") as turn:
+        results = [event.text async for event in turn if event.type == "tool.result"]
+    assert results == ["Rain in Oslo.", "Rain in Bergen."]
+
+
+async def test_a_background_command_that_wakes_nobody_does_not_hang_the_turn(fake_cli, monkeypatch):
+    monkeypatch.setattr(control, "WAKING", 0.05)
+    changed = {"type": "system", "subtype": "background_tasks_changed"}
+    *turn, result = lines_of(Reply("Started."))
+    lines = [*turn, changed | {"tasks": [{"task_type": "local_bash"}]}, result, changed | {"tasks": []}]
+    fake_cli("claude", recording(lines))
+    assert (await tw.Agent("claude-cli:", tools=[weather]).run("Hi")).text == "Started."
+
+
+async def test_a_request_for_permission_is_denied(fake_cli):
+    fake_cli("claude", Reply(Call("Bash", {"command": "touch x"}, result="ran", ask=True), "Oh well."))
+    async with tw.Agent("claude-cli:", tools=[weather]).turn("Hi") as turn:
+        results = [(event.text, event.is_error) async for event in turn if event.type == "tool.result"]
+    assert results == [("This tool has not been allowed.", True)]
+
+
+async def test_nothing_private_is_in_argv_and_a_model_never_becomes_a_flag(fake_cli, monkeypatch):
+    claude = fake_cli("claude", "Done.")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "for-another-host")
+    model = tw.provider("claude-cli:--version", api_key="private-key", args=["--add-dir", "/srv"])
+    await stream("--private prompt", model, system="private system text")
+    run = claude.invocations[0]
+    assert "private" not in " ".join(run.argv)
+    assert "--model=--version" in run.argv
+    assert (run.prompt, run.option("--add-dir")) == ("--private prompt", "/srv")
+    assert (run.env["ANTHROPIC_API_KEY"], run.env.get("ANTHROPIC_AUTH_TOKEN")) == ("private-key", None)
+
+
+async def test_an_empty_model_is_the_clis_default(fake_cli):
+    claude = fake_cli("claude", "Done.")
+    await stream()
+    assert claude.invocations[0].option("--model") is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"tools": [weather]}, "Agent"),
+        ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "own form"),
+        ({"temperature": 0}, "temperature"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"reasoning": {"type": "adaptive"}}, "reasoning"),
+        ({"reasoning": "lots"}, "lots"),
+        ({"extra_headers": {"x-a": "b\nx-c: d"}}, "line break"),
+        ({"history": " "}, "blank"),
+        ({"history": []}, "nothing to send"),
+        ({"history": [{"role": "robot", "content": "Hi"}]}, "robot"),
+    ],
+)
+async def test_what_the_cli_cannot_honour_is_refused_before_it_starts(fake_cli, settings, named):
+    claude = fake_cli("claude")
+    failure = (await stream(**settings))[-1].failure
+    assert (failure.code, claude.invocations) == ("PROVIDER_BAD_REQUEST", [])
+    assert named in failure.message
+
+
+async def test_a_bad_key_fails_without_waiting_for_the_clis_retries(fake_cli, fixtures):
+    fake_cli("claude", Recording(fixtures / "claude-cli/http_401.jsonl").stall("api_retry"))
+    failure = (await stream(model=tw.provider("claude-cli:", api_key="wrong")))[-1].failure
+    assert (failure.code, failure.status) == ("PROVIDER_AUTH", 401)
+
+
+@pytest.mark.parametrize("status", [401, 529])
+async def test_a_retry_that_succeeds_is_only_a_notice(fake_cli, status):
+    """With no key given, one 401 may be a sign-in that the CLI then refreshes."""
+    retry = {"type": "system", "subtype": "api_retry", "attempt": 1, "max_retries": 10, "error_status": status}
+    init, *rest = lines_of(Reply("Done."))
+    fake_cli("claude", recording([init, retry, *rest]))
+    events = await stream(model=tw.provider("claude-cli:", inherit_env=False))
+    assert (len(of_type(events, "notice")), events[-1].failure) == (1, None)
+
+
+@pytest.fixture
+async def first_turn(fake_cli):
+    reply = Reply(Call("weather", {"city": "Oslo"}), "Take a coat.", conversation="first")
+    claude = fake_cli("claude", reply, always="Done.")
+    agent = tw.Agent("claude-cli:", tools=[weather])
+    outcome = await agent.run("What shall I wear?")
+    return claude, agent, json.loads(json.dumps(outcome.history))
+
+
+async def notices(agent, history):
+    async with agent.turn("And tomorrow?", history=history) as turn:
+        events = [event async for event in turn]
+    assert events[-1].failure is None
+    return [event.text for event in of_type(events, "notice")]
+
+
+async def test_a_stored_history_resumes_a_fork_of_its_conversation(first_turn):
+    claude, agent, history = first_turn
+    assert await notices(agent, [{"role": "system", "content": "New rules."}, *history]) == []
+    run = claude.invocations[1]
+    assert (run.option("--resume"), "--fork-session" in run.argv, run.prompt) == ("first", True, "And tomorrow?")
+
+
+async def test_a_folded_stream_resumes_too(fake_cli):
+    claude = fake_cli("claude", Reply("Hello.", conversation="first"), "Done.")
+    events = await stream("Hi")
+    assert events[-1].conversation == "first"
+    await stream([{"role": "user", "content": "Hi"}, *tw.fold(events), {"role": "user", "content": "More"}])
+    assert claude.invocations[1].option("--resume") == "first"
+
+
+def edited(index):
+    def edit(history):
+        history = copy.deepcopy(history)
+        history[index]["content"][0]["text"] = "Edited."
+        return history
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        pytest.param(edited(0), "Edited.", id="prompt"),
+        pytest.param(edited(2), "Edited.", id="result"),
+        pytest.param(edited(-1), "Edited.", id="answer"),
+        pytest.param(lambda history: history[-1:], "Take a coat.", id="start trimmed"),
+        pytest.param(lambda history: history[:-1], "Rain in Oslo.", id="end trimmed"),
+        pytest.param(lambda history: [*history, {"role": "assistant", "content": "Or not."}], "Or not.", id="added"),
+    ],
+)
+async def test_a_changed_history_starts_anew_from_its_transcript(first_turn, change, shown):
+    claude, agent, history = first_turn
+    (notice,) = await notices(agent, change(history))
+    assert "transcript" in notice
+    run = claude.invocations[1]
+    assert run.option("--resume") is None
+    assert shown in run.prompt
+    assert run.prompt.endswith("And tomorrow?")
+
+
+async def test_a_conversation_that_the_cli_has_lost_starts_anew(first_turn, fixtures):
+    claude, agent, history = first_turn
+    claude.add(Recording(fixtures / "claude-cli/resume_unknown.jsonl").rechunk(7).exit(1))
+    (notice,) = await notices(agent, history)
+    assert "no longer has" in notice
+    assert [run.option("--resume") for run in claude.invocations] == [None, "first", None]
+    assert "Take a coat." in claude.invocations[2].prompt
+
+
+async def test_a_conversations_id_never_becomes_a_flag(first_turn):
+    claude, agent, history = first_turn
+    history[-1]["conversation"] = "--version"
+    await notices(agent, history)
+    assert "--resume=--version" in claude.invocations[1].argv
