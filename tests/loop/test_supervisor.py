@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import pydantic
 import pytest
 
 import turnwire as tw
-from turnwire.testing import Call, HttpError, Reply, ScriptedProvider
+from turnwire.testing import Call, HttpError, Recording, Reply, ScriptedProvider
 
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "claude-cli"
 OSLO = Call("weather", {"city": "Oslo"})
 
 
@@ -26,9 +29,10 @@ async def test_a_cli_is_never_retried_or_replaced(play, fake_cli):
 
 
 async def test_a_cli_is_stopped_when_it_goes_on_with_its_tokens_spent(play, fake_cli):
-    claude = fake_cli("claude", Reply(Call("Bash", {}, result="ok"), "More and more").stall("and"))
+    claude = fake_cli("claude", Recording(FIXTURES / "mcp_long_result.jsonl").stall(-1))
     played = await play(tw.Agent("claude-cli:", budget=tw.Budget(tokens=5)))
-    assert (played.cause, played.results[0].text) == ("budget-token", "ok")
+    assert (played.cause, len(played.of("message.start"))) == ("budget-token", 2)
+    assert not played.results[0].is_error
     await claude.invocations[0].exited
 
 
@@ -51,6 +55,12 @@ async def test_an_abort_stops_our_tool_and_the_cli(play, fake_cli, hang):
     assert (played.cause, hang.unwound.is_set()) == ("caller-abort", True)
     assert "outcome unknown" in result.text
     await claude.invocations[0].exited
+
+
+async def test_a_clis_own_tool_that_an_abort_stops_has_an_unknown_outcome(play, fake_cli):
+    fake_cli("claude", Reply(Call("Bash", {}, result="ok"), "Done.").stall("message_stop"))
+    [result] = (await play(tw.Agent("claude-cli:"), abort_at="message.end")).results
+    assert "outcome unknown" in result.text
 
 
 async def test_a_clis_structured_output_is_checked_and_corrected_in_its_own_conversation(play, fake_cli):

@@ -14,6 +14,7 @@ from turnwire.loop.dispatcher import MAX_CORRECTIONS, Dispatcher
 from turnwire.loop.hop import Hops, Reply
 from turnwire.loop.outcome import Outcome, last_stop
 from turnwire.loop.recorder import Recorder
+from turnwire.loop.results import outcome_unknown
 from turnwire.loop.supervisor import CliSupervisor
 from turnwire.loop.transcript import Transcript, unanswered_calls
 
@@ -126,6 +127,9 @@ class Execution:
         waiting = {} if failure else dispatcher.waiting
         left = [call for block, call in books.open_calls.items() if block not in waiting]
         dispatcher.decline(left, failure.message if failure else "The turn ended first.")
+        # A CLI's own tools die with it. At a limit of its own, it ends in good order.
+        if failure and self._hops.provider.is_cli and failure.cause not in ("budget-hop", "budget-cost"):
+            books.emit([outcome_unknown(call, failure.message) for call in self._hops.reply.unfinished_calls])
         if self._error:
             raise self._error
         end = self._hops.reply.end
@@ -153,8 +157,9 @@ class Execution:
                 return reply.end.failure
             stop = last_stop(reply.events)
             refused = stop in ("refusal", "filtered")
-            pauses = pauses + 1 if stop == "pause" else 0
-            if books.open_calls and not refused and not self._hops.provider.is_cli:
+            ours = not self._hops.provider.is_cli  # A CLI deals with calls and pauses by itself.
+            pauses = pauses + 1 if ours and stop == "pause" else 0
+            if ours and books.open_calls and not refused:
                 for call in books.open_calls.values():
                     dispatcher.start(call)
                 await dispatcher.settled()

@@ -48,6 +48,14 @@ class Reply:
         return sum(isinstance(event, MessageStart) and not event.parent for event in self.events)
 
     @property
+    def unfinished_calls(self) -> list[ToolCallEnd]:
+        """The complete calls that the provider took on, and neither reported on nor withdrew."""
+        closed = {event.block for event in self.events if isinstance(event, ToolResult)}
+        closed.update(*(event.blocks for event in self.events if isinstance(event, BlocksWithdrawn)))
+        calls = [event for event in self.events if isinstance(event, ToolCallEnd) and event.block not in closed]
+        return [call for call in calls if call.executor == "provider" and call.status == "complete"]
+
+    @property
     def may_have_run_a_tool(self) -> bool:
         return any(
             isinstance(event, ToolResult) or (isinstance(event, ToolCallEnd) and event.executor == "provider")
