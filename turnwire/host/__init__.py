@@ -1,0 +1,1 @@
+"""Sessions over HTTP: the operation catalog, the UI protocols and the client."""

@@ -1,0 +1,250 @@
+"""The books that both encoders keep: which blocks stand, which are open, and what the client has been told."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from typing import ClassVar
+
+import msgspec
+
+from turnwire.blocks.events import (
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    BlocksWithdrawn,
+    Event,
+    Json,
+    MessageEnd,
+    MessageStart,
+    Notice,
+    Stop,
+    StreamEnd,
+    TextEnd,
+    ToolCallEnd,
+    ToolCallStart,
+    ToolResult,
+    TurnEnd,
+    TurnStart,
+    Usage,
+)
+from turnwire.blocks.messages import History
+from turnwire.classification.failure import Failure, interrupted
+from turnwire.host.ui.run_request import RunRequest
+from turnwire.host.ui.shown import UNNAMED, Block, Result
+
+SSE_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
+
+_json = msgspec.json.Encoder().encode
+
+
+class Encoder(ABC):
+    """One response. `history` is the conversation before the turn.
+
+    Notices, failures' messages and failed tools' output may hold paths or keys, so they are sent only with `details`.
+    """
+
+    headers: ClassVar[dict[str, str]]
+
+    def __init__(self, request: RunRequest, history: History, *, details: bool = False) -> None:
+        self.ended = False
+        self._request = request
+        self._history = history
+        self._details = details
+        self._held = request.held
+        self._begun = False
+        self._input: str | list[Json] | None = None
+        self._blocks: dict[str, Block] = {}  # Those that the client was shown, in that order.
+        self._nameless: dict[str, Block] = {}
+        self._withdrawn: set[str] = set()
+        self._earlier_results: dict[str, Result] = {}
+        self._parents: dict[str, str | None] = {}
+        self._stop: Stop | None = None
+        self._usage: Usage | None = None
+
+    def feed(self, event: Event) -> list[Json]:
+        """The chunks for one event. After the ending there are none."""
+        if self.ended:
+            return []
+        if isinstance(event, BlockDelta) and (block := self._blocks.get(event.block)):
+            block.pieces.append(event.delta)
+            return self._delta(block, event.delta)
+        if self._begun:
+            return self._translate(event)
+        self._begun = True
+        self._input = event.input if isinstance(event, TurnStart) else self._bare_input()
+        return self._begin() + self._translate(event)
+
+    def resume(self, seen: Iterable[Event]) -> list[Json]:
+        """For a reconnect, in place of feeding `seen`: chunks that bring any client to where those events lead."""
+        self._held = None
+        for event in seen:
+            if isinstance(event, TurnEnd | StreamEnd):
+                return (self._begin() if self._begun else []) + self.feed(event)
+            self.feed(event)
+        return self._begin() if self._begun else []
+
+    def close(self) -> list[Json]:
+        """End of input. If the ending never came, open blocks are cut and the response fails."""
+        return self.feed(TurnEnd(failure=interrupted("The events stopped before the turn's ending.")))
+
+    def sse(self, chunks: list[Json]) -> bytes:
+        return b"".join([b"data: %b\n\n" % _json(chunk) for chunk in chunks])
+
+    async def stream(self, events: AsyncIterable[Event]) -> AsyncGenerator[bytes, None]:
+        """The response's body. If `events` raises, the client is told of a failure before the error goes on."""
+        try:
+            async for event in events:
+                if chunks := self.feed(event):
+                    yield self.sse(chunks)
+        except Exception:
+            yield self.sse(self.close())
+            raise
+        if chunks := self.close():
+            yield self.sse(chunks)
+
+    def _bare_input(self) -> str | list[Json] | None:
+        """A bare stream does not say what it answers: it is the history's last message, or else the request's."""
+        return None if self._history and self._history[-1]["role"] == "user" else self._request.input
+
+    def _translate(self, event: Event) -> list[Json]:
+        match event:
+            case MessageStart():
+                self._parents[event.message] = event.parent
+                return self._message_started(event.parent)
+            case MessageEnd():
+                if event.usage:
+                    self._usage = (self._usage or Usage()) + event.usage
+                if not self._parents.get(event.message):
+                    self._stop = event.stop
+            case BlockStart():
+                return self._start(event)
+            case BlockDelta() if event.block in self._nameless:
+                self._nameless[event.block].pieces.append(event.delta)
+            case BlockEnd():
+                return self._end(event)
+            case ToolResult() if event.block not in self._withdrawn:
+                return self._take_result(event)
+            case BlocksWithdrawn():
+                self._withdrawn.update(event.blocks)
+                gone = [self._blocks.pop(block) for block in event.blocks if block in self._blocks]
+                return self._corrected(gone) if gone else []
+            case Notice() if self._details:
+                return [self._notice(event.text)]
+            case TurnEnd() | StreamEnd():
+                return self._take_ending(event)
+        return []
+
+    def _start(self, event: BlockStart) -> list[Json]:
+        block = Block(event.block, event.kind, parent=self._parents.get(event.message), is_open=True)
+        if isinstance(event, ToolCallStart):
+            block.name, block.by_provider = event.name, event.executor == "provider"
+            if not block.name:  # Neither protocol can open a call without its name.
+                self._nameless[block.id] = block
+                return []
+        return self._show(block)
+
+    def _show(self, block: Block) -> list[Json]:
+        chunks = self._before(block) + self._opened(block)
+        self._blocks[block.id] = block
+        return chunks
+
+    def _opened(self, block: Block) -> list[Json]:
+        """The block's opener, and its text so far."""
+        text = block.text
+        return self._opener(block) + (self._delta(block, text) if text else [])
+
+    def _end(self, event: BlockEnd) -> list[Json]:
+        block = self._blocks.get(event.block) or self._nameless.get(event.block)
+        if not block:
+            return []
+        shown_name = block.name
+        block.pieces, block.is_cut = [event.text], event.status == "cut"
+        if isinstance(event, TextEnd):
+            block.citations = event.citations
+        elif isinstance(event, ToolCallEnd):
+            block.name, block.input = event.name or block.name, event.input
+            block.by_provider = event.executor == "provider"
+        differs = block.id in self._blocks and (event.replaced or block.name != shown_name)
+        return self._shut(block, differs)
+
+    def _shut(self, block: Block, differs: bool = False) -> list[Json]:
+        chunks = []
+        if self._nameless.pop(block.id, None):
+            block.name = block.name or UNNAMED
+            chunks = self._show(block)
+        block.is_open = False
+        return chunks + (self._replaced(block) if differs else self._closer(block))
+
+    def _take_result(self, event: ToolResult) -> list[Json]:
+        result = Result.of(event, self._details)
+        if event.block and event.block not in self._blocks:
+            self._earlier_results[event.block] = result
+            return self._earlier_result(event.block, result)
+        chunks = []
+        if event.block:
+            call = self._blocks[event.block]
+        else:  # Both clients need a call to hang a result on.
+            id = f"unannounced-{len(self._history)}-{len(self._blocks) + len(self._withdrawn)}"
+            call = Block(id, "tool_call", name=UNNAMED, by_provider=True, input={})
+            chunks = self._show(call) + self._closer(call)
+        call.result = result
+        return chunks + self._result(call, result)
+
+    def _take_ending(self, event: TurnEnd | StreamEnd) -> list[Json]:
+        self.ended = True
+        chunks = []
+        for block in [*self._blocks.values(), *self._nameless.values()]:
+            if block.is_open:
+                block.is_cut = True
+                chunks += self._shut(block)
+        end = TurnEnd(
+            failure=event.failure and self._disclosed(event.failure),
+            usage=event.usage or self._usage,
+            waiting=event.waiting if isinstance(event, TurnEnd) else None,
+            structured_output=event.structured_output,
+        )
+        return chunks + self._ending(end)
+
+    def _disclosed(self, failure: Failure) -> Failure:
+        message = failure.message if self._details else f"The turn ended with {failure.code}."
+        return msgspec.structs.replace(failure, message=message, native=None)
+
+    def _message_started(self, parent: str | None) -> list[Json]:
+        return []
+
+    def _before(self, block: Block) -> list[Json]:
+        """What must precede a block the first time that it is shown."""
+        return []
+
+    @abstractmethod
+    def _begin(self) -> list[Json]:
+        """The first chunks. Where nobody knows what the client holds, they rebuild all that came before."""
+
+    @abstractmethod
+    def _opener(self, block: Block) -> list[Json]: ...
+
+    @abstractmethod
+    def _delta(self, block: Block, delta: str) -> list[Json]: ...
+
+    @abstractmethod
+    def _closer(self, block: Block) -> list[Json]: ...
+
+    @abstractmethod
+    def _replaced(self, block: Block) -> list[Json]:
+        """Close a block whose text or name is not what was streamed."""
+
+    @abstractmethod
+    def _corrected(self, blocks: list[Block]) -> list[Json]:
+        """Put the client right about blocks that have changed or gone."""
+
+    @abstractmethod
+    def _result(self, call: Block, result: Result) -> list[Json]: ...
+
+    @abstractmethod
+    def _earlier_result(self, call: str, result: Result) -> list[Json]:
+        """For a call that an earlier turn made."""
+
+    @abstractmethod
+    def _notice(self, text: str) -> Json: ...
+
+    @abstractmethod
+    def _ending(self, end: TurnEnd) -> list[Json]: ...

@@ -1,0 +1,81 @@
+"""What a front end asks for, in terms that both protocols share."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from turnwire.blocks.events import Json, Waiting
+from turnwire.blocks.jsontext import parse
+from turnwire.blocks.media import from_url
+from turnwire.loop.content import checked_input
+
+T = TypeVar("T")
+
+
+class RunRequest(Struct, frozen=True):
+    """One read from a body has either `input` or `answers`. For a reconnect, give the two ids alone."""
+
+    session: str
+    request_id: str
+    input: str | list[Json] | None = None
+    answers: dict[str, Any] | None = None
+    """By block, as `answer` takes them."""
+    held: list[Json] | None = None
+    """The messages on the client's screen, if known. They only ever go back to that client."""
+
+
+def read_body(body: bytes | str, shape: type[T], protocol: str) -> T:
+    try:
+        value = parse(body if isinstance(body, str) else body.decode("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"The body is not JSON: {error}") from None
+    return shaped(value, shape, f"The body is not an {protocol} request")
+
+
+def shaped(value: Any, shape: type[T], complaint: str) -> T:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{complaint}: {error}") from None
+
+
+def user_input(parts: list[Json]) -> str | list[Json]:
+    is_plain = len(parts) == 1 and parts[0]["type"] == "text"
+    return checked_input(parts[0]["text"] if is_plain else parts)
+
+
+def attachment(url: str, media_type: str | None, name: str | None = None, *, is_image: bool = False) -> Json:
+    # A provider would fetch gs: or s3:, and a CLI would open file:, with the server's own rights.
+    if not url.startswith(("https://", "http://", "data:")):
+        raise ValueError(f"An attachment needs an https, http or data URL; got {url!r:.80}.")
+    part = from_url("image" if is_image or (media_type or "").startswith("image/") else "file", url)
+    return {**part, **without_none(media_type=media_type or None, name=name)}
+
+
+def question_id(waiting: Waiting) -> str:
+    """It holds what `Question.of` needs, and differs each time that one call asks."""
+    return f"{waiting.kind}:{len(waiting.answers)}:{waiting.block}"
+
+
+class Question(Struct, frozen=True):
+    block: str
+    is_approval: bool
+
+    @classmethod
+    def of(cls, id: str) -> "Question":
+        match id.split(":", 2):
+            case ["approval" | "input" | "authorisation" as kind, _, block]:
+                return cls(block, kind == "approval")
+        raise ValueError(f"This server asked no question with the id {id!r:.80}.")
+
+
+def require_answers(answers: dict[str, Any]) -> dict[str, Any]:
+    if not answers:
+        raise ValueError("A request for input or authorisation cannot be declined. Answer it, or send a new message.")
+    return answers
+
+
+def without_none(**fields: Any) -> Json:
+    """Both clients refuse a null where a field is optional."""
+    return {key: value for key, value in fields.items() if value is not None}
