@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from turnwire.testing.cli.process import Invocation as Invocation
     from turnwire.testing.conformance import check_events as check_events
     from turnwire.testing.conformance import check_parser as check_parser
+    from turnwire.testing.cuts import every_cut as every_cut
     from turnwire.testing.exchange import HttpRequest as HttpRequest
+    from turnwire.testing.mocking import Replies as Replies
+    from turnwire.testing.mocking import mock_models as mock_models
     from turnwire.testing.parts import Call as Call
     from turnwire.testing.parts import Reasoning as Reasoning
     from turnwire.testing.parts import Refusal as Refusal
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from turnwire.testing.reply import Reply as Reply
     from turnwire.testing.script import Script as Script
     from turnwire.testing.server import ReplayServer as ReplayServer
+    from turnwire.testing.snapshots import EventSnapshot as EventSnapshot
     from turnwire.testing.waiting import Gate as Gate
 
 _EXPORTS = {
@@ -30,13 +34,16 @@ _EXPORTS = {
     ".cli.fake": ["FakeCli"],
     ".cli.process": ["Invocation"],
     ".conformance": ["check_events", "check_parser"],
+    ".cuts": ["every_cut"],
     ".exchange": ["HttpRequest"],
+    ".mocking": ["Replies", "mock_models"],
     ".parts": ["Call", "Reasoning", "Refusal", "Text"],
     ".provider": ["ScriptedProvider"],
     ".recording": ["Recording"],
     ".reply": ["HttpError", "Reply"],
     ".script": ["Script"],
     ".server": ["ReplayServer"],
+    ".snapshots": ["EventSnapshot"],
     ".waiting": ["Gate"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

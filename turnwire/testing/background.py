@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -14,14 +14,14 @@ class Background:
         self._thread = threading.Thread(target=self._loop.run_forever, name="turnwire-fake", daemon=True)
         self._thread.start()
 
-    @property
-    def closed(self) -> bool:
-        return self._loop.is_closed()
-
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    def close(self) -> None:
+    def close(self, stop_listening: Callable[[], None]) -> None:
+        """Does nothing the second time."""
+        if self._loop.is_closed():
+            return
+        self._loop.call_soon_threadsafe(stop_listening)
         self.run(_cancel_other_tasks())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()

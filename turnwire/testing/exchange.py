@@ -58,7 +58,8 @@ class HttpRequest:
 def answer(playlist: Playlist[HttpRequest], request: HttpRequest) -> tuple[Head, list[Step]]:
     """The next script's response. Probes of other paths, which CLIs make, get a 404 and use no script."""
     if request.dialect is None:
-        return _response(HttpError(404, f"The replay server has nothing at {request.path}."), Cue("anthropic"))
+        advice = f"Replies are given to a POST whose path ends in one of {', '.join(_DIALECT_BY_ENDING)}."
+        return _response(HttpError(404, advice), Cue("anthropic"))
     try:
         script = playlist.take(request)
         return _response(script, _cue(request, request.dialect, playlist.played))

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from turnwire.testing.recording import Recording
 from turnwire.testing.reply import Reply
@@ -32,6 +32,17 @@ class Playlist(Generic[R]):
         mistakes, self._mistakes = self._mistakes, []
         if mistakes:
             raise mistakes[0]
+
+    def close(self) -> None:
+        """Release whatever the fake holds."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self.close()
+        if error_type is None:
+            self.verify()
 
     def take(self, request: R) -> Script:
         item = self._scripts.popleft() if self._scripts else self.always

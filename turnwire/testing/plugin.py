@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    import respx
+    from syrupy.assertion import SnapshotAssertion
+
     from turnwire.testing.cli.fake import FakeCli
     from turnwire.testing.server import ReplayServer
 
@@ -33,3 +36,30 @@ def fake_cli(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., "FakeCli
 
     with ExitStack() as fakes:
         yield install
+
+
+@pytest.fixture
+def model_mock() -> Iterator["respx.Router"]:
+    """A respx router that sees httpx, the official SDKs and turnwire's providers."""
+    from turnwire.testing.mocking import mock_models
+
+    with mock_models() as router:
+        yield router
+
+
+@pytest.fixture
+def event_snapshot(snapshot: "SnapshotAssertion") -> "SnapshotAssertion":
+    """`assert events == event_snapshot` compares a short outline of the events with the stored one."""
+    from turnwire.testing.snapshots import EventSnapshot
+
+    return snapshot.use_extension(EventSnapshot)
+
+
+def pytest_fixture_setup(fixturedef: "pytest.FixtureDef[Any]", request: pytest.FixtureRequest) -> None:
+    """A test that mocks the SDKs with pytest-httpx2 expects that to hold for turnwire's providers too."""
+    if fixturedef.argname == "httpx2_mock":
+        from turnwire.testing.mocking import providers_on_httpx
+
+        patches = ExitStack()
+        patches.enter_context(providers_on_httpx())
+        request.addfinalizer(patches.close)

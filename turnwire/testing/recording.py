@@ -46,7 +46,7 @@ def read_sidecar(recording: Path) -> Sidecar | None:
 
 
 class Recording(Script):
-    """A file or bytes, played as they are. With `timed`, in the recorded chunks and at the recorded pace."""
+    """A file or bytes, played as they are. With `timed`, at the pace that its sidecar records."""
 
     def __init__(
         self, source: str | os.PathLike[str] | bytes, *, dialect: str | None = None, timed: bool = False
@@ -67,22 +67,25 @@ class Recording(Script):
         return Head(self.sidecar.status or 200, {"content-type": content_type} | self.sidecar.headers)
 
     def frames(self, cue: Cue) -> Iterable[Step]:
-        if self._timed and self.sidecar.chunks:
-            yield from self._as_recorded()
-        else:
-            yield from map(Send, (_SSE_FRAME if _SSE_FIELD.search(self.body) else _LINE).findall(self.body))
+        frames = (_SSE_FRAME if _SSE_FIELD.search(self.body) else _LINE).findall(self.body)
+        yield from self._paced(frames) if self._timed else map(Send, frames)
         code = self.sidecar.exit_code or 0
         if code or self.sidecar.dropped:
             yield End(code, abrupt=code < 0 or self.sidecar.dropped)
 
-    def _as_recorded(self) -> Iterator[Step]:
-        offset, clock = 0, 0.0
-        for seconds, size in self.sidecar.chunks:
-            yield Pause(seconds - clock)
-            yield Send(self.body[offset : offset + size])
-            offset, clock = offset + size, seconds
-        if offset < len(self.body):  # Someone has edited the recording.
-            yield Send(self.body[offset:])
+    def _paced(self, frames: list[bytes]) -> Iterator[Step]:
+        """Each frame is sent at the time at which its last byte arrived."""
+        chunks = iter(self.sidecar.chunks)
+        ahead, clock = 0, 0.0
+        for frame in frames:
+            ahead -= len(frame)
+            due = clock
+            while ahead < 0 and (chunk := next(chunks, None)):
+                due, ahead = chunk[0], ahead + chunk[1]
+            if due > clock:
+                yield Pause(due - clock)
+                clock = due
+            yield Send(frame)
 
     def __repr__(self) -> str:
         return f"Recording({self.path or f'{len(self.body)} bytes'})"

@@ -63,8 +63,10 @@ class Script(ABC):
 
     def cuts(self, dialect: str | None = None, *, every_byte: bool = False) -> list[Self]:
         """This script cut short before each frame, or before each byte."""
-        offsets = list(itertools.accumulate(map(len, self.chunks(dialect)), initial=0))
-        return [self.cut(byte=offset) for offset in (range(offsets[-1]) if every_byte else offsets[:-1])]
+        # Counted from the end, so that each still cuts when a request's model name changes the length.
+        if every_byte:
+            return [self.cut(byte=offset) for offset in range(-len(self.encode(dialect)), 0)]
+        return [self.cut(place) for place in range(-len(self.chunks(dialect)), 0)]
 
     def cut(self, after: Place = -1, *, byte: int | None = None) -> Self:
         """End early, as if all were well: the response closes cleanly, a binary exits with 0."""

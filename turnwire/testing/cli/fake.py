@@ -7,7 +7,6 @@ import sys
 import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Self
 
 from turnwire.testing.background import Background
 from turnwire.testing.cli.claude import Claude, ClaudeDialogue
@@ -57,24 +56,11 @@ class FakeCli(Playlist[Invocation]):
 
     def close(self) -> None:
         """Remove the executable. Runs and children that are still alive exit."""
-        if not self._background.closed:
-            self._background.run(self._stop())
-            self._background.close()
-            shutil.rmtree(self._folder)
+        self._background.close(self._listener.close)
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def __fspath__(self) -> str:
         return str(self.path)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        self.close()
-        if error_type is None:
-            self.verify()
-
-    async def _stop(self) -> None:
-        self._listener.close()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         # A child's link says nothing: it only waits here to be closed. Python 3.11 logs a handler that is cancelled.

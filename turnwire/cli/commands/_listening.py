@@ -1,0 +1,40 @@
+"""What `record` and `replay` share: each listens on a port until it is stopped."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from turnwire.cli.errors import CommandError
+from turnwire.cli.escaping import one_line
+
+PORT = click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="The port to listen on; by default a free one.",
+)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """A bad file, address or port is one line, not a traceback."""
+    try:
+        yield
+    except OSError as error:
+        raise CommandError(f"{error.filename}: {error.strerror}." if error.filename else error.strerror) from error
+    except ValueError as error:
+        raise CommandError(error) from error
+
+
+def until_stopped(announcement: str) -> None:
+    """Announce readiness only once a signal would be heard."""
+    stopped = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: stopped.set())
+    click.echo(one_line(announcement))
+    while not stopped.wait(0.5):  # A signal that lands on another thread does not wake this one.
+        pass

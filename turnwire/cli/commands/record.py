@@ -1,0 +1,55 @@
+"""`turnwire record`: exact bytes and timing, from an API or a CLI."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from turnwire.cli.commands._listening import PORT, explained, until_stopped
+from turnwire.cli.escaping import one_line
+
+
+@click.command("record")
+@click.argument("out", type=click.Path(path_type=Path))
+@click.argument("program", nargs=-1, metavar="[-- PROGRAM [ARGUMENT]...]")
+@click.option("--upstream", metavar="NAME|URL", help="The API to stand before: anthropic, openai, gemini or a URL.")
+@PORT
+def command(out: Path, program: tuple[str, ...], upstream: str | None, port: int) -> None:
+    """Save what an API or a CLI sends, without keys or cookies.
+
+    \b
+    turnwire record DIR --upstream anthropic --port 8080
+    turnwire record DIR|FILE.jsonl -- claude -p --output-format stream-json --verbose Hi
+    """
+    if upstream and not program:
+        _record_api(out, upstream, port)
+    elif program and not upstream:
+        _record_program(out, program)
+    else:
+        raise click.UsageError("Give either --upstream, or a program after --.")
+
+
+def _record_api(folder: Path, upstream: str, port: int) -> None:
+    from turnwire.testing.recorder.proxy import RecordingProxy
+
+    with explained():
+        proxy = RecordingProxy(upstream, folder, port=port, on_save=_announce)
+    with closing(proxy):
+        until_stopped(f"Recording {proxy.upstream.host} into {folder} at {proxy.url}")
+
+
+def _record_program(out: Path, program: tuple[str, ...]) -> None:
+    from turnwire.testing.recorder.tape import Tape, next_tape
+    from turnwire.testing.recorder.wrapper import record_program, secrets_in_environment
+
+    secrets = secrets_in_environment()
+    with explained():
+        tape = Tape(out, secrets) if out.suffix == ".jsonl" else next_tape(out, ".jsonl", secrets)
+        code = record_program(program, tape)
+    _announce(tape.path)
+    sys.exit(code if code >= 0 else 128 - code)
+
+
+def _announce(path: Path) -> None:
+    click.echo(one_line(f"Saved {path}"), err=True)

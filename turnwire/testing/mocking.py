@@ -1,0 +1,75 @@
+"""Scripts as respx side effects, and a respx router that sees every client of a model API."""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import AbstractContextManager, aclosing, closing, contextmanager
+from importlib import import_module
+from typing import Any
+from unittest import mock
+
+import httpcore
+import httpcore2
+import httpx
+import respx
+from respx.mocks import HTTPCoreMocker
+
+from turnwire.adapters import blocking
+from turnwire.adapters.sdk import SdkProvider
+from turnwire.testing.exchange import HttpRequest, answer
+from turnwire.testing.playlist import Playlist
+from turnwire.testing.steps import End, Send, Step, play
+
+
+class Replies(Playlist[HttpRequest]):
+    """A side effect for any respx route: `route.mock(side_effect=Replies("Hello."))`."""
+
+    def __call__(self, request: httpx.Request) -> httpx.Response:
+        sent = HttpRequest(request.method, request.url.path, dict(request.url.params), request.headers, request.content)
+        head, steps = answer(self, sent)
+        self.verify()  # In process, a mistake can be raised where it is made.
+        return httpx.Response(head.status, headers=head.headers, stream=_Playback(steps))
+
+
+@contextmanager
+def mock_models() -> Iterator[respx.Router]:
+    """A respx router for httpx, for the official SDKs' httpx2, and for turnwire's providers."""
+    with providers_on_httpx(), respx.mock(using=_EveryClient.name, assert_all_called=False) as router:
+        yield router
+
+
+def providers_on_httpx() -> AbstractContextManager[Any]:
+    """Make providers build clients that respx can see. Theirs use aiohttp, which would go out to the real API."""
+
+    def http_client(provider: SdkProvider) -> Any:
+        return import_module(provider.package).DefaultAsyncHttpxClient()
+
+    return mock.patch.object(SdkProvider, "http_client", http_client)
+
+
+class _EveryClient(HTTPCoreMocker):
+    name = "turnwire"
+    targets = [  # noqa: RUF012 (respx declares it)
+        target.replace("httpcore", package)
+        for package in ("httpcore", "httpcore2")
+        for target in HTTPCoreMocker.targets
+    ]
+
+
+class _Dropped(httpcore.RemoteProtocolError, httpcore2.RemoteProtocolError):
+    """Whichever library is reading turns this into its own error."""
+
+
+class _Playback(httpx.SyncByteStream, httpx.AsyncByteStream):
+    def __init__(self, steps: list[Step]) -> None:
+        self._steps = steps
+
+    def __iter__(self) -> Iterator[bytes]:
+        with closing(blocking.iterate(self.__aiter__())) as chunks:
+            yield from chunks
+
+    async def __aiter__(self) -> AsyncGenerator[bytes]:
+        async with aclosing(play(self._steps)) as playback:
+            async for step in playback:
+                if isinstance(step, Send):
+                    yield step.data
+                elif isinstance(step, End) and step.abrupt:
+                    raise _Dropped("The peer closed the connection without sending the whole body.")

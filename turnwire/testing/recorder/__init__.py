@@ -1,0 +1,1 @@
+"""`turnwire record`: saves what an API or a CLI really sends."""

@@ -1,0 +1,68 @@
+"""One recording in the making, in files that only their owner can read."""
+
+import itertools
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from turnwire.testing.recording import Sidecar, sidecar_path
+
+SHORTEST_SECRET = 8
+"""Anything shorter is a placeholder such as `dummy`, and masking it would damage the model's words."""
+
+
+class Tape:
+    """Claims its file at once, but keeps the bytes until `save`, since a secret may span two reads."""
+
+    def __init__(self, path: Path, secrets: Iterable[str]) -> None:
+        """Raises FileExistsError: a recording is never overwritten."""
+        self.path = path
+        self.body = bytearray()
+        self.sidecar = Sidecar()
+        self.secrets = {secret.strip() for secret in secrets if len(secret.strip()) >= SHORTEST_SECRET}
+        self._file = _create(path)
+        self._started = time.monotonic()
+
+    def add(self, chunk: bytes) -> None:
+        self.body += chunk
+        self.sidecar.chunks.append((round(time.monotonic() - self._started, 4), len(chunk)))
+
+    def save(self) -> None:
+        with self._file:
+            self._file.write(self._masked(bytes(self.body)))
+        sidecar_path(self.path).unlink(missing_ok=True)  # Left by a recording that has since been deleted.
+        with _create(sidecar_path(self.path)) as file:
+            file.write(self._masked(msgspec.json.encode(self.sidecar)) + b"\n")
+
+    def discard(self) -> None:
+        self._file.close()
+        self.path.unlink()
+
+    def _masked(self, data: bytes) -> bytes:
+        """The mask has the secret's length, so the sidecar's sizes still hold."""
+        for secret in sorted(map(os.fsencode, self.secrets), key=len, reverse=True):
+            data = data.replace(secret, b"*" * len(secret))
+        return data
+
+
+def make_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def next_tape(folder: Path, suffix: str, secrets: list[str]) -> Tape:
+    """A tape that comes after every recording in the folder, even one that another recorder has just begun."""
+    make_folder(folder)
+    last = max((int(file.stem) for file in folder.iterdir() if file.stem.isdecimal()), default=0)
+    numbers = itertools.count(last + 1)
+    while True:
+        with suppress(FileExistsError):
+            return Tape(folder / f"{next(numbers):03}{suffix}", secrets)
+
+
+def _create(path: Path) -> BinaryIO:
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))

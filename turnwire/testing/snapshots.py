@@ -1,0 +1,80 @@
+"""A syrupy extension that writes events as a short outline.
+
+Ids, deltas and the providers' own data are left out, so a snapshot changes only when the meaning does.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from syrupy.extensions.amber import AmberSnapshotExtension
+
+from turnwire.blocks.events import (
+    BaseEvent,
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    BlocksWithdrawn,
+    Json,
+    MessageEnd,
+    MessageStart,
+    Native,
+    StreamEnd,
+    ToolCallEnd,
+    ToolResult,
+    TurnEnd,
+    to_dict,
+)
+
+_UNSTABLE = {"type", "block", "message", "id", "native_id", "request_id", "previous", "conversation", "issuer"}
+_NOISE = {"native", "dialect", "native_stop", "data"}
+
+
+class EventSnapshot(AmberSnapshotExtension):
+    """Use it through the `event_snapshot` fixture. Anything but a list of events is written as syrupy writes it."""
+
+    def serialize(self, data: Any, **options: Any) -> str:
+        if data and isinstance(data, list | tuple) and all(isinstance(event, BaseEvent) for event in data):
+            return outline(data)
+        return super().serialize(data, **options)
+
+
+def outline(events: Sequence[BaseEvent]) -> str:
+    """One line for each event but starts and deltas of blocks. Blocks are numbered in the order of their starts."""
+    starts = [event.block for event in events if isinstance(event, BlockStart)]
+    numbers = {block: f"#{number}" for number, block in enumerate(starts, 1)}
+    return "\n".join(_line(event, numbers) for event in events if not isinstance(event, BlockStart | BlockDelta))
+
+
+def _line(event: BaseEvent, numbers: dict[str, str]) -> str:
+    def number(block: str | None) -> str:
+        return numbers.get(block or "", "#?")
+
+    facts = {key: value for key, value in to_dict(event).items() if key not in _UNSTABLE | _NOISE}
+    words = [event.type]
+    match event:
+        case MessageStart(parent=str(parent)):
+            words += ["under", number(facts.pop("parent", parent))]
+        case BlockEnd():
+            words = [f"  {number(event.block)} {event.kind}", *_block(event, facts)]
+        case ToolResult():
+            words = [f"  {number(event.block)} result", repr(facts.pop("text"))]
+        case BlocksWithdrawn():
+            words += map(number, facts.pop("blocks"))
+        case Native(data={"type": str(kind)} | {"method": str(kind)}):
+            words.append(repr(kind))
+        case MessageEnd() | StreamEnd() | TurnEnd():
+            facts |= facts.pop("usage", {})
+            if failure := facts.pop("failure", None):
+                words += [failure["code"], repr(failure["message"])]
+            words += (f"{number(wait['block'])} waits for {wait['kind']}" for wait in facts.pop("waiting", ()))
+    return " ".join([*words, *(key if value is True else f"{key}={value!r}" for key, value in facts.items())])
+
+
+def _block(end: BlockEnd, facts: Json) -> list[str]:
+    """The block's words, which are taken out of `facts`."""
+    words = [repr(facts.pop("text"))]
+    if isinstance(end, ToolCallEnd):
+        # Parsed arguments read the same however the provider spaced them.
+        words = [str(facts.pop("name", None)), repr(facts.pop("input", end.text))]
+        words += ["by provider"] if facts.pop("executor") == "provider" else []
+    return words + (["cut"] if facts.pop("status") == "cut" else [])
