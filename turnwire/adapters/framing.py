@@ -28,11 +28,17 @@ class Framer(ABC):
     def __init__(self, tracker: Tracker, max_frame: int) -> None:
         self.offset = 0
         """Where the line being read begins."""
+        self._frame_offset: int | None = None
         self.has_text = False
         """Something other than blank lines has come."""
         self._tracker = tracker
         self._max_frame = max_frame
         self._partial = bytearray()
+
+    @property
+    def position(self) -> int:
+        """Where the frame being read begins."""
+        return self.offset if self._frame_offset is None else self._frame_offset
 
     def feed(self, chunk: bytes) -> Iterator[Any]:
         """The frames that this chunk completes."""
@@ -171,6 +177,7 @@ class EventFramer(Framer):
             raise Unreadable(f"{_excerpt(line)} is not a line of an event stream")
 
     def _gather(self, data: bytes) -> None:
+        self._frame_offset = self.position
         self._check_size(len(self._data) + len(data))
         self._data += data + b"\n"
 
@@ -187,7 +194,7 @@ class EventFramer(Framer):
                 frame = data.decode(errors="replace")
             # Gemini without `alt=sse` sends all its frames as one array.
             yield from frame if self._bare and isinstance(frame, list) else [self._as_error(frame)]
-        self._event, self._data, self._bare = b"", bytearray(), False
+        self._event, self._data, self._bare, self._frame_offset = b"", bytearray(), False, None
 
     def _as_error(self, frame: Any) -> Any:
         """The frame, in the usual envelope if only its event's name says that it is an error."""
@@ -199,9 +206,10 @@ class EventFramer(Framer):
         begun = line.strip()
         if begun and any(field.startswith(begun) for field in (b"data:", b"event:", b"error:", b"retry:", b"id:")):
             raise Unfinished
-        yield from self._frames([line])
+        if begun:
+            yield from self._frames([line])
         if self._data:
-            yield from self._dispatch(only_if_whole=not self._data.strip() or bool(begun) or self.event != "error")
+            yield from self._dispatch(only_if_whole=bool(begun) or self.event != "error")
         if self._data or self.event.encode() not in _KEEP_ALIVES:
             raise Unfinished
 

@@ -94,12 +94,12 @@ class Parser(ABC):
                 self._frames += 1
                 if type(frame) is dict:
                     translate(frame)
-                elif frame is DONE and not self._is_foreign(besides=1):
+                elif frame is DONE and (self.tracker.has_messages or not self._unknown_frames):
                     self.done()
                 else:
                     self.unknown(frame)
         except Unfinished:
-            where = f"inside the frame at byte {self._framer.offset:,}"
+            where = f"inside the frame at byte {self._framer.position:,}"
             return provider_failure("PROVIDER_STREAM_CUT", f"The stream stopped {where}.")
         except Unreadable as error:
             return self._protocol_failure(str(error))
@@ -108,17 +108,18 @@ class Parser(ABC):
         return None
 
     def _protocol_failure(self, why: str) -> Failure:
-        where = f"at byte {self._framer.offset:,}"
+        where = f"at byte {self._framer.position:,}"
         return provider_failure("PROVIDER_PROTOCOL", f"The {self.dialect} stream cannot be read {where}: {why}.")
 
-    def _is_foreign(self, besides: int = 0) -> bool:
-        return 0 < self._unknown_frames == self._frames - besides
+    def _is_foreign(self) -> bool:
+        """Keep-alives and errors are much alike on every wire, so a few known frames prove nothing."""
+        return not self.tracker.has_messages and self._unknown_frames * 2 > self._frames
 
     def _missing_ending(self) -> Failure | None:
         if self.ended:
             return None
         if self._is_foreign():
-            why = f"none of its {self._frames:,} frames belongs to that dialect"
+            why = f"{self._unknown_frames:,} of its {self._frames:,} frames are unknown, and none begins a message"
             return provider_failure("PROVIDER_PROTOCOL", f"This is not a stream of {self.dialect}: {why}.")
         if self._frames:
             problem = f"stopped after {self._framer.offset:,} bytes, before its ending"

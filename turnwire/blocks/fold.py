@@ -101,8 +101,9 @@ class Fold:
     def _messages_of(self, draft: _Draft) -> list[Message]:
         standing = [item for item in draft.content if self._stands(item)]
         end = draft.end or MessageEnd(draft.start.message)
-        # Without a stop or a standing block, it is what a withdrawn or empty attempt left behind.
-        if not standing or not (end.stop or any(isinstance(item, str) for item in standing)):
+        # Native parts stand alone only in a message that came to its stop and had nothing withdrawn.
+        stands_alone = end.stop and len(standing) == len(draft.content)
+        if not standing or not (stands_alone or any(isinstance(item, str) for item in standing)):
             return []
         start = draft.start
         facts = {"dialect": start.dialect, "issuer": start.issuer, "model": start.model}

@@ -144,6 +144,10 @@ class Tracker:
         self._counts = {"m": 0, "b": 0}
         self._calls: dict[str, list[Call]] = {}
 
+    @property
+    def has_messages(self) -> bool:
+        return self._counts["m"] > 0
+
     def new_id(self, letter: str) -> str:
         self._counts[letter] += 1
         return f"{self._prefix}{letter}{self._counts[letter]}"
@@ -218,6 +222,9 @@ class Tracker:
     def summarise(self, **facts: Any) -> None:
         """Take what a CLI says of the whole run, by `StreamEnd`'s names."""
         self._summary |= {name: fact for name, fact in facts.items() if fact is not None}
+
+    def charge(self, cost_usd: float) -> None:
+        self._summary["cost_usd"] = self._summary.get("cost_usd", 0.0) + cost_usd
 
     def spend(self, usage: Usage, *, by_message: bool = True) -> None:
         """Add to a CLI's total, and to the open message's unless that has figures of its own."""

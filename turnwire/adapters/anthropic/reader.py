@@ -69,10 +69,8 @@ class MessageReader:
         self._stop_other(index)
         if type(index) is int:
             if index != self._next_index:
-                kind_of_fault = "index-gap" if index > self._next_index else "index-reused"
-                self.message.tracker.find(
-                    kind_of_fault, f"A block has the index {index}, where {self._next_index} was next."
-                )
+                fault = "index-gap" if index > self._next_index else "index-reused"
+                self.message.tracker.find(fault, f"A block has the index {index}, where {self._next_index} was next.")
             self._next_index = index + 1
         kind = kind_of(content)
         if kind is None:

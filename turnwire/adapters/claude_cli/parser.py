@@ -122,11 +122,13 @@ class ClaudeParser(Parser):
             self.tracker.fail(failure)
         if usage := usage_of(line):
             self.tracker.spend(usage, by_message=False)
-        cost = line.get("total_cost_usd")
+        # `total_cost_usd` counts the earlier turns of a resumed conversation too.
+        if (models := line.get("model_usage_since_last_result")) is not None:
+            self.tracker.charge(float(sum(model.get("costUSD") or 0 for model in models.values())))
+        elif isinstance(total := line.get("total_cost_usd"), (int, float)):
+            self.tracker.summarise(cost_usd=float(total))
         self.tracker.summarise(
-            conversation=label(line.get("session_id")),
-            cost_usd=float(cost) if isinstance(cost, (int, float)) else None,
-            structured_output=line.get("structured_output"),
+            conversation=label(line.get("session_id")), structured_output=line.get("structured_output")
         )
         self.tracker.finish()
 

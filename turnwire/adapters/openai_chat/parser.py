@@ -53,6 +53,8 @@ class ChatParser(Parser):
         usage = frame.get("usage")
         if "x_groq" in frame:
             usage = usage or (frame["x_groq"] or {}).get("usage")
+        if choices is None and "type" in frame:
+            usage = None  # It is another wire's frame.
         if usage and not self._is_past_done():
             self._open(frame).count(usage)
         elif not choices:
