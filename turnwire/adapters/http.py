@@ -22,8 +22,6 @@ MAX_REQUEST_BYTES = 128 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
 ERROR_BODY_TIMEOUT = 5.0
 CONNECT_TIMEOUT = 10.0
-MAX_CONNECTIONS = 2**16
-"""No cap in effect. The aiohttp transport takes None to mean 100."""
 
 
 class Timeouts(TypedDict, total=False):

@@ -8,7 +8,7 @@ from importlib import import_module
 from inspect import iscoroutinefunction
 from typing import Any, ClassVar
 
-from turnwire.adapters.http import CONNECT_TIMEOUT, MAX_CONNECTIONS, HttpProvider, Response, read_error_body
+from turnwire.adapters.http import CONNECT_TIMEOUT, HttpProvider, Response
 from turnwire.blocks.jsontext import decode
 
 LARGE_BODY = 2**20
@@ -38,11 +38,9 @@ class SdkProvider(HttpProvider[Any]):
 
     def http_client(self) -> Any:
         """The transport for a client that we build."""
-        import httpx2
+        from turnwire.adapters.transport import http_client
 
-        return import_module(self.package).DefaultAioHttpClient(
-            limits=httpx2.Limits(max_connections=MAX_CONNECTIONS), event_hooks={"response": [_bound_error_body]}
-        )
+        return http_client(import_module(self.package).DefaultAioHttpClient)
 
     @staticmethod
     async def disconnect(client: Any) -> None:
@@ -69,10 +67,15 @@ class SdkProvider(HttpProvider[Any]):
         else:
             payload = {"content": content}
         options = self.options(client, headers)
-        response: Response = await client.post(
-            self.path, cast_to=httpx2.Response, stream=True, options=options, **payload
-        )
+        # The SDK takes longer to join a path to its base URL than to read a whole one. The clouds need the path.
+        url = self.path if self._given_client else str(client.base_url).rstrip("/") + self.path
+        response: Response = await client.post(url, cast_to=httpx2.Response, stream=True, options=options, **payload)
         return response
+
+    def chunks(self, response: Any) -> AsyncIterator[bytes]:
+        if self._given_client or "content-encoding" in response.headers:
+            return super().chunks(response)
+        return aiter(response.stream)  # There is nothing to decode, and every layer costs on every read.
 
     def secrets(self) -> Sequence[str]:
         held = (getattr(self._given_client, name, None) for name in _CREDENTIALS)
@@ -93,15 +96,3 @@ class _Pieces:
     async def __aiter__(self) -> AsyncIterator[bytes]:
         for start in range(0, len(self._content), LARGE_BODY):
             yield self._content[start : start + LARGE_BODY]
-
-
-async def _bound_error_body(response: Any) -> None:
-    """The SDKs read an error's body to its end, however long that is."""
-    import httpx2
-
-    if not response.is_success:
-        try:
-            body = await read_error_body(response.stream)
-        finally:
-            await response.stream.aclose()
-        response.stream = httpx2.ByteStream(body)

@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import warnings
 
@@ -5,7 +6,7 @@ import pytest
 
 import turnwire as tw
 from turnwire.adapters import http
-from turnwire.testing import Call, HttpError, Reasoning, Recording, Reply
+from turnwire.testing import Call, Gate, HttpError, Reasoning, Recording, Reply, Text
 
 HELLO = Reply("Hello there, friend.")
 
@@ -53,6 +54,26 @@ async def test_a_compressed_reply_and_error_are_read(replay_server, spec, ask):
 async def test_a_stream_that_stops_keeps_its_text(replay_server, spec, ask, script):
     text, failure = await ask(replay_server(script).provider(spec))
     assert (text, failure.code, failure.retryable) == ("Hello there,", "PROVIDER_STREAM_CUT", True)
+
+
+async def test_a_slow_reader_gets_all_that_came_before_the_connection_broke(replay_server, spec):
+    server, text = replay_server(HELLO.hold(gate := Gate(), "Hello").drop("friend")), ""
+    async for event in server.provider(spec).stream("Hi"):
+        if event.type == "text.delta":
+            text += event.delta
+            gate.open()
+            await server.requests[0].closed
+            for _ in range(10):  # Enough turns of the loop for the transport to learn of it.
+                await asyncio.sleep(0)
+    assert (text, event.failure.code) == ("Hello there, friend.", "PROVIDER_STREAM_CUT")
+
+
+async def test_a_reply_far_larger_than_the_transports_buffer_waits_for_a_slow_reader(replay_server, spec):
+    server, size = replay_server(Reply(Text(*["x" * 1000] * 2000))), 0
+    async for event in server.provider(spec).stream("Hi"):
+        size += len(getattr(event, "delta", ""))
+        await asyncio.sleep(0)
+    assert (size, event.failure) == (2_000_000, None)
 
 
 async def test_a_connection_that_breaks_after_the_ending_has_lost_nothing(replay_server, spec, ask):
