@@ -46,7 +46,7 @@ def test_asking_for_the_version_uses_no_script(fake_cli):
 
 
 def test_an_unexpected_invocation_fails_the_program_and_then_the_test():
-    with pytest.raises(AssertionError, match=r"Unexpected invocation with \['-p'\]"), FakeCli("other") as fake:  # noqa: PT012
+    with pytest.raises(AssertionError, match=r"Unexpected invocation with \['-p'\]"), FakeCli("other") as fake:
         result = run(fake.path, "-p")
     assert result.returncode == 70
     assert "no script is left" in result.stderr

@@ -3,6 +3,7 @@
 Ids, deltas and the providers' own data are left out, so a snapshot changes only when the meaning does.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from turnwire.blocks.events import (
     MessageEnd,
     MessageStart,
     Native,
+    Notice,
     StreamEnd,
     ToolCallEnd,
     ToolResult,
@@ -60,12 +62,14 @@ def _line(event: BaseEvent, numbers: dict[str, str]) -> str:
             words = [f"  {number(event.block)} result", repr(facts.pop("text"))]
         case BlocksWithdrawn():
             words += map(number, facts.pop("blocks"))
+        case Notice():  # Its numbers are delays and byte counts, which differ from run to run.
+            words.append(repr(re.sub(r"\d+(\.\d+)?", "N", facts.pop("text"))))
         case Native(data={"type": str(kind)} | {"method": str(kind)}):
             words.append(repr(kind))
         case MessageEnd() | StreamEnd() | TurnEnd():
-            facts |= facts.pop("usage", {})
+            facts |= {name: count for name, count in facts.pop("usage", {}).items() if count}
             if failure := facts.pop("failure", None):
-                words += [failure["code"], repr(failure["message"])]
+                words.append(failure["code"])
             words += (f"{number(wait['block'])} waits for {wait['kind']}" for wait in facts.pop("waiting", ()))
     return " ".join([*words, *(key if value is True else f"{key}={value!r}" for key, value in facts.items())])
 

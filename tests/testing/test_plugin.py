@@ -1,0 +1,56 @@
+import subprocess
+import sys
+
+import turnwire as tw
+from turnwire.testing import Call, HttpError, Reasoning, Reply, ScriptedProvider, Text
+from turnwire.testing.snapshots import outline
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+
+
+def test_the_plugin_loads_nothing_until_it_is_used():
+    loaded = python(
+        "import pytest, sys; before = {*sys.modules}; import turnwire.testing.plugin; print(*{*sys.modules} - before)"
+    )
+    assert sorted(loaded) == ["turnwire", "turnwire.testing", "turnwire.testing.plugin"]
+
+
+def test_the_kit_works_without_pytest_respx_or_syrupy():
+    code = """
+import sys
+sys.modules.update(pytest=None, respx=None, syrupy=None)
+from turnwire.testing import FakeCli, ReplayServer, Reply, ScriptedProvider, check_parser, every_cut
+print(check_parser("anthropic", Reply("Hi").encode("anthropic"))[-1].type)
+"""
+    assert python(code) == ["stream.end"]
+
+
+def test_a_run_too_many_fails_the_test_that_made_it(tmp_path):
+    (tmp_path / "test_user.py").write_text(
+        "import os\ndef test_it(fake_cli):\n    fake_cli('claude')\n    os.system('claude -p Hi')\n"
+    )
+    run = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 1
+    assert "Unexpected invocation with ['-p', 'Hi']" in run.stdout
+
+
+async def test_a_turn_is_written_as_a_short_outline(event_snapshot):
+    @tw.tool
+    def weather(city: str) -> str:
+        """Today's weather."""
+        return "Rain\nall day"
+
+    model = ScriptedProvider(
+        Reply(Reasoning("Hmm."), Call("weather", {"city": "Oslo"})), Reply("It rains.").cut("It"), HttpError(401)
+    )
+    async with tw.Agent(model, tools=[weather], retry=tw.Retry(delay=0.01)).turn("Rain?") as turn:
+        assert [event async for event in turn] == event_snapshot
+
+
+def test_an_outline_changes_with_the_meaning_and_not_with_ids_or_deltas():
+    def outlined(*deltas):
+        return outline(list(ScriptedProvider(Reply(Text(*deltas))).stream_sync("Hi")))
+
+    assert outlined("a", "bc") == outlined("ab", "c") != outlined("ab", "d")
