@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-programs lint conform programs bench
+# The llama-server tests need a model at .programs/smol.gguf. MAKE_GGUF names a script that writes one.
+MODEL := $(if $(MAKE_GGUF),.programs/smol.gguf,$(wildcard .programs/smol.gguf))
+
+.PHONY: demo test test-programs lint programs bench
 
 demo: .venv/base
 	$(BIN)/python examples/demo.py
@@ -10,7 +13,8 @@ test: .venv/dev
 	$(BIN)/pytest -n 2
 
 test-programs: .venv/dev programs
-	$(BIN)/pytest -m programs
+	$(if $(MODEL),,@echo "Left out: the llama-server tests, because there is no .programs/smol.gguf.")
+	$(BIN)/pytest -m programs $(if $(MODEL),,--ignore tests/programs/test_llama.py)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -18,26 +22,33 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-programs: .programs/node_modules .programs/llama
+programs: .programs/node_modules .programs/llama $(MODEL)
 
-bench: .venv/dev
-	$(BIN)/python -m benchmarks
+bench: .venv/bench
+	$(BIN)/python -m benchmarks $(ONLY)
 
-.venv/base: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e .
 	touch $@
 
-.venv/dev: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -e '.[dev]'
+.venv/dev .venv/bench: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e '.[$(@F)]'
 	touch $@
 
 .programs/node_modules: programs/package.json
 	mkdir -p .programs
 	cp $< .programs/
-	cd .programs && npm install --no-package-lock --no-audit --no-fund
+	cd .programs && npm install --no-package-lock --no-audit --no-fund --loglevel error
 	touch $@
 
 .programs/llama:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=*=cpu*'
+
+.programs/smol.gguf:
+	$(PYTHON) -m venv .programs/gguf
+	.programs/gguf/bin/pip install --quiet gguf huggingface_hub ml_dtypes numpy safetensors
+	.programs/gguf/bin/python $(MAKE_GGUF) $@.part
+	mv $@.part $@
