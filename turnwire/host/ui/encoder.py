@@ -184,7 +184,7 @@ class Encoder(ABC):
             call = self._blocks[event.block]
         else:  # Both clients need a call to hang a result on.
             id = f"unannounced-{len(self._history)}-{len(self._blocks) + len(self._withdrawn)}"
-            call = Block(id, "tool_call", name=UNNAMED, by_provider=True, input={})
+            call = Block(id, "tool_call", ["{}"], name=UNNAMED, by_provider=True, input={})
             chunks = self._show(call) + self._closer(call)
         call.result = result
         return chunks + self._result(call, result)
