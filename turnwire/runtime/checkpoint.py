@@ -9,6 +9,8 @@ from msgspec import Meta, Raw, Struct
 from turnwire.adapters.validation import validate
 from turnwire.blocks.events import BlockDelta, Event, StreamEnd, ToolCallEnd, ToolResult, TurnEnd, TurnStart
 from turnwire.blocks.fold import fold
+from turnwire.blocks.unfinished import closing_events
+from turnwire.loop.content import checked_input
 from turnwire.runtime.codec import encode, encode_events
 from turnwire.runtime.entries import Batch
 from turnwire.runtime.names import check_id
@@ -19,6 +21,8 @@ from turnwire.runtime.transactions.ending import close_turn
 from turnwire.runtime.transactions.log import PAGE
 from turnwire.runtime.transactions.moving import Contents
 from turnwire.runtime.views import Release
+
+Time = Annotated[float, Meta(ge=0, le=2**35)]
 
 
 class SessionLine(Struct, tag="session"):
@@ -37,7 +41,7 @@ class TurnLine(Struct, tag="turn"):
 
 
 class CallLine(Struct, tag="call"):
-    started: float
+    started: Time
     call: ToolCallEnd
     result: ToolResult | None
 
@@ -45,7 +49,7 @@ class CallLine(Struct, tag="call"):
 class EntryLine(Struct, tag="entry"):
     seq: int
     turn: str
-    time: float
+    time: Time
     event: Raw
 
 
@@ -126,6 +130,7 @@ class CheckpointParser:
             _require(not self._header, "a checkpoint holds one session")
             self._header, self._session.id = line, self._session.id or line.id
             check_id(self._session.id, "session")
+            _require((line.quarantine or "").isprintable(), "its quarantine is not printable text")
             return
         _require(self._header, "a checkpoint starts with a `session` line")
         match line:
@@ -137,6 +142,7 @@ class CheckpointParser:
                 self._turn = line
                 self._turn_ids.add(line.id)
             case CallLine():
+                check_id(line.call.block, "block")
                 key = self._session.id, self._open_turn().id, line.call.block
                 self._contents.calls.append(CallRow(*key, line.started, encode(line.call), encode(line.result)))
             case EntryLine():
@@ -168,6 +174,8 @@ class CheckpointParser:
 
     def _start_turn(self, turn: TurnLine, start: TurnStart, time: float) -> TurnRow:
         _require(start.previous == self._session.head, "its predecessor is not the turn before it")
+        if start.input is not None:
+            checked_input(start.input)
         if start.request_id is not None:
             check_id(start.request_id, "request")
             _require(start.request_id not in self._requests, "an earlier turn has this request id")
@@ -176,6 +184,7 @@ class CheckpointParser:
         return open_turn(self._session, turn.id, start, turn.digest, encode(turn.context), supplied, time)
 
     def _end_turn(self, row: TurnRow, end: TurnEnd) -> None:
+        _require(not closing_events(self._kept), "the turn ends with a block or a message still open")
         self._end_batch(row.id)
         row.ending, row.messages = encode(end), encode(fold(self._kept))
         close_turn(self._session, row, end, self._time)
@@ -194,6 +203,7 @@ class CheckpointParser:
         assert header
         _require(not self._turn, "the last turn has no `turn.end`")
         _require(0 < line.last_seq == session.last_seq, f"{session.last_seq} entries came before it")
+        _require(header.stash is None or header.stash in self._turn_ids, "the session's stash names none of its turns")
         session.stash, session.quarantine, session.releases = header.stash, header.quarantine, encode(header.releases)
         self._ended = True
 

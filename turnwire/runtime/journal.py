@@ -66,14 +66,27 @@ class Journal(Recorder):
         self._flush()
         await waiter
 
+    async def close(self, *steps: Writing[None]) -> Append:
+        """Give the last commit, with these steps, to a caller that will make it."""
+        self._cancel_timer()
+        if self._flushing:
+            await self._flushing
+        if self._error:
+            raise self._error
+        self._steps += steps
+        return self._take()
+
     def _process(self, pid: int, identity: processes.Process | None = None) -> WorkerRow:
         return WorkerRow(self._claim.session, self._claim.turn, "process", str(pid), detail=encode(identity))
 
     def _flush(self) -> None:
+        self._cancel_timer()
+        self._flushing = self._flushing or self._loop.create_task(self._commit_all())
+
+    def _cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        self._flushing = self._flushing or self._loop.create_task(self._commit_all())
 
     async def _commit_all(self) -> None:
         while self._backlog or self._waiters:

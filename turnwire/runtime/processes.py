@@ -4,85 +4,73 @@ import asyncio
 import os
 import signal
 import socket
-import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from time import monotonic
 
+import psutil
 from msgspec import Struct
+
+from turnwire.adapters.descendants import Descendants
 
 KILL_SECONDS = 5
 
 
 class Process(Struct, frozen=True):
-    """The leader of a process group. Without Linux's /proc, `boot` and `started` are unknown."""
+    """The leader of a process group."""
 
     pid: int
     machine: str
     boot: str | None
-    started: int | None
-    """In clock ticks since the boot."""
-
-
-class _Stat(NamedTuple):
-    alive: bool
-    group: int
-    started: int
+    """Only Linux has a boot id. Elsewhere `started` is a date, which no other boot repeats."""
+    started: float | None
+    """None if there is no such process."""
 
 
 def identify(pid: int) -> Process:
-    stat = _stat(pid)
-    return Process(pid, socket.gethostname(), _boot(), stat.started if stat else None)
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip() if psutil.LINUX else None
+    try:
+        # Linux counts from the boot, and its dates move whenever the clock is set.
+        started = round(psutil.Process(pid).create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)
+    except psutil.Error:
+        started = None
+    return Process(pid, socket.gethostname(), boot, started)
 
 
 async def end(process: Process, *, one_machine: bool) -> str | None:
     """Make sure that nothing of the group is left. If that cannot be made sure, say why."""
     pid, now = process.pid, identify(process.pid)
-    if now.boot != process.boot or not now.boot:
-        if not one_machine and now.machine != process.machine:
-            return f"Process group {pid} on {process.machine} may still be running."
-        if now.boot != process.boot:
-            return None
-    if not _group_lives(pid):
+    if not one_machine and now.machine != process.machine:
+        return f"Process group {pid} on {process.machine} may still be running."
+    if now.boot != process.boot or not _group_lives(pid):
         return None
     if now.started is None or process.started is None:
-        return f"A process group {pid} is running, and nothing proves whether it is this session's."
+        return f"Process group {pid} is running without its leader, so nothing proves whose it is."
     if now.started != process.started:  # An id is given out again only once its whole group has gone.
         return None
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
-    deadline = time.monotonic() + KILL_SECONDS
+    _kill(pid)
+    deadline = monotonic() + KILL_SECONDS
     while _group_lives(pid):
-        if time.monotonic() > deadline:
+        if monotonic() > deadline:
             return f"Process group {pid} is still running, and could not be killed."
         await asyncio.sleep(0.01)
     return None
 
 
-def _boot() -> str | None:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return None
-
-
-def _stat(pid: int | str) -> _Stat | None:
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    return _Stat(alive=fields[0] != b"Z", group=int(fields[2]), started=int(fields[19]))
+def _kill(leader: int) -> None:
+    """Agent CLIs give each command a group of its own, which only a living leader leads us to."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGSTOP)
+        descendants = Descendants()
+        descendants.watch(leader)
+        descendants.send(signal.SIGKILL)
+        os.killpg(leader, signal.SIGKILL)
 
 
 def _group_lives(group: int) -> bool:
-    try:
-        os.killpg(group, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        return True
-    if not _boot():
-        return True
-    # Zombies take signals too, and a container often has no init to reap them.
-    stats = (_stat(name) for name in os.listdir("/proc") if name.isdigit())
-    return any(stat and stat.alive and stat.group == group for stat in stats)
+    """Zombies do not count: a container often has no init to reap them."""
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False

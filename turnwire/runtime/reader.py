@@ -38,7 +38,7 @@ class Reader:
     def __init__(self, database: Location) -> None:
         self.state: State = "starting"
         self._database = database_at(database)
-        self._poisoned: set[str] = set()
+        self._poisoned: dict[str, Refused] = {}
 
     async def open(self) -> None:
         await self._database.open_passively()

@@ -40,6 +40,10 @@ class Refused(Exception):
         self.turn_id = turn_id
         """The turn that stands in the way, or that the request already started."""
 
+    def again(self) -> "Refused":
+        """A copy to raise, since an exception that is raised many times gathers all their tracebacks."""
+        return Refused(self.code, self.message, self.turn_id)
+
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
@@ -62,8 +66,3 @@ def corrupt(session: str, flaw: str) -> Refused:
 
 def not_ready() -> Refused:
     return Refused("HOST_NOT_READY", "The store is not open yet. Enter its `async with`, or await `open()`.")
-
-
-def poisoned(session: str, turn: str | None = None) -> Refused:
-    message = f"A commit for session {session!r} failed but may have happened. Restart the runtime to learn which."
-    return Refused("SESSION_POISONED", message, turn)

@@ -21,7 +21,7 @@ from turnwire.runtime.histories import Histories
 from turnwire.runtime.hooks import Hooks
 from turnwire.runtime.names import check_ids
 from turnwire.runtime.reader import Location
-from turnwire.runtime.refused import Refused, not_ready, poisoned, turn_ended
+from turnwire.runtime.refused import Refused, not_ready, turn_ended
 from turnwire.runtime.store import Store
 from turnwire.runtime.sweeper import Sweeper
 from turnwire.runtime.transactions import admission, running
@@ -61,7 +61,7 @@ class Runtime(Store):
         self._admitting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._hooks = Hooks(self._database, self._work, self._callbacks.hooks)
         self._services = Services(self._database, self._work, self._callbacks, self._hooks, Histories(), self.batches)
-        self._sweeper = Sweeper(self._services, self._turns.values(), self._delete, expire_after)
+        self._sweeper = Sweeper(self._services, self._turns.values(), expire_after)
         self._sweeping: asyncio.Task[None] | None = None
 
     def on_admit(self, callback: TurnCallback) -> TurnCallback:
@@ -155,21 +155,41 @@ class Runtime(Store):
             await asyncio.wait([self._sweeping])
 
     async def _start(self, request: Admission) -> DurableTurn:
-        # A caller that goes away must not leave a turn admitted and never run.
-        return await asyncio.shield(self._work.spawn(self._launch(request)))
+        # In a task of its own, so that a caller who goes away leaves no turn admitted and never run.
+        started: asyncio.Future[DurableTurn] = asyncio.get_running_loop().create_future()
+        self._work.spawn(self._run(request, started))
+        return await started
 
-    async def _launch(self, request: Admission) -> DurableTurn:
+    async def _run(self, request: Admission, started: asyncio.Future[DurableTurn]) -> None:
+        try:
+            turn = await self._new_turn(request)
+        except Exception as error:
+            if not started.cancelled():
+                started.set_exception(error)
+            return
+        if not started.cancelled():
+            started.set_result(turn)
+        self._turns[turn.id] = turn
+        if self._work.overdue.is_set():
+            turn.stop(_SHUT_DOWN)
+        try:
+            await asyncio.sleep(0)  # The caller may abort before anything is used up or requested.
+            await turn.run()
+        finally:
+            del self._turns[turn.id]
+
+    async def _new_turn(self, request: Admission) -> DurableTurn:
         async with self._admitting.setdefault(request.session, asyncio.Lock()):
             self._check_poison(request.session)
             request = await self._with_inherited_context(request)
             agent = await self._choose_agent(decode(request.context))
-            admitted = await self._admit(request)
+            admit = partial(admission.admit, request=request, callbacks=self._callbacks)
+            try:
+                admitted = await self._transact(request.session, admit)
+            except AmbiguousCommit as error:
+                admitted = await self._resolve(request, error)
         self._database.feed.announce(request.session, admitted.batch)
-        self._turns[request.turn] = turn = DurableTurn(self._services, admitted, agent, request.answers)
-        self._work.spawn(turn.run()).add_done_callback(lambda _: self._turns.pop(turn.id))
-        if self._work.overdue.is_set():
-            turn.stop(_SHUT_DOWN)
-        return turn
+        return DurableTurn(self._services, admitted, agent, request.answers)
 
     async def _with_inherited_context(self, request: Admission) -> Admission:
         if request.kind == "send" or decode(request.context) is not None:
@@ -184,22 +204,12 @@ class Runtime(Store):
             raise TypeError(f"The runtime's function must return an agent; it gave {agent!r:.80}.")
         return agent
 
-    async def _admit(self, request: Admission) -> Admitted:
-        admit = partial(admission.admit, request=request, callbacks=self._callbacks)
-        try:
-            return await self._database.write(request.session, admit)
-        except AmbiguousCommit as error:
-            return await self._resolve(request, error)
-        except Refused as refusal:
-            if refusal.code == "SESSION_BUSY":
-                self._check_stalled(refusal.turn_id)
-            raise
-
     async def _resolve(self, request: Admission, error: AmbiguousCommit) -> Admitted:
         """Learn whether an admission happened, where the database can tell."""
         if not self._database.trusts_rereads:
-            self._poisoned.add(request.session)
-            raise poisoned(request.session, request.turn) from error
+            message = f"{error.message} The turn may have been admitted; restart the runtime to learn whether it was."
+            self._poisoned[request.session] = poison = Refused("SESSION_POISONED", message, request.turn)
+            raise poison.again() from error
         admitted = await self._work.persist(request.session, partial(admission.find_admitted, request=request))
         if not admitted:
             raise error
@@ -208,7 +218,7 @@ class Runtime(Store):
     def _check_stalled(self, turn: str | None) -> None:
         live = self._turns.get(turn or "")
         if live and live.refusal and live.refusal.code == "FINALIZATION_PENDING":
-            raise Refused(*live.refusal.args)
+            raise live.refusal.again()
 
     async def _prepare(self) -> None:
         await self._sweeper.sweep()

@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from turnwire.blocks.jsontext import mend
+from turnwire.runtime import deletion
 from turnwire.runtime.checkpoint import CheckpointParser
 from turnwire.runtime.database import Reading, T, Transaction, Writing
 from turnwire.runtime.names import check_ids
 from turnwire.runtime.reader import Location, Reader
-from turnwire.runtime.refused import Refused, not_ready, poisoned
+from turnwire.runtime.refused import Refused, not_ready
 from turnwire.runtime.rows import SessionRow, WorkerRow
 from turnwire.runtime.transactions import moving, upkeep
 from turnwire.runtime.transactions.callbacks import Callbacks, SessionCallback
@@ -79,7 +80,7 @@ class Store(Reader):
         """Remove a session and all that is stored about it. To delete one that is gone succeeds."""
         self._accept(session)
         with self._work.hold():
-            await self._delete(session)
+            await deletion.delete(self._database, self._callbacks, session)
 
     async def release(self, session: str, reason: str) -> None:
         """End a quarantine, on an operator's word that the worker has stopped."""
@@ -105,8 +106,7 @@ class Store(Reader):
                 parser.feed(line)
             contents = parser.close()
             id = contents.session.id
-            self._check_poison(id)
-            await self._database.write(id, partial(moving.restore, contents=contents))
+            await self._transact(id, partial(moving.restore, contents=contents))
             self._database.feed.announce(id)
             return id
 
@@ -137,18 +137,21 @@ class Store(Reader):
 
     def _check_poison(self, session: str) -> None:
         if session in self._poisoned:
-            raise poisoned(session)
+            raise self._poisoned[session].again()
 
     async def _write(self, session: str, work: Writing[T]) -> T:
         self._accept(session)
         with self._work.hold():
-            return await self._database.write(session, work)
+            return await self._transact(session, work)
 
-    async def _delete(self, session: str, idle_for: float | None = None) -> None:
-        unfinished = await self._database.write(session, partial(upkeep.begin_deletion, idle_for=idle_for))
-        self._database.feed.announce(session)
-        while unfinished:
-            unfinished = await self._database.write(session, partial(upkeep.clean_up, callbacks=self._callbacks))
+    async def _transact(self, session: str, work: Writing[T]) -> T:
+        self._check_poison(session)
+        try:
+            return await self._database.write(session, work)
+        except Refused as refusal:
+            if refusal.code == "SESSION_BUSY":  # A turn's owner knows sooner than the store that it is stuck.
+                self._check_stalled(refusal.turn_id)
+            raise
 
     @asynccontextmanager
     async def _exporting(self, session: str) -> AsyncIterator[SessionRow]:

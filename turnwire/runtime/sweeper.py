@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Collection, Iterable
 from functools import partial
 
 from msgspec.json import decode
 
 from turnwire.classification.failure import aborted, interrupted
-from turnwire.runtime import processes
+from turnwire.runtime import deletion, processes
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import WorkerRow
 from turnwire.runtime.transactions import deliveries, ending, recovery, running, upkeep
@@ -19,17 +19,10 @@ MAX_EXPIRY_INTERVAL = 60
 
 
 class Sweeper:
-    def __init__(
-        self,
-        services: Services,
-        turns: Collection[DurableTurn],
-        delete: Callable[[str, float | None], Awaitable[None]],
-        expire_after: float | None,
-    ) -> None:
+    def __init__(self, services: Services, turns: Collection[DurableTurn], expire_after: float | None) -> None:
         self._services = services
         self._database = services.database
         self._turns = turns
-        self._delete = delete
         self._expire_after = expire_after
         self._next_expiry = 0.0
         self._errors: set[str] = set()
@@ -67,7 +60,8 @@ class Sweeper:
             self._services.hooks.deliver(hook.session, hook.turn, hook.name)
 
     async def _clear(self) -> None:
-        await self._try_all(self._delete(id, None) for id in await self._database.read(upkeep.half_deleted))
+        finish = partial(deletion.finish, self._database, self._services.callbacks)
+        await self._try_all(map(finish, await self._database.read(upkeep.half_deleted)))
         if self._expire_after is not None and time.monotonic() >= self._next_expiry:
             self._next_expiry = time.monotonic() + min(self._expire_after / 2, MAX_EXPIRY_INTERVAL)
             for id in await self._database.read(partial(upkeep.idle, seconds=self._expire_after)):
@@ -90,7 +84,7 @@ class Sweeper:
 
     async def _expire(self, session: str) -> None:
         try:
-            await self._delete(session, self._expire_after)
+            await deletion.delete(self._database, self._services.callbacks, session, self._expire_after)
         except Refused as refusal:
             if refusal.code != "SESSION_BUSY":
                 raise

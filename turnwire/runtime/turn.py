@@ -29,6 +29,7 @@ from turnwire.runtime.rows import WorkerRow
 from turnwire.runtime.transactions import ending, history, reading, recovery, running
 from turnwire.runtime.transactions.admission import Admitted
 from turnwire.runtime.transactions.callbacks import Callbacks
+from turnwire.runtime.transactions.ending import Settled
 from turnwire.runtime.transactions.log import Append
 from turnwire.runtime.work import Work, logger
 
@@ -89,11 +90,11 @@ class DurableTurn(Turn):
 
     async def outcome(self) -> Outcome:
         """Wait for the ending's commit. After `FINALIZATION_PENDING`, ask again later."""
-        await self._decided.wait()
-        if self._outcome:
-            return self._outcome
-        assert self.refusal
-        raise Refused(*self.refusal.args)
+        while not self._outcome:
+            if self.refusal:
+                raise self.refusal.again()
+            await self._decided.wait()
+        return self._outcome
 
     def stop(self, failure: Failure) -> None:
         self._stopping = self._stopping or failure
@@ -107,9 +108,10 @@ class DurableTurn(Turn):
             stage, ended = await self._finish()
             stopped = await self._tools_have_stopped()
             release = [partial(running.end_worker, worker=self._worker)] if stopped else []
-            await self._journal.record(stage, *release)
+            staging = await self._journal.close(stage, *release)
+            settled = await self._end_at_once(staging) or await self._end_in_steps(staging)
             released = stopped
-            await self._settle(ended)
+            await self._publish(settled, ended)
         except Refused as refusal:
             self._refuse(refusal)
         if self._execution:
@@ -177,18 +179,40 @@ class DurableTurn(Turn):
         if append.lines:
             database.feed.announce(self.session, batch)
 
-    async def _settle(self, ended: _Ended | None) -> None:
-        services = self._services
-        settle = partial(ending.settle, claim=self.claim, callbacks=services.callbacks)
-        row, batch = await services.work.persist(self.session, settle, self._settle_failed)
+    async def _end_at_once(self, staging: Append) -> Settled | None:
+        """With no callback that could fail or hang between them, staging and settling can share a commit."""
+        database, callbacks = self._services.database, self._services.callbacks
+        if callbacks.settle:
+            return None
+        try:
+            both = partial(ending.stage_and_settle, staging=staging, callbacks=callbacks)
+            batch, settled = await database.write(self.session, both)
+        except StorageError:
+            return None
+        if batch:
+            database.feed.announce(self.session, batch)
+        return settled
+
+    async def _end_in_steps(self, staging: Append) -> Settled:
+        try:
+            await self._commit(staging)
+        except Refused as refusal:
+            if refusal.code != "OWNERSHIP_LOST":  # It may have been settled already, which settling finds out.
+                raise
+        settle = partial(ending.settle, claim=self.claim, callbacks=self._services.callbacks)
+        return await self._services.work.persist(self.session, settle, self._settle_failed)
+
+    async def _publish(self, settled: Settled, ended: _Ended | None) -> None:
+        services, (row, batch) = self._services, settled
         self.refusal = None
+        self._decided.clear()
         services.database.feed.announce(self.session, batch)
         services.hooks.deliver(self.session, self.id)
-        if ended:
+        if ended and batch:
             earlier, events = ended.earlier.messages, ended.events
             size = ended.earlier.size + len(row.messages)
             services.histories.put(self.session, Known(self.id, earlier + decode(row.messages), size))
-        else:
+        else:  # Only the log knows what was published.
             earlier, events = await services.database.read(partial(reading.replay, turn=row))
         self._outcome = Outcome.of(earlier, events, self._agent.output)
         self._decided.set()

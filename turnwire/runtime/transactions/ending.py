@@ -54,6 +54,12 @@ async def settle(tx: Transaction, session: SessionRow, claim: Claim, callbacks: 
     return Settled(turn, batch)
 
 
+async def stage_and_settle(
+    tx: Transaction, session: SessionRow, staging: log.Append, callbacks: Callbacks
+) -> tuple[Batch | None, Settled]:
+    return await staging.commit(tx, session), await settle(tx, session, staging.claim, callbacks)
+
+
 def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> None:
     """Account for an ending that is now the log's last entry."""
     turn.phase, turn.last_seq, turn.ended = "settled", session.last_seq, now

@@ -47,12 +47,14 @@ async def stretch(tx: Transaction, boundary: SessionRow, after: int) -> Contents
 
 
 async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> None:
-    """Store a whole session, unless it is here already. Turn ids are random, so its last one identifies it."""
-    await require_free(tx, session, "write")
-    if session.exists:
-        if await find(tx, TurnRow, session.id, contents.session.head or ""):
+    """Store a whole session, unless it is here already. It may have gone on since."""
+    if session.exists and not session.deleting:
+        sql = "SELECT id, messages FROM turns WHERE session = ? AND last_seq <= ? ORDER BY first_seq"
+        stored = await tx.fetch(sql, session.id, contents.session.last_seq)
+        if [tuple(row) for row in stored] == [(turn.id, turn.messages) for turn in contents.turns]:
             return
         raise Refused("SESSION_EXISTS", f"A different session is named {session.id!r}. Import under another id.")
+    await require_free(tx, session, "write")
     contents.session.updated = tx.now  # Or expiry might take it at once.
     for row in (contents.session, *contents.turns, *contents.calls):
         await save(tx, row)

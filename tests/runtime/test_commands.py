@@ -1,0 +1,103 @@
+"""`turnwire sessions` and `turnwire run --db`."""
+
+import asyncio
+import json
+import signal
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from tests.runtime.support import agent, entries, talk
+from turnwire.cli.main import main
+from turnwire.testing import Reply, Text
+
+
+@pytest.fixture
+def cli(location):
+    async def run(*arguments, db=location, stdin=None):
+        return await asyncio.to_thread(CliRunner().invoke, main, [*map(str, arguments), "--db", db], input=stdin)
+
+    return run
+
+
+def lines_of(result):
+    assert result.exit_code == 0, result.output
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+async def test_list_show_and_tail_work_beside_a_running_runtime(start, cli):
+    runtime = await start(agent("One.", "Two.", always="Other."))
+    await talk(runtime)
+    await talk(runtime)
+    await asyncio.gather(*(talk(runtime, f"more{number:03}") for number in range(120)))
+    listed = lines_of(await cli("sessions", "list", "--json"))
+    assert (len(listed), listed[-1]["id"], listed[-1]["state"]) == (121, "s", "idle")
+    assert "30 tokens" in (await cli("sessions", "list")).stdout.splitlines()[-1]
+    assert "assistant\n│ One.\n" in (await cli("sessions", "show", "s")).stdout
+    assert len(lines_of(await cli("sessions", "show", "s", "--json", "--limit", 3))[0]["messages"]) == 3
+    last = (await cli("sessions", "tail", "s")).stdout
+    assert ("│ Two." in last, "One." in last) == (True, False)
+    whole = lines_of(await cli("sessions", "tail", "s", "--after", 0, "--json"))
+    assert [entry["seq"] for entry in whole] == [entry.seq for entry in await entries(runtime)]
+
+
+async def test_tail_follows_until_it_is_interrupted(start, location):
+    runtime = await start()
+    await talk(runtime)
+    command = [sys.executable, "-m", "turnwire", "sessions", "tail", "s", "-f", "--json", "--db", location]
+    tail = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    try:
+        for text in ("Hi", "Again"):
+            while (event := json.loads(await tail.stdout.readline())["event"])["type"] != "turn.start":
+                pass
+            assert event["input"] == text
+            await talk(runtime, text="Again")
+    finally:
+        tail.send_signal(signal.SIGINT)
+    assert await tail.wait() == 130
+
+
+@pytest.mark.parametrize("command", [["show"], ["show", "--json"], ["tail"], ["tail", "--json"], ["export"]])
+async def test_stored_text_cannot_command_the_terminal(start, cli, command):
+    await talk(await start(agent(Reply(Text("\x1b[2J\x9b\u202e")))))
+    result = await cli("sessions", *command, "s")
+    assert (result.exit_code, set(result.stdout) & set("\x1b\x9b\u202e")) == (0, set())
+
+
+async def test_a_session_moves_through_a_private_file_and_can_be_deleted(start, cli, new_location, tmp_path):
+    runtime, other, file = await start(), new_location("other"), tmp_path / "s.jsonl"
+    await talk(runtime)
+    assert (await cli("sessions", "export", "s", "-o", file)).exit_code == 0
+    assert (await cli("sessions", "export", "missing", "-o", file)).exit_code == 2
+    assert (file.stat().st_mode & 0o777, file.read_text()) == (0o600, (await cli("sessions", "export", "s")).stdout)
+    assert (await cli("sessions", "import", file, db=other)).stdout == "s\n"
+    assert (await cli("sessions", "import", "-", "--as", "t", db=other, stdin=file.read_text())).stdout == "t\n"
+    for _ in range(2):
+        assert (await cli("sessions", "delete", "s", db=other)).exit_code == 0
+    moved = await start(database=other)
+    assert (await entries(moved), await entries(moved, "t")) == ([], await entries(runtime))
+
+
+async def test_release_records_its_reason(start, cli, tamper):
+    runtime = await start()
+    await talk(runtime)
+    await runtime.close()
+    await tamper("UPDATE sessions SET quarantine = 'Group 7 may be running.'")
+    assert "quarantine: Group 7" in (await cli("sessions", "show", "s")).stdout
+    assert (await cli("sessions", "release", "s", "--reason", "Checked.")).exit_code == 0
+    shown = (await cli("sessions", "show", "s")).stdout
+    assert ("released: Checked." in shown, "idle" in shown) == (True, True)
+
+
+async def test_each_mistake_is_one_line_that_names_its_cause(start, cli, tmp_path):
+    await (await start()).close()
+    mistakes = {
+        "SESSION_NOT_FOUND": await cli("sessions", "tail", "nobody"),
+        "line 2": await cli("sessions", "import", "-", stdin="\nnonsense\n"),
+        "no Turnwire store": await cli("sessions", "delete", "s", db=str(tmp_path / "typo.db")),
+        "Cannot write": await cli("sessions", "export", "s", "-o", tmp_path / "missing" / "s.jsonl"),
+    }
+    for cause, result in mistakes.items():
+        assert (result.exit_code, cause in result.stderr, result.stderr.count("\n")) == (2, True, 1), result.output
+    assert not (tmp_path / "typo.db").exists()
