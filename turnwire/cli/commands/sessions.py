@@ -1,0 +1,212 @@
+"""`turnwire sessions`: look into a store, and look after it."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Coroutine, Iterable
+from datetime import datetime
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+import msgspec
+
+from turnwire.blocks.messages import Message, parts_of
+from turnwire.cli.errors import CommandError
+from turnwire.cli.escaping import one_line, printable, printable_json
+from turnwire.cli.render import Renderer
+
+if TYPE_CHECKING:
+    from turnwire.runtime.reader import Reader
+    from turnwire.runtime.store import Store
+    from turnwire.runtime.views import Snapshot, Summary
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one value a line.")
+
+
+@click.group("sessions")
+def command() -> None:
+    """Look into a store, and look after it.
+
+    list, show, tail and export work beside a running server. The others need a SQLite file to themselves.
+    """
+
+
+def _on_a_store(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+    @click.option("--db", required=True, envvar="TURNWIRE_DB", metavar="PATH|URL", help="The store.")
+    @wraps(function)
+    def run(**arguments: Any) -> None:
+        import asyncio
+
+        from turnwire.runtime.refused import Refused
+
+        try:
+            asyncio.run(function(**arguments))
+        except Refused as refusal:
+            raise CommandError(refusal) from refusal
+
+    return run
+
+
+@command.command("list")
+@_json_option
+@_on_a_store
+async def list_sessions(db: str, as_json: bool) -> None:
+    """List the sessions, with their state, last change, entries and tokens."""
+    async with _reader(db) as reader:
+        page = await reader.sessions()
+        while page:
+            for summary in page:
+                if as_json:
+                    _print_json([msgspec.json.encode(summary)])
+                else:
+                    click.echo(_row(summary))
+            page = await reader.sessions(after=page[-1].id)
+
+
+@command.command()
+@click.argument("session")
+@click.option("--limit", type=click.IntRange(min=0), default=100, show_default=True, help="How many messages.")
+@_json_option
+@_on_a_store
+async def show(db: str, session: str, limit: int, as_json: bool) -> None:
+    """Show a session's state and its last messages."""
+    async with _reader(db) as reader:
+        snapshot = await reader.snapshot(session, limit=limit)
+    if as_json:
+        _print_json([msgspec.json.encode(snapshot)])
+        return
+    click.echo(_row(snapshot))
+    for note in _notes(snapshot):
+        click.echo(one_line(note))
+    for message in snapshot.messages:
+        click.echo(_message(message))
+
+
+@command.command()
+@click.argument("session")
+@click.option("--after", type=click.IntRange(min=0), metavar="SEQ", help="Where to start. By default, the last turn.")
+@click.option("--follow", "-f", is_flag=True, help="Wait for more.")
+@_json_option
+@_on_a_store
+async def tail(db: str, session: str, after: int | None, follow: bool, as_json: bool) -> None:
+    """Show a session's events."""
+    renderer = Renderer()
+    async with _reader(db) as reader:
+        last = await reader.turn(session)
+        async for batch in reader.batches(session, after=last.first_seq - 1 if after is None else after, follow=follow):
+            if as_json:
+                _print_json(line for _, line in batch.encoded())
+            else:
+                renderer.show(batch.events())
+
+
+@command.command()
+@click.argument("session")
+@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="A file, in place of stdout.")
+@_on_a_store
+async def export(db: str, session: str, output: Path | None) -> None:
+    """Write a session's checkpoint, as JSON lines."""
+    async with _reader(db) as reader:
+        if output:
+            await _export_to(output, reader, session)
+            return
+        async for line in reader.export_session(session):
+            sys.stdout.buffer.write(_safe(line))
+
+
+@command.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--as", "session", metavar="SESSION", help="Another id for the session.")
+@_on_a_store
+async def import_session(db: str, file: BinaryIO, session: str | None) -> None:
+    """Store the checkpoint in FILE, or on stdin for -, and print the session's id."""
+    from turnwire.runtime.store import Store
+
+    async with Store(db) as store:
+        click.echo(one_line(await store.import_session(file, session=session)))
+
+
+@command.command()
+@click.argument("session")
+@_on_a_store
+async def delete(db: str, session: str) -> None:
+    """Delete a session."""
+    async with await _existing_store(db) as store:
+        await store.delete(session)
+
+
+@command.command()
+@click.argument("session")
+@click.option("--reason", required=True, help="How you know that the worker has stopped. It is kept.")
+@_on_a_store
+async def release(db: str, session: str, reason: str) -> None:
+    """End a session's quarantine."""
+    async with await _existing_store(db) as store:
+        await store.release(session, reason)
+
+
+def _reader(db: str) -> "Reader":
+    from turnwire.runtime.reader import Reader
+
+    return Reader(db)
+
+
+async def _existing_store(db: str) -> "Store":
+    """A mistyped path must not make a new store, in which any deletion would succeed."""
+    from turnwire.runtime.store import Store
+
+    async with _reader(db):
+        return Store(db)
+
+
+async def _export_to(output: Path, reader: "Reader", session: str) -> None:
+    """The file is private, and takes the place of an older one only once it is whole."""
+    try:
+        with tempfile.TemporaryDirectory(dir=output.parent) as folder:
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+                async for line in reader.export_session(session):
+                    draft.write(line)
+            os.replace(draft.name, output)
+    except OSError as error:
+        raise CommandError(f"Cannot write {output}: {error.strerror}.") from error
+
+
+def _print_json(lines: Iterable[bytes]) -> None:
+    sys.stdout.buffer.write(_safe(b"".join(line + b"\n" for line in lines)))
+    sys.stdout.buffer.flush()
+
+
+def _safe(json: bytes) -> bytes:
+    return printable_json(json.decode()).encode()
+
+
+def _row(summary: "Summary") -> str:
+    updated = datetime.fromtimestamp(summary.updated).isoformat(" ", "seconds")
+    counts = f"{summary.last_seq:>9,} entries  {summary.usage.total_tokens:>9,} tokens"
+    return f"{summary.id:<24}  {summary.state:<11}  {updated}  {counts}"
+
+
+def _notes(snapshot: "Snapshot") -> Iterable[str]:
+    if snapshot.state == "uncertain":
+        yield "A turn is unfinished. Either a runtime is running it now, or the next one to start will recover it."
+    if snapshot.failure:
+        yield f"failure: {snapshot.failure}"
+    if snapshot.quarantine:
+        yield f"quarantine: {snapshot.quarantine}"
+    for past in snapshot.releases:
+        yield f"released: {past.reason}"
+    for waiting in snapshot.waiting:
+        yield f"waiting: {waiting.block} for {waiting.kind}: {waiting.prompt}"
+    for worker in snapshot.workers:
+        yield f"worker: {worker.kind} {worker.name} {worker.error or ''}"
+
+
+def _message(message: Message) -> str:
+    """Behind a bar, as everywhere, so that a model cannot forge a line of ours."""
+    lines = []
+    for part in parts_of(message):
+        label = "" if part["type"] == "text" else f"[{part['type']}] {part.get('name', '')}".strip() + " "
+        lines += printable(f"{label}{part.get('text', '')}").split("\n")
+    return "\n│ ".join([f"\n{one_line(message['role'])}", *lines])
