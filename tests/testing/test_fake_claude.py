@@ -62,9 +62,22 @@ def test_the_output_follows_the_flags(fake_cli, recorded):
     assert types(run(*STREAM, "--include-partial-messages").stdout).count("stream_event") == 7
 
 
-def test_a_resumed_conversation_keeps_its_id(fake_cli):
-    fake_cli("claude", "Again.")
-    assert json.loads(run("claude", "-p", "--output-format=json", "--resume", "abc").stdout)["session_id"] == "abc"
+def test_a_resumed_conversation_keeps_its_id_unless_it_is_forked(fake_cli):
+    fake_cli("claude", always="Again.")
+    resume = ["claude", "-p", "--output-format=json", "--resume", "abc"]
+    assert json.loads(run(*resume).stdout)["session_id"] == "abc"
+    assert json.loads(run(*resume, "--fork-session").stdout)["session_id"] != "abc"
+
+
+def test_faults_follow_the_output_format_too(fake_cli):
+    fake_cli("claude", Reply("Hi").error(status=500, message="Oops"), Reply("Hi").rechunk(5), Reply("Hi").cut())
+    runs = [run("claude", "-p") for _ in range(3)]
+    assert [(run.returncode, run.stdout) for run in runs] == [(1, "API Error: 500 Oops\n"), (0, "Hi\n"), (0, "")]
+
+
+def test_a_recording_saved_with_a_bom_crlf_and_blank_lines_plays_like_a_clean_one(fake_cli):
+    fake_cli("claude", b"\xef\xbb\xbf" + Reply("Hi").encode("claude-cli").replace(b"\n", b"\r\n\r\n"))
+    assert run("claude", "-p").stdout == "Hi\n"
 
 
 def test_an_http_error_fails_the_turn_as_the_real_one_does(fake_cli):

@@ -2,12 +2,14 @@
 
 import json
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
+from aiohttp import web
 
 import turnwire as tw
 from turnwire.testing import Call, HttpError, Recording, Reply, check_events
+from turnwire.testing.loopback import Loopback
 
 PROMPT = [{"type": "text", "text": "Go"}]
 
@@ -124,3 +126,16 @@ def test_every_ending_of_gemini_answers_the_prompts_own_id(fake_cli):
         client.until(method="session/update")
         client.send(method="session/cancel")
         assert client.until(id=9)["result"] == {"stopReason": "cancelled"}
+
+
+def test_gemini_calls_a_host_tool_on_the_clients_mcp_server(fake_cli):
+    async def mcp(request, incoming):
+        text = f"{request.headers['authorization']} {request.json['params']['arguments']['city']}"
+        return web.json_response({"id": request.json["id"], "result": {"content": [{"type": "text", "text": text}]}})
+
+    fake_cli("gemini", Reply(Call("weather", {"city": "Oslo"}), "Done."))
+    with closing(Loopback(mcp, 0)) as host, running("gemini", "--acp") as client:
+        server = {"type": "http", "name": "host", "url": host.url, "headers": [{"name": "Authorization", "value": "t"}]}
+        client.call("session/new", mcpServers=[server])
+        client.call("session/prompt", prompt=PROMPT)
+    assert results(client.events("gemini-acp")) == [("t Oslo", False)]

@@ -45,7 +45,7 @@ async def test_a_turn_is_written_as_a_short_outline(event_snapshot):
     model = ScriptedProvider(
         Reply(Reasoning("Hmm."), Call("weather", {"city": "Oslo"})), Reply("It rains.").cut("It"), HttpError(401)
     )
-    async with tw.Agent(model, tools=[weather], retry=tw.Retry(delay=0.01)).turn("Rain?") as turn:
+    async with tw.Agent(model, tools=[weather], retries=tw.Retry(delay=0.01)).turn("Rain?") as turn:
         assert [event async for event in turn] == event_snapshot
 
 

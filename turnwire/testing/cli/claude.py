@@ -7,37 +7,49 @@ from pathlib import Path
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import parse
 from turnwire.testing.cli.player import Dialogue, Player, awaiting_answer, frame_of
+from turnwire.testing.cli.process import Invocation, Process
 from turnwire.testing.parts import Cue, text_of
+from turnwire.testing.playlist import Playlist
 from turnwire.testing.reply import Reply
 from turnwire.testing.script import Script
-from turnwire.testing.steps import Send, Step
+from turnwire.testing.steps import End, Send, Step
 from turnwire.testing.wires import claude_cli
 from turnwire.testing.wires.framing import conversation_of
 
 
 class Claude(Player):
+    def __init__(self, dialect: str, process: Process, playlist: Playlist[Invocation]) -> None:
+        super().__init__(dialect, process, playlist)
+        self._format = self.invocation.option("--output-format") or "text"
+        self._unprinted = bytearray()
+        if "--fork-session" in self.invocation.argv:
+            self.conversation = self.invocation.option("--session-id")
+
     def cue(self) -> Cue:
         return replace(super().cue(), deltas="--include-partial-messages" in self.invocation.argv)
 
     def steps(self, script: Script) -> list[Step]:
         cue = self.cue()
-        return script.steps(cue, self._formatted(script.frames(cue), cue))
+        return script.steps(cue, _for_this_client(script.frames(cue), cue))
 
-    def _formatted(self, steps: Iterable[Step], cue: Cue) -> Iterator[Step]:
-        output_format = self.invocation.option("--output-format") or "text"
-        for step in steps:
-            frame = frame_of(step)
-            kind = frame.get("type")
-            if not isinstance(step, Send):
-                yield step
-            elif output_format != "stream-json":
-                if kind == "result":
-                    yield step if output_format == "json" else Send(f"{frame.get('result', '')}\n".encode())
-            elif kind == "control_request":
-                yield awaiting_answer(frame)
-            # Recorded answers were for another client's requests; this client's are answered as they come.
-            elif kind != "control_response" and (cue.deltas or kind != "stream_event"):
-                yield step
+    async def send(self, step: Send) -> None:
+        if self._format == "stream-json":
+            await super().send(step)
+        else:
+            self._unprinted += step.data
+
+    async def play(self, steps: Iterable[Step]) -> End | None:
+        end = await super().play(steps)
+        await self._print_result()
+        return end
+
+    async def _print_result(self) -> None:
+        """The formats `text` and `json` show only the last result, when the run is over."""
+        for text in reversed(bytes(self._unprinted).splitlines()):
+            if (frame := frame_of(Send(text))).get("type") == "result":
+                shown = text if self._format == "json" else frame.get("result", "").encode()
+                await self.process.order("stdout", shown + b"\n")
+                return
 
 
 class ClaudeDialogue(Claude, Dialogue):
@@ -88,3 +100,14 @@ class ClaudeDialogue(Claude, Dialogue):
         config = self.invocation.option("--mcp-config") or "{}"
         text = config if config.lstrip().startswith("{") else Path(self.invocation.cwd, config).read_text()
         return [name for name, server in parse(text).get("mcpServers", {}).items() if server.get("type") == "sdk"]
+
+
+def _for_this_client(steps: Iterable[Step], cue: Cue) -> Iterator[Step]:
+    for step in steps:
+        frame = frame_of(step)
+        kind = frame.get("type")
+        if kind == "control_request":
+            yield awaiting_answer(frame)
+        # Recorded answers were for another client's requests; this client's are answered as they come.
+        elif kind != "control_response" and (cue.deltas or kind != "stream_event"):
+            yield step

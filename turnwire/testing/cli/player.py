@@ -19,6 +19,7 @@ STDIN_GRACE = 0.2
 """Seconds to wait for the end of stdin when the prompt is in argv, since stdin may then never close."""
 _SWITCHES = {
     *("-p", "--print", "--verbose", "--include-partial-messages", "--dangerously-skip-permissions", "--continue"),
+    *("--fork-session", "--strict-mcp-config", "--no-session-persistence", "--bare", "--ephemeral"),
     *("--json", "--skip-git-repo-check", "--full-auto", "--skip-trust", "--yolo", "--"),
 }
 

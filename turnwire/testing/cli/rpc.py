@@ -3,6 +3,7 @@
 A script holds a whole conversation. Its opening is answered live, as the client asks, and the rest is the turn.
 """
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -23,6 +24,16 @@ class RpcDialogue(Dialogue):
     def cue(self) -> Cue:
         cue = super().cue()
         return replace(cue, model=self._model or cue.model, request_id=self._prompt_id)
+
+    @abstractmethod
+    async def serve(self, message: Json, params: Json) -> None:
+        """Deal with a request or a notification from the client."""
+
+    async def receive(self, message: Json) -> None:
+        if "method" in message:
+            await self.serve(message, message.get("params") or {})
+        else:
+            self.answered(message.get("id"), message)
 
     async def answer(self, request: Json, result: Json) -> None:
         if "id" in request:
@@ -59,11 +70,8 @@ class RpcDialogue(Dialogue):
 
 
 class CodexAppServer(RpcDialogue):
-    async def receive(self, message: Json) -> None:
-        params = message.get("params") or {}
-        match message.get("method"):
-            case None:
-                self.answered(message.get("id"), message)
+    async def serve(self, message: Json, params: Json) -> None:
+        match message["method"]:
             case "initialize":
                 await self.answer(message, codex_app_server.GREETING)
             case "thread/start" | "thread/resume" | "thread/fork" as method:
@@ -84,11 +92,8 @@ class GeminiAcp(RpcDialogue):
     envelope = gemini_acp.ENVELOPE
     _host: Json | None = None
 
-    async def receive(self, message: Json) -> None:
-        params = message.get("params") or {}
-        match message.get("method"):
-            case None:
-                self.answered(message.get("id"), message)
+    async def serve(self, message: Json, params: Json) -> None:
+        match message["method"]:
             case "initialize":
                 await self.answer(message, gemini_acp.GREETING)
             case "session/new" | "session/load":
