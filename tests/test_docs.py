@@ -22,7 +22,8 @@ def test_the_example_runs(code, tmp_path):
     example = tmp_path / "test_example.py"
     example.write_text(code)
     (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
-    runner = ["-m", "pytest", "-q"] if re.search(r"^(async )?def test_", code, re.M) else []
+    pytest_run = ["-m", "pytest", "-q", "-o", "asyncio_mode=auto", "-o", "asyncio_default_fixture_loop_scope=function"]
+    runner = pytest_run if re.search(r"^(async )?def test_", code, re.M) else []
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
     run = subprocess.run([sys.executable, *runner, example], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, ""), run.stdout
