@@ -1,10 +1,10 @@
 """How a command ends when it cannot do its job."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 import click
 
+from turnwire import extras
 from turnwire.cli.escaping import one_line
 
 FAILED = 1
@@ -22,10 +22,6 @@ class CommandError(click.ClickException):
         super().__init__(one_line(str(message)))
 
 
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    """Wrap the imports that need an extra, so that a missing one gives the install command."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise CommandError(f"This needs {error.name}. Install it with: pip install 'turnwire[{extra}]'") from error
+def needs_extra(extra: str) -> AbstractContextManager[None]:
+    """Wrap a command's imports, so that a missing extra ends it with the install command."""
+    return extras.needs_extra(extra, CommandError)

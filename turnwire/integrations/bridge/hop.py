@@ -1,0 +1,108 @@
+"""One request on a framework's behalf."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from itertools import count
+
+from turnwire.adapters.attempt import Attempt
+from turnwire.adapters.provider import Provider
+from turnwire.adapters.request import Request
+from turnwire.blocks.events import (
+    BlockDelta,
+    BlockStart,
+    BlocksWithdrawn,
+    Event,
+    MessageEnd,
+    MessageStart,
+    ReasoningDelta,
+    ReasoningEnd,
+    StreamEnd,
+    TextDelta,
+    TextEnd,
+)
+from turnwire.classification.failure import ProviderError
+from turnwire.integrations.bridge.answer import Answer, Delta
+from turnwire.loop.retry import Retry
+
+
+class Hop:
+    """Text and reasoning stream. Calls come only with the answer, since frameworks repair and run what they see."""
+
+    def __init__(self, provider: Provider, request: Request, retries: int | Retry) -> None:
+        self._provider = provider
+        self._request = request
+        self._retry = retries if isinstance(retries, Retry) else Retry(retries)
+        self._events: list[Event] = []
+        self._top_level: set[str] = set()
+        self._homes: dict[str, str] = {}
+        self._held: dict[str, Delta] = {}
+
+    async def run(self) -> Answer:
+        """The answer, for a caller that does not stream. Raises ProviderError."""
+        async for _ in self._batches():
+            pass
+        return self.answer()
+
+    async def deltas(self) -> AsyncGenerator[list[Delta]]:
+        """What can be shown before the answer, which has the last word. Raises ProviderError."""
+        read = self._settled if self._provider.is_cli else self._live
+        async with aclosing(self._batches()) as batches:
+            async for batch in batches:
+                if deltas := read(batch):
+                    yield deltas
+
+    def answer(self) -> Answer:
+        return Answer(self._events, self._request, is_cli=self._provider.is_cli)
+
+    async def _batches(self) -> AsyncGenerator[list[Event]]:
+        for retries in count():
+            self._events = []
+            async with aclosing(Attempt(self._provider, self._request).batches()) as batches:
+                async for batch in batches:
+                    self._note(batch)
+                    yield batch
+            end = self._events[-1]
+            if not (isinstance(end, StreamEnd) and end.failure):
+                return
+            # Like the SDKs under the frameworks' own adapters, we retry only what has produced nothing.
+            wait = None if self._provider.is_cli or self._homes else self._retry.wait(end.failure, retries)
+            if wait is None:
+                raise ProviderError(end.failure)
+            await asyncio.sleep(wait)
+
+    def _note(self, batch: list[Event]) -> None:
+        for event in batch:
+            if isinstance(event, BlockDelta):
+                continue
+            self._events.append(event)
+            if isinstance(event, MessageStart) and not event.parent:
+                self._top_level.add(event.message)
+            elif isinstance(event, BlockStart) and event.message in self._top_level:
+                self._homes[event.block] = event.message
+
+    def _live(self, batch: list[Event]) -> list[Delta]:
+        return [
+            self._delta(event, event.delta)
+            for event in batch
+            if isinstance(event, (TextDelta, ReasoningDelta)) and event.block in self._homes
+        ]
+
+    def _settled(self, batch: list[Event]) -> list[Delta]:
+        """A CLI's retry withdraws text, and a framework's reader cannot. So text waits for its message's stop."""
+        settled: list[Delta] = []
+        for event in batch:
+            match event:
+                case TextEnd() | ReasoningEnd() if event.text and event.block in self._homes:
+                    self._held[event.block] = self._delta(event, event.text)
+                case BlocksWithdrawn():
+                    self._held = {block: delta for block, delta in self._held.items() if block not in event.blocks}
+                case MessageEnd() if (
+                    event.stop and event.message in self._top_level and not self._request.output_schema
+                ):
+                    settled += self._held.values()
+                    self._held = {}
+        return settled
+
+    def _delta(self, event: TextDelta | ReasoningDelta | TextEnd | ReasoningEnd, text: str) -> Delta:
+        return Delta("text" if event.kind == "text" else "reasoning", event.block, self._homes[event.block], text)

@@ -1,0 +1,214 @@
+"""The chat model."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, Literal
+
+from langchain_core import exceptions
+from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable, RunnableLambda, RunnableMap, RunnablePassthrough
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
+from langchain_core.utils.pydantic import is_basemodel_subclass
+from pydantic import ConfigDict, Field, InstanceOf
+
+from turnwire.adapters import blocking
+from turnwire.adapters.provider import Provider
+from turnwire.adapters.request import Request, Settings, sort_tools
+from turnwire.blocks.events import Json
+from turnwire.classification.failure import Code, ProviderError
+from turnwire.integrations.bridge.hop import Hop
+from turnwire.integrations.bridge.settings import check_tools, provider_for, wire_fields
+from turnwire.integrations.langchain.history import history_of
+from turnwire.integrations.langchain.output import Chunks, message_of
+from turnwire.loop.retry import Retry
+
+_ERRORS: dict[Code, type[exceptions.ModelError]] = {
+    "PROVIDER_BAD_REQUEST": exceptions.ModelInvalidRequestError,
+    "PROVIDER_AUTH": exceptions.ModelAuthenticationError,
+    "PROVIDER_PERMISSION": exceptions.ModelPermissionDeniedError,
+    "PROVIDER_NOT_FOUND": exceptions.ModelNotFoundError,
+    "PROVIDER_CONTEXT_OVERFLOW": exceptions.ContextOverflowError,
+    "PROVIDER_RATE_LIMITED": exceptions.ModelRateLimitError,
+    "PROVIDER_OVERLOADED": exceptions.ModelAPIError,
+    "PROVIDER_SERVER_ERROR": exceptions.ModelAPIError,
+    "PROVIDER_TIMEOUT": exceptions.ModelTimeoutError,
+    "PROVIDER_CONTENT_FILTERED": exceptions.ModelRefusalError,
+    "PROVIDER_UNREACHABLE": exceptions.ModelConnectionError,
+    "PROVIDER_STREAM_CUT": exceptions.IncompleteStreamError,
+}
+_SETTINGS = ("temperature", "max_tokens", "reasoning", "extra_body", "extra_headers", "top_p", "stop")
+
+
+class ChatTurnwire(BaseChatModel):
+    """`ChatTurnwire("anthropic:claude-sonnet-4-6")`. Keywords that are no field go to `tw.provider`."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    provider: InstanceOf[Provider] = Field(exclude=True)
+    temperature: float | None = None
+    max_tokens: int | None = None
+    top_p: float | None = None
+    stop: list[str] | None = None
+    reasoning: str | int | Json | None = None
+    prompt_cache: bool = False
+    """turnwire's `cache` setting. `cache` itself is LangChain's cache of whole answers."""
+    extra_body: Json | None = None
+    extra_headers: dict[str, str] | None = Field(default=None, repr=False, exclude=True)
+    max_retries: int | InstanceOf[Retry] = 2
+    streaming: bool = False
+
+    def __init__(self, model: Provider | str, **keywords: Any) -> None:
+        fields = {name: keywords.pop(name) for name in keywords.keys() & type(self).model_fields.keys()}
+        if timeout := keywords.pop("timeout", None):
+            keywords["idle_timeout"] = timeout
+        super().__init__(**fields | {"provider": provider_for(model, keywords)})
+
+    @property
+    def model_name(self) -> str:
+        return self.provider.model
+
+    @property
+    def _llm_type(self) -> str:
+        return "turnwire"
+
+    @property
+    def _identifying_params(self) -> Json:
+        """LangChain's cache is keyed by these, and its traces show them."""
+        settings = {name: getattr(self, name) for name in _SETTINGS if name != "extra_headers"}
+        return {"model": f"{self.provider.name}:{self.provider.model}", **settings}
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        params = super()._get_ls_params(stop or self.stop, **kwargs)
+        params["ls_provider"] = self.provider.name
+        return params
+
+    def bind_tools(
+        self,
+        tools: Sequence[Json | type | Callable[..., Any] | BaseTool],
+        *,
+        tool_choice: str | bool | Json | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        check_tools(self.provider, tools, ValueError)
+        kwargs.pop("strict", None)  # The request builders decide, from what each schema and wire allows.
+        schemas = [
+            tool if isinstance(tool, dict) and "type" in tool else convert_to_openai_tool(tool) for tool in tools
+        ]
+        return self.bind(tools=schemas, tool_choice=_tool_choice(tool_choice), **kwargs)
+
+    def with_structured_output(
+        self,
+        schema: Json | type,
+        *,
+        include_raw: bool = False,
+        method: Literal["function_calling", "json_schema", "json_mode"] | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, Any]:
+        """By a forced call, or with another `method`, and always on a CLI, by the provider's own structured output."""
+        if method == "function_calling" or (method is None and not self.provider.is_cli):
+            return super().with_structured_output(schema, include_raw=include_raw, **kwargs)
+        model = self.bind(
+            response_format={"type": "json_schema", "json_schema": {"schema": convert_to_json_schema(schema)}},
+            ls_structured_output_format={"kwargs": {"method": "json_schema"}, "schema": schema},
+        )
+        is_model = isinstance(schema, type) and is_basemodel_subclass(schema)
+        parser = RunnableLambda(_whole) | (
+            PydanticOutputParser(pydantic_object=schema) if is_model else JsonOutputParser()
+        )
+        if not include_raw:
+            return model | parser
+        parsed = RunnablePassthrough.assign(parsed=itemgetter("raw") | parser, parsing_error=lambda _: None)
+        unparsed = RunnablePassthrough.assign(parsed=lambda _: None)
+        return RunnableMap(raw=model) | parsed.with_fallbacks([unparsed], exception_key="parsing_error")
+
+    def _generate(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        return blocking.wait(self._agenerate(messages, stop, **kwargs))
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        with _translated():
+            answer = await self._hop(messages, stop, kwargs).run()
+        return ChatResult(generations=[ChatGeneration(message=message_of(answer, self.provider))])
+
+    def _stream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> Iterator[ChatGenerationChunk]:
+        with closing(blocking.iterate(self._chunks(self._hop(messages, stop, kwargs), run_manager))) as batches:
+            for batch in batches:
+                yield from batch
+
+    async def _astream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        async with aclosing(self._chunks(self._hop(messages, stop, kwargs), run_manager)) as batches:
+            async for batch in batches:
+                for chunk in batch:
+                    yield chunk
+
+    async def _chunks(self, hop: Hop, run_manager: Any) -> AsyncGenerator[Iterator[ChatGenerationChunk]]:
+        # Only the event protocol passes a run manager. It can correct a block only if that has an index.
+        chunks = Chunks(plain=run_manager is None and self.output_version != "v1")
+        with _translated():
+            async with aclosing(hop.deltas()) as batches:
+                async for deltas in batches:
+                    yield map(chunks.delta, deltas)
+        yield chunks.ending(hop.answer(), self.provider)
+
+    def _hop(self, messages: list[BaseMessage], stop: list[str] | None, given: Json) -> Hop:
+        settings = {name: getattr(self, name) for name in _SETTINGS} | given | {"stop": stop or self.stop}
+        for name in ("stream", "ls_structured_output_format"):
+            settings.pop(name, None)
+        tools = settings.pop("tools", None) or ()
+        check_tools(self.provider, tools, ValueError)
+        specs, native_tools = sort_tools(tools)
+        request = Request(
+            history=history_of(messages),
+            tools=specs,
+            native_tools=native_tools,
+            output_schema=_output_schema(settings.pop("response_format", None)),
+            **{"cache": self.prompt_cache}
+            | {name: settings.pop(name) for name in Settings.__annotations__ if name in settings},
+        )
+        request = replace(request, extra_body=wire_fields(self.provider, request, settings))
+        return Hop(self.provider, request, self.max_retries)
+
+
+def _tool_choice(choice: str | bool | Json | None) -> str | None:
+    if isinstance(choice, dict):
+        choice = choice.get("function", choice).get("name") or choice["type"]
+    return "required" if choice is True or choice == "any" else choice or None
+
+
+def _output_schema(response_format: Json | type | None) -> Json | None:
+    match response_format:
+        case None | {"type": "text"}:
+            return None
+        case {"type": "json_object"}:
+            return {"type": "object"}
+        case {"json_schema": {"schema": dict(schema)}}:
+            return schema
+    return convert_to_json_schema(response_format)
+
+
+def _whole(message: AIMessage) -> AIMessage:
+    """LangChain's JSON parsers would close an answer that the output limit cut off, and pass it for a whole one."""
+    if message.response_metadata.get("stop") == "length":
+        raise exceptions.OutputParserException("The output limit cut the answer off.", llm_output=message.text)
+    return message
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        raise _ERRORS.get(error.failure.code, exceptions.ModelError)(str(error.failure)) from error

@@ -1,0 +1,117 @@
+"""An MCP server's tools as an agent's tools."""
+
+import hashlib
+import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from turnwire.adapters.settings import present
+from turnwire.blocks.events import Json
+from turnwire.blocks.jsontext import dumps, input_of
+from turnwire.extras import needs_extra
+from turnwire.loop.tools import Approval, Tool
+
+with needs_extra("mcp"):
+    from mcp import Client, StdioServerParameters, types
+
+MAX_PAGES = 1000
+_LONGEST_NAME = 64
+
+
+class McpToolError(Exception):
+    """The server's tool reported an error. The loop makes it the call's result."""
+
+
+@asynccontextmanager
+async def mcp_tools(
+    server: Any, *, prefix: str = "", timeout: float | None = None, approval: Approval = False
+) -> AsyncIterator[list[Tool]]:
+    """Connect, and give the server's tools for as long as the block lasts.
+
+    `server` is a URL, a command as a list, an `mcp.Client` that is not yet open, or whatever that class takes.
+    """
+    if isinstance(server, str) and not server.startswith(("http://", "https://")):
+        raise ValueError(f"{server!r} is not an HTTP URL. Give a command as a list, such as {server.split()}.")
+    if isinstance(server, (list, tuple)):
+        command, *args = map(str, server)
+        server = StdioServerParameters(command=command, args=args)
+    # The client is closed as if all went well, or its task groups would wrap the caller's own exception in a group.
+    stack = AsyncExitStack()
+    try:
+        client = await stack.enter_async_context(server if isinstance(server, Client) else Client(server))
+        yield [_tool(client, listed, prefix, timeout, approval) for listed in await _listing(client)]
+    finally:
+        await stack.aclose()
+
+
+async def _listing(client: Client) -> list[types.Tool]:
+    tools: dict[str, types.Tool] = {}
+    cursor = None
+    for _ in range(MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools |= {tool.name: tool for tool in page.tools}
+        if not (cursor := page.next_cursor):
+            return list(tools.values())
+    raise ValueError(f"The MCP server's list of tools has not ended after {MAX_PAGES:,} pages.")
+
+
+def _tool(client: Client, listed: types.Tool, prefix: str, timeout: float | None, approval: Approval) -> Tool:
+    async def call(**arguments: Any) -> list[Json]:
+        result = await client.call_tool(listed.name, arguments)
+        parts = _parts_of(result)
+        if result.is_error:
+            raise McpToolError("\n".join(part.get("text", dumps(part)) for part in parts))
+        return parts
+
+    return Tool(
+        call,
+        name=_legal(prefix + listed.name),
+        description=listed.description or listed.title or "",
+        schema=listed.input_schema,
+        timeout=timeout,
+        approval=approval,
+    )
+
+
+def _legal(name: str) -> str:
+    """MCP allows names that providers refuse. The digest keeps `a.b` and `a/b` apart."""
+    legal = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if legal == name and len(name) <= _LONGEST_NAME:
+        return name
+    return f"{legal[: _LONGEST_NAME - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def _parts_of(result: types.CallToolResult) -> list[Json]:
+    parts = [_part_of(block) for block in result.content]
+    structured = result.structured_content
+    if structured is not None and not _is_told(structured, [part["text"] for part in parts if "text" in part]):
+        parts.append(_text(dumps(structured)))
+    return parts or [_text("")]
+
+
+def _is_told(structured: Any, texts: list[str]) -> bool:
+    """Servers repeat structured content as text, and Python's puts a value that is no object under `result`."""
+    values = [input_of(text, "complete") for text in texts if text.strip()]
+    told = [*texts, *(value for value in values if value is not None), texts, values]
+    return structured in values or any(structured == {"result": value} for value in told)
+
+
+def _part_of(block: types.ContentBlock) -> Json:
+    match block:
+        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return _text(text)
+        case types.ImageContent() | types.AudioContent() if block.data:
+            return _media(block.data, block.mime_type)
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource) if resource.blob:
+            return _media(resource.blob, resource.mime_type or "application/octet-stream", str(resource.uri))
+    return _text(block.model_dump_json(by_alias=True, exclude_none=True))
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _media(data: str, media_type: str, name: str | None = None) -> Json:
+    kind = "image" if media_type.startswith("image/") else "file"
+    return present(type=kind, data=data, media_type=media_type, name=name)

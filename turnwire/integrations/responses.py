@@ -1,0 +1,110 @@
+"""Events from a request that you made yourself, with the anthropic or openai package or with httpx."""
+
+import os
+from collections.abc import AsyncGenerator, Generator
+from typing import Any
+
+from turnwire.adapters import dialects
+from turnwire.adapters.http import MAX_ERROR_BYTES
+from turnwire.adapters.parser import Parser
+from turnwire.blocks.events import Event, StreamEnd
+from turnwire.classification.exceptions import classify
+from turnwire.classification.http import classify_http
+
+_HEAD = 2**20
+"""The bytes within which a stream has to show its dialect."""
+
+
+def events_of(response: Any, dialect: str | None = None, **options: Any) -> "ResponseEvents":
+    """The events of a response that has not been read yet. Use `for` if its client is sync, or else `async for`.
+
+    The dialect is detected if left out, and the options are those of `parser`. The response is closed at the end, and
+    a failure comes in `stream.end`.
+    """
+    holders = (response, *(getattr(response, name, None) for name in ("http_response", "response", "_response")))
+    for holder in holders:
+        if hasattr(holder, "aiter_raw"):
+            return ResponseEvents(holder, dialect, options, response)
+    raise TypeError(
+        f"This {type(response).__name__} holds no HTTP response. Pass what create(stream=True) returns, once awaited, "
+        "or what a streaming `with` block gives."
+    )
+
+
+class ResponseEvents:
+    def __init__(self, response: Any, dialect: str | None, options: dict[str, Any], owner: object) -> None:
+        if response.is_stream_consumed and not hasattr(response, "_content"):
+            raise ValueError("This response has already been read, at least in part. Pass it before you iterate it.")
+        self._response = response
+        self._owner = owner  # An SDK's stream may close the response when it is collected.
+        self._options = {"prefix": os.urandom(6).hex() + "-", **options}
+        self._parser = dialects.parser(dialect, **self._options) if dialect else None
+        self._head = bytearray()
+        self._searched = 0
+
+    def __iter__(self) -> Generator[Event]:
+        response = self._response
+        if not (response.is_closed or hasattr(response.stream, "__iter__")):
+            raise TypeError("This response is from an async client. Read its events with `async for`.")
+        error = None
+        try:
+            for chunk in response.iter_bytes():
+                yield from self._feed(chunk)
+                if self._has_enough():
+                    break
+        except Exception as caught:
+            error = caught
+        finally:
+            if not response.is_closed:
+                response.close()
+        yield from self._close(error)
+
+    async def __aiter__(self) -> AsyncGenerator[Event]:
+        response = self._response
+        if not (response.is_closed or hasattr(response.stream, "__aiter__")):
+            raise TypeError("This response is from a sync client. Read its events with a plain `for`.")
+        error = None
+        try:
+            async for chunk in response.aiter_bytes():
+                for event in self._feed(chunk):
+                    yield event
+                if self._has_enough():
+                    break
+        except Exception as caught:
+            error = caught
+        finally:
+            if not response.is_closed:
+                await response.aclose()
+        for event in self._close(error):
+            yield event
+
+    def _feed(self, chunk: bytes) -> list[Event]:
+        if not self._response.is_success:
+            self._head += chunk
+            return []
+        if self._parser:
+            return self._parser.feed(chunk)
+        self._head += chunk
+        # Only whole lines, since the start of one dialect's frame may look like another's.
+        end = max(self._searched, self._head.rfind(b"\n", self._searched) + 1)
+        dialect = dialects.detect(bytes(self._head[self._searched : end]))
+        self._searched = end
+        return self._begin(dialect)[1] if dialect or len(self._head) > _HEAD else []
+
+    def _begin(self, dialect: str | None) -> tuple[Parser, list[Event]]:
+        head = bytes(self._head)
+        # Where no dialect fits, any parser will say that the bytes are not a model's stream.
+        self._parser = dialects.parser(dialect or dialects.detect(head) or "openai-chat", **self._options)
+        return self._parser, self._parser.feed(head)
+
+    def _has_enough(self) -> bool:
+        if self._response.is_success:
+            return bool(self._parser and self._parser.closed)
+        return len(self._head) >= MAX_ERROR_BYTES
+
+    def _close(self, error: Exception | None) -> list[Event]:
+        response = self._response
+        if not response.is_success:
+            return [StreamEnd(classify_http(response.status_code, response.headers, bytes(self._head)))]
+        parser, events = (self._parser, []) if self._parser else self._begin(None)
+        return events + parser.close(classify(error) if error and not parser.ended else None)
