@@ -17,7 +17,7 @@ import turnwire as tw
 from benchmarks import durable_peers as peers
 from benchmarks.measure import compare, duration, print_table
 
-TURNS = 100
+TURNS = 40
 SESSIONS = 100
 TURNS_EACH = 5
 PEERS = {"DBOS": peers.dbos, "LangGraph, SQLite saver": peers.langgraph, "OpenAI Agents SDK": peers.openai_agents}
@@ -52,7 +52,7 @@ async def one_at_a_time(runtime: tw.Runtime, folder: Path) -> None:
         runs: dict[str, peers.RunTurn] = {"Turnwire": partial(run_turn, runtime)}
         for name, peer in PEERS.items():
             runs[name] = await stack.enter_async_context(peer(folder / f"{peer.__name__}.db"))
-        seconds = await timed({name: partial(repeat, run, TURNS) for name, run in runs.items()})
+        seconds = await timed({name: partial(repeat, run, TURNS) for name, run in runs.items()}, rounds=15)
     print_table(
         "One turn at a time. Only Turnwire stores the deltas. The target is 3x.",
         ["Runtime", "Turns a second", "Turnwire's lead"],

@@ -172,7 +172,7 @@ async def end_turn(runtime, kind):
     if kind == "caller-abort":
         turn.abort()
     elif kind == "interrupted":
-        turn.stop(tw.Failure("interrupted", "EXECUTION_INTERRUPTED", "Stopped."))
+        runtime._runs[turn.id].stop(tw.Failure("interrupted", "EXECUTION_INTERRUPTED", "Stopped."))
     return turn
 
 

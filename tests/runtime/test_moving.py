@@ -105,6 +105,8 @@ def changed(line, **fields):
         (4, lambda line: changed(line, turn="other"), "no open turn"),
         (4, lambda line: changed(line, time=1e300), "time"),
         (5, lambda line: changed(line, event={"type": "text.start"}), "block"),
+        (6, lambda line: changed(line, event={"type": "text.delta", "block": "x", "delta": "a"}), "not open"),
+        (7, lambda line: line.replace(b"Hello.", b"Edited."), "deltas"),
         (5, lambda line: "[" * 100_000, "object"),
     ],
 )

@@ -7,7 +7,17 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from turnwire.adapters.validation import validate
-from turnwire.blocks.events import BlockDelta, Event, StreamEnd, ToolCallEnd, ToolResult, TurnEnd, TurnStart
+from turnwire.blocks.events import (
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    Event,
+    StreamEnd,
+    ToolCallEnd,
+    ToolResult,
+    TurnEnd,
+    TurnStart,
+)
 from turnwire.blocks.fold import fold
 from turnwire.blocks.unfinished import closing_events
 from turnwire.loop.content import checked_input
@@ -104,6 +114,7 @@ class CheckpointParser:
         self._turn: TurnLine | None = None
         self._row: TurnRow | None = None
         self._kept: list[Event] = []
+        self._deltas: dict[str, list[str]] = {}  # Of each open block.
         self._run: list[Event] = []  # Entries with one time, which become a batch.
         self._time = 0.0
 
@@ -165,12 +176,24 @@ class CheckpointParser:
             self._end_batch(turn.id)
         if isinstance(event, TurnStart):
             self._row = self._start_turn(turn, event, line.time)
+        self._check_block(event)
         if not isinstance(event, BlockDelta):
             self._kept.append(event)
         self._run.append(event)
         session.last_seq, self._time = line.seq, line.time
         if self._row and isinstance(event, TurnEnd):
             self._end_turn(self._row, event)
+
+    def _check_block(self, event: Event) -> None:
+        if isinstance(event, BlockStart):
+            self._deltas[event.block] = []
+        elif isinstance(event, (BlockDelta, BlockEnd)):
+            _require(event.block in self._deltas, "its block is not open")
+            if isinstance(event, BlockDelta):
+                self._deltas[event.block].append(event.delta)
+            else:
+                streamed = "".join(self._deltas.pop(event.block))
+                _require(event.replaced or event.text == streamed, "its text is not its block's deltas joined")
 
     def _start_turn(self, turn: TurnLine, start: TurnStart, time: float) -> TurnRow:
         _require(start.previous == self._session.head, "its predecessor is not the turn before it")

@@ -11,7 +11,7 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from turnwire.blocks.messages import History
-from turnwire.classification.failure import interrupted
+from turnwire.classification.failure import aborted, interrupted
 from turnwire.loop.agent import Agent
 from turnwire.loop.content import Input
 from turnwire.runtime import requests
@@ -22,12 +22,14 @@ from turnwire.runtime.hooks import Hooks
 from turnwire.runtime.names import check_ids
 from turnwire.runtime.reader import Location
 from turnwire.runtime.refused import Refused, not_ready, turn_ended
+from turnwire.runtime.run import Run
+from turnwire.runtime.services import Services
 from turnwire.runtime.store import Store
 from turnwire.runtime.sweeper import Sweeper
 from turnwire.runtime.transactions import admission, running
 from turnwire.runtime.transactions.admission import Admission, Admitted
 from turnwire.runtime.transactions.callbacks import Hook, TurnCallback
-from turnwire.runtime.turn import DurableTurn, Services
+from turnwire.runtime.turn import DurableTurn
 
 AgentSource = Agent | Callable[[Any], Agent | Awaitable[Agent]]
 H = TypeVar("H", bound=Hook)
@@ -57,11 +59,11 @@ class Runtime(Store):
             raise ValueError(f"expire_after must be a positive number of seconds; got {expire_after!r}.")
         super().__init__(database, wait=wait, drain_timeout=drain_timeout)
         self._agent = agent
-        self._turns: dict[str, DurableTurn] = {}
+        self._runs: dict[str, Run] = {}
         self._admitting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._hooks = Hooks(self._database, self._work, self._callbacks.hooks)
-        self._services = Services(self._database, self._work, self._callbacks, self._hooks, Histories(), self.batches)
-        self._sweeper = Sweeper(self._services, self._turns.values(), expire_after)
+        self._services = Services(self._database, self._work, self._callbacks, self._hooks, Histories())
+        self._sweeper = Sweeper(self._services, self._runs.values(), expire_after)
         self._sweeping: asyncio.Task[None] | None = None
 
     def on_admit(self, callback: TurnCallback) -> TurnCallback:
@@ -135,17 +137,17 @@ class Runtime(Store):
         check_ids(session, expected_turn_id)
         self._check_poison(session)
         # A turn of this process is stopped without the store, which may be what has gone wrong.
-        turn = next((turn for turn in self._turns.values() if turn.session == session and turn.live), None)
-        if not turn or expected_turn_id not in (None, turn.id):
+        run = next((run for run in self._runs.values() if run.claim.session == session and run.live), None)
+        if not run or expected_turn_id not in (None, run.claim.turn):
             id = await self._database.write(session, partial(running.request_abort, expected_turn_id=expected_turn_id))
-            turn = self._turns.get(id or "")
-            if not turn:
+            run = self._runs.get(id or "")
+            if not run:
                 return id
-        if turn.live:
-            turn.abort()
-            return turn.id
+        if run.live:
+            run.stop(aborted())
+            return run.claim.turn
         if expected_turn_id:
-            raise turn_ended(turn.id)
+            raise turn_ended(expected_turn_id)
         return None
 
     async def drain(self, timeout: float | None = None) -> None:
@@ -157,28 +159,27 @@ class Runtime(Store):
     async def _start(self, request: Admission) -> DurableTurn:
         # In a task of its own, so that a caller who goes away leaves no turn admitted and never run.
         started: asyncio.Future[DurableTurn] = asyncio.get_running_loop().create_future()
-        self._work.spawn(self._run(request, started))
+        self._work.spawn(self._serve(request, started))
         return await started
 
-    async def _run(self, request: Admission, started: asyncio.Future[DurableTurn]) -> None:
+    async def _serve(self, request: Admission, started: asyncio.Future[DurableTurn]) -> None:
         try:
-            turn = await self._new_turn(request)
+            self._runs[request.turn] = run = await self._admit(request)
         except Exception as error:
             if not started.cancelled():
                 started.set_exception(error)
             return
         if not started.cancelled():
-            started.set_result(turn)
-        self._turns[turn.id] = turn
+            started.set_result(DurableTurn(run, self))
         if self._work.overdue.is_set():
-            turn.stop(_SHUT_DOWN)
+            run.stop(_SHUT_DOWN)
         try:
             await asyncio.sleep(0)  # The caller may abort before anything is used up or requested.
-            await turn.run()
+            await run.complete()
         finally:
-            del self._turns[turn.id]
+            del self._runs[request.turn]
 
-    async def _new_turn(self, request: Admission) -> DurableTurn:
+    async def _admit(self, request: Admission) -> Run:
         async with self._admitting.setdefault(request.session, asyncio.Lock()):
             self._check_poison(request.session)
             request = await self._with_inherited_context(request)
@@ -189,7 +190,7 @@ class Runtime(Store):
             except AmbiguousCommit as error:
                 admitted = await self._resolve(request, error)
         self._database.feed.announce(request.session, admitted.batch)
-        return DurableTurn(self._services, admitted, agent, request.answers)
+        return Run(self._services, admitted, agent, request.answers)
 
     async def _with_inherited_context(self, request: Admission) -> Admission:
         if request.kind == "send" or decode(request.context) is not None:
@@ -216,16 +217,16 @@ class Runtime(Store):
         return admitted
 
     def _check_stalled(self, turn: str | None) -> None:
-        live = self._turns.get(turn or "")
-        if live and live.refusal and live.refusal.code == "FINALIZATION_PENDING":
-            raise live.refusal.again()
+        run = self._runs.get(turn or "")
+        if run and run.refusal and run.refusal.code == "FINALIZATION_PENDING":
+            raise run.refusal.again()
 
     async def _prepare(self) -> None:
         await self._sweeper.sweep()
-        self._sweeping = asyncio.create_task(self._sweeper.run())
+        self._sweeping = asyncio.create_task(self._sweeper.keep_sweeping())
 
     def _stop_work(self) -> None:
         super()._stop_work()
         self._hooks.cancel()
-        for turn in self._turns.values():
-            turn.stop(_SHUT_DOWN)
+        for run in self._runs.values():
+            run.stop(_SHUT_DOWN)

@@ -11,24 +11,25 @@ from turnwire.classification.failure import aborted, interrupted
 from turnwire.runtime import deletion, processes
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import WorkerRow
+from turnwire.runtime.run import Run
+from turnwire.runtime.services import Services
 from turnwire.runtime.transactions import deliveries, ending, recovery, running, upkeep
-from turnwire.runtime.turn import DurableTurn, Services
 from turnwire.runtime.work import logger
 
 MAX_EXPIRY_INTERVAL = 60
 
 
 class Sweeper:
-    def __init__(self, services: Services, turns: Collection[DurableTurn], expire_after: float | None) -> None:
+    def __init__(self, services: Services, runs: Collection[Run], expire_after: float | None) -> None:
         self._services = services
         self._database = services.database
-        self._turns = turns
+        self._runs = runs
         self._expire_after = expire_after
         self._next_expiry = 0.0
         self._errors: set[str] = set()
         self._last_errors: set[str] = set()
 
-    async def run(self) -> None:
+    async def keep_sweeping(self) -> None:
         while True:
             await self._database.until_sweep()
             await self.sweep()
@@ -41,13 +42,13 @@ class Sweeper:
 
     async def _check_claims(self) -> None:
         """Another process may have asked for an abort, or taken a turn away."""
-        turns = [turn for turn in self._turns if turn.live]
-        claims = await self._database.read(running.claims) if turns else {}
-        for turn in turns:
-            if turn.claim not in claims:
-                turn.stop(interrupted("Another process took the turn over."))
-            elif claims[turn.claim]:
-                turn.stop(aborted())
+        runs = [run for run in self._runs if run.live]
+        claims = await self._database.read(running.claims) if runs else {}
+        for run in runs:
+            if run.claim not in claims:
+                run.stop(interrupted("Another process took the turn over."))
+            elif claims[run.claim]:
+                run.stop(aborted())
 
     async def _retire_workers(self) -> None:
         await self._try_all(map(self._retire, await self._database.read(recovery.orphaned_workers)))

@@ -1,0 +1,152 @@
+"""A turn that this process owns, from its admission until its last worker has stopped."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec.json import decode
+
+from turnwire.blocks.events import Event, TurnEnd, Waiting
+from turnwire.blocks.fold import fold
+from turnwire.blocks.messages import Message
+from turnwire.classification.failure import Failure, interrupted
+from turnwire.loop.agent import Agent
+from turnwire.loop.execution import Execution
+from turnwire.loop.outcome import Outcome
+from turnwire.runtime.codec import encode
+from turnwire.runtime.committer import Committer
+from turnwire.runtime.database import StorageError, Writing
+from turnwire.runtime.histories import Known
+from turnwire.runtime.journal import Journal
+from turnwire.runtime.refused import Refused
+from turnwire.runtime.rows import WorkerRow
+from turnwire.runtime.services import Services
+from turnwire.runtime.transactions import ending, history, reading, recovery, running
+from turnwire.runtime.transactions.admission import Admitted
+from turnwire.runtime.work import logger
+
+
+class _Ended(NamedTuple):
+    earlier: Known
+    events: list[Event]
+
+
+class Run:
+    def __init__(self, services: Services, admitted: Admitted, agent: Agent, answers: Mapping[str, Any] | None) -> None:
+        self.claim = admitted.claim
+        self.first_seq = admitted.turn.first_seq
+        self.live = True
+        """An abort can still change its outcome."""
+        self.refusal: Refused | None = None
+        """Why there is no outcome, for now or for good."""
+        self._services = services
+        self._admitted = admitted
+        self._agent = agent
+        self._answers = answers
+        self._committer = Committer(services, self.claim, self._refuse)
+        self._journal = Journal(self.claim, self.first_seq, self._committer.append)
+        self._execution: Execution | None = None
+        self._stopping: Failure | None = None
+        self._outcome: Outcome | None = None
+        self._decided = asyncio.Event()
+
+    async def outcome(self) -> Outcome:
+        while not self._outcome:
+            if self.refusal:
+                raise self.refusal.again()
+            self._decided.clear()
+            await self._decided.wait()
+        return self._outcome
+
+    def stop(self, failure: Failure) -> None:
+        self._stopping = self._stopping or failure
+        if self._execution:
+            self._execution.abort(failure)
+
+    async def complete(self) -> None:
+        """Execute, stage, settle, and wait for the tools that are left."""
+        worker, released = WorkerRow(self.claim.session, self.claim.turn, "run"), False
+        try:
+            stage, ended = await self._finish()
+            stopped = await self._tools_have_stopped()
+            release = [partial(running.end_worker, worker=worker)] if stopped else []
+            settled = await self._committer.end(await self._journal.close(stage, *release))
+            released = stopped
+            await self._conclude(settled, ended)
+        except Refused as refusal:
+            self._refuse(refusal)
+        if self._execution:
+            await self._execution.stopped()
+        if not released:
+            await self._services.work.end_worker(worker)
+
+    async def _finish(self) -> tuple[Writing[None], _Ended | None]:
+        """Execute the turn, and give the step that stages its outcome."""
+        try:
+            earlier = await self._history()
+            end = await self._execute(earlier.messages)
+            events = [self._admitted.start, *self._journal.outline, end]
+            stage = partial(ending.stage, ending=encode(end), messages=encode(fold(events)))
+            return stage, _Ended(earlier, events)
+        except Exception as error:
+            if not isinstance(error, Refused):
+                logger.exception("Turn %s broke down.", self.claim.turn)
+            failure = interrupted(f"The turn broke down with {type(error).__name__}.")
+            return partial(recovery.interrupt, id=self.claim.turn, failure=failure), None
+        finally:
+            self.live = False
+
+    async def _history(self) -> Known:
+        row, known = self._admitted.turn, self._services.histories.take(self.claim.session)
+        if row.history_seq == row.first_seq:
+            return Known(row.previous, decode(row.supplied), len(row.supplied))
+        if known and known.through == row.previous:
+            return known
+        messages = await self._services.database.read(partial(history.before, turn=row))
+        return Known(row.previous, messages, len(encode(messages)))
+
+    async def _execute(self, earlier: list[Message]) -> TurnEnd:
+        admitted, row = self._admitted, self._admitted.turn
+        if admitted.stash and not self._stopping:
+            await self._journal.record(partial(running.consume_stash, version=admitted.stash))
+        self._execution = Execution(
+            self._agent,
+            self._journal,
+            history=earlier,
+            input=admitted.start.input,
+            context=decode(row.context),
+            session=self.claim.session,
+            waiting=decode(row.pending, type=list[Waiting]),
+            answers=self._answers,
+        )
+        if self._stopping:
+            self._execution.abort(self._stopping)
+        return await self._execution.run()
+
+    async def _tools_have_stopped(self) -> bool:
+        if not self._execution:
+            return True
+        stopped = self._services.work.spawn(self._execution.stopped())
+        await asyncio.sleep(0)
+        return stopped.done()
+
+    async def _conclude(self, settled: ending.Settled, ended: _Ended | None) -> None:
+        services, row = self._services, settled.turn
+        self.refusal = None
+        services.hooks.deliver(row.session, row.id)
+        if ended and settled.batch:
+            earlier, events = ended.earlier.messages, ended.events
+            size = ended.earlier.size + len(row.messages)
+            services.histories.put(row.session, Known(row.id, earlier + decode(row.messages), size))
+        else:  # Only the log knows what was published.
+            earlier, events = await services.database.read(partial(reading.replay, turn=row))
+        self._outcome = Outcome.of(earlier, events, self._agent.output)
+        self._decided.set()
+
+    def _refuse(self, refusal: Refused) -> None:
+        self.stop(interrupted(refusal.message))
+        if not (self.refusal and isinstance(refusal, StorageError)):  # The next owner will still end the turn.
+            self.refusal = refusal
+        self._decided.set()
+        self._services.database.feed.announce(self.claim.session)
