@@ -32,6 +32,7 @@ class Process(asyncio.SubprocessProtocol):
         self._stderr = b""
         self._error: BaseException | None = None
         self._drained = False
+        self._woken = False
         self._news = asyncio.Event()
         self._exited = asyncio.Event()
 
@@ -49,18 +50,26 @@ class Process(asyncio.SubprocessProtocol):
         """Close stdin once all that is queued has been written."""
         self._stdin.close()
 
-    async def read(self) -> bytes:
-        """The lines that have arrived, split only past `UNREAD_LIMIT`. Empty once the program has exited."""
-        while not (self._ready or self._drained or self._error):
+    async def read(self) -> bytes | None:
+        """The lines that have arrived, split only past `UNREAD_LIMIT`. None once the program has exited."""
+        while not (self._ready or self._drained or self._error or self._woken):
             self._news.clear()
             await self._news.wait()
+        self._woken = False
         if self._error and not self._ready:
             raise self._error
+        if not (self._ready or self._drained):
+            return b""
         size, self._ready = self._ready or len(self._unread), 0
         lines = bytes(self._unread[:size])
         del self._unread[:size]
         self._stdout.resume_reading()
-        return lines
+        return lines or None
+
+    def wake(self) -> None:
+        """Make `read` return, even with no lines."""
+        self._woken = True
+        self._news.set()
 
     def fail(self, error: BaseException) -> None:
         """Take no more output, and make `read` raise when it has returned the lines so far."""

@@ -132,7 +132,7 @@ class Agent:
             raise TypeError(f"A model must be a provider or a string such as 'openai:gpt-5'; got {model!r:.80}.")
         if model.is_cli and (names := [name for name, tool in self.tools.items() if tool.may_wait]):
             raise ValueError(f"The tool {names[0]} may wait for an answer, and {model.name} is a CLI, which cannot.")
-        if self.budget.cost is not None and not model.is_cli:
+        if self.budget.cost is not None and not getattr(model, "enforces_cost", model.is_cli):
             raise ValueError(f"{model.name} cannot enforce a cost budget. Use a budget of tokens instead.")
 
 

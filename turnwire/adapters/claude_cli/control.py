@@ -1,16 +1,16 @@
 """The Claude CLI's control protocol, over which it lists and calls our tools."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
-from turnwire.adapters.claude_cli.request import TOOL_META
-from turnwire.adapters.conversation import ConversationGone, Opening
-from turnwire.adapters.dialogue import Dialogue
-from turnwire.adapters.mcp_server import SERVER, McpServer
+from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening
+from turnwire.adapters.agent_cli.dialogue import Dialogue
+from turnwire.adapters.agent_cli.mcp_server import SERVER, McpServer
+from turnwire.adapters.agent_cli.permission import Permission, Permit, is_permitted
+from turnwire.adapters.claude_cli.request import TOOL_META, initialize_line, prompt_line
 from turnwire.adapters.parser import Parser
-from turnwire.adapters.process import Process
 from turnwire.adapters.request import Request
-from turnwire.blocks.events import Json, ToolResult
+from turnwire.blocks.events import Event, Json, ToolResult
 from turnwire.blocks.jsontext import decode
 from turnwire.classification.failure import Failure, ProviderError
 
@@ -23,16 +23,20 @@ _BAD_KEY = "The API refused the Claude CLI's key (HTTP 401). Check ANTHROPIC_API
 
 
 class ClaudeDialogue(Dialogue):
-    def __init__(self, process: Process, request: Request, opening: Opening, parser: Parser, *, has_key: bool) -> None:
-        super().__init__(process, request, opening, parser)
+    def __init__(
+        self, request: Request, opening: Opening, parser: Parser, permit: Permit | None, *, has_key: bool
+    ) -> None:
+        super().__init__(request, opening, parser, permit)
+        self._first_lines = [initialize_line(request), prompt_line(opening.prompt)]
         self._server = McpServer(request.tools, self._call, meta=TOOL_META)
         self._last_try = 1 if has_key else 2  # A sign-in may only need refreshing.
         self._state = "idle"
         self._commands = False
 
-    def begin(self, lines: list[Json]) -> None:
-        super().begin(lines)
-        if not self.request.tools:
+    async def begin(self, resources: AsyncExitStack) -> None:
+        for line in self._first_lines:
+            self.send(line)
+        if not (self.request.tools or self.permit):
             self.process.end_input()
 
     def is_control(self, line: Json) -> bool:
@@ -76,9 +80,10 @@ class ClaudeDialogue(Dialogue):
             self._state = "idle"
             self._end_if_done()
 
-    def screen(self, lines: bytes) -> None:
+    def feed(self, lines: bytes) -> list[Event]:
         if self.opening.conversation and _GONE in lines and any(map(_says_gone, lines.split(b"\n"))):
             raise ConversationGone
+        return self.parser.feed(lines)
 
     async def _answer(self, request_id: str, request: Json) -> None:
         response: Json = {"subtype": "success", "request_id": request_id}
@@ -88,10 +93,16 @@ class ClaudeDialogue(Dialogue):
                 reply = await self._server.answer(message) or {"jsonrpc": "2.0", "result": {}}
                 response["response"] = {"mcp_response": reply}
             case {"subtype": "can_use_tool"}:
-                response["response"] = {"behavior": "deny", "message": "This tool has not been allowed."}
+                response["response"] = await self._decision(request)
             case _:
                 response |= {"subtype": "error", "error": f"Turnwire does not serve this {request.get('subtype')}."}
         self.send({"type": "control_response", "response": response})
+
+    async def _decision(self, request: Json) -> Json:
+        permission = Permission(request.get("tool_use_id"), request.get("tool_name"), request.get("input"), request)
+        if await is_permitted(self.permit, permission):
+            return {"behavior": "allow", "updatedInput": permission.input}
+        return {"behavior": "deny", "message": "This tool has not been allowed."}
 
     async def _call(self, params: Json) -> ToolResult:
         native_id = params.get("_meta", {}).get("claudecode/toolUseId")

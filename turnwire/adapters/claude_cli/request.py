@@ -1,16 +1,17 @@
 """A request in the Claude CLI's terms: flags, variables and the first lines of stdin. No I/O."""
 
-import re
+from collections.abc import Sequence
 
+from turnwire.adapters.agent_cli import settings
+from turnwire.adapters.agent_cli.conversation import Opening
+from turnwire.adapters.agent_cli.mcp_server import SERVER
+from turnwire.adapters.agent_cli.settings import option
 from turnwire.adapters.anthropic.request import user_blocks
-from turnwire.adapters.cli_provider import option
-from turnwire.adapters.conversation import Opening
-from turnwire.adapters.mcp_server import SERVER
 from turnwire.adapters.request import Reasoning, Request
 from turnwire.adapters.settings import effort_of
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps
-from turnwire.blocks.messages import Part, parts_of
+from turnwire.blocks.messages import Part
 
 HOST_PREFIX = f"mcp__{SERVER}__"
 
@@ -28,36 +29,31 @@ _STREAMING = ["-p", "--input-format", "stream-json", "--output-format", "stream-
 
 
 def check(request: Request) -> None:
-    """Refuse what the CLI would silently ignore or change."""
-    unsupported = {
-        "temperature": request.temperature is not None,
-        f"tool_choice={request.tool_choice!r}": request.tool_choice not in (None, "auto"),
-        "tools in a wire's own form": bool(request.native_tools),
-        "reasoning other than an effort or a number of tokens": isinstance(request.reasoning, dict),
-    }
-    if given := [name for name, is_given in unsupported.items() if is_given]:
-        raise ValueError(f"The Claude CLI cannot honour {' or '.join(given)}.")
-    for tool in request.tools:
-        if not re.fullmatch(r"[A-Za-z0-9_-]+", tool.name):
-            raise ValueError(f"The Claude CLI would rename the tool {tool.name!r}. Use only letters, digits, _ and -.")
+    settings.check(request, "Claude", {})
     for name, value in (request.extra_headers or {}).items():
         if not (name + value).isprintable():
             raise ValueError(f"The header {name!r} holds a line break or another control character.")
 
 
-def arguments(model: str, request: Request, opening: Opening) -> list[str]:
+def arguments(model: str, request: Request, opening: Opening, extra: Sequence[str]) -> list[str]:
+    """Of a repeated flag the last counts, so the caller's own arguments come last."""
     args = [*_STREAMING, "--include-partial-messages", *_reasoning(request.reasoning)]
-    values = {"--model": model or None, "--max-turns": request.max_hops, "--max-budget-usd": request.max_cost}
-    for flag, value in values.items():
-        if value is not None:
-            args += option(flag, value)
+    if model:
+        args += option("--model", model)
+    limits = [("--max-turns", "hops", request.max_hops), ("--max-budget-usd", "cost", request.max_cost)]
+    for flag, name, limit in limits:
+        if limit is None:
+            continue
+        if any(argument.partition("=")[0] == flag for argument in extra):
+            raise ValueError(f"{flag} in args would override the budget. Use Budget({name}=) instead.")
+        args += option(flag, limit)
     if request.tools:
         args += option("--mcp-config", dumps({"mcpServers": {SERVER: {"type": "sdk", "name": SERVER}}}))
         args += option("--allowedTools", ",".join(HOST_PREFIX + tool.name for tool in request.tools))
     if opening.conversation:
         # A fork leaves the conversation as it is, so that its history can be continued again.
         args += [*option("--resume", opening.conversation), "--fork-session"]
-    return args
+    return [*args, *extra]
 
 
 def _reasoning(reasoning: Reasoning | None) -> list[str]:
@@ -74,8 +70,6 @@ def _reasoning(reasoning: Reasoning | None) -> list[str]:
 
 def variables(request: Request) -> dict[str, str]:
     env = {}
-    if request.tools:
-        env["CLAUDE_CODE_SDK_READS_SESSION_STATE"] = "1"
     if request.max_tokens is not None:
         env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(request.max_tokens)
     if isinstance(request.reasoning, int):
@@ -91,9 +85,7 @@ def initialize_line(request: Request) -> Json:
     """System text and the schema go here rather than in argv, which is short and which every user can read."""
     # With a snapshot, a resumed conversation would keep the system text of its first turn.
     body: Json = {"subtype": "initialize", "systemPromptSnapshot": False}
-    in_history = (part for message in request.history if message["role"] == "system" for part in parts_of(message))
-    texts = [request.system, *(part["text"] for part in in_history if part["type"] == "text")]
-    if system := "\n\n".join(filter(None, texts)):
+    if system := settings.system_text(request):
         body["appendSystemPrompt"] = system
     if request.output_schema is not None:
         body["jsonSchema"] = request.output_schema
@@ -101,11 +93,9 @@ def initialize_line(request: Request) -> Json:
 
 
 def prompt_line(prompt: list[Part]) -> Json:
-    if not (content := user_blocks(prompt)):
-        raise ValueError("There is nothing to send: the prompt is blank.")
     return {
         "type": "user",
-        "message": {"role": "user", "content": content},
+        "message": {"role": "user", "content": user_blocks(prompt)},
         "parent_tool_use_id": None,
         "client_composed": True,  # Otherwise a leading / runs a command, and @path reads that file into the prompt.
     }

@@ -26,6 +26,7 @@ class AppServerParser(Parser):
         super().__init__(**options)
         self._thread: str | None = None
         self._model: object = None
+        self._before_turn = False
         self._unfinished: dict[Hashable, dict[tuple[str, int], Block]] = {}  # Each item's blocks.
 
     def translate(self, frame: Json) -> None:
@@ -46,9 +47,11 @@ class AppServerParser(Parser):
             return
         if thread := (frame.get("result") or {}).get("thread"):
             self._thread, self._model = label(thread.get("id")), thread.get("model")
+            self._before_turn = True
             self.tracker.summarise(conversation=self._thread)
         elif frame.get("error") and not self.tracker.ended:
             self.tracker.fail(failure_of(frame["error"]))
+            self.tracker.finish()
         self.tracker.keep(frame)
 
     def _notification(self, method: str, params: Json, frame: Json) -> None:
@@ -56,8 +59,8 @@ class AppServerParser(Parser):
         match method:
             case "item/started" | "item/completed":
                 self._item(params["item"], frame, done=method == "item/completed")
-            case "thread/tokenUsage/updated":
-                tracker.spend(usage_of(params["tokenUsage"]["last"]))
+            case "thread/tokenUsage/updated" if not self._before_turn:  # A resumed thread repeats its last figures.
+                self._hop_ended(params["tokenUsage"]["last"])
             case "error":
                 if params.get("willRetry"):  # A cut item never completes, and the retry starts a new one.
                     tracker.withdraw(block for blocks in self._unfinished.values() for block in blocks.values())
@@ -66,14 +69,22 @@ class AppServerParser(Parser):
             case "warning" | "configWarning" | "deprecationNotice" if params.get("summary") or params.get("message"):
                 tracker.notice(params.get("summary") or params["message"])
             case "turn/started":
-                tracker.ended = False
+                tracker.ended = self._before_turn = False
                 tracker.keep(frame)
             case "turn/completed":
                 self._ending(params["turn"])
             case _:
                 tracker.keep(frame)
 
+    def _hop_ended(self, usage: Json) -> None:
+        """Usage comes once a hop's calls are settled, and is all that parts two hops that hold only calls."""
+        self.tracker.spend(usage_of(usage))
+        message = self.tracker.open_messages.get(None)
+        if message and message.last_call and all(block.ended for block in message.blocks):
+            message.end()
+
     def _item(self, item: Json, frame: Json, *, done: bool) -> None:
+        self._before_turn = False
         if item["type"] == "agentMessage":
             block = self._block(item.get("id"), "text", "text", 0)
             block.snapshot(item.get("text"))

@@ -3,16 +3,19 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnwire.adapters.content import read_content
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.block import Block, Call
-from turnwire.blocks.events import Json, Kind, Stop, Usage
+from turnwire.blocks.events import Event, Executor, Json, Kind, Stop, Usage
 from turnwire.blocks.jsontext import label
-from turnwire.classification.failure import aborted, over_budget
+from turnwire.blocks.tracker import TrackedMessage
+from turnwire.classification.failure import aborted, over_budget, provider_failure
 
 STOPS: dict[str, Stop] = {"end_turn": "end", "max_tokens": "length", "refusal": "refusal"}
 _KINDS: dict[str, Kind] = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
-_RETRY_NOTICE = re.compile(r"\[Retry \d+/\d+\] |_\[Stream interrupted\.")
+_RETRY_NOTICE = re.compile(r"\[Retry (\d+)/(\d+)\] |_\[Stream interrupted\.")
 _USAGE = ("inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
 
 
@@ -20,14 +23,29 @@ class AcpParser(Parser):
     dialect = "gemini-acp"
     is_cli = True
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, *, host_prefix: str | None = None, **options: Any) -> None:
+        """A call whose id starts with `host_prefix` is the client's to run, and stays open until `host_call`."""
         super().__init__(**options)
+        self._host_prefix = host_prefix
         self._model: object = None
         self._prose: list[Block] = []  # Since the last call: what a retry starts over.
         self._retrying = False
+        self._last_try = False  # The CLI will not retry again, and this try has not finished.
+        self._loading = False  # Until a conversation is open, updates only replay its past.
+        self._counted = 0  # The tokens of the messages that have ended.
+
+    def host_call(self, name: str, arguments: Any) -> list[Event]:
+        """Take a call as the client's MCP server got it. The CLI makes one at a time, and announces no subagent's."""
+        call = self.tracker.message(model=self._model).last_call
+        if not call or call.ended:
+            call = self._start_call(None, name, "client")
+        call.identify(name=name)
+        call.snapshot_input(arguments)
+        call.end("complete")
+        return self.tracker.take()
 
     def translate(self, frame: Json) -> None:
-        if frame.get("method") == "session/update":
+        if frame.get("method") == "session/update" and not self._loading:
             self._update(frame["params"]["update"], frame)
         elif "jsonrpc" not in frame:
             self.unknown(frame)
@@ -37,6 +55,8 @@ class AcpParser(Parser):
         elif "stopReason" in (result := frame.get("result") or {}):
             self._ending(result)
         else:
+            if "result" in frame:
+                self._loading = "agentCapabilities" in result
             self._model = (result.get("models") or {}).get("currentModelId") or self._model
             self.tracker.summarise(conversation=label(result.get("sessionId")))
             if frame.get("method") == "session/request_permission":
@@ -52,17 +72,36 @@ class AcpParser(Parser):
             if update.get("status") in ("completed", "failed"):
                 self._result(call, update)
         else:
+            if name == "usage_update" and type(update.get("used")) is int:
+                self._reply_ended(update["used"])
             self.tracker.keep(frame)
 
+    def _reply_ended(self, tokens: int) -> None:
+        """This comes before a hop's calls, and is all that parts two hops that hold nothing else.
+
+        Its one figure is input and output together. It counts as input until the ending gives the true totals.
+        """
+        self._last_try = False
+        self._message().count(input_tokens=tokens)
+
+    def _message(self) -> TrackedMessage:
+        earlier = self.tracker.open_messages.get(None)
+        message = self.tracker.message_after_calls(self._model)
+        if earlier and earlier.ended and earlier.usage:
+            self._counted += earlier.usage.total_tokens
+        return message
+
     def _chunk(self, kind: Kind, text: str, meta: Json) -> None:
-        if kind == "reasoning" and _RETRY_NOTICE.match(text):
+        if kind == "reasoning" and (retry := _RETRY_NOTICE.match(text)):
             self._retrying = True
+            if retry[1]:
+                self._last_try = int(retry[1]) + 1 >= int(retry[2])
             self.tracker.notice(text)
             return
         if self._retrying or meta.get("reset"):
             self._start_over(only_text=not self._retrying)
         if not self._prose or self._prose[-1].kind != kind or self._prose[-1].ended:
-            message = self.tracker.message_after_calls(self._model)
+            message = self._message()
             message.close("prose")
             self._prose.append(message.start("prose", kind))
         self._prose[-1].add(text)
@@ -78,16 +117,22 @@ class AcpParser(Parser):
         call = self.tracker.call(update.get("toolCallId"))
         if call and not (call.answered and update.get("sessionUpdate") != "tool_call_update"):
             return call
-        if self._retrying:
-            self._start_over()
-        self._prose = []
-        message = self.tracker.message(model=self._model)
-        message.close("prose")
-        call = message.start_call("call", update.get("toolCallId"), update.get("kind"), executor="provider")
+        id = label(update.get("toolCallId")) or ""
+        if self._host_prefix and id.startswith(self._host_prefix):
+            return self._start_call(id, id.removeprefix(self._host_prefix).rsplit("__", 1)[0], "client")
+        call = self._start_call(id, update.get("kind"), "provider")
         call.snapshot_input({"title": update["title"]} if "title" in update else None)
         call.native = {key: update[key] for key in ("rawInput", "locations") if update.get(key)}
         call.end("complete")
         return call
+
+    def _start_call(self, id: str | None, name: object, executor: Executor) -> Call:
+        if self._retrying:
+            self._start_over()
+        self._prose, self._last_try = [], False
+        message = self.tracker.message(model=self._model)
+        message.close("prose")
+        return message.start_call("call", id, name, executor=executor)
 
     def _result(self, call: Call, update: Json) -> None:
         items = update.get("content") or []
@@ -97,15 +142,26 @@ class AcpParser(Parser):
 
     def _ending(self, result: Json) -> None:
         if usage := result.get("usage"):
-            prompt, answer, thoughts, read, written = (
-                usage[key] if type(usage.get(key)) is int else None for key in _USAGE
-            )
-            if thoughts and usage.get("totalTokens") == (prompt or 0) + (answer or 0) + thoughts:
-                answer = (answer or 0) + thoughts
-            self.tracker.spend(Usage(prompt, answer, thoughts, read, written))
+            self._spend(_usage_of(usage))
         if result["stopReason"] == "cancelled":
             self.tracker.fail(aborted("The CLI was interrupted."))
         elif result["stopReason"] == "max_turn_requests":
             self.tracker.fail(over_budget("budget-hop", "The CLI reached its limit of turns."))
+        elif self._last_try:  # When every try was cut, the CLI still says `end_turn`.
+            self.tracker.fail(provider_failure("PROVIDER_STREAM_CUT", "The reply was cut on each of the CLI's tries."))
         self._prose = []
         self.tracker.finish(result["stopReason"], STOPS)
+
+    def _spend(self, total: Usage) -> None:
+        """The last message takes what the earlier ones have not, so that they add up to the total."""
+        self.tracker.spend(total, by_message=False)
+        if message := self.tracker.open_messages.get(None):
+            rest = total.input_tokens and max(total.input_tokens - self._counted, 0)
+            message.usage = replace(total, input_tokens=rest)
+        self._counted = 0
+
+
+def _usage_of(usage: Json) -> Usage:
+    """The CLI's output leaves thoughts out, as the API's does, and so does its total."""
+    prompt, answer, thoughts, read, written = (usage[key] if type(usage.get(key)) is int else None for key in _USAGE)
+    return Usage(prompt, (answer or 0) + thoughts if thoughts else answer, thoughts, read, written)

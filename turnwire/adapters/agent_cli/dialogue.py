@@ -4,10 +4,12 @@ import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
+from contextlib import AsyncExitStack
 from typing import Any
 
-from turnwire.adapters.conversation import Checkpoint, Opening
-from turnwire.adapters.host_calls import HostCalls
+from turnwire.adapters.agent_cli.conversation import Checkpoint, Opening
+from turnwire.adapters.agent_cli.host_calls import HostCalls
+from turnwire.adapters.agent_cli.permission import Permit
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.process import Process
 from turnwire.adapters.request import Request
@@ -17,18 +19,27 @@ from turnwire.blocks.events import Event, Json, Native
 class Dialogue(ABC):
     """A subclass speaks one CLI's protocol, and calls `process.end_input()` when the turn needs nothing more."""
 
-    def __init__(self, process: Process, request: Request, opening: Opening, parser: Parser) -> None:
-        self.process = process
+    process: Process
+    """Set before `begin`."""
+
+    def __init__(self, request: Request, opening: Opening, parser: Parser, permit: Permit | None) -> None:
+        """Raise ValueError for a prompt that the CLI cannot take."""
         self.request = request
         self.opening = opening
         self.parser = parser
-        self.checkpoint = Checkpoint(request.history)
+        self.permit = permit
+        self.closed = False
+        self.checkpoint = Checkpoint(request.history, opening.fixed)
         self.calls = HostCalls(request.supervisor, self.checkpoint.add)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def begin(self, lines: list[Json]) -> None:
-        for line in lines:
-            self.send(line)
+    @abstractmethod
+    async def begin(self, resources: AsyncExitStack) -> None:
+        """Start the turn. `resources` are released once the process is gone."""
+
+    @abstractmethod
+    def feed(self, lines: bytes) -> list[Event]:
+        """Parse output. This is the place to raise `ConversationGone`, before the parser takes it for a failure."""
 
     @abstractmethod
     def is_control(self, line: Json) -> bool:
@@ -38,8 +49,9 @@ class Dialogue(ABC):
     def respond(self, lines: list[Json]) -> None:
         """Act on the `native` lines of a batch, control or not. There may be none."""
 
-    def screen(self, lines: bytes) -> None:  # noqa: B027
-        """Look at output before it is parsed. This is the place to raise `ConversationGone`."""
+    def finish(self) -> list[Event]:
+        """The last events of a turn that came to its ending."""
+        return self.checkpoint.events()
 
     def for_reader(self, batch: list[Event]) -> list[Event]:
         return [event for event in batch if not ((line := _line_of(event)) and self.is_control(line))]
@@ -66,6 +78,7 @@ class Dialogue(ABC):
             self.process.fail(error)
 
     def close(self) -> None:
+        self.closed = True
         for task in self._tasks:
             task.cancel()
 

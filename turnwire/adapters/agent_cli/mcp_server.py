@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from turnwire.adapters.agent_cli.jsonrpc import reply_to
 from turnwire.adapters.request import ToolSpec
 from turnwire.blocks.events import Json, ToolResult
 
 SERVER = "turnwire"
-_METHOD_NOT_FOUND = -32601
 
 
 class McpServer:
@@ -15,26 +15,28 @@ class McpServer:
         self._tools = tools
         self._call = call
         self._meta = meta
+        self.was_asked = False
 
     async def answer(self, message: Json) -> Json | None:
         """The reply to a JSON-RPC message, or None for a notification."""
+        self.was_asked = True
         if "id" not in message:
             return None
-        reply = {"jsonrpc": "2.0", "id": message["id"]}
-        params = message.get("params") or {}
-        match message.get("method"):
+        return reply_to(message, await self._result(message.get("method"), message.get("params") or {}))
+
+    async def _result(self, method: str | None, params: Json) -> Json | None:
+        match method:
             case "initialize":
                 server = {"capabilities": {"tools": {}}, "serverInfo": {"name": SERVER, "version": "1"}}
-                return reply | {"result": {"protocolVersion": params.get("protocolVersion"), **server}}
+                return {"protocolVersion": params.get("protocolVersion"), **server}
             case "ping":
-                return reply | {"result": {}}
+                return {}
             case "tools/list":
-                return reply | {"result": {"tools": [self._listing(tool) for tool in self._tools]}}
+                return {"tools": [self._listing(tool) for tool in self._tools]}
             case "tools/call":
                 result = await self._call(params)
-                return reply | {"result": {"content": _content(result), "isError": result.is_error}}
-            case method:
-                return reply | {"error": {"code": _METHOD_NOT_FOUND, "message": f"There is no method {method}."}}
+                return {"content": _content(result), "isError": result.is_error}
+        return None
 
     def _listing(self, tool: ToolSpec) -> Json:
         return {

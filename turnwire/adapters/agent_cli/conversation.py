@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from turnwire.adapters.history import CONTINUE, transcript
 from turnwire.adapters.validation import validate
-from turnwire.blocks.events import BlockDelta, BlockStart, Event, MessageStart, Native, Notice, ToolResult
+from turnwire.blocks.events import BlockDelta, BlockStart, Event, Json, MessageStart, Native, Notice, ToolResult
 from turnwire.blocks.fold import fold
 from turnwire.blocks.messages import History, Part, parts_of
 
@@ -29,10 +29,14 @@ class Opening:
     prompt: list[Part]
     conversation: str | None = None
     """The conversation to resume."""
+    digest: str = ""
+    """Of the history that this conversation holds."""
+    fixed: str = ""
+    """A digest of the settings that this CLI fixes when a conversation begins."""
     notice: Notice | None = None
 
 
-def opening(history: History) -> Opening:
+def opening(history: History, *, fixed: object = None) -> Opening:
     """Resume if the history is a conversation as the CLI left it, with nothing after that but the user's words."""
     validate(history)
     history = _without_system(history)
@@ -40,20 +44,20 @@ def opening(history: History) -> Opening:
     while known and history[known - 1]["role"] == "user":
         known -= 1
     prompt = [part for message in history[known:] for part in parts_of(message)]
+    settings, digest = _hash(fixed), _digest(history[:known])
     if not known:
-        return Opening(prompt)
-    conversation = history[known - 1].get("conversation")
-    if not conversation or _last_checkpoint(history) != _digest(history[:known]):
-        return _anew(history, "The history does not end where a conversation of the CLI did")
-    return Opening(prompt or [{"type": "text", "text": CONTINUE}], conversation)
+        return Opening(prompt, fixed=settings)
+    conversation, checkpoint = history[known - 1].get("conversation"), _last_checkpoint(history)
+    if not conversation or checkpoint.get("digest") != digest:
+        return anew(history, "The history does not end where a conversation of the CLI did", settings)
+    if checkpoint.get("fixed") != settings:
+        return anew(history, "The CLI's conversation began with other tools or system text", settings)
+    return Opening(prompt or [{"type": "text", "text": CONTINUE}], conversation, digest, settings)
 
 
-def opening_after_loss(history: History) -> Opening:
-    return _anew(_without_system(history), "The CLI no longer has this conversation")
-
-
-def _anew(history: History, reason: str) -> Opening:
-    return Opening(transcript(history), notice=Notice(f"{reason}, so a new one starts from a transcript."))
+def anew(history: History, reason: str, fixed: str) -> Opening:
+    notice = Notice(f"{reason}, so a new one starts from a transcript.")
+    return Opening(transcript(_without_system(history)), fixed=fixed, notice=notice)
 
 
 def _without_system(history: History) -> History:
@@ -64,8 +68,9 @@ def _without_system(history: History) -> History:
 class Checkpoint:
     """Follows a turn's events, to say at its end what the CLI's conversation holds."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, fixed: str) -> None:
         self._history = history
+        self._fixed = fixed
         self._events: list[Event] = []
         self._answered: set[str | None] = set()
 
@@ -83,16 +88,19 @@ class Checkpoint:
         homes = [event.message for event in self._events if isinstance(event, BlockStart) and event.message in top]
         if not homes:
             return []
-        return [Native({"type": _CHECKPOINT, "digest": _digest([*self._history, *fold(self._events)])}, homes[-1])]
+        return [Native({"type": _CHECKPOINT, "digest": self.digest(), "fixed": self._fixed}, homes[-1])]
+
+    def digest(self) -> str:
+        return _digest([*self._history, *fold(self._events)])
 
 
-def _last_checkpoint(history: History) -> object:
+def _last_checkpoint(history: History) -> Json:
     for message in reversed(history):
         for part in parts_of(message):
             match part:
-                case {"type": "native", "data": {"type": kind, "digest": digest}} if kind == _CHECKPOINT:
-                    return digest
-    return None
+                case {"type": "native", "data": dict(data)} if data.get("type") == _CHECKPOINT:
+                    return data
+    return {}
 
 
 def _digest(history: History) -> str:
@@ -102,4 +110,8 @@ def _digest(history: History) -> str:
         for part in parts_of(message)
         if part["type"] != "native"
     ]
-    return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
+    return _hash(meaning)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

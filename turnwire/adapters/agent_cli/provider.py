@@ -4,20 +4,20 @@ import os
 import re
 import shutil
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from contextlib import aclosing, closing
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, closing, contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
-from turnwire.adapters.conversation import ConversationGone, Opening, opening, opening_after_loss
-from turnwire.adapters.dialogue import Dialogue
+from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening, anew
+from turnwire.adapters.agent_cli.dialogue import Dialogue
+from turnwire.adapters.agent_cli.permission import Permit
 from turnwire.adapters.framing import MAX_FRAME
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.process import Process, running
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.request import Request
-from turnwire.blocks.events import Event, Json
-from turnwire.blocks.messages import History
+from turnwire.blocks.events import Event
 from turnwire.classification.failure import Failure, ProviderCode, ProviderError, provider_failure
 from turnwire.classification.redaction import redact_text
 
@@ -31,12 +31,12 @@ class Command:
     args: list[str]
     env: dict[str, str]
     """The whole environment."""
-    lines: list[Json]
-    """What stdin begins with."""
 
 
 class CliProvider(Provider):
     is_cli = True
+    enforces_cost = False
+    """The CLI can stop at a limit in dollars."""
     program: ClassVar[str]
     """The binary's usual name."""
     package: ClassVar[str]
@@ -52,6 +52,7 @@ class CliProvider(Provider):
         env: Mapping[str, str] | None = None,
         inherit_env: bool = True,
         args: Sequence[str] = (),
+        permit: Permit | None = None,
         base_url: str | None = None,
         api_key: str | None = None,
         max_frame: int = MAX_FRAME,
@@ -61,10 +62,13 @@ class CliProvider(Provider):
         """`env` is added to this process's environment, or with `inherit_env=False` takes its place."""
         if isinstance(args, str):
             raise TypeError(f"args is a list of arguments, such as {args.split()}, not one string.")
+        if not (permit is None or callable(permit)):
+            raise TypeError(f"permit is a function, such as `lambda permission: True`, not {permit!r}.")
         super().__init__(model, name=name, idle_timeout=idle_timeout, progress_timeout=progress_timeout)
         self.binary = os.fspath(binary or self.program)
         self.cwd = os.fspath(cwd) if cwd else None
         self.args = list(args)
+        self.permit = permit
         self.base_url = base_url
         self.max_frame = max_frame
         self._env = dict(env or {})
@@ -72,11 +76,14 @@ class CliProvider(Provider):
         self._api_key = api_key
 
     @abstractmethod
-    def command(self, request: Request, opening: Opening) -> Command:
-        """How to start the CLI. Raise ValueError for a setting that it cannot honour."""
+    def opening(self, request: Request) -> Opening:
+        """How the turn begins. This and the next two raise ValueError for what the CLI cannot honour."""
 
     @abstractmethod
-    def dialogue(self, process: Process, request: Request, opening: Opening, parser: Parser) -> Dialogue: ...
+    def command(self, request: Request, opening: Opening) -> Command: ...
+
+    @abstractmethod
+    def dialogue(self, request: Request, opening: Opening, parser: Parser) -> Dialogue: ...
 
     def environment(self) -> dict[str, str]:
         """The environment that the caller asked for."""
@@ -89,39 +96,43 @@ class CliProvider(Provider):
         ]
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
+        with _refusing():
+            self._check(request)
+            opening = self.opening(request)
         try:
             async with aclosing(self._run(request, parser, opening)) as batches:
                 async for batch in batches:
                     yield batch
         except ConversationGone:
-            async with aclosing(self._run(request, parser, opening_after_loss)) as batches:
+            opening = anew(request.history, "The CLI no longer has this conversation", opening.fixed)
+            async with aclosing(self._run(request, parser, opening)) as batches:
                 async for batch in batches:
                     yield batch
 
-    async def _run(
-        self, request: Request, parser: Parser, choose_opening: Callable[[History], Opening]
-    ) -> AsyncGenerator[list[Event]]:
-        try:
-            self._check(request)
-            opening = choose_opening(request.history)
+    async def _run(self, request: Request, parser: Parser, opening: Opening) -> AsyncGenerator[list[Event]]:
+        with _refusing():
+            if all(part["type"] == "text" and not part["text"].strip() for part in opening.prompt):
+                raise ValueError("There is nothing to send: the prompt is blank.")
             command = self.command(request, opening)
-        except ValueError as error:
-            raise ProviderError(provider_failure("PROVIDER_BAD_REQUEST", str(error))) from error
+            dialogue = self.dialogue(request, opening, parser)
         argv = [self._executable(command.env), *command.args]
         if opening.notice:
             yield [opening.notice]
         began = False
-        async with running(argv, cwd=self.cwd, env=command.env, supervisor=request.supervisor) as process:
-            with closing(self.dialogue(process, request, opening, parser)) as dialogue:
-                dialogue.begin(command.lines)
-                while lines := await process.read():
+        async with (
+            AsyncExitStack() as resources,
+            running(argv, cwd=self.cwd, env=command.env, supervisor=request.supervisor) as process,
+        ):
+            with closing(dialogue):
+                dialogue.process = process
+                await dialogue.begin(resources)
+                while (lines := await process.read()) is not None:
                     began = began or lines.startswith(b"{")
-                    dialogue.screen(lines)
-                    batch = parser.feed(lines)
+                    batch = dialogue.feed(lines)
                     yield dialogue.for_reader(batch)
                     dialogue.delivered(batch)
         if parser.ended:
-            yield dialogue.checkpoint.events()
+            yield dialogue.finish()
         if process.status or not parser.ended:
             cut = not parser.ended and (began or not process.status)
             raise ProviderError(self._exit_failure("PROVIDER_STREAM_CUT" if cut else "PROVIDER_FAILED", process))
@@ -147,13 +158,16 @@ class CliProvider(Provider):
         return provider_failure(code, message, native={"exit_status": status, "stderr": process.stderr})
 
 
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ProviderError(provider_failure("PROVIDER_BAD_REQUEST", str(error))) from error
+
+
 def _cause(stderr: str) -> str:
     """The last line that speaks of an error and is not indented as a stack frame is, or else the last line."""
     lines = [line for line in _COLOUR.sub("", stderr).splitlines() if line.strip()]
     errors = [line for line in lines if re.match(r"(?i)(?!\s).*(error|fatal|panic)", line)]
     return (errors or lines or [""])[-1].strip()[-_LONGEST_CAUSE:]
-
-
-def option(flag: str, value: object) -> list[str]:
-    """A flag with a value that stays a value, even if it looks like another flag."""
-    return [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]

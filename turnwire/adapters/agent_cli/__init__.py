@@ -1,0 +1,1 @@
+"""What the providers that run an agent CLI share."""

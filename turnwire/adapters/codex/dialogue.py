@@ -1,0 +1,65 @@
+"""The client's side of `codex app-server`."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from turnwire.adapters.agent_cli.conversation import Opening
+from turnwire.adapters.agent_cli.permission import Permit, is_permitted
+from turnwire.adapters.agent_cli.rpc_dialogue import CLIENT, RpcDialogue
+from turnwire.adapters.codex.request import call_response, dynamic_tools, instructions, turn_params
+from turnwire.adapters.parser import Parser
+from turnwire.adapters.request import Request
+from turnwire.adapters.settings import present
+from turnwire.blocks.events import Json
+
+INTERRUPTING = 2.0
+"""Seconds in which an interrupted turn reports its last hop's usage."""
+
+
+class CodexDialogue(RpcDialogue):
+    def __init__(
+        self, request: Request, opening: Opening, parser: Parser, permit: Permit | None, cwd: str, thread: Json
+    ) -> None:
+        super().__init__(request, opening, parser, permit)
+        self._thread_params = thread | present(developerInstructions=instructions(request) or None)
+        # Given a directory when a thread starts, Codex may record in the user's config that it is trusted.
+        self._turn_params = turn_params(request, opening) | {"cwd": cwd}
+        self._turn: Json = {}
+
+    async def begin(self, resources: AsyncExitStack) -> None:
+        self.spawn(self._converse())
+
+    async def _converse(self) -> None:
+        await self.ask("initialize", {"clientInfo": CLIENT, "capabilities": {"experimentalApi": True}})
+        self.send({"method": "initialized"})
+        if self.opening.conversation:
+            # A fork leaves the conversation as it is, so that its history can be continued again.
+            source = {"threadId": self.opening.conversation, "excludeTurns": True}
+            opened = await self.resume("thread/fork", self._thread_params | source)
+        else:
+            opened = await self.ask("thread/start", self._thread_params | {"dynamicTools": dynamic_tools(self.request)})
+        self._turn["threadId"] = opened["thread"]["id"]
+        started = await self.ask("turn/start", self._turn | self._turn_params)
+        self._turn["turnId"] = started["turn"]["id"]
+
+    async def serve(self, method: str, params: Json) -> Json | None:
+        match method, params:
+            case "item/tool/call", _:
+                return call_response(await self.call(params["callId"], params["tool"], params["arguments"]))
+            case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval", _:
+                return {"decision": "accept" if await self._allows(params) else "decline"}
+            case "item/permissions/requestApproval", _:
+                return {"permissions": params["permissions"] if await self._allows(params) else {}, "scope": "turn"}
+            case "mcpServer/elicitation/request", {"_meta": {"codex_approval_kind": "mcp_tool_call"}}:
+                return {"action": "accept" if await self._allows(params) else "decline"}
+        return None
+
+    async def _allows(self, params: Json) -> bool:
+        return await is_permitted(self.permit, self.permission(params.get("itemId"), params))
+
+    async def hold_last_result(self) -> None:
+        """Codex reports a hop's usage only when its calls are settled, which an interrupt does too."""
+        self.parser.tracker.fail(self.hop_failure())
+        self.send({"id": "interrupt", "method": "turn/interrupt", "params": self._turn})
+        await asyncio.sleep(INTERRUPTING)
+        self.out_of_hops()

@@ -1,0 +1,52 @@
+"""`gemini-cli:MODEL` runs `gemini --acp`. With no model, the CLI chooses."""
+
+import os
+
+from turnwire.adapters.agent_cli.conversation import Opening, anew, opening
+from turnwire.adapters.agent_cli.dialogue import Dialogue
+from turnwire.adapters.agent_cli.provider import CliProvider, Command
+from turnwire.adapters.agent_cli.settings import option
+from turnwire.adapters.gemini_cli.acp import AcpParser
+from turnwire.adapters.gemini_cli.dialogue import GeminiDialogue
+from turnwire.adapters.gemini_cli.request import HOST_PREFIX, check, instructions
+from turnwire.adapters.gemini_cli.tickets import Tickets
+from turnwire.adapters.gemini_cli.tool_server import HOST
+from turnwire.adapters.parser import Parser
+from turnwire.adapters.request import Request
+
+
+class GeminiCliProvider(CliProvider):
+    program = "gemini"
+    package = "@google/gemini-cli"
+
+    def parser(self, prefix: str) -> Parser:
+        return AcpParser(prefix=prefix, issuer=self.name, host_prefix=HOST_PREFIX, max_frame=self.max_frame)
+
+    def environment(self) -> dict[str, str]:
+        env = {"GEMINI_CLI_NO_RELAUNCH": "true"} | super().environment()  # A second node doubles the start-up.
+        if self.base_url:
+            env["GOOGLE_GEMINI_BASE_URL"] = self.base_url
+        if self._api_key:
+            env["GEMINI_API_KEY"] = self._api_key
+        if self.base_url or self._api_key:  # A sign-in in the user's settings would ignore both.
+            env["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key" if env.get("GEMINI_API_KEY") else "gateway"
+        return env
+
+    def opening(self, request: Request) -> Opening:
+        check(request)
+        start = opening(request.history, fixed=instructions(request))
+        if start.conversation and not Tickets(self.environment()).take(start.conversation, start.digest):
+            return anew(request.history, "The CLI's conversation may have gone on since this history", start.fixed)
+        return start
+
+    def command(self, request: Request, opening: Opening) -> Command:
+        args, env = ["--acp", *(option("--model", self.model) if self.model else ())], self.environment()
+        if request.tools:
+            env.setdefault("GEMINI_CLI_TRUST_WORKSPACE", "true")  # Elsewhere, the CLI connects to no MCP server.
+            env["NO_PROXY"] = ",".join(filter(None, [env.get("NO_PROXY") or env.get("no_proxy"), HOST]))
+        return Command([*args, *self.args], env)
+
+    def dialogue(self, request: Request, opening: Opening, parser: Parser) -> Dialogue:
+        assert isinstance(parser, AcpParser)
+        cwd = os.path.realpath(self.cwd or ".")
+        return GeminiDialogue(request, opening, parser, self.permit, cwd, Tickets(self.environment()))
