@@ -3,8 +3,10 @@
 import asyncio
 import os
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
+from ssl import SSLContext
 from typing import Any, Generic, Protocol, TypedDict, Unpack
 from urllib.parse import urlsplit
 
@@ -103,7 +105,8 @@ class HttpProvider(Provider, Generic[Client]):
                 async for chunk in self.chunks(response):
                     yield parser.feed(chunk)
             finally:
-                await response.aclose()
+                with suppress(Exception):  # A failure to close must not replace the reason for leaving.
+                    await response.aclose()
         finally:
             if lease:
                 lease.streams -= 1
@@ -144,6 +147,16 @@ class HttpProvider(Provider, Generic[Client]):
 def setting(given: object, *variables: str) -> str | None:
     """The value that was given, or else the first of these environment variables that is set."""
     return str(given) if given is not None else next(filter(None, map(os.environ.get, variables)), None)
+
+
+def certificates(load: Callable[[], SSLContext]) -> SSLContext:
+    """The result of httpx's `create_ssl_context`. It takes as long as thirty requests, so clients share it."""
+    return _certificates(load, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _certificates(load: Callable[[], SSLContext], *variables: str | None) -> SSLContext:
+    return load()
 
 
 async def read_error_body(chunks: AsyncIterable[bytes]) -> bytes:

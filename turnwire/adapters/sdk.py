@@ -3,7 +3,7 @@
 The clients own keys, proxies and the clouds. We take the raw response from them, and none of their models or streams.
 """
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
 from importlib import import_module
 from inspect import iscoroutinefunction
 from typing import Any, ClassVar
@@ -75,7 +75,8 @@ class SdkProvider(HttpProvider[Any]):
     def chunks(self, response: Any) -> AsyncIterator[bytes]:
         if self._given_client or "content-encoding" in response.headers:
             return super().chunks(response)
-        return aiter(response.stream)  # There is nothing to decode, and every layer costs on every read.
+        stream: AsyncIterable[bytes] = response.stream  # There is nothing to decode, and each layer costs on each read.
+        return aiter(stream)
 
     def secrets(self) -> Sequence[str]:
         held = (getattr(self._given_client, name, None) for name in _CREDENTIALS)

@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 import httpx2
 
-from turnwire.adapters.http import read_error_body
+from turnwire.adapters.http import certificates, read_error_body
 
 MAX_CONNECTIONS = 2**16
 """No cap in effect. The transport takes None to mean 100."""
@@ -15,7 +15,11 @@ MAX_CONNECTIONS = 2**16
 
 def http_client(kind: Callable[..., Any]) -> Any:
     """An instance of an SDK's `DefaultAioHttpClient`."""
-    return kind(limits=httpx2.Limits(max_connections=MAX_CONNECTIONS), event_hooks={"response": [_replace_body]})
+    return kind(
+        verify=certificates(httpx2.create_ssl_context),
+        limits=httpx2.Limits(max_connections=MAX_CONNECTIONS),
+        event_hooks={"response": [_replace_body]},
+    )
 
 
 async def _replace_body(response: httpx2.Response) -> None:

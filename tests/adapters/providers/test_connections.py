@@ -54,9 +54,8 @@ async def test_cancelling_the_reader_closes_the_connection(replay_server, spec, 
         await reader
 
 
-@pytest.mark.parametrize(("spec", "count"), [("anthropic:m", 500), ("openai-chat:m", 120), ("gemini:m", 120)])
-async def test_no_cap_holds_back_concurrent_streams(replay_server, ask, spec, count):
-    gate = Gate()
+async def test_no_cap_holds_back_concurrent_streams(replay_server, ask, spec):
+    gate, count = Gate(), 500
 
     def open_for_the_last(request):
         if len(server.requests) == count:
@@ -101,7 +100,7 @@ async def test_a_forgotten_provider_closes_its_connections(replay_server, spec, 
 def run_program(source, url):
     """Run it in a fresh interpreter that reports everything left unclosed."""
     prelude = f"""
-import asyncio, sys, turnwire as tw
+import asyncio, atexit, sys, turnwire as tw
 def make(spec, **options): return tw.provider(spec, base_url={url!r}, api_key="k", **options)
 async def ask(provider): assert [event async for event in provider.stream("Hi")][-1].failure is None
 """
@@ -114,8 +113,9 @@ def test_an_unclosed_provider_prints_nothing_at_exit(replay_server):
     source = """
 async def leave(provider):
     async for event in provider.stream("Hi"): break
-kept = [make(spec) for spec in ("anthropic:m", "openai:m", "gemini:m")]
 loop = asyncio.new_event_loop()
+atexit.register(loop.close)
+kept = [make(spec) for spec in ("anthropic:m", "openai:m", "gemini:m")]
 for provider in kept:
     asyncio.run(ask(provider))
     asyncio.run(leave(provider))
@@ -123,9 +123,11 @@ for provider in kept:
     list(make(f"{provider.name}:m").stream_sync("Hi"))
     list(provider.stream_sync("Hi"))
     loop.run_until_complete(ask(provider))
-import atexit; atexit._run_exitfuncs(); loop.close()
+unfinished = [provider.stream_sync("Hi") for provider in kept]
+for events in unfinished:
+    next(events)
 """
-    run_program(source, replay_server(always=HELLO).url)
+    run_program(source, replay_server(always=HELLO.delay(0.001)).url)
 
 
 def test_the_sdk_is_imported_on_first_use_off_the_loop_and_is_no_silence(replay_server):
@@ -142,3 +144,12 @@ assert not {"anthropic", "openai", "httpx", "pydantic"} & set(sys.modules)
 asyncio.run(ask(provider))
 """
     run_program(source, replay_server(HELLO).url)
+
+
+def test_first_streams_of_different_providers_can_start_together(replay_server):
+    source = """
+async def main():
+    await asyncio.gather(*(ask(make(spec)) for spec in ("openai:m", "gemini:m", "anthropic:m")))
+asyncio.run(main())
+"""
+    run_program(source, replay_server(always=HELLO).url)

@@ -2,26 +2,34 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 from urllib.parse import quote
+
+# Not left to `connect` and its thread: the openai SDK uses httpx if it finds it loaded, even half-way.
+import httpx
 
 from turnwire.adapters import dialects
 from turnwire.adapters.gemini.request import build
-from turnwire.adapters.http import CONNECT_TIMEOUT, HttpProvider, Response, Timeouts, read_error_body, setting
+from turnwire.adapters.http import (
+    CONNECT_TIMEOUT,
+    HttpProvider,
+    Response,
+    Timeouts,
+    certificates,
+    read_error_body,
+    setting,
+)
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
 from turnwire.blocks.events import Json
 from turnwire.classification.failure import ProviderError
 from turnwire.classification.http import classify_http
 
-if TYPE_CHECKING:
-    import httpx
-
 BASE_URL = "https://generativelanguage.googleapis.com"
 KEY_VARIABLE = "GEMINI_API_KEY"
 
 
-class GeminiProvider(HttpProvider["httpx.AsyncClient"]):
+class GeminiProvider(HttpProvider[httpx.AsyncClient]):
     def __init__(
         self,
         model: str,
@@ -29,7 +37,7 @@ class GeminiProvider(HttpProvider["httpx.AsyncClient"]):
         name: str = "gemini",
         base_url: str | None = None,
         api_key: str | None = None,
-        client: "httpx.AsyncClient | None" = None,
+        client: httpx.AsyncClient | None = None,
         **timeouts: Unpack[Timeouts],
     ) -> None:
         if client is not None and not (hasattr(client, "build_request") and hasattr(client, "aclose")):
@@ -47,19 +55,16 @@ class GeminiProvider(HttpProvider["httpx.AsyncClient"]):
     def body(self, request: Request) -> Json:
         return build(request, self.model, issuer=self.issuer)
 
-    def connect(self) -> "httpx.AsyncClient":
+    def connect(self) -> httpx.AsyncClient:
         self.require_key(KEY_VARIABLE)
-        import httpx
-
-        return httpx.AsyncClient(limits=httpx.Limits(max_connections=None, max_keepalive_connections=100))
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=100)
+        return httpx.AsyncClient(verify=certificates(httpx.create_ssl_context), limits=limits)
 
     @staticmethod
-    async def disconnect(client: "httpx.AsyncClient") -> None:
+    async def disconnect(client: httpx.AsyncClient) -> None:
         await client.aclose()
 
-    async def send(self, client: "httpx.AsyncClient", content: bytes, headers: Mapping[str, str]) -> Response:
-        import httpx
-
+    async def send(self, client: httpx.AsyncClient, content: bytes, headers: Mapping[str, str]) -> Response:
         ours = {"content-type": "application/json"}
         # The user's client may sign requests itself, as Vertex needs.
         if self._api_key or not (client.auth or {"authorization", "x-goog-api-key"} & client.headers.keys()):
