@@ -3,12 +3,13 @@
 import asyncio
 import json
 import signal
+import subprocess
 import sys
 
 import pytest
 from click.testing import CliRunner
 
-from tests.runtime.support import agent, entries, talk
+from tests.runtime.support import agent, check_session, entries, talk
 from turnwire.cli.main import main
 from turnwire.testing import Reply, Text
 
@@ -101,3 +102,22 @@ async def test_each_mistake_is_one_line_that_names_its_cause(start, cli, tmp_pat
     for cause, result in mistakes.items():
         assert (result.exit_code, cause in result.stderr, result.stderr.count("\n")) == (2, True, 1), result.output
     assert not (tmp_path / "typo.db").exists()
+
+
+def turnwire_run(*arguments):
+    """In a process of its own, since `run` handles signals."""
+    command = [sys.executable, "-m", "turnwire", "run", *map(str, arguments)]
+    return asyncio.to_thread(subprocess.run, command, capture_output=True, encoding="utf-8")
+
+
+async def test_run_keeps_its_turn_and_goes_on_with_a_session(location, passively, fixtures):
+    model = f"replay:{fixtures / 'demo' / '2.sse'}"
+    first = await turnwire_run(model, "One", "--db", location)
+    session = first.stderr.removeprefix("Session ").strip()
+    second = await turnwire_run(model, "Two", "--db", location, "--session", session, "--json")
+    assert (first.returncode, second.returncode, second.stderr) == (0, 0, "")
+    log = await check_session(await passively(), session)
+    assert [entry.event.input for entry in log if entry.event.type == "turn.start"] == ["One", "Two"]
+    assert len(second.stdout.splitlines()) == len(log) // 2
+    lone = await turnwire_run(model, "Hi", "--session", session)
+    assert (lone.returncode, "needs --db" in lone.stderr) == (2, True)

@@ -1,5 +1,6 @@
 """`turnwire run`: one turn, shown live."""
 
+import os
 import signal
 import sys
 from typing import TYPE_CHECKING, Any, get_args
@@ -42,6 +43,8 @@ def _reasoning(value: str) -> str | int:
 @click.option("--tokens", type=_COUNT, metavar="N", help="Budget: input and output tokens.")
 @click.option("--wall", type=_AMOUNT, metavar="SECONDS", help="Budget: time.")
 @click.option("--cost", type=_AMOUNT, metavar="USD", help="Budget: money, for a CLI that reports it.")
+@click.option("--db", metavar="PATH|URL", help="Keep the turn in this store.")
+@click.option("--session", metavar="ID", help="With --db: the session to go on with. By default, a new one.")
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
 def command(
     model: str,
@@ -51,6 +54,8 @@ def command(
     binary: str | None,
     max_tokens: int | None,
     reasoning: Effort | int | None,
+    db: str | None,
+    session: str | None,
     as_json: bool,
     **limits: Any,
 ) -> None:
@@ -63,6 +68,8 @@ def command(
     from turnwire.loop.agent import Agent
     from turnwire.loop.budget import Budget
 
+    if session is not None and db is None:
+        raise CommandError("--session needs --db, the store that keeps the session.")
     text = _prompt(prompt)
     budget = Budget(**given(limits))
     provider = open_provider(model, base_url=base_url, binary=binary)
@@ -70,7 +77,8 @@ def command(
         agent = Agent(provider, system=mend(system), max_tokens=max_tokens, reasoning=reasoning, budget=budget)
     except ValueError as error:
         raise CommandError(error) from error
-    sys.exit(asyncio.run(_run(agent, text, printer(as_json))))
+    out = printer(as_json)
+    sys.exit(asyncio.run(_run(agent, text, out) if db is None else _run_durably(agent, text, out, db, session)))
 
 
 def _prompt(argument: str) -> str:
@@ -86,6 +94,21 @@ def _prompt(argument: str) -> str:
 async def _run(agent: "Agent", prompt: str, out: Printer) -> int:
     async with agent, agent.turn(prompt) as turn:
         return await _watch(turn, out)
+
+
+async def _run_durably(agent: "Agent", prompt: str, out: Printer, db: str, session: str | None) -> int:
+    from turnwire.runtime.refused import Refused
+    from turnwire.runtime.runtime import Runtime
+
+    try:
+        async with agent, Runtime(db, agent, drain_timeout=0) as runtime:
+            turn = await runtime.send(os.urandom(6).hex() if session is None else session, prompt)
+            if session is None:
+                click.echo(f"Session {turn.session}", err=True)
+            async with turn:
+                return await _watch(turn, out)
+    except Refused as refusal:
+        raise CommandError(refusal) from refusal
 
 
 async def _watch(turn: "Turn", out: Printer) -> int:
