@@ -57,6 +57,8 @@ _EXPORTS = {
     "loop.retry": ("Retry",),
     "loop.tools": ("Tool", "tool"),
     "loop.turn": ("Turn",),
+    "runtime.entries": ("Entry",),
+    "runtime.reader": ("Reader",),
     "runtime.refused": ("Refused",),
     "runtime.runtime": ("Runtime",),
 }
@@ -121,6 +123,8 @@ if TYPE_CHECKING:
     from turnwire.loop.tools import Tool as Tool
     from turnwire.loop.tools import tool as tool
     from turnwire.loop.turn import Turn as Turn
+    from turnwire.runtime.entries import Entry as Entry
+    from turnwire.runtime.reader import Reader as Reader
     from turnwire.runtime.refused import Refused as Refused
     from turnwire.runtime.runtime import Runtime as Runtime
 else:
