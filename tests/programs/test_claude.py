@@ -11,19 +11,13 @@ import pytest
 from pydantic import BaseModel
 
 import turnwire as tw
-from turnwire.testing import Call, Gate, HttpError, Reply, check_events
+from tests.programs.clis import PNG, run, texts, weather
+from turnwire.testing import Call, Gate, HttpError, Reply
 
 pytestmark = pytest.mark.programs
 
-PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 PDF = base64.b64encode(b"%PDF-1.4\n%%EOF\n").decode()
 OSLO = Reply(Call("mcp__turnwire__weather", {"city": "Oslo"}))
-
-
-@tw.tool
-def weather(city: str) -> str:
-    """Today's weather in a city."""
-    return f"Rain in {city}."
 
 
 @pytest.fixture
@@ -43,17 +37,6 @@ def claude(cli):
         return tw.provider(f"claude-cli:{model}", **where, **options)
 
     return provider
-
-
-async def run(agent, prompt="Hi", **options):
-    async with agent.turn(prompt, **options) as turn:
-        events = [event async for event in turn]
-        check_events(events)
-        return await turn.outcome(), events
-
-
-def texts(events, kind):
-    return [event.text for event in events if event.type == kind]
 
 
 def sent(server, key="messages"):
@@ -118,6 +101,12 @@ async def test_permission_checks_stay_on(claude, server, cli):
     _, events = await run(tw.Agent(claude(), tools=[weather]))
     assert [event.is_error for event in events if event.type == "tool.result"] == [True]
     assert not (cli.cwd / "made.txt").exists()
+
+
+async def test_the_caller_decides_on_each_permission(claude, server, cli):
+    server.add(*(Reply(Call("Bash", {"command": f"touch {name}"})) for name in ("no", "yes")), "Done.")
+    await tw.Agent(claude(permit=lambda permission: permission.input["command"] == "touch yes")).run("Hi")
+    assert [(cli.cwd / name).exists() for name in ("no", "yes")] == [False, True]
 
 
 async def test_a_background_subagent_can_call_our_tool_after_the_first_result(claude, server):
@@ -273,6 +262,7 @@ async def test_one_history_can_be_continued_twice_each_time_with_its_own_system_
     agent = tw.Agent(claude(), system="NEW RULES")
     second = await agent.run("Question two", history=first.history)
     assert second.usage == first.usage
+    assert second.cost_usd == first.cost_usd
     await agent.run("Question three", history=first.history)
     assert answers_sent(server) == ["Answer one."]
     assert "Question two" not in sent(server)

@@ -63,6 +63,15 @@ async def test_our_tool_runs_in_the_loop_and_only_it_is_allowed(fake_cli):
     assert not any("permission" in argument for argument in run.argv)
 
 
+@pytest.mark.parametrize("args", [["--max-turns", "500"], ["--max-turns=500"], ["--max-budget-usd", "9"]])
+async def test_arguments_cannot_override_the_budget(fake_cli, args):
+    claude = fake_cli("claude")
+    agent = tw.Agent(tw.provider("claude-cli:", args=args), budget=tw.Budget(hops=3, cost=1))
+    outcome = await agent.run("Hi", check=False)
+    assert (outcome.failure.code, claude.invocations) == ("PROVIDER_BAD_REQUEST", [])
+    assert "Use Budget(" in outcome.failure.message
+
+
 async def test_calls_that_share_a_native_id_each_run_once(fake_cli):
     oslo, bergen = (Call("weather", {"city": city}, id="same") for city in ("Oslo", "Bergen"))
     fake_cli("claude", Reply(oslo, "And then:", bergen, "Done."))

@@ -52,3 +52,52 @@ def test_output_with_its_middle_left_out_is_marked():
     }
     [result] = Reading("codex-cli", lines({"type": "item.completed", "item": item})).all("tool.result")
     assert result.truncated
+
+
+def update(kind, **fields):
+    return {"jsonrpc": "2.0", "method": "session/update", "params": {"update": {"sessionUpdate": kind, **fields}}}
+
+
+def said(text):
+    return update("agent_message_chunk", content={"type": "text", "text": text})
+
+
+def answer(**result):
+    return {"jsonrpc": "2.0", "id": 1, "result": result}
+
+
+HOP_OF_ONE_CALL = [update("usage_update", used=15), update("tool_call", toolCallId="a", status="completed")]
+
+
+def test_the_past_that_a_loaded_conversation_replays_is_not_output():
+    frames = [answer(agentCapabilities={}), said("Old."), answer(), said("New."), answer(stopReason="end_turn")]
+    assert Reading("gemini-acp", lines(*frames)).texts() == ["New."]
+
+
+def test_hops_of_calls_alone_are_messages_whose_usage_adds_up():
+    ending = answer(stopReason="end_turn", usage={"inputTokens": 40, "outputTokens": 5, "totalTokens": 45})
+    reading = Reading("gemini-acp", lines(*HOP_OF_ONE_CALL * 2, said("Done."), HOP_OF_ONE_CALL[0], ending))
+    assert (reading.code, [end.usage.total_tokens for end in reading.all("message.end")]) == (None, [15, 15, 15])
+
+
+def test_a_reply_for_which_gemini_counted_nothing_was_cut():
+    ending = answer(stopReason="end_turn", usage={"inputTokens": 10, "outputTokens": 5, "totalTokens": 15})
+    reading = Reading("gemini-acp", lines(*HOP_OF_ONE_CALL, said("Never fin"), ending))
+    assert (reading.code, reading.standing("text")[0].status) == ("PROVIDER_STREAM_CUT", "cut")
+
+
+def test_geminis_thoughts_count_as_output():
+    usage = {"inputTokens": 10, "outputTokens": 5, "thoughtTokens": 7, "totalTokens": 15}
+    reading = Reading("gemini-acp", lines(said("Done."), answer(stopReason="end_turn", usage=usage)))
+    assert (reading.message.usage.output_tokens, reading.message.usage.reasoning_tokens) == (12, 7)
+
+
+def test_figures_that_codex_repeats_count_once():
+    def spent(total):
+        usage = {"total": {"inputTokens": total}, "last": {"inputTokens": 10}}
+        return {"method": "thread/tokenUsage/updated", "params": {"tokenUsage": usage}}
+
+    resumed = [{"id": 2, "result": {"thread": {"id": "t"}}}, spent(10), {"method": "turn/started"}]
+    ending = {"method": "turn/completed", "params": {"turn": {"status": "completed"}}}
+    reading = Reading("codex-app-server", lines(*resumed, spent(20), spent(20), spent(30), ending))
+    assert reading.end.usage.input_tokens == 20

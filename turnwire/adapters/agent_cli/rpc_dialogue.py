@@ -27,7 +27,8 @@ class RpcDialogue(Dialogue):
         """Whatever the CLI still prints is no part of the turn."""
         self._hops = 0
         self._hop_has_calls = False
-        self._running: dict[str | None, ToolCallEnd] = {}
+        self.running: dict[str | None, ToolCallEnd] = {}
+        """The calls that have no result yet, by block."""
 
     @abstractmethod
     async def serve(self, method: str, params: Json) -> Json | None:
@@ -70,10 +71,12 @@ class RpcDialogue(Dialogue):
                 case MessageStart():
                     self._hops, self._hop_has_calls = self._hops + 1, False
                 case ToolCallEnd():
-                    self._running[event.block], self._hop_has_calls = event, True
+                    self.running[event.block], self._hop_has_calls = event, True
                 case ToolResult():
-                    self._running.pop(event.block, None)
+                    self.running.pop(event.block, None)
                 case MessageEnd() if self._hop_has_calls and self._is_last_hop():
+                    if one_too_many := self.parser.tracker.open_messages.get(None):  # Its start ended the last hop.
+                        self.parser.tracker.withdraw(one_too_many.blocks)
                     self.out_of_hops()
 
     def out_of_hops(self) -> None:
@@ -89,15 +92,15 @@ class RpcDialogue(Dialogue):
 
     async def call(self, native_id: str | None, name: str | None, arguments: Any) -> ToolResult:
         result = await self.calls.run(native_id, name, arguments)
-        self._running.pop(result.block, None)
-        if self._is_last_hop() and not self._running:
+        self.running.pop(result.block, None)
+        if self._is_last_hop() and not self.running:
             await self.hold_last_result()
         if self.over or self.closed:
             await asyncio.Future()  # Even an error would go to the model, in one more request.
         return result
 
     def permission(self, native_id: str | None, native: Json) -> Permission:
-        call = next((call for call in self._running.values() if call.id == native_id), None)
+        call = next((call for call in self.running.values() if native_id and call.id == native_id), None)
         return Permission(native_id, call.name if call else None, call.input if call else None, native)
 
     def finish(self) -> list[Event]:

@@ -26,7 +26,8 @@ class AppServerParser(Parser):
         super().__init__(**options)
         self._thread: str | None = None
         self._model: object = None
-        self._before_turn = False
+        self._before_turn = self._is_fork = False
+        self._total: Json | None = None
         self._unfinished: dict[Hashable, dict[tuple[str, int], Block]] = {}  # Each item's blocks.
 
     def translate(self, frame: Json) -> None:
@@ -47,7 +48,7 @@ class AppServerParser(Parser):
             return
         if thread := (frame.get("result") or {}).get("thread"):
             self._thread, self._model = label(thread.get("id")), thread.get("model")
-            self._before_turn = True
+            self._before_turn, self._is_fork = True, bool(thread.get("forkedFromId"))
             self.tracker.summarise(conversation=self._thread)
         elif frame.get("error") and not self.tracker.ended:
             self.tracker.fail(failure_of(frame["error"]))
@@ -59,8 +60,8 @@ class AppServerParser(Parser):
         match method:
             case "item/started" | "item/completed":
                 self._item(params["item"], frame, done=method == "item/completed")
-            case "thread/tokenUsage/updated" if not self._before_turn:  # A resumed thread repeats its last figures.
-                self._hop_ended(params["tokenUsage"]["last"])
+            case "thread/tokenUsage/updated":
+                self._hop_ended(params["tokenUsage"])
             case "error":
                 if params.get("willRetry"):  # A cut item never completes, and the retry starts a new one.
                     tracker.withdraw(block for blocks in self._unfinished.values() for block in blocks.values())
@@ -78,10 +79,18 @@ class AppServerParser(Parser):
 
     def _hop_ended(self, usage: Json) -> None:
         """Usage comes once a hop's calls are settled, and is all that parts two hops that hold only calls."""
-        self.tracker.spend(usage_of(usage))
+        if not self._repeats(usage.get("total")):
+            self.tracker.spend(usage_of(usage["last"]))
+        self._total = usage.get("total")
         message = self.tracker.open_messages.get(None)
         if message and message.last_call and all(block.ended for block in message.blocks):
             message.end()
+
+    def _repeats(self, total: Json | None) -> bool:
+        """A resumed thread gives its last figures again, and so does a reply that was cut."""
+        if self._total is None:  # A fork's earlier total is not known.
+            return self._before_turn or (self._is_fork and any(self._unfinished.values()))
+        return total == self._total
 
     def _item(self, item: Json, frame: Json, *, done: bool) -> None:
         self._before_turn = False

@@ -51,11 +51,17 @@ class CodexDialogue(RpcDialogue):
             case "item/permissions/requestApproval", _:
                 return {"permissions": params["permissions"] if await self._allows(params) else {}, "scope": "turn"}
             case "mcpServer/elicitation/request", {"_meta": {"codex_approval_kind": "mcp_tool_call"}}:
-                return {"action": "accept" if await self._allows(params) else "decline"}
+                allowed = await is_permitted(self.permit, self.permission(self._mcp_call(params), params))
+                return {"action": "accept" if allowed else "decline"}
         return None
 
     async def _allows(self, params: Json) -> bool:
         return await is_permitted(self.permit, self.permission(params.get("itemId"), params))
+
+    def _mcp_call(self, params: Json) -> str | None:
+        """The id of the call that an MCP approval is about. The request tells it only by its arguments."""
+        ids = [call.id for call in self.running.values() if call.input == params["_meta"].get("tool_params", {})]
+        return ids[0] if len(ids) == 1 else None
 
     async def hold_last_result(self) -> None:
         """Codex reports a hop's usage only when its calls are settled, which an interrupt does too."""

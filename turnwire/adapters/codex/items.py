@@ -1,6 +1,7 @@
 """Codex's items and errors. `exec` writes their keys in snake case, and the app-server in camel case."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from turnwire.adapters.content import Content, read_content
 from turnwire.blocks.events import Json, Usage
 from turnwire.blocks.jsontext import dumps, label
 from turnwire.blocks.tracker import Tracker
-from turnwire.classification.failure import Failure
+from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_error
 
 # The keys that hold each call's input.
@@ -24,6 +25,7 @@ _NOT_INPUT = ("id", "type", "status", "result", "error", "duration_ms", "started
 _OMITTED = re.compile(r"\n\.\.\. \d+ bytes omitted \.\.\.\n")
 
 
+@lru_cache(1024)
 def snake(name: str) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
 
@@ -92,5 +94,7 @@ def failure_of(error: Json) -> Failure:
     if isinstance(kind, dict) and kind:
         kind, details = next(iter(kind.items()))
         status = (details or {}).get("httpStatusCode")
+    if words_of(error).startswith("Missing environment variable"):  # The one that should hold the key.
+        return provider_failure("PROVIDER_AUTH", words_of(error), native=error)
     said = {"message": words_of(error) or "The turn failed.", "code": kind and snake(kind)}
     return replace(classify_error(said, status=status if type(status) is int else None), native=error)

@@ -15,6 +15,8 @@ from turnwire.adapters.settings import present
 from turnwire.blocks.events import Json
 
 _KEY = "OPENAI_API_KEY"
+_BOUNDED_RETRIES = ["-c", "features.unbounded_connection_retries=false"]
+"""Otherwise Codex waits for ever for an API that it cannot reach."""
 
 
 class CodexProvider(CliProvider):
@@ -32,7 +34,7 @@ class CodexProvider(CliProvider):
         return opening(request.history, fixed=[instructions(request), dynamic_tools(request)])
 
     def command(self, request: Request, opening: Opening) -> Command:
-        return Command(["app-server", *self.args], self.environment())
+        return Command(["app-server", *_BOUNDED_RETRIES, *self.args], self.environment())
 
     def dialogue(self, request: Request, opening: Opening, parser: Parser) -> Dialogue:
         thread = present(model=self.model or None) | self._endpoint()

@@ -11,11 +11,13 @@ from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import Event, Executor, Json, Kind, Stop, Usage
 from turnwire.blocks.jsontext import label
 from turnwire.blocks.tracker import TrackedMessage
-from turnwire.classification.failure import aborted, over_budget, provider_failure
+from turnwire.classification.failure import Failure, aborted, over_budget, provider_failure
+from turnwire.classification.http import classify_error
 
 STOPS: dict[str, Stop] = {"end_turn": "end", "max_tokens": "length", "refusal": "refusal"}
 _KINDS: dict[str, Kind] = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
-_RETRY_NOTICE = re.compile(r"\[Retry (\d+)/(\d+)\] |_\[Stream interrupted\.")
+_RETRY_NOTICE = re.compile(r"\[Retry \d+/\d+\] |_\[Stream interrupted\.")
+_AUTH_REQUIRED = -32000
 _USAGE = ("inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
 
 
@@ -30,7 +32,7 @@ class AcpParser(Parser):
         self._model: object = None
         self._prose: list[Block] = []  # Since the last call: what a retry starts over.
         self._retrying = False
-        self._last_try = False  # The CLI will not retry again, and this try has not finished.
+        self._retried = False  # Since the last whole reply.
         self._loading = False  # Until a conversation is open, updates only replay its past.
         self._counted = 0  # The tokens of the messages that have ended.
 
@@ -50,7 +52,7 @@ class AcpParser(Parser):
         elif "jsonrpc" not in frame:
             self.unknown(frame)
         elif frame.get("error"):
-            self.error(frame["error"])
+            self.tracker.fail(_failure_of(frame["error"]))
             self.tracker.finish(None, STOPS)
         elif "stopReason" in (result := frame.get("result") or {}):
             self._ending(result)
@@ -81,7 +83,7 @@ class AcpParser(Parser):
 
         Its one figure is input and output together. It counts as input until the ending gives the true totals.
         """
-        self._last_try = False
+        self._retried = False
         self._message().count(input_tokens=tokens)
 
     def _message(self) -> TrackedMessage:
@@ -92,10 +94,8 @@ class AcpParser(Parser):
         return message
 
     def _chunk(self, kind: Kind, text: str, meta: Json) -> None:
-        if kind == "reasoning" and (retry := _RETRY_NOTICE.match(text)):
-            self._retrying = True
-            if retry[1]:
-                self._last_try = int(retry[1]) + 1 >= int(retry[2])
+        if kind == "reasoning" and _RETRY_NOTICE.match(text):
+            self._retrying = self._retried = True
             self.tracker.notice(text)
             return
         if self._retrying or meta.get("reset"):
@@ -129,7 +129,7 @@ class AcpParser(Parser):
     def _start_call(self, id: str | None, name: object, executor: Executor) -> Call:
         if self._retrying:
             self._start_over()
-        self._prose, self._last_try = [], False
+        self._prose, self._retried = [], False
         message = self.tracker.message(model=self._model)
         message.close("prose")
         return message.start_call("call", id, name, executor=executor)
@@ -141,16 +141,27 @@ class AcpParser(Parser):
         self.tracker.result(call, text=text, parts=parts, is_error=update["status"] == "failed", native=native)
 
     def _ending(self, result: Json) -> None:
+        if result["stopReason"] == "end_turn" and self._was_cut(result.get("usage") or {}):
+            self.tracker.fail(provider_failure("PROVIDER_STREAM_CUT", "The CLI gave up on a reply that was cut."))
         if usage := result.get("usage"):
             self._spend(_usage_of(usage))
         if result["stopReason"] == "cancelled":
             self.tracker.fail(aborted("The CLI was interrupted."))
         elif result["stopReason"] == "max_turn_requests":
             self.tracker.fail(over_budget("budget-hop", "The CLI reached its limit of turns."))
-        elif self._last_try:  # When every try was cut, the CLI still says `end_turn`.
-            self.tracker.fail(provider_failure("PROVIDER_STREAM_CUT", "The reply was cut on each of the CLI's tries."))
         self._prose = []
         self.tracker.finish(result["stopReason"], STOPS)
+
+    def _was_cut(self, usage: Json) -> bool:
+        """The CLI says `end_turn` even then, but it counts no tokens for a reply that never finished.
+
+        Some gateways count none for any reply, so there must have been a retry or an earlier count as well.
+        """
+        message = self.tracker.open_messages.get(None)
+        latest = message.usage.total_tokens if message and message.usage else 0
+        return usage.get("totalTokens") == self._counted + latest and (
+            self._retried or (not latest and self._counted > 0)
+        )
 
     def _spend(self, total: Usage) -> None:
         """The last message takes what the earlier ones have not, so that they add up to the total."""
@@ -159,6 +170,15 @@ class AcpParser(Parser):
             rest = total.input_tokens and max(total.input_tokens - self._counted, 0)
             message.usage = replace(total, input_tokens=rest)
         self._counted = 0
+
+
+def _failure_of(error: Json) -> Failure:
+    failure = classify_error(error)
+    if isinstance(error, dict) and error.get("code") == _AUTH_REQUIRED:
+        return provider_failure("PROVIDER_AUTH", failure.message, native=error)
+    if "TypeError: fetch failed" in failure.message:  # The CLI gives this the status 500.
+        return provider_failure("PROVIDER_UNREACHABLE", failure.message, native=error)
+    return failure
 
 
 def _usage_of(usage: Json) -> Usage:
