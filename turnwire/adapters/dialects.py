@@ -1,42 +1,50 @@
 """The dialects: a parser for each, and how to tell them apart."""
 
 import re
+from codecs import BOM_UTF8
 from importlib import import_module
 from typing import Any
 
 from turnwire.adapters.parser import Parser
 
-# Each dialect's parser, and the marks of its frames. Inside a JSON string a quote is escaped, so what a model or a
-# tool wrote cannot pass for a mark. A wire that wraps another's frames comes before it.
-_DIALECTS = {
+# Each dialect's parser, and the marks of its frames. Inside a JSON string a quote is escaped, so the text that a model
+# or a tool wrote cannot pass for a mark.
+_CLIS = {
     "claude-cli": (
         "claude_cli.parser:ClaudeParser",
-        rb'"type":\s*"(stream_event|system|assistant|control_request|control_response)"|"(session_id|subtype)":.*"is_error"'
-        rb'|"is_error":.*"(session_id|subtype)"',
+        rb'"type":\s*"(stream_event|system|assistant|control_request|control_response)"'
+        rb'|"parent_tool_use_id":|^(?=.*"(session_id|subtype)":)(?=.*"is_error":)',
     ),
     "codex-app-server": (
         "codex.app_server:AppServerParser",
         rb'"method":\s*"(thread|turn|item)/|"result":\s*\{\s*"(userAgent|thread)"',
     ),
-    "gemini-acp": ("gemini_cli.acp:AcpParser", rb'"method":\s*"session/|"agentCapabilities"|"stopReason":.*"jsonrpc"'),
+    "gemini-acp": (
+        "gemini_cli.acp:AcpParser",
+        rb'"method":\s*"session/|"agentCapabilities"|^(?=.*"stopReason":)(?=.*"jsonrpc":)',
+    ),
     "codex-cli": ("codex.exec:ExecParser", rb'"type":\s*"(thread|turn|item)\.\w+"'),
     "gemini-cli": (
         "gemini_cli.stream_json:StreamJsonParser",
         rb'"type":\s*"(init|message|tool_use|tool_result|result)",\s*"timestamp"',
     ),
+}
+_APIS = {
     "openai-responses": (
         "openai_responses.parser:ResponsesParser",
-        rb'"type":\s*"response\.|^event:\s*response\.|"object":\s*"response"|"sequence_number"',
+        rb'"type":\s*"response\.|^event:\s*response\.|"object":\s*"response"|"(sequence_number|output_index)":',
     ),
     "openai-chat": ("openai_chat.parser:ChatParser", rb'"choices":|"object":\s*"chat\.completion'),
     "gemini": ("gemini.parser:GeminiParser", rb'"(candidates|promptFeedback|usageMetadata)":'),
     "anthropic": (
         "anthropic.parser:AnthropicParser",
-        rb'("type":\s*"|^event:\s*)(message_(start|delta|stop)|content_block_\w+)\b|"stop_sequence":|"type":\s*"error"',
+        rb'("type":\s*"|^event:\s*)(message_(start|delta|stop)|content_block_\w+)\b|"stop_sequence":',
     ),
 }
+_DIALECTS = _CLIS | _APIS
 DIALECTS = tuple(_DIALECTS)
-_LONE_ERROR = rb'^(data:|error:)?\s*\{\s*"error":'
+_TYPED_ERROR = rb'"type":\s*"error"'
+_LONE_ERROR = rb'\{\s*"error":|^(event: ?error|error:)'
 _HEAD = 64 * 1024
 
 
@@ -51,10 +59,19 @@ def parser(dialect: str, **options: Any) -> Parser:
 
 def detect(head: bytes) -> str | None:
     """The dialect of a stream that begins with these bytes, or None if they do not tell."""
+    head = head.removeprefix(BOM_UTF8)
     for line in head.splitlines():
-        line = line[:_HEAD]
-        for dialect, (_, marks) in _DIALECTS.items():
-            if re.search(marks, line):
+        # A CLI wraps an API's frames in its own lines, and never prints events.
+        for dialects in (_APIS,) if line.startswith((b"data:", b"event:")) else (_CLIS, _APIS):
+            if dialect := _first_marked(line[:_HEAD], dialects):
                 return dialect
-    # An error and nothing else reads the same in every API's dialect.
-    return "openai-chat" if re.search(_LONE_ERROR, head[:_HEAD], re.MULTILINE) else None
+    # An error and nothing else reads much the same in every API's dialect.
+    if re.search(_TYPED_ERROR, head):
+        return "anthropic"
+    return "openai-chat" if re.search(_LONE_ERROR, head, re.MULTILINE) else None
+
+
+def _first_marked(line: bytes, dialects: dict[str, tuple[str, bytes]]) -> str | None:
+    """The earliest mark counts, since a later one may be a key in a call's arguments."""
+    places = {name: mark.start() for name, (_, marks) in dialects.items() if (mark := re.search(marks, line))}
+    return min(places, key=places.__getitem__, default=None)

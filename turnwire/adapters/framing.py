@@ -1,19 +1,25 @@
 """Bytes to frames: server-sent events for the APIs, and JSON lines for the CLIs."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
-from turnwire.blocks.jsontext import MAX_DEPTH, decode, decode_leniently, too_deep
+from turnwire.blocks.jsontext import MAX_DEPTH, Nesting, decode, decode_leniently, too_deep
 from turnwire.blocks.tracker import Tracker
 
 MAX_FRAME = 64 * 1024 * 1024
 DONE = "[DONE]"
 """Stands for the frame `data: [DONE]`."""
 
+KEEP_ALIVES = frozenset({"ping", "keepalive", "keep-alive", "keep_alive", "heartbeat", "response.keep_alive"})
+"""The names of events and frames that only hold the connection open."""
+
 _BOM = b"\xef\xbb\xbf"
-_KEEP_ALIVES = (b"", b"ping", b"keepalive", b"keep-alive", b"heartbeat")
+_FIELDS = (b"data:", b"event:", b"error:", b"retry:", b"id:")
+_FIELD_OR_COMMENT = re.compile(rb"[\w-]*:")
+_SLICE = 1024 * 1024
 
 
 class Unreadable(Exception):
@@ -28,9 +34,9 @@ class Framer(ABC):
     def __init__(self, tracker: Tracker, max_frame: int) -> None:
         self.offset = 0
         """Where the line being read begins."""
-        self._frame_offset: int | None = None
         self.has_text = False
         """Something other than blank lines has come."""
+        self._frame_offset: int | None = None
         self._tracker = tracker
         self._max_frame = max_frame
         self._partial = bytearray()
@@ -42,22 +48,18 @@ class Framer(ABC):
 
     def feed(self, chunk: bytes) -> Iterator[Any]:
         """The frames that this chunk completes."""
-        self.has_text = self.has_text or bool(chunk.strip(b" \t\r\n" + _BOM))
-        lines = self._split(chunk)
-        rest = lines.pop() if lines and not self._is_whole(lines[-1]) else b""
-        if lines and self._partial:
-            lines[0] = b"".join((self._partial, lines[0]))
-            self._partial = bytearray()
-        yield from self._frames(self._without_bom(lines) if self.offset == 0 else lines)
-        if rest:
-            self._check_size(len(self._partial) + len(rest))
-            self._partial += rest
+        if len(chunk) <= _SLICE:
+            return self._feed(chunk)
+        # In slices, so that a line past the limit is refused before the rest of it is copied.
+        return (frame for at in range(0, len(chunk), _SLICE) for frame in self._feed(chunk[at : at + _SLICE]))
 
     def close(self) -> Iterator[Any]:
         """The last frame, if it is whole without a line ending."""
-        lines = [bytes(self._partial)]
-        self._partial = bytearray()
-        return self._last_frames((self._without_bom(lines) if self.offset == 0 else lines)[0])
+        return self._last_frames(self._take_line(b""))
+
+    def discard(self) -> None:
+        """Let go of a frame that will never be read."""
+        self._partial.clear()
 
     @abstractmethod
     def _split(self, chunk: bytes) -> list[bytes]:
@@ -72,11 +74,25 @@ class Framer(ABC):
     @abstractmethod
     def _last_frames(self, line: bytes) -> Iterator[Any]: ...
 
-    def _without_bom(self, lines: list[bytes]) -> list[bytes]:
-        if lines and lines[0].startswith(_BOM):
-            lines[0] = lines[0][len(_BOM) :]
+    def _feed(self, chunk: bytes) -> Iterator[Any]:
+        self.has_text = self.has_text or bool(chunk.strip(b" \t\r\n" + _BOM))
+        lines = self._split(chunk)
+        rest = lines.pop() if lines and not self._is_whole(lines[-1]) else b""
+        if lines and (self._partial or self.offset == 0):
+            lines[0] = self._take_line(lines[0])
+        yield from self._frames(lines)
+        if rest:
+            self._check_size(len(self._partial) + len(rest))
+            self._partial += rest
+
+    def _take_line(self, end: bytes) -> bytes:
+        """The line that was begun in earlier chunks, without the stream's byte-order mark."""
+        line = b"".join((self._partial, end))
+        self._partial.clear()
+        if self.offset == 0 and line.startswith(_BOM):
             self.offset = len(_BOM)
-        return lines
+            return line[len(_BOM) :]
+        return line
 
     def _check_size(self, size: int) -> None:
         if size > self._max_frame:
@@ -90,7 +106,8 @@ class Framer(ABC):
             except ValueError:
                 frame = decode_leniently(data)
                 self._tracker.mending = True
-            if len(data) <= 2 * MAX_DEPTH or data.count(b"{") + data.count(b"[") <= MAX_DEPTH or not too_deep(frame):
+            surely_shallow = len(data) <= 2 * MAX_DEPTH or data.count(b"{") + data.count(b"[") <= MAX_DEPTH
+            if surely_shallow or not too_deep(frame):
                 return frame
         except RecursionError:
             pass
@@ -107,7 +124,7 @@ class EventFramer(Framer):
         super().__init__(tracker, max_frame)
         self._event = b""
         self._data = bytearray()  # The lines of a frame that is not whole yet.
-        self._bare = False
+        self._bare: Nesting | None = None  # Set while those lines are bare JSON.
         self._after_cr = False
 
     @property
@@ -115,13 +132,17 @@ class EventFramer(Framer):
         """The name that the `event:` line gave the current frame."""
         return self._event[6:].strip().decode(errors="replace")
 
+    def discard(self) -> None:
+        super().discard()
+        self._data.clear()
+
     def _split(self, chunk: bytes) -> list[bytes]:
         lines = chunk.splitlines(keepends=True)
         if lines:
             if self._after_cr and lines[0] == b"\n":  # The second half of a CRLF.
                 del lines[0]
                 self.offset += 1
-            self._after_cr = chunk[-1] == 13
+            self._after_cr = chunk.endswith(b"\r")
         return lines
 
     def _is_whole(self, line: bytes) -> bool:
@@ -135,7 +156,7 @@ class EventFramer(Framer):
                 self._check_size(len(line.rstrip(b"\r\n")))
             if self._data:
                 yield from self._odd_line(line)
-            elif line == b"\n":
+            elif size <= 2 and line.isspace():
                 self._event = b""
             elif line[:5] == b"data:":
                 try:
@@ -152,29 +173,39 @@ class EventFramer(Framer):
             self.offset += size
 
     def _odd_line(self, line: bytes) -> Iterator[Any]:
-        field, _, value = line.rstrip(b"\r\n").partition(b":")
-        if not line.strip():
-            if not self._bare:
-                yield from self._dispatch()
-        elif field == b"data" and not self._data and value.strip() == DONE.encode():
-            self._event = b""
-            yield DONE
-        elif field in (b"data", b"error", b"event"):
+        """Any line that is not a whole frame or a plain `event:` line."""
+        line = line.rstrip(b"\r\n").lstrip()  # Proxies send spaces to hold the connection open.
+        field, _, value = line.partition(b":")
+        if field in (b"data", b"error", b"event"):
             if self._bare:
                 yield from self._dispatch()
-            if field != b"data":  # llama.cpp reports an error in a field of that name.
-                self._event = b"event:" + (value if field == b"event" else field)
-            if field != b"event":
-                self._gather(value.removeprefix(b" "))
-        elif self._bare or (not self._data and line.lstrip()[:1] in b"{["):
-            begins, self._bare = not self._bare, True
-            self._gather(line.rstrip(b"\r\n"))
-            if begins or line.rstrip() == b"}":
-                yield from self._dispatch(only_if_whole=True)
-        elif line.lstrip().startswith(b"<"):
+            yield from self._field(field, value.removeprefix(b" "))
+        elif self._bare or (not self._data and line.startswith((b"{", b"["))):
+            yield from self._bare_line(line)
+        elif not line:
+            yield from self._dispatch()
+        elif line.startswith(b"<"):
             raise Unreadable("it is a web page, not an event stream (is the base URL right?)")
-        elif field and not (b":" in line and field.replace(b"-", b"").replace(b"_", b"").isalnum()):
+        elif not (_FIELD_OR_COMMENT.match(line) or _is_keep_alive(line)):
             raise Unreadable(f"{_excerpt(line)} is not a line of an event stream")
+
+    def _field(self, field: bytes, value: bytes) -> Iterator[Any]:
+        if field == b"event":
+            self._event = b"event:" + value
+            return
+        if field == b"error":  # llama.cpp reports an error in a field of that name.
+            self._event = b"event:error"
+        is_first = not self._data
+        self._gather(value)
+        if is_first and value.strip():
+            yield from self._dispatch(only_if_whole=True)
+
+    def _bare_line(self, line: bytes) -> Iterator[Any]:
+        self._bare = self._bare or Nesting()
+        self._gather(line)
+        self._bare.read(line.decode("latin-1"))
+        if self._bare.is_closed:
+            yield from self._dispatch()
 
     def _gather(self, data: bytes) -> None:
         self._frame_offset = self.position
@@ -182,35 +213,42 @@ class EventFramer(Framer):
         self._data += data + b"\n"
 
     def _dispatch(self, *, only_if_whole: bool = False) -> Iterator[Any]:
+        try:
+            frames = self._gathered_frames()
+        except ValueError as error:
+            if only_if_whole:
+                return
+            data = bytes(self._data).strip()
+            if self.event != "error":
+                raise Unreadable(f"the frame {_excerpt(data)} is not JSON: {error}") from None
+            frames = [self._as_error(data.decode(errors="replace"))]
+        yield from frames
+        self._event, self._data, self._bare, self._frame_offset = b"", bytearray(), None, None
+
+    def _gathered_frames(self) -> list[Any]:
         data = bytes(self._data).strip()
-        if not {data.lower(), self.event.encode() or None}.intersection(_KEEP_ALIVES):
-            try:
-                frame = self._decode(data)
-            except ValueError as error:
-                if only_if_whole:
-                    return
-                if self.event != "error":
-                    raise Unreadable(f"the frame {_excerpt(data)} is not JSON: {error}") from None
-                frame = data.decode(errors="replace")
-            # Gemini without `alt=sse` sends all its frames as one array.
-            yield from frame if self._bare and isinstance(frame, list) else [self._as_error(frame)]
-        self._event, self._data, self._bare, self._frame_offset = b"", bytearray(), False, None
+        if data == DONE.encode():
+            return [DONE]
+        if not data or _is_keep_alive(data) or self.event in KEEP_ALIVES:
+            return []
+        frame = self._decode(data)
+        # Gemini without `alt=sse` sends all its frames as one array.
+        return frame if self._bare and isinstance(frame, list) else [self._as_error(frame)]
 
     def _as_error(self, frame: Any) -> Any:
         """The frame, in the usual envelope if only its event's name says that it is an error."""
-        if self.event != "error" or (isinstance(frame, dict) and (frame.get("error") or frame.get("type") == "error")):
-            return frame
-        return {"type": "error", "error": frame}
+        says_so = isinstance(frame, dict) and (frame.get("error") or frame.get("type") == "error")
+        return {"type": "error", "error": frame} if self.event == "error" and not says_so else frame
 
     def _last_frames(self, line: bytes) -> Iterator[Any]:
-        begun = line.strip()
-        if begun and any(field.startswith(begun) for field in (b"data:", b"event:", b"error:", b"retry:", b"id:")):
-            raise Unfinished
-        if begun:
+        if begun := line.strip():
+            if any(field.startswith(begun) for field in _FIELDS):
+                raise Unfinished
             yield from self._frames([line])
         if self._data:
+            # An error may be plain text, and then only its line ending shows that it is whole.
             yield from self._dispatch(only_if_whole=bool(begun) or self.event != "error")
-        if self._data or self.event.encode() not in _KEEP_ALIVES:
+        if self._data or (self.event and self.event not in KEEP_ALIVES):
             raise Unfinished
 
 
@@ -221,7 +259,7 @@ class LineFramer(Framer):
         return BytesIO(chunk).readlines()
 
     def _is_whole(self, line: bytes) -> bool:
-        return line[-1] == 10
+        return line.endswith(b"\n")
 
     def _frames(self, lines: list[bytes]) -> Iterator[Any]:
         for line in lines:
@@ -244,6 +282,10 @@ class LineFramer(Framer):
         except ValueError:
             return None
         return frame if type(frame) is dict else None
+
+
+def _is_keep_alive(data: bytes) -> bool:
+    return data.decode("latin-1").lower() in KEEP_ALIVES
 
 
 def _excerpt(data: bytes) -> str:

@@ -4,7 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from turnwire.adapters.framing import DONE, MAX_FRAME, EventFramer, Framer, LineFramer, Unfinished, Unreadable
+from turnwire.adapters.framing import (
+    DONE,
+    KEEP_ALIVES,
+    MAX_FRAME,
+    EventFramer,
+    Framer,
+    LineFramer,
+    Unfinished,
+    Unreadable,
+)
 from turnwire.blocks.events import Event, Json
 from turnwire.blocks.findings import OnFinding
 from turnwire.blocks.tracker import Tracker
@@ -68,7 +77,9 @@ class Parser(ABC):
         """Hand the tracker whatever was kept back for a frame that will now never come."""
 
     def unknown(self, frame: Any) -> None:
-        """Keep a frame that this dialect does not have."""
+        """Keep a frame that this dialect does not have, unless it is a keep-alive."""
+        if type(frame) is dict and self.type_of(frame) in KEEP_ALIVES:
+            return
         self._unknown_frames += 1
         self.tracker.find("unknown-frame", f"This frame is not one that {self.dialect} is known to send.")
         self.tracker.keep(frame)
@@ -129,6 +140,7 @@ class Parser(ABC):
 
     def _end(self, failure: Failure | None) -> list[Event]:
         self.closed = True
+        self._framer.discard()
         try:
             self.flush()
         except _WRONG_SHAPE as error:

@@ -5,24 +5,17 @@ A block moves one way through these states:
     OPEN     deltas and snapshots may come
     PASSED   the wire moved on without closing it; it counts as finished if its arguments are whole JSON
     CLOSED   the wire finished it, but its end waits for a later fact, such as the stop reason
-    ENDED    its end is out
 
-Whatever has not ended when its message does is judged then, by `status_at_end`.
+It can end from any of them, and then takes nothing more. Whatever has not ended when its message does is judged then,
+by `status_at_end`.
 """
 
 import json
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-from turnwire.blocks.arguments import final_snapshot
-from turnwire.blocks.events import (
-    BLOCK_EVENTS,
-    Executor,
-    Json,
-    Kind,
-    Status,
-    Stop,
-)
+from turnwire.blocks.arguments import Standing, whole_arguments
+from turnwire.blocks.events import BLOCK_EVENTS, Executor, Json, Kind, Status, Stop
 from turnwire.blocks.jsontext import dumps, input_of, is_json, label, mend, text_only
 
 if TYPE_CHECKING:
@@ -35,7 +28,6 @@ class State(Enum):
     OPEN = auto()
     PASSED = auto()
     CLOSED = auto()
-    ENDED = auto()
 
 
 class Block:
@@ -48,6 +40,7 @@ class Block:
         self.state = State.OPEN
         self.native: Json = {}
         self.citations: list[Any] = []
+        self.ended = False
         self._tracker = message.tracker
         self._delta = BLOCK_EVENTS[kind].delta
         self._deltas: list[str] = []
@@ -64,14 +57,16 @@ class Block:
         return not self._deltas
 
     @property
-    def ended(self) -> bool:
-        return self.state is State.ENDED
+    def is_open(self) -> bool:
+        return self.state is State.OPEN and not self.ended
 
     def add(self, delta: str | None) -> None:
         tracker = self._tracker
         if type(delta) is not str or tracker.mending:
             delta = self._join_halves("" if delta is None else delta)
         if delta:
+            if self.ended:
+                raise ValueError(f"a delta came for a {self.kind} block that had ended")
             self._deltas.append(delta)
             tracker.events.append(self._delta(self.block, delta))
             tracker.ended = False
@@ -95,8 +90,7 @@ class Block:
 
     def hold(self) -> None:
         """The wire finished the block, but has more to say about it."""
-        if not self.ended:
-            self.state = State.CLOSED
+        self.state = State.CLOSED
 
     def close(self) -> None:
         """The wire finished the block."""
@@ -108,7 +102,7 @@ class Block:
         if self._half_pair:
             self._half_pair = ""
             self.add("\ufffd")
-        self.state = State.ENDED
+        self.ended = True
         text = self.text
         replaced = bool(self._replacement) and text != "".join(self._deltas)
         end = BLOCK_EVENTS[self.kind].end
@@ -143,6 +137,7 @@ class Call(Block):
         self.announced_input: Any = None
         """An input that came with the call's start. It stands unless argument text follows."""
         self.answered = False
+        self._standing: Standing | None = None
 
     def identify(self, id: object = None, name: object = None) -> None:
         """Take the wire's latest word on the id and the name. A blank one says nothing."""
@@ -155,20 +150,22 @@ class Call(Block):
 
     def snapshot_input(self, value: Any) -> None:
         """Take the whole input as a parsed value, whose spacing is therefore unknown."""
+        if value is None or (value == {} and not self.is_empty):
+            return
         streamed = self.text
-        if value is None or (streamed and (value == {} or input_of(streamed, "cut") == value)):
+        if streamed and input_of(streamed, "cut") == value:
             return
         spaced = json.dumps(value, ensure_ascii=False) if streamed else ""
         self.snapshot(spaced if spaced and spaced.startswith(streamed) else dumps(value))
 
     def is_whole(self) -> bool:
         """Whether the arguments are whole JSON."""
-        if self._replacement:
-            return is_json(self.text)
-        # The glance at the last character spares a parse for most fragments of a long input.
-        if not self._deltas or self._deltas[-1].rstrip()[-1:] not in "}]":
-            return False
-        return is_json(self.text) or final_snapshot(self._deltas) is not None
+        return is_json(self.text) if self._replacement else whole_arguments(self._deltas) is not None
+
+    def whole_so_far(self) -> str | None:
+        """The arguments, if the deltas so far are whole JSON. It is cheap enough to ask after every delta."""
+        self._standing = self._standing or Standing()
+        return whole_arguments(self._deltas) if self._standing.is_closed(self._deltas) else None
 
     def pass_over(self) -> None:
         if self.state is State.OPEN:
@@ -187,12 +184,8 @@ class Call(Block):
             return
         if self.is_empty and self.announced_input:
             self.snapshot_input(self.announced_input)
-        resent = status == "complete" and not self._replacement and final_snapshot(self._deltas)
-        if resent and not is_json(self.text):
-            self._tracker.find(
-                "arguments-resent", "The arguments were sent again whole, not as the next fragment.", self
-            )
-            self.snapshot(resent)
+        if status == "complete" and not self._replacement and len(self._deltas) > 1:
+            self._take_resent_arguments()
         super().end(status)
 
     def status_at_end(self, *, cut: bool) -> Status:
@@ -200,12 +193,17 @@ class Call(Block):
             return "cut"
         if self.is_whole():
             return "complete"
-        stop = self.message.stop
-        if cut and (self.state is State.PASSED or stop is None):
-            return "cut"
-        # An empty call that a later one followed simply has no arguments.
-        stopped = stop in _STOPS_THAT_CUT and (not self.is_empty or self is self.message.last_call)
-        return "cut" if stopped else "complete"
+        if cut and (self.state is State.PASSED or self.message.stop is None):
+            return "cut"  # More of it may have been on the way.
+        if self.is_empty and self is not self.message.last_call:
+            return "complete"  # A later call followed it, so it simply has no arguments.
+        return "cut" if self.message.stop in _STOPS_THAT_CUT else "complete"
+
+    def _take_resent_arguments(self) -> None:
+        whole = whole_arguments(self._deltas)
+        if whole and whole != self.text:
+            self._tracker.find("arguments-resent", "The arguments were sent whole, not as the next fragment.", self)
+            self.snapshot(whole)
 
     def _details(self, text: str, status: Status) -> Json:
         return {

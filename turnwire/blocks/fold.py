@@ -91,7 +91,9 @@ class Fold:
                 self._drafts[message].content.append(event)
             case ToolResult(block=str(block)):
                 (self._homes[block].results if block in self._homes else self._earlier_results).append(event)
-            case TurnStart(input=str(text)) | Feedback(text=text):
+            case Feedback(text=text):
+                self._entries.append({"role": "user", "content": [{"type": "text", "text": text}], "feedback": True})
+            case TurnStart(input=str(text)):
                 self._entries.append({"role": "user", "content": [{"type": "text", "text": text}]})
             case TurnStart(input=list(parts)):
                 self._entries.append({"role": "user", "content": cast(list[Part], parts)})

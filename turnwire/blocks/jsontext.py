@@ -10,6 +10,7 @@ from turnwire.blocks.events import Status
 
 MAX_DEPTH = 200
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPE = re.compile(r"\\.", re.DOTALL)
 
 decode = msgspec.json.Decoder().decode
 """Fast, but it refuses the lone surrogates that real streams hold."""
@@ -49,6 +50,25 @@ def too_deep(value: Any) -> bool:
             return False
         level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
     return True
+
+
+class Nesting:
+    """Follows JSON text that comes in pieces, to tell when it is worth parsing."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+        self._unfinished = ""  # The quote of an open string, and the backslash of an open escape.
+
+    @property
+    def is_closed(self) -> bool:
+        return self._depth <= 0 and not self._unfinished
+
+    def read(self, piece: str) -> None:
+        text = _ESCAPE.sub("", self._unfinished + piece)
+        runs = text.split('"')
+        outside = "".join(runs[::2])
+        self._depth += outside.count("{") + outside.count("[") - outside.count("}") - outside.count("]")
+        self._unfinished = ("" if len(runs) % 2 else '"') + ("\\" if text.endswith("\\") else "")
 
 
 def parse(text: str) -> Any:

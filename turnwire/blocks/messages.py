@@ -76,6 +76,8 @@ class Message(TypedDict):
     native: NotRequired[Json]
     conversation: NotRequired[str]
     """The CLI conversation that ended with this message."""
+    feedback: NotRequired[bool]
+    """The loop wrote this user message, so a front end need not show it as the user's words."""
 
 
 History = Sequence[Message]

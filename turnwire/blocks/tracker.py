@@ -3,12 +3,13 @@
 A parser says what the wire said; the tracker decides which events that gives, and so keeps the promises for every wire.
 """
 
+from collections import deque
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 import msgspec
 
-from turnwire.blocks.block import Block, Call, State
+from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import (
     BLOCK_EVENTS,
     BlockDelta,
@@ -59,7 +60,7 @@ class TrackedMessage:
     def block(self, key: Hashable, kind: Kind) -> Block:
         """The unended block under this key. One is started if need be, since a stream can begin in the middle."""
         block = self.keyed.get(key)
-        if block and block.kind == kind and block.state is not State.ENDED:
+        if block and block.kind == kind and not block.ended:
             return block
         return self.start_call(key, executor=None) if kind == "tool_call" else self.start(key, kind)
 
@@ -86,15 +87,15 @@ class TrackedMessage:
     def keep(self, data: Any) -> None:
         """Keep a block that has no event of its own, in its place in the message."""
         self.tracker.events.append(Native(data, self.message))
-        self.tracker.ended = False
+        self.tracker.reopen()
 
     def stop_with(self, native_stop: object, stops: dict[str, Stop]) -> None:
         if reason := label(native_stop):
             self.native_stop, self.stop = reason, stops.get(reason, "other")
 
-    def count(self, **figures: object) -> None:
+    def count(self, **figures: Any) -> None:
         """Take running totals, by `Usage`'s names. Each replaces the one before; what is not a count says nothing."""
-        known = {name: int(figure) for name, figure in figures.items() if isinstance(figure, (int, float))}
+        known = {name: int(figure) for name, figure in figures.items() if _is_count(figure)}
         if known:
             self.usage = msgspec.structs.replace(self.usage or Usage(), **known)
 
@@ -107,7 +108,8 @@ class TrackedMessage:
     def end(self, *, cut: bool = False) -> None:
         if self.ended:
             return
-        tracker, was_ended = self.tracker, self.tracker.ended
+        tracker = self.tracker
+        was_ended = tracker.ended  # The last deltas that a block had kept back are not new output.
         for block in self.blocks:
             if not block.ended:
                 block.end(block.status_at_end(cut=cut or tracker.failure is not None))
@@ -116,15 +118,17 @@ class TrackedMessage:
         tracker.events.append(MessageEnd(self.message, self.stop, self.native_stop, self.usage, self.native or None))
 
     def _file(self, key: Hashable, block: Block) -> None:
+        if self.ended:
+            raise ValueError("a block came for a message that had ended")
         if len(self.blocks) >= MAX_BLOCKS:
             raise ValueError(f"a message has more than {MAX_BLOCKS:,} blocks")
-        if (earlier := self.keyed.get(key)) and earlier.state is State.OPEN:
+        if (earlier := self.keyed.get(key)) and earlier.is_open:
             self.tracker.find("unclosed-block", "The next block took this one's index while it was open.", earlier)
             earlier.close()
         self.release_doubtful()
         self.blocks.append(block)
         self.keyed[key] = block
-        self.tracker.ended = False
+        self.tracker.reopen()
 
 
 class Tracker:
@@ -142,7 +146,7 @@ class Tracker:
         self._on_finding = on_finding
         self._summary: Json = {}
         self._counts = {"m": 0, "b": 0}
-        self._calls: dict[str, list[Call]] = {}
+        self._calls: dict[str, deque[Call]] = {}
 
     @property
     def has_messages(self) -> bool:
@@ -161,7 +165,7 @@ class Tracker:
         self.events.append(
             MessageStart(message.message, message.native_id, label(model), block, self._dialect, self._issuer)
         )
-        self.ended = False
+        self.reopen()
         return message
 
     def message_after_calls(self, model: object = None) -> TrackedMessage:
@@ -184,21 +188,26 @@ class Tracker:
         if namesakes and namesakes[0].message is call.message:
             namesakes.append(call)
         else:
-            self._calls[id] = [call]
+            self._calls[id] = deque([call])
 
     def call(self, id: object) -> Call | None:
-        """The call that a result with this native id belongs to."""
+        """The call that a result with this native id belongs to: the first unanswered one, or else the last."""
         namesakes = self._calls.get(label(id) or "")
-        return next((call for call in namesakes if not call.answered), namesakes[-1]) if namesakes else None
+        if not namesakes:
+            return None
+        while len(namesakes) > 1 and namesakes[0].answered:
+            namesakes.popleft()
+        return namesakes[0]
 
     def result(self, call: Call | None, *, text: str, id: object = None, **details: Any) -> None:
         """A result, with `details` by `ToolResult`'s names. It proves that its call was whole."""
+        text = text_only(text)
         if call:
             call.end("complete")
             call.answered = True
-        self.ended = False
+        self.reopen()
         block, id = (call.block, call.id) if call else (None, label(id))
-        self.events.append(ToolResult(block=block, id=id, text=text_only(text), **details))
+        self.events.append(ToolResult(block=block, id=id, text=text, **details))
 
     def withdraw(self, blocks: Iterable[Block]) -> None:
         """Take back what a retry will replace, except calls that ran."""
@@ -232,6 +241,14 @@ class Tracker:
         if by_message and (message := self.open_messages.get(None)):
             message.usage = (message.usage or Usage()) + usage
 
+    def may_end(self) -> None:
+        """The wire gave an ending, but usage or more output can follow it, so its message stays open."""
+        self.ended = True
+
+    def reopen(self) -> None:
+        """The wire has more to say, so an earlier ending no longer counts."""
+        self.ended = False
+
     def finish(self, native_stop: object = None, stops: dict[str, Stop] | None = None) -> None:
         """The wire gave its own ending."""
         if message := self.open_messages.get(None):
@@ -258,6 +275,10 @@ class Tracker:
         if self.mending:
             return [event if isinstance(event, BlockDelta) else _mended(event) for event in events]
         return events
+
+
+def _is_count(figure: Any) -> bool:
+    return type(figure) in (int, float) and 0 <= figure < 2**63
 
 
 def _mended(event: Event) -> Event:

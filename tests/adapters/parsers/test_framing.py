@@ -45,7 +45,7 @@ def test_stopping_inside_a_frame_fails_even_after_the_ending(tail):
     assert reading.texts() == ["ab"]
 
 
-@pytest.mark.parametrize("bad", [b"data: {oops}\n\n", b'data: {"a": "\xff"}\n\n', b"\x00\x01\x02\n", sse(chunk(7))])
+@pytest.mark.parametrize("bad", [b"data: {oops}\n\n", b'data: {"a": "\xff"}\n\n', b"\x00\x01\n", sse(chunk(True))])
 def test_bad_bytes_end_the_stream_and_say_where(bad):
     good = sse(chunk("a"))
     parser = tw.parser("openai-chat")

@@ -22,13 +22,11 @@ class AnthropicParser(Parser):
             case "message_delta" if not self.tracker.ended:
                 self._open().message_delta(frame)
             case "message_stop":
-                self._stop()
+                self._stop(frame)
             case "message" if "content" in frame:
                 self.not_streamed()
                 self._start(frame)
-                self._stop()
-            case "ping":
-                pass
+                self._stop(frame)
             case "content_block_stop" | "message_delta":
                 self.tracker.keep(frame)
             case name if name == "error" or frame.get("error"):
@@ -46,16 +44,18 @@ class AnthropicParser(Parser):
 
     def _start(self, message: Json) -> None:
         if self._reader and self._reader.message.native_id != message.get("id"):
-            self._end_message(cut=self._reader.message.stop is None)
+            earlier = self._reader.message
+            self._drop_reader()
+            earlier.end(cut=earlier.stop is None)
         self._open(message.get("id"), message.get("model")).message_start(message)
 
-    def _stop(self) -> None:
+    def _stop(self, frame: Json) -> None:
         if self._reader:
+            self._reader.facts(frame, frame.get("usage"))  # Some gateways count only here.
             self._reader.find_unclosed()
-        self._end_message(cut=False)
-        self.tracker.ended = True
+        self._drop_reader()
+        self.tracker.finish()
 
-    def _end_message(self, *, cut: bool) -> None:
+    def _drop_reader(self) -> None:
         self.flush()
         self._reader = None
-        self.tracker.end_message(cut=cut)

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from turnwire.adapters.content import whole_content
-from turnwire.blocks.block import Block, Call, State
+from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import Executor, Json, Kind, Stop
 from turnwire.blocks.tracker import TrackedMessage
 
@@ -45,7 +45,7 @@ class MessageReader:
         self.message = message
         self._usage: Json = {}
         self._next_index = 0
-        self._others: dict[Hashable, Json] = {}  # Open blocks that have no events of their own.
+        self._others: dict[Hashable, list[Json]] = {}  # Open blocks with no events of their own: start and deltas.
 
     def message_start(self, message: Json) -> None:
         # In programmatic tool calling the whole message comes here.
@@ -66,16 +66,16 @@ class MessageReader:
             self.message.count(**figures_of(self._usage))
 
     def start_block(self, index: Hashable, content: Json) -> Block | None:
+        if call := self._announced_again(index, content):
+            call.announced_input = content.get("input") or call.announced_input
+            return call
         self._stop_other(index)
-        if type(index) is int:
-            if index != self._next_index:
-                fault = "index-gap" if index > self._next_index else "index-reused"
-                self.message.tracker.find(fault, f"A block has the index {index}, where {self._next_index} was next.")
-            self._next_index = index + 1
+        self.message.close(("stray", index))
+        self._find_index_faults(index)
         kind = kind_of(content)
         if kind is None:
             self.message.close(index)
-            self._others[index] = dict(content)
+            self._others[index] = [content]
             return None
         if kind == "tool_call":
             return self._start_call(index, content)
@@ -97,30 +97,32 @@ class MessageReader:
     def delta(self, frame: Json) -> None:
         index, delta = frame.get("index"), frame["delta"]
         if self._others and index in self._others:
-            _extend(self._others[index], delta)
+            self._others[index].append(dict(delta))
             return
         match delta.get("type"):
             case "text_delta":
-                self.message.block(index, "text").add(delta["text"])
+                self._prose(index, "text").add(delta["text"])
             case "input_json_delta":
                 self.message.block(index, "tool_call").add(delta["partial_json"])
             case "thinking_delta":
-                self.message.block(index, "reasoning").add(delta["thinking"])
+                self._prose(index, "reasoning").add(delta["thinking"])
             case "signature_delta":
-                self.message.block(index, "reasoning").native |= {"type": "thinking", "signature": delta["signature"]}
+                if signature := delta["signature"]:
+                    self._prose(index, "reasoning").native |= {"type": "thinking", "signature": signature}
             case "citations_delta":
-                self.message.block(index, "text").citations.append(delta["citation"])
+                self._prose(index, "text").citations.append(delta["citation"])
             case _:
                 self.message.tracker.find("unknown-frame", "This kind of delta is not known.")
                 self.message.tracker.keep(frame)
 
     def stop_block(self, index: Hashable) -> None:
         self._stop_other(index)
+        self.message.close(("stray", index))
         self.message.close(index)
 
     def find_unclosed(self) -> None:
         for block in self.message.blocks:
-            if block.state is State.OPEN:
+            if block.is_open:
                 self.message.tracker.find("unclosed-block", "The message stopped with this block still open.", block)
 
     def flush(self) -> None:
@@ -130,6 +132,28 @@ class MessageReader:
     def identity(self, content: Json) -> tuple[Any, Executor]:
         """A call's name, and who runs it."""
         return content.get("name"), "client" if content["type"] == "tool_use" else "provider"
+
+    def _prose(self, index: Hashable, kind: Kind) -> Block:
+        """The block for a delta. Gateways send prose under an open call's index, and that must not end the call."""
+        block = self.message.keyed.get(index)
+        if block and not block.ended:
+            if block.kind == kind:
+                return block
+            if block.kind == "tool_call":
+                index = ("stray", index)
+        return self.message.block(index, kind)
+
+    def _announced_again(self, index: Hashable, content: Json) -> Call | None:
+        call = self.message.keyed.get(index)
+        return call if isinstance(call, Call) and call.is_open and call.id and call.id == content.get("id") else None
+
+    def _find_index_faults(self, index: Hashable) -> None:
+        if type(index) is not int:
+            return
+        if index != self._next_index:
+            fault = "index-gap" if index > self._next_index else "index-reused"
+            self.message.tracker.find(fault, f"A block has the index {index}, where {self._next_index} was next.")
+        self._next_index = index + 1
 
     def _start_call(self, index: Hashable, content: Json) -> Call:
         name, executor = self.identity(content)
@@ -143,31 +167,40 @@ class MessageReader:
         return call
 
     def _stop_other(self, index: Hashable) -> None:
-        content = self._others.pop(index, None)
-        if content is None:
+        if index not in self._others:
             return
-        if not content["type"].endswith("_tool_result"):
+        content = _assembled(*self._others.pop(index))
+        if content["type"].endswith("_tool_result"):
+            self._result(content)
+        else:
             self.message.keep(content)
-            return
+
+    def _result(self, content: Json) -> None:
         tracker, id, result = self.message.tracker, content.get("tool_use_id"), content.get("content")
         text, parts, _ = whole_content(result)
-        failed = bool(content.get("is_error")) or (
-            isinstance(result, dict) and str(result.get("type")).endswith("_error")
-        )
+        holds_error = isinstance(result, dict) and str(result.get("type")).endswith("_error")
         tracker.result(
             tracker.call(id),
             id=id,
             text=text,
             parts=parts,
-            is_error=failed,
+            is_error=holds_error or bool(content.get("is_error")),
             message=self.message.message,
             native=content,
         )
 
 
-def _extend(content: Json, delta: Json) -> None:
-    """Apply a delta of any family to its block: text is appended, and anything else is set."""
-    for key, value in delta.items():
-        if key != "type" and value is not None:
-            appends = isinstance(value, str) and isinstance(content.get(key), str)
-            content[key] = content[key] + value if appends else value
+def _assembled(start: Json, *deltas: Json) -> Json:
+    """A block of any family, with its deltas applied: text is appended, and anything else is set."""
+    content = dict(start)
+    texts = {key: [value] for key, value in start.items() if isinstance(value, str)}
+    for delta in deltas:
+        for key, value in delta.items():
+            if key == "type" or value is None:
+                continue
+            if isinstance(value, str):
+                texts.setdefault(key, []).append(value)
+            else:
+                content[key] = value
+                texts.pop(key, None)
+    return content | {key: "".join(pieces) for key, pieces in texts.items()}

@@ -42,8 +42,6 @@ class ClaudeParser(Parser):
                 self._system(frame)
             case "result" if "subtype" in frame or "is_error" in frame:
                 self._result(frame)
-            case "keep_alive":
-                pass
             case name if name in _KEPT:
                 self.tracker.keep(frame)
             case _:
@@ -80,14 +78,16 @@ class ClaudeParser(Parser):
     def _assistant(self, line: Json) -> None:
         message = line["message"]
         if message.get("model") == "<synthetic>":
-            self._api_error = line if line.get("is_api_error_message") or line.get("error") else self._api_error
+            if line.get("is_api_error_message") or line.get("error"):
+                self._api_error = line
             self._notice(read_content(message.get("content")).text, line)
             return
         reader = self._readers.get(line.get("parent_tool_use_id"))
         if not (reader and reader.is_about(message)):
             reader = self._start(line, message)
-        if not reader.read_snapshot(message, aborted=bool(line.get("aborted"))):
-            self._start(line, message).read_snapshot(message, aborted=bool(line.get("aborted")))
+        aborted = bool(line.get("aborted"))
+        if not reader.read_snapshot(message, aborted=aborted):
+            self._start(line, message).read_snapshot(message, aborted=aborted)
 
     def _user(self, line: Json) -> None:
         content = line["message"].get("content")
@@ -104,7 +104,7 @@ class ClaudeParser(Parser):
     def _system(self, line: Json) -> None:
         subtype = line.get("subtype")
         if subtype == "init":
-            self.tracker.ended = False  # A background subagent makes the CLI begin again after its `result`.
+            self.tracker.reopen()  # A background subagent makes the CLI begin again after its `result`.
             self.tracker.summarise(conversation=label(line.get("session_id")))
         if subtype == "api_retry":
             why = " ".join(str(line[key]) for key in ("error_status", "error") if line.get(key))
@@ -147,8 +147,9 @@ class ClaudeParser(Parser):
         if earlier := self._readers.get(parent_id):
             earlier.flush()
             earlier.message.end(cut=True)
-        parent = earlier.message.parent if earlier else None
-        parent = self.tracker.call(parent_id) or parent or (self._unannounced(parent_id) if parent_id else None)
+        parent = self.tracker.call(parent_id) or (earlier.message.parent if earlier else None)
+        if parent_id and not parent:
+            parent = self._unannounced(parent_id)
         tracked = self.tracker.message(message.get("id"), message.get("model"), parent)
         self._readers[parent_id] = reader = SnapshotReader(tracked, self._host_prefix)
         return reader

@@ -1,11 +1,13 @@
 """One message of the Claude CLI: its streamed blocks, matched with their snapshots."""
 
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 from typing import Any
 
 from turnwire.adapters.anthropic.reader import MessageReader, kind_of
 from turnwire.blocks.block import Block, Call
-from turnwire.blocks.events import Executor, Json
+from turnwire.blocks.events import BLOCK_EVENTS, Executor, Json, Kind
+from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.tracker import TrackedMessage
 
 
@@ -15,8 +17,10 @@ class SnapshotReader(MessageReader):
         self._host_prefix = host_prefix
         self._streamed: list[tuple[Any, Block]] = []  # With their indexes.
         self._streamed_others = 0
+        self._awaiting: defaultdict[Kind | None, deque[Block]] = defaultdict(deque)  # Their snapshots.
+        self._shown: Counter[Hashable] = Counter()  # The snapshots so far, by `_mark_of`.
+        self._listed = 0  # How many of the message's blocks `_awaiting` has taken in.
         self._blank: Block | None = None
-        self._settled = 0  # How many of the message's first blocks have ended.
         self._stopped = False
 
     def identity(self, content: Json) -> tuple[Any, Executor]:
@@ -26,7 +30,7 @@ class SnapshotReader(MessageReader):
         return name, "provider"
 
     def is_about(self, message: Json) -> bool:
-        return self.message.native_id in (message.get("id"), None) or (not message.get("id") and bool(self._unended()))
+        return self.message.native_id in (message.get("id"), None) or (not message.get("id") and self._is_waiting())
 
     def stream_block(self, index: Hashable, content: Json) -> None:
         if self._blank:
@@ -52,7 +56,7 @@ class SnapshotReader(MessageReader):
         self._stopped = True
         if self._blank:
             self._blank.close()
-        for block in self._unended():
+        for block in self.message.blocks:
             block.hold()  # Some versions send the snapshot after the message's stop.
         self._end_if_settled()
 
@@ -61,12 +65,14 @@ class SnapshotReader(MessageReader):
         contents = message.get("content") or []
         contents = [{"type": "text", "text": contents}] if isinstance(contents, str) else contents
         # Equal blocks are real, so only where every block is known to come twice can a snapshot be a repeat.
-        repeats = [block for block in self.message.blocks if block.ended] if len(contents) > 1 else None
+        repeats = self._shown.copy() if len(contents) > 1 else Counter()
         for content in contents:
-            if repeats is not None and _take_repeat(repeats, content):
+            mark = _mark_of(content)
+            if repeats[mark] > 0:
+                repeats[mark] -= 1
                 continue
-            block = self._awaiting(content)
-            if not block and self._streamed and _take_repeat([block for _, block in self._streamed], content):
+            block = self._take_awaiting(content)
+            if not block and self._streamed and mark in self._shown:
                 continue
             if self.message.ended:
                 return False
@@ -79,6 +85,7 @@ class SnapshotReader(MessageReader):
         return True
 
     def _read_block(self, block: Block | None, content: Json, *, aborted: bool) -> None:
+        self._shown[_mark_of(content)] += 1
         if kind_of(content) is None and self._streamed_others:
             self._streamed_others -= 1
             return
@@ -89,34 +96,40 @@ class SnapshotReader(MessageReader):
         else:
             self.flush()
 
-    def _awaiting(self, content: Json) -> Block | None:
-        """The streamed block that this is the snapshot of."""
-        kind = kind_of(content)
-        blocks = [block for block in self._unended() if block.kind == kind]
-        if kind == "tool_call":
-            return next(
-                (call for call in blocks if isinstance(call, Call) and call.id in (content.get("id"), None)), None
-            )
-        text = content.get("text") or content.get("thinking") or ""
-        return next((block for block in blocks if block.text == text), blocks[0] if blocks else None)
+    def _take_awaiting(self, content: Json) -> Block | None:
+        """The streamed block that this is the snapshot of: the first that matches, or for prose simply the first."""
+        kind, mark = _mark_of(content)
+        blocks = self._awaiting_blocks(kind)
+        block = next((block for block in blocks if not block.ended and _matches(block, mark)), None)
+        if block:
+            blocks.remove(block)
+            return block
+        return blocks.popleft() if blocks and kind != "tool_call" else None
 
-    def _unended(self) -> list[Block]:
-        blocks = self.message.blocks
-        while self._settled < len(blocks) and blocks[self._settled].ended:
-            self._settled += 1
-        return [block for block in blocks[self._settled :] if not block.ended]
+    def _awaiting_blocks(self, kind: Kind | None) -> deque[Block]:
+        for block in self.message.blocks[self._listed :]:
+            self._awaiting[block.kind].append(block)
+        self._listed = len(self.message.blocks)
+        blocks = self._awaiting[kind]
+        while blocks and blocks[0].ended:
+            blocks.popleft()
+        return blocks
+
+    def _is_waiting(self) -> bool:
+        return any(self._awaiting_blocks(kind) for kind in BLOCK_EVENTS)
 
     def _end_if_settled(self) -> None:
-        if self._stopped and not self._unended():
+        if self._stopped and not self._is_waiting():
             self.message.end()
 
 
-def _take_repeat(blocks: list[Block], content: Json) -> bool:
-    """Remove the ended block that this content repeats, if there is one."""
-    kind, text = kind_of(content), content.get("text") or content.get("thinking") or ""
-    for block in blocks:
-        same = block.id == content.get("id") if isinstance(block, Call) else block.text == text
-        if block.ended and block.kind == kind and same:
-            blocks.remove(block)
-            return True
-    return False
+def _mark_of(content: Json) -> tuple[Kind | None, Any]:
+    """What tells one snapshot from another: a call's id, the text of prose, or all of any other block."""
+    kind = kind_of(content)
+    if kind is None:
+        return None, dumps(content)
+    return kind, content.get("id") if kind == "tool_call" else content.get("text") or content.get("thinking") or ""
+
+
+def _matches(block: Block, mark: object) -> bool:
+    return block.id in (mark, None) if isinstance(block, Call) else block.text == mark

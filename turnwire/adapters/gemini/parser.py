@@ -16,6 +16,9 @@ from turnwire.blocks.tracker import TrackedMessage
 _FILTERS = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT"
 STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", "IMAGE_RECITATION": "filtered"}
 STOPS |= dict.fromkeys(_FILTERS.split(), "filtered")
+_FRAME_KEYS = frozenset({"candidates", "usageMetadata", "promptFeedback", "responseId"})
+_TEXT_KEYS = frozenset({"text", "thought", "thoughtSignature"})
+_PLAIN_CANDIDATE_KEYS = frozenset({"content", "index"})
 _KEPT = ("groundingMetadata", "urlContextMetadata", "finishMessage", "logprobsResult")
 
 
@@ -32,12 +35,10 @@ class GeminiParser(Parser):
         self._has_client_call = False
 
     def translate(self, frame: Json) -> None:
-        if "error" in frame:
+        if frame.get("error"):
             self.error(frame["error"])
             return
-        if not (
-            "candidates" in frame or "usageMetadata" in frame or "promptFeedback" in frame or "responseId" in frame
-        ):
+        if _FRAME_KEYS.isdisjoint(frame):
             self.unknown(frame)
             return
         message = self.tracker.message(frame.get("responseId"), frame.get("modelVersion"))
@@ -51,13 +52,11 @@ class GeminiParser(Parser):
         if (feedback := frame.get("promptFeedback")) and feedback.get("blockReason"):
             message.stop_with(feedback["blockReason"], STOPS)
             message.stop, message.native["promptFeedback"] = "filtered", feedback
-            self.tracker.ended = True
+            self.tracker.may_end()
 
     def flush(self) -> None:
         if not (message := self.tracker.open_messages.get(None)):
             return
-        if self._streaming and message.stop in (None, "end"):
-            self.tracker.ended = False  # The call said that it would continue.
         if self._citations:
             message.native["citations"] = self._citations
             if self._prose:
@@ -65,7 +64,7 @@ class GeminiParser(Parser):
         usage = self._usage
         answer, thoughts, prompt = (usage.get(f"{name}TokenCount") for name in ("candidates", "thoughts", "prompt"))
         message.count(
-            input_tokens=None if prompt is None else prompt + usage.get("toolUsePromptTokenCount", 0),
+            input_tokens=None if prompt is None else prompt + (usage.get("toolUsePromptTokenCount") or 0),
             output_tokens=(answer or 0) + thoughts if thoughts else answer,
             reasoning_tokens=thoughts,
             cache_read_tokens=usage.get("cachedContentTokenCount"),
@@ -74,26 +73,40 @@ class GeminiParser(Parser):
     def _candidate(self, message: TrackedMessage, candidate: Json) -> None:
         for part in (candidate.get("content") or {}).get("parts") or ():
             self._part(message, part)
-        if len(candidate) <= 2 and "content" in candidate and (len(candidate) == 1 or "index" in candidate):
+        if _PLAIN_CANDIDATE_KEYS.issuperset(candidate):
             return
         message.native |= {key: candidate[key] for key in _KEPT if candidate.get(key)}
         cited = candidate.get("citationMetadata") or {}
         self._citations += cited.get("citationSources") or cited.get("citations") or ()
         if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
-            message.stop_with(reason, STOPS)
-            if message.stop == "end" and self._has_client_call:
-                message.stop = "tool_use"
-            self.tracker.ended = not (self._streaming and message.stop == "tool_use")
+            self._finish(message, reason)
+
+    def _finish(self, message: TrackedMessage, reason: str) -> None:
+        message.stop_with(reason, STOPS)
+        if message.stop == "end" and self._has_client_call:
+            message.stop = "tool_use"
+        if self._streaming and message.stop == "tool_use":
+            self.tracker.reopen()  # The call said that it would continue.
+        else:
+            self.tracker.may_end()
 
     def _part(self, message: TrackedMessage, part: Json) -> None:
         signed = {"thoughtSignature": part["thoughtSignature"]} if part.get("thoughtSignature") else None
-        if "text" in part or part.keys() <= {"thought", "thoughtSignature"}:
-            self._text(message, "reasoning" if part.get("thought") else "text", part.get("text"), signed)
-            return
-        self._end_prose()
-        if "functionCall" in part:
-            self._function_call(message, part["functionCall"], signed)
-        elif call := part.get("executableCode") or part.get("toolCall"):
+        kind: Kind = "reasoning" if part.get("thought") else "text"
+        if _TEXT_KEYS.issuperset(part):  # Nearly every part.
+            self._text(message, kind, part.get("text"), signed)
+        elif (function := part.get("functionCall")) is not None:
+            self._text(message, kind, part.get("text"), None)  # Gateways fill in every key of a part.
+            self._end_prose()
+            self._function_call(message, function, signed)
+        elif part.get("text"):
+            self._text(message, kind, part["text"], signed)
+        else:
+            self._end_prose()
+            self._other_part(message, part)
+
+    def _other_part(self, message: TrackedMessage, part: Json) -> None:
+        if call := part.get("executableCode") or part.get("toolCall"):
             self._provider_call(message, call, part)
         elif result := part.get("codeExecutionResult") or part.get("toolResponse"):
             self._provider_result(message, result, part)
@@ -143,14 +156,14 @@ class GeminiParser(Parser):
         name = call.get("toolType") or "code_execution"
         block = message.start_call(len(message.blocks), call.get("id"), name, executor="provider")
         block.native = {"part": part}
-        block.snapshot_input(
-            call.get("args") if "toolCall" in part else {key: call[key] for key in call if key != "id"}
-        )
+        code = {key: value for key, value in call.items() if key != "id"}
+        block.snapshot_input(call.get("args") if part.get("toolCall") else code)
         block.end("complete")
         self._unanswered.append(block)
 
     def _provider_result(self, message: TrackedMessage, result: Json, part: Json) -> None:
-        self._unanswered = [call for call in self._unanswered if not call.answered]
+        while self._unanswered and self._unanswered[-1].answered:
+            self._unanswered.pop()
         output = result.get("output", result.get("response", ""))
         self.tracker.result(
             self.tracker.call(result.get("id")) or next(reversed(self._unanswered), None),

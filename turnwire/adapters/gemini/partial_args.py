@@ -24,6 +24,8 @@ class PartialArgs:
     def add(self, argument: Json) -> None:
         path, piece = _path_of(argument["jsonPath"]), argument.get("stringValue")
         if piece is None:
+            if argument.keys() <= {"jsonPath", "willContinue"}:
+                return  # It only says that the string at this path is over.
             self._values[path] = value = argument.get("numberValue", argument.get("boolValue"))
             self.call.add(self._move_to(path) + dumps(value))
             return

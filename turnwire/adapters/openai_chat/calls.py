@@ -9,13 +9,14 @@ being a call's head:
 - a name
 - arguments that start afresh, after that call's were whole
 
-Arguments that the call is still waiting for cancel one sign.
+Arguments that the call is still waiting for cancel one sign. A lone sign with no arguments is remembered, since a
+head can itself come in pieces.
 """
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from turnwire.blocks.arguments import restates
+from turnwire.blocks.arguments import PLACEHOLDER, restates
 from turnwire.blocks.block import Call
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, label
@@ -30,6 +31,12 @@ class _Fragment(NamedTuple):
     name: str | None
     arguments: str
 
+    def after(self, earlier: "_Fragment") -> "_Fragment":
+        """This fragment, with what the earlier one at its index said of the id and the name."""
+        if earlier.place != self.place:
+            return self
+        return self._replace(id=self.id or earlier.id, name=self.name or earlier.name)
+
 
 class CallReader:
     def __init__(self, message: TrackedMessage) -> None:
@@ -37,40 +44,52 @@ class CallReader:
         self._by_index: dict[Hashable, Call] = {}
         self._by_id: dict[str, Call] = {}
         self._latest: Call | None = None
+        self._lone_sign: _Fragment | None = None
 
     def read(self, raw: Json) -> None:
         function = raw.get("function") or raw.get("custom") or {}
         index, arguments = raw.get("index"), _text_of(function.get("arguments", function.get("input")))
-        if len(raw) == 2 and len(function) == 1 and arguments and index in self._by_index:  # Nearly every fragment.
+        only_arguments = len(raw) == 2 and len(function) == 1 and arguments
+        if only_arguments and index in self._by_index and not self._lone_sign:  # Nearly every fragment.
             self._by_index[index].add(arguments)
             return
         fragment = _Fragment(index, label(raw.get("id")), label(function.get("name")), arguments)
-        call = self._pointed_at(fragment)
-        if call and not self._is_head(fragment, call):
-            self._continue(call, fragment)
-            if "" in (raw.get("id"), function.get("name")):
-                self._message.tracker.find("id-blank", "A later fragment of the call has a blank id or name.", call)
-            elif fragment.id and fragment.name:
-                self._message.tracker.find("id-resent", "A later fragment of the call repeats its id and name.", call)
-        elif fragment.id or fragment.name or arguments:
-            call = self._start(fragment)
-        else:
+        if not (call := self._call_of(fragment)):
             return
-        if index is not None:
-            self._by_index[index] = call
-        if fragment.id:
-            self._by_id[fragment.id] = call
+        if "" in (raw.get("id"), function.get("name")) and call.name and not fragment.name:
+            self._message.tracker.find("id-blank", "A later fragment of the call has a blank id or name.", call)
+        if isinstance(function.get("arguments"), dict):
+            self._message.tracker.find("arguments-object", "The arguments came as an object, not as text.", call)
         call.native |= {key: value for key, value in raw.items() if value and key not in _READ}
         if raw.get("custom"):
             call.native["type"] = "custom"
-        if isinstance(function.get("arguments"), dict):
-            self._message.tracker.find("arguments-object", "The arguments came as an object, not as text.", call)
         call.add(arguments)
 
     def pass_over(self) -> None:
         """The wire has moved past the latest call."""
         if self._latest:
             self._latest.pass_over()
+
+    def _call_of(self, fragment: _Fragment) -> Call | None:
+        """The call that the fragment continues or starts. None if it says nothing."""
+        if self._lone_sign:
+            fragment, self._lone_sign = fragment.after(self._lone_sign), None
+        call = self._pointed_at(fragment)
+        if call and not self._is_head(fragment, call):
+            could_be_head = not fragment.arguments and ((fragment.id and call.id) or (fragment.name and call.name))
+            self._continue(call, fragment)
+            if could_be_head and call.whole_so_far():
+                self._lone_sign = fragment
+                return call
+        elif fragment.id or fragment.name or fragment.arguments:
+            call = self._start(fragment)
+        else:
+            return None
+        if fragment.place is not None:
+            self._by_index[fragment.place] = call
+        if fragment.id:
+            self._by_id[fragment.id] = call
+        return call
 
     def _pointed_at(self, fragment: _Fragment) -> Call | None:
         indexed = self._by_index.get(fragment.place)
@@ -86,13 +105,14 @@ class CallReader:
             # A name can itself come in pieces, before any arguments.
             return new_id or new_index or not call.is_empty or not call.id
         signs = new_id + new_index + bool(name and call.name)
-        starts = arguments.lstrip().startswith("{")
-        if not arguments or signs == 0 or (signs == 1 and not starts):
+        afresh = arguments.lstrip().startswith("{")
+        if not arguments or signs + afresh < 2:
             return signs >= 2
-        if call.is_whole():
-            return signs >= 2 or not (restates(arguments, call.text) or call.text.startswith(arguments))
-        tied = (id and id == call.id) or self._by_index.get(index) is call
-        return signs - bool(tied or not name or not starts) >= 2
+        same_id = bool(id and id == call.id)
+        if whole := call.whole_so_far():
+            return signs >= 2 or not _says_again(arguments, whole, same_id=same_id)
+        could_continue = same_id or self._by_index.get(index) is call or not name or not afresh
+        return signs - could_continue >= 2
 
     def _start(self, fragment: _Fragment) -> Call:
         self.pass_over()
@@ -118,7 +138,16 @@ class CallReader:
         if fragment.id and call.id and fragment.id not in self._by_id:
             text = f"A fragment of the call {call.id} came with another id, {fragment.id}."
             self._message.tracker.find("id-changed", text, call)
+        elif fragment.id and fragment.name and call.id and call.name:
+            self._message.tracker.find("id-resent", "A later fragment of the call repeats its id and name.", call)
         call.identify(call.id or fragment.id, name)
+
+
+def _says_again(arguments: str, whole: str, *, same_id: bool) -> bool:
+    """Whether arguments that start afresh are still those of the call whose arguments were `whole`."""
+    if same_id and (PLACEHOLDER in (arguments, whole) or whole.startswith(arguments)):
+        return True
+    return restates(arguments, whole)
 
 
 def _text_of(arguments: Any) -> str:

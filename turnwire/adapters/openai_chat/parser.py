@@ -30,6 +30,7 @@ _FAILING = {
 }
 # Perplexity repeats these, whole, in every chunk.
 _SOURCES = frozenset({"citations", "search_results", "images", "related_questions"})
+_ENDING_KEYS = ("finish_reason", "native_finish_reason", "usage")
 
 
 class ChatParser(Parser):
@@ -47,26 +48,20 @@ class ChatParser(Parser):
 
     def translate(self, frame: Json) -> None:
         choices = frame.get("choices")
-        keep = False
+        unread = False
         for choice in choices or ():
-            keep |= bool(choice.get("index")) or self._choice(choice, frame)
-        usage = frame.get("usage")
-        if "x_groq" in frame:
-            usage = usage or (frame["x_groq"] or {}).get("usage")
-        if choices is None and "type" in frame:
-            usage = None  # It is another wire's frame.
+            unread |= bool(choice.get("index")) or self._choice(choice, frame)
+        usage = _usage_of(frame) if "usage" in frame or "x_groq" in frame else None
         if usage and not self._is_past_done():
             self._open(frame).count(usage)
         elif not choices:
-            keep = True
+            unread = True
         if self._reader and not _SOURCES.isdisjoint(frame):
             self._reader.message.native |= {key: frame[key] for key in frame if key in _SOURCES and frame[key]}
         if frame.get("error") or (not choices and "error" in (frame.get("object"), frame.get("type"))):
             self.error(frame.get("error") or frame)
-        elif keep and (choices is not None or usage or str(frame.get("object")).startswith("chat.")):
-            self.tracker.keep(frame)
-        elif keep and self.type_of(frame) not in ("ping", "keepalive"):
-            self.unknown(frame)
+        elif unread:
+            self._keep(frame)
 
     def done(self) -> None:
         self.flush()
@@ -75,9 +70,13 @@ class ChatParser(Parser):
 
     def flush(self) -> None:
         if self._reader:
-            ended = self.tracker.ended
             self._reader.flush()
-            self.tracker.ended = ended
+
+    def _keep(self, frame: Json) -> None:
+        if frame.get("choices") is not None or _usage_of(frame) or str(frame.get("object")).startswith("chat."):
+            self.tracker.keep(frame)
+        else:
+            self.unknown(frame)
 
     def _choice(self, choice: Json, frame: Json) -> bool:
         """Returns whether the frame holds more than its events show."""
@@ -94,17 +93,22 @@ class ChatParser(Parser):
             if not reader.message.blocks:
                 self.not_streamed()
             unread = reader.snapshot(whole)
-        else:
-            unread = False
+        else:  # Such as Azure's filter results.
+            unread = any(value for key, value in choice.items() if key not in _ENDING_KEYS)
         if choice.get("usage"):  # Moonshot.
             reader.count(choice["usage"])
-        if error := choice.get("error") or (finish in _FAILING and (frame.get("error") or _FAILING[finish])):
-            self.error(error)
-        if finish:
-            reader.message.stop_with(finish, STOPS)
-            reader.calls.pass_over()
-            self.tracker.ended = True
+        if choice.get("error"):
+            self.error(choice["error"])
+        if finish and finish != "null":  # DashScope spells it out.
+            self._finish(reader, finish, frame)
         return unread or bool(choice.get("logprobs"))
+
+    def _finish(self, reader: ChoiceReader, reason: str, frame: Json) -> None:
+        if reason in _FAILING:
+            self.error(frame.get("error") or _FAILING[reason])
+        reader.message.stop_with(reason, STOPS)
+        reader.calls.pass_over()
+        self.tracker.may_end()
 
     def _is_past_done(self) -> bool:
         return self._reader is None and self.tracker.ended
@@ -114,3 +118,9 @@ class ChatParser(Parser):
             message = self.tracker.message(frame.get("id"), frame.get("model"))
             self._reader = ChoiceReader(message, think_tags=self._think_tags, cumulative_text=self._cumulative_text)
         return self._reader
+
+
+def _usage_of(frame: Json) -> Any:
+    if frame.get("choices") is None and "type" in frame:
+        return None  # It is another wire's frame.
+    return frame.get("usage") or (frame.get("x_groq") or {}).get("usage")

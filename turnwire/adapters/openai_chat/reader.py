@@ -9,12 +9,14 @@ from turnwire.adapters.openai_chat.calls import CallReader
 from turnwire.adapters.openai_chat.think_tags import ThinkTags
 from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import Json, Kind
+from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.tracker import TrackedMessage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+_PROSE_FIELDS = ("content", "reasoning_content", "reasoning")
 _READ = frozenset(
     {*_REASONING_FIELDS, "reasoning_details", "reasoning_opaque", "content", "refusal", "annotations"}
-    | {"tool_calls", "function_call", "executed_tools", "role", "name", "channel", "index", "token_id"}
+    | {"tool_calls", "function_call", "executed_tools", "role", "name", "channel", "index", "token_id", "usage"}
 )
 
 
@@ -31,14 +33,18 @@ class ChoiceReader:
     def delta(self, delta: Json) -> bool:
         """Returns whether it holds more than its events show."""
         if len(delta) == 1 and not self._reasoning:  # Nearly every delta.
-            if content := delta.get("content"):
+            if type(content := delta.get("content")) is str:
                 return self._content(content)
             if (calls := delta.get("tool_calls")) and len(calls) == 1:
                 self.calls.read(calls[0])
                 return False
         said = {key: value for key, value in delta.items() if value}
-        self._read_reasoning(said)
-        unread = "content" in said and self._content(said["content"])
+        for field in _PROSE_FIELDS:
+            if type(delta.get(field)) in (int, float):  # Cloudflare sends a token such as `6` as a number.
+                said[field] = dumps(delta[field])
+        unread = self._read_reasoning(said)
+        if "content" in said:
+            unread |= self._content(said["content"])
         if "refusal" in said:
             self._end_reasoning()
             self.message.block("refusal", "refusal").add(said["refusal"])
@@ -49,6 +55,8 @@ class ChoiceReader:
                 self.calls.read(fragment)
         for tool in said.get("executed_tools", ()):
             self._executed_tool(tool)
+        if "usage" in said:
+            self.count(said["usage"])
         if "audio" in said and said["audio"].get("id"):
             self.message.native["audio"] = {"id": said["audio"]["id"]}
         return unread or not _READ.issuperset(said)
@@ -92,8 +100,8 @@ class ChoiceReader:
             self.message.native["annotations"] = self._citations
 
     def _content(self, content: Any) -> bool:
-        if type(content) is list:
-            return any([self._part(part) for part in content])  # noqa: C419 (every part must be read)
+        if type(content) is not str:
+            return self._parts("text", content)
         if self._content_so_far is not None:
             content, self._content_so_far = content.removeprefix(self._content_so_far), content
         if self._think_tags:
@@ -103,17 +111,20 @@ class ChoiceReader:
             self._add("text", content)
         return False
 
-    def _part(self, part: Json) -> bool:
-        """Mistral's content is a list of parts, and a thinking part holds such a list."""
-        match part:
-            case {"type": "text", "text": text}:
-                self._add("text", text)
-            case {"type": "thinking", "thinking": thinking}:
-                for piece in thinking if isinstance(thinking, list) else [{"text": thinking}]:
-                    self._add("reasoning", piece.get("text"), "content")
-            case _:
+    def _parts(self, kind: Kind, content: Any, field: str = "content") -> bool:
+        """Read text, a part, or a list of either. Mistral's and Databricks's reasoning parts hold such a list."""
+        match content:
+            case list():
+                return any([self._parts(kind, part, field) for part in content])  # noqa: C419 (all must be read)
+            case {"type": "thinking" | "reasoning"}:
+                inner = content.get("thinking") or content.get("summary") or content.get("text") or ""
+                return self._parts("reasoning", inner, field) or "signature" in content
+            case str(text) | {"text": str(text)}:
+                self._add(kind, text, field)
+                return False
+            case dict():
                 return True
-        return False
+        raise TypeError(f"expected text, but got {type(content).__name__}")
 
     def _add(self, kind: Kind, text: str | None, field: str = "think_tags") -> None:
         if not text:
@@ -133,25 +144,25 @@ class ChoiceReader:
             self._reasoning.close()
             self._reasoning = None
 
-    def _read_reasoning(self, said: Json) -> None:
+    def _read_reasoning(self, said: Json) -> bool:
         """The same text often comes under several names, and counts once."""
-        field = next((field for field in _REASONING_FIELDS if isinstance(said.get(field), str)), None)
-        if field:
-            self._add("reasoning", said[field], field)
-            if field != "reasoning" and "reasoning" in said:
-                self.message.tracker.find("reasoning-mirrored", "Reasoning came under two names.", self._reasoning)
+        field = next((field for field in _REASONING_FIELDS if field in said), None)
+        unread = field is not None and self._parts("reasoning", said[field], field)
+        if field != "reasoning" and "reasoning" in said:
+            self.message.tracker.find("reasoning-mirrored", "Reasoning came under two names.", self._reasoning)
         for detail in said.get("reasoning_details", ()):
             self._gather_detail(detail)
             if not field:
                 self._add("reasoning", detail.get("text") or detail.get("summary"), "reasoning_details")
         if "reasoning_opaque" in said:
             self.message.native["reasoning_opaque"] = said["reasoning_opaque"]
+        return unread
 
     def _gather_detail(self, fragment: Json) -> None:
         """OpenRouter streams each detail in fragments, the last with its signature, and wants it back whole."""
         last = self._details[-1] if self._details else {}
         continues = all(fragment.get(key) == last.get(key) for key in ("type", "index")) and not last.get("signature")
-        if not (last and continues) or "data" in fragment:
+        if not (last and continues) or fragment.get("data"):
             self._details.append(last := {})
         for key, value in fragment.items():
             if key in ("text", "summary"):

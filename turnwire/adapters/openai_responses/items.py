@@ -1,29 +1,28 @@
 """The items of a response. They are read by family, so that a type that we have never seen works."""
 
+from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
 from turnwire.adapters.content import Content, whole_content
-from turnwire.blocks.block import Block, State
+from turnwire.blocks.block import Block, Call, State
 from turnwire.blocks.events import Executor, Json, Kind
 from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.tracker import TrackedMessage
 
 _FUNCTIONS = ("function_call", "custom_tool_call")
+_HOSTED = ("program", "web_search_call", "x_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
+_PROSE_PARTS = ("output_text", "summary_text", "reasoning_text", "refusal")
+_LISTS = ("summary", "content")
 _INPUTS = ("arguments", "action", "actions", "operation", "input", "code")
 _OUTPUTS = ("output", "outputs", "result", "results", "tools", "error")
 _BOOKKEEPING = ("type", "id", "call_id", "name", "status", "execution", "caller", "created_by")
 
 
-def item_of(message: TrackedMessage, index: Hashable, raw: Json, earlier: list["Item"]) -> "Item":
-    name = raw["type"]
-    if name in ("message", "reasoning"):
-        return ProseItem(message, index, raw)
-    if name.endswith("_call") or name == "program":
-        return CallItem(message, index, raw)
-    if name.endswith("_output"):
-        return OutputItem(message, index, raw, earlier)
-    return Item(message, index, raw)
+def family_of(item_type: str) -> str:
+    if item_type.endswith("_call") or item_type == "program":
+        return "call"
+    return "output" if item_type.endswith("_output") else item_type
 
 
 class Item:
@@ -33,13 +32,15 @@ class Item:
         self.message = message
         self.index = index
         self.type: str = raw["type"]
-        self.ids: set[Hashable] = {id for id in (raw.get("id") or raw.get("call_id"),) if id}
+        self.family = family_of(self.type)
+        self.ids: set[Hashable] = {raw[key] for key in ("id", "call_id") if raw.get(key)}
         self.done = False
         self._raw = raw
 
     def is_same(self, index: Hashable, raw: Json) -> bool:
-        """Whether this announces the item again."""
-        return index == self.index and all(raw.get(key) == self._raw.get(key) for key in ("type", "id", "call_id"))
+        """Whether this announces the item again. Its deltas may have come first, and they give no `call_id`."""
+        same_call = self._raw.get("call_id") in (None, raw.get("call_id"))
+        return index == self.index and same_call and all(raw.get(key) == self._raw.get(key) for key in ("type", "id"))
 
     def read(self, raw: Json, *, done: bool) -> None:
         """Take a snapshot of the whole item."""
@@ -77,16 +78,14 @@ class ProseItem(Item):
         return self._last
 
     def read_part(self, parts: str, place: int, part: Json, *, done: bool) -> None:
-        text = part.get("refusal") if part.get("type") == "refusal" else part.get("text")
+        text = _text_of(part)
         if self.done and not text:
             return
-        if text is None and part.get("type") not in ("output_text", "summary_text", "reasoning_text", "refusal"):
+        if text is None and part.get("type") not in _PROSE_PARTS:
             if done:
                 self.message.tracker.keep(part)
             return
-        # Servers differ on whether reasoning is a summary or content, even between frames of one item.
-        kind: Kind = "reasoning" if self.type == "reasoning" or part.get("type") == "reasoning_text" else "text"
-        block = self._streamed_as(text, parts) or self.part(parts, place, "refusal" if "refusal" in part else kind)
+        block = self.part(parts, place, self._kind_of(part))
         block.snapshot(text)
         block.citations = list(part.get("annotations") or block.citations)
         if done:
@@ -95,15 +94,27 @@ class ProseItem(Item):
     def cite(self, place: int, annotation: Json) -> None:
         self.part("content", place, "text").citations.append(annotation)
 
-    def _streamed_as(self, text: str | None, parts: str) -> Block | None:
-        if self.type != "reasoning" or not text or not self.done:
-            return None
-        return next((block for key, block in self._parts.items() if key[0] != parts and block.text == text), None)
+    def _kind_of(self, part: Json) -> Kind:
+        if part.get("type") == "refusal":
+            return "refusal"
+        return "reasoning" if self.type == "reasoning" or part.get("type") == "reasoning_text" else "text"
+
+    def _came_otherwise(self, parts: str, listed: list[Json]) -> bool:
+        """Whether these parts only repeat what came under other indexes, or as a summary instead of content."""
+        places = {place for place, part in enumerate(listed) if _text_of(part)}
+        if places == {place for (name, place, _), block in self._parts.items() if name == parts and not block.is_empty}:
+            return False
+        whole = "".join(_text_of(part) or "" for part in listed)
+        came = ("".join(block.text for key, block in self._parts.items() if key[0] == name) for name in _LISTS)
+        return bool(whole) and whole in came
 
     def _snapshot(self, raw: Json) -> None:
-        for parts in ("summary", "content"):
-            for place, part in enumerate(raw.get(parts) or ()):
-                if self.done or part.get("text") or part.get("refusal"):
+        for parts in _LISTS:
+            listed = _parts_of(raw.get(parts))
+            if self.done and self._came_otherwise(parts, listed):
+                continue
+            for place, part in enumerate(listed):
+                if self.done or _text_of(part):
                     self.read_part(parts, place, part, done=self.done)
         if not self.done:
             return
@@ -148,7 +159,7 @@ class CallItem(Item):
             call.end("cut")
         elif any(raw.get(key) is not None for key in _OUTPUTS):
             call.executor = "provider"
-            _report(self, self, raw, native=None)
+            _report(self.message, call, raw, native=None)
         elif call.executor is None:
             call.hold()  # It is the client's, unless its output follows.
         else:
@@ -156,38 +167,50 @@ class CallItem(Item):
 
 
 class OutputItem(Item):
-    def __init__(self, message: TrackedMessage, index: Hashable, raw: Json, earlier: list[Item]) -> None:
+    def __init__(self, message: TrackedMessage, index: Hashable, raw: Json, calls: deque[Call]) -> None:
+        """`calls` are the response's calls of the matching type."""
         super().__init__(message, index, raw)
-        self._earlier = earlier
+        self._calls = calls
 
     def _snapshot(self, raw: Json) -> None:
         if self.done:
-            _report(self, None if raw.get("call_id") else self._unanswered(), raw, native=raw)
+            call = self.message.tracker.call(raw["call_id"]) if raw.get("call_id") else self._unanswered()
+            _report(self.message, call, raw, native=raw)
 
-    def _unanswered(self) -> CallItem | None:
+    def _unanswered(self) -> Call | None:
         """Hosted tool search gives neither the call nor its output a `call_id`."""
-        family = self.type.removesuffix("_output")
-        calls = (item for item in self._earlier if isinstance(item, CallItem) and item.type.startswith(family))
-        return next((item for item in calls if not item.call.answered and not item.is_ours), None)
+        while self._calls:
+            call = self._calls.popleft()
+            if not call.answered and call.executor == "provider":
+                return call
+        return None
 
 
-def _report(source: Item, item: CallItem | None, raw: Json, *, native: Json | None) -> None:
-    tracker = source.message.tracker
-    call = item.call if item else tracker.call(raw.get("call_id"))
+def _report(message: TrackedMessage, call: Call | None, raw: Json, *, native: Json | None) -> None:
     if call:
         call.executor = "provider"
     text, parts, _ = _output_of(raw)
     failed = raw.get("status") == "failed" or bool(raw.get("error"))
-    message = source.message.message
-    tracker.result(call, id=raw.get("call_id"), text=text, parts=parts, is_error=failed, message=message, native=native)
+    message.tracker.result(
+        call, id=raw.get("call_id"), text=text, parts=parts, is_error=failed, message=message.message, native=native
+    )
+
+
+def _parts_of(listed: Any) -> list[Json]:
+    """Some servers give plain text in place of a part, or of the whole list."""
+    listed = [listed] if isinstance(listed, str) else listed or []
+    return [{"text": part} if isinstance(part, str) else part for part in listed]
+
+
+def _text_of(part: Json) -> Any:
+    return part.get("refusal" if part.get("type") == "refusal" else "text")
 
 
 def _output_of(raw: Json) -> Content:
     output = next((raw[key] for key in _OUTPUTS if raw.get(key) is not None), None)
     if raw["type"] == "image_generation_call" and raw.get("result"):
-        return Content(
-            "", [{"type": "image", "data": output, "media_type": f"image/{raw.get('output_format') or 'png'}"}]
-        )
+        media_type = f"image/{raw.get('output_format') or 'png'}"
+        return Content("", [{"type": "image", "data": output, "media_type": media_type}])
     # A search hit has a `text` too, but that is only a part of it.
     return Content(dumps(output)) if raw.get("results") else whole_content(output)
 
@@ -202,7 +225,7 @@ def _executor_of(raw: Json) -> Executor | None:
         return "client" if raw["execution"] == "client" else "provider"
     if raw["type"] in _FUNCTIONS:
         return "provider" if str(raw.get("call_id")).startswith("xs_call") else "client"  # xAI's own X search.
-    hosted = raw["type"] == "program" or str((raw.get("environment") or {}).get("type")).startswith("container")
+    hosted = raw["type"] in _HOSTED or str((raw.get("environment") or {}).get("type")).startswith("container")
     return "provider" if hosted or not raw.get("call_id") else None  # No output could name a call without `call_id`.
 
 
