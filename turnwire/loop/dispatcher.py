@@ -6,6 +6,7 @@ from typing import Any
 
 from turnwire.blocks.events import ToolCallEnd, ToolResult, Waiting
 from turnwire.classification.failure import Failure, tool_invalid
+from turnwire.loop import observer
 from turnwire.loop.call import Ask, Call
 from turnwire.loop.recorder import Recorder
 from turnwire.loop.results import not_run, outcome_unknown, raised, returned
@@ -89,9 +90,11 @@ class Dispatcher:
         await self._recorder.call_started(call)
         ask = Ask(call.block, answers or ())
         invocation = Call(block=call.block, id=call.id, context=self._context, session=self._session)
-        result = await self._invoke(call, tool.bind(arguments, invocation, ask), tool.timeout)
-        if ask.waiting:
-            return self._wait(ask.waiting)
+        with observer.current.call(call) as observed:
+            result = await self._invoke(call, tool.bind(arguments, invocation, ask), tool.timeout)
+            if ask.waiting:
+                return self._wait(ask.waiting)
+            observed.append(result)
         await self._recorder.call_finished(self._finish(result))
         return result
 

@@ -10,6 +10,7 @@ import msgspec
 from turnwire.blocks.events import Feedback, Json, TurnEnd, TurnStart, Waiting
 from turnwire.blocks.messages import History
 from turnwire.classification.failure import Failure, aborted, interrupted, over_budget, tool_invalid
+from turnwire.loop import observer
 from turnwire.loop.dispatcher import MAX_CORRECTIONS, Dispatcher
 from turnwire.loop.hop import Hops, Reply
 from turnwire.loop.outcome import Outcome, last_stop
@@ -63,6 +64,7 @@ class Execution:
     ) -> None:
         self._agent = agent
         self._input = input
+        self._session = session
         self._waiting = waiting
         self._answers = answers or {}
         self._transcript = Transcript(recorder, history)
@@ -77,6 +79,12 @@ class Execution:
 
     async def run(self) -> TurnEnd:
         """Record everything between `turn.start` and `turn.end`, and return the `turn.end`."""
+        with observer.current.turn(self._agent, self._session) as observed:
+            end = await self._run()
+            observed.append(end)
+        return end
+
+    async def _run(self) -> TurnEnd:
         self._work = work = asyncio.create_task(self._turn())
         if self._stopping:
             work.cancel()

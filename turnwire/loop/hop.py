@@ -21,6 +21,7 @@ from turnwire.blocks.events import (
     ToolResult,
 )
 from turnwire.classification.failure import Failure, aborted
+from turnwire.loop import observer
 from turnwire.loop.budget import Budget
 from turnwire.loop.recorder import Recorder
 from turnwire.loop.retry import Retry, may_fall_back
@@ -94,7 +95,9 @@ class Hops:
     async def make(self, request: Request) -> Reply:
         retries = 0
         while True:
-            await self._attempt(request)
+            with observer.current.attempt(self.provider, request) as observed:
+                self.reply = Reply(observed)
+                await self._attempt(request, self.reply)
             failure = self.reply.end.failure
             if not failure or self.provider.is_cli or self.reply.may_have_run_a_tool:
                 break
@@ -118,14 +121,13 @@ class Hops:
     def _notify(self, text: str) -> None:
         self._transcript.emit([Notice(text)])
 
-    async def _attempt(self, request: Request) -> None:
+    async def _attempt(self, request: Request, reply: Reply) -> None:
         supervisor = self._supervisor if self.provider.is_cli else None
         if supervisor:
             hops, cost = self._budget.hops, self._budget.cost
             hops_left, cost_left = hops and hops - self._count, cost and cost - (self._transcript.cost_usd or 0)
             request = replace(request, supervisor=supervisor, max_hops=hops_left, max_cost=cost_left)
         attempt = Attempt(self.provider, request)
-        self.reply = reply = Reply()
 
         def take(batch: list[Event]) -> list[Event]:
             outline = self._transcript.emit(supervisor.filtered(batch) if supervisor else batch)
