@@ -65,6 +65,7 @@ def _is_ours(part: Json) -> bool:
 def _as_edited(recorded: Json, shown: Json) -> Json:
     """The recorded call, with its native id and signature, under the name by which results will look for it."""
     call = {**recorded, "block": shown["block"]}
-    if isinstance(shown["input"], dict) and (shown["name"], shown["input"]) != (call.get("name"), call.get("input")):
-        call |= {"name": shown["name"], "text": shown["text"], "input": shown["input"], "status": "complete"}
+    is_runnable = isinstance(shown["input"], dict) and call.get("status") != "cut"
+    if is_runnable and (shown["name"], shown["input"]) != (call.get("name"), call.get("input")):
+        call |= {key: shown[key] for key in ("name", "text", "input")}
     return call

@@ -64,10 +64,11 @@ class ChatTurnwire(BaseChatModel):
     streaming: bool = False
 
     def __init__(self, model: Provider | str, **keywords: Any) -> None:
-        fields = {name: keywords.pop(name) for name in keywords.keys() & type(self).model_fields.keys()}
+        fields: Json = {name: keywords.pop(name) for name in keywords.keys() & type(self).model_fields.keys()}
         if timeout := keywords.pop("timeout", None):
             keywords["idle_timeout"] = timeout
-        super().__init__(**fields | {"provider": provider_for(model, keywords)})
+        fields["provider"] = provider_for(model, keywords)
+        super().__init__(**fields)
 
     @property
     def model_name(self) -> str:
@@ -80,8 +81,9 @@ class ChatTurnwire(BaseChatModel):
     @property
     def _identifying_params(self) -> Json:
         """LangChain's cache is keyed by these, and its traces show them."""
+        host = getattr(self.provider, "issuer", None)
         settings = {name: getattr(self, name) for name in _SETTINGS if name != "extra_headers"}
-        return {"model": f"{self.provider.name}:{self.provider.model}", **settings}
+        return {"model": f"{self.provider.name}:{self.provider.model}", "host": host, **settings}
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         params = super()._get_ls_params(stop or self.stop, **kwargs)
@@ -96,7 +98,7 @@ class ChatTurnwire(BaseChatModel):
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
         check_tools(self.provider, tools, ValueError)
-        kwargs.pop("strict", None)  # The request builders decide, from what each schema and wire allows.
+        kwargs.pop("strict", None)  # LangChain's agents pass it unasked, and most wires have no such mode.
         schemas = [
             tool if isinstance(tool, dict) and "type" in tool else convert_to_openai_tool(tool) for tool in tools
         ]
@@ -117,10 +119,7 @@ class ChatTurnwire(BaseChatModel):
             response_format={"type": "json_schema", "json_schema": {"schema": convert_to_json_schema(schema)}},
             ls_structured_output_format={"kwargs": {"method": "json_schema"}, "schema": schema},
         )
-        is_model = isinstance(schema, type) and is_basemodel_subclass(schema)
-        parser = RunnableLambda(_whole) | (
-            PydanticOutputParser(pydantic_object=schema) if is_model else JsonOutputParser()
-        )
+        parser = RunnableLambda(_whole) | _json_parser(schema)
         if not include_raw:
             return model | parser
         parsed = RunnablePassthrough.assign(parsed=itemgetter("raw") | parser, parsing_error=lambda _: None)
@@ -164,7 +163,8 @@ class ChatTurnwire(BaseChatModel):
         yield chunks.ending(hop.answer(), self.provider)
 
     def _hop(self, messages: list[BaseMessage], stop: list[str] | None, given: Json) -> Hop:
-        settings = {name: getattr(self, name) for name in _SETTINGS} | given | {"stop": stop or self.stop}
+        settings: Json = {name: getattr(self, name) for name in _SETTINGS}
+        settings |= {"cache": self.prompt_cache, **given, "stop": stop or self.stop}
         for name in ("stream", "ls_structured_output_format"):
             settings.pop(name, None)
         tools = settings.pop("tools", None) or ()
@@ -175,8 +175,7 @@ class ChatTurnwire(BaseChatModel):
             tools=specs,
             native_tools=native_tools,
             output_schema=_output_schema(settings.pop("response_format", None)),
-            **{"cache": self.prompt_cache}
-            | {name: settings.pop(name) for name in Settings.__annotations__ if name in settings},
+            **{name: settings.pop(name) for name in Settings.__annotations__ if name in settings},
         )
         request = replace(request, extra_body=wire_fields(self.provider, request, settings))
         return Hop(self.provider, request, self.max_retries)
@@ -197,6 +196,11 @@ def _output_schema(response_format: Json | type | None) -> Json | None:
         case {"json_schema": {"schema": dict(schema)}}:
             return schema
     return convert_to_json_schema(response_format)
+
+
+def _json_parser(schema: Any) -> JsonOutputParser:
+    is_model = isinstance(schema, type) and is_basemodel_subclass(schema)
+    return PydanticOutputParser(pydantic_object=schema) if is_model else JsonOutputParser()
 
 
 def _whole(message: AIMessage) -> AIMessage:

@@ -11,7 +11,7 @@ from langchain_core.outputs import ChatGenerationChunk
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.settings import present
 from turnwire.blocks.events import Json, ReasoningEnd, TextEnd, ToolCallEnd, Usage
-from turnwire.blocks.jsontext import dumps, mend
+from turnwire.blocks.jsontext import mend
 from turnwire.integrations.bridge.answer import RECORD, Answer, Delta, signature_of
 
 _FINISH_REASONS = {"end": "stop", "tool_use": "tool_calls", "refusal": "content_filter", "filtered": "content_filter"}
@@ -101,10 +101,10 @@ class Chunks:
         else:
             yield from self._correction(blocks)
         calls = [
-            # LangChain would repair broken arguments. As one JSON string, they can only make an invalid call.
+            # LangChain would repair broken arguments. It gives up at a bracket that closes nothing.
             tool_call_chunk(
                 name=call.name,
-                args=dumps(call.end.text) if call.fault else call.arguments,
+                args=f"]{call.end.text}" if call.fault else call.arguments,
                 id=call.id,
                 index=self._index(call.end.block),
             )

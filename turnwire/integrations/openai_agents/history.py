@@ -33,7 +33,8 @@ class _Assistant:
 
 def history_of(input: str | Iterable[Any]) -> list[Message]:
     entries: list[_Assistant | Message] = []
-    for given in [{"role": "user", "content": input}] if isinstance(input, str) else input:
+    items: Iterable[Any] = [{"role": "user", "content": input}] if isinstance(input, str) else input
+    for given in items:
         item = given if isinstance(given, dict) else given.model_dump(exclude_unset=True)
         if item.get("type") == "function_call" or item.get("role") == "assistant":
             record, last = (item.get("provider_data") or {}).get(RECORD), entries[-1] if entries else None

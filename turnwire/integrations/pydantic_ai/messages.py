@@ -69,7 +69,7 @@ def parts_of(answer: Answer, system: str) -> Iterator[tuple[str, ai.ModelRespons
         match block:
             case TextEnd() if block.text:
                 details = {"citations": block.citations} if block.citations else None
-                yield block.block, ai.TextPart(block.text, provider_name=details and system, provider_details=details)
+                yield block.block, ai.TextPart(block.text, provider_name=system, provider_details=details)
             case ReasoningEnd():
                 yield block.block, ai.ThinkingPart(block.text, signature=signature_of(block), provider_name=system)
             case ToolCallEnd():

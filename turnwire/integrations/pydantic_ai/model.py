@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 from pydantic_ai import RunContext
 from pydantic_ai.exceptions import UserError
-from pydantic_ai.messages import ModelMessage, ModelResponse, ModelResponseStreamEvent, TextPart, ThinkingPart
+from pydantic_ai.messages import ModelMessage, ModelResponse, ModelResponseStreamEvent
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, check_allow_model_requests
 from pydantic_ai.models._tool_choice import resolve_tool_choice
 from pydantic_ai.profiles import ModelProfile
@@ -45,6 +45,7 @@ class TurnwireModel(Model):
     ) -> None:
         self._model = provider_for(model, options)
         self._retries = retries
+        self._entered = 0
         profile = ModelProfile(
             supports_json_schema_output=True,
             supports_thinking=True,
@@ -64,8 +65,14 @@ class TurnwireModel(Model):
     def __eq__(self, other: object) -> bool:
         return self is other  # The base class compares dataclass fields, and would find any two of ours equal.
 
+    async def __aenter__(self) -> Self:
+        self._entered += 1
+        return self
+
     async def __aexit__(self, *exc_info: object) -> None:
-        await self._model.aclose()
+        self._entered -= 1
+        if not self._entered:  # Several agents may share one model.
+            await self._model.aclose()
 
     async def request(
         self,
@@ -188,10 +195,10 @@ class _Stream(StreamedResponse):
 
     async def _get_event_iterator(self) -> AsyncIterator[ModelResponseStreamEvent]:
         parts = self._parts_manager
-        streamed: dict[str, list[str]] = {}
+        streamed: set[str] = set()
         while self._batch and not self.cancelled:
             for delta in self._batch:
-                streamed.setdefault(delta.block, []).append(delta.text)
+                streamed.add(delta.block)
                 handle = parts.handle_text_delta if delta.kind == "text" else parts.handle_thinking_delta
                 for event in handle(vendor_part_id=delta.block, content=delta.text):
                     yield event
@@ -200,12 +207,13 @@ class _Stream(StreamedResponse):
             for event in self._ending(streamed):
                 yield event
 
-    def _ending(self, streamed: dict[str, list[str]]) -> Iterator[ModelResponseStreamEvent]:
+    def _ending(self, streamed: set[str]) -> Iterator[ModelResponseStreamEvent]:
         answer = self._hop.answer()
         final = response_of(answer, self._model.model, self._model.name)
         self._usage, self.finish_reason = final.usage, final.finish_reason
         self.provider_response_id, self.provider_details = final.provider_response_id, final.provider_details
         for key, part in parts_of(answer, self._model.name):
-            if not (isinstance(part, (TextPart, ThinkingPart)) and "".join(streamed.get(key, ())) == part.content):
-                yield self._parts_manager.handle_part(vendor_part_id=key, part=part)
+            start = self._parts_manager.handle_part(vendor_part_id=key, part=part)
+            if key not in streamed:  # Readers would take a second start for more text.
+                yield start
         self._final = final

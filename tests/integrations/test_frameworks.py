@@ -1,0 +1,188 @@
+"""The promises that every bridge keeps, with a real agent of each framework, streamed and not."""
+
+import json
+from base64 import b64encode
+from contextlib import suppress
+from pathlib import Path
+
+import openai
+import pytest
+from agents import exceptions as agents_errors
+from langchain_core import exceptions as langchain_errors
+from pydantic import BaseModel
+from pydantic_ai import exceptions as pydantic_errors
+
+import turnwire as tw
+from turnwire.testing import Call, HttpError, Reasoning, Reply, ScriptedProvider
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+WIRES = ["anthropic:claude-sonnet-4-6", "openai:gpt-5", "openai-chat:m", "gemini:gemini-3-flash"]
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
+
+
+class City(BaseModel):
+    name: str
+
+
+def conversation(body):
+    items = body.get("messages") or body.get("input") or body["contents"]
+    return [item for item in items if item.get("role") != "system"]
+
+
+@pytest.fixture
+def asked():
+    return []
+
+
+@pytest.fixture
+def weather(asked):
+    def weather(city: str = "nowhere") -> str:
+        """Today's weather in a city."""
+        asked.append(city)
+        return f"Rain in {city}"
+
+    return weather
+
+
+@pytest.mark.parametrize("wire", WIRES)
+async def test_a_tool_turn_sends_what_our_own_loop_would(run, stream, replay_server, weather, asked, wire):
+    first = Reply(Reasoning("Hmm.", signature="c2lnbmVk"), "Let me look.", Call("weather", {"city": "Oslo"}, id="c1"))
+    server, reference = replay_server(first, "It rains.", "Bye."), replay_server(first, "It rains.", "Bye.")
+    async with server.provider(wire) as model:
+        result = await run(model, tools=[weather])
+        await run(model, "Thanks", tools=[weather], history=result.history)
+    assert (result.text, asked) == ("It rains.", ["Oslo"])
+    assert result.streamed == ("Let me look.It rains." if stream else "")
+
+    async with tw.Agent(reference.provider(wire), tools=[weather], system="Be brief.") as agent:
+        await agent.run("Thanks", history=(await agent.run("Hi")).history)
+    for sent, expected in zip(server.requests, reference.requests, strict=True):
+        assert conversation(sent.json) == conversation(expected.json)
+        assert b"Be brief." in sent.body
+    assert wire == "openai-chat:m" or b"c2lnbmVk" in server.requests[2].body
+
+
+async def test_usage_is_whole(run):
+    usage = tw.Usage(input_tokens=100, output_tokens=30, cache_read_tokens=60, reasoning_tokens=20)
+    result = await run(ScriptedProvider(Reply("Hi.", usage=usage), dialect="openai-responses"))
+    assert result.tokens == (100, 30, 60, 20)
+
+
+async def test_calls_with_one_native_id_each_run_and_get_their_own_result(run, replay_server, weather, asked):
+    calls = [Call("weather", {"city": city}, id="same") for city in ("Oslo", "Rome", "Bern")]
+    server = replay_server(Reply(*calls[:2]), Reply(calls[2]), "Done.")
+    async with server.provider(WIRES[0]) as model:
+        await run(model, tools=[weather])
+    assert sorted(asked) == ["Bern", "Oslo", "Rome"]
+    parts = [part for message in server.requests[-1].json["messages"][1:] for part in message["content"]]
+    cities = {part["id"]: part["input"]["city"] for part in parts if part["type"] == "tool_use"}
+    results = {part["tool_use_id"]: json.dumps(part["content"]) for part in parts if part["type"] == "tool_result"}
+    assert (cities["same"], len(cities)) == ("Oslo", 3)
+    assert all(city in results[id] for id, city in cities.items())
+
+
+async def test_calls_without_ids_go_back_without_them(run):
+    def set_blind() -> str:
+        """Move a blind."""
+        return "Moved"
+
+    model = ScriptedProvider(FIXTURES / "gemini/parallel-same-name-no-ids.sse", "Done.", dialect="gemini")
+    await run(model, tools=[set_blind])
+    parts = [part for message in model.requests[1].history for part in message["content"]]
+    calls = [part for part in parts if part["type"] == "tool_call"]
+    assert len(calls) > 1
+    assert not any("id" in call for call in calls)
+    assert [part["block"] for part in parts if part["type"] == "tool_result"] == [call["block"] for call in calls]
+
+
+@pytest.mark.parametrize("stop", ["length", "tool_use"])
+@pytest.mark.parametrize("arguments", ['{"city": "Os', '{"city": "Oslo"', "[]", "Oslo"])
+async def test_a_cut_or_broken_call_is_never_run(run, weather, asked, arguments, stop):
+    model = ScriptedProvider(Reply(Call("weather", arguments), stop=stop), always="Sorry.", dialect="openai-chat")
+    with suppress(pydantic_errors.IncompleteToolCall, agents_errors.ModelBehaviorError):
+        await run(model, tools=[weather])
+    assert model.requests
+    assert asked == []
+
+
+async def test_a_whole_call_in_a_failed_stream_is_never_run(run, framework, weather, asked):
+    expected = {
+        "pydantic_ai": pydantic_errors.ModelConnectionError,
+        "langchain": langchain_errors.IncompleteStreamError,
+        "openai_agents": openai.APIConnectionError,
+    }
+    with pytest.raises(expected[framework], match="PROVIDER_STREAM_CUT"):
+        await run(ScriptedProvider(Reply(Call("weather", {"city": "Oslo"})).cut(-2)), tools=[weather])
+    assert asked == []
+
+
+async def test_a_call_that_the_provider_ran_is_not_run_again(run, weather, asked):
+    model = ScriptedProvider(Reply(Call("weather", {"city": "Oslo"}, result="Sun"), "Sunny."), "Bye.")
+    result = await run(model, tools=[weather])
+    assert (result.text, asked) == ("Sunny.", [])
+    await run(model, tools=[weather], history=result.history)
+    assert '"executor": "provider"' in json.dumps(model.requests[1].history)
+
+
+async def test_a_replaced_block_ends_as_its_snapshot(run, replaced_text):
+    assert (await run(ScriptedProvider(replaced_text, dialect="openai-responses"))).text == "Hello there."
+
+
+@pytest.mark.parametrize("dialect", ["claude-cli", "codex-app-server", "gemini-acp"])
+async def test_the_retry_of_a_cli_doubles_no_text(run, stream, dialect):
+    model = tw.provider(f"replay:{FIXTURES / dialect / 'cut_retry.jsonl'}")
+    expected = (await tw.Agent(model).run("Hi")).text
+    result = await run(model)
+    assert result.text == expected
+    assert result.streamed == (expected if stream else "")
+
+
+async def test_a_cli_resumes_its_conversation_from_the_history_of_the_framework(run, fake_cli):
+    first = Reply(Call("Bash", {"command": "ls"}, result="a.py"), "One file.", conversation="talk-1")
+    claude = fake_cli("claude", first, "Bye.")
+    model = tw.provider("claude-cli:sonnet", binary=claude.path, inherit_env=False)
+    result = await run(model)
+    assert result.text == "One file."
+    await run(model, "Thanks", history=result.history)
+    assert claude.invocations[1].option("--resume") == "talk-1"
+
+
+async def test_tools_for_a_cli_are_refused(run, fake_cli, weather):
+    model = tw.provider("claude-cli:sonnet", binary=fake_cli("claude").path)
+    with pytest.raises((pydantic_errors.UserError, agents_errors.UserError, ValueError), match="runs its own tools"):
+        await run(model, tools=[weather])
+
+
+async def test_structured_output_goes_to_the_provider(run):
+    model = ScriptedProvider('{"name": "Oslo"}')
+    assert (await run(model, output=City)).output == City(name="Oslo")
+    assert model.requests[0].output_schema["required"] == ["name"]
+
+
+async def test_the_structured_output_of_a_cli_is_the_answer(run, fake_cli):
+    claude = fake_cli("claude", Reply("Here you are.", structured_output={"name": "Oslo"}))
+    model = tw.provider("claude-cli:sonnet", binary=claude.path, inherit_env=False)
+    assert (await run(model, output=City)).output == City(name="Oslo")
+
+
+async def test_images_and_settings_reach_the_wire(run, replay_server):
+    server = replay_server("A dot.")
+    async with server.provider("gemini:gemini-2.5-flash") as model:
+        await run(model, image=PNG, temperature=0.5, max_tokens=77, top_p=0.25, extra_headers={"x-team": "a"})
+    (request,) = server.requests
+    assert request.json["generationConfig"].items() >= {"temperature": 0.5, "maxOutputTokens": 77, "topP": 0.25}.items()
+    assert b64encode(PNG) in request.body
+    assert request.headers["x-team"] == "a"
+
+
+async def test_a_failure_is_the_exception_of_the_framework_and_keeps_its_cause(run, framework):
+    expected = {
+        "pydantic_ai": pydantic_errors.ModelRateLimitError,
+        "langchain": langchain_errors.ModelRateLimitError,
+        "openai_agents": openai.RateLimitError,
+    }
+    model = ScriptedProvider(always=HttpError(429, "Slow down", retry_after=0))
+    with pytest.raises(expected[framework], match="Slow down") as raised:
+        await run(model)
+    assert raised.value.__cause__.failure.code == "PROVIDER_RATE_LIMITED"
+    assert len(model.requests) == 3

@@ -1,0 +1,110 @@
+import operator
+from functools import reduce
+
+import pytest
+from langchain_core.exceptions import OutputParserException
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+from turnwire.integrations.langchain import ChatTurnwire
+from turnwire.testing import Call, Reasoning, Reply, ScriptedProvider, Text
+
+READERS = {
+    "invoke": lambda chat: chat.invoke("Hi"),
+    "invoke-streaming": lambda chat: chat.invoke("Hi", stream=True),
+    "sum-as-they-come": lambda chat: reduce(operator.add, chat.stream("Hi")),
+    "sum-afterwards": lambda chat: reduce(operator.add, list(chat.stream("Hi"))),
+    "event-protocol": lambda chat: chat.stream_events("Hi", version="v3").output,
+}
+WEATHER = {"title": "weather", "description": "Weather", "type": "object", "properties": {"city": {"type": "string"}}}
+SIGNED = Reply(Reasoning("Hmm.", signature="c2ln"), "Let me look.", Call("weather", {"city": "Oslo"}, id="c1"))
+
+
+@pytest.fixture(params=READERS)
+def read(request):
+    return READERS[request.param]
+
+
+def test_every_way_to_read_gives_the_same_message(read):
+    message = read(ChatTurnwire(ScriptedProvider(SIGNED)))
+    reasoning, text, *_ = message.content_blocks
+    assert (reasoning["reasoning"], reasoning["extras"], text["text"]) == (
+        "Hmm.",
+        {"signature": "c2ln"},
+        "Let me look.",
+    )
+    assert [(call["id"], call["args"]) for call in message.tool_calls] == [("c1", {"city": "Oslo"})]
+    assert message.usage_metadata["total_tokens"] == 15
+    assert message.response_metadata["finish_reason"] == "tool_calls"
+    assert message.response_metadata["turnwire"]["messages"]
+
+
+def test_every_way_to_read_gets_a_replaced_block_right(read, replaced_text):
+    assert read(ChatTurnwire(ScriptedProvider(replaced_text, dialect="openai-responses"))).text == "Hello there."
+
+
+def test_every_way_to_read_finds_a_cut_call_invalid(read):
+    message = read(ChatTurnwire(ScriptedProvider(Reply(Call("weather", '{"city": "Os'), stop="length"))))
+    assert message.tool_calls == []
+    assert [call["name"] for call in message.invalid_tool_calls] == ["weather"]
+
+
+def test_plain_text_streams_as_the_strings_that_were_sent():
+    chat = ChatTurnwire(ScriptedProvider(always=Reply(Text("a", " b"))))
+    assert [chunk.content for chunk in chat.stream("Hi")] == ["a", " b", ""]
+    assert chat.invoke("Hi").content == "a b"
+
+
+def test_edits_win_over_the_record_and_keep_the_signature(replay_server):
+    server = replay_server(SIGNED, "Done.")
+    chat = ChatTurnwire(server.provider("anthropic:claude-sonnet-4-6")).bind_tools([WEATHER])
+    message = chat.invoke("Hi")
+    message.content = "Redacted."
+    message.tool_calls[0]["args"]["city"] = "Rome"
+    chat.invoke([HumanMessage("Hi"), message, ToolMessage("No such city", tool_call_id="c1", status="error")])
+    _, (thinking, text, call), (result,) = (message["content"] for message in server.requests[1].json["messages"])
+    assert (thinking["signature"], text["text"], call["input"]) == ("c2ln", "Redacted.", {"city": "Rome"})
+    assert (result["tool_use_id"], result["is_error"]) == ("c1", True)
+
+
+def test_a_call_that_was_removed_is_not_sent():
+    model = ScriptedProvider(SIGNED, "Done.")
+    message = ChatTurnwire(model).invoke("Hi")
+    message.tool_calls = []
+    ChatTurnwire(model).invoke([HumanMessage("Hi"), message, HumanMessage("Never mind")])
+    assert [part["type"] for part in model.requests[1].history[1]["content"]] == ["reasoning", "text"]
+
+
+def test_a_graph_keeps_both_answers_when_native_ids_repeat():
+    chat = ChatTurnwire(ScriptedProvider(always=Reply("Hello.").encode("anthropic")))
+    graph = StateGraph(MessagesState).add_node("chat", lambda state: {"messages": chat.invoke(state["messages"])})
+    app = graph.add_edge(START, "chat").compile(checkpointer=InMemorySaver())
+    app.invoke({"messages": "One"}, {"thread_id": "1"})
+    messages = app.invoke({"messages": "Two"}, {"thread_id": "1"})["messages"]
+    first, second = (message for message in messages if isinstance(message, AIMessage))
+    assert first.response_metadata["id"] == second.response_metadata["id"]
+
+
+def test_structured_output_that_was_cut_is_not_repaired():
+    chat = ChatTurnwire(ScriptedProvider(Reply('{"city": "Os', stop="length")))
+    with pytest.raises(OutputParserException, match="cut"):
+        chat.with_structured_output(WEATHER, method="json_schema").invoke("Hi")
+
+
+def test_settings_are_spelled_for_the_wire_or_warned_of(replay_server):
+    server = replay_server("Done.")
+    chat = ChatTurnwire(server.provider("anthropic:claude-sonnet-4-6"), stop=["END"])
+    with pytest.warns(UserWarning, match="no setting 'seed'"):
+        chat.bind_tools([WEATHER], tool_choice="any", parallel_tool_calls=False).invoke("Hi", seed=1)
+    body = server.requests[0].json
+    assert body["stop_sequences"] == ["END"]
+    assert body["tool_choice"] == {"type": "any", "disable_parallel_tool_use": True}
+
+
+def test_a_reader_that_leaves_early_ends_the_attempt():
+    model = ScriptedProvider(Reply("Heavy rain today").stall("rain"))
+    chunks = ChatTurnwire(model).stream("Hi")
+    next(chunks)
+    chunks.close()
+    assert model.active == 0

@@ -1,0 +1,60 @@
+import asyncio
+import json
+import socket
+import sys
+
+import pytest
+import uvicorn
+
+import turnwire as tw
+from tests.integrations import weather_server
+from turnwire.integrations.mcp import mcp_tools
+from turnwire.testing import Call, Reply, ScriptedProvider
+
+
+@pytest.fixture(params=["stdio", "http"])
+async def server(request):
+    if request.param == "stdio":
+        yield [sys.executable, weather_server.__file__]
+        return
+    http = uvicorn.Server(uvicorn.Config(weather_server.make_server().streamable_http_app(), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = asyncio.create_task(http.serve([listener]))
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        http.should_exit = True
+        await serving
+
+
+async def test_every_page_of_tools_gives_whole_results(server):
+    async with mcp_tools(server) as tools:
+        model = ScriptedProvider(Reply(*(Call(tool.name, {"city": "Oslo"}) for tool in tools)), "Done.")
+        outcome = await tw.Agent(model, tools=tools).run("Hi")
+    results = dict(zip(weather_server.RESULTS, outcome.history[2]["content"], strict=True))
+    assert results["long"]["text"] == "x" * 300_000
+    assert results["empty"]["text"] == ""
+    assert results["image"]["parts"] == [{"type": "image", "data": "iVBORw==", "media_type": "image/png"}]
+    assert results["structured"]["text"] == 'Rain\n{"mm":3}'
+    assert results["repeated"]["text"] == '{"mm": 3}'
+    assert results["wrapped"]["text"] == results["image"]["text"] == "Rain"
+    assert json.loads(results["link"]["text"])["uri"] == "maps://oslo"
+    assert results["maps.pdf"]["parts"][0]["data"] == "JVBERg=="
+    assert [name for name, result in results.items() if result.get("is_error")] == ["error"]
+    assert results["error"]["text"].endswith("Rain")
+
+
+async def test_a_prefix_and_approval_apply_to_each_tool():
+    async with mcp_tools(weather_server.make_server(), prefix="met_", approval=True) as tools:
+        outcome = await tw.Agent(ScriptedProvider(Reply(Call("met_long", {}))), tools=tools).run("Hi")
+    assert [waiting.kind for waiting in outcome.waiting] == ["approval"]
+
+
+async def test_an_exception_leaves_the_block_as_itself(server):
+    with pytest.raises(KeyError):
+        async with mcp_tools(server):
+            raise KeyError
+
+
+async def test_a_command_in_one_string_is_refused():
+    with pytest.raises(ValueError, match="as a list"):
+        async with mcp_tools("python server.py"):
+            pass

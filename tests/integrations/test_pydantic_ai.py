@@ -1,0 +1,94 @@
+import asyncio
+
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import Agent, BinaryContent, ModelRetry
+from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall
+from pydantic_ai.models.fallback import FallbackModel
+
+from turnwire.integrations.pydantic_ai import TurnwireModel
+from turnwire.testing import Call, HttpError, Reasoning, Refusal, Reply, ScriptedProvider, Text
+
+
+class City(BaseModel):
+    name: str
+
+
+def agent_on(model, **options):
+    return Agent(TurnwireModel(model), **options)
+
+
+async def test_reasoning_and_native_ids_are_in_the_response():
+    model = ScriptedProvider(Reply(Reasoning("Hmm.", signature="c2ln"), "Hello."))
+    response = (await agent_on(model).run("Hi", model_settings={"thinking": "high"})).response
+    assert (response.parts[0].content, response.parts[0].signature) == ("Hmm.", "c2ln")
+    assert response.provider_response_id.startswith("msg_")
+    assert model.requests[0].reasoning == "high"
+
+
+async def test_text_streams_as_it_was_sent():
+    async with agent_on(ScriptedProvider(Reply(Text("a", " b")))).run_stream("Hi") as result:
+        assert [text async for text in result.stream_text(delta=True, debounce_by=None)] == ["a", " b"]
+
+
+async def test_the_output_of_a_stream_is_the_replacement(replaced_text):
+    async with agent_on(ScriptedProvider(replaced_text, dialect="openai-responses")).run_stream("Hi") as result:
+        assert await result.get_output() == "Hello there."
+
+
+async def test_the_model_may_correct_an_output_call_that_is_not_json():
+    broken, whole = Call("final_result", '{"name": "Os'), Call("final_result", {"name": "Oslo"})
+    model = ScriptedProvider(Reply(broken), Reply(whole), dialect="openai-chat")
+    assert (await agent_on(model, output_type=City).run("Hi")).output == City(name="Oslo")
+    assert model.requests[0].tool_choice == "required"
+    assert model.requests[1].history[1]["content"][0]["text"] == '{"name": "Os'
+
+
+async def test_a_cut_call_is_an_incomplete_one():
+    model = ScriptedProvider(Reply(Call("final_result", '{"name": "Os'), stop="length"))
+    with pytest.raises(IncompleteToolCall, match="max_tokens"):
+        await agent_on(model, output_type=City).run("Hi")
+
+
+async def test_results_keep_their_errors_and_images():
+    def fail() -> str:
+        raise ModelRetry("Try later")
+
+    def draw() -> BinaryContent:
+        return BinaryContent(b"\x89PNG", media_type="image/png")
+
+    model = ScriptedProvider(Reply(Call("fail", {}), Call("draw", {})), "Done.")
+    await agent_on(model, tools=[fail, draw]).run("Hi")
+    failed, drawn = (message["content"][0] for message in model.requests[1].history if message["role"] == "tool")
+    assert (failed["is_error"], "Try later" in failed["text"]) == (True, True)
+    assert drawn["parts"] == [{"type": "image", "data": "iVBORw==", "media_type": "image/png"}]
+
+
+async def test_a_refusal_is_a_content_filter_error():
+    with pytest.raises(ContentFilterError, match="I cannot"):
+        await agent_on(ScriptedProvider(Reply(Refusal("I cannot.")), dialect="openai-chat")).run("Hi")
+
+
+async def test_a_stream_falls_back_to_the_next_model():
+    models = [TurnwireModel(ScriptedProvider(script), retries=0) for script in (HttpError(529), "Hello.")]
+    async with Agent(FallbackModel(*models)).run_stream("Hi") as result:
+        assert await result.get_output() == "Hello."
+
+
+async def test_cancelling_a_stream_from_another_task_ends_the_attempt():
+    model = ScriptedProvider(Reply("Heavy rain today").stall("rain"))
+    async with agent_on(model).run_stream("Hi") as result:
+        async for text in result.stream_text(debounce_by=None):
+            if "rain" in text:
+                cancelling = asyncio.create_task(result.cancel())
+        await cancelling
+    assert (model.active, result.response.state) == (0, "interrupted")
+
+
+async def test_runs_share_a_connection(replay_server):
+    server = replay_server(always="Hello.")
+    async with server.provider("openai-chat:m") as model:
+        agent = agent_on(model)
+        await agent.run("One")
+        await agent.run("Two")
+    assert server.requests[0].connection == server.requests[1].connection

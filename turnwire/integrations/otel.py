@@ -1,0 +1,205 @@
+"""OpenTelemetry spans for turns, attempts and tools, by the GenAI semantic conventions."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from turnwire.adapters.provider import Provider
+from turnwire.adapters.request import Request
+from turnwire.adapters.settings import present
+from turnwire.blocks.events import (
+    Event,
+    Json,
+    MessageEnd,
+    MessageStart,
+    StreamEnd,
+    ToolCallEnd,
+    ToolResult,
+    TurnEnd,
+    Usage,
+)
+from turnwire.blocks.fold import fold
+from turnwire.blocks.jsontext import dumps, mend
+from turnwire.blocks.messages import History, parts_of
+from turnwire.extras import needs_extra
+from turnwire.loop import observer
+
+with needs_extra("otel"):
+    from opentelemetry import trace
+
+if TYPE_CHECKING:
+    from turnwire.loop.agent import Agent
+
+_PROVIDER_NAMES = {"openai-chat": "openai", "gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
+_FINISH_REASONS = {"end": "stop", "tool_use": "tool_call", "refusal": "content_filter", "filtered": "content_filter"}
+
+
+def instrument(tracer_provider: trace.TracerProvider | None = None, *, content: bool = False) -> None:
+    """Trace every agent and runtime in this process. With `content`, spans also hold messages and results."""
+    observer.current = _Spans(trace.get_tracer("turnwire", tracer_provider=tracer_provider), content)
+
+
+def uninstrument() -> None:
+    observer.current = observer.Observer()
+
+
+class _Spans(observer.Observer):
+    def __init__(self, tracer: trace.Tracer, content: bool) -> None:
+        self._tracer = tracer
+        self._content = content
+
+    @contextmanager
+    def turn(self, agent: "Agent", session: str | None) -> Iterator[list[Event]]:
+        attributes = _model(agent.model) | {"gen_ai.conversation.id": session}
+        with self._span("invoke_agent", None, trace.SpanKind.INTERNAL, attributes) as (_, events):
+            yield events
+
+    @contextmanager
+    def attempt(self, provider: Provider, request: Request) -> Iterator[list[Event]]:
+        attributes = _model(provider) | _server(provider) | _settings(request)
+        with self._span("chat", provider.model, trace.SpanKind.CLIENT, attributes) as (span, events):
+            try:
+                yield events
+            finally:
+                if self._content and span.is_recording():
+                    _set(span, _conversation(request, events))
+
+    @contextmanager
+    def call(self, call: ToolCallEnd) -> Iterator[list[Event]]:
+        attributes = {
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.type": "function",
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.call.arguments": call.text if self._content else None,
+        }
+        with self._span("execute_tool", call.name, trace.SpanKind.INTERNAL, attributes) as (_, events):
+            yield events
+
+    @contextmanager
+    def _span(
+        self, operation: str, subject: str | None, kind: trace.SpanKind, attributes: Json
+    ) -> Iterator[tuple[trace.Span, list[Event]]]:
+        events: list[Event] = []
+        # An exception's message may quote content, so only its type is kept.
+        with self._tracer.start_as_current_span(
+            f"{operation} {subject}" if subject else operation,
+            kind=kind,
+            attributes=present(**{"gen_ai.operation.name": operation}, **attributes),
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield span, events
+            except BaseException as error:
+                self._fail(span, type(error).__name__, str(error))
+                raise
+            finally:
+                if events and span.is_recording():
+                    self._describe(span, events)
+
+    def _describe(self, span: trace.Span, events: list[Event]) -> None:
+        match events[-1]:
+            case ToolResult() as result:
+                _set(span, {"gen_ai.tool.call.result": result.text if self._content else None})
+                if result.is_error:
+                    self._fail(span, "tool_error", result.text)
+            case StreamEnd() | TurnEnd() as end:
+                _set(
+                    span, _response(events) | _usage(end.usage or _total(events)) | {"turnwire.cost_usd": end.cost_usd}
+                )
+                if end.failure:
+                    span.set_attribute("turnwire.cause", end.failure.cause)
+                    self._fail(span, end.failure.code, end.failure.message)
+                elif isinstance(end, TurnEnd) and end.waiting:
+                    span.set_attribute("turnwire.waiting", [waiting.kind for waiting in end.waiting])
+
+    def _fail(self, span: trace.Span, error_type: str, message: str) -> None:
+        span.set_attribute("error.type", error_type)
+        span.set_status(trace.StatusCode.ERROR, message if self._content else error_type)
+
+
+def _set(span: trace.Span, attributes: Json) -> None:
+    span.set_attributes(present(**attributes))
+
+
+def _model(provider: Provider) -> Json:
+    name = _PROVIDER_NAMES.get(provider.name, provider.name)
+    return {"gen_ai.provider.name": name, "gen_ai.request.model": provider.model}
+
+
+def _server(provider: Provider) -> Json:
+    url = urlsplit(getattr(provider, "base_url", None) or "")
+    return {"server.address": url.hostname, "server.port": url.port or {"https": 443, "http": 80}.get(url.scheme)}
+
+
+def _settings(request: Request) -> Json:
+    return {
+        "gen_ai.request.max_tokens": request.max_tokens,
+        "gen_ai.request.temperature": request.temperature,
+        "gen_ai.output.type": "json" if request.output_schema else None,
+    }
+
+
+def _response(events: Sequence[Event]) -> Json:
+    starts = {event.message: event for event in events if isinstance(event, MessageStart) and not event.parent}
+    ends = [event for event in events if isinstance(event, MessageEnd) and event.message in starts]
+    if not ends:
+        return {}
+    return {
+        "gen_ai.response.id": starts[ends[-1].message].native_id,
+        "gen_ai.response.model": starts[ends[-1].message].model,
+        "gen_ai.response.finish_reasons": [_finish_reason(ends[-1].stop)],
+    }
+
+
+def _finish_reason(stop: str | None) -> str:
+    return _FINISH_REASONS.get(stop, stop) if stop else "error"
+
+
+def _total(events: Sequence[Event]) -> Usage:
+    return sum((event.usage for event in events if isinstance(event, MessageEnd) and event.usage), Usage())
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+    }
+
+
+def _conversation(request: Request, events: list[Event]) -> Json:
+    said = fold(events)
+    output = [
+        {**converted, "finish_reason": _finish_reason(message.get("stop"))}
+        for message, converted in zip(said, _messages(said), strict=True)
+    ]
+    system = [{"type": "text", "content": request.system}] if request.system else None
+    return {
+        "gen_ai.system_instructions": system and dumps(mend(system)),
+        "gen_ai.input.messages": dumps(mend(_messages(request.history))),
+        "gen_ai.output.messages": dumps(output),
+    }
+
+
+def _messages(history: History) -> list[Json]:
+    return [
+        {"role": message["role"], "parts": [_part(part) for part in parts_of(message) if part["type"] != "native"]}
+        for message in history
+    ]
+
+
+def _part(part: Any) -> Json:
+    """The conventions' form of a part. A file's bytes are left out."""
+    match part["type"]:
+        case "tool_call":
+            arguments = part.get("input", part.get("text"))
+            return present(type="tool_call", id=part.get("id"), name=part.get("name"), arguments=arguments)
+        case "tool_result":
+            return present(type="tool_call_response", id=part.get("id"), response=part["text"])
+        case "image" | "file":
+            return present(type=part["type"], mime_type=part.get("media_type"), uri=part.get("url"))
+    return {"type": "reasoning" if part["type"] == "reasoning" else "text", "content": part["text"]}
