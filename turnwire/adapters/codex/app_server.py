@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
-from turnwire.adapters.codex.items import failure_of, is_call, read_call, usage_of, words_of
+from turnwire.adapters.codex.items import failure_of, is_call, read_call, snake, usage_of, words_of
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.block import Block
 from turnwire.blocks.events import Json, Kind
@@ -104,7 +104,7 @@ class AppServerParser(Parser):
                     self._block(item.get("id"), "reasoning", parts, place).snapshot(text)
         elif is_call(item):
             self.tracker.message(model=self._model)
-            read_call(self.tracker, item, done=done)
+            read_call(self.tracker, {snake(key): value for key, value in item.items()}, done=done)
         else:
             self.tracker.keep(frame)
         if done:

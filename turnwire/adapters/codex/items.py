@@ -35,9 +35,11 @@ def is_call(item: Json) -> bool:
     return name in _INPUTS or name.endswith("_tool_call")
 
 
-def read_call(tracker: Tracker, raw: Json, *, done: bool) -> None:
-    """A call's input is whole when its item starts, except a web search's, which comes when it is done."""
-    item = {snake(key): value for key, value in raw.items()}
+def read_call(tracker: Tracker, item: Json, *, done: bool) -> None:
+    """A call's input is whole when its item starts, except a web search's, which comes when it is done.
+
+    The item's keys are in snake case.
+    """
     family = snake(item["type"])
     call = tracker.call(item.get("id"))
     if not call or call.answered:
@@ -46,8 +48,7 @@ def read_call(tracker: Tracker, raw: Json, *, done: bool) -> None:
         message = tracker.message()
         call = message.start_call(len(message.blocks), item.get("id"), name, executor="client" if ours else "provider")
     if not call.ended and (done or family != "web_search"):
-        keys = _INPUTS.get(family) or [key for key in item if key not in _NOT_INPUT]
-        call.snapshot_input(item.get("arguments", {key: item[key] for key in keys if item.get(key) is not None}))
+        call.snapshot_input(item["arguments"] if "arguments" in item else _input_of(item, family))
         call.end("complete")
     if done:
         text, parts, has_more = _output_of(item)
@@ -59,6 +60,11 @@ def read_call(tracker: Tracker, raw: Json, *, done: bool) -> None:
         tracker.result(call, text=text, parts=parts, is_error=failed, truncated=truncated, native=native or None)
 
 
+def _input_of(item: Json, family: str) -> Json:
+    keys = _INPUTS.get(family) or [key for key in item if key not in _NOT_INPUT]
+    return {key: item[key] for key in keys if item.get(key) is not None}
+
+
 def _output_of(item: Json) -> Content:
     if error := item.get("error"):
         return Content(str(error.get("message") or dumps(error)) if isinstance(error, dict) else str(error))
@@ -68,7 +74,7 @@ def _output_of(item: Json) -> Content:
         structured = result.get("structured_content") or result.get("structuredContent")
         if structured and not result["content"]:
             return Content(dumps(structured))
-        return content._replace(has_more=content.has_more or bool(structured))
+        return content._replace(has_more=True) if structured else content
     return read_content(item.get("aggregated_output") or item.get("content_items") or result)
 
 
