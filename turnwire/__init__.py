@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 # A name is imported on first use, so that a program pays only for the parts that it needs.
 _EXPORTS = {
+    "adapters.agent_cli.permission": ("Permission",),
     "adapters.dialects": ("detect", "parser"),
     "adapters.openai_chat.messages": ("from_openai", "to_openai"),
     "adapters.parser": ("Parser",),
@@ -65,6 +66,7 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
+    from turnwire.adapters.agent_cli.permission import Permission as Permission
     from turnwire.adapters.dialects import detect as detect
     from turnwire.adapters.dialects import parser as parser
     from turnwire.adapters.openai_chat.messages import from_openai as from_openai
