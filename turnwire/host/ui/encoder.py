@@ -28,6 +28,7 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.messages import History
 from turnwire.classification.failure import Failure, interrupted
+from turnwire.host.disclosure import Disclosure
 from turnwire.host.ui.run_request import RunRequest
 from turnwire.host.ui.shown import UNNAMED, Block, Result
 
@@ -205,8 +206,7 @@ class Encoder(ABC):
         return chunks + self._ending(end)
 
     def _disclosed(self, failure: Failure) -> Failure:
-        message = failure.message if self._details else f"The turn ended with {failure.code}."
-        return msgspec.structs.replace(failure, message=message, native=None)
+        return msgspec.structs.replace(Disclosure(self._details).failure(failure), native=None)
 
     def _message_started(self, parent: str | None) -> list[Json]:
         return []

@@ -25,12 +25,15 @@ class RunRequest(Struct, frozen=True):
     """The messages on the client's screen, if known. They only ever go back to that client."""
 
 
-def read_body(body: bytes | str, shape: type[T], protocol: str) -> T:
+def parse_body(body: bytes | str) -> Any:
     try:
-        value = parse(body if isinstance(body, str) else body.decode("utf-8-sig"))
+        return parse(body if isinstance(body, str) else body.decode("utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"The body is not JSON: {error}") from None
-    return shaped(value, shape, f"The body is not an {protocol} request")
+
+
+def read_body(body: bytes | str, shape: type[T], protocol: str) -> T:
+    return shaped(parse_body(body), shape, f"The body is not an {protocol} request")
 
 
 def shaped(value: Any, shape: type[T], complaint: str) -> T:

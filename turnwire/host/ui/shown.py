@@ -7,11 +7,11 @@ from typing import Any, cast
 from turnwire.blocks.events import Json, Kind, ToolResult
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import History, Message, parts_of
+from turnwire.host.disclosure import Disclosure
 from turnwire.host.ui.run_request import without_none
 
 UNNAMED = "unknown"
 """Both protocols need a name for every call."""
-CONCEALED_ERROR = "The tool call did not succeed."
 
 
 @dataclass(slots=True)
@@ -23,8 +23,7 @@ class Result:
 
     @classmethod
     def of(cls, event: ToolResult, details: bool) -> "Result":
-        if event.is_error and not details:  # An exception's text may hold a path, a query or a key.
-            return cls(CONCEALED_ERROR, [], True, False)
+        event = Disclosure(details).result(event)
         return cls(event.text, event.parts or [], event.is_error, event.truncated)
 
 

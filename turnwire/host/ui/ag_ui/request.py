@@ -23,7 +23,7 @@ class _Resume(Struct, rename="camel"):
     payload: Any = None
 
 
-class _Body(Struct, rename="camel"):
+class RunAgentInput(Struct, rename="camel"):
     thread_id: Annotated[str, Meta(min_length=1)]
     run_id: Annotated[str, Meta(min_length=1)]
     messages: list[Json]
@@ -36,7 +36,7 @@ class _UserMessage(Struct):
 
 def read_request(body: bytes | str) -> RunRequest:
     """The last message if it is the user's, or else the answers in `resume`. Raises ValueError, naming the fault."""
-    run = read_body(body, _Body, "AG-UI")
+    run = read_body(body, RunAgentInput, "AG-UI")
     resume = run.resume or []
     if run.messages and run.messages[-1].get("role") == "user":
         # The client must cancel its interrupts to send a message, which denies them here too.
@@ -48,6 +48,12 @@ def read_request(body: bytes | str) -> RunRequest:
     if not resume:
         raise ValueError("There is nothing to run: the last message is not the user's, and `resume` is empty.")
     return RunRequest(run.thread_id, run.run_id, answers=_answers(resume), held=run.messages)
+
+
+def read_reconnect(body: bytes | str) -> RunRequest:
+    """The two ids alone, for a client that comes back to a turn."""
+    run = read_body(body, RunAgentInput, "AG-UI")
+    return RunRequest(run.thread_id, run.run_id)
 
 
 def _part(part: Json) -> Json:

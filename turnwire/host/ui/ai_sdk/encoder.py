@@ -153,8 +153,7 @@ class AiSdkEncoder(Encoder):
             return [*chunks, {"type": "finish", "finishReason": reason}]
         if end.failure.code == "ABORTED":
             return [*chunks, {"type": "abort", "reason": end.failure.message}]
-        error = str(end.failure) if self._details else end.failure.message
-        return [*chunks, {"type": "error", "errorText": error}, {"type": "finish", "finishReason": "error"}]
+        return [*chunks, {"type": "error", "errorText": str(end.failure)}, {"type": "finish", "finishReason": "error"}]
 
 
 def _step_boundary(steps_before: int) -> list[Json]:

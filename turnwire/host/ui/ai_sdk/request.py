@@ -18,7 +18,7 @@ from turnwire.host.ui.run_request import (
 )
 
 
-class _Body(Struct, rename="camel"):
+class ChatBody(Struct, rename="camel"):
     id: Annotated[str, Meta(min_length=1)]
     messages: Annotated[list[Json], Meta(min_length=1)]
     trigger: str = "submit-message"
@@ -45,7 +45,7 @@ class _File(Struct, rename="camel"):
 
 def read_request(body: bytes | str) -> RunRequest:
     """The last message if it is the user's, or else the approvals in it. Raises ValueError, naming the fault."""
-    chat = read_body(body, _Body, "AI SDK chat")
+    chat = read_body(body, ChatBody, "AI SDK chat")
     last = shaped(chat.messages[-1], _Message, "The last message is malformed")
     is_edit = last.role == "user" and chat.message_id == last.id
     if chat.trigger != "submit-message" or is_edit:

@@ -1,0 +1,78 @@
+import asyncio
+import os
+import sys
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+import turnwire as tw
+from tests.host.support import TOKEN, Site, serving
+from tests.runtime import support
+from turnwire.host import Host
+
+
+@pytest.fixture
+def location(tmp_path):
+    """An empty store. Every test of the host gets its database from here."""
+    return str(tmp_path / "store.db")
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start(location, stack):
+    """Serve an agent on a loopback port, in this process. Keywords named for a registration take its callback."""
+
+    async def start(agent=None, *, database=location, **options):
+        runtime = tw.Runtime(database, agent or support.agent(), wait=True, drain_timeout=5)
+        for name in options.keys() & {"on_admit", "on_settle", "after_turn"}:
+            getattr(runtime, name)(options.pop(name))
+        site = await stack.enter_async_context(serving(Host(runtime, **{"token": TOKEN} | options)))
+        await support.until(lambda: runtime.state == "ready")
+        return site
+
+    return start
+
+
+@pytest.fixture
+def spawn(stack, tmp_path):
+    """Start a program in a folder that holds `served.py`."""
+    (tmp_path / "served.py").write_text(Path(__file__).with_name("served.py").read_text())
+
+    async def end(process):
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.communicate()
+
+    async def spawn(*arguments, **env):
+        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+        env = {"PATH": os.environ["PATH"], **env}
+        process = await asyncio.create_subprocess_exec(sys.executable, "-P", *arguments, cwd=tmp_path, env=env, **pipes)
+        stack.push_async_callback(end, process)
+        return process
+
+    return spawn
+
+
+@pytest.fixture
+def serve(spawn, location, stack):
+    """Run `turnwire serve` until it reports `state`."""
+
+    async def serve(*arguments, state="ready", db=location, token=TOKEN, **env):
+        options = [*(["--db", db] if db else []), *(["--token", token] if token else [])]
+        process = await spawn("-m", "turnwire", "serve", *arguments, "--port", "0", *options, **env)
+        token = token or env.get("TURNWIRE_TOKEN")
+        while (line := (await process.stdout.readline()).decode()).startswith("Token: "):
+            token = line.split()[-1]
+        assert line.startswith("Serving on http://127.0.0.1:"), await process.stderr.read()
+        site = await stack.enter_async_context(Site(line.split()[-1], token))
+        site.process = process
+        await site.becomes(state)
+        return site
+
+    return serve

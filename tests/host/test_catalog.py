@@ -1,0 +1,137 @@
+import dataclasses
+import json
+from typing import get_args
+
+import httpx
+import pytest
+
+from tests.host.support import TOKEN, refusal
+from tests.runtime.support import agent
+from turnwire.host import Client, app
+from turnwire.host.catalog import OPERATIONS
+from turnwire.host.catalog.service import STATUS, Status
+from turnwire.host.catalog.turns import Accepted
+from turnwire.host.client import UndeclaredResponse
+from turnwire.host.errors import STATUSES
+from turnwire.host.handlers import HANDLERS
+from turnwire.host.permissions import PERMISSIONS, Permission
+from turnwire.runtime.refused import RefusalCode, Refused
+
+OTHERS = [pair for pair in HANDLERS if pair[0] is not STATUS]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(b"", b"{", b"[]", b"null", b"\xff", b"[" * 100_000),
+        *(b'{"text": 1}', b'{"text": ""}', b'{"text": " "}', b'{"text": "Hi", "wait": "no"}'),
+        *(b'{"text": "Hi", "%b": "x"}' % name for name in (b"model", b"system", b"binary", b"base_url", b"session")),
+        b'{"text": "Hi", "request_id": ""}',
+        b'{"text": "Hi", "wait": false, "abort_on_disconnect": true}',
+        b'{"text": "Hi", "attachments": [{"type": "image"}]}',
+        b'{"text": "Hi", "attachments": [{"type": "file", "url": "file:///a.txt"}]}',
+    ],
+    ids=lambda body: repr(body[:50]),
+)
+async def test_a_bad_body_is_refused_and_leaves_nothing(start, body):
+    site = await start()
+    assert refusal(await site.post("/sessions/s/messages", content=body)) == (400, "INVALID_INPUT")
+    assert await site.runtime.sessions() == []
+
+
+async def test_a_body_may_have_a_bom_half_a_surrogate_pair_and_an_attachment(start):
+    site = await start(bot := agent())
+    picture = {"type": "image", "data": "aGk=", "media_type": "image/png"}
+    body = "\ufeff" + json.dumps({"text": "a\ud83d", "attachments": [picture]})
+    assert (await site.post("/sessions/s/messages", content=body)).status_code == 200
+    assert bot.model.requests[0].history[0]["content"] == [{"type": "text", "text": "a\ufffd"}, picture]
+
+
+async def test_what_the_catalog_lacks_is_refused(start):
+    site = await start()
+    assert refusal(await site.get("/sessions/s/nothing")) == (404, "UNKNOWN_OPERATION")
+    assert refusal(response := await site.put("/sessions/s")) == (405, "METHOD_NOT_ALLOWED")
+    assert response.headers["allow"] == "GET, DELETE"
+    for query in ("colour=red", "limit=1&limit=2", "limit=0", "after=%00"):
+        assert refusal(await site.get(f"/sessions?{query}")) == (400, "INVALID_INPUT")
+
+
+@pytest.mark.parametrize(
+    "result",
+    [{"state": "ready"}, Accepted(turn_id="t"), Status.model_construct(state="odd"), Refused("SESSION_BUSY", "No.")],
+    ids=["no model", "another model", "a malformed model", "an undeclared error"],
+)
+async def test_an_undeclared_result_fails_closed(start, monkeypatch, result):
+    async def handler(visit, input):
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    monkeypatch.setattr(app, "HANDLERS", [*OTHERS, (STATUS, handler)])
+    assert refusal(await (await start()).get("/status")) == (500, "INTERNAL")
+
+
+@pytest.mark.parametrize(
+    ("handlers", "fault"),
+    [
+        (OTHERS, "status needs one handler, and has 0"),
+        ([*HANDLERS, (STATUS, None)], "status needs one handler, and has 2"),
+        ([*HANDLERS, (dataclasses.replace(STATUS, name="stray"), None)], "stray has a handler, but is not in"),
+    ],
+)
+async def test_a_missing_or_duplicate_handler_fails_at_start_up(start, monkeypatch, handlers, fault):
+    monkeypatch.setattr(app, "HANDLERS", handlers)
+    with pytest.raises(ValueError, match=fault):
+        await start()
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (200, {"state": "odd"}),
+        (200, {"state": "ready", "extra": 1}),
+        (201, {"state": "ready"}),
+        (409, {"error": {"code": "SESSION_BUSY", "message": "Undeclared here."}}),
+        (500, {"error": {"code": "UNAUTHORIZED", "message": "Under another status."}}),
+        (502, "Bad gateway"),
+    ],
+)
+async def test_the_client_refuses_an_undeclared_answer(status, body):
+    async with httpx.AsyncClient(transport=httpx.MockTransport(lambda _: httpx.Response(status, json=body))) as http:
+        with pytest.raises(UndeclaredResponse):
+            await Client("http://host.test", http=http).status()
+
+
+def test_every_code_and_permission_is_declared_and_used():
+    declared = {code for operation in OPERATIONS for code in operation.errors}
+    assert declared | {"METHOD_NOT_ALLOWED"} == STATUSES.keys()
+    assert set(get_args(RefusalCode)) - declared == {"EXECUTOR_ACTIVE", "STORE_UNUSABLE"}
+    assert set(get_args(Permission)) == PERMISSIONS.keys()
+
+
+async def test_schemathesis_finds_no_500_and_no_undeclared_answer(start, spawn, tmp_path):
+    site = await start(allow=list(PERMISSIONS))
+    turn = await site.client.send(session="known", text="Hi")
+    # A follower never ends, and random ids alone would only ever meet 404.
+    (tmp_path / "schemathesis.toml").write_text(
+        f"""
+        [[operations]]
+        include-operation-id = "events"
+        parameters = {{ "query.follow" = "false" }}
+        [[operations]]
+        include-operation-id = ["snapshot", "export_session", "ag_ui_messages", "ai_sdk_messages", "ai_sdk_reconnect"]
+        parameters = {{ "path.session" = "known" }}
+        [[operations]]
+        include-operation-id = "turn"
+        parameters = {{ "path.session" = "known", "path.turn" = "{turn.turn_id}" }}
+        """
+    )
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    process = await spawn(
+        *("-c", "from schemathesis.cli import schemathesis; schemathesis()", "run", f"{site.url}/openapi.json"),
+        *("--header", f"Authorization: Bearer {TOKEN}", "--checks", checks, "--phases", "coverage,fuzzing"),
+        *("--max-examples", "20", "--generation-deterministic", "--no-color"),
+    )
+    report = (await process.communicate())[0].decode()
+    assert process.returncode == 0, report
+    assert f"Tested: {len(OPERATIONS) - 1}" in report, report  # It leaves out the document's own path.

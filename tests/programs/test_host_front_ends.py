@@ -1,0 +1,113 @@
+"""The real AG-UI and AI SDK clients run turns on a real host, and end with the right messages."""
+
+import asyncio
+
+import pytest
+
+import turnwire as tw
+from tests.host.conftest import location, stack, start  # noqa: F401 (fixtures)
+from tests.programs.front_ends.clients import drive, transcript
+from tests.runtime.support import until
+from turnwire.testing import Call, Gate, Reasoning, Reply, ScriptedProvider
+
+pytestmark = pytest.mark.programs
+
+HI = {"say": "Hi"}
+
+
+class Page:
+    def __init__(self, protocol, site):
+        self.protocol, self.site = protocol, site
+        self.url = f"{site.url}/{protocol.replace('_', '-')}"
+        self.reconnect = {"url": f"{self.url}/reconnect"} if protocol == "ag_ui" else {}
+
+    async def play(self, *steps, **options):
+        """`drive` also checks that each stream has exactly one closing event, as its last."""
+        headers = {"authorization": self.site.headers["authorization"]}
+        reports = await asyncio.to_thread(drive, self.protocol, self.url, *steps, headers=headers, **options)
+        for report in reports:
+            assert report["status"] == 200
+            report["seen"] = transcript(self.protocol, report["messages"])
+            if self.protocol == "ai_sdk":
+                assert report["headers"]["x-vercel-ai-ui-message-stream"] == "v1"
+                assert report["read"]["parts"] == report["messages"][-1]["parts"]
+        return reports
+
+    async def reloaded(self):
+        return (await self.site.get(f"{self.url}/chat/messages")).json()["messages"]
+
+
+@pytest.fixture(params=["ag_ui", "ai_sdk"])
+def page(request, program, start):  # noqa: F811
+    program("node_modules/@ag-ui/client"), program("node_modules/ai")
+
+    async def page(*scripts, **options):
+        return Page(
+            request.param, await start(tw.Agent(ScriptedProvider(*scripts, **options.pop("wire", {})), **options))
+        )
+
+    return page
+
+
+def weather(city: str) -> str:
+    return f"Rain in {city}"
+
+
+async def test_a_tool_turn_with_repeated_native_ids_then_a_reload_and_another_turn(page):
+    calls = [Call("weather", {"city": city}, id="same") for city in ("Oslo", "Bergen")]
+    page = await page(Reply(Reasoning("Hm."), *calls), Reply("Wet.", "Very wet."), "Bye.", tools=[weather])
+    [report] = await page.play(HI)
+    assert report["errors"] == []
+    assert report["seen"] == [
+        ("user", "Hi"),
+        ("reasoning", "Hm."),
+        ("call", "weather", {"city": "Oslo"}, "Rain in Oslo"),
+        ("call", "weather", {"city": "Bergen"}, "Rain in Bergen"),
+        ("assistant", "Wet."),
+        ("assistant", "Very wet."),
+    ]
+    [later] = await page.play({"say": "Thanks"}, messages=await page.reloaded())
+    assert later["seen"] == [*report["seen"], ("user", "Thanks"), ("assistant", "Bye.")]
+
+
+async def test_a_replaced_block(page):
+    wire = Reply("Final.").encode("openai-responses").replace(b"Final.", b"Draft.", 1)
+    [report] = await (await page(wire, wire={"dialect": "openai-responses"})).play(HI)
+    assert "Draft." in [chunk.get("delta") for chunk in report["chunks"]]
+    assert (report["seen"], report["errors"]) == ([("user", "Hi"), ("assistant", "Final.")], [])
+
+
+async def test_a_withdrawal(page):
+    [report] = await (await page(Reply("Lost words.").cut("Lost"), "Kept.", retries=tw.Retry(1, delay=0))).play(HI)
+    assert "Lost" in [chunk.get("delta") for chunk in report["chunks"]]
+    assert (report["seen"], report["errors"]) == ([("user", "Hi"), ("assistant", "Kept.")], [])
+
+
+async def test_a_failure_keeps_the_partial_text_and_names_only_its_code(page):
+    [report] = await (await page(Reply("One two three.").error("two", status=400, message="secret"))).play(HI)
+    assert report["seen"] == [("user", "Hi"), ("assistant", "One two")]
+    assert ("PROVIDER_BAD_REQUEST" in str(report["chunks"]), "secret" in str(report["chunks"])) == (True, False)
+
+
+async def test_an_approval(page):
+    page = await page(Reply(Call("weather", {"city": "Oslo"})), "Wet.", tools=[tw.tool(approval=True)(weather)])
+    asked, answered = await page.play(HI, {"answers": [True]})
+    assert (len(asked["waiting"]), answered["waiting"], answered["errors"]) == (1, [], [])
+    assert answered["seen"][1:] == [("call", "weather", {"city": "Oslo"}, "Rain in Oslo"), ("assistant", "Wet.")]
+
+
+@pytest.mark.parametrize("ends_meanwhile", [False, True])
+async def test_a_reconnect(page, ends_meanwhile):
+    gate = Gate()
+    page = await page("Before.", Reply("One two three.").hold(gate, "two"))
+    _, left = await page.play(HI, {"say": "Count", "leaveAfter": "two"})
+    assert left["seen"][-1] == ("assistant", "One two")
+    if ends_meanwhile:
+        gate.open()
+        await page.site.becomes("idle", "/sessions/chat")
+    returning = asyncio.create_task(page.play(page.reconnect, messages=left["messages"]))
+    await until(lambda: page.site.server.server_state.tasks or returning.done())
+    gate.open()
+    [back] = await returning
+    assert back["errors"] == []
+    assert back["seen"] == [*left["seen"][:-1], ("assistant", "One two three.")]

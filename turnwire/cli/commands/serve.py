@@ -1,0 +1,124 @@
+"""`turnwire serve`: an agent's sessions over HTTP."""
+
+import inspect
+import os
+import sys
+from contextlib import nullcontext
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from turnwire.cli.commands._listening import explained
+from turnwire.cli.errors import CommandError, needs_extra
+from turnwire.cli.escaping import one_line
+from turnwire.cli.options import given, open_provider
+from turnwire.host.permissions import PERMISSIONS, Permission
+
+if TYPE_CHECKING:
+    from turnwire.host.server import Server
+    from turnwire.runtime.runtime import Runtime
+
+DEFAULT_DB = "turnwire.db"
+
+
+@click.command("serve")
+@click.argument("target", metavar="[MODULE:AGENT]", required=False)
+@click.option("--model", metavar="SPEC", help="Serve a bare model, such as anthropic:claude-sonnet-4-6 or replay:FILE.")
+@click.option(
+    "--db", envvar="TURNWIRE_DB", metavar="PATH|URL", help=f"The store, or :memory:.  [default: {DEFAULT_DB}]"
+)
+@click.option("--host", "address", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="Where to listen.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="0 takes a free one.  [default: 8000]"
+)
+@click.option("--token", help="The bearer token: by default $TURNWIRE_TOKEN, or else one that is made and printed.")
+@click.option("--allow", type=click.Choice(list(PERMISSIONS)), multiple=True, help="Let clients do more. Repeatable.")
+@click.option("--cors", metavar="ORIGIN", multiple=True, help="Let pages from this origin call. Repeatable.")
+@click.option(
+    "--drain-timeout",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="How long live turns and hooks get after SIGTERM.  [default: 30]",
+)
+def command(
+    target: str | None,
+    model: str | None,
+    db: str | None,
+    address: str,
+    port: int,
+    token: str | None,
+    allow: tuple[Permission, ...],
+    cors: tuple[str, ...],
+    drain_timeout: float | None,
+) -> None:
+    """Serve an agent's sessions over HTTP.
+
+    MODULE is imported from the working directory. AGENT is an agent, a function from a turn's context to its agent, or
+    a runtime. SIGTERM or Ctrl-C drains; a second one stops at once.
+    """
+    import asyncio
+    import logging
+
+    from turnwire.loop.agent import Agent
+    from turnwire.runtime.refused import Refused
+
+    if bool(target) == bool(model):
+        raise click.UsageError("Give either MODULE:AGENT or --model.")
+    with needs_extra("host"):
+        from turnwire.host.app import Host
+        from turnwire.host.guard import TOKEN_VARIABLE
+        from turnwire.host.server import Server
+
+    source = _load(target) if target else Agent(open_provider(model or ""))
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        with explained():
+            host = Host(_runtime(source, db, drain_timeout), token=token, allow=allow, cors=cors)
+            server = Server(host, address, port)
+        os.environ.pop(TOKEN_VARIABLE, None)  # Or an agent's CLI would inherit it, and could approve its own calls.
+        with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+            runner.run(_serve(server, source))
+    except Refused as refusal:
+        raise CommandError(refusal) from refusal
+
+
+def _load(target: str) -> Any:
+    from turnwire.loop.agent import Agent
+    from turnwire.runtime.runtime import Runtime
+
+    name, _, attribute = target.partition(":")
+    if not (attribute.isidentifier() and all(part.isidentifier() for part in name.split("."))):
+        raise CommandError(f"{target!r} is not MODULE:AGENT, as in app:agent. A model goes after --model.")
+    sys.path.insert(0, os.getcwd())
+    try:
+        module = import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # The module's own import has failed, and its author needs the trace.
+        raise CommandError(f"There is no module {name} in {os.getcwd()}.") from error
+    if not hasattr(module, attribute):
+        raise CommandError(f"The module {name} has no {attribute}. A model goes after --model.")
+    source = getattr(module, attribute)
+    if not (isinstance(source, Agent | Runtime) or inspect.isroutine(source) or isinstance(source, partial)):
+        raise CommandError(f"{target} is a {type(source).__name__}, not an agent, a function or a runtime.")
+    return source
+
+
+def _runtime(source: Any, db: str | None, drain_timeout: float | None) -> "Runtime":
+    from turnwire.runtime.runtime import Runtime
+
+    if not isinstance(source, Runtime):
+        return Runtime(db or DEFAULT_DB, source, wait=True, **given({"drain_timeout": drain_timeout}))
+    if db or drain_timeout is not None:
+        raise CommandError("A runtime has its own store and timeout, so --db and --drain-timeout do not apply.")
+    return source
+
+
+async def _serve(server: "Server", source: Any) -> None:
+    from turnwire.loop.agent import Agent
+
+    server.handle_signals()
+    async with source if isinstance(source, Agent) else nullcontext():
+        await server.until_drained(lambda: click.echo(one_line(f"Serving on {server.url}")))

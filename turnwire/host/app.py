@@ -1,0 +1,140 @@
+"""The ASGI app, and its life."""
+
+import asyncio
+import logging
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from types import FrameType
+from typing import Any, Self
+
+from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from turnwire.host.catalog import OPERATIONS
+from turnwire.host.disclosure import Disclosure
+from turnwire.host.dispatch import Dispatcher
+from turnwire.host.guard import Authorize, Context, Guard
+from turnwire.host.handlers import HANDLERS
+from turnwire.host.handlers.handler import bind
+from turnwire.host.permissions import Permission
+from turnwire.runtime.runtime import Runtime
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+OPENING_SECONDS = 0.5
+"""How long a start waits for the runtime. After that the host serves, as `starting`."""
+
+logger = logging.getLogger("turnwire.host")
+
+
+class Host:
+    """Serves a runtime, which it opens and closes. Run it as an app of its own, or `mount` it in yours.
+
+    Requests need the `token`: by default $TURNWIRE_TOKEN, or else one that is made and printed. `authorize` is the
+    application's own check, in place of that default. `context` gives each turn's context. Both may be async.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        *,
+        token: str | None = None,
+        authorize: Authorize | None = None,
+        context: Context | None = None,
+        allow: Iterable[Permission] = (),
+        cors: Iterable[str] = (),
+        max_body: int = 10 * 2**20,
+        max_import: int = 100 * 2**20,
+        keep_alive: float = 10,
+    ) -> None:
+        if not isinstance(runtime, Runtime):
+            raise TypeError(f"A host needs a runtime, as in Host(Runtime('agent.db', agent)); got {runtime!r:.80}.")
+        if not min(max_body, max_import, keep_alive) > 0:
+            raise ValueError("max_body, max_import and keep_alive must be positive.")
+        guard = Guard(token, authorize, context, allow)
+        self.runtime = runtime
+        self.token = guard.token
+        self._opening: asyncio.Task[None] | None = None
+        self._draining: asyncio.Task[None] | None = None
+        disclosure, handlers = Disclosure("details" in guard.allowed), bind(OPERATIONS, HANDLERS)
+        self._http: ASGIApp = Dispatcher(runtime, guard, disclosure, handlers, max_body, max_import, keep_alive)
+        if origins := [cors] if isinstance(cors, str) else list(cors):
+            self._http = CORSMiddleware(self._http, origins, ["GET", "POST", "DELETE"], allow_headers=["*"])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":  # An empty router runs the lifespan, and turns WebSockets away.
+            await Router(lifespan=self.lifespan)(scope, receive, send)
+            return
+        if self.runtime.state == "starting" and not self._opening:
+            raise RuntimeError(
+                "The host was not started, as a mounted app gets no lifespan. Use host.mount(app, prefix)."
+            )
+        await self._http(scope, receive, send)
+
+    def mount(self, app: Starlette, prefix: str) -> None:
+        """Serve under a prefix of a FastAPI or Starlette app. The host lives inside the app's own lifespan."""
+        outer = app.router.lifespan_context
+
+        @asynccontextmanager
+        async def both(app: Any) -> AsyncIterator[Any]:
+            async with outer(app) as state, self.lifespan(app):
+                yield state
+
+        app.mount(prefix, self)
+        app.router.lifespan_context = both
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """The host's life under a server that handles the signals."""
+        async with self:
+            # A server ends its lifespan only once every response has, and a followed stream ends with the drain.
+            with _also_on_stop_signals(self.drain):
+                yield
+
+    async def __aenter__(self) -> Self:
+        self._opening = asyncio.create_task(self.runtime.open())
+        try:
+            await asyncio.wait([self._opening], timeout=OPENING_SECONDS)
+            if self._opening.done() and self.runtime.state == "starting":
+                self._opening.result()
+        except BaseException:
+            await self.runtime.close()
+            raise
+        self._opening.add_done_callback(self._log_failed_opening)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.runtime.__aexit__(*exc_info)
+
+    def drain(self) -> asyncio.Task[None]:
+        """Begin to drain the runtime, if that has not begun. Await the result to wait for its end."""
+        self._draining = self._draining or asyncio.create_task(self.runtime.drain())
+        return self._draining
+
+    def _log_failed_opening(self, opening: asyncio.Task[None]) -> None:
+        if not opening.cancelled() and (error := opening.exception()) and self.runtime.state == "starting":
+            logger.error("The host cannot start: %s", error)
+
+
+@contextmanager
+def _also_on_stop_signals(action: Callable[[], object]) -> Iterator[None]:
+    """Act on the signals that the server handles, and then pass them on to it."""
+    loop = asyncio.get_running_loop()
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    servers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        loop.call_soon_threadsafe(action)
+        servers[signal.Signals(number)](number, frame)
+
+    for number in servers:
+        signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        for number, handler in servers.items():
+            if signal.getsignal(number) is handle:
+                signal.signal(number, handler)

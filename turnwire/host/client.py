@@ -1,0 +1,156 @@
+"""The catalog as a typed client. It checks what it sends and what it reads, and needs no extra."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from typing import Any, Concatenate, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import ValidationError
+
+from turnwire.host.catalog.operation import JSON, AnyOperation, Operation, Out, P
+from turnwire.host.catalog.service import STATUS
+from turnwire.host.catalog.sessions import DELETE, EVENTS, EXPORT, IMPORT, RELEASE, SESSIONS, SNAPSHOT
+from turnwire.host.catalog.shapes import Entry, ErrorBody, Model, explain
+from turnwire.host.catalog.turns import ABORT, ANSWER, RESUME, SEND, TURN
+from turnwire.host.errors import STATUSES, HostError
+
+M = TypeVar("M", bound=Model)
+
+
+class UndeclaredResponse(Exception):
+    """The server answered with something that the catalog does not declare."""
+
+
+def _single(operation: Operation[P, Out]) -> Callable[Concatenate["Client", P], Coroutine[Any, Any, Out]]:
+    async def method(client: "Client", /, *args: P.args, **fields: P.kwargs) -> Out:
+        async with client._request(operation, operation.input(*args, **fields), JSON) as response:
+            body = await response.aread()
+        if response.status_code not in operation.outputs:
+            raise _error(operation, body, response.status_code)
+        return _read(operation, operation.outputs[response.status_code], b"{}" if response.status_code == 204 else body)
+
+    method.__doc__ = operation.summary
+    return method
+
+
+def _entries(operation: Operation[P, Any]) -> Callable[Concatenate["Client", P], AsyncGenerator[Entry, None]]:
+    async def method(client: "Client", /, *args: P.args, **fields: P.kwargs) -> AsyncGenerator[Entry, None]:
+        async with client._lines(operation, operation.input(*args, **fields)) as lines:
+            is_error = False
+            async for line in lines:
+                name, _, value = line.partition(b":")
+                if name == b"event":
+                    is_error = value.strip() == b"error"
+                elif name == b"data" and is_error:
+                    raise _error(operation, value)
+                elif name == b"data":
+                    yield _read(operation, Entry, value)
+
+    method.__doc__ = operation.summary
+    return method
+
+
+class Client:
+    """Each method takes its operation's input as keywords. A refusal is raised as `HostError`, a `tw.Refused`.
+
+    Pass `http` for settings of your own, such as cookies or a proxy; it is then yours to close.
+    """
+
+    def __init__(self, url: str, token: str | None = None, *, http: httpx.AsyncClient | None = None) -> None:
+        self._url = url.rstrip("/")
+        self._headers = {"authorization": f"Bearer {token}"} if token else {}
+        self._owns_http = http is None
+        # A turn may take any time, and an abort must not queue behind the requests that wait for one.
+        self._http = http or httpx.AsyncClient(
+            timeout=httpx.Timeout(10, read=None), limits=httpx.Limits(max_keepalive_connections=20)
+        )
+
+    status = _single(STATUS)
+    send = _single(SEND)
+    resume = _single(RESUME)
+    answer = _single(ANSWER)
+    abort = _single(ABORT)
+    turn = _single(TURN)
+    stream_send = _entries(SEND)
+    stream_resume = _entries(RESUME)
+    stream_answer = _entries(ANSWER)
+    sessions = _single(SESSIONS)
+    snapshot = _single(SNAPSHOT)
+    events = _entries(EVENTS)
+    delete = _single(DELETE)
+    import_session = _single(IMPORT)
+    release = _single(RELEASE)
+
+    async def export_session(self, *, session: str) -> bytes:
+        """A checkpoint of the session, as `import_session` takes it."""
+        async with self._lines(EXPORT, EXPORT.input(session=session)) as lines:
+            return b"".join([line + b"\n" async for line in lines])
+
+    async def aclose(self) -> None:
+        if self._owns_http:
+            await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def _request(
+        self, operation: AnyOperation, input: Model, accept: str
+    ) -> AbstractAsyncContextManager[httpx.Response]:
+        fields = input.model_dump(exclude_none=True)
+        # A dot is escaped too, or the ids "." and ".." would be taken for steps in the path.
+        ids = {name: quote(fields.pop(name), safe="").replace(".", "%2E") for name in operation.path_fields}
+        headers = self._headers | {"accept": accept}
+        payload: dict[str, Any] = {"json" if operation.method == "POST" else "params": fields}
+        if operation.document:
+            headers["content-type"] = operation.document.media_type
+            payload = {"content": fields.popitem()[1]}
+        return self._http.stream(operation.method, self._url + operation.path.format(**ids), headers=headers, **payload)
+
+    @asynccontextmanager
+    async def _lines(self, operation: AnyOperation, input: Model) -> AsyncIterator[AsyncIterator[bytes]]:
+        assert operation.streamed
+        if not getattr(input, "wait", True):
+            raise ValueError("A stream cannot have wait=False.")
+        async with self._request(operation, input, operation.streamed.media_type) as response:
+            if response.status_code != 200:
+                raise _error(operation, await response.aread(), response.status_code)
+            if not response.headers.get("content-type", "").startswith(operation.streamed.media_type):
+                raise UndeclaredResponse(f"The answer to {operation.name} is not {operation.streamed.media_type}.")
+            async with aclosing(_split(response)) as lines:
+                yield lines
+
+
+async def _split(response: httpx.Response) -> AsyncGenerator[bytes, None]:
+    """httpx's own `aiter_lines` also splits at U+2028 and its kin, which JSON holds unescaped."""
+    rest = bytearray()
+    async for chunk in response.aiter_bytes():
+        *lines, tail = chunk.split(b"\n")
+        for line in lines:
+            yield bytes(rest + line)
+            rest.clear()
+        rest += tail
+    if rest:
+        raise UndeclaredResponse("The stream stopped inside a line.")
+
+
+def _read(operation: AnyOperation, model: type[M], body: bytes) -> M:
+    try:
+        return model.model_validate_json(body, strict=True)
+    except ValidationError as error:
+        raise UndeclaredResponse(f"The answer to {operation.name} is no {model.__name__}. {explain(error)}") from None
+
+
+def _error(operation: AnyOperation, body: bytes, status: int | None = None) -> Exception:
+    """`status` is None for an error inside a stream."""
+    undeclared = UndeclaredResponse(f"{operation.name} declares no such answer: {status or 'error'} {body[:200]!r}")
+    try:
+        error = ErrorBody.model_validate_json(body).error
+    except ValidationError:
+        return undeclared
+    if error.code not in operation.errors or status not in (None, STATUSES[error.code]):
+        return undeclared
+    return HostError(error.code, error.message, error.turn_id)

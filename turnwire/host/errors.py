@@ -1,0 +1,48 @@
+"""Every error that a host can answer with, and its HTTP status."""
+
+from turnwire.runtime.refused import Refused
+
+_CODES = {
+    400: ("INVALID_INPUT", "INVALID_ANSWERS", "INVALID_IMPORT"),
+    401: ("UNAUTHORIZED",),
+    403: ("FORBIDDEN",),
+    404: ("UNKNOWN_OPERATION", "SESSION_NOT_FOUND", "TURN_NOT_FOUND"),
+    405: ("METHOD_NOT_ALLOWED",),
+    409: (
+        "SESSION_BUSY",
+        "REQUEST_ALREADY_ADMITTED",
+        "REQUEST_ID_REUSE",
+        "STALE_TURN",
+        "NOTHING_TO_RESUME",
+        "NOTHING_TO_ANSWER",
+        "NOT_QUARANTINED",
+        "SESSION_EXISTS",
+        "SESSION_DELETED",
+        "SESSION_CORRUPT",
+    ),
+    413: ("TOO_LARGE",),
+    500: ("INTERNAL",),
+    503: (
+        "HOST_NOT_READY",
+        "DRAINING",
+        "QUARANTINED",
+        "SESSION_POISONED",
+        "FINALIZATION_PENDING",
+        "OWNERSHIP_LOST",
+        "STORAGE_FAILED",
+    ),
+}
+STATUSES = {code: status for status, codes in _CODES.items() for code in codes}
+
+
+class HostError(Refused):
+    """A refusal on either side of HTTP. Its code is one of the runtime's, or one that only a host has."""
+
+    code: str  # type: ignore[assignment]
+
+    def __init__(self, code: str, message: str, turn_id: str | None = None) -> None:
+        super().__init__(code, message, turn_id)  # type: ignore[arg-type]
+
+
+def invalid(message: object) -> HostError:
+    return HostError("INVALID_INPUT", str(message))
