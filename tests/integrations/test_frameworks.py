@@ -147,6 +147,24 @@ async def test_a_cli_resumes_its_conversation_from_the_history_of_the_framework(
     assert claude.invocations[1].option("--resume") == "talk-1"
 
 
+@pytest.mark.parametrize("name", ["claude-cli/cut_after_tool.jsonl", "codex-app-server/host_tool.jsonl"])
+async def test_the_turn_of_a_cli_goes_on_to_another_provider_as_it_was(run, name):
+    def outline(history):
+        return [(part["type"], part.get("text")) for m in history if m["role"] != "system" for part in m["content"]]
+
+    cli, model = tw.provider(f"replay:{FIXTURES / name}"), ScriptedProvider("Bye.")
+    await run(model, "Thanks", history=(await run(cli)).history)
+    expected = [("text", "Hi"), *outline(tw.fold([event async for event in cli.stream("Hi")])), ("text", "Thanks")]
+    assert outline(model.requests[0].history) == expected
+
+
+async def test_a_call_in_a_refused_answer_is_never_run(run, weather, asked):
+    model = ScriptedProvider(Reply(Call("weather", {"city": "Oslo"}), stop="refusal"))
+    with suppress(pydantic_errors.ContentFilterError, agents_errors.ModelRefusalError):
+        await run(model, tools=[weather])
+    assert (len(model.requests), asked) == (1, [])
+
+
 async def test_tools_for_a_cli_are_refused(run, fake_cli, weather):
     model = tw.provider("claude-cli:sonnet", binary=fake_cli("claude").path)
     with pytest.raises((pydantic_errors.UserError, agents_errors.UserError, ValueError), match="runs its own tools"):

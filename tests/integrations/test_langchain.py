@@ -4,6 +4,7 @@ from functools import reduce
 import pytest
 from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import ConfigurableField
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -108,3 +109,10 @@ def test_a_reader_that_leaves_early_ends_the_attempt():
     next(chunks)
     chunks.close()
     assert model.active == 0
+
+
+def test_a_field_can_be_made_configurable():
+    model = ScriptedProvider("Hello.")
+    chat = ChatTurnwire(model).configurable_fields(temperature=ConfigurableField("heat"))
+    chat.invoke("Hi", {"configurable": {"heat": 0.5}})
+    assert model.requests[0].temperature == 0.5

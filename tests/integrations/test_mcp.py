@@ -2,6 +2,7 @@ import asyncio
 import json
 import socket
 import sys
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 
 import pytest
 import uvicorn
@@ -12,17 +13,20 @@ from turnwire.integrations.mcp import mcp_tools
 from turnwire.testing import Call, Reply, ScriptedProvider
 
 
-@pytest.fixture(params=["stdio", "http"])
-async def server(request):
-    if request.param == "stdio":
-        yield [sys.executable, weather_server.__file__]
-        return
+@asynccontextmanager
+async def over_http():
     http = uvicorn.Server(uvicorn.Config(weather_server.make_server().streamable_http_app(), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         serving = asyncio.create_task(http.serve([listener]))
         yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         http.should_exit = True
         await serving
+
+
+@pytest.fixture(params=["stdio", "http"])
+async def server(request):
+    async with over_http() if request.param == "http" else nullcontext([sys.executable, weather_server.__file__]) as it:
+        yield it
 
 
 async def test_every_page_of_tools_gives_whole_results(server):
@@ -58,3 +62,20 @@ async def test_a_command_in_one_string_is_refused():
     with pytest.raises(ValueError, match="as a list"):
         async with mcp_tools("python server.py"):
             pass
+
+
+async def test_a_server_that_cannot_be_used_is_one_plain_error():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        for server in (f"http://127.0.0.1:{deaf.getsockname()[1]}/mcp", [sys.executable, "-c", "pass"]):
+            with pytest.raises(ConnectionError, match=r"(?i)MCP server.*connection"):
+                async with mcp_tools(server):
+                    pass
+
+
+async def test_a_server_that_goes_away_fails_the_call_and_not_the_turn():
+    async with AsyncExitStack() as running, mcp_tools(await running.enter_async_context(over_http())) as tools:
+        await running.aclose()
+        model = ScriptedProvider(Reply(Call("long", {"city": "Oslo"})), "It is down.")
+        outcome = await tw.Agent(model, tools=tools).run("Hi")
+    assert (outcome.history[2]["content"][0]["is_error"], outcome.text) == (True, "It is down.")

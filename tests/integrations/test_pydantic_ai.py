@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, BinaryContent, ModelRetry
-from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall
+from pydantic_ai import Agent, BinaryContent, ModelRetry, WebSearchTool
+from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall, UserError
 from pydantic_ai.models.fallback import FallbackModel
 
 from turnwire.integrations.pydantic_ai import TurnwireModel
@@ -92,3 +93,8 @@ async def test_runs_share_a_connection(replay_server):
         await agent.run("One")
         await agent.run("Two")
     assert server.requests[0].connection == server.requests[1].connection
+
+
+async def test_native_tools_are_refused():
+    with pytest.raises(UserError, match="WebSearchTool"):
+        await agent_on(ScriptedProvider(), capabilities=[NativeTool(WebSearchTool())]).run("Hi")

@@ -39,10 +39,24 @@ async def mcp_tools(
     # The client is closed as if all went well, or its task groups would wrap the caller's own exception in a group.
     stack = AsyncExitStack()
     try:
-        client = await stack.enter_async_context(server if isinstance(server, Client) else Client(server))
-        yield [_tool(client, listed, prefix, timeout, approval) for listed in await _listing(client)]
+        client, listing = await _connect(stack, server)
+        yield [_tool(client, listed, prefix, timeout, approval) for listed in listing]
     finally:
         await stack.aclose()
+
+
+async def _connect(stack: AsyncExitStack, server: Any) -> tuple[Client, list[types.Tool]]:
+    if not isinstance(server, Client):
+        # Otherwise a request that fails on the network cancels the caller's task, and not only that call.
+        server = Client(server, keep_open_on_network_error=isinstance(server, str))
+    try:
+        client = await stack.enter_async_context(server)
+        return client, await _listing(client)
+    except Exception as error:
+        cause = error
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        raise ConnectionError(f"Cannot get the tools of the MCP server. {type(cause).__name__}: {cause}") from error
 
 
 async def _listing(client: Client) -> list[types.Tool]:

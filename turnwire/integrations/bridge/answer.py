@@ -82,7 +82,8 @@ class Answer:
 
         standing = [block for block in folded.blocks() if self.homes[block.block] in starts]
         ours = [] if is_cli else [b for b in standing if isinstance(b, ToolCallEnd) and b.executor == "client"]
-        self.calls = [] if self.refused else _offered(ours, request.history)
+        self._calls = _offered(ours, request.history)
+        self.calls = [] if self.refused else self._calls
         self.blocks: list[BlockEnd] = [block for block in standing if block not in ours]
         """Text, reasoning, refusals and the calls that the provider ran."""
         if request.output_schema and self.end.structured_output is not None:
@@ -110,7 +111,7 @@ class Answer:
         """Plain JSON for the framework to keep with its message, from which `recalled` makes our messages again."""
         return {
             "messages": self._messages,
-            "calls": {call.id: call.end.block for call in self.calls},
+            "calls": {call.id: call.end.block for call in self._calls},
             "text": digest("".join(block.text for block in self.blocks if block.kind == "text")),
         }
 

@@ -40,26 +40,23 @@ def recalled(record: Json | None, texts: Sequence[str], calls: Sequence[Json]) -
     shown = [text_part(text) for text in texts if text]
     if not record or not record["messages"]:
         return [said("assistant", [*shown, *calls])]
-    messages: list[Any] = [{**message, "content": list(message["content"])} for message in record["messages"]]
-    last = next(message for message in reversed(messages) if message["role"] == "assistant")
-    if digest("".join(texts)) != record["text"]:
-        for message in messages:
-            message["content"] = [part for part in message["content"] if part["type"] != "text"]
-        first_call = next((place for place, part in enumerate(last["content"]) if _is_ours(part)), len(last["content"]))
-        last["content"][first_call:first_call] = shown
+    offered = set(record["calls"].values())
+    is_edited = digest("".join(texts)) != record["text"]
     standing = {record["calls"].get(call["id"], call["id"]): call for call in calls}
-    for message in messages:
-        message["content"] = [
-            _as_edited(part, standing.pop(part["block"])) if _is_ours(part) else part
-            for part in message["content"]
-            if not _is_ours(part) or part["block"] in standing
-        ]
-    last["content"] += standing.values()
+    messages: list[Any] = [{**message, "content": []} for message in record["messages"]]
+    for message, recorded in zip(messages, record["messages"], strict=True):
+        for part in recorded["content"]:
+            if part.get("block") in offered:
+                if call := standing.pop(part["block"], None):
+                    message["content"].append(_as_edited(part, call))
+            elif not (is_edited and part["type"] == "text"):
+                message["content"].append(part)
+    last = next(message for message in reversed(messages) if message["role"] == "assistant")["content"]
+    last += standing.values()
+    if is_edited:
+        first_call = next((place for place, part in enumerate(last) if part.get("executor") == "client"), len(last))
+        last[first_call:first_call] = shown
     return messages
-
-
-def _is_ours(part: Json) -> bool:
-    return bool(part["type"] == "tool_call" and part["executor"] == "client")
 
 
 def _as_edited(recorded: Json, shown: Json) -> Json:

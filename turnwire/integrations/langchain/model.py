@@ -63,11 +63,12 @@ class ChatTurnwire(BaseChatModel):
     max_retries: int | InstanceOf[Retry] = 2
     streaming: bool = False
 
-    def __init__(self, model: Provider | str, **keywords: Any) -> None:
+    def __init__(self, model: Provider | str | None = None, **keywords: Any) -> None:
         fields: Json = {name: keywords.pop(name) for name in keywords.keys() & type(self).model_fields.keys()}
         if timeout := keywords.pop("timeout", None):
             keywords["idle_timeout"] = timeout
-        fields["provider"] = provider_for(model, keywords)
+        # LangChain makes variants of a model by passing its fields back in.
+        fields["provider"] = provider_for(fields.get("provider", "") if model is None else model, keywords)
         super().__init__(**fields)
 
     @property

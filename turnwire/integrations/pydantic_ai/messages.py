@@ -1,6 +1,7 @@
 """pydantic-ai's messages, to and from ours."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pydantic_ai import messages as ai
 from pydantic_ai.exceptions import IncompleteToolCall, UserError
@@ -32,6 +33,14 @@ def history_of(messages: Sequence[ai.ModelMessage]) -> list[Message]:
         else:
             history += map(_message_of, message.parts)
     return history
+
+
+def without_provider_runs(message: ai.ModelMessage) -> ai.ModelMessage:
+    """pydantic-ai would rewrite another provider's own calls as ordinary ones, beside those in the record."""
+    if not (isinstance(message, ai.ModelResponse) and RECORD in (message.provider_details or {})):
+        return message
+    kept = [part for part in message.parts if not isinstance(part, (ai.NativeToolCallPart, ai.NativeToolReturnPart))]
+    return message if len(kept) == len(message.parts) else replace(message, parts=kept)
 
 
 def _message_of(part: ai.ModelRequestPart) -> Message:

@@ -21,7 +21,7 @@ from turnwire.integrations.bridge.answer import Delta
 from turnwire.integrations.bridge.hop import Hop
 from turnwire.integrations.bridge.settings import check_tools, provider_for, wire_fields
 from turnwire.integrations.pydantic_ai.errors import translated
-from turnwire.integrations.pydantic_ai.messages import history_of, parts_of, response_of
+from turnwire.integrations.pydantic_ai.messages import history_of, parts_of, response_of, without_provider_runs
 from turnwire.loop.retry import Retry
 
 _WIRE_SETTINGS = (
@@ -34,6 +34,8 @@ _WIRE_SETTINGS = (
     "parallel_tool_calls",
     "service_tier",
     "timeout",
+    "citations",
+    "thinking_summary",
 )
 
 
@@ -73,6 +75,9 @@ class TurnwireModel(Model):
         self._entered -= 1
         if not self._entered:  # Several agents may share one model.
             await self._model.aclose()
+
+    def prepare_messages(self, messages: list[ModelMessage], *args: Any, **kwargs: Any) -> list[ModelMessage]:
+        return super().prepare_messages([without_provider_runs(message) for message in messages], *args, **kwargs)
 
     async def request(
         self,
