@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FOLDER ?= ../shared
 
 # The llama-server tests need a model at .programs/smol.gguf. MAKE_GGUF names a script that writes one.
 MODEL := $(if $(MAKE_GGUF),.programs/smol.gguf,$(wildcard .programs/smol.gguf))
 
-.PHONY: demo test test-programs lint programs bench
+.PHONY: demo test test-programs lint programs bench fidelity
 
 demo: .venv/base
 	$(BIN)/python examples/demo.py
@@ -27,6 +28,9 @@ programs: .programs/node_modules .programs/llama $(MODEL)
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
+fidelity: .venv/base .programs/peers
+	$(BIN)/python -m benchmarks.fidelity $(FOLDER)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -42,6 +46,11 @@ $(BIN)/python:
 	mkdir -p .programs
 	cp $< .programs/
 	cd .programs && npm install --no-package-lock --no-audit --no-fund --loglevel error
+	touch $@
+
+.programs/peers: benchmarks/fidelity/requirements.txt
+	$(PYTHON) -m venv --clear $@
+	$@/bin/python -m pip install --quiet -r $<
 	touch $@
 
 .programs/llama:
