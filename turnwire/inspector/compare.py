@@ -1,0 +1,152 @@
+"""Where two streams differ in meaning. Framing, chunking, spacing in JSON and withdrawn blocks mean nothing."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import groupby, zip_longest
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from turnwire.blocks.events import Usage
+from turnwire.inspector.diff import Diff, canonical, diff
+from turnwire.inspector.outline import BlockOutline
+from turnwire.inspector.report import Report
+from turnwire.inspector.trace import Place
+
+_DETAILS = frozenset({"id", "model", "boundaries", "usage-detail"})
+_SIGNATURES = ("signature", "encrypted")
+
+
+class Difference(Struct, frozen=True, omit_defaults=True):
+    kind: str
+    text: str
+    a: Place | None = None
+    b: Place | None = None
+    diff: Diff | None = None
+
+
+class Comparison(Struct):
+    a: str
+    b: str
+    differences: list[Difference]
+    details: list[Difference]
+    """What changed without changing the meaning, or had to change between two dialects."""
+
+
+def compare(first: Sequence[Report], second: Sequence[Report]) -> Iterator[Comparison]:
+    """Compare two files' streams, pair by pair in their order."""
+    for a, b in zip_longest(first, second):
+        if a and b:
+            yield _compare(a, b)
+        else:
+            lone = Difference("stream", f"Only {'A' if a else 'B'} has this stream.")
+            yield Comparison(a.source if a else "nothing", b.source if b else "nothing", [lone], [])
+
+
+def _compare(a: Report, b: Report) -> Comparison:
+    found = [each for pair in _pairs(_standing(a), _standing(b)) for each in _block_differences(*pair)]
+    found += _whole_differences(a, b)
+    details = _DETAILS if a.dialect == b.dialect else _DETAILS | {"signature", "citations"}
+    return Comparison(
+        a.source,
+        b.source,
+        differences=[each for each in found if each.kind not in details],
+        details=[each for each in found if each.kind in details],
+    )
+
+
+Run = list[BlockOutline]
+"""A call, or neighbouring blocks of one kind. Some wires cannot keep those apart."""
+
+
+def _standing(report: Report) -> list[Run]:
+    blocks = (block for message in report.messages for block in message.blocks if not block.withdrawn)
+    telling = (block for block in blocks if block.text or block.kind == "tool_call" or _is_signed(block))
+    return [list(run) for _, run in groupby(telling, lambda each: id(each) if each.kind == "tool_call" else each.kind)]
+
+
+def _pairs(a: list[Run], b: list[Run]) -> Iterator[tuple[Run, Run]]:
+    """Equal runs are matched first, and those between them by kind."""
+    keys_a, keys_b = ([(run[0].title, _content(run)) for run in side] for side in (a, b))
+    for _, a_start, a_end, b_start, b_end in SequenceMatcher(None, keys_a, keys_b).get_opcodes():
+        unmatched: dict[str, deque[Run]] = defaultdict(deque)
+        for run in b[b_start:b_end]:
+            unmatched[run[0].kind].append(run)
+        for run in a[a_start:a_end]:
+            candidates = unmatched[run[0].kind]
+            yield run, candidates.popleft() if candidates else []
+        yield from (([], run) for runs in unmatched.values() for run in runs)
+
+
+def _content(run: Run) -> str:
+    text = "".join(block.text for block in run)
+    return canonical(text) if run[0].kind == "tool_call" else text
+
+
+def _is_signed(block: BlockOutline) -> bool:
+    return any(word in key.lower() for key, value in (block.native or {}).items() if value for word in _SIGNATURES)
+
+
+def _block_differences(a: Run, b: Run) -> Iterator[Difference]:
+    first, places = (a or b)[0], (a[0].start if a else None, b[0].start if b else None)
+    old, new = _content(a) if a else "", _content(b) if b else ""
+    if not (a and b):
+        text = f"Only {'A' if a else 'B'} has this {first.title}."
+        yield (
+            Difference("block", text, *places, diff(old, new)) if old or new else Difference("signature", text, *places)
+        )
+        return
+    if old != new and first.kind == "tool_call":
+        yield Difference("arguments", f"The arguments of the {first.title} differ.", *places, diff(old, new))
+    elif old != new:
+        yield Difference(first.kind, f"The {first.title} differs.", *places, diff(old, new))
+    if (x := a[0].result) and (y := b[0].result) and x.text != y.text:
+        yield Difference("result", f"The result of the {first.title} differs.", x.place, y.place, diff(x.text, y.text))
+    for kind, subject, in_a, in_b in _facts(a, b):
+        if in_a != in_b:
+            yield Difference(kind, _changed(f"The {subject} of the {first.title}", in_a, in_b), *places)
+
+
+def _facts(a: Run, b: Run) -> Iterator[tuple[str, str, object, object]]:
+    yield "name", "name", a[0].name, b[0].name
+    yield "id", "id", a[0].id, b[0].id
+    yield "status", "status", a[-1].status, b[-1].status
+    yield "boundaries", "number of blocks", len(a), len(b)
+    yield "citations", "number of citations", sum(each.citations for each in a), sum(each.citations for each in b)
+    yield "signature", "signature", _signature_state(a), _signature_state(b)
+    yield "result", "result", _result_state(a[0]), _result_state(b[0])
+
+
+def _signature_state(run: Run) -> str | None:
+    return "present" if any(map(_is_signed, run)) else None
+
+
+def _result_state(call: BlockOutline) -> str | None:
+    return ("an error" if call.result.is_error else "a success") if call.result else None
+
+
+def _whole_differences(a: Report, b: Report) -> Iterator[Difference]:
+    ends = [report.messages[-1].end if report.messages else None for report in (a, b)]
+    facts_b = _whole_facts(b)
+    for (kind, subject), in_a in _whole_facts(a).items():
+        if in_a != (in_b := facts_b[kind, subject]):
+            yield Difference(kind, _changed(subject, in_a, in_b), ends[0], ends[1])
+
+
+def _whole_facts(report: Report) -> dict[tuple[str, str], object]:
+    last = next((message for message in reversed(report.messages) if not message.parent), None)
+    facts: dict[tuple[str, str], object] = {
+        ("stop", "The stop reason"): last and last.stop,
+        ("failure", "The failure"): report.failure and report.failure.code,
+        ("model", "The model"): last and last.model,
+    }
+    for name, count in asdict(report.usage or Usage()).items():
+        is_total = name in ("input_tokens", "output_tokens")
+        subject = f"The count of {name.replace('_', ' ')}"
+        facts["usage" if is_total else "usage-detail", subject] = count if is_total else count or 0
+    return facts
+
+
+def _changed(subject: str, a: object, b: object) -> str:
+    return f"{subject} is {'missing' if a is None else a} in A and {'missing' if b is None else b} in B."

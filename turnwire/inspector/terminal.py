@@ -1,0 +1,154 @@
+"""Lays reports and comparisons out as lines of coloured spans. The caller makes them harmless and prints them."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from turnwire.blocks.events import Usage, to_dict
+from turnwire.inspector.compare import Comparison, Difference
+from turnwire.inspector.diff import Diff
+from turnwire.inspector.findings import PlacedFinding, alike
+from turnwire.inspector.outline import BlockOutline, MessageOutline
+from turnwire.inspector.report import Report
+from turnwire.inspector.trace import Place
+
+Span = tuple[str, str | None]
+"""Text and its colour."""
+Line = list[Span]
+
+_QUIET = "bright_black"
+_KIND_COLOURS = {"text": "green", "reasoning": "magenta", "refusal": "red", "tool_call": "cyan"}
+_USAGE_WORDS = {"input": "in", "output": "out", "cache_read": "cached", "cache_write": "written to the cache"}
+_VISIBLE_BREAKS = str.maketrans({"\n": "↵", "\t": "→"})
+_INDENT = "    "
+
+
+def report_lines(report: Report, width: int) -> Iterator[Line]:
+    yield [(report.source, "bold"), (f"  {report.request}" if report.request else "", None)]
+    yield [(report.dialect or "no dialect", "blue"), (_dotted(["", *totals(report)]), _QUIET)]
+    if report.relative_to:
+        yield [(f"Lines and bytes count in {report.relative_to}.", _QUIET)]
+    yield []
+    sections = [(message.start, _message(message, width)) for message in report.messages]
+    sections += [(each.place, iter([[("! " + _clip(each.text, width - 2), "yellow")], []])) for each in report.notices]
+    for _, lines in sorted(sections, key=lambda section: section[0].offset):
+        yield from lines
+    for group in alike(report.findings):
+        yield from _finding(group, "✗", "red", width)
+    for group in alike(report.remarks):
+        yield from _finding(group, "○", "yellow", width)
+    if report.findings:
+        yield [(_count(len(report.findings), "finding"), "red")]
+    else:
+        yield [("✓ No findings", "green")]
+
+
+def comparison_lines(comparison: Comparison, width: int) -> Iterator[Line]:
+    yield [("A ", "red"), (comparison.a, "bold")]
+    yield [("B ", "green"), (comparison.b, "bold")]
+    yield []
+    for difference in comparison.differences:
+        yield from _difference(difference, width)
+    for detail in comparison.details:
+        yield [("○ " + _clip(detail.text, 2 * width), _QUIET)]
+    if comparison.details:
+        yield []
+    if comparison.differences:
+        yield [(f"{_count(len(comparison.differences), 'difference')} in meaning", "red")]
+    else:
+        yield [("✓ The same in meaning", "green")]
+
+
+def totals(report: Report) -> list[str]:
+    """The figures of a whole stream, in words."""
+    figures = [f"HTTP {report.status}"] if report.status else []
+    figures += [_count(report.size, "byte"), _count(report.frames, "frame"), _count(report.events, "event")]
+    figures += [f"{report.seconds:.2f} s"] if report.seconds is not None else []
+    return figures + tokens(report.usage) + ([f"${report.cost_usd:.4f}"] if report.cost_usd else [])
+
+
+def tokens(usage: Usage | None) -> list[str]:
+    counts = {name.removesuffix("_tokens"): count for name, count in to_dict(usage or Usage()).items()}
+    return [f"{n:,} {_USAGE_WORDS.get(name, name)}" for name, n in counts.items() if n or name in ("input", "output")]
+
+
+def _message(message: MessageOutline, width: int) -> Iterator[Line]:
+    role = f"subagent of {message.parent}" if message.parent else None
+    facts = _dotted(["", message.native_id, role, *_extent(message.start, message.end)])
+    yield [("◆ ", _QUIET), (message.model or "message", "bold"), (facts, _QUIET)]
+    for block in message.blocks:
+        yield from _block(block, width)
+    stop: str = message.stop or "no stop reason"
+    if message.native_stop not in (None, stop):
+        stop += f" ({message.native_stop})"
+    is_usual = message.stop in ("end", "tool_use", None)
+    yield [("◇ ", _QUIET), (stop, None if is_usual else "yellow"), (_dotted(["", *tokens(message.usage)]), _QUIET)]
+    yield []
+
+
+def _block(block: BlockOutline, width: int) -> Iterator[Line]:
+    colour = _KIND_COLOURS[block.kind]
+    status = "withdrawn" if block.withdrawn else block.status
+    facts = ["", block.id, _count(block.deltas, "delta"), *_extent(block.start, block.end)]
+    yield [
+        (f"  {block.block} ", _QUIET),
+        (_clip(block.title, width), colour),
+        (" · ", _QUIET),
+        (status, _QUIET if status == "complete" else "red"),
+        (_dotted(facts), _QUIET),
+    ]
+    if block.text:
+        yield [("  │ ", colour), (_clip(block.text, width - 4), None)]
+    if result := block.result:
+        text = _clip(result.text, width - 4)
+        yield [("  ↳ ", "red" if result.is_error else "blue"), (text, None) if text else ("empty result", _QUIET)]
+
+
+def _finding(group: list[PlacedFinding], mark: str, colour: str, width: int) -> Iterator[Line]:
+    first = group[0]
+    more = f"{len(group) - 1:,} more up to line {group[-1].line}" if len(group) > 1 else None
+    where = _dotted(["", f"line {first.line}, byte {first.offset}", first.block, more])
+    yield [(f"{mark} {first.kind}", colour), (where, _QUIET)]
+    yield from _explanation(first.text, first.diff, ("deltas  ", "snapshot"), width)
+
+
+def _difference(difference: Difference, width: int) -> Iterator[Line]:
+    sides = {"A": difference.a, "B": difference.b}
+    places = [f"{side} line {place.line}, byte {place.offset}" for side, place in sides.items() if place]
+    yield [(f"≠ {difference.kind}", "red"), (_dotted(["", *places]), _QUIET)]
+    yield from _explanation(difference.text, difference.diff, ("A", "B"), width)
+
+
+def _explanation(text: str, diff: Diff | None, labels: tuple[str, str], width: int) -> Iterator[Line]:
+    for line in textwrap.wrap(_clip(text, 8 * width), width - len(_INDENT), break_on_hyphens=False):
+        yield [(_INDENT + line, None)]
+    if diff:
+        room = max(width - len(_INDENT + labels[0] + diff.before + diff.after) - 3, 40)
+        for label, changed, colour in zip(labels, (diff.removed, diff.added), ("red", "green"), strict=True):
+            yield [
+                (f"{_INDENT}{label} │ ", colour),
+                (_clip(diff.before, width), None),
+                (_clip(changed, room), colour),
+                (_clip(diff.after, width), None),
+            ]
+    yield []
+
+
+def _extent(start: Place, end: Place) -> list[str]:
+    lines = f"line {start.line}" if start.line == end.line else f"lines {start.line}-{end.line}"
+    return [lines] if start.seconds is None else [lines, f"{start.seconds:.2f}-{end.seconds:.2f} s"]
+
+
+def _clip(text: str, width: int) -> str:
+    """One line, with the middle left out: where a text stops tells as much as how it begins."""
+    if len(text) > width:
+        tail = width // 3
+        text = f"{text[: width - tail - 3]} … {text[-tail:]}"
+    return text.translate(_VISIBLE_BREAKS)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _dotted(facts: Iterable[str | None]) -> str:
+    return " · ".join(fact for fact in facts if fact is not None)

@@ -1,0 +1,144 @@
+"""Feeds a capture to its real parser a frame at a time, and so learns which bytes gave each event."""
+
+import re
+from bisect import bisect_left, bisect_right
+from codecs import BOM_UTF8
+from functools import cached_property
+from itertools import accumulate
+
+import msgspec
+
+from turnwire.adapters.dialects import detect, parser
+from turnwire.blocks.events import Event, StreamEnd, TurnEnd
+from turnwire.blocks.findings import Finding
+from turnwire.classification.failure import Failure, provider_failure
+from turnwire.classification.http import classify_http
+from turnwire.inspector.capture import BadInput, Capture
+
+EVENTS = "turnwire"
+"""Stands in for a dialect where the input is our own events, one a line."""
+
+Ending = StreamEnd | TurnEnd
+
+# These only choose where to pause: a parser gives the same events however its bytes are split.
+_API_FRAME = re.compile(
+    rb"(?:\xef\xbb\xbf)?[\r\n]*+(?:(?:event|id|retry):[^\r\n]*+\r?\n?(?=[^\r\n]))*+"
+    rb"([^\r\n]++)(?:(?:\r\n?|\n)(?:[ \t}\]]|data:(?! ?[{\[]))[^\r\n]*+)*+[\r\n]*+"
+)
+_LINE = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*+([^\n]++)[\r\n]*+")
+_WHOLE = re.compile(rb"(.+)", re.DOTALL)
+_SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_HEAD = 1024 * 1024
+_decode_event = msgspec.json.Decoder(Event).decode
+
+
+class Place(msgspec.Struct, frozen=True, omit_defaults=True):
+    line: int
+    offset: int
+    frame: int | None = None
+    """Counts from 0. None is the end of the input."""
+    seconds: float | None = None
+
+
+class Trace:
+    """Frames are numbered from 0, and the number after the last stands for the end of the input."""
+
+    def __init__(self, capture: Capture, dialect: str | None = None) -> None:
+        self.capture = capture
+        self.dialect = dialect or _dialect_of(capture)
+        self.is_cli = False
+        self.frames: list[re.Match[bytes]] = []
+        self.events: list[Event] = []
+        self.origins: list[int] = []
+        """For each event, the frame that gave it."""
+        self.reported: list[tuple[int, Finding]] = []
+        """What the parser found, and at which frame."""
+        self.failed_at: int | None = None
+        """The frame that held an error or could not be read."""
+        self._frame = 0
+        if failure := self._unparsable():
+            self.frames = list(_WHOLE.finditer(capture.body))
+            self.events, self.origins, self.failed_at = [StreamEnd(failure)], [0], 0
+        elif self.dialect == EVENTS:
+            self._read_events()
+        else:
+            self._parse()
+
+    def place(self, frame: int) -> Place:
+        capture, is_frame = self.capture, frame < len(self.frames)
+        start, end = self.frames[frame].span(1) if is_frame else (len(capture.body),) * 2
+        line = min(bisect_right(self._line_ends, start), max(len(self._line_ends) - 1, 0))
+        seconds = round(capture.reads[bisect_left(self._read_ends, end)][0], 4) if capture.reads else None
+        return Place(capture.first_line + line, capture.first_offset + start, frame if is_frame else None, seconds)
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return list(accumulate(map(len, self.capture.body.splitlines(keepends=True))))
+
+    @cached_property
+    def _read_ends(self) -> list[int]:
+        return list(accumulate(size for _, size in self.capture.reads))
+
+    def _unparsable(self) -> Failure | None:
+        """The failure of a body that is no stream at all."""
+        capture, start = self.capture, _start(self.capture)
+        if capture.refused:
+            return classify_http(capture.status or 0, capture.headers, capture.body)
+        if capture.unreadable:
+            return provider_failure("PROVIDER_PROTOCOL", capture.unreadable)
+        if self.dialect or not start or start.startswith(_SSE_STARTS):
+            return None
+        if start.startswith(b"<"):
+            return provider_failure("PROVIDER_PROTOCOL", "This is a web page, not a stream. Is the base URL right?")
+        if capture.status:
+            return provider_failure("PROVIDER_PROTOCOL", "The body is not UTF-8 text in a known dialect.")
+        raise BadInput(
+            f"{capture.source} is not UTF-8 text that holds a known dialect, an HTTP response, a HAR or a cassette. "
+            "If it is a stream, name its --dialect."
+        )
+
+    def _parse(self) -> None:
+        # A stream that ends before it shows its dialect fails in the same way in every API's.
+        reader = parser(self.dialect or "openai-chat", on_finding=self._report)
+        self.is_cli, tracker = reader.is_cli, reader.tracker
+        self.frames = list((_LINE if reader.is_cli else _API_FRAME).finditer(self.capture.body))
+        for number, frame in enumerate(self.frames):
+            self._frame = number
+            self._take(reader.feed(frame[0]))
+            if self.failed_at is None and (tracker.failure or reader.closed):
+                self.failed_at = self._frame
+        if self.capture.body.endswith((b"\n", b"\r")):  # Else it is the last frame that closing completes, or fails.
+            self._frame = len(self.frames)
+        self._take(reader.close())
+
+    def _read_events(self) -> None:
+        self.frames = list(_LINE.finditer(self.capture.body))
+        for number, frame in enumerate(self.frames):
+            self._frame = number
+            try:
+                self._take([_decode_event(frame[1])] if frame[1].strip() else [])
+            except (ValueError, RecursionError) as error:
+                self._report(Finding("unreadable", f"This line is not an event: {error}."))
+        self._frame = len(self.frames)
+        if not (self.capture.running or isinstance(self.events[-1], Ending)):
+            self._report(Finding("cut", "The events stop before a stream.end or a turn.end."))
+
+    def _take(self, events: list[Event]) -> None:
+        self.events += events
+        self.origins += [self._frame] * len(events)
+
+    def _report(self, finding: Finding) -> None:
+        self.reported.append((self._frame, finding))
+
+
+def _start(capture: Capture) -> bytes:
+    return capture.body[:_HEAD].removeprefix(BOM_UTF8).lstrip()
+
+
+def _dialect_of(capture: Capture) -> str | None:
+    start = _start(capture)
+    try:
+        _decode_event(start.partition(b"\n")[0])
+    except (ValueError, RecursionError):
+        return None if capture.refused else detect(start)
+    return EVENTS
