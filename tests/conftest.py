@@ -1,9 +1,40 @@
+import os
 from pathlib import Path
 
 import pytest
+
+from tests import postgres
+
+# With CI=true, the tests that need PostgreSQL fail without it.
+WITHOUT_POSTGRES = not postgres.binaries() and os.environ.get("CI") != "true"
 
 
 @pytest.fixture(scope="session")
 def fixtures():
     """The folder of recordings."""
     return Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One for each worker. Only the server is ever crashed, never the machine, so it need not wait for the disk."""
+    if WITHOUT_POSTGRES:
+        pytest.skip("PostgreSQL is not installed")
+    with postgres.Cluster(fsync="off") as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def new_location(request, tmp_path):
+    """Makes the location of an empty store. A test that gets its store from here runs on both databases."""
+    if request.param == "sqlite":
+        return lambda name: str(tmp_path / f"{name}.db")
+    cluster = request.getfixturevalue("cluster")
+    return lambda name: cluster.new_location()
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    if count := sum("PostgreSQL is not installed" in str(report.longrepr) for report in skipped):
+        message = f"Left out: {count} tests on PostgreSQL, because `pg_config --bindir` leads to no initdb."
+        terminalreporter.write_line(message, yellow=True)

@@ -7,14 +7,9 @@ from pathlib import Path
 import pytest
 
 import turnwire as tw
+from tests import postgres
 from tests.runtime import support
 from turnwire.runtime.reader import Reader, database_at
-
-
-@pytest.fixture
-def new_location(tmp_path):
-    """Makes the location of an empty store. Every other fixture gets its database from here."""
-    return lambda name: str(tmp_path / f"{name}.db")
 
 
 @pytest.fixture
@@ -69,8 +64,9 @@ def tamper(location):
 
 
 class Victim:
-    def __init__(self, process):
+    def __init__(self, process, location):
         self.process = process
+        self._location = location
 
     async def next(self):
         """What it reported next, or None once it has gone."""
@@ -87,6 +83,7 @@ class Victim:
         while report := await self.next():
             reports.append(report)
         await self.process.wait()
+        await postgres.end_lease(self._location, self.process.pid)
         return reports
 
     async def kill(self):
@@ -106,7 +103,7 @@ def victim(location, stack):
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
         )
-        started = Victim(process)
+        started = Victim(process, database)
         stack.push_async_callback(started.kill)
         return started
 

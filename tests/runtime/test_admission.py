@@ -86,8 +86,10 @@ async def test_the_order_of_turns_owes_nothing_to_their_times(start, tamper, ste
     for number in range(5):
         await talk(runtime, text=str(number))
     await runtime.close()
-    await tamper("UPDATE turns SET started = ? + ? * first_seq, ended = ?", time.time(), float(step), time.time())
-    await tamper("UPDATE batches SET time = ? + ? * first_seq", time.time(), float(step))
+    await tamper(
+        "UPDATE turnwire_turns SET started = ? + ? * first_seq, ended = ?", time.time(), float(step), time.time()
+    )
+    await tamper("UPDATE turnwire_batches SET time = ? + ? * first_seq", time.time(), float(step))
     runtime = await start()
     outcome = await talk(runtime, text="5")
     assert [message["content"][0]["text"] for message in outcome.history[::2]] == list("012345")
@@ -108,13 +110,13 @@ async def test_a_malformed_chain_refuses_its_session_alone(start, tamper, flaw, 
     log = await entries(runtime)
     await runtime.close()
     await tamper(
-        "UPDATE turns SET previous = ? WHERE id = ?",
+        "UPDATE turnwire_turns SET previous = ? WHERE id = ?",
         ids[previous] if isinstance(previous, int) else previous,
         ids[turn],
     )
     if unfinished:
-        await tamper("UPDATE turns SET phase = 'running' WHERE id = ?", ids[-1])
-        await tamper("UPDATE sessions SET phase = 'running' WHERE id = 's'")
+        await tamper("UPDATE turnwire_turns SET phase = 'running' WHERE id = ?", ids[-1])
+        await tamper("UPDATE turnwire_sessions SET phase = 'running' WHERE id = 's'")
     runtime = await start()
     with refused("SESSION_CORRUPT", flaw):
         await runtime.send("s", "Hi")

@@ -84,7 +84,7 @@ async def test_release_records_its_reason(start, cli, tamper):
     runtime = await start()
     await talk(runtime)
     await runtime.close()
-    await tamper("UPDATE sessions SET quarantine = 'Group 7 may be running.'")
+    await tamper("UPDATE turnwire_sessions SET quarantine = 'Group 7 may be running.'")
     assert "quarantine: Group 7" in (await cli("sessions", "show", "s")).stdout
     assert (await cli("sessions", "release", "s", "--reason", "Checked.")).exit_code == 0
     shown = (await cli("sessions", "show", "s")).stdout

@@ -11,7 +11,11 @@ from turnwire.testing import Call, Gate, Reply
 
 async def rows_left(runtime):
     tables = ("sessions", "turns", "batches", "calls", "workers")
-    return [table for table in tables if await runtime.read(lambda tx, table=table: tx.fetch(f"SELECT 1 FROM {table}"))]
+    return [
+        table
+        for table in tables
+        if await runtime.read(lambda tx, table=table: tx.fetch(f"SELECT 1 FROM turnwire_{table}"))
+    ]
 
 
 async def gone(runtime):
@@ -130,6 +134,6 @@ async def test_expiry_takes_only_what_has_been_idle_and_is_owed_no_hook(start, t
     for session in ("fresh", "old", "owed"):
         await talk(runtime, session)
     await runtime.close()
-    await tamper("UPDATE sessions SET updated = updated - 3600 WHERE id <> 'fresh'")
+    await tamper("UPDATE turnwire_sessions SET updated = updated - 3600 WHERE id <> 'fresh'")
     runtime = await start(expire_after=600)
     assert [summary.id for summary in await runtime.sessions()] == ["fresh", "owed"]

@@ -133,7 +133,7 @@ async def test_an_abort_that_was_only_left_in_the_store_reaches_the_owner(start,
 async def test_a_turn_whose_fence_has_moved_writes_nothing_more_and_stops(start, faults):
     runtime = await start(model := agent(Reply("a b").hold(gate := Gate(), 0).stall("b")), database=faults.database)
     turn = await runtime.send("s", "Hi")
-    await faults.database.write("s", lambda tx, _: tx.execute("UPDATE sessions SET fence = fence + 1"))
+    await faults.database.write("s", lambda tx, _: tx.execute("UPDATE turnwire_sessions SET fence = fence + 1"))
     gate.open()
     with refused("OWNERSHIP_LOST"):
         await turn.outcome()
@@ -198,7 +198,7 @@ async def test_once_deletion_has_begun_a_late_settle_publishes_nothing(start, fa
         await turn.outcome()
     assert (hooked, await entries(runtime)) == ([], [])
     assert [summary.state for summary in await runtime.sessions()] == ([] if cleanup == "finished" else ["deleting"])
-    assert not await runtime.read(lambda tx: tx.fetch("SELECT 1 FROM turns WHERE phase = 'settled'"))
+    assert not await runtime.read(lambda tx: tx.fetch("SELECT 1 FROM turnwire_turns WHERE phase = 'settled'"))
 
 
 @pytest.mark.parametrize("kind", ENDINGS)

@@ -15,8 +15,7 @@ from turnwire.testing import Reply
 async def crash(victim, scenario, **options):
     dying = await victim(scenario, **options)
     await dying.until("ready")
-    dying.process.kill()
-    await until(lambda: dying.process.returncode is not None)
+    await dying.kill()
 
 
 async def test_a_dead_owners_open_block_is_cut_and_recovering_again_changes_nothing(start, victim):
@@ -80,8 +79,8 @@ async def test_a_turn_that_had_ended_only_has_its_ledger_row_mended(start, tampe
     await talk(runtime)
     before = await entries(runtime), await runtime.snapshot("s"), await runtime.turn("s")
     await runtime.close()
-    await tamper("UPDATE turns SET phase = 'running', last_seq = NULL, ended = NULL")
-    await tamper("UPDATE sessions SET phase = 'running'")
+    await tamper("UPDATE turnwire_turns SET phase = 'running', last_seq = NULL, ended = NULL")
+    await tamper("UPDATE turnwire_sessions SET phase = 'running'")
     runtime = await start()
     assert (await entries(runtime), await runtime.snapshot("s"), await runtime.turn("s")) == before
 
@@ -126,7 +125,7 @@ async def test_a_stranger_with_the_same_pid_is_left_alone(start, victim, tamper,
     leader, member = group
     await crash(victim, "with_process", pid=leader.pid)
     recorded = msgspec.structs.replace(processes.identify(leader.pid), **difference)
-    await tamper("UPDATE workers SET detail = ? WHERE kind = 'process'", msgspec.json.encode(recorded))
+    await tamper("UPDATE turnwire_workers SET detail = ? WHERE kind = 'process'", msgspec.json.encode(recorded))
     assert (await recovered(await start())).state == "error"
     assert (lives(leader.pid), lives(member)) == (True, True)
 

@@ -4,7 +4,7 @@
       run, sweeper, hooks       what goes on in this process; a run writes through its journal and committer
         transactions/           every decision about a session, written once in portable SQL
           database              the seam: locking, the clock, ownership and wake-ups
-            sqlite/
+            sqlite/, postgres/
 
 Nothing that another process would need is kept only in memory.
 """

@@ -10,6 +10,8 @@ from turnwire.runtime.rows import SessionRow
 
 T = TypeVar("T")
 
+LEASE_SECONDS = 10
+
 
 class Transaction(Protocol):
     """Statements mark their arguments with `?`. Await nothing else while one is open."""
@@ -43,6 +45,17 @@ class AmbiguousCommit(StorageError):
     """A commit reported failure, but may have happened."""
 
 
+class Unreachable(StorageError):
+    """There is no connection to the database just now."""
+
+
+class Unusable(Refused):
+    """The store cannot be opened, and has been left as it was."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("STORE_UNUSABLE", message)
+
+
 class Database(ABC):
     """A driver's errors leave here as `StorageError`. Whatever else a transaction raises passes through."""
 
@@ -50,12 +63,14 @@ class Database(ABC):
     """Every owner ran on this machine, so a process recorded before the last boot is dead."""
     trusts_rereads: ClassVar[bool]
     """After an ambiguous commit, the next locked read shows what really happened."""
-    patience: ClassVar[float]
+    patience: float
     """For how many seconds a turn's writes may keep failing before the turn is stopped."""
 
     def __init__(self) -> None:
         self.feed = Feed()
         """The runtime announces its own commits here. Announce other processes' commits, or set `poll`."""
+        self.on_lapse: Callable[[], None] = lambda: None
+        """Called when this owner can no longer prove that it lives, so that others may take its turns."""
 
     @abstractmethod
     async def open_passively(self) -> None:
@@ -77,8 +92,8 @@ class Database(ABC):
     async def write(self, session: str, work: Writing[T]) -> T:
         """Run `work` with the session locked, and return once its writes are durable.
 
-        `work` gets the session's row, or a blank one if there is none. An owner that has been replaced is refused
-        with `OWNERSHIP_LOST`.
+        `work` gets the session's row, or a blank one if there is none. An owner whose store has been taken over is
+        refused with `OWNERSHIP_LOST`.
         """
 
     @abstractmethod

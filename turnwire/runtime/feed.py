@@ -19,15 +19,15 @@ class Watch:
         self._backlog: deque[Batch] = deque()
         self._bytes = 0
         self._missed = False
-        self._closed = False
+        self.closed = False
 
     @property
     def exhausted(self) -> bool:
         """The feed has closed, and this reader has been given all that it announced."""
-        return self._closed and not self._backlog and not self._missed
+        return self.closed and not self._backlog and not self._missed
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self._woken.set()
 
     def offer(self, batch: Batch | None) -> None:
@@ -46,7 +46,7 @@ class Watch:
                 self._bytes -= len(batch.lines)
                 if batch.last_seq > after:
                     return batch.after(after) if batch.first_seq <= after + 1 else None
-            if self._missed or self._closed:
+            if self._missed or self.closed:
                 return None
             await self._sleep()
 
@@ -89,6 +89,11 @@ class Feed:
         """Say that a session has changed, with the batch that was committed if it is at hand."""
         for watch in self._watches.get(session, ()):
             watch.offer(batch)
+
+    def announce_all(self) -> None:
+        """Say that any session may have changed."""
+        for session in self._watches:
+            self.announce(session)
 
     def close(self) -> None:
         self._closed = True

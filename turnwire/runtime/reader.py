@@ -1,14 +1,16 @@
 """Reading a store. Anyone may, at any time, and it changes nothing."""
 
+import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Literal, Self
 
+from turnwire.extras import needs_extra
 from turnwire.loop.outcome import Outcome
 from turnwire.runtime import checkpoint
-from turnwire.runtime.database import Database, Reading, T, Transaction
+from turnwire.runtime.database import LEASE_SECONDS, Database, Reading, T, Transaction, Unreachable, Unusable
 from turnwire.runtime.entries import Batch, Entry
 from turnwire.runtime.feed import Watch
 from turnwire.runtime.names import check_id, check_ids
@@ -23,12 +25,20 @@ from turnwire.runtime.views import CallRecord, Snapshot, Summary, TurnRecord
 Location = str | os.PathLike[str] | Database
 State = Literal["starting", "ready", "draining"]
 
+RECONNECT_SECONDS = 0.25
 
-def database_at(location: Location) -> Database:
+
+def database_at(location: Location, lease: float = LEASE_SECONDS) -> Database:
     if isinstance(location, Database):
         return location
-    if isinstance(location, str) and "://" in location:
-        raise Refused("STORE_UNUSABLE", f"There is no driver for {location.partition('://')[0]}:// databases.")
+    name = os.fspath(location)
+    if name.lower().startswith(("postgresql:", "postgres:")):
+        with needs_extra("postgres", Unusable):
+            from turnwire.runtime.postgres.database import PostgresDatabase
+
+        return PostgresDatabase(name, lease)
+    if "://" in name or "password=" in name:  # It is no path, and an error about a path would repeat it.
+        raise Unusable("A database is the path of a SQLite file, or a URL that starts with postgresql://.")
     return SqliteDatabase(location)
 
 
@@ -108,7 +118,14 @@ class Reader:
         after, root = _count(after), None
         with self._database.feed.watch(session) as watch:
             while True:
-                page = await self._page(watch, session, after, turn, root)
+                try:
+                    page = await self._page(watch, session, after, turn, root)
+                except Unreachable:
+                    if not follow or watch.closed:
+                        raise
+                    self._check_stalled(turn)
+                    await asyncio.sleep(RECONNECT_SECONDS)
+                    continue
                 root = page.root
                 for batch in page.batches:
                     after = batch.last_seq

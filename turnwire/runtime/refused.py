@@ -64,5 +64,9 @@ def corrupt(session: str, flaw: str) -> Refused:
     return Refused("SESSION_CORRUPT", f"Session {session!r} is damaged: {flaw}.")
 
 
+def store_closed() -> Refused:
+    return Refused("DRAINING", "The store has been closed.")
+
+
 def not_ready() -> Refused:
     return Refused("HOST_NOT_READY", "The store is not open yet. Enter its `async with`, or await `open()`.")

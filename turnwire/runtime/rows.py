@@ -15,7 +15,7 @@ class Row(Struct):
 
 
 class SessionRow(Row):
-    table = "sessions"
+    table = "turnwire_sessions"
     key = ("id",)
 
     id: str
@@ -53,7 +53,7 @@ class SessionRow(Row):
 class TurnRow(Row):
     """A line of the ledger. It is also the request's receipt, and holds the turn's part of the history."""
 
-    table = "turns"
+    table = "turnwire_turns"
     key = ("session", "id")
 
     session: str
@@ -82,7 +82,7 @@ class TurnRow(Row):
 
 
 class CallRow(Row):
-    table = "calls"
+    table = "turnwire_calls"
     key = ("session", "turn", "block")
 
     session: str
@@ -97,7 +97,7 @@ class CallRow(Row):
 class WorkerRow(Row):
     """Work that is going on, or a hook that is still to be delivered. The row goes when the work has stopped."""
 
-    table = "workers"
+    table = "turnwire_workers"
     key = ("session", "turn", "kind", "name")
 
     session: str

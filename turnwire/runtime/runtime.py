@@ -11,16 +11,16 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from turnwire.blocks.messages import History
-from turnwire.classification.failure import aborted, interrupted
+from turnwire.classification.failure import Failure, aborted, interrupted
 from turnwire.loop.agent import Agent
 from turnwire.loop.content import Input
 from turnwire.runtime import requests
 from turnwire.runtime.codec import encode
-from turnwire.runtime.database import AmbiguousCommit
+from turnwire.runtime.database import LEASE_SECONDS, AmbiguousCommit
 from turnwire.runtime.histories import Histories
 from turnwire.runtime.hooks import Hooks
 from turnwire.runtime.names import check_ids
-from turnwire.runtime.reader import Location
+from turnwire.runtime.reader import Location, database_at
 from turnwire.runtime.refused import Refused, not_ready, turn_ended
 from turnwire.runtime.run import Run
 from turnwire.runtime.services import Services
@@ -34,14 +34,18 @@ from turnwire.runtime.turn import DurableTurn
 AgentSource = Agent | Callable[[Any], Agent | Awaitable[Agent]]
 H = TypeVar("H", bound=Hook)
 
+MAX_LEASE_SECONDS = 86_400
+
 _SHUT_DOWN = interrupted("The runtime was shut down before the turn had ended.")
+_LAPSED = interrupted("The process that ran this turn could not renew its lease in time.")
 
 
 class Runtime(Store):
     """Runs durable turns. `agent` may be a function from a turn's context to its agent.
 
     With `wait`, opening waits for another process to give up the store instead of being refused. With
-    `expire_after`, a session that has been idle for so many seconds is deleted.
+    `expire_after`, a session that has been idle for so many seconds is deleted. On PostgreSQL, other hosts take over
+    this one's turns once it has been silent for `lease` seconds.
     """
 
     def __init__(
@@ -52,12 +56,16 @@ class Runtime(Store):
         wait: bool = False,
         drain_timeout: float | None = 30,
         expire_after: float | None = None,
+        lease: float = LEASE_SECONDS,
     ) -> None:
         if not (isinstance(agent, Agent) or callable(agent)):
             raise TypeError(f"A runtime needs an agent, or a function from context to agent; got {agent!r:.80}.")
         if expire_after is not None and not expire_after > 0:
             raise ValueError(f"expire_after must be a positive number of seconds; got {expire_after!r}.")
-        super().__init__(database, wait=wait, drain_timeout=drain_timeout)
+        if not 0 < lease <= MAX_LEASE_SECONDS:
+            raise ValueError(f"lease must be a positive number of seconds, up to {MAX_LEASE_SECONDS}; got {lease!r}.")
+        super().__init__(database_at(database, lease), wait=wait, drain_timeout=drain_timeout)
+        self._database.on_lapse = partial(self._stop_runs, _LAPSED)
         self._agent = agent
         self._runs: dict[str, Run] = {}
         self._admitting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -228,5 +236,8 @@ class Runtime(Store):
     def _stop_work(self) -> None:
         super()._stop_work()
         self._hooks.cancel()
+        self._stop_runs(_SHUT_DOWN)
+
+    def _stop_runs(self, failure: Failure) -> None:
         for run in self._runs.values():
-            run.stop(_SHUT_DOWN)
+            run.stop(failure)

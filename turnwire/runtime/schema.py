@@ -1,10 +1,13 @@
-"""The tables, in SQL that every supported database reads. `rows.py` says what each column means."""
+"""The tables, in SQL that every supported database reads. `rows.py` says what each column means.
+
+Their prefix lets them share a database with an application, which may well have `sessions` of its own.
+"""
+
+from turnwire.runtime.database import Unusable
 
 MIGRATIONS: list[list[str]] = [
     [
-        "CREATE TABLE elections (epoch BIGINT NOT NULL)",
-        "INSERT INTO elections VALUES (0)",
-        """CREATE TABLE sessions (
+        """CREATE TABLE turnwire_sessions (
             id TEXT PRIMARY KEY,
             root TEXT,
             head TEXT,
@@ -26,8 +29,8 @@ MIGRATIONS: list[list[str]] = [
             waiting BYTEA NOT NULL,
             releases BYTEA NOT NULL
         )""",
-        "CREATE INDEX sessions_deleting ON sessions (id) WHERE deleting",
-        """CREATE TABLE turns (
+        "CREATE INDEX turnwire_sessions_deleting ON turnwire_sessions (id) WHERE deleting",
+        """CREATE TABLE turnwire_turns (
             session TEXT NOT NULL,
             first_seq BIGINT NOT NULL,
             id TEXT NOT NULL,
@@ -47,10 +50,11 @@ MIGRATIONS: list[list[str]] = [
             messages BYTEA NOT NULL,
             PRIMARY KEY (session, id)
         )""",
-        "CREATE UNIQUE INDEX turns_in_order ON turns (session, first_seq)",
-        "CREATE UNIQUE INDEX turns_by_request ON turns (session, request_id) WHERE request_id IS NOT NULL",
-        "CREATE INDEX turns_unsettled ON turns (session) WHERE phase <> 'settled'",
-        """CREATE TABLE batches (
+        "CREATE UNIQUE INDEX turnwire_turns_in_order ON turnwire_turns (session, first_seq)",
+        """CREATE UNIQUE INDEX turnwire_turns_by_request ON turnwire_turns (session, request_id)
+            WHERE request_id IS NOT NULL""",
+        "CREATE INDEX turnwire_turns_unsettled ON turnwire_turns (session) WHERE phase <> 'settled'",
+        """CREATE TABLE turnwire_batches (
             session TEXT NOT NULL,
             turn TEXT NOT NULL,
             first_seq BIGINT NOT NULL,
@@ -59,7 +63,7 @@ MIGRATIONS: list[list[str]] = [
             lines BYTEA NOT NULL,
             PRIMARY KEY (session, last_seq)
         )""",
-        """CREATE TABLE calls (
+        """CREATE TABLE turnwire_calls (
             session TEXT NOT NULL,
             turn TEXT NOT NULL,
             block TEXT NOT NULL,
@@ -68,7 +72,7 @@ MIGRATIONS: list[list[str]] = [
             result BYTEA NOT NULL,
             PRIMARY KEY (session, turn, block)
         )""",
-        """CREATE TABLE workers (
+        """CREATE TABLE turnwire_workers (
             session TEXT NOT NULL,
             turn TEXT NOT NULL,
             kind TEXT NOT NULL,
@@ -82,3 +86,19 @@ MIGRATIONS: list[list[str]] = [
     ],
 ]
 """A store's version is the number of these that it has had. Only ever append."""
+
+
+def require_known(version: int, place: str) -> None:
+    if version > len(MIGRATIONS):
+        raise Unusable(
+            f"The store in {place} has format {version}, and this Turnwire reads up to {len(MIGRATIONS)}."
+            " Upgrade Turnwire."
+        )
+
+
+def require_current(version: int, place: str) -> None:
+    """For a passive reader, which cannot migrate."""
+    if version == 0:
+        raise Unusable(f"There is no Turnwire store in {place}.")
+    if version < len(MIGRATIONS):
+        raise Unusable(f"The store in {place} has an older format. Start a runtime on it to migrate it.")

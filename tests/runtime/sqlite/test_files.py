@@ -40,7 +40,7 @@ async def test_a_newer_or_foreign_file_is_refused_untouched(start, passively, lo
         await (await start()).close()
         run_sql(location, "PRAGMA user_version = 99")
     elif kind == "another program's":
-        run_sql(location, "PRAGMA journal_mode = WAL; CREATE TABLE sessions (id)")
+        run_sql(location, "PRAGMA journal_mode = WAL; CREATE TABLE turnwire_sessions (id)")
     else:
         (tmp_path / "store.db").write_text("Dear diary, " * 100)
     before = contents(tmp_path)

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from turnwire.runtime.database import Database, Reading, T, Transaction, Writing
-from turnwire.runtime.refused import Refused
+from turnwire.runtime.database import Database, Reading, T, Transaction, Unusable, Writing
+from turnwire.runtime.refused import Refused, store_closed
 from turnwire.runtime.rows import SessionRow
-from turnwire.runtime.schema import MIGRATIONS
+from turnwire.runtime.schema import require_current
 from turnwire.runtime.sqlite import files
 from turnwire.runtime.sqlite.transaction import SqliteTransaction, storage_error
 from turnwire.runtime.sqlite.writer import Writer
@@ -74,7 +74,7 @@ class SqliteDatabase(Database):
 
     def _check_open(self) -> None:
         if self._closed:
-            raise Refused("DRAINING", "The store has been closed.")
+            raise store_closed()
 
     def _submit(self, work: Reading[T]) -> asyncio.Future[T]:
         assert self._writer, "The store is not open for writing."
@@ -85,14 +85,11 @@ class SqliteDatabase(Database):
         try:
             return await asyncio.wrap_future(self._thread.submit(connect))
         except (sqlite3.Error, OSError) as error:
-            raise Refused("STORE_UNUSABLE", f"Cannot open {self._path} as a Turnwire store: {error}.") from error
+            raise Unusable(f"Cannot open {self._path} as a Turnwire store: {error}.") from error
 
     def _connect_passively(self) -> None:
         version = files.inspect(self._path) if self._path else 0
-        if version == 0:
-            raise Refused("STORE_UNUSABLE", f"There is no Turnwire store at {self._path or ':memory:'}.")
-        if version < len(MIGRATIONS):
-            raise Refused("STORE_UNUSABLE", f"{self._path} has an older format. Start a runtime on it to migrate it.")
+        require_current(version, str(self._path or ":memory:"))
         self._reading = files.connect(self._path, "mode=ro")
 
     def _connect(self) -> tuple[sqlite3.Connection, int] | None:

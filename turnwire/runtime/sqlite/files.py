@@ -5,8 +5,8 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from turnwire.runtime.refused import Refused
-from turnwire.runtime.schema import MIGRATIONS
+from turnwire.runtime.database import Unusable
+from turnwire.runtime.schema import MIGRATIONS, require_known
 
 APPLICATION_ID = int.from_bytes(b"Twre")
 BUSY_SECONDS = 5
@@ -56,12 +56,14 @@ def begin_epoch(path: Path | None) -> tuple[sqlite3.Connection, int]:
         connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
         connection.execute("PRAGMA temp_store = MEMORY")  # Savepoints would spill into a file.
         connection.execute("BEGIN IMMEDIATE")
+        if not version:
+            connection.execute("CREATE TABLE turnwire_elections AS SELECT 0 AS epoch")
         for migration in MIGRATIONS[version:]:
             for statement in migration:
                 connection.execute(statement)
         connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-        connection.execute("UPDATE elections SET epoch = epoch + 1")
+        connection.execute("UPDATE turnwire_elections SET epoch = epoch + 1")
         epoch = current_epoch(connection)
         connection.execute("COMMIT")
     except BaseException:
@@ -71,7 +73,7 @@ def begin_epoch(path: Path | None) -> tuple[sqlite3.Connection, int]:
 
 
 def current_epoch(connection: sqlite3.Connection) -> int:
-    return int(connection.execute("SELECT epoch FROM elections").fetchone()[0])
+    return int(connection.execute("SELECT epoch FROM turnwire_elections").fetchone()[0])
 
 
 def _version(connection: sqlite3.Connection, path: Path | None) -> int:
@@ -80,12 +82,8 @@ def _version(connection: sqlite3.Connection, path: Path | None) -> int:
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if application != APPLICATION_ID and (application or version or tables):
-        raise Refused("STORE_UNUSABLE", f"{path} is another program's database. Give Turnwire a file of its own.")
-    if version > len(MIGRATIONS):
-        raise Refused(
-            "STORE_UNUSABLE",
-            f"{path} has format {version}, and this Turnwire reads up to {len(MIGRATIONS)}. Upgrade Turnwire.",
-        )
+        raise Unusable(f"{path} is another program's database. Give Turnwire a file of its own.")
+    require_known(version, str(path))
     return int(version)
 
 

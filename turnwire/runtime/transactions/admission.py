@@ -122,7 +122,7 @@ async def _check(tx: Transaction, session: SessionRow, request: Admission) -> No
 
 
 async def _check_receipt(tx: Transaction, request: Admission) -> None:
-    sql = "SELECT id, digest FROM turns WHERE session = ? AND request_id = ?"
+    sql = "SELECT id, digest FROM turnwire_turns WHERE session = ? AND request_id = ?"
     for turn, digest in await tx.fetch(sql, request.session, request.request_id):
         if digest == request.digest:
             raise Refused("REQUEST_ALREADY_ADMITTED", f"Request {request.request_id!r} started turn {turn}.", turn)

@@ -8,7 +8,7 @@ from turnwire.runtime.rows import SessionRow
 
 
 async def verify(tx: Transaction, session: SessionRow) -> None:
-    rows = await tx.fetch("SELECT id, previous FROM turns WHERE session = ? ORDER BY first_seq", session.id)
+    rows = await tx.fetch("SELECT id, previous FROM turnwire_turns WHERE session = ? ORDER BY first_seq", session.id)
     try:
         chain = rebuild([(id, previous) for id, previous in rows])
         if chain != [id for id, _ in rows] or chain[-1:] != [session.head]:

@@ -29,7 +29,7 @@ async def stage(tx: Transaction, session: SessionRow, ending: bytes, messages: b
         return
     session.phase, session.updated = "staged", tx.now
     await save(tx, session)
-    sql = "UPDATE turns SET phase = 'staged', ending = ?, messages = ? WHERE session = ? AND id = ?"
+    sql = "UPDATE turnwire_turns SET phase = 'staged', ending = ?, messages = ? WHERE session = ? AND id = ?"
     await tx.execute(sql, ending, messages, session.id, session.head)
 
 
@@ -45,7 +45,7 @@ async def settle(tx: Transaction, session: SessionRow, claim: Claim, callbacks: 
     batch = await log.add(tx, session, turn.id, [end])
     close_turn(session, turn, end, tx.now)
     await save(tx, session)
-    sql = "UPDATE turns SET phase = 'settled', last_seq = ?, ended = ? WHERE session = ? AND id = ?"
+    sql = "UPDATE turnwire_turns SET phase = 'settled', last_seq = ?, ended = ? WHERE session = ? AND id = ?"
     await tx.execute(sql, turn.last_seq, turn.ended, session.id, turn.id)
     for name in callbacks.hooks:
         await save(tx, WorkerRow(session.id, turn.id, "hook", name, tx.owner))

@@ -10,7 +10,7 @@ from turnwire.runtime.rows import SessionRow, TurnRow
 async def before(tx: Transaction, turn: TurnRow) -> list[Message]:
     """The history with which the turn began."""
     rows = await tx.fetch(
-        "SELECT supplied, messages FROM turns WHERE session = ? AND first_seq >= ? AND first_seq < ?"
+        "SELECT supplied, messages FROM turnwire_turns WHERE session = ? AND first_seq >= ? AND first_seq < ?"
         " ORDER BY first_seq",
         turn.session,
         turn.history_seq,
@@ -24,11 +24,11 @@ async def between(tx: Transaction, session: SessionRow, start: int, stop: int) -
     if start >= stop:
         return []
     first = (
-        "(SELECT first_seq FROM turns WHERE session = ? AND first_seq >= ? AND position <= ?"
+        "(SELECT first_seq FROM turnwire_turns WHERE session = ? AND first_seq >= ? AND position <= ?"
         " ORDER BY first_seq DESC LIMIT 1)"
     )
     rows = await tx.fetch(
-        "SELECT position, supplied, CASE WHEN phase = 'settled' THEN messages END FROM turns"
+        "SELECT position, supplied, CASE WHEN phase = 'settled' THEN messages END FROM turnwire_turns"
         f" WHERE session = ? AND first_seq >= {first} AND position < ? ORDER BY first_seq",
         session.id,
         session.id,

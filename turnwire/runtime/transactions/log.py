@@ -12,7 +12,7 @@ from turnwire.runtime.transactions.rule import require_claim
 
 PAGE = 2000
 MAX_SEQ = 2**62
-_SELECT = "SELECT turn, first_seq, last_seq, time, lines FROM batches WHERE session = ? AND last_seq > ?"
+_SELECT = "SELECT turn, first_seq, last_seq, time, lines FROM turnwire_batches WHERE session = ? AND last_seq > ?"
 
 
 class Append(NamedTuple):
@@ -33,7 +33,10 @@ class Append(NamedTuple):
                 tx, session, Batch(self.claim.turn, self.after + 1, self.last_seq, tx.now, self.lines)
             )
             await tx.execute(
-                "UPDATE sessions SET last_seq = ?, updated = ? WHERE id = ?", session.last_seq, tx.now, session.id
+                "UPDATE turnwire_sessions SET last_seq = ?, updated = ? WHERE id = ?",
+                session.last_seq,
+                tx.now,
+                session.id,
             )
         for step in self.steps:
             await step(tx, session)
@@ -48,7 +51,7 @@ async def add(tx: Transaction, session: SessionRow, turn: str, events: Sequence[
 
 async def insert(tx: Transaction, session: str, batch: Batch) -> None:
     await tx.execute(
-        "INSERT INTO batches (session, turn, first_seq, last_seq, time, lines) VALUES (?, ?, ?, ?, ?, ?)",
+        "INSERT INTO turnwire_batches (session, turn, first_seq, last_seq, time, lines) VALUES (?, ?, ?, ?, ?, ?)",
         session,
         batch.turn,
         batch.first_seq,
@@ -60,7 +63,7 @@ async def insert(tx: Transaction, session: str, batch: Batch) -> None:
 
 async def page(tx: Transaction, session: str, after: int, through: int) -> list[Batch]:
     """The batches that hold the next `PAGE` entries. `through` is a seq at which some batch ends."""
-    end = "(SELECT min(last_seq) FROM batches WHERE session = ? AND last_seq >= ?)"
+    end = "(SELECT min(last_seq) FROM turnwire_batches WHERE session = ? AND last_seq >= ?)"
     sql = f"{_SELECT} AND last_seq <= {end} ORDER BY last_seq"
     rows = await tx.fetch(sql, session, after, session, min(after + PAGE, through))
     return [Batch(*row).after(after) for row in rows]

@@ -42,14 +42,14 @@ async def stretch(tx: Transaction, boundary: SessionRow, after: int) -> Contents
         raise corrupt(id, f"its log stops at entry {after}")
     starting, span = "session = ? AND first_seq > ? AND first_seq <= ?", (id, after, batches[-1].last_seq)
     turns = await select(tx, TurnRow, starting, *span)
-    where = f"session = ? AND turn IN (SELECT id FROM turns WHERE {starting}) ORDER BY started, block"
+    where = f"session = ? AND turn IN (SELECT id FROM turnwire_turns WHERE {starting}) ORDER BY started, block"
     return Contents(boundary, turns, await select(tx, CallRow, where, id, *span), batches)
 
 
 async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> None:
     """Store a whole session, unless it is here already. It may have gone on since."""
     if session.exists and not session.deleting:
-        sql = "SELECT id, messages FROM turns WHERE session = ? AND last_seq <= ? ORDER BY first_seq"
+        sql = "SELECT id, messages FROM turnwire_turns WHERE session = ? AND last_seq <= ? ORDER BY first_seq"
         stored = await tx.fetch(sql, session.id, contents.session.last_seq)
         if [tuple(row) for row in stored] == [(turn.id, turn.messages) for turn in contents.turns]:
             return

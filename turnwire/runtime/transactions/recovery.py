@@ -29,8 +29,8 @@ async def orphaned_turns(tx: Transaction) -> list[tuple[str, str]]:
     """The session and id of each unsettled turn that no living owner is seeing to."""
     living = await tx.living_owners()
     rows = await tx.fetch(
-        "SELECT turns.session, turns.id, sessions.owner FROM turns JOIN sessions ON sessions.id = turns.session"
-        " WHERE turns.phase <> 'settled' AND NOT sessions.deleting"
+        "SELECT t.session, t.id, s.owner FROM turnwire_turns t JOIN turnwire_sessions s ON s.id = t.session"
+        " WHERE t.phase <> 'settled' AND NOT s.deleting"
     )
     return [(session, turn) for session, turn, owner in rows if owner not in living]
 
@@ -67,6 +67,7 @@ async def take_over(tx: Transaction, session: SessionRow, id: str) -> Claim | No
         if await select(tx, WorkerRow, "session = ? AND kind = 'process'", session.id):
             return None
         session.fence += 1
+        session.owner = None  # Even if a renewal of its lease was just then being committed.
         await interrupt(tx, session, id, interrupted("The process that ran this turn died."))
     return Claim(session.id, id, session.fence)
 
@@ -112,7 +113,7 @@ async def _owed_results(tx: Transaction, turn: TurnRow, events: Sequence[Event])
                 calls.pop(block, None)
             case BlocksWithdrawn():
                 calls = {block: call for block, call in calls.items() if block not in event.blocks}
-    rows = await tx.fetch("SELECT block FROM calls WHERE session = ? AND turn = ?", turn.session, turn.id)
+    rows = await tx.fetch("SELECT block FROM turnwire_calls WHERE session = ? AND turn = ?", turn.session, turn.id)
     started = {block for (block,) in rows}
     return [
         (outcome_unknown if block in started or call.executor == "provider" else not_run)(call, INTERRUPTED)

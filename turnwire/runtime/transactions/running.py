@@ -9,7 +9,7 @@ from turnwire.runtime.transactions.tables import remove, save
 
 async def consume_stash(tx: Transaction, session: SessionRow, version: str) -> None:
     session.stash = None
-    await tx.execute("UPDATE sessions SET stash = NULL WHERE id = ? AND stash = ?", session.id, version)
+    await tx.execute("UPDATE turnwire_sessions SET stash = NULL WHERE id = ? AND stash = ?", session.id, version)
 
 
 async def start_call(tx: Transaction, session: SessionRow, turn: str, block: str, intent: bytes) -> None:
@@ -17,7 +17,7 @@ async def start_call(tx: Transaction, session: SessionRow, turn: str, block: str
 
 
 async def finish_call(tx: Transaction, session: SessionRow, turn: str, block: str, result: bytes) -> None:
-    sql = "UPDATE calls SET result = ? WHERE session = ? AND turn = ? AND block = ?"
+    sql = "UPDATE turnwire_calls SET result = ? WHERE session = ? AND turn = ? AND block = ?"
     await tx.execute(sql, result, session.id, turn, block)
 
 
@@ -47,8 +47,8 @@ async def request_abort(tx: Transaction, session: SessionRow, expected_turn_id: 
 async def claims(tx: Transaction) -> dict[Claim, bool]:
     """The claims that this owner still holds, each with whether an abort has been requested."""
     rows = await tx.fetch(
-        "SELECT sessions.id, head, fence, aborting FROM turns JOIN sessions ON sessions.id = turns.session"
-        " WHERE turns.phase <> 'settled' AND owner = ?",
+        "SELECT s.id, head, fence, aborting FROM turnwire_turns t JOIN turnwire_sessions s ON s.id = t.session"
+        " WHERE t.phase <> 'settled' AND owner = ?",
         tx.owner,
     )
     return {Claim(session, turn, fence): bool(aborting) for session, turn, fence, aborting in rows}

@@ -35,24 +35,24 @@ async def clean_up(tx: Transaction, session: SessionRow, callbacks: Callbacks) -
     if not session.deleting:
         return False
     session.last_seq = max(0, session.last_seq - SWEEP_ENTRIES)
-    await tx.execute("DELETE FROM batches WHERE session = ? AND last_seq > ?", session.id, session.last_seq)
+    await tx.execute("DELETE FROM turnwire_batches WHERE session = ? AND last_seq > ?", session.id, session.last_seq)
     if session.last_seq:
         await save(tx, session)
         return True
     for callback in callbacks.delete:
         await callback(tx, session.id)
     for table in ("turns", "calls", "workers"):
-        await tx.execute(f"DELETE FROM {table} WHERE session = ?", session.id)
+        await tx.execute(f"DELETE FROM turnwire_{table} WHERE session = ?", session.id)
     await remove(tx, session)
     return False
 
 
 async def half_deleted(tx: Transaction) -> list[str]:
-    return [id for (id,) in await tx.fetch("SELECT id FROM sessions WHERE deleting")]
+    return [id for (id,) in await tx.fetch("SELECT id FROM turnwire_sessions WHERE deleting")]
 
 
 async def idle(tx: Transaction, seconds: float) -> list[str]:
-    sql = "SELECT id FROM sessions WHERE updated <= ? AND phase = 'settled' AND quarantine IS NULL"
+    sql = "SELECT id FROM turnwire_sessions WHERE updated <= ? AND phase = 'settled' AND quarantine IS NULL"
     return [id for (id,) in await tx.fetch(sql, tx.now - seconds)]
 
 

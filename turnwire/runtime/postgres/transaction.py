@@ -1,0 +1,110 @@
+"""Transactions that take few round trips: writes to different tables travel as one statement."""
+
+import itertools
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Self
+
+from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
+from turnwire.runtime.postgres.connections import Connection, discard, translated
+
+CLOCK = "date_part('epoch', clock_timestamp())"
+"""Not `now()`, which stands still while a transaction waits for its lock."""
+
+_OWN_WRITE = re.compile(r"(?:INSERT INTO|UPDATE|DELETE FROM) (turnwire_\w+) (?!.*SELECT)", re.DOTALL)
+_MARK_OR_QUOTED = re.compile(r"""\?|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1""", re.DOTALL)
+
+
+class PostgresTransaction:
+    now: float
+
+    def __init__(self, connection: Connection, owner: str | None) -> None:
+        self.owner = owner
+        self._connection = connection
+        self._held: dict[str, str] = {}  # By table: the parts of one statement cannot see each other's rows.
+        self._held_args: list[Any] = []
+
+    async def begin(self, script: str) -> None:
+        """Run `BEGIN` and whatever can share its round trip. Leaving the `async with` commits or rolls back."""
+        with translated():
+            await self._connection.execute(script)
+
+    async def execute(self, sql: str, *args: Any) -> None:
+        table = _table_written(sql)
+        if not table or table in self._held:
+            await self._flush()
+        if table:
+            self._held[table] = sql
+            self._held_args += args
+            return
+        with translated():
+            await self._connection.execute(_numbered(sql), *args)
+
+    async def fetch(self, sql: str, *args: Any) -> Sequence[Sequence[Any]]:
+        await self._flush()
+        with translated():
+            return [tuple(row) for row in await self._connection.fetch(_numbered(sql), *args)]
+
+    async def living_owners(self) -> Collection[str]:
+        return {name for (name,) in await self.fetch("SELECT name FROM turnwire_leases WHERE expires > ?", self.now)}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: object) -> None:
+        if error:
+            await self._roll_back(error)
+            return
+        try:
+            await self._flush()
+            await self._commit()
+        except StorageError as failure:
+            await self._roll_back(failure)
+            raise
+
+    async def _flush(self) -> None:
+        if not self._held:
+            return
+        sql, args = _combined(*self._held.values()), self._held_args
+        self._held, self._held_args = {}, []
+        with translated():
+            await self._connection.execute(sql, *args)
+
+    async def _commit(self) -> None:
+        try:
+            with translated():
+                status = await self._connection.execute("COMMIT")
+        except Unreachable as error:
+            raise AmbiguousCommit(f"{error.message} The commit may have happened.") from error
+        if status != "COMMIT":
+            raise StorageError("PostgreSQL rolled the transaction back, because one of its statements had failed.")
+
+    async def _roll_back(self, cause: BaseException) -> None:
+        if isinstance(cause, Exception) and not isinstance(cause, Unreachable | AmbiguousCommit):
+            with suppress(StorageError), translated():
+                await self._connection.execute("ROLLBACK")
+                return
+        discard(self._connection)
+
+
+@lru_cache(1024)
+def _table_written(sql: str) -> str | None:
+    """Our table, if the statement writes it and reads no other. An application's statements run as they are."""
+    match = _OWN_WRITE.match(sql)
+    return match[1] if match else None
+
+
+@lru_cache(1024)
+def _combined(*statements: str) -> str:
+    *others, last = statements
+    parts = ", ".join(f"part{number} AS ({sql})" for number, sql in enumerate(others))
+    return _numbered(f"WITH {parts} {last}" if others else last)
+
+
+@lru_cache(1024)
+def _numbered(sql: str) -> str:
+    """Turn each `?` into `$1`, `$2` and so on, except in quotes and comments."""
+    numbers = itertools.count(1)
+    return _MARK_OR_QUOTED.sub(lambda match: f"${next(numbers)}" if match[0] == "?" else match[0], sql)
