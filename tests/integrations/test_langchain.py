@@ -116,3 +116,12 @@ def test_a_field_can_be_made_configurable():
     chat = ChatTurnwire(model).configurable_fields(temperature=ConfigurableField("heat"))
     chat.invoke("Hi", {"configurable": {"heat": 0.5}})
     assert model.requests[0].temperature == 0.5
+
+
+def test_strict_tools_and_those_of_the_provider_reach_the_wire(replay_server):
+    server = replay_server("Done.")
+    ChatTurnwire(server.provider("openai:gpt-5")).bind_tools([WEATHER, {"type": "web_search"}], strict=True).invoke(
+        "Hi"
+    )
+    weather, search = server.requests[0].json["tools"]
+    assert (weather["strict"], search) == (True, {"type": "web_search"})

@@ -74,3 +74,11 @@ def processor():
     set_trace_provider(provider)
     yield processor
     set_trace_provider(before)
+
+
+@pytest.mark.parametrize(("wire", "strict"), [("openai:gpt-5", True), ("anthropic:claude-sonnet-4-6", None)])
+async def test_tools_are_strict_only_for_openai(replay_server, wire, strict):
+    server = replay_server("Done.")
+    async with server.provider(wire) as model:
+        await Runner.run(agent_on(model, handoffs=[Agent(name="expert")]), "Hi")
+    assert server.requests[0].json["tools"][0].get("strict") is strict

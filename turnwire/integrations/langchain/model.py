@@ -96,12 +96,16 @@ class ChatTurnwire(BaseChatModel):
         tools: Sequence[Json | type | Callable[..., Any] | BaseTool],
         *,
         tool_choice: str | bool | Json | None = None,
+        strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
         check_tools(self.provider, tools, ValueError)
-        kwargs.pop("strict", None)  # LangChain's agents pass it unasked, and most wires have no such mode.
+        # A dict may be one of the provider's own tools, which LangChain's converter refuses.
         schemas = [
-            tool if isinstance(tool, dict) and "type" in tool else convert_to_openai_tool(tool) for tool in tools
+            tool
+            if isinstance(tool, dict) and not sort_tools([tool])[0]
+            else convert_to_openai_tool(tool, strict=strict)
+            for tool in tools
         ]
         return self.bind(tools=schemas, tool_choice=_tool_choice(tool_choice), **kwargs)
 

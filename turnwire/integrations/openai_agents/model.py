@@ -145,7 +145,7 @@ class TurnwireModel(Model):
         request = Request(
             history=history,
             system=system,
-            tools=[_spec_of(tool) for tool in tools],
+            tools=[_spec_of(tool, self.provider) for tool in tools],
             tool_choice=given.tool_choice,
             output_schema=output.json_schema() if output and not output.is_plain_text() else None,
             max_tokens=settings.max_tokens,
@@ -158,11 +158,13 @@ class TurnwireModel(Model):
         return replace(request, extra_body=wire_fields(self.provider, request, others))
 
 
-def _spec_of(tool: Tool | Handoff) -> ToolSpec:
+def _spec_of(tool: Tool | Handoff, model: Provider) -> ToolSpec:
+    # The SDK's schemas are strict by OpenAI's rules, which are not those of other providers.
+    strict = {"strict": True} if model.name == "openai" and getattr(tool, "strict_json_schema", False) else {}
     if isinstance(tool, Handoff):
-        return ToolSpec(tool.tool_name, tool.tool_description, tool.input_json_schema)
+        return ToolSpec(tool.tool_name, tool.tool_description, tool.input_json_schema, strict)
     if isinstance(tool, FunctionTool):
-        return ToolSpec(tool.name, tool.description, tool.params_json_schema)
+        return ToolSpec(tool.name, tool.description, tool.params_json_schema, strict)
     raise UserError(f"{type(tool).__name__} needs OpenAI's own model. turnwire takes function tools and handoffs.")
 
 
