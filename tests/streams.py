@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import msgspec
+
 import turnwire as tw
 from turnwire.adapters.dialects import DIALECTS
 from turnwire.testing import check_events
@@ -11,6 +13,7 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 RECORDINGS = sorted(
     path for dialect in DIALECTS for path in (FIXTURES / dialect).glob("*") if path.suffix in (".sse", ".jsonl")
 )
+ODD_VALUES = [None, True, -1, 1.5, 10**30, "", " ", "x", "\ud83d", [], [None], [{}], {}, {"type": "x"}, {"a": [1]}]
 
 
 def sse(*frames):
@@ -58,3 +61,49 @@ class Reading:
     @property
     def message(self):
         return self.all("message.end")[-1]
+
+
+def damaged(body, chance):
+    """The body with a few frames lost, repeated, swapped, or given a value of the wrong type."""
+    rows = [row for row in body.split(b"\n") if b"{" in row]
+    for _ in range(chance.randint(1, 3)):
+        if not rows:
+            break
+        at, other = chance.randrange(len(rows)), chance.randrange(len(rows))
+        match chance.randrange(6):
+            case 0:
+                del rows[at]
+            case 1:
+                rows.insert(other, rows[at])
+            case 2:
+                rows[at], rows[other] = rows[other], rows[at]
+            case _:
+                rows[at] = with_odd_value(rows[at], chance)
+    return b"\n\n".join(rows) + b"\n\n"
+
+
+def with_odd_value(row, chance):
+    head, brace, rest = row.partition(b"{")
+    try:
+        frame = json.loads(brace + rest)
+    except (ValueError, RecursionError):
+        return row
+    holder = frame
+    while holder:
+        key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        if not (holder[key] and isinstance(holder[key], (dict, list)) and chance.random() < 0.8):
+            if chance.random() < 0.15:
+                del holder[key]
+            else:
+                holder[key] = chance.choice(ODD_VALUES)
+            break
+        holder = holder[key]
+    return head + json.dumps(frame).encode()
+
+
+def check_storable(dialect, body):
+    """The events, which come back from JSON as they were and fold into plain JSON."""
+    events = Reading(dialect, body).events
+    assert msgspec.json.decode(msgspec.json.encode(events), type=list[tw.Event]) == events
+    json.dumps(tw.fold(events), ensure_ascii=False, allow_nan=False).encode()
+    return events

@@ -72,3 +72,9 @@ def test_unknown_usage_stays_unknown_in_a_sum():
 )
 def test_a_partial_view_shows_what_has_arrived(text, view):
     assert tw.partial_input(text) == view
+
+
+def test_the_loops_feedback_is_a_user_message_that_says_so():
+    asked, told = tw.fold([tw.TurnStart("Hi"), tw.Feedback("Try again.")])
+    assert "feedback" not in asked
+    assert told == {"role": "user", "content": [{"type": "text", "text": "Try again."}], "feedback": True}

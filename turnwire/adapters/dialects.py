@@ -61,6 +61,8 @@ def detect(head: bytes) -> str | None:
     """The dialect of a stream that begins with these bytes, or None if they do not tell."""
     head = head.removeprefix(BOM_UTF8)
     for line in head.splitlines():
+        if b":" not in line:
+            continue
         # A CLI wraps an API's frames in its own lines, and never prints events.
         for dialects in (_APIS,) if line.startswith((b"data:", b"event:")) else (_CLIS, _APIS):
             if dialect := _first_marked(line[:_HEAD], dialects):

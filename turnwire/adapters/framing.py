@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
@@ -16,7 +17,6 @@ DONE = "[DONE]"
 KEEP_ALIVES = frozenset({"ping", "keepalive", "keep-alive", "keep_alive", "heartbeat", "response.keep_alive"})
 """The names of events and frames that only hold the connection open."""
 
-_BOM = b"\xef\xbb\xbf"
 _FIELDS = (b"data:", b"event:", b"error:", b"retry:", b"id:")
 _FIELD_OR_COMMENT = re.compile(rb"[\w-]*:")
 _SLICE = 1024 * 1024
@@ -75,7 +75,7 @@ class Framer(ABC):
     def _last_frames(self, line: bytes) -> Iterator[Any]: ...
 
     def _feed(self, chunk: bytes) -> Iterator[Any]:
-        self.has_text = self.has_text or bool(chunk.strip(b" \t\r\n" + _BOM))
+        self.has_text = self.has_text or bool(chunk.strip(b" \t\r\n" + BOM_UTF8))
         lines = self._split(chunk)
         rest = lines.pop() if lines and not self._is_whole(lines[-1]) else b""
         if lines and (self._partial or self.offset == 0):
@@ -89,9 +89,9 @@ class Framer(ABC):
         """The line that was begun in earlier chunks, without the stream's byte-order mark."""
         line = b"".join((self._partial, end))
         self._partial.clear()
-        if self.offset == 0 and line.startswith(_BOM):
-            self.offset = len(_BOM)
-            return line[len(_BOM) :]
+        if self.offset == 0 and line.startswith(BOM_UTF8):
+            self.offset = len(BOM_UTF8)
+            return line[len(BOM_UTF8) :]
         return line
 
     def _check_size(self, size: int) -> None:

@@ -26,7 +26,7 @@ def whole_arguments(fragments: Sequence[str]) -> str | None:
     if len(fragments) < 2:
         return None
     first, last = fragments[0], fragments[-1]
-    if is_json(last) and restates(last, Standing().text(fragments[:-1])):
+    if is_json(last) and restates(last, _Standing(fragments[:-1]).text):
         return last
     if first == PLACEHOLDER and is_json(rest := joined.removeprefix(first)):
         return rest
@@ -35,34 +35,56 @@ def whole_arguments(fragments: Sequence[str]) -> str | None:
     return None
 
 
-class Standing:
-    """The argument text so far, if a fragment that begins with all of it takes its place.
+class Progress:
+    """Tells whether a growing list of fragments is whole yet. Asking after every one of them stays linear."""
 
-    Each fragment is read once, so asking after every one of them stays linear.
-    """
+    def __init__(self, fragments: list[str]) -> None:
+        self._fragments = fragments
+        self._standing = _Standing()
+        self._seen = 0
+        self._whole: str | None = None  # When they last were, and how many fragments that took.
+        self._whole_at = 0
+        self._not_json = False
 
-    def __init__(self) -> None:
+    def whole(self) -> str | None:
+        if self._whole_at == len(self._fragments):
+            return self._whole
+        self._standing.extend(self._fragments[self._seen :])
+        self._seen = len(self._fragments)
+        if self._not_json or not self._standing.is_closed():
+            return None
+        since = self._fragments[self._whole_at :]
+        whole = whole_arguments([self._whole, *since] if self._whole else since)
+        if whole:
+            self._whole, self._whole_at = whole, self._seen
+        else:
+            self._not_json = not "".join(since).isspace()  # Free-form input, which no later fragment will mend.
+        return whole
+
+
+class _Standing:
+    """The argument text so far, if a fragment that begins with all of it takes its place."""
+
+    def __init__(self, fragments: Sequence[str] = ()) -> None:
         self._pieces: list[str] = []
         self._length = 0
-        self._fragments_read = 0
-        self._pieces_read = 0  # By `_nesting`.
         self._nesting = Nesting()
+        self._pieces_read = 0
+        self.extend(fragments)
 
-    def text(self, fragments: Sequence[str]) -> str:
-        self._catch_up(fragments)
+    @property
+    def text(self) -> str:
         return "".join(self._pieces)
 
-    def is_closed(self, fragments: Sequence[str]) -> bool:
+    def extend(self, fragments: Sequence[str]) -> None:
+        for fragment in fragments:
+            if len(fragment) >= self._length and fragment.startswith(self.text):
+                self._pieces, self._length, self._nesting, self._pieces_read = [], 0, Nesting(), 0
+            self._pieces.append(fragment)
+            self._length += len(fragment)
+
+    def is_closed(self) -> bool:
         """Whether it leaves no string, list or object open."""
-        self._catch_up(fragments)
         self._nesting.read("".join(self._pieces[self._pieces_read :]))
         self._pieces_read = len(self._pieces)
         return self._nesting.is_closed
-
-    def _catch_up(self, fragments: Sequence[str]) -> None:
-        for fragment in fragments[self._fragments_read :]:
-            if len(fragment) >= self._length and fragment.startswith("".join(self._pieces)):
-                self._pieces, self._length, self._pieces_read, self._nesting = [], 0, 0, Nesting()
-            self._pieces.append(fragment)
-            self._length += len(fragment)
-        self._fragments_read = len(fragments)

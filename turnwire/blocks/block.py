@@ -14,7 +14,7 @@ import json
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-from turnwire.blocks.arguments import Standing, whole_arguments
+from turnwire.blocks.arguments import Progress, whole_arguments
 from turnwire.blocks.events import BLOCK_EVENTS, Executor, Json, Kind, Status, Stop
 from turnwire.blocks.jsontext import dumps, input_of, is_json, label, mend, text_only
 
@@ -137,7 +137,7 @@ class Call(Block):
         self.announced_input: Any = None
         """An input that came with the call's start. It stands unless argument text follows."""
         self.answered = False
-        self._standing: Standing | None = None
+        self._progress: Progress | None = None
 
     def identify(self, id: object = None, name: object = None) -> None:
         """Take the wire's latest word on the id and the name. A blank one says nothing."""
@@ -164,8 +164,8 @@ class Call(Block):
 
     def whole_so_far(self) -> str | None:
         """The arguments, if the deltas so far are whole JSON. It is cheap enough to ask after every delta."""
-        self._standing = self._standing or Standing()
-        return whole_arguments(self._deltas) if self._standing.is_closed(self._deltas) else None
+        self._progress = self._progress or Progress(self._deltas)
+        return self._progress.whole()
 
     def pass_over(self) -> None:
         if self.state is State.OPEN:

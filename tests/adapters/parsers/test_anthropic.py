@@ -108,3 +108,21 @@ def test_a_whole_message_is_read_as_the_answer():
     body = b'{"type": "message", "id": "m", "content": [{"type": "text", "text": "a"}], "stop_reason": "end_turn"}'
     reading = Reading("anthropic", body)
     assert (reading.code, reading.deltas(), reading.message.stop) == (None, ["a"], "end")
+
+
+def test_text_under_an_open_calls_index_does_not_end_the_call():
+    head = start(0, "tool_use", id="t", name="f")
+    first, second = (delta(0, "input_json", partial_json=piece) for piece in ('{"x"', ":1}"))
+    reading = read(START, head, first, delta(0, "text", text="a"), second, stop(0), *ending("tool_use"))
+    assert (reading.calls, reading.texts()) == ([("t", "f", {"x": 1})], ["a"])
+
+
+def test_a_call_or_a_message_that_is_announced_twice_counts_once():
+    head = start(0, "tool_use", id="t", name="f")
+    assert read(START, head, head, stop(0), *ending("tool_use")).calls == [("t", "f", {})]
+    whole = {"type": "message_start", "message": {"id": "msg", "content": [head["content_block"]]}}
+    assert read(whole, whole, *ending("tool_use")).calls == [("t", "f", {})]
+
+
+def test_usage_counts_on_the_last_frame_too():
+    assert read(START, {"type": "message_stop", "usage": {"output_tokens": 3}}).message.usage.output_tokens == 3

@@ -135,3 +135,10 @@ def test_host_tools_are_the_clients():
 
 def test_a_second_start_needs_a_second_result():
     assert Reading("claude-cli", lines(RESULT, {"type": "system", "subtype": "init"})).code == "PROVIDER_STREAM_CUT"
+
+
+def test_a_late_snapshot_of_a_blank_block_adds_nothing():
+    begin = event("message_start", message={"id": "m"})
+    blocks = *streamed(0, " "), event("content_block_stop", index=0), *streamed(1, "a")
+    body = lines(begin, *blocks, snapshot(" ", "a"), event("message_stop"), RESULT)
+    assert Reading("claude-cli", body).texts() == [" ", "a"]

@@ -27,6 +27,8 @@ WHOLE = sse(chunk("a"), chunk("b", "stop"))
         b"\xef\xbb\xbf" + WHOLE,
         b"\n\n" + WHOLE + b"\n \n",
         WHOLE.rstrip(),
+        WHOLE.replace(b"data:", b"  data:"),
+        b"ping\n" + WHOLE + b"[DONE]\n",
         b"event: ping\ndata: 1 PM\n\ndata:\n\n" + WHOLE + b": bye",
     ],
 )
@@ -121,3 +123,29 @@ def test_a_split_surrogate_pair_is_joined_and_a_lone_half_is_replaced():
         "openai-chat", sse(chunk("a\ud83d"), chunk("\ude00b\ude00"), chunk("\ud83d"), chunk("c\ud83d", "stop"))
     )
     assert reading.deltas() == ["a", "😀b\ufffd", "\ufffdc", "\ufffd"]
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses", "gemini"])
+def test_keep_alives_give_no_event(dialect):
+    body = Reply("Hi").encode(dialect)
+    alive = b'event: ping\ndata: {}\n\ndata: {"type": "keepalive"}\n\n: wait\n\n'
+    assert Reading(dialect, alive + body + alive).events == Reading(dialect, body).events
+
+
+@pytest.mark.parametrize(
+    ("head", "dialect"),
+    [
+        (sse({"candidates": [{"content": {"parts": [{"functionCall": {"args": {"choices": []}}}]}}]}), "gemini"),
+        (sse({"type": "response.created", "response": {"metadata": {"type": "system"}}}), "openai-responses"),
+        (sse({"type": "message_start", "message": {"content": [{"input": {"choices": []}}]}}), "anthropic"),
+        (lines({"event": {"type": "message_start"}, "type": "stream_event"}), "claude-cli"),
+        (lines({"type": "error", "message": "Reconnecting"}, {"type": "turn.started"}), "codex-cli"),
+        (b"\xef\xbb\xbfevent: message_start\n", "anthropic"),
+        (b'{\n  "error": {}\n}', "openai-chat"),
+        (b"\n" * 100_000, None),
+        (b"<html>", None),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_dialect_is_told_by_its_outermost_marks(head, dialect):
+    assert tw.detect(head) == dialect

@@ -68,3 +68,16 @@ def test_calls_without_ids_stay_apart():
 def test_a_blocked_prompt_is_an_ending():
     reading = Reading.of("gemini/prompt-blocked")
     assert (reading.code, reading.message.stop) == (None, "filtered")
+
+
+def test_keys_that_a_gateway_leaves_empty_hide_nothing():
+    call = {"text": "", "functionCall": {"name": "f", "args": {}}}
+    text = {"text": "a", "functionCall": None}
+    usage = {"promptTokenCount": 1, "toolUsePromptTokenCount": None}
+    reading = read(frame(text, call, finish="STOP", error=None, usageMetadata=usage))
+    assert (reading.code, reading.texts(), reading.calls) == (None, ["a"], [(None, "f", {})])
+
+
+def test_a_path_with_no_value_does_not_erase_its_string():
+    over = frame({"functionCall": {"partialArgs": [{"jsonPath": "$.a"}], "willContinue": True}})
+    assert read(HEAD, partial(("$.a", "x")), over, CLOSE).calls == [(None, "f", {"a": "x"})]

@@ -21,6 +21,7 @@ def read(*frames, **options):
 _ = None
 X, Y = {"x": 1}, {"y": 2}
 ONE, TWO, TWINS = [("a", "f", X)], [("a", "f", X), ("b", "g", Y)], [("a", "f", X), ("b", "f", Y)]
+NO_IDS = [(_, "f", X), (_, "f", Y)]
 IDENTITIES = {
     "interleaved": (TWO, (0, "a", "f", '{"x"'), (1, "b", "g", '{"y"'), (0, _, _, ":1}"), (1, _, _, ":2}")),
     "interleaved by id": (TWINS, (_, "a", "f", '{"x"'), (_, "b", "f", '{"y"'), (_, "a", _, ":1}"), (_, "b", _, ":2}")),
@@ -35,7 +36,7 @@ IDENTITIES = {
     "heads at one index": (TWO, (0, "a", "f", ""), (0, _, _, '{"x":1}'), (0, "b", "g", ""), (1, _, _, '{"y":2}')),
     "negative index": (TWO, (-1, "a", "f", '{"x"'), (-1, _, _, ":1}"), (-1, "b", "g", '{"y":2}')),
     "no index": (TWINS, (_, "a", "f", '{"x"'), (_, _, _, ":1}"), (_, "b", "f", '{"y":2}')),
-    "no ids": ([(_, "f", X), (_, "f", Y)], (0, _, "f", '{"x":1}'), (0, _, "f", '{"y":2}')),
+    "no ids": (NO_IDS, (0, _, "f", '{"x":1}'), (0, _, "f", '{"y":2}')),
     "one id": (
         [("a", "f", X), ("a", "f", Y)],
         (0, "a", "f", ""),
@@ -52,6 +53,15 @@ IDENTITIES = {
     "resent": (ONE, (0, "a", "f", '{"x"'), (0, _, _, ":1}"), (0, "a", "f", '{"x": 1}')),
     "resent with no index": (TWO, (0, "a", "f", '{"x":1}'), (1, "b", "g", '{"y":2}'), (_, "a", "f", '{"x":1}')),
     "placeholder first": (ONE, (0, "a", "f", "{}"), (0, _, _, '{"x":1}')),
+    "placeholder before fragments": (ONE, (0, "a", "f", "{}"), (0, "a", "f", '{"x"'), (0, _, _, ":1}")),
+    "placeholder last": (ONE, (0, "a", "f", '{"x":1}'), (0, "a", "f", "{}")),
+    "cumulative, then resent": (ONE, (0, "a", "f", '{"x'), (0, "a", "f", '{"x":1}'), (0, "a", "f", '{"x":1}')),
+    "drifting id, no index": (ONE, (_, "a", "f", ""), (_, "b", _, ""), (_, "c", _, '{"x":1}'), (_, "d", _, "")),
+    "drifting id to the last": (ONE, (0, "a", "f", ""), (0, "b", "f", '{"x":1}'), (0, "c", "f", "")),
+    "a head in pieces": (TWO, (0, "a", "f", '{"x":1}'), (0, "b", _, ""), (0, _, "g", ""), (0, _, _, '{"y":2}')),
+    "no ids, names first": (NO_IDS, (0, _, "f", '{"x":1}'), (0, _, "f", ""), (0, _, _, '{"y":2}')),
+    "no ids, alike at first": (NO_IDS, (0, _, "f", '{"x":1}'), (0, _, "f", '{"'), (0, _, _, 'y":2}')),
+    "braces in a string": ([("a", "f", {"x": '"}{'})], (0, "a", "f", '{"x":"\\"}'), (0, "a", "f", '{"}')),
     "an object": (ONE, (0, "a", "f", X)),
     "a nested lookalike": ([("a", "f", {"x": X})], (0, "a", "f", '{"x":'), (0, "a", "f", '{"x":1}'), (0, _, _, "}")),
     "never repaired": ([("a", "f", None)], (0, "a", "f", '{"x":1}'), (0, _, _, '{"y":2}')),
@@ -142,3 +152,35 @@ def test_other_choices_and_audio_are_kept_but_are_not_the_answer():
 def test_a_final_message_completes_its_deltas():
     whole = {"choices": [{"index": 0, "message": {"content": "develop"}, "finish_reason": "stop"}]}
     assert read(chunk(content="de"), whole).deltas() == ["de", "velop"]
+
+
+def test_a_token_that_comes_as_a_number_is_text():
+    reading = read(chunk(reasoning=0), chunk(content="$"), chunk(content=0), chunk("stop", content=0.5))
+    assert (reading.texts("reasoning"), reading.texts()) == (["0"], ["$00.5"])
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"content": [{"type": "reasoning", "summary": [{"type": "summary_text", "text": "a"}]}]},
+        {"content": [{"type": "thinking", "thinking": "a"}]},
+        {"reasoning": [{"type": "text", "text": "a"}]},
+        {"reasoning": {"text": "a"}},
+    ],
+)
+def test_reasoning_may_come_as_parts(said):
+    reading = read(chunk(**said), chunk("stop", content=["b"]))
+    assert (reading.texts("reasoning"), reading.texts()) == (["a"], ["b"])
+
+
+def test_usage_counts_inside_a_delta():
+    assert read(chunk("stop", usage={"completion_tokens": 2})).message.usage == tw.Usage(output_tokens=2)
+
+
+def test_a_finish_reason_that_spells_null_is_no_ending():
+    assert read(chunk("null", content="a")).code == "PROVIDER_STREAM_CUT"
+
+
+def test_a_choice_with_no_delta_is_kept():
+    note = {"choices": [{"index": 0, "content_filter_results": {"hate": {"filtered": False}}}]}
+    assert [event.data for event in read(chunk("stop", content="a"), note).all("native")] == [note]

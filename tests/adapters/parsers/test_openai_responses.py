@@ -109,3 +109,57 @@ def test_a_failed_response_keeps_its_partial_text():
     reading = Reading.of("openai-responses/failed-after-text")
     assert (reading.code, reading.message.native_stop) == ("PROVIDER_SERVER_ERROR", "failed")
     assert [end.status for end in reading.standing("text")] == ["cut"]
+
+
+def test_a_frame_finds_its_item_by_family_when_all_share_an_index():
+    thought = item("added", 0, "reasoning", id="r")
+    call = item("added", 0, "function_call", id="i", call_id="c", name="f")
+    frames = thought, delta(0, "m", "a"), call, delta(0, "m", "b"), delta(0, "x", "{}", "function_call_arguments")
+    reading = read(*frames, completed(thought, message("done", 0, "m", "ab"), call))
+    assert (reading.texts(), reading.deltas(), reading.calls) == (["ab"], ["a", "b"], [("c", "f", {})])
+
+
+def test_a_delta_that_names_no_item_belongs_to_the_latest():
+    done = message("done", 1, "m", "a")
+    assert read(message("added", 1, "m", ""), delta(None, None, "a"), done, completed(done)).texts() == ["a"]
+
+
+def test_deltas_may_come_before_their_item_or_name_it_by_its_call_id():
+    call = item("added", 0, "function_call", id="i", call_id="c", name="f")
+    early = delta(0, "i", '{"x"', "function_call_arguments")
+    assert read(early, call, delta(0, "i", ":1}", "function_call_arguments"), completed()).calls == [
+        ("c", "f", {"x": 1})
+    ]
+    by_call_id = delta(None, None, '{"x":1}', "function_call_arguments", call_id="c")
+    other = item("added", 1, "function_call", id="j", call_id="d", name="g")
+    assert read(call, other, by_call_id, completed()).calls == [("c", "f", {"x": 1}), ("d", "g", {})]
+
+
+def test_text_that_the_item_lists_under_other_indexes_counts_once():
+    done = message("done", 0, "m", "ab")
+    frames = delta(0, "m", "a", content_index=1), delta(0, "m", "b", content_index=2)
+    assert read(*frames, done, completed(done)).texts() == ["a", "b"]
+
+
+def test_missing_objects_and_plain_text_parts_are_no_fault():
+    nothing = {"type": "response.output_item.added", "output_index": 0, "item": None}
+    thought, answer = item("done", 0, "reasoning", summary=["a"]), item("done", 1, "message", content="b")
+    reading = read({"type": "response.created"}, nothing, thought, answer, completed())
+    assert (reading.code, reading.texts("reasoning"), reading.texts()) == (None, ["a"], ["b"])
+
+
+def test_a_hosted_search_is_the_providers_even_with_a_call_id():
+    [call] = read(item("done", 0, "web_search_call", id="i", call_id="c"), completed()).standing("tool_call")
+    assert call.executor == "provider"
+
+
+def test_a_failure_after_the_ending_is_not_lost():
+    failed = {"type": "response.failed", "response": {"error": {"code": "server_error", "message": "No."}}}
+    assert read(completed(), failed).code == "PROVIDER_SERVER_ERROR"
+
+
+def test_a_reasoning_items_part_may_be_announced_as_output_text():
+    part = {"type": "response.content_part.added", "output_index": 0, "item_id": "r", "part": {"type": "output_text"}}
+    thought = item("added", 0, "reasoning", id="r"), part, delta(0, "r", "a", "reasoning_text")
+    reading = read(*thought, delta(1, "m", "b"), completed(message("done", 1, "new", "b")))
+    assert (reading.texts("reasoning"), reading.texts()) == (["a"], ["b"])

@@ -1,18 +1,15 @@
 """The promises, on every recording and on seeded damage to them."""
 
-import json
 import random
 
-import msgspec
 import pytest
 
 import turnwire as tw
-from tests.streams import RECORDINGS, Reading
+from tests.streams import RECORDINGS, Reading, check_storable, damaged
 from turnwire.adapters.dialects import DIALECTS
 from turnwire.testing import check_parser
 
 every_recording = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-ODD_VALUES = [None, True, -1, 1.5, 10**30, "", " ", "x", "\ud83d", [], [None], [{}], {}, {"type": "x"}, {"a": [1]}]
 
 
 @every_recording
@@ -42,52 +39,11 @@ def test_a_prefix_goes_on_every_id(path):
     assert all(id.startswith("p-") for id in ids if id)
 
 
-def damaged(body, chance):
-    """The body with a few frames lost, repeated, swapped, or given a value of the wrong type."""
-    rows = [row for row in body.split(b"\n") if b"{" in row]
-    for _ in range(chance.randint(1, 3)):
-        if not rows:
-            break
-        at, other = chance.randrange(len(rows)), chance.randrange(len(rows))
-        match chance.randrange(6):
-            case 0:
-                del rows[at]
-            case 1:
-                rows.insert(other, rows[at])
-            case 2:
-                rows[at], rows[other] = rows[other], rows[at]
-            case _:
-                rows[at] = with_odd_value(rows[at], chance)
-    return b"\n\n".join(rows) + b"\n\n"
-
-
-def with_odd_value(row, chance):
-    head, brace, rest = row.partition(b"{")
-    try:
-        frame = json.loads(brace + rest)
-    except ValueError:
-        return row
-    holder = frame
-    while holder:
-        key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
-        if not (holder[key] and isinstance(holder[key], (dict, list)) and chance.random() < 0.8):
-            holder[key] = chance.choice(ODD_VALUES)
-            break
-        holder = holder[key]
-    return head + json.dumps(frame).encode()
-
-
-def check_damaged(dialect, body):
-    events = Reading(dialect, body).events
-    assert msgspec.json.decode(msgspec.json.encode(events), type=list[tw.Event]) == events
-    json.dumps(tw.fold(events), ensure_ascii=False, allow_nan=False).encode()
-
-
 @every_recording
 def test_damaged_frames_raise_nothing_and_give_events_that_can_be_stored(path):
     chance = random.Random(path.name)
     for _ in range(60):
-        check_damaged(path.parent.name, damaged(path.read_bytes(), chance))
+        check_storable(path.parent.name, damaged(path.read_bytes(), chance))
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

@@ -43,10 +43,12 @@ class AnthropicParser(Parser):
         return self._reader
 
     def _start(self, message: Json) -> None:
-        if self._reader and self._reader.message.native_id != message.get("id"):
-            earlier = self._reader.message
+        if reader := self._reader:
+            if reader.message.native_id == message.get("id"):  # A gateway announced it again.
+                reader.facts(message, message.get("usage"))
+                return
             self._drop_reader()
-            earlier.end(cut=earlier.stop is None)
+            reader.message.end(cut=reader.message.stop is None)
         self._open(message.get("id"), message.get("model")).message_start(message)
 
     def _stop(self, frame: Json) -> None:

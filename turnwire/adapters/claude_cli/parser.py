@@ -97,8 +97,10 @@ class ClaudeParser(Parser):
         for part in results:
             call = self.tracker.call(part.get("tool_use_id"))
             produced = line.get("tool_use_result") if len(results) == 1 else None
-            if call and not (isinstance(produced, dict) and produced.get("isAsync")):
-                self.tracker.end_message(call)  # Its subagent, if it had one, is finished.
+            in_background = isinstance(produced, dict) and produced.get("isAsync")
+            if call and not in_background and (subagent := self._readers.pop(call.id, None)):
+                subagent.flush()
+                subagent.message.end()
             self.tracker.result(call, id=part.get("tool_use_id"), **result_of(part, produced))
 
     def _system(self, line: Json) -> None:

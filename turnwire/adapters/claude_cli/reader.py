@@ -10,6 +10,9 @@ from turnwire.blocks.events import BLOCK_EVENTS, Executor, Json, Kind
 from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.tracker import TrackedMessage
 
+_Mark = tuple[Kind | None, Any]
+"""What tells blocks apart: the kind, with a call's id, the text of prose, or all of any other block."""
+
 
 class SnapshotReader(MessageReader):
     def __init__(self, message: TrackedMessage, host_prefix: str | None) -> None:
@@ -18,7 +21,7 @@ class SnapshotReader(MessageReader):
         self._streamed: list[tuple[Any, Block]] = []  # With their indexes.
         self._streamed_others = 0
         self._awaiting: defaultdict[Kind | None, deque[Block]] = defaultdict(deque)  # Their snapshots.
-        self._shown: Counter[Hashable] = Counter()  # The snapshots so far, by `_mark_of`.
+        self._shown: Counter[_Mark] = Counter()  # The marks of the blocks that need no further snapshot.
         self._listed = 0  # How many of the message's blocks `_awaiting` has taken in.
         self._blank: Block | None = None
         self._stopped = False
@@ -33,8 +36,7 @@ class SnapshotReader(MessageReader):
         return self.message.native_id in (message.get("id"), None) or (not message.get("id") and self._is_waiting())
 
     def stream_block(self, index: Hashable, content: Json) -> None:
-        if self._blank:
-            self._blank.close()
+        self._close_blank()
         if block := self.start_block(index, content):
             self._streamed.append((index, block))
         else:
@@ -51,11 +53,11 @@ class SnapshotReader(MessageReader):
         if abandoned:
             first = abandoned.get("from_block_index") or 0
             self.message.tracker.withdraw(block for index, block in self._streamed if (index or 0) >= first)
+            self._shown.update(_mark_of_block(block) for block in self.message.blocks if not block.ended)
             self.message.end(cut=True)
             return
         self._stopped = True
-        if self._blank:
-            self._blank.close()
+        self._close_blank()
         for block in self.message.blocks:
             block.hold()  # Some versions send the snapshot after the message's stop.
         self._end_if_settled()
@@ -65,17 +67,18 @@ class SnapshotReader(MessageReader):
         contents = message.get("content") or []
         contents = [{"type": "text", "text": contents}] if isinstance(contents, str) else contents
         # Equal blocks are real, so only where every block is known to come twice can a snapshot be a repeat.
-        repeats = self._shown.copy() if len(contents) > 1 else Counter()
-        for content in contents:
-            mark = _mark_of(content)
+        marks = [_mark_of(content) for content in contents]
+        repeats = Counter({mark: self._shown[mark] for mark in marks} if len(marks) > 1 else {})
+        for content, mark in zip(contents, marks, strict=True):
             if repeats[mark] > 0:
                 repeats[mark] -= 1
                 continue
-            block = self._take_awaiting(content)
+            block = self._take_awaiting(mark)
             if not block and self._streamed and mark in self._shown:
                 continue
             if self.message.ended:
                 return False
+            self._shown[mark] += 1
             self._read_block(block, content, aborted=aborted)
         if not self._streamed and not self.message.ended:
             # Until the stop reason is known, the output figure is only that of `message_start`.
@@ -84,8 +87,12 @@ class SnapshotReader(MessageReader):
         self._end_if_settled()
         return True
 
+    def _close_blank(self) -> None:
+        if self._blank and not self._blank.ended:
+            self._blank.close()
+            self._shown[_mark_of_block(self._blank)] += 1
+
     def _read_block(self, block: Block | None, content: Json, *, aborted: bool) -> None:
-        self._shown[_mark_of(content)] += 1
         if kind_of(content) is None and self._streamed_others:
             self._streamed_others -= 1
             return
@@ -96,11 +103,11 @@ class SnapshotReader(MessageReader):
         else:
             self.flush()
 
-    def _take_awaiting(self, content: Json) -> Block | None:
-        """The streamed block that this is the snapshot of: the first that matches, or for prose simply the first."""
-        kind, mark = _mark_of(content)
-        blocks = self._awaiting_blocks(kind)
-        block = next((block for block in blocks if not block.ended and _matches(block, mark)), None)
+    def _take_awaiting(self, mark: _Mark) -> Block | None:
+        """The streamed block that a snapshot is of: the first that matches, or for prose simply the first."""
+        kind, _ = mark
+        blocks, matching = self._awaiting_blocks(kind), (mark, ("tool_call", None))
+        block = next((block for block in blocks if not block.ended and _mark_of_block(block) in matching), None)
         if block:
             blocks.remove(block)
             return block
@@ -123,13 +130,12 @@ class SnapshotReader(MessageReader):
             self.message.end()
 
 
-def _mark_of(content: Json) -> tuple[Kind | None, Any]:
-    """What tells one snapshot from another: a call's id, the text of prose, or all of any other block."""
+def _mark_of(content: Json) -> _Mark:
     kind = kind_of(content)
     if kind is None:
         return None, dumps(content)
     return kind, content.get("id") if kind == "tool_call" else content.get("text") or content.get("thinking") or ""
 
 
-def _matches(block: Block, mark: object) -> bool:
-    return block.id in (mark, None) if isinstance(block, Call) else block.text == mark
+def _mark_of_block(block: Block) -> _Mark:
+    return block.kind, block.id if isinstance(block, Call) else block.text

@@ -45,6 +45,7 @@ class CallReader:
         self._by_id: dict[str, Call] = {}
         self._latest: Call | None = None
         self._lone_sign: _Fragment | None = None
+        self._drifting: set[Call] = set()  # Calls whose fragments have come with other ids.
 
     def read(self, raw: Json) -> None:
         function = raw.get("function") or raw.get("custom") or {}
@@ -100,10 +101,13 @@ class CallReader:
     def _is_head(self, fragment: _Fragment, call: Call) -> bool:
         index, id, name, arguments = fragment
         new_id = bool(id and call.id and id not in self._by_id)
-        new_index = new_id if index is None else index not in self._by_index
+        # With no indexes to go by, a new id that comes with a name stands for both.
+        new_index = bool(new_id and name) if index is None else index not in self._by_index
         if name and call.name and name != call.name:
-            # A name can itself come in pieces, before any arguments.
-            return new_id or new_index or not call.is_empty or not call.id
+            could_be_rest_of_name = call.is_empty and call.id and not (new_id or new_index)
+            return not could_be_rest_of_name
+        if call in self._drifting and not arguments:
+            new_id = False
         signs = new_id + new_index + bool(name and call.name)
         afresh = arguments.lstrip().startswith("{")
         if not arguments or signs + afresh < 2:
@@ -136,6 +140,7 @@ class CallReader:
         if name and call.name and not name.startswith(call.name):
             name = call.name + name
         if fragment.id and call.id and fragment.id not in self._by_id:
+            self._drifting.add(call)
             text = f"A fragment of the call {call.id} came with another id, {fragment.id}."
             self._message.tracker.find("id-changed", text, call)
         elif fragment.id and fragment.name and call.id and call.name:

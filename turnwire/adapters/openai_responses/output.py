@@ -12,6 +12,8 @@ from turnwire.blocks.block import Call
 from turnwire.blocks.events import Json
 from turnwire.blocks.tracker import Tracker
 
+_OTHER_PROSE = {"message": "reasoning", "reasoning": "message"}
+
 
 class Output:
     """The items of one response."""
@@ -25,9 +27,12 @@ class Output:
         self._calls: defaultdict[str, deque[Call]] = defaultdict(deque)  # By `_tool_of`.
 
     def streaming(self, frame: Json, item_type: str, family: str, *, adds: bool = False) -> Item:
-        """The item that a frame holds a piece of. In a resumed stream this may be the first word of it."""
+        """The item that a frame holds a piece of. In a resumed stream this may be the first word of it.
+
+        An item that is done is meant only if the frame names it, or `adds` nothing and names no other.
+        """
         index, id = frame.get("output_index"), frame.get("item_id") or frame.get("call_id")
-        item = self._find(family, index, id)
+        item = self._find(family, index, id) or self._other_prose(family, index, id)
         if item is None or (item.done and id not in item.ids and (id or adds)):
             return self._start(index, {"type": item_type, "id": id})
         return item
@@ -68,6 +73,11 @@ class Output:
             self._tracker.find("id-changed", f"The item at index {index} came with another id, {id}.")
             item.ids.add(id)
         return item
+
+    def _other_prose(self, family: str, index: Hashable, id: Hashable) -> Item | None:
+        """Servers announce a reasoning item's part as `output_text`, or put reasoning in a message."""
+        item = self._by_index.get((_OTHER_PROSE.get(family, ""), index))
+        return item if item and not item.done and (id in item.ids or not (id or item.ids)) else None
 
     def _named(self, raw: Json, key: str) -> Item | None:
         item = self._by_id.get((family_of(raw["type"]), raw.get(key)))
