@@ -51,6 +51,7 @@ _EXPORTS = {
     "classification.exceptions": ("classify",),
     "classification.failure": ("Failure", "ProviderError"),
     "classification.http": ("classify_http",),
+    "integrations.responses": ("events_of",),
     "loop.agent": ("Agent",),
     "loop.budget": ("Budget",),
     "loop.call": ("Ask", "Call"),
@@ -115,6 +116,7 @@ if TYPE_CHECKING:
     from turnwire.classification.failure import Failure as Failure
     from turnwire.classification.failure import ProviderError as ProviderError
     from turnwire.classification.http import classify_http as classify_http
+    from turnwire.integrations.responses import events_of as events_of
     from turnwire.loop.agent import Agent as Agent
     from turnwire.loop.budget import Budget as Budget
     from turnwire.loop.call import Ask as Ask
