@@ -28,7 +28,8 @@ class FrameTable {
       h("div", "event", event !== undefined && this.eventPreview(this.view.events[event])),
     ];
     for (const cell of cells) cell.classList.toggle("selected", frame === selectedFrame);
-    const row = h("div", `frame-row ${tone ? `flagged tone-${tone}` : ""}`, h("div", "number", first && `${stream.lines[frame]}`), cells);
+    const line = h("div", "number", first && `${stream.lines[frame]}`);
+    const row = h("div", `frame-row ${tone ? `flagged tone-${tone}` : ""}`, line, cells);
     row.classList.toggle("silent", event === undefined);
     row.addEventListener("click", () => this.view.select(frame));
     return row;
@@ -37,8 +38,10 @@ class FrameTable {
   framePreview(raw) {
     if (raw === undefined) return h("i", "quiet", "end of input");
     if (this.view.search?.test(raw)) return preview(raw, this.view.search);
-    // The JSON repeats its event's name. The selection shows the whole frame.
-    return colourJson(preview(raw.replace(/^(?:event:.*\r?\n)?data: ?/, ""))[0]);
+    // Deltas all begin alike, so the row skips to what is new. The selection shows the whole frame.
+    const delta = raw.indexOf('"delta":');
+    const telling = delta > 0 ? `… ${raw.slice(delta)}` : raw.replace(/^(?:event:.*\r?\n)?data: ?/, "");
+    return colourJson(preview(telling)[0]);
   }
 
   eventPreview(event) {

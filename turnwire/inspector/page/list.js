@@ -36,7 +36,7 @@ class VirtualList {
     const { scrollTop, clientHeight } = this.element;
     const top = index * ROW_HEIGHT;
     if (index >= 0 && (top < scrollTop || top + ROW_HEIGHT > scrollTop + clientHeight)) {
-      this.element.scrollTop = top - clientHeight / 2;
+      this.element.scrollTop = (index - Math.floor(clientHeight / ROW_HEIGHT / 2)) * ROW_HEIGHT;
     }
     this.draw();
   }
