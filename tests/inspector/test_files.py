@@ -76,6 +76,7 @@ def test_keys_and_cookies_are_never_shown_even_when_quoted_back(archive, inspect
     ("data", "why"),
     [
         (har((200, BODY))[:-40], "not a readable HAR"),
+        (b"// saved by hand\n" + har((200, BODY)), "not a readable HAR"),
         (har(), "no reply from a model"),
         (b"interactions: !!python/object/apply:os.getcwd []", "not a readable cassette"),
         (b"interactions: " + b"[" * 5000, "nest"),

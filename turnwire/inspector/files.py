@@ -10,7 +10,8 @@ from turnwire.inspector.archives import read_cassette, read_har
 from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate, unwrap
 from turnwire.testing.recording import read_sidecar
 
-_HAR = re.compile(rb'\{\s*"log"\s*:')
+# A damaged archive must not pass for a stream, whose every line the page would show, headers included.
+_HAR = re.compile(rb'\A\{\s*"log"\s*:|"log"\s*:\s*\{\s*"(version|creator|pages|entries)"')
 _CASSETTE = re.compile(rb'^(http_)?interactions:|\A\{\s*("\w+":\s*[^\s,]+,\s*)*"(http_)?interactions":', re.MULTILINE)
 _CURL_VERBOSE = re.compile(rb"^> [A-Z]+ \S+ HTTP/", re.MULTILINE)
 # A head may follow a body that has no last newline. It cannot lie inside a JSON string, which holds no raw newline.
@@ -48,10 +49,10 @@ def read_file(file: BinaryIO, source: str) -> list[Capture]:
 
 def _captures(data: bytes, source: str) -> list[Capture]:
     text = data.removeprefix(BOM_UTF8).lstrip()
-    if _HAR.match(text):
-        return read_har(text, source)
     if text.startswith(b"HTTP/"):
         return _read_responses(data, source)
+    if _HAR.search(text[:_SNIFFED]) and not text.startswith((b"data:", b"event:", b'{"type"')):
+        return read_har(text, source)
     if _CASSETTE.search(text[:_SNIFFED]):
         return read_cassette(data.removeprefix(BOM_UTF8), source)
     if _CURL_VERBOSE.search(text[:_SNIFFED]):
