@@ -55,10 +55,11 @@ def result_for(message: dict) -> dict:
 
 
 @asynccontextmanager
-async def dbos(path: Path) -> AsyncIterator[RunTurn]:
+async def dbos(database: Path | str) -> AsyncIterator[RunTurn]:
     from dbos import DBOS, SetWorkflowID
 
-    DBOS(config={"name": "benchmark", "system_database_url": f"sqlite:///{path}", "log_level": "ERROR"})
+    url = f"sqlite:///{database}" if isinstance(database, Path) else database
+    DBOS(config={"name": "benchmark", "system_database_url": url, "log_level": "ERROR"})
     model, tool = DBOS.step()(reply_to), DBOS.step()(result_for)
 
     @DBOS.workflow()

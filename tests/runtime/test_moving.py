@@ -97,6 +97,7 @@ def changed(line, **fields):
         (1, lambda line: b"<html>", "malformed"),
         (1, lambda line: changed(line, format=2), "format"),
         (1, lambda line: changed(line, id=""), "session id"),
+        (1, lambda line: changed(line, quarantine="\0"), "quarantine"),
         (2, lambda line: changed(line, supplied=[{"role": "user"}]), "Message 0"),
         (3, lambda line: changed(line, event={"type": "turn.start", "previous": "x"}), "predecessor"),
         (3, lambda line: changed(line, event={"type": "notice", "text": ""}), "turn.start"),

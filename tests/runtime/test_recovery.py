@@ -14,8 +14,9 @@ from turnwire.testing import Reply
 
 async def crash(victim, scenario, **options):
     dying = await victim(scenario, **options)
-    await dying.until("ready")
+    ready = await dying.until("ready")
     await dying.kill()
+    return ready
 
 
 async def test_a_dead_owners_open_block_is_cut_and_recovering_again_changes_nothing(start, victim):
@@ -118,6 +119,18 @@ async def test_recovery_ends_a_cli_that_outlived_its_owner(start, victim, fake_c
     runtime = await start()
     assert (await recovered(runtime)).state == "error"
     assert not lives(claude.invocations[0].pid)
+
+
+async def test_recovery_ends_a_command_in_a_group_of_its_own_even_after_its_cli_has_exited(start, victim):
+    cli, command = await crash(victim, "with_detached_command")
+    survivor = psutil.Process(command)
+    try:
+        await until(lambda: not lives(cli))
+        assert lives(command)
+        assert ((await recovered(await start())).state, lives(command)) == ("error", False)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            survivor.kill()
 
 
 @pytest.mark.parametrize("difference", [{"started": 0.01}, {"boot": "an earlier boot"}])

@@ -8,11 +8,13 @@ import random
 import resource
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 import turnwire as tw
+from turnwire.adapters.process import running
 from turnwire.runtime.reader import database_at
 from turnwire.testing import Call, Reasoning, Reply, ScriptedProvider
 
@@ -140,6 +142,48 @@ async def with_claude(location, *, binary):
         async for event in await runtime.send("s", "Hi"):
             if event.type == "text.delta":
                 report(ready=True)
+
+
+async def paused(location, *, lease, locked):
+    """Stop in the middle of a tool, as a suspended machine would, and go on when the test says."""
+
+    async def pause(*_):
+        report(ready=True)
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    async def slow() -> str:
+        try:
+            with suppress(tw.Refused):
+                await (database.write("s", pause) if locked else pause())
+            await asyncio.Event().wait()
+        finally:
+            report(tool="cancelled")
+
+    database = database_at(location, lease)
+    model = ScriptedProvider(Reply(Call("slow", {})), always="Hello.")
+    async with tw.Runtime(database, tw.Agent(model, tools=[slow])) as runtime:
+        try:
+            await (await runtime.send("s", "Hi")).outcome()
+        except tw.Refused as refusal:
+            report(refused=refusal.code)
+        report(next=(await (await runtime.send("other", "Hi")).outcome()).text)
+
+
+async def with_detached_command(location):
+    """Its program starts a command in a group of its own, and exits once its input has closed, as agent CLIs do."""
+    start = "subprocess.Popen(['sleep', '600'], start_new_session=True, stdout=subprocess.DEVNULL)"
+    program = [sys.executable, "-c", f"import subprocess, sys; print({start}.pid, flush=True); sys.stdin.read()"]
+
+    class Cli(ScriptedProvider):
+        is_cli = True
+
+        async def read(self, request, parser):
+            async with running(program, cwd=None, env=os.environ, supervisor=request.supervisor) as process:
+                report(ready=[process.pid, int(await process.read())])
+                yield await asyncio.Event().wait()
+
+    async with tw.Runtime(location, tw.Agent(Cli())) as runtime:
+        await (await runtime.send("s", "Hi")).outcome()
 
 
 async def race(location):

@@ -33,13 +33,14 @@ from turnwire.runtime.transactions.moving import Contents
 from turnwire.runtime.views import Release
 
 Time = Annotated[float, Meta(ge=0, le=2**35)]
+_Plain = Annotated[str, Meta(pattern=r"^[^\x00]*$")]  # It goes into a text column, which cannot hold NUL.
 
 
 class SessionLine(Struct, tag="session"):
     format: Literal[1]
     id: str
-    stash: str | None
-    quarantine: str | None
+    stash: _Plain | None
+    quarantine: _Plain | None
     releases: list[Release]
 
 

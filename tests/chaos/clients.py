@@ -1,0 +1,86 @@
+"""A bounded load: each client has one request in flight, to whichever host the dice choose."""
+
+import asyncio
+import itertools
+import json
+from contextlib import suppress
+
+import httpx
+
+from tests.chaos.checker import Records
+from tests.host.support import STREAM, TOKEN
+
+SESSIONS = [f"s{number}" for number in range(6)]
+SENDERS = 8
+"""More than there are sessions, so that hosts race for them."""
+
+
+class Clients:
+    def __init__(self, hosts, chance):
+        self.records = Records()
+        self.endings = 0
+        self._hosts = hosts
+        self._chance = chance
+        self._orders = (f"order-{number}" for number in itertools.count())
+        self._http = httpx.AsyncClient(headers={"authorization": f"Bearer {TOKEN}"}, timeout=3, trust_env=False)
+
+    async def run(self):
+        """Until it is cancelled."""
+        async with self._http, asyncio.TaskGroup() as group:
+            for client in [self._abort(), *map(self._follow, SESSIONS), *(self._send() for _ in range(SENDERS))]:
+                group.create_task(client)
+
+    async def _send(self):
+        for order in self._orders:
+            session = self._chance.choice(SESSIONS)
+            while not await self._offer(session, order):  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+
+    async def _offer(self, session, order):
+        """Say whether the order's turn was seen to end, or is known to have been admitted before."""
+        request = {"json": {"text": order, "request_id": order}, "headers": STREAM}
+        with suppress(httpx.TransportError):
+            async with self._http.stream("POST", self._url(session, "messages"), **request) as response:
+                if response.status_code != 200:
+                    return self._already_admitted(order, json.loads(await response.aread())["error"])
+                self.records.streams.append((session, shown := []))
+                async for entry in entries_of(response):
+                    shown.append(entry)
+                    if entry["event"]["type"] == "turn.start":
+                        self.records.admitted.append((order, entry["turn"]))
+                    elif entry["event"]["type"] == "turn.end":
+                        self.endings += 1
+                        return True
+        return False
+
+    def _already_admitted(self, order, error):
+        if error["code"] == "REQUEST_ALREADY_ADMITTED":
+            self.records.admitted.append((order, error["turn_id"]))
+            return True
+        assert error["code"] in ("SESSION_BUSY", "FINALIZATION_PENDING", "STORAGE_FAILED", "HOST_NOT_READY"), error
+        return False
+
+    async def _follow(self, session):
+        self.records.streams.append((session, shown := []))
+        while True:
+            cursor = {"after": shown[-1]["seq"] if shown else 0}
+            with suppress(httpx.TransportError):
+                async with self._http.stream("GET", self._url(session, "events"), params=cursor) as response:
+                    async for entry in entries_of(response):
+                        shown.append(entry)
+            await asyncio.sleep(0.1)
+
+    async def _abort(self):
+        while True:
+            await asyncio.sleep(0.5)
+            with suppress(httpx.TransportError):
+                await self._http.post(self._url(self._chance.choice(SESSIONS), "abort"), json={})
+
+    def _url(self, session, operation):
+        return f"{self._chance.choice(self._hosts).url}/sessions/{session}/{operation}"
+
+
+async def entries_of(response):
+    async for line in response.aiter_lines():
+        if line.startswith("data: ") and "seq" in (data := json.loads(line.removeprefix("data: "))):
+            yield data
