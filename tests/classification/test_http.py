@@ -123,6 +123,18 @@ def test_a_retry_that_cannot_help_is_not_offered():
     assert not http(429, "Request too large for gpt on tokens per min (TPM): Limit 30000, Requested 50000.").retryable
 
 
+def test_a_retry_that_the_server_invites_is_offered_unless_the_cause_is_known():
+    invited = {"x-should-retry": "true"}
+    assert http(400, "No", invited).retryable
+    assert http(409, "Could not take the lock").retryable
+    assert not http(400, "Your credit balance is too low.", invited).retryable
+
+
+def test_a_redirect_says_where_it_leads():
+    failure = classify_http(308, {"Location": "https://example.com/v1?key=hunter2"}, b"")
+    assert failure.message == "HTTP 308, a redirect to https://example.com/v1?key=[redacted]"
+
+
 def test_a_web_page_is_known_by_its_status_and_title():
     page = b"\xef\xbb\xbf<!DOCTYPE html><title>Bad Gateway</title>" + b"<script>overloaded</script>" * 10_000
     failure = classify_http(502, {}, page)

@@ -6,8 +6,8 @@ Nothing stored is changed: the work is done again for each request, so any histo
 import re
 from collections import deque
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, cast
 
 from turnwire.adapters.calls import Call, IdRule, Ids, legal_name
 from turnwire.adapters.request import Request
@@ -35,23 +35,33 @@ class Prompt:
 
     role: Literal["system", "user"]
     parts: list[Any]
+    words: str = ""
+    """Its text, if that is all it holds and is not blank. Most messages are like this, and skip the other rules."""
 
     @property
     def text(self) -> str:
-        return "\n\n".join(part["text"] for part in self.parts)
+        return "\n\n".join([part["text"] for part in self.parts])
+
+    @property
+    def is_plain(self) -> bool:
+        """One string can stand for its parts."""
+        return self.role == "system" or (len(self.parts) == 1 and self.parts[0]["type"] == "text")
 
 
 @dataclass(slots=True)
 class Reply:
     """An assistant message, with the results of its calls."""
 
+    role: ClassVar[str] = "assistant"
     message: Message
     own: bool
     """The target wrote it, so its reasoning and native data go back."""
-    parts: list[Any] = field(default_factory=list)
+    parts: list[Any]
     """Parts, with a `Call` for each call and a `HostedResult` for each result among them."""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[Call]
     """The calls whose results must follow this message."""
+    words: str = ""
+    """As for a prompt."""
 
     def native(self, holder: Any) -> Json:
         """The native data of this message or one of its parts, if the target may see it."""
@@ -70,6 +80,8 @@ Step = Prompt | Reply
 
 def for_request(request: Request, target: Target) -> list[Step]:
     """The system text and the history, ready to be spelled in the target's wire. Raises ValueError."""
+    if not isinstance(request.system, str | None):
+        raise ValueError(f"system is a string, not a {type(request.system).__name__}.")
     steps = _with_continuations(_not_empty(arrange(request.history, target, {tool.name for tool in request.tools})))
     if request.system and request.system.strip():
         steps.insert(0, Prompt("system", [{"type": "text", "text": request.system}]))
@@ -82,22 +94,17 @@ def arrange(history: History, target: Target, tool_names: Container[str] = ()) -
     ids = Ids(target.ids)
     steps: list[Step] = []
     for step in _pair(history, target):
-        if isinstance(step, Reply):
+        if not step.words and isinstance(step, Reply):
             _settle(step, ids, tool_names)
-        if any(map(_has_substance, step.parts)):
+        if step.words or any(map(_has_substance, step.parts)):
             steps.append(step)
     return steps
 
 
 def split_system(steps: list[Step]) -> tuple[list[str], list[Step]]:
     """For wires that keep system text apart from a conversation, which the user has to open."""
-    system: list[str] = []
-    rest: list[Step] = []
-    for step in steps:
-        if isinstance(step, Prompt) and step.role == "system":
-            system.append(step.text)
-        else:
-            rest.append(step)
+    system = [step.text for step in steps if step.role == "system" and isinstance(step, Prompt)]
+    rest = [step for step in steps if step.role != "system"] if system else steps
     if not rest:
         raise ValueError("There is nothing to send: the history has only system messages.")
     return system, [_continuation(), *rest] if isinstance(rest[0], Reply) else rest
@@ -148,23 +155,37 @@ def _pair(history: History, target: Target) -> list[Step]:
     steps: list[Step] = []
     unanswered = _Unanswered()
     for message in history:
-        role = message["role"]
+        role, content, parts = message["role"], message["content"], parts_of(message)
+        text = content if isinstance(content, str) else _sole_text(content)
+        words = "" if text.isspace() else text
         if role == "assistant":
-            steps.append(_reply(message, target, unanswered))
-            continue
-        said: list[Part] = []
-        for part in parts_of(message):
-            if part["type"] == "tool_result":
-                unanswered.answer(part)
-            elif part["type"] != "text" or part["text"]:
-                said.append(part)
-        if role != "tool":
-            steps.append(Prompt(role, said))
+            own = message.get("dialect") == target.dialect and message.get("issuer") in (None, target.issuer)
+            steps.append(Reply(message, own, parts, [], words) if words else _reply(message, own, unanswered))
+        elif role == "tool":
+            _said(parts, unanswered)
+        else:
+            steps.append(Prompt(role, parts if words else _said(parts, unanswered), words))
     return steps
 
 
-def _reply(message: Message, target: Target, unanswered: _Unanswered) -> Reply:
-    reply = Reply(message, message.get("dialect") == target.dialect and message.get("issuer") in (None, target.issuer))
+def _sole_text(parts: list[Any]) -> str:
+    is_bare = len(parts) == 1 and parts[0]["type"] == "text" and parts[0].keys() == {"type", "text"}
+    return parts[0]["text"] if is_bare else ""
+
+
+def _said(parts: list[Part], unanswered: _Unanswered) -> list[Part]:
+    """The parts that are left once each result has gone to its call."""
+    said: list[Part] = []
+    for part in parts:
+        if part["type"] == "tool_result":
+            unanswered.answer(part)
+        elif part["type"] != "text" or part["text"]:
+            said.append(part)
+    return said
+
+
+def _reply(message: Message, own: bool, unanswered: _Unanswered) -> Reply:
+    reply = Reply(message, own, [], [])
     for part in parts_of(message):
         if part["type"] == "tool_call":
             call = Call(part)
@@ -259,7 +280,7 @@ def transcript(history: History) -> list[Part]:
     steps = _not_empty(arrange(history, _NOBODY))
     last = steps.pop() if isinstance(steps[-1], Prompt) and steps[-1].role == "user" else _continuation()
     if not steps:
-        return last.parts
+        return [*last.parts]
     parts: list[Part] = []
     lines = ["This conversation began elsewhere. Here it is so far; its calls have already been made.", "<history>"]
     for piece in (piece for step in steps for piece in _rendered(step)):
@@ -272,14 +293,13 @@ def transcript(history: History) -> list[Part]:
 
 
 def _rendered(step: Step) -> Iterable[str | Part]:
-    role = step.role if isinstance(step, Prompt) else "assistant"
-    yield f"<{role}>"
+    yield f"<{step.role}>"
     for part in step.parts:
         if isinstance(part, Call):
             yield f'<tool_call name="{part.name}">{_inert(part.arguments)}</tool_call>'
         else:
             yield part if part["type"] in ("image", "file") else _inert(part["text"])
-    yield f"</{role}>"
+    yield f"</{step.role}>"
     for call in step.calls if isinstance(step, Reply) else ():
         yield f'<tool_result name="{call.name}"' + (' error="true">' if call.is_error else ">")
         yield _inert(call.output)

@@ -11,6 +11,7 @@ from typing import Any, Generic, Protocol, TypedDict, Unpack
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.pool import Client, Pool
@@ -58,11 +59,18 @@ class HttpProvider(Provider, Generic[Client]):
         url = urlsplit(base_url)
         if url.scheme not in ("http", "https") or not url.hostname:
             raise ValueError("The base URL needs http:// or https:// and a host, as in http://localhost:8000/v1.")
+        if url.query:
+            raise ValueError("The base URL cannot hold a query. Set that on a client, and pass it as client=.")
         self.base_url = base_url
         self.issuer = url.hostname
         self._api_key = (api_key or "").strip()  # A key that was read from a file ends in a newline.
         self._given_client = client
         self._pool: Pool[Client] = Pool()
+
+    @property
+    @abstractmethod
+    def endpoint(self) -> str:
+        """The URL that requests go to."""
 
     @abstractmethod
     def body(self, request: Request) -> Json:
@@ -100,7 +108,9 @@ class HttpProvider(Provider, Generic[Client]):
                     await asyncio.wait([lease.client], timeout=0.02)
                     yield []  # A keep-alive: the time that an import takes is not the provider's silence.
                 client = lease.client.result()
-            response = await self.send(client, content, headers)
+            response = await self._request(client, content, headers)
+            if lease:
+                lease.responses.add(response)
             try:
                 async for chunk in self.chunks(response):
                     yield parser.feed(chunk)
@@ -127,6 +137,17 @@ class HttpProvider(Provider, Generic[Client]):
             return self._api_key
         raise ProviderError(provider_failure("PROVIDER_AUTH", fault))
 
+    async def _request(self, client: Client, content: bytes, headers: Mapping[str, str]) -> Response:
+        try:
+            return await self.send(client, content, headers)
+        except Exception as error:
+            failure = self.classify(error)
+            # A server says only "Not found" of a path with `/v1` once too often, or once too few.
+            wrong_path = failure.status in (404, 405) and "model" not in failure.message.lower()
+            if wrong_path and self._given_client is None:  # A cloud's client rewrites the path.
+                failure = replace(failure, message=f"{failure.message} (the request went to {self.endpoint})")
+            raise ProviderError(failure) from error
+
     def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:
         try:
             body = self.body(request)
@@ -144,7 +165,7 @@ class HttpProvider(Provider, Generic[Client]):
         return content, headers
 
 
-def setting(given: object, *variables: str) -> str | None:
+def given_or_env(given: object, *variables: str) -> str | None:
     """The value that was given, or else the first of these environment variables that is set."""
     return str(given) if given is not None else next(filter(None, map(os.environ.get, variables)), None)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 from urllib.parse import urlsplit
 
-from turnwire.adapters.http import Timeouts, setting
+from turnwire.adapters.http import Timeouts, given_or_env
 from turnwire.adapters.sdk import SdkProvider
 from turnwire.adapters.vendors import VENDORS
 from turnwire.classification.exceptions import classify
@@ -34,14 +34,14 @@ class OpenAISdkProvider(SdkProvider):
         if client is not None:
             base_url = self.base_url_of(client, base_url=base_url, api_key=api_key)
         elif named:
-            base_url = setting(base_url) or VENDORS[named].base_url
+            base_url = given_or_env(base_url) or VENDORS[named].base_url
         else:
-            base_url = setting(base_url, "OPENAI_BASE_URL") or OPENAI.base_url
+            base_url = given_or_env(base_url, "OPENAI_BASE_URL") or OPENAI.base_url
         self.vendor = named or _HOSTS.get(urlsplit(base_url).hostname)
         """The name of the vendor's profile, or None for a server that we do not know."""
         self._key_variable = VENDORS[self.vendor or "openai"].key_variable
         if client is None and self._key_variable:
-            api_key = setting(api_key, self._key_variable)
+            api_key = given_or_env(api_key, self._key_variable)
         super().__init__(model, name=name, base_url=base_url, api_key=api_key, client=client, **timeouts)
 
     @property

@@ -25,6 +25,8 @@ class Lease(Generic[Client]):
         self.loop = asyncio.get_running_loop()
         self.client = self.loop.run_in_executor(None, _alone, build)
         self.streams = 0
+        self.responses: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Those that are being read. Closing an aiohttp client alone would leave their readers waiting."""
         self.closed = False
         self._close = close
         self._keeper = self._until_shutdown()
@@ -67,6 +69,9 @@ class Lease(Generic[Client]):
     async def _close_client(self) -> None:
         was_closed, self.closed = self.closed, True
         if not was_closed and self.client.done() and not self.failed:
+            for response in list(self.responses):
+                with suppress(Exception):
+                    await response.aclose()
             await self._close(self.client.result())
 
 

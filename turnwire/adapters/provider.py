@@ -20,6 +20,8 @@ class Provider(ABC):
 
     is_cli = False
     """One attempt is a whole turn, with tools that the provider runs. It is never retried and cannot wait."""
+    enforces_cost = False
+    """It can stop at a limit in dollars, so an agent on it may have a cost budget."""
 
     def __init__(
         self, model: str, *, name: str, idle_timeout: float | None = 600, progress_timeout: float | None = 1800
@@ -81,6 +83,8 @@ class Provider(ABC):
 
 
 def _request(history: str | History, tools: Sequence[ToolSpec | HasSpec | Json], settings: Settings) -> Request:
+    if unknown := sorted(settings.keys() - Request.__dataclass_fields__.keys()):
+        raise TypeError(f"A stream has no setting {unknown[0]!r}. A field of the wire's own goes in extra_body.")
     if isinstance(history, str):
         history = [{"role": "user", "content": history}]
     specs, native_tools = sort_tools(tools)

@@ -4,18 +4,29 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator
 from pathlib import Path
+from typing import NamedTuple
 
 from turnwire.adapters import dialects
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.request import Request
-from turnwire.blocks.events import Event
+from turnwire.adapters.sidecar import read_sidecar
+from turnwire.blocks.events import Event, StreamEnd
 from turnwire.blocks.messages import History, parts_of
-from turnwire.classification.failure import ProviderError, provider_failure
+from turnwire.classification.failure import Failure, ProviderError, provider_failure
+from turnwire.classification.http import classify_http
 
 SUFFIXES = (".sse", ".jsonl", ".ndjson")
 """What counts as a recording inside a folder."""
 CHUNK = 64 * 1024
+
+
+class _Recording(NamedTuple):
+    file: Path
+    body: bytes
+    from_proxy: bool
+    """`turnwire record` made it, and saves every attempt, not one for each hop."""
+    http_error: Failure | None
 
 
 class ReplayProvider(Provider):
@@ -26,13 +37,14 @@ class ReplayProvider(Provider):
         if not model:
             raise ValueError(f"Name a recording, or a folder of them: {name}:PATH.")
         try:
-            recordings = {file: file.read_bytes() for file in recordings_in(Path(model).expanduser())}
+            recordings = [_load(file) for file in recordings_in(Path(model).expanduser())]
         except OSError as error:
             raise ValueError(f"Cannot replay {error.filename}: {error.strerror}.") from error
-        self._recordings = list(recordings.values())
         self._pace = pace
         self.dialect = dialect or _dialect_of(recordings)
         self.is_cli = self.parser("").is_cli
+        *earlier, last = recordings
+        self._recordings = [*(recording for recording in earlier if not self._was_retried(recording)), last]
 
     def parser(self, prefix: str) -> Parser:
         return dialects.parser(self.dialect, prefix=prefix)
@@ -47,7 +59,10 @@ class ReplayProvider(Provider):
                     "Replay a folder with one for each hop.",
                 )
             )
-        data = self._recordings[hop]
+        recording = self._recordings[hop]
+        if recording.http_error:
+            raise ProviderError(recording.http_error)
+        data = recording.body
         if self._pace:
             chunks = iter(data.splitlines(keepends=True))
         else:
@@ -56,6 +71,14 @@ class ReplayProvider(Provider):
             if batch := parser.feed(chunk):
                 yield batch
                 await asyncio.sleep(self._pace)
+
+    def _was_retried(self, recording: _Recording) -> bool:
+        """Whether it is a failed attempt, so that the next recording answers the same hop."""
+        if not recording.from_proxy:
+            return False
+        parser = self.parser("")
+        end = [*parser.feed(recording.body), *parser.close(recording.http_error)][-1]
+        return isinstance(end, StreamEnd) and end.failure is not None
 
 
 def recordings_in(path: Path) -> list[Path]:
@@ -71,24 +94,38 @@ def recordings_in(path: Path) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
 
 
-def _dialect_of(recordings: dict[Path, bytes]) -> str:
+def _load(file: Path) -> _Recording:
+    body, sidecar = file.read_bytes(), read_sidecar(file)
+    if sidecar is None or sidecar.status is None:
+        return _Recording(file, body, from_proxy=False, http_error=None)
+    error = classify_http(sidecar.status, sidecar.headers, body) if sidecar.status >= 300 else None
+    return _Recording(file, body, from_proxy=True, http_error=error)
+
+
+def _dialect_of(recordings: list[_Recording]) -> str:
     """A recording of a failed hop may show no dialect, so one that does speaks for the folder."""
-    found = {dialect: file for file, data in recordings.items() if (dialect := dialects.detect(data))}
+    streams = [recording for recording in recordings if not recording.http_error]
+    if not streams:
+        return "openai-chat"  # Any will do, since nothing is parsed.
+    found = {dialect: stream.file for stream in streams if (dialect := dialects.detect(stream.body))}
     if len(found) > 1:
         files = " and ".join(f"{file} is {dialect}" for dialect, file in found.items())
         raise ValueError(f"Cannot replay more than one dialect: {files}.")
     if not found:
-        file, data = next(iter(recordings.items()))
-        fault = "it is not a stream in a known dialect" if data.strip() else "it is empty"
-        raise ValueError(f"Cannot replay {file}: {fault}.")
+        fault = "it is not a stream in a known dialect" if streams[0].body.strip() else "it is empty"
+        raise ValueError(f"Cannot replay {streams[0].file}: {fault}.")
     return next(iter(found))
 
 
 def _hops_so_far(history: History) -> int:
     """The replies since the user last spoke. Keeping no count of our own lets turns run side by side."""
-    hops = 0
+    hops, corrected = 0, False
     for message in reversed(history):
-        if message["role"] == "user" and not any(part["type"] == "tool_result" for part in parts_of(message)):
+        if message.get("feedback"):  # It counts for the reply that it corrects, which left no message if it was empty.
+            hops += 1
+        elif message["role"] == "assistant":
+            hops += not corrected
+        elif message["role"] == "user" and not any(part["type"] == "tool_result" for part in parts_of(message)):
             break
-        hops += message["role"] == "assistant"
+        corrected = bool(message.get("feedback"))
     return hops

@@ -11,6 +11,9 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Reasoning = Effort | int | Json
 """An effort, a budget in tokens, or the wire's own settings."""
 
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_SPEC_KEYS = frozenset({"type", "function", "name", "description", *_SCHEMA_KEYS})
+
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
@@ -20,6 +23,11 @@ class ToolSpec:
     description: str
     parameters: Json
     """A JSON schema."""
+    options: Json = field(default_factory=dict)
+    """Other keys of the tool's definition, such as `strict`. Each wire takes those that it has."""
+
+    def options_among(self, *names: str) -> Json:
+        return {name: self.options[name] for name in names if self.options.get(name) is not None}
 
 
 class HasSpec(Protocol):
@@ -83,23 +91,32 @@ def sort_tools(tools: Sequence[ToolSpec | HasSpec | Json]) -> tuple[list[ToolSpe
     """Split tools as people write them into functions and the wire's own tools."""
     specs, native = [], []
     for tool in tools:
-        if not isinstance(tool, dict):
-            specs.append(tool if isinstance(tool, ToolSpec) else tool.spec)
-        elif tool.get("type", "function") in ("function", "object") or "input_schema" in tool:
+        if isinstance(spec := getattr(tool, "spec", tool), ToolSpec):
+            specs.append(spec)
+        elif not isinstance(tool, dict):
+            raise TypeError(f"A tool is a dict with a JSON schema, or a function under @tw.tool, and not {tool!r}.")
+        elif _is_function(tool):
             specs.append(_spec_of(tool))
         else:
             native.append(tool)
     return specs, native
 
 
+def _is_function(tool: Json) -> bool:
+    if "type" in tool:
+        return tool["type"] in ("function", "object") or "input_schema" in tool
+    return "properties" in tool or not _SPEC_KEYS.isdisjoint(tool)  # Gemini's own are like {"googleSearch": {}}.
+
+
 def _spec_of(tool: Json) -> ToolSpec:
     """Read OpenAI's two forms, Anthropic's, MCP's, or a bare schema with a title."""
     tool = tool.get("function", tool)
-    if tool.get("type") == "object":
-        name, parameters = tool.get("title"), tool
+    if tool.get("type") == "object" or "properties" in tool:
+        name, parameters, options = tool.get("title"), tool, {}
     else:
         name = tool.get("name")
-        parameters = tool.get("parameters") or tool.get("input_schema") or tool.get("inputSchema") or {}
+        parameters = next(filter(None, map(tool.get, _SCHEMA_KEYS)), {"type": "object", "properties": {}})
+        options = {key: value for key, value in tool.items() if key not in _SPEC_KEYS}
     if not name:
         raise ValueError(f"A tool needs a name, or a title if it is a bare schema; this one has only {sorted(tool)}.")
-    return ToolSpec(name, tool.get("description") or "", parameters or {"type": "object", "properties": {}})
+    return ToolSpec(name, tool.get("description") or "", parameters, options)

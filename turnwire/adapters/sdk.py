@@ -32,9 +32,14 @@ class SdkProvider(HttpProvider[Any]):
                 f"client= takes an async client of the {cls.package} package, such as {cls.async_class}, and not "
                 f"{kind.__name__}. An async client also serves stream_sync and run_sync."
             )
-        if base_url is not None or api_key is not None:
+        other_url = base_url is not None and str(base_url).rstrip("/") != str(client.base_url).rstrip("/")
+        if other_url or api_key not in (None, getattr(client, "api_key", None)):
             raise ValueError("With client=, set base_url and api_key on the client itself.")
         return str(client.base_url)
+
+    @property
+    def endpoint(self) -> str:
+        return self.base_url.rstrip("/") + self.path
 
     def http_client(self) -> Any:
         """The transport for a client that we build."""

@@ -1,5 +1,10 @@
-"""The SDKs' aiohttp transport, as we set it up for the clients that we build."""
+"""The SDKs' aiohttp transport, as we set it up for the clients that we build.
 
+When a connection breaks, aiohttp raises ahead of the bytes that it had already received, and has no public way to
+them. That text would be lost, so `_Body` reads its buffer.
+"""
+
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
@@ -18,8 +23,20 @@ def http_client(kind: Callable[..., Any]) -> Any:
     return kind(
         verify=certificates(httpx2.create_ssl_context),
         limits=httpx2.Limits(max_connections=MAX_CONNECTIONS),
-        event_hooks={"response": [_replace_body]},
+        event_hooks={"request": [_drop_userinfo, _notice_closed_connections], "response": [_replace_body]},
     )
+
+
+async def _notice_closed_connections(request: httpx2.Request) -> None:
+    """aiohttp would write to a kept connection that the server closed while our loop was busy or stopped."""
+    await asyncio.sleep(0)  # The loop polls its sockets,
+    await asyncio.sleep(0)  # and has handled what it found.
+
+
+async def _drop_userinfo(request: httpx2.Request) -> None:
+    """By now a URL's password is in the Authorization header, and aiohttp refuses to have both."""
+    if request.url.userinfo:
+        request.url = request.url.copy_with(username="", password="")
 
 
 async def _replace_body(response: httpx2.Response) -> None:
@@ -51,7 +68,7 @@ class _Body(httpx2.AsyncByteStream):
             while chunk := await self._reader.readany():
                 yield chunk
         except aiohttp.ClientError:
-            yield b"".join(self._unread)  # aiohttp reports a broken connection ahead of the bytes that came before.
+            yield b"".join(self._unread)
             raise
 
     async def aclose(self) -> None:

@@ -22,6 +22,10 @@ class Vendor:
     """Usage has to be asked for. Where false it comes unasked."""
     reasoning_setting: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"
     """The body field that sets reasoning: an effort, OpenRouter's object, or a switch."""
+    effort_with_thinking: bool = False
+    """`reasoning_effort` goes beside the switch."""
+    only_high_effort: bool = False
+    """`high` is the one effort above `none` that all its reasoning models take."""
     needs_reasoning: bool = False
     """A message with calls is refused without `reasoning_content`, whoever wrote it."""
     nine_character_ids: bool = False
@@ -61,6 +65,7 @@ VENDORS: dict[str, Vendor] = {
         "https://api.deepseek.com",
         "DEEPSEEK_API_KEY",
         reasoning_setting="thinking",
+        effort_with_thinking=True,
         needs_reasoning=True,
         json_schema=False,
     ),
@@ -68,6 +73,7 @@ VENDORS: dict[str, Vendor] = {
         "https://api.mistral.ai/v1",
         "MISTRAL_API_KEY",
         stream_options=False,
+        only_high_effort=True,
         nine_character_ids=True,
         strict_order=True,
         format_with_tools=False,

@@ -72,6 +72,7 @@ _RULES = (
         "The connection broke",
         """ReadError WriteError RemoteProtocolError IncompleteRead IncompleteReadError ChunkedEncodingError SSLEOFError
         ConnectionResetError ConnectionAbortedError BrokenPipeError""",
+        r"(?m)^connection closed\.?$",
     ),
     _Rule(
         tables.UNREACHABLE,
@@ -156,7 +157,9 @@ def _class_names(error: BaseException) -> set[str]:
 
 
 def _words(error: BaseException) -> str:
-    return str(error).encode(errors="replace").decode()  # A file name may hold bytes that no log can store.
+    # aiohttp prints a broken body as "400, message: ...", though no server gave that status.
+    words = _attribute(error, "message") if "HttpProcessingError" in _class_names(error) else error
+    return str(words).encode(errors="replace").decode()  # A file name may hold bytes that no log can store.
 
 
 def _attribute(value: Any, *path: str) -> Any:

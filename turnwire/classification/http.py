@@ -34,6 +34,8 @@ def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: 
         report = Report(native)
         message = report.message if isinstance(native, (dict, list)) else ""
         message = message or f"HTTP {status}" + (f": {_excerpt(text)}" if text.strip() else " with no body.")
+    if 300 <= status < 400 and "location" in headers:
+        message = f"HTTP {status}, a redirect to {headers['location']}"
     if bedrock_name := headers.get("x-amzn-errortype"):
         report.names.append(bedrock_name.partition(":")[0])
     return _failure(report, message, native, status, headers, vendor)
@@ -51,10 +53,16 @@ def _failure(
 ) -> Failure:
     text = report.text
     code = _corrected(next(_readings(report, status, text), tables.FAILED), text, vendor)
-    retryable = (
-        code in RETRYABLE and headers.get("x-should-retry") != "false" and not re.search(tables.NEVER_FITS, text)
-    )
+    retryable = _is_retryable(code, status, headers.get("x-should-retry"), text)
     return redact(Failure("provider", code, message, retryable, retry_after(headers, report), status, native))
+
+
+def _is_retryable(code: ProviderCode, status: int | None, should_retry: str | None, text: str) -> bool:
+    if should_retry == "false" or re.search(tables.NEVER_FITS, text):
+        return False
+    # The official SDKs retry these two: a 409 is a lock that timed out. A known cause, such as spent credit, wins.
+    invited = should_retry == "true" or status == 409
+    return code in RETRYABLE or (invited and code in (tables.BAD_REQUEST, tables.FAILED))
 
 
 def _readings(report: Report, status: int | None, text: str) -> Iterator[ProviderCode]:

@@ -185,3 +185,9 @@ async def test_a_fault_in_bedrocks_frames_keeps_the_text_before_it(bedrock, body
 async def test_bedrocks_http_error_is_classified(bedrock):
     refusal = HttpError(400, body=b'{"message":"Input is too long for requested model."}')
     assert (await bedrock(refusal))[1].code == "PROVIDER_CONTEXT_OVERFLOW"
+
+
+async def test_a_client_s_own_url_and_key_may_be_repeated(replay_server, ask):
+    options = {"base_url": replay_server("Hello.").url, "api_key": "test-key"}
+    async with anthropic.AsyncAnthropic(**options) as client:
+        assert await ask(tw.provider("anthropic:m", client=client, **options)) == ("Hello.", None)

@@ -22,6 +22,16 @@ async def test_streams_share_a_connection_until_the_provider_is_closed(replay_se
     assert [request.connection for request in server.requests] == [1, 1, 2]
 
 
+async def test_a_kept_connection_that_the_server_has_closed_is_no_failure(replay_server, spec, ask):
+    first = replay_server(HELLO)
+    async with first.provider(spec) as provider:
+        await ask(provider)
+        first.close()  # This blocks the loop, so the client does not hear of it.
+        second = replay_server(HELLO, port=first.port)
+        assert await ask(provider) == ("Hello there.", None)
+    assert len(second.requests) == 1
+
+
 async def test_leaving_early_closes_the_connection(replay_server, spec):
     server = replay_server(HELLO.stall("Hello"))
     provider = server.provider(spec)
@@ -52,6 +62,15 @@ async def test_cancelling_the_reader_closes_the_connection(replay_server, spec, 
     await server.requests[0].closed
     with pytest.raises(asyncio.CancelledError):
         await reader
+
+
+async def test_closing_the_provider_cuts_a_stream_that_is_being_read(replay_server, spec):
+    provider = replay_server(HELLO.stall("Hello")).provider(spec, idle_timeout=10)
+    async for event in provider.stream("Hi"):
+        if event.type == "text.delta":
+            closing = asyncio.create_task(provider.aclose())
+    await closing
+    assert event.failure.code == "PROVIDER_STREAM_CUT"
 
 
 async def test_no_cap_holds_back_concurrent_streams(replay_server, ask, spec):

@@ -40,6 +40,26 @@ async def test_an_http_error_is_classified_and_not_retried(replay_server, spec, 
     assert len(server.requests) == 1
 
 
+async def test_a_path_that_is_not_found_is_named(replay_server, spec, ask):
+    server = replay_server(HttpError(404, "Not found"), HttpError(404, "No such model."))
+    provider = server.provider(spec)
+    _, failure = await ask(provider)
+    assert server.url + server.requests[0].path in failure.message
+    assert (await ask(provider))[1].message == "No such model."
+
+
+async def test_a_password_in_the_base_url_is_sent_as_basic_auth(replay_server, spec, ask):
+    server = replay_server(HELLO)
+    provider = server.provider(spec, base_url=server.url.replace("://", "://me:secret@"))
+    assert (await ask(provider))[1] is None
+    assert server.requests[0].headers["authorization"] == "Basic bWU6c2VjcmV0"
+
+
+def test_a_base_url_with_a_query_is_refused(spec):
+    with pytest.raises(ValueError, match="cannot hold a query"):
+        tw.provider(spec, base_url="http://localhost/v1?api-version=1")
+
+
 async def test_a_compressed_reply_and_error_are_read(replay_server, spec, ask):
     def compressed(status, script):
         headers = {"content-encoding": "gzip"}
@@ -54,6 +74,7 @@ async def test_a_compressed_reply_and_error_are_read(replay_server, spec, ask):
 async def test_a_stream_that_stops_keeps_its_text(replay_server, spec, ask, script):
     text, failure = await ask(replay_server(script).provider(spec))
     assert (text, failure.code, failure.retryable) == ("Hello there,", "PROVIDER_STREAM_CUT", True)
+    assert "400, message" not in failure.message
 
 
 async def test_a_slow_reader_gets_all_that_came_before_the_connection_broke(replay_server, spec):
@@ -125,9 +146,10 @@ async def test_an_unfinished_error_body_does_not_hide_the_status(replay_server, 
         ([{"role": "narrator", "content": "Hi"}], {}, "narrator"),
         ("Hi", {"extra_body": {"seed": object()}}, "object"),
         ("Hi", {"extra_headers": {"x-team": "blue\r\nx-admin: yes"}}, "'x-team' must be one line"),
+        ("Hi", {"system": ["Be brief."]}, "system is a string"),
         ("x" * 2000, {}, "the limit is 1,000"),
     ],
-    ids=["history", "body", "header", "size"],
+    ids=["history", "body", "header", "system", "size"],
 )
 async def test_a_bad_request_is_not_sent(replay_server, spec, ask, monkeypatch, history, settings, cause):
     monkeypatch.setattr(http, "MAX_REQUEST_BYTES", 1000)
@@ -135,6 +157,11 @@ async def test_a_bad_request_is_not_sent(replay_server, spec, ask, monkeypatch, 
     _, failure = await ask(server.provider(spec), history, **settings)
     assert (failure.code, server.requests) == ("PROVIDER_BAD_REQUEST", [])
     assert cause in failure.message
+
+
+async def test_an_unknown_setting_points_to_extra_body(spec, ask):
+    with pytest.raises(TypeError, match=r"'top_p'.*extra_body"):
+        await ask(tw.provider(spec), top_p=1)
 
 
 async def test_a_large_request_arrives_whole_and_without_a_warning(replay_server, spec, ask):

@@ -97,3 +97,11 @@ async def test_a_redirect_carries_no_key_elsewhere(replay_server, spec, ask):
     server = replay_server(lambda request: HttpError(307, body=b"", headers={"location": elsewhere.url + request.path}))
     _, failure = await ask(server.provider(spec))
     assert (failure.status, failure.retryable, elsewhere.requests) == (307, False, [])
+
+
+async def test_geminis_key_variables_rank_as_in_googles_sdk(replay_server, ask, monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "second")
+    monkeypatch.setenv("GOOGLE_API_KEY", "first")
+    server = replay_server("Hello.")
+    await ask(tw.provider("gemini:m", base_url=server.url))
+    assert server.requests[0].headers["x-goog-api-key"] == "first"

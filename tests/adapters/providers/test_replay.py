@@ -1,10 +1,12 @@
 import asyncio
 import codecs
+import json
 
 import pytest
+from pydantic import BaseModel
 
 import turnwire as tw
-from turnwire.testing import Call, Reply
+from turnwire.testing import Call, HttpError, Reply
 
 ASKS = Reply(Call("weather", {"city": "Oslo"}))
 
@@ -58,6 +60,35 @@ async def test_a_recording_that_ends_in_a_call_runs_it_once(folder):
     assert [message["role"] for message in outcome.history] == ["user", "assistant", "tool"]
     assert (outcome.failure.code, outcome.failure.retryable) == ("PROVIDER_NOT_FOUND", False)
     assert "hop 2" in outcome.failure.message
+
+
+def record(file, script, **sidecar):
+    file.write_bytes(script.encode("anthropic"))
+    file.with_name(f"{file.name}.timing.json").write_text(json.dumps(sidecar))
+
+
+async def test_recorded_attempts_that_were_retried_are_not_hops(folder):
+    record(folder / "1.sse", HttpError(429), status=429)
+    record(folder / "3.sse", Reply("It snows today.").cut("snows"), status=200, dropped=True)
+    agent = tw.Agent(tw.provider(f"replay:{folder}"), tools=[weather], retries=0)
+    assert (await agent.run("Rain?")).text == "It rains."
+
+
+async def test_a_recorded_error_keeps_its_status_and_delay(tmp_path, ask):
+    record(tmp_path / "1.sse", HttpError(503, body=b"Try later"), status=503, headers={"retry-after": "7"})
+    _, failure = await ask(tw.provider(f"replay:{tmp_path}"))
+    assert (failure.code, failure.status, failure.retry_after) == ("PROVIDER_OVERLOADED", 503, 7)
+
+
+@pytest.mark.parametrize("wrong", [Reply("Rain, I think."), Reply()], ids=["prose", "empty"])
+async def test_a_correction_is_answered_by_the_next_file(tmp_path, wrong):
+    class Forecast(BaseModel):
+        rain: bool
+
+    for hop, reply in enumerate([wrong, Reply('{"rain": true}')]):
+        (tmp_path / f"{hop}.sse").write_bytes(reply.encode("anthropic"))
+    outcome = await tw.Agent(tw.provider(f"replay:{tmp_path}"), output=Forecast).run("Rain?")
+    assert outcome.output == Forecast(rain=True)
 
 
 async def test_files_are_read_once(folder, ask):

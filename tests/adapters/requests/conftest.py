@@ -18,7 +18,8 @@ def build():
         request = Request(history=history, **settings)
         before = deepcopy(request)
         builder = import_module(f"turnwire.adapters.{dialect.replace('-', '_')}.request")
-        body = builder.build(request, model, issuer=issuer, vendor=VENDORS.get(vendor))
+        profile = {"vendor": VENDORS[vendor]} if vendor and dialect == "openai-chat" else {}
+        body = builder.build(request, model, issuer=issuer, **profile)
         assert request == before
         check_request(dialect, body, vendor, model=model)
         return body

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.adapters.requests.histories import WEATHER, WIRES, assistant, call, result, text, tool, user
-from turnwire.adapters.request import ToolSpec
+from turnwire.adapters.request import ToolSpec, sort_tools
 
 ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 
@@ -44,6 +44,27 @@ def test_a_provider_s_own_tool_is_passed_on_and_can_be_chosen(build):
     search = {"type": "web_search"}
     body = build("openai-responses", tools=[WEATHER], native_tools=[search], tool_choice="web_search")
     assert (body["tools"][1], body["tool_choice"]) == (search, search)
+
+
+def test_a_tool_s_options_go_to_the_wires_that_have_them(build):
+    cached = {"type": "ephemeral"}
+    function = {"name": "now", "parameters": {"type": "object"}, "strict": True, "cache_control": cached}
+    tools, _ = sort_tools([{"type": "function", "function": function}])
+    anthropic, chat, responses, gemini = (build(wire, tools=tools)["tools"][0] for wire in WIRES)
+    assert (anthropic["strict"], chat["function"]["strict"], responses["strict"]) == (True, True, True)
+    assert anthropic["cache_control"] == cached
+    assert "cache_control" not in json.dumps([chat, responses, gemini])
+
+
+def test_tools_are_told_apart_as_people_write_them():
+    schema = {"title": "now", "properties": {}}
+    specs, native = sort_tools([{"googleSearch": {}}, {"name": "today"}, schema, {"type": "web_search"}])
+    assert [spec.name for spec in specs] == ["today", "now"]
+    assert native == [{"googleSearch": {}}, {"type": "web_search"}]
+    with pytest.raises(ValueError, match="needs a name"):
+        sort_tools([{"description": "The time."}])
+    with pytest.raises(TypeError, match=r"@tw\.tool"):
+        sort_tools([print])
 
 
 @pytest.mark.parametrize("wire", WIRES)
@@ -114,6 +135,10 @@ def test_thinking_on_a_budget_waits_for_a_request_that_allows_it(build):
         ("openai-chat", "openrouter", 2000, {"reasoning": {"max_tokens": 2000}}),
         ("openai-chat", "openrouter", "low", {"reasoning": {"effort": "low"}}),
         ("openai-chat", "deepseek", "none", {"thinking": {"type": "disabled"}}),
+        ("openai-chat", "deepseek", "max", {"thinking": {"type": "enabled"}, "reasoning_effort": "max"}),
+        ("openai-chat", "moonshot", "low", {"thinking": {"type": "enabled"}}),
+        ("openai-chat", "mistral", "medium", {"reasoning_effort": "high"}),
+        ("openai-chat", "mistral", "none", {"reasoning_effort": "none"}),
     ],
 )
 def test_reasoning_has_each_vendor_s_form(build, wire, vendor, reasoning, fields):
@@ -128,6 +153,10 @@ def test_reasoning_has_each_vendor_s_form(build, wire, vendor, reasoning, fields
         ("gemini-2.5-pro", "none", {"thinkingBudget": 128}),
         ("gemini-3-flash-preview", "none", {"thinkingLevel": "MINIMAL"}),
         ("gemini-3.1-pro-preview", "minimal", {"thinkingLevel": "LOW", "includeThoughts": True}),
+        ("gemini-3.1-pro-preview", "max", {"thinkingLevel": "HIGH", "includeThoughts": True}),
+        ("gemini-4-neon", "max", {"thinkingLevel": "XHIGH", "includeThoughts": True}),
+        ("gemma-4-31b-it", 2000, {"thinkingLevel": "HIGH", "includeThoughts": True}),
+        ("gemma-4-31b-it", "none", {"thinkingLevel": "MINIMAL"}),
         ("gemini-3-pro-preview", "medium", {"thinkingLevel": "HIGH", "includeThoughts": True}),
     ],
 )

@@ -1,5 +1,6 @@
 """`anthropic:`: the Messages API, directly or on Bedrock, Vertex and Foundry."""
 
+import os
 from collections.abc import AsyncIterator
 from typing import Any, Unpack
 
@@ -7,7 +8,7 @@ from turnwire.adapters import dialects
 from turnwire.adapters.anthropic import bedrock
 from turnwire.adapters.anthropic.models import claude
 from turnwire.adapters.anthropic.request import build
-from turnwire.adapters.http import Response, Timeouts, setting
+from turnwire.adapters.http import Response, Timeouts, given_or_env
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
 from turnwire.adapters.sdk import SdkProvider
@@ -33,12 +34,12 @@ class AnthropicProvider(SdkProvider):
         **timeouts: Unpack[Timeouts],
     ) -> None:
         if client is None:
-            base_url, api_key = setting(base_url, "ANTHROPIC_BASE_URL"), setting(api_key, KEY_VARIABLE)
+            base_url, api_key = given_or_env(base_url, "ANTHROPIC_BASE_URL"), given_or_env(api_key, KEY_VARIABLE)
         else:
             base_url = self.base_url_of(client, base_url=base_url, api_key=api_key)
         super().__init__(model, name=name, base_url=base_url or BASE_URL, api_key=api_key, client=client, **timeouts)
         self._chosen_url = base_url or None  # Left unsaid, it may come from the SDK's profile.
-        self._auth_token = setting(None, "ANTHROPIC_AUTH_TOKEN")
+        self._auth_token = os.environ.get("ANTHROPIC_AUTH_TOKEN")
 
     def parser(self, prefix: str) -> Parser:
         return dialects.parser("anthropic", prefix=prefix, issuer=self.issuer)

@@ -10,7 +10,6 @@ from turnwire.adapters.calls import Call, IdRule
 from turnwire.adapters.history import HostedResult, Prompt, Reply, Step, Target, for_request, split_system
 from turnwire.adapters.request import Request
 from turnwire.adapters.settings import budget_of, effort_of, merged, present, tool_choice_of
-from turnwire.adapters.vendors import Vendor
 from turnwire.blocks.events import Json
 from turnwire.blocks.media import media_type_of, text_of
 from turnwire.blocks.messages import MediaPart
@@ -19,11 +18,15 @@ _IDS = IdRule(re.compile(r"[a-zA-Z0-9_-]{1,64}"), stem=55)
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _THINKING = ("thinking", "redacted_thinking")
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+_TOOL_OPTIONS = (
+    *("strict", "allowed_callers", "defer_loading"),
+    *("cache_control", "eager_input_streaming", "input_examples"),
+)
 _LEAST_BUDGET = 1024
 _ROOM_TO_ANSWER = 2000
 
 
-def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor | None = None) -> Json:
+def build(request: Request, model: str, *, issuer: str | None) -> Json:
     """The whole streaming body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     traits = claude(model)
     schema = None
@@ -69,7 +72,9 @@ def _messages(steps: list[Step], turn_start: int) -> list[Json]:
             messages.append({"role": role, "content": blocks})
 
     for index, step in enumerate(steps):
-        if isinstance(step, Prompt):
+        if step.words and messages and messages[-1]["role"] != step.role:
+            messages.append({"role": step.role, "content": [{"type": "text", "text": step.words}]})
+        elif isinstance(step, Prompt):
             add("user", user_blocks(step.parts))
         else:
             add("assistant", _reply_blocks(step, hosts, in_turn=index >= turn_start))
@@ -163,6 +168,7 @@ def _media(part: MediaPart) -> Json:
 def _tools(request: Request) -> Json:
     tools = [
         present(name=t.name, description=t.description or None, input_schema=schemas.parameters_of(t.parameters))
+        | t.options_among(*_TOOL_OPTIONS)
         for t in request.tools
     ]
     fields = present(tools=[*tools, *request.native_tools] or None)

@@ -16,8 +16,8 @@ from turnwire.adapters.http import (
     Response,
     Timeouts,
     certificates,
+    given_or_env,
     read_error_body,
-    setting,
 )
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
@@ -44,10 +44,19 @@ class GeminiProvider(HttpProvider[httpx.AsyncClient]):
             raise TypeError(f"client= takes an httpx.AsyncClient, and not {type(client).__name__}.")
         if base_url is None and client is not None:
             base_url = str(client.base_url) or None
-        base_url = setting(base_url, "GOOGLE_GEMINI_BASE_URL") or BASE_URL
-        api_key = setting(api_key, KEY_VARIABLE, "GOOGLE_API_KEY")
+        base_url = given_or_env(base_url, "GOOGLE_GEMINI_BASE_URL") or BASE_URL
+        api_key = given_or_env(api_key, "GOOGLE_API_KEY", KEY_VARIABLE)  # In the order of Google's SDK.
         super().__init__(model, name=name, base_url=base_url, api_key=api_key, client=client, **timeouts)
-        self._url = _endpoint(base_url, model)
+
+    @property
+    def endpoint(self) -> str:
+        base_url = self.base_url.rstrip("/")
+        if not re.search(r"[^/]/v\d+(alpha|beta)?\d*(/|$)", base_url):  # Google's SDK takes it without the version.
+            base_url += "/v1beta"
+        collection, _, name = self.model.partition("/")
+        if collection not in ("models", "tunedModels"):
+            collection, name = "models", self.model
+        return f"{base_url}/{collection}/{quote(name, safe='')}:streamGenerateContent?alt=sse"
 
     def parser(self, prefix: str) -> Parser:
         return dialects.parser("gemini", prefix=prefix, issuer=self.issuer)
@@ -69,7 +78,7 @@ class GeminiProvider(HttpProvider[httpx.AsyncClient]):
         # The user's client may sign requests itself, as Vertex needs.
         if self._api_key or not (client.auth or {"authorization", "x-goog-api-key"} & client.headers.keys()):
             ours["x-goog-api-key"] = self.require_key(KEY_VARIABLE)
-        request = client.build_request("POST", self._url, content=content, headers=ours)
+        request = client.build_request("POST", self.endpoint, content=content, headers=ours)
         request.headers.update(headers)
         if client.timeout.as_dict() == httpx.Timeout(5).as_dict():  # httpx's default, which a thinking model exceeds.
             request.extensions["timeout"] = httpx.Timeout(None, connect=CONNECT_TIMEOUT).as_dict()
@@ -81,14 +90,3 @@ class GeminiProvider(HttpProvider[httpx.AsyncClient]):
         finally:
             await response.aclose()
         raise ProviderError(classify_http(response.status_code, response.headers, body, vendor=self.name))
-
-
-def _endpoint(base_url: str, model: str) -> str:
-    """A base URL may leave out the API's version, as Google's SDK has it."""
-    base_url = base_url.rstrip("/")
-    if not re.search(r"[^/]/v\d+(alpha|beta)?\d*(/|$)", base_url):
-        base_url += "/v1beta"
-    collection, _, name = model.partition("/")
-    if collection not in ("models", "tunedModels"):
-        collection, name = "models", model
-    return f"{base_url}/{collection}/{quote(name, safe='')}:streamGenerateContent?alt=sse"

@@ -6,8 +6,7 @@ from turnwire.adapters import schemas
 from turnwire.adapters.calls import Call, IdRule
 from turnwire.adapters.history import HostedResult, Prompt, Reply, Step, Target, for_request, split_system
 from turnwire.adapters.request import Reasoning, Request
-from turnwire.adapters.settings import budget_of, effort_of, merged, present, tool_choice_of
-from turnwire.adapters.vendors import Vendor
+from turnwire.adapters.settings import BUDGETS, budget_of, effort_of, merged, present, tool_choice_of
 from turnwire.blocks.events import Json
 from turnwire.blocks.media import media_type_of
 from turnwire.blocks.messages import MediaPart
@@ -15,12 +14,20 @@ from turnwire.blocks.messages import MediaPart
 _IDS = IdRule(re.compile(r".+"), stem=55)
 _PLACEHOLDER = "skip_thought_signature_validator"  # Google's documented signature for a call that never had one.
 _BEFORE_3 = re.compile(r"gemini-[12]\b|gemma")
-_HAS_MINIMAL = re.compile(r"gemini-3(\.[1-6])?-flash")
+_LEVELS = {
+    r"gemma-4|gemini-3\.1-flash-lite-image": ("minimal", "high"),
+    r"gemini-3(\.[1-6])?-flash": ("minimal", "low", "medium", "high"),
+    r"gemini-3-pro": ("low", "high"),
+    r"gemini-4-(hydrogen|neon)": ("low", "medium", "high", "xhigh"),
+    r"gemini-helium": ("minimal", "low", "medium", "high", "xhigh"),
+    r"": ("low", "medium", "high"),
+}
+"""The thinking levels that a model takes, by the first pattern that its name has. It refuses any other."""
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _IN_RESPONSE = ("image/png", "image/jpeg", "image/webp", "application/pdf", "text/plain")
 
 
-def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor | None = None) -> Json:
+def build(request: Request, model: str, *, issuer: str | None) -> Json:
     """The whole body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     before_3 = bool(_BEFORE_3.search(model))
     if request.output_schema is not None and before_3 and (request.tools or request.native_tools):
@@ -29,7 +36,7 @@ def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor | 
     config = present(
         maxOutputTokens=request.max_tokens,
         temperature=request.temperature,
-        thinkingConfig=_thinking(request.reasoning, model, before_3=before_3),
+        thinkingConfig=_thinking(request.reasoning, model),
     )
     if request.output_schema is not None:
         config |= {"responseMimeType": "application/json", "responseJsonSchema": schemas.rooted(request.output_schema)}
@@ -131,15 +138,16 @@ def _tools(request: Request, *, before_3: bool) -> Json:
     return present(tools=[*tools, *request.native_tools] or None, toolConfig=config or None)
 
 
-def _thinking(reasoning: Reasoning | None, model: str, *, before_3: bool) -> Json | None:
+def _thinking(reasoning: Reasoning | None, model: str) -> Json | None:
     if reasoning is None or isinstance(reasoning, dict):
         return reasoning
     effort, budget = effort_of(reasoning), budget_of(reasoning)
-    if before_3 and isinstance(reasoning, str):
+    budget_only = re.search(r"gemini-[12]\b", model)
+    if budget_only and isinstance(reasoning, str):
         budget = min(budget, 24_576)
-    if before_3 or (budget and isinstance(reasoning, int)):
+    if budget_only or (budget and isinstance(reasoning, int) and "gemma" not in model):
         budget = max(budget, 128) if "pro" in model.split("-") else budget  # Pro cannot stop thinking.
         return present(thinkingBudget=budget, includeThoughts=effort != "none" or None)
-    least = "minimal" if _HAS_MINIMAL.search(model) else "low"
-    levels = {"none": least, "minimal": least, "low": "low", "medium": "high" if "gemini-3-pro" in model else "medium"}
-    return present(thinkingLevel=levels.get(effort, "high").upper(), includeThoughts=effort != "none" or None)
+    levels = next(levels for pattern, levels in _LEVELS.items() if re.search(pattern, model))
+    level = next((level for level in levels if BUDGETS[level] >= BUDGETS[effort]), levels[-1])
+    return present(thinkingLevel=level.upper(), includeThoughts=effort != "none" or None)

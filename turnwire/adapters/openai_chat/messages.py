@@ -51,7 +51,7 @@ def text_part(text: str) -> Json:
 
 
 def _content(prompt: Prompt, vendor: Vendor) -> str | list[Json]:
-    if prompt.role == "system" or (len(prompt.parts) == 1 and prompt.parts[0]["type"] == "text"):
+    if prompt.is_plain:
         return prompt.text
     return [text_part(part["text"]) if part["type"] == "text" else _media(part, vendor) for part in prompt.parts]
 

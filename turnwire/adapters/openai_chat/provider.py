@@ -8,7 +8,7 @@ from turnwire.adapters.openai_chat.request import build
 from turnwire.adapters.openai_sdk import OpenAISdkProvider
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
-from turnwire.adapters.vendors import VENDORS
+from turnwire.adapters.vendors import COMPATIBLE, VENDORS
 from turnwire.blocks.events import Json
 
 
@@ -42,4 +42,6 @@ class ChatProvider(OpenAISdkProvider):
         return dialects.parser("openai-chat", prefix=prefix, issuer=self.issuer, vendor=self.vendor, **self._overrides)
 
     def body(self, request: Request) -> Json:
-        return build(request, self.model, issuer=self.issuer, vendor=VENDORS[self.vendor] if self.vendor else None)
+        return build(
+            request, self.model, issuer=self.issuer, vendor=VENDORS[self.vendor] if self.vendor else COMPATIBLE
+        )

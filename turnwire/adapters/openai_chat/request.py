@@ -15,9 +15,8 @@ _NINE_CHARACTERS = IdRule(re.compile(r"[a-zA-Z0-9]{9}"), stem=0)
 _OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")
 
 
-def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor | None = None) -> Json:
+def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor = COMPATIBLE) -> Json:
     """The whole streaming body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
-    vendor = vendor or COMPATIBLE
     request, response_format = _output(request, vendor)
     steps = for_request(request, Target("openai-chat", issuer, _NINE_CHARACTERS if vendor.nine_character_ids else IDS))
     if vendor.strict_order:
@@ -82,6 +81,7 @@ def _mark_for_caching(messages: list[Json]) -> None:
 def _tools(request: Request) -> Json:
     functions = [
         {"name": tool.name, "description": tool.description, "parameters": schemas.parameters_of(tool.parameters)}
+        | tool.options_among("strict")
         for tool in request.tools
     ]
     tools = [*({"type": "function", "function": function} for function in functions), *request.native_tools]
@@ -100,7 +100,9 @@ def _reasoning(reasoning: Reasoning | None, vendor: Vendor) -> Json:
         return reasoning if setting == "reasoning_effort" else {setting: reasoning}
     effort = effort_of(reasoning)
     if setting == "thinking":
-        return {setting: {"type": "disabled" if effort == "none" else "enabled"}}
+        if effort == "none":
+            return {setting: {"type": "disabled"}}
+        return present(thinking={"type": "enabled"}, reasoning_effort=effort if vendor.effort_with_thinking else None)
     if setting == "reasoning":
         return {setting: {"max_tokens": reasoning} if reasoning and isinstance(reasoning, int) else {"effort": effort}}
-    return {setting: effort}
+    return {setting: "high" if vendor.only_high_effort and effort != "none" else effort}

@@ -9,7 +9,6 @@ from turnwire.adapters.calls import Call, IdRule
 from turnwire.adapters.history import HostedResult, Prompt, Reply, Step, Target, for_request
 from turnwire.adapters.request import Reasoning, Request
 from turnwire.adapters.settings import effort_of, merged, present, tool_choice_of
-from turnwire.adapters.vendors import Vendor
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import input_of
 from turnwire.blocks.media import media_type_of, text_of, url_of
@@ -20,7 +19,7 @@ _NEVER_REASONS = re.compile(r"(ft:)?(chatgpt|gpt-[34])")
 _NEEDS_NO_ID = ("message", "reasoning", "function_call", "custom_tool_call")
 
 
-def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor | None = None) -> Json:
+def build(request: Request, model: str, *, issuer: str | None) -> Json:
     """The whole streaming body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     json_schema = None
     if request.output_schema is not None:
@@ -75,7 +74,7 @@ def _without_id(item: Json) -> Json:
 
 
 def _content(prompt: Prompt) -> str | list[Json]:
-    if prompt.role == "system" or (len(prompt.parts) == 1 and prompt.parts[0]["type"] == "text"):
+    if prompt.is_plain:
         return prompt.text
     return [_text(part["text"]) if part["type"] == "text" else _media(part) for part in prompt.parts]
 
@@ -195,6 +194,7 @@ def _tools(request: Request) -> Json:
     functions = [
         {"type": "function", "name": tool.name, "description": tool.description, "strict": False}
         | {"parameters": schemas.parameters_of(tool.parameters)}
+        | tool.options_among("strict", "allowed_callers", "defer_loading")
         for tool in request.tools
     ]
     tools = [*functions, *request.native_tools]
