@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from turnwire.adapters.sidecar import read_sidecar
 from turnwire.inspector.archives import read_cassette, read_har
 from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate, unwrap
-from turnwire.testing.recording import read_sidecar
 
 # A damaged archive must not pass for a stream, whose every line the page would show, headers included.
 _HAR = re.compile(rb'\A\{\s*"log"\s*:|"log"\s*:\s*\{\s*"(version|creator|pages|entries)"')
