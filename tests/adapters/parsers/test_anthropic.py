@@ -124,5 +124,6 @@ def test_a_call_or_a_message_that_is_announced_twice_counts_once():
     assert read(whole, whole, *ending("tool_use")).calls == [("t", "f", {})]
 
 
-def test_usage_counts_on_the_last_frame_too():
-    assert read(START, {"type": "message_stop", "usage": {"output_tokens": 3}}).message.usage.output_tokens == 3
+@pytest.mark.parametrize("frame", [delta(0, "text", text="a"), {"type": "message_stop"}])
+def test_usage_counts_on_other_frames_too(frame):
+    assert read(START, frame | {"usage": {"output_tokens": 3}}).message.usage.output_tokens == 3

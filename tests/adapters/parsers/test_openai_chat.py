@@ -58,6 +58,8 @@ IDENTITIES = {
     "cumulative, then resent": (ONE, (0, "a", "f", '{"x'), (0, "a", "f", '{"x":1}'), (0, "a", "f", '{"x":1}')),
     "drifting id, no index": (ONE, (_, "a", "f", ""), (_, "b", _, ""), (_, "c", _, '{"x":1}'), (_, "d", _, "")),
     "drifting id to the last": (ONE, (0, "a", "f", ""), (0, "b", "f", '{"x":1}'), (0, "c", "f", "")),
+    "drifting ids at one index": (TWINS, (0, "a", "f", ""), (0, "c", _, '{"x":1}'), (0, "b", "f", ""), (0, "d", _, Y)),
+    "equal twins, unlabelled": ([(_, "f", X), (_, "f", X)], (_, "", "f", '{"x":1}'), (_, "", "f", '{"x":1}')),
     "a head in pieces": (TWO, (0, "a", "f", '{"x":1}'), (0, "b", _, ""), (0, _, "g", ""), (0, _, _, '{"y":2}')),
     "no ids, names first": (NO_IDS, (0, _, "f", '{"x":1}'), (0, _, "f", ""), (0, _, _, '{"y":2}')),
     "no ids, alike at first": (NO_IDS, (0, _, "f", '{"x":1}'), (0, _, "f", '{"'), (0, _, _, 'y":2}')),

@@ -29,7 +29,7 @@ def test_a_block_that_a_prefix_calls_complete_is_complete(path):
 
 @every_recording
 def test_the_dialect_is_detected(path):
-    assert tw.detect(path.read_bytes()) == path.parent.name
+    assert tw.detect(path.read_bytes()) == (None if path.stem == "body-is-html" else path.parent.name)
 
 
 @every_recording

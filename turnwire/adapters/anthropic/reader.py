@@ -96,6 +96,8 @@ class MessageReader:
 
     def delta(self, frame: Json) -> None:
         index, delta = frame.get("index"), frame["delta"]
+        if "usage" in frame:  # Dynamo keeps a running total here.
+            self.facts({}, frame["usage"])
         if self._others and index in self._others:
             self._others[index].append(dict(delta))
             return

@@ -45,7 +45,7 @@ class CallReader:
         self._by_id: dict[str, Call] = {}
         self._latest: Call | None = None
         self._lone_sign: _Fragment | None = None
-        self._drifting: set[Call] = set()  # Calls whose fragments have come with other ids.
+        self._drifting: set[Call] = set()  # Calls that went on under their name, but with another id.
 
     def read(self, raw: Json) -> None:
         function = raw.get("function") or raw.get("custom") or {}
@@ -114,7 +114,8 @@ class CallReader:
             return signs >= 2
         same_id = bool(id and id == call.id)
         if whole := call.whole_so_far():
-            return signs >= 2 or not _says_again(arguments, whole, same_id=same_id)
+            unlabelled = index is None and not call.id  # Such a server sends each call once, so equal calls are real.
+            return signs >= 2 or unlabelled or not _says_again(arguments, whole, same_id=same_id)
         could_continue = same_id or self._by_index.get(index) is call or not name or not afresh
         return signs - could_continue >= 2
 
@@ -140,7 +141,8 @@ class CallReader:
         if name and call.name and not name.startswith(call.name):
             name = call.name + name
         if fragment.id and call.id and fragment.id not in self._by_id:
-            self._drifting.add(call)
+            if fragment.name:
+                self._drifting.add(call)
             text = f"A fragment of the call {call.id} came with another id, {fragment.id}."
             self._message.tracker.find("id-changed", text, call)
         elif fragment.id and fragment.name and call.id and call.name:
