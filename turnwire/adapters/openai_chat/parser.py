@@ -51,7 +51,7 @@ class ChatParser(Parser):
         unread = False
         for choice in choices or ():
             unread |= bool(choice.get("index")) or self._choice(choice, frame)
-        usage = _usage_of(frame) if "usage" in frame or "x_groq" in frame else None
+        usage = _usage_of(frame) if frame.get("usage") or "x_groq" in frame else None
         if usage and not self._is_past_done():
             self._open(frame).count(usage)
         elif not choices:
