@@ -142,7 +142,7 @@ async def latency(upstream: Server) -> None:
 
 async def beside_the_peer(upstream: Server) -> None:
     rows = []
-    for turns in (20, 200):
+    for turns in (20, 100):
         with host(upstream) as server:
             ours = await load(server, "ag-ui", turns)
         with started("benchmarks.host_servers", "peer", upstream=upstream.url) as server:

@@ -13,9 +13,9 @@ from turnwire.host import Host
 
 
 @pytest.fixture
-def location(tmp_path):
+def location(new_location):
     """An empty store. Every test of the host gets its database from here."""
-    return str(tmp_path / "store.db")
+    return new_location("store")
 
 
 @pytest.fixture

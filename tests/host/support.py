@@ -5,6 +5,7 @@ import json
 from contextlib import asynccontextmanager
 
 import httpx
+import pytest
 
 from tests.runtime.support import until
 from turnwire.host import Client
@@ -13,6 +14,8 @@ from turnwire.testing.waiting import PATIENCE
 
 TOKEN = "test-token"
 STREAM = {"accept": "text/event-stream"}
+ONE_STORE = pytest.mark.parametrize("new_location", ["sqlite"], indirect=True)
+"""For a test that names its own store, or in which the store plays no part."""
 
 
 class Site(httpx.AsyncClient):

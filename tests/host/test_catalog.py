@@ -5,7 +5,7 @@ from typing import get_args
 import httpx
 import pytest
 
-from tests.host.support import TOKEN, refusal
+from tests.host.support import ONE_STORE, TOKEN, refusal
 from tests.runtime.support import agent
 from turnwire.host import Client, app
 from turnwire.host.catalog import OPERATIONS
@@ -29,10 +29,13 @@ OTHERS = [pair for pair in HANDLERS if pair[0] is not STATUS]
         b'{"text": "Hi", "request_id": ""}',
         b'{"text": "Hi", "wait": false, "abort_on_disconnect": true}',
         b'{"text": "Hi", "attachments": [{"type": "image"}]}',
+        b'{"text": "Hi", "attachments": [{"type": "image", "data": "?", "media_type": "image/png"}]}',
+        b'{"text": "Hi", "attachments": [{"type": "file", "data": "/w==", "media_type": "text/plain"}]}',
         b'{"text": "Hi", "attachments": [{"type": "file", "url": "file:///a.txt"}]}',
     ],
     ids=lambda body: repr(body[:50]),
 )
+@ONE_STORE
 async def test_a_bad_body_is_refused_and_leaves_nothing(start, body):
     site = await start()
     assert refusal(await site.post("/sessions/s/messages", content=body)) == (400, "INVALID_INPUT")
@@ -47,6 +50,7 @@ async def test_a_body_may_have_a_bom_half_a_surrogate_pair_and_an_attachment(sta
     assert bot.model.requests[0].history[0]["content"] == [{"type": "text", "text": "a\ufffd"}, picture]
 
 
+@ONE_STORE
 async def test_what_the_catalog_lacks_is_refused(start):
     site = await start()
     assert refusal(await site.get("/sessions/s/nothing")) == (404, "UNKNOWN_OPERATION")
@@ -61,6 +65,7 @@ async def test_what_the_catalog_lacks_is_refused(start):
     [{"state": "ready"}, Accepted(turn_id="t"), Status.model_construct(state="odd"), Refused("SESSION_BUSY", "No.")],
     ids=["no model", "another model", "a malformed model", "an undeclared error"],
 )
+@ONE_STORE
 async def test_an_undeclared_result_fails_closed(start, monkeypatch, result):
     async def handler(visit, input):
         if isinstance(result, Exception):
@@ -79,6 +84,7 @@ async def test_an_undeclared_result_fails_closed(start, monkeypatch, result):
         ([*HANDLERS, (dataclasses.replace(STATUS, name="stray"), None)], "stray has a handler, but is not in"),
     ],
 )
+@ONE_STORE
 async def test_a_missing_or_duplicate_handler_fails_at_start_up(start, monkeypatch, handlers, fault):
     monkeypatch.setattr(app, "HANDLERS", handlers)
     with pytest.raises(ValueError, match=fault):
@@ -119,7 +125,10 @@ async def test_schemathesis_finds_no_500_and_no_undeclared_answer(start, spawn, 
         include-operation-id = "events"
         parameters = {{ "query.follow" = "false" }}
         [[operations]]
-        include-operation-id = ["snapshot", "export_session", "ag_ui_messages", "ai_sdk_messages", "ai_sdk_reconnect"]
+        include-operation-id = ["snapshot", "export_session", "resume", "answer", "abort", "release"]
+        parameters = {{ "path.session" = "known" }}
+        [[operations]]
+        include-operation-id = ["ag_ui_messages", "ai_sdk_messages", "ai_sdk_reconnect"]
         parameters = {{ "path.session" = "known" }}
         [[operations]]
         include-operation-id = "turn"

@@ -38,9 +38,12 @@ def test_a_mounted_host_lives_inside_the_applications_lifespan(location, framewo
     assert states == ["starting", "draining"]
 
 
-def test_a_host_is_an_app_of_its_own(location):
-    with TestClient(Host(tw.Runtime(location, agent()), token=TOKEN), headers=HEADERS) as client:
+def test_a_host_is_an_app_of_its_own_with_one_life(location):
+    host = Host(tw.Runtime(location, agent()), token=TOKEN)
+    with TestClient(host, headers=HEADERS) as client:
         assert say(client, "") == "Hello."
+    with refused("DRAINING"), TestClient(host):
+        pass
 
 
 def test_a_store_that_cannot_be_opened_fails_the_start_up(tmp_path):

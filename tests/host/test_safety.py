@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 import turnwire as tw
-from tests.host.support import STREAM, TOKEN, refusal
+from tests.host.support import ONE_STORE, STREAM, TOKEN, refusal
 from tests.runtime.support import Faults, agent, refused, talk
 from turnwire.blocks import events as ev
 from turnwire.host import Host, HostError
@@ -21,6 +21,7 @@ AI_SDK = {"id": "s", "messages": [{"id": "m", "role": "user", "parts": [{"type":
 
 
 @pytest.mark.parametrize("header", [None, "Bearer", "Bearer wrong", f"Basic {TOKEN}", TOKEN, b"Bearer \xe9"])
+@ONE_STORE
 async def test_nothing_answers_without_the_token(start, header):
     site = await start()
     del site.headers["authorization"]
@@ -58,6 +59,7 @@ async def test_the_applications_check_sees_the_session_wherever_it_is_named(star
     assert ([each.id for each in page.sessions], page.next) == (["b1", "b2"], None)
 
 
+@ONE_STORE
 async def test_a_form_cannot_post_with_the_users_cookies(start):
     site = await start(token=None, authorize=lambda access: True)
     response = await site.post("/sessions/s/messages", content='{"text":"Hi"}', headers={"content-type": "text/plain"})
@@ -65,6 +67,7 @@ async def test_a_form_cannot_post_with_the_users_cookies(start):
 
 
 @pytest.mark.parametrize("cors", [[], ["https://app.example"]])
+@ONE_STORE
 async def test_there_is_no_cors_unless_asked(start, cors):
     site = await start(cors=cors)
     asking = {"access-control-request-method": "POST", "access-control-request-headers": "authorization"}
@@ -74,6 +77,7 @@ async def test_there_is_no_cors_unless_asked(start, cors):
             assert response.headers.get("access-control-allow-origin") == (origin if origin in cors else None)
 
 
+@ONE_STORE
 async def test_a_body_over_the_limit_is_refused_before_it_has_come(start):
     site = await start(max_body=100)
     reader, writer = await asyncio.open_connection("127.0.0.1", httpx.URL(site.url).port)

@@ -4,13 +4,16 @@ import signal
 import httpx
 import pytest
 
-from tests.host.support import STREAM, entries_in, read_until, refusal
+from tests import postgres
+from tests.host.support import ONE_STORE, STREAM, entries_in, read_until, refusal
 from tests.runtime.support import until
 from turnwire.host.catalog import OPERATIONS
 from turnwire.testing import Gate, Reply
 
 
-async def test_after_a_kill_all_that_was_seen_is_there_and_a_repeated_request_runs_nothing(serve, replay_server):
+async def test_after_a_kill_all_that_was_seen_is_there_and_a_repeated_request_runs_nothing(
+    serve, replay_server, location
+):
     upstream = replay_server(Reply("One two three.").stall("two"), "Again.")
     site = await serve("served:agent", UPSTREAM=upstream.url)
     body = {"text": "Hi", "request_id": "r1"}
@@ -18,6 +21,8 @@ async def test_after_a_kill_all_that_was_seen_is_there_and_a_repeated_request_ru
         pieces = response.aiter_text()
         seen = entries_in(await read_until(pieces, "two"))
         site.process.kill()
+    await site.process.wait()
+    await postgres.end_lease(location, site.process.pid)
     site = await serve("served:agent", UPSTREAM=upstream.url)
     await site.becomes("error", "/sessions/s")
     assert (await site.log())[: len(seen)] == seen
@@ -28,6 +33,7 @@ async def test_after_a_kill_all_that_was_seen_is_there_and_a_repeated_request_ru
     assert (await site.say()).json()["text"] == "Again."
 
 
+@ONE_STORE
 async def test_sigterm_drains_and_a_second_host_waits_as_starting(serve, replay_server, tmp_path):
     gate, file = Gate(), str(tmp_path / "shared.db")  # Only SQLite has an election.
     upstream = replay_server(Reply("One two three.").hold(gate, "two"))
@@ -48,6 +54,20 @@ async def test_sigterm_drains_and_a_second_host_waits_as_starting(serve, replay_
     assert (await second.client.snapshot(session="s")).state == "idle"
 
 
+@ONE_STORE
+async def test_on_postgresql_any_host_follows_and_aborts_any_turn(serve, replay_server, cluster):
+    upstream, shared = replay_server(Reply("One two three.").stall("two"), "Again."), cluster.new_location()
+    owner, other = [await serve("served:agent", db=shared, UPSTREAM=upstream.url) for _ in range(2)]
+    turn = (await owner.client.send(session="s", text="Hi", wait=False)).turn_id
+    assert refusal(await other.say()) == (409, "SESSION_BUSY")
+    async for entry in other.client.events(session="s", turn=turn):
+        if getattr(entry.event, "delta", None) == " two":
+            assert (await other.client.abort(session="s")).turn_id == turn
+    assert entry.event.failure.code == "ABORTED"
+    assert (await other.say()).json()["text"] == "Again."
+
+
+@ONE_STORE
 async def test_a_host_that_waits_for_the_election_stops_on_a_signal(serve, tmp_path):
     await serve("served:stuck", db=str(tmp_path / "shared.db"))
     second = await serve("served:stuck", db=str(tmp_path / "shared.db"), state="starting")
@@ -71,6 +91,7 @@ async def test_a_second_signal_stops_at_once_even_under_a_blocked_tool(serve):
     assert (await site.client.snapshot(session="s")).failure.code == "EXECUTION_INTERRUPTED"
 
 
+@ONE_STORE
 async def test_a_model_is_served_from_memory_with_a_token_that_is_made(serve, tmp_path):
     (tmp_path / "hello.sse").write_bytes(Reply("Hello.").encode("anthropic"))
     site = await serve("--model", "replay:hello.sse", db=":memory:", token=None)
@@ -81,12 +102,14 @@ async def test_a_model_is_served_from_memory_with_a_token_that_is_made(serve, tm
         assert (await stranger.get(f"{site.url}/status")).status_code == 401
 
 
+@ONE_STORE
 async def test_the_token_comes_from_the_environment_and_is_taken_out_of_it(serve):
     site = await serve("served:nosy", token=None, TURNWIRE_TOKEN="from-the-environment")
     await site.say()
     assert [each["event"]["text"] for each in await site.log() if each["event"]["type"] == "tool.result"] == ["unset"]
 
 
+@ONE_STORE
 async def test_a_runtime_is_served_as_it_is(serve):
     assert (await (await serve("served:runtime", db=None)).say()).json()["text"] == "Mine."
 

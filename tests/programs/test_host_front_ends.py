@@ -6,11 +6,12 @@ import pytest
 
 import turnwire as tw
 from tests.host.conftest import location, stack, start  # noqa: F401 (fixtures)
+from tests.host.support import ONE_STORE
 from tests.programs.front_ends.clients import drive, transcript
 from tests.runtime.support import until
 from turnwire.testing import Call, Gate, Reasoning, Reply, ScriptedProvider
 
-pytestmark = pytest.mark.programs
+pytestmark = [pytest.mark.programs, ONE_STORE]
 
 HI = {"say": "Hi"}
 

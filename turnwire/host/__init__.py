@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from turnwire.extras import needs_extra
+
 # Imported on first use, because the encoders and the client work without the `host` extra.
 _MODULES = {"Access": "guard", "Client": "client", "Host": "app", "HostError": "errors"}
 
@@ -17,8 +19,5 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        try:
+        with needs_extra("host"):
             return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-        except ModuleNotFoundError as error:
-            advice = f"{name} needs {error.name}. Install it with: pip install 'turnwire[host]'"
-            raise ModuleNotFoundError(advice, name=error.name) from error

@@ -98,7 +98,7 @@ class Host:
         self._opening = asyncio.create_task(self.runtime.open())
         try:
             await asyncio.wait([self._opening], timeout=OPENING_SECONDS)
-            if self._opening.done() and self.runtime.state == "starting":
+            if self._opening.done() and not self._draining:
                 self._opening.result()
         except BaseException:
             await self.runtime.close()

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from starlette.requests import Request
 
-from turnwire.host.catalog.operation import JSON, JSON_LINES
+from turnwire.host.catalog.operation import BYTES, JSON
 from turnwire.host.errors import HostError, invalid
 from turnwire.host.permissions import PERMISSIONS, Permission
 
@@ -83,8 +83,8 @@ def _token(given: str | None) -> str:
 def _refuse_forms(request: Request) -> None:
     """Any web page can post a form with the user's cookies. To post JSON, it needs CORS."""
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if request.method == "POST" and media_type not in (JSON, JSON_LINES):
-        raise invalid(f"A POST needs `Content-Type: {JSON}`, or {JSON_LINES} for an import.")
+    if request.method == "POST" and media_type not in (JSON, BYTES):
+        raise invalid(f"A POST needs `Content-Type: {JSON}`, or {BYTES} for an import.")
 
 
 async def _result(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`turnwire serve`: an agent's sessions over HTTP."""
 
+import gc
 import inspect
 import os
 import sys
@@ -21,14 +22,14 @@ if TYPE_CHECKING:
     from turnwire.runtime.runtime import Runtime
 
 DEFAULT_DB = "turnwire.db"
+YOUNG_OBJECTS = 20_000
+"""At Python's own threshold, live turns set off full collections, and each one stalls every stream."""
 
 
 @click.command("serve")
 @click.argument("target", metavar="[MODULE:AGENT]", required=False)
 @click.option("--model", metavar="SPEC", help="Serve a bare model, such as anthropic:claude-sonnet-4-6 or replay:FILE.")
-@click.option(
-    "--db", envvar="TURNWIRE_DB", metavar="PATH|URL", help=f"The store, or :memory:.  [default: {DEFAULT_DB}]"
-)
+@click.option("--db", metavar="PATH|URL", help=f"The store: by default $TURNWIRE_DB, or else {DEFAULT_DB}.")
 @click.option("--host", "address", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="Where to listen.")
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="0 takes a free one.  [default: 8000]"
@@ -71,13 +72,15 @@ def command(
         from turnwire.host.guard import TOKEN_VARIABLE
         from turnwire.host.server import Server
 
+    inherited = os.environ.pop(TOKEN_VARIABLE, None)  # With it, an agent's CLI could approve its own calls.
+    token = inherited if token is None else token
     source = _load(target) if target else Agent(open_provider(model or ""))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
         with explained():
             host = Host(_runtime(source, db, drain_timeout), token=token, allow=allow, cors=cors)
             server = Server(host, address, port)
-        os.environ.pop(TOKEN_VARIABLE, None)  # Or an agent's CLI would inherit it, and could approve its own calls.
+        gc.set_threshold(YOUNG_OBJECTS)
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
             runner.run(_serve(server, source))
     except Refused as refusal:
@@ -110,7 +113,8 @@ def _runtime(source: Any, db: str | None, drain_timeout: float | None) -> "Runti
     from turnwire.runtime.runtime import Runtime
 
     if not isinstance(source, Runtime):
-        return Runtime(db or DEFAULT_DB, source, wait=True, **given({"drain_timeout": drain_timeout}))
+        location = os.environ.get("TURNWIRE_DB", DEFAULT_DB) if db is None else db
+        return Runtime(location, source, wait=True, **given({"drain_timeout": drain_timeout}))
     if db or drain_timeout is not None:
         raise CommandError("A runtime has its own store and timeout, so --db and --drain-timeout do not apply.")
     return source

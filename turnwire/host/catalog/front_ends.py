@@ -41,6 +41,8 @@ class AiSdkPage(Model):
     live_turn: str | None
 
 
+_GONE = (*ABSENT, "TURN_NOT_FOUND")
+"""The session may be deleted between finding its turn and reading it."""
 _AG_UI_RUN = Streamed(SSE, "One AG-UI run.")
 _UI_MESSAGE = Streamed(SSE, "One UI message stream.")
 
@@ -55,7 +57,7 @@ AG_UI_RUN = Operation(
     document=Document(JSON, schema_of(ag_ui.RunAgentInput), lambda body: asdict(ag_ui.read_request(body))),
     outputs=STREAM_ONLY,
     streamed=_AG_UI_RUN,
-    refusals=ANSWER_REFUSALS,
+    refusals=(*ANSWER_REFUSALS, *_GONE),
 )
 AG_UI_RECONNECT = Operation(
     name="ag_ui_reconnect",
@@ -68,7 +70,7 @@ AG_UI_RECONNECT = Operation(
     document=Document(JSON, schema_of(ag_ui.RunAgentInput), lambda body: asdict(ag_ui.read_reconnect(body))),
     outputs=STREAM_ONLY,
     streamed=_AG_UI_RUN,
-    refusals=ABSENT,
+    refusals=_GONE,
 )
 AG_UI_MESSAGES = Operation(
     name="ag_ui_messages",
@@ -92,7 +94,7 @@ AI_SDK_RUN = Operation(
     document=Document(JSON, schema_of(ai_sdk.ChatBody), lambda body: asdict(ai_sdk.read_request(body))),
     outputs=STREAM_ONLY,
     streamed=_UI_MESSAGE,
-    refusals=ANSWER_REFUSALS,
+    refusals=(*ANSWER_REFUSALS, *_GONE),
 )
 AI_SDK_RECONNECT = Operation(
     name="ai_sdk_reconnect",
@@ -104,6 +106,7 @@ AI_SDK_RECONNECT = Operation(
     input=InSession,
     outputs={204: Nothing},
     streamed=_UI_MESSAGE,
+    refusals=_GONE,
 )
 AI_SDK_MESSAGES = Operation(
     name="ai_sdk_messages",

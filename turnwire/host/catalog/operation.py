@@ -13,6 +13,7 @@ from turnwire.runtime.reader import State
 P = ParamSpec("P")
 Out = TypeVar("Out", bound=Model, covariant=True)
 
+BYTES = "application/octet-stream"
 JSON = "application/json"
 JSON_LINES = "application/x-ndjson"
 SSE = "text/event-stream"

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from turnwire.blocks.events import Json
 from turnwire.host.catalog.operation import (
+    BYTES,
     ENTRIES,
     JSON_LINES,
     OPEN,
@@ -162,7 +163,7 @@ IMPORT = Operation(
     path="/sessions/{session}/import",
     states=READY,
     input=Import,
-    document=Document(JSON_LINES, {"type": "string"}, lambda body: {"checkpoint": body}),
+    document=Document(BYTES, {"type": "string", "format": "binary"}, lambda body: {"checkpoint": body}),
     outputs={204: Nothing},
     refusals=("INVALID_IMPORT", "SESSION_EXISTS", "SESSION_DELETED"),
     permission="import",

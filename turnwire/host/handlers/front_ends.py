@@ -24,7 +24,7 @@ from turnwire.host.streams import Body, Stream
 from turnwire.host.ui import ag_ui, ai_sdk
 from turnwire.host.ui.encoder import Encoder
 from turnwire.host.ui.run_request import RunRequest
-from turnwire.runtime.database import Transaction
+from turnwire.runtime.database import StorageError, Transaction
 from turnwire.runtime.entries import Batch
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import Runtime
@@ -113,7 +113,13 @@ async def _encoder(visit: Visit, protocol: type[Encoder], request: RunRequest, t
     async def before(tx: Transaction) -> list[Message]:
         return await history.before(tx, await get_turn(tx, request.session, turn))
 
-    return protocol(request, await visit.runtime.read(before), details=visit.disclosure.details)
+    while True:
+        try:
+            return protocol(request, await visit.runtime.read(before), details=visit.disclosure.details)
+        except StorageError:  # The turn has been admitted, so it is too late for a refusal.
+            if visit.gone.done():
+                raise
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 async def _follow(runtime: Runtime, session: str, turn: str, after: int) -> AsyncGenerator[Batch]:
@@ -126,7 +132,7 @@ async def _follow(runtime: Runtime, session: str, turn: str, after: int) -> Asyn
                     yield batch
             return
         except Refused as refusal:
-            if refusal.code != "FINALIZATION_PENDING":
+            if refusal.code not in ("FINALIZATION_PENDING", "STORAGE_FAILED"):
                 return
         await asyncio.sleep(RETRY_SECONDS)
 

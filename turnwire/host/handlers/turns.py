@@ -1,12 +1,14 @@
 """Handlers that start, stop and look up a turn."""
 
 import asyncio
+import base64
 import logging
 from contextlib import aclosing, suppress
 from typing import cast
 
 from turnwire.blocks.events import Json
-from turnwire.blocks.messages import History
+from turnwire.blocks.media import text_of
+from turnwire.blocks.messages import History, MediaPart
 from turnwire.host import streams
 from turnwire.host.catalog.operation import SSE
 from turnwire.host.catalog.turns import (
@@ -26,6 +28,7 @@ from turnwire.host.catalog.turns import (
     Start,
     Turn,
 )
+from turnwire.host.errors import invalid
 from turnwire.host.handlers.handler import Handlers, Visit
 from turnwire.host.streams import Stream
 from turnwire.loop import outcome as loop
@@ -96,9 +99,15 @@ async def find_turn(visit: Visit, input: FindTurn) -> Turn:
 
 
 def check_attachments(visit: Visit, content: str | list[Json]) -> None:
-    """A provider on the server's own network would fetch whatever address a client named."""
-    if isinstance(content, list) and any("url" in part for part in content):
-        visit.guard.require("urls")
+    for part in content if isinstance(content, list) else ():
+        if "url" in part:  # A provider on the server's own network would fetch whatever address a client named.
+            visit.guard.require("urls")
+        try:  # Once in the history, an attachment that cannot be read would fail every later turn.
+            if part.keys() >= {"data", "media_type"}:
+                base64.b64decode(part["data"], validate=True)
+                text_of(cast(MediaPart, part))
+        except ValueError as error:
+            raise invalid(f"An attachment's data cannot be read: {error}") from None
 
 
 def log_failure(turn: DurableTurn) -> None:
@@ -130,7 +139,10 @@ async def _respond(visit: Visit, input: Start, turn: DurableTurn) -> Outcome | A
         visit.gone.add_done_callback(abort_if_gone)
     if SSE in visit.access.request.headers.get("accept", "").lower():
         return streams.entries(visit.runtime.batches(turn.session, turn=turn.id, follow=True), visit.disclosure)
-    return _outcome(visit, turn.id, await turn.outcome())
+    try:
+        return _outcome(visit, turn.id, await turn.outcome())
+    except Refused as refusal:  # Whatever went wrong, the client must learn that the turn was admitted.
+        raise Refused(refusal.code, refusal.message, turn.id) from refusal
 
 
 def _outcome(visit: Visit, turn: str, outcome: loop.Outcome) -> Outcome:
