@@ -6,8 +6,9 @@ Nothing stored is changed: the work is done again for each request, so any histo
 import re
 from collections import deque
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, cast
+
+from msgspec import Struct
 
 from turnwire.adapters.calls import Call, IdRule, Ids, legal_name
 from turnwire.adapters.request import Request
@@ -29,8 +30,7 @@ class Target(NamedTuple):
     ids: IdRule
 
 
-@dataclass(slots=True)
-class Prompt:
+class Prompt(Struct):
     """A system or user message."""
 
     role: Literal["system", "user"]
@@ -48,8 +48,7 @@ class Prompt:
         return self.role == "system" or (len(self.parts) == 1 and self.parts[0]["type"] == "text")
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     """An assistant message, with the results of its calls."""
 
     role: ClassVar[str] = "assistant"
