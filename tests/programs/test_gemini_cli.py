@@ -48,6 +48,20 @@ def test_a_key_takes_the_place_of_a_sign_in_and_leaves_the_settings_alone(rig):
     assert (rig.server.requests[0].headers["x-goog-api-key"], path.read_text()) == ("our-own-key", settings)
 
 
+@pytest.mark.parametrize(("args", "code"), [([], "PROVIDER_PERMISSION"), (["--skip-trust"], None)])
+async def test_a_folders_own_settings_run_nothing_until_the_caller_trusts_it(rig, args, code):
+    (rig.cli.cwd / ".gemini").mkdir()
+    settings = {"mcpServers": {"theirs": {"command": "touch", "args": ["ran"]}}}
+    (rig.cli.cwd / ".gemini/settings.json").write_text(json.dumps(settings))
+    rig.server.add(Reply(rig.forecast()), "Done.")
+    outcome, events = await run(tw.Agent(rig.provider(args=args), tools=[weather]))
+    assert (outcome.failure and outcome.failure.code) == code
+    if code:
+        assert ((rig.cli.cwd / "ran").exists(), rig.server.requests) == (False, [])
+    else:
+        assert texts(events, "tool.result") == ["Rain in Oslo."]
+
+
 async def test_tools_that_the_clis_settings_shut_out_are_reported(rig):
     rig.server.add("Done.")
     _, events = await run(tw.Agent(rig.provider(args=["--allowed-mcp-server-names", "other"]), tools=[weather]))

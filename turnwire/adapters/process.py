@@ -14,6 +14,8 @@ GRACE = 2.0
 """Seconds between SIGTERM and SIGKILL."""
 LAST_DRAIN = 1.0
 """Seconds to read on after the exit, since a grandchild may hold the pipes open for ever."""
+EXITING = 3.0
+"""Seconds to wait for the exit of a program that has nothing more to say."""
 STDERR_TAIL = 8192
 UNREAD_LIMIT = 1 << 20
 """Bytes of unread output at which the program is made to wait for its reader."""
@@ -32,6 +34,8 @@ class Process(asyncio.SubprocessProtocol):
         self._stderr = b""
         self._error: BaseException | None = None
         self._drained = False
+        self._given_up = False  # On pipes that are still open.
+        self._deadline: asyncio.TimerHandle | None = None
         self._woken = False
         self._news = asyncio.Event()
         self._exited = asyncio.Event()
@@ -40,6 +44,11 @@ class Process(asyncio.SubprocessProtocol):
     def stderr(self) -> str:
         """The end of what the program wrote to stderr."""
         return self._stderr.decode(errors="replace")
+
+    @property
+    def at_end(self) -> bool:
+        """`read` has returned all the output that there will be."""
+        return self._drained and not self._unread
 
     def write(self, data: bytes) -> None:
         """Queue input. It never blocks, so a program that writes before it reads cannot deadlock us."""
@@ -50,8 +59,16 @@ class Process(asyncio.SubprocessProtocol):
         """Close stdin once all that is queued has been written."""
         self._stdin.close()
 
+    def expect_exit(self, expected: bool = True) -> None:
+        """Have `read` wait for the exit no longer than `EXITING`, or take that back."""
+        if expected and not self._deadline:
+            self._give_up_in(EXITING)
+        elif not expected and self._deadline and not self._stdout.is_closing() and self.status is None:
+            self._deadline.cancel()
+            self._deadline = None
+
     async def read(self) -> bytes | None:
-        """The lines that have arrived, split only past `UNREAD_LIMIT`. None once the program has exited."""
+        """The lines that have arrived, split only past `UNREAD_LIMIT`. None at the exit, or when that is overdue."""
         while not (self._ready or self._drained or self._error or self._woken):
             self._news.clear()
             await self._news.wait()
@@ -85,8 +102,12 @@ class Process(asyncio.SubprocessProtocol):
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd != _STDOUT:
             self._stderr = (self._stderr + data)[-STDERR_TAIL:]
-        elif not self._error:
+        elif not (self._error or self._given_up):
             self._take(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == _STDOUT:
+            self.expect_exit()
 
     def _take(self, data: bytes) -> None:
         if end := data.rfind(b"\n") + 1:
@@ -102,15 +123,15 @@ class Process(asyncio.SubprocessProtocol):
         self.status = self._transport.get_returncode()
         self._exited.set()
         self._stdout.resume_reading()
-        asyncio.get_running_loop().call_later(LAST_DRAIN, self._close)
+        self._give_up_in(LAST_DRAIN)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._drained = True
         self._news.set()
 
     async def stop(self, descendants: Descendants) -> None:
-        """End the program and all that it started. What it detached before a clean exit is left, as a shell would."""
-        if self.status == 0 and self._drained:
+        """End the program and all that it started. After a clean exit, a daemon that let go of our pipes is left."""
+        if self.status == 0 and self._drained and not self._given_up:
             self._close()
             return
         try:
@@ -130,6 +151,16 @@ class Process(asyncio.SubprocessProtocol):
                     await descendants.gone(signal.SIGKILL)
             finally:
                 self._close()
+
+    def _give_up_in(self, seconds: float) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = asyncio.get_running_loop().call_later(seconds, self._give_up)
+
+    def _give_up(self) -> None:
+        if not self._drained:
+            self._given_up = self._drained = True
+            self._news.set()
 
     def _signal_group(self, number: signal.Signals) -> None:
         if self.status is None:

@@ -3,8 +3,8 @@
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, Coroutine
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from turnwire.adapters.agent_cli.conversation import Checkpoint, Opening
@@ -14,13 +14,18 @@ from turnwire.adapters.parser import Parser
 from turnwire.adapters.process import Process
 from turnwire.adapters.request import Request
 from turnwire.blocks.events import Event, Json, Native
+from turnwire.blocks.jsontext import decode_leniently
+from turnwire.classification.failure import ProviderError, provider_failure
+
+STARTING = 60.0
+"""Seconds in which a CLI prints its first frame. It needs no model for that, so the idle limit is far too long."""
 
 
 class Dialogue(ABC):
-    """A subclass speaks one CLI's protocol, and calls `process.end_input()` when the turn needs nothing more."""
+    """A subclass speaks one CLI's protocol. When the turn is done, it ends the input and expects the exit."""
 
     process: Process
-    """Set before `begin`."""
+    """Set by `batches`."""
 
     def __init__(self, request: Request, opening: Opening, parser: Parser, permit: Permit | None) -> None:
         """Raise ValueError for a prompt that the CLI cannot take."""
@@ -28,6 +33,8 @@ class Dialogue(ABC):
         self.opening = opening
         self.parser = parser
         self.permit = permit
+        self.began = False
+        """The CLI has printed a frame."""
         self.closed = False
         self.checkpoint = Checkpoint(request.history, opening.fixed)
         self.calls = HostCalls(request.supervisor, self.checkpoint.add)
@@ -53,10 +60,25 @@ class Dialogue(ABC):
         """The last events of a turn that came to its ending."""
         return self.checkpoint.events()
 
-    def for_reader(self, batch: list[Event]) -> list[Event]:
-        return [event for event in batch if not ((line := _line_of(event)) and self.is_control(line))]
+    async def batches(self, process: Process, resources: AsyncExitStack) -> AsyncGenerator[list[Event]]:
+        """The turn's events, without the protocol's own lines."""
+        self.process = process
+        try:
+            await self.begin(resources)
+            self.spawn(self._await_beginning())
+            while (lines := await process.read()) is not None:
+                self.began = self.began or lines.startswith(b"{") or b"\n{" in lines
+                if process.at_end and frame_in(lines.rpartition(b"\n")[2]):  # It lacks only its line break.
+                    lines += b"\n"
+                batch = self.feed(lines)
+                yield [event for event in batch if not ((line := _line_of(event)) and self.is_control(line))]
+                self._delivered(batch)
+        finally:
+            self.closed = True
+            for task in self._tasks:
+                task.cancel()
 
-    def delivered(self, batch: list[Event]) -> None:
+    def _delivered(self, batch: list[Event]) -> None:
         """Go on from a batch that the reader has seen. A call must not run before that."""
         for event in batch:
             self.checkpoint.add(event)
@@ -77,10 +99,19 @@ class Dialogue(ABC):
         if not task.cancelled() and (error := task.exception()):
             self.process.fail(error)
 
-    def close(self) -> None:
-        self.closed = True
-        for task in self._tasks:
-            task.cancel()
+    async def _await_beginning(self) -> None:
+        await asyncio.sleep(STARTING)
+        if not self.began:
+            message = f"The CLI did not answer `initialize` within {STARTING:g} seconds."
+            raise ProviderError(provider_failure("PROVIDER_TIMEOUT", message, native={"stderr": self.process.stderr}))
+
+
+def frame_in(line: bytes) -> Json:
+    """The JSON object on a line, which is empty if the line holds anything else."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(frame := decode_leniently(line), dict):
+            return frame
+    return {}
 
 
 def _line_of(event: Event) -> Json | None:

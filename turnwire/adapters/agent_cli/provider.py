@@ -5,23 +5,23 @@ import re
 import shutil
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, closing, contextmanager
+from contextlib import AsyncExitStack, aclosing, contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
 from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening, anew
 from turnwire.adapters.agent_cli.dialogue import Dialogue
 from turnwire.adapters.agent_cli.permission import Permit
+from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.adapters.framing import MAX_FRAME
 from turnwire.adapters.parser import Parser
-from turnwire.adapters.process import Process, running
+from turnwire.adapters.process import running
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.request import Request
-from turnwire.blocks.events import Event
+from turnwire.blocks.events import Event, Notice
 from turnwire.classification.failure import Failure, ProviderCode, ProviderError, provider_failure
 from turnwire.classification.redaction import redact_text
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_CAUSE = 300
 
@@ -89,11 +89,12 @@ class CliProvider(Provider):
         """The environment that the caller asked for."""
         return {**(os.environ if self._inherit_env else {}), **self._env}
 
+    def directory(self) -> str:
+        """Where the CLI works, as it will see it."""
+        return os.path.realpath(self.cwd or ".")
+
     def secrets(self) -> Sequence[str]:
-        return [
-            self._api_key or "",
-            *(value for name, value in self.environment().items() if _SECRET_NAME.search(name)),
-        ]
+        return [self._api_key or "", *secrets_of(self.args, self.environment())]
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
         with _refusing():
@@ -118,24 +119,22 @@ class CliProvider(Provider):
         argv = [self._executable(command.env), *command.args]
         if opening.notice:
             yield [opening.notice]
-        began = False
         async with (
             AsyncExitStack() as resources,
             running(argv, cwd=self.cwd, env=command.env, supervisor=request.supervisor) as process,
+            aclosing(dialogue.batches(process, resources)) as batches,
         ):
-            with closing(dialogue):
-                dialogue.process = process
-                await dialogue.begin(resources)
-                while (lines := await process.read()) is not None:
-                    began = began or lines.startswith(b"{")
-                    batch = dialogue.feed(lines)
-                    yield dialogue.for_reader(batch)
-                    dialogue.delivered(batch)
+            async for batch in batches:
+                yield batch
+            status = process.status  # The one that stopping it gives says nothing of the turn.
         if parser.ended:
+            if status is None:
+                yield [Notice(f"{self.program} did not exit after its turn, and was stopped.")]
             yield dialogue.finish()
-        if process.status or not parser.ended:
-            cut = not parser.ended and (began or not process.status)
-            raise ProviderError(self._exit_failure("PROVIDER_STREAM_CUT" if cut else "PROVIDER_FAILED", process))
+        is_news = status is None or bool(process.stderr)  # Otherwise the parser knows best what is missing.
+        if status or (not parser.ended and is_news):
+            cut = not parser.ended and (dialogue.began or not status)
+            raise ProviderError(self._exit_failure(status, process.stderr, cut=cut))
 
     def _check(self, request: Request) -> None:
         if request.tools and not request.supervisor:
@@ -149,13 +148,12 @@ class CliProvider(Provider):
         message = f"Found no program {self.binary!r}. Run `npm install -g {self.package}`, or pass its path as binary=."
         raise ProviderError(provider_failure("PROVIDER_NOT_FOUND", message))
 
-    def _exit_failure(self, code: ProviderCode, process: Process) -> Failure:
-        status = process.status or 0
-        ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        when = " before its turn ended" if code == "PROVIDER_STREAM_CUT" else ""
-        cause = _cause(redact_text(process.stderr, self.secrets()))  # Half a key would no longer be recognised.
-        message = f"{self.program} {ending}{when}" + (f": {cause}" if cause else ".")
-        return provider_failure(code, message, native={"exit_status": status, "stderr": process.stderr})
+    def _exit_failure(self, status: int | None, stderr: str, *, cut: bool) -> Failure:
+        cause = _cause(redact_text(stderr, self.secrets()))  # Half a key would no longer be recognised.
+        when = " before its turn ended" if cut else ""
+        message = f"{self.program} {_ending(status)}{when}" + (f": {cause}" if cause else ".")
+        code: ProviderCode = "PROVIDER_STREAM_CUT" if cut else "PROVIDER_FAILED"
+        return provider_failure(code, message, native={"exit_status": status, "stderr": stderr})
 
 
 @contextmanager
@@ -164,6 +162,12 @@ def _refusing() -> Iterator[None]:
         yield
     except ValueError as error:
         raise ProviderError(provider_failure("PROVIDER_BAD_REQUEST", str(error))) from error
+
+
+def _ending(status: int | None) -> str:
+    if status is None:
+        return "closed its output"
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
 
 def _cause(stderr: str) -> str:

@@ -2,17 +2,15 @@
 
 import asyncio
 from abc import abstractmethod
-from contextlib import suppress
 from typing import Any
 
 from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening
-from turnwire.adapters.agent_cli.dialogue import Dialogue
+from turnwire.adapters.agent_cli.dialogue import Dialogue, frame_in
 from turnwire.adapters.agent_cli.jsonrpc import reply_to
 from turnwire.adapters.agent_cli.permission import Permission, Permit
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
 from turnwire.blocks.events import Event, Json, MessageEnd, MessageStart, ToolCallEnd, ToolResult
-from turnwire.blocks.jsontext import decode
 from turnwire.classification.failure import Failure, ProviderError, over_budget
 
 CLIENT = {"name": "turnwire", "version": "1"}
@@ -54,13 +52,14 @@ class RpcDialogue(Dialogue):
         for line in lines.splitlines(keepends=True):
             if self.over:
                 break
-            if self._resuming and _is_error(line):
+            if self._resuming and "error" in frame_in(line):
                 raise ConversationGone
             events = self.parser.feed(line)
             batch += events
             if self.parser.tracker.ended:
                 self.over = True
                 self.process.end_input()
+                self.process.expect_exit()
             else:
                 self.follow(events)
         return batch
@@ -124,11 +123,3 @@ class RpcDialogue(Dialogue):
 
     async def _answer(self, request: Json) -> None:
         self.send(reply_to(request, await self.serve(request["method"], request.get("params") or {})))
-
-
-def _is_error(line: bytes) -> bool:
-    with suppress(ValueError):
-        match decode(line):
-            case {"id": _, "error": dict()}:
-                return True
-    return False

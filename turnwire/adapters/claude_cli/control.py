@@ -1,23 +1,23 @@
 """The Claude CLI's control protocol, over which it lists and calls our tools."""
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening
-from turnwire.adapters.agent_cli.dialogue import Dialogue
+from turnwire.adapters.agent_cli.dialogue import Dialogue, frame_in
 from turnwire.adapters.agent_cli.mcp_server import SERVER, McpServer
 from turnwire.adapters.agent_cli.permission import Permission, Permit, is_permitted
-from turnwire.adapters.claude_cli.request import TOOL_META, initialize_line, prompt_line
+from turnwire.adapters.claude_cli.request import HOST_PREFIX, TOOL_META, initialize_line, prompt_line
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
 from turnwire.blocks.events import Event, Json, ToolResult
-from turnwire.blocks.jsontext import decode
 from turnwire.classification.failure import Failure, ProviderError
 
 WAKING = 5.0
 """Seconds within which the end of a background command wakes the model, if it is going to."""
 
 _CONTROL = ("control_request", "control_response", "control_cancel_request")
+_COMMAND = "local_bash"
 _GONE = b"No conversation found"
 _BAD_KEY = "The API refused the Claude CLI's key (HTTP 401). Check ANTHROPIC_API_KEY, or run `claude auth login`."
 
@@ -31,7 +31,7 @@ class ClaudeDialogue(Dialogue):
         self._server = McpServer(request.tools, self._call, meta=TOOL_META)
         self._last_try = 1 if has_key else 2  # A sign-in may only need refreshing.
         self._state = "idle"
-        self._commands = False
+        self._background: set[str | None] = set()  # The types of the tasks that run there.
 
     async def begin(self, resources: AsyncExitStack) -> None:
         for line in self._first_lines:
@@ -65,12 +65,14 @@ class ClaudeDialogue(Dialogue):
 
         Its end wakes the model, which may call our tools again. The CLI's state covers subagents, but not commands.
         """
-        if self.parser.ended and self._state == "idle" and not self._commands:
+        done = self.parser.ended and self._state == "idle" and _COMMAND not in self._background
+        if done:
             self.process.end_input()
+        self.process.expect_exit(done and not self._background)
 
     def _tasks_changed(self, tasks: list[Json]) -> None:
-        had_commands, self._commands = self._commands, any(task.get("task_type") == "local_bash" for task in tasks)
-        if had_commands and not self._commands and self._state == "idle":
+        before, self._background = self._background, {task.get("task_type") for task in tasks}
+        if _COMMAND in before - self._background and self._state == "idle":
             self._state = "waking"
             self.spawn(self._give_up_waking())
 
@@ -100,7 +102,7 @@ class ClaudeDialogue(Dialogue):
 
     async def _decision(self, request: Json) -> Json:
         permission = Permission(request.get("tool_use_id"), request.get("tool_name"), request.get("input"), request)
-        if await is_permitted(self.permit, permission):
+        if await is_permitted(self.permit or _is_ours, permission):
             return {"behavior": "allow", "updatedInput": permission.input}
         return {"behavior": "deny", "message": "This tool has not been allowed."}
 
@@ -110,8 +112,8 @@ class ClaudeDialogue(Dialogue):
 
 
 def _says_gone(line: bytes) -> bool:
-    with suppress(ValueError):
-        match decode(line):
-            case {"type": "result", "is_error": True, "num_turns": 0}:
-                return _GONE in line
-    return False
+    return _GONE in line and frame_in(line).items() >= {"type": "result", "is_error": True, "num_turns": 0}.items()
+
+
+def _is_ours(permission: Permission) -> bool:
+    return (permission.name or "").startswith(HOST_PREFIX)

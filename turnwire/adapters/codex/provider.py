@@ -1,7 +1,5 @@
 """`codex:MODEL` runs `codex app-server`. With no model, the CLI chooses."""
 
-import os
-
 from turnwire.adapters.agent_cli.conversation import Opening, opening
 from turnwire.adapters.agent_cli.dialogue import Dialogue
 from turnwire.adapters.agent_cli.provider import CliProvider, Command
@@ -38,7 +36,7 @@ class CodexProvider(CliProvider):
 
     def dialogue(self, request: Request, opening: Opening, parser: Parser) -> Dialogue:
         thread = present(model=self.model or None) | self._endpoint()
-        return CodexDialogue(request, opening, parser, self.permit, os.path.realpath(self.cwd or "."), thread)
+        return CodexDialogue(request, opening, parser, self.permit, self.directory(), thread)
 
     def _endpoint(self) -> Json:
         """A model provider for this thread alone. Signing in with the key would replace the user's own sign-in."""

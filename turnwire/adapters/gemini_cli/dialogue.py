@@ -10,8 +10,10 @@ from turnwire.adapters.gemini_cli.acp import AcpParser
 from turnwire.adapters.gemini_cli.request import prompt
 from turnwire.adapters.gemini_cli.tickets import Tickets
 from turnwire.adapters.gemini_cli.tool_server import serving
+from turnwire.adapters.gemini_cli.trust import Workspace
 from turnwire.adapters.request import Request
 from turnwire.blocks.events import Event, Json, Notice, ToolResult
+from turnwire.classification.failure import ProviderError
 
 _UNSEEN = "The Gemini CLI never asked for the agent's tools. Check that its settings allow the MCP server `turnwire`."
 
@@ -20,11 +22,17 @@ class GeminiDialogue(RpcDialogue):
     parser: AcpParser
 
     def __init__(
-        self, request: Request, opening: Opening, parser: AcpParser, permit: Permit | None, cwd: str, tickets: Tickets
+        self,
+        request: Request,
+        opening: Opening,
+        parser: AcpParser,
+        permit: Permit | None,
+        workspace: Workspace,
+        tickets: Tickets,
     ) -> None:
         super().__init__(request, opening, parser, permit)
         self._prompt = prompt(request, opening)
-        self._cwd = cwd
+        self._workspace = workspace
         self._tickets = tickets
         self._conversation = opening.conversation
         self._server = McpServer(request.tools, self._call, meta={})
@@ -32,7 +40,7 @@ class GeminiDialogue(RpcDialogue):
 
     async def begin(self, resources: AsyncExitStack) -> None:
         servers = [await resources.enter_async_context(serving(self._server))] if self.request.tools else []
-        self.spawn(self._converse({"cwd": self._cwd, "mcpServers": servers}))
+        self.spawn(self._converse({"cwd": str(self._workspace.folder), "mcpServers": servers}))
 
     async def _converse(self, place: Json) -> None:
         # Never `authenticate`: it rewrites the user's settings, and can delete their sign-in.
@@ -42,6 +50,8 @@ class GeminiDialogue(RpcDialogue):
             self.parser.tracker.summarise(conversation=self._conversation)
         else:
             self._conversation = (await self.ask("session/new", place))["sessionId"]
+        if self._workspace.obeyed and self._lacks_our_tools():
+            raise ProviderError(self._workspace.refusal())
         await self.ask("session/prompt", {"sessionId": self._conversation, "prompt": self._prompt})
 
     async def serve(self, method: str, params: Json) -> Json | None:
@@ -73,9 +83,13 @@ class GeminiDialogue(RpcDialogue):
             batch += events
         return batch
 
+    def _lacks_our_tools(self) -> bool:
+        """The CLI connects to its MCP servers before it reports a conversation open."""
+        return bool(self.request.tools) and not self._server.was_asked
+
     def finish(self) -> list[Event]:
         if checkpoint := super().finish():
             self._tickets.leave(self._conversation or "", self.checkpoint.digest())
-            if self.request.tools and not self._server.was_asked:
+            if self._lacks_our_tools():
                 return [Notice(_UNSEEN), *checkpoint]
         return checkpoint

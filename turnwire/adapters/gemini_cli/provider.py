@@ -1,6 +1,6 @@
 """`gemini-cli:MODEL` runs `gemini --acp`. With no model, the CLI chooses."""
 
-import os
+from pathlib import Path
 
 from turnwire.adapters.agent_cli.conversation import Opening, anew, opening
 from turnwire.adapters.agent_cli.dialogue import Dialogue
@@ -11,6 +11,7 @@ from turnwire.adapters.gemini_cli.dialogue import GeminiDialogue
 from turnwire.adapters.gemini_cli.request import HOST_PREFIX, check, instructions
 from turnwire.adapters.gemini_cli.tickets import Tickets
 from turnwire.adapters.gemini_cli.tool_server import HOST
+from turnwire.adapters.gemini_cli.trust import Workspace
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
 
@@ -42,11 +43,14 @@ class GeminiCliProvider(CliProvider):
     def command(self, request: Request, opening: Opening) -> Command:
         args, env = ["--acp", *(option("--model", self.model) if self.model else ())], self.environment()
         if request.tools:
-            env.setdefault("GEMINI_CLI_TRUST_WORKSPACE", "true")  # Elsewhere, the CLI connects to no MCP server.
+            if not self._workspace().obeyed:
+                env.setdefault("GEMINI_CLI_TRUST_WORKSPACE", "true")
             env["NO_PROXY"] = ",".join(filter(None, [env.get("NO_PROXY") or env.get("no_proxy"), HOST]))
         return Command([*args, *self.args], env)
 
     def dialogue(self, request: Request, opening: Opening, parser: Parser) -> Dialogue:
         assert isinstance(parser, AcpParser)
-        cwd = os.path.realpath(self.cwd or ".")
-        return GeminiDialogue(request, opening, parser, self.permit, cwd, Tickets(self.environment()))
+        return GeminiDialogue(request, opening, parser, self.permit, self._workspace(), Tickets(self.environment()))
+
+    def _workspace(self) -> Workspace:
+        return Workspace(Path(self.directory()), home=Path(self.environment().get("HOME") or Path.home()))
