@@ -2,14 +2,12 @@
 
 import json
 import subprocess
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
-from aiohttp import web
 
 import turnwire as tw
-from turnwire.testing import Call, HttpError, Recording, Reply, check_events
-from turnwire.testing.loopback import Loopback
+from turnwire.testing import Call, HttpError, Recording, Reply, Usage, check_events
 
 PROMPT = [{"type": "text", "text": "Go"}]
 
@@ -128,14 +126,19 @@ def test_every_ending_of_gemini_answers_the_prompts_own_id(fake_cli):
         assert client.until(id=9)["result"] == {"stopReason": "cancelled"}
 
 
-def test_gemini_calls_a_host_tool_on_the_clients_mcp_server(fake_cli):
-    async def mcp(request, incoming):
-        text = f"{request.headers['authorization']} {request.json['params']['arguments']['city']}"
-        return web.json_response({"id": request.json["id"], "result": {"content": [{"type": "text", "text": text}]}})
-
-    fake_cli("gemini", Reply(Call("weather", {"city": "Oslo"}), "Done."))
-    with closing(Loopback(mcp, 0)) as host, running("gemini", "--acp") as client:
-        server = {"type": "http", "name": "host", "url": host.url, "headers": [{"name": "Authorization", "value": "t"}]}
-        client.call("session/new", mcpServers=[server])
+def test_gemini_tells_a_conversation_again_when_it_is_loaded(fake_cli):
+    fake_cli("gemini", "Earlier answer.")
+    with running("gemini", "--acp") as client:
+        conversation = client.call("session/new")["result"]["sessionId"]
         client.call("session/prompt", prompt=PROMPT)
-    assert results(client.events("gemini-acp")) == [("t Oslo", False)]
+    with running("gemini", "--acp") as client:
+        client.call("session/load", sessionId=conversation)
+    told = [json.loads(line)["params"]["update"]["content"]["text"] for line in client.printed[1:-1]]
+    assert told == ["Go", "Earlier answer."]
+
+
+def test_codex_counts_each_hop_and_keeps_a_running_total():
+    reply = Reply(Call("f", result="ok"), "Done.", usage=Usage(input_tokens=11, output_tokens=4))
+    lines = map(json.loads, reply.chunks("codex-app-server"))
+    counts = [line["params"]["tokenUsage"] for line in lines if line.get("method") == "thread/tokenUsage/updated"]
+    assert [(count["last"]["totalTokens"], count["total"]["totalTokens"]) for count in counts] == [(8, 8), (7, 15)]

@@ -67,7 +67,7 @@ def test_a_reply_is_saved_exactly_and_replayed_at_its_pace(replay_server, tmp_pa
 def test_keys_and_cookies_are_never_saved_even_when_echoed(replay_server, tmp_path):
     secrets = [KEY, "key-in-the-query", "cookie-from-client", "cookie-from-server", "sk-added0by0the0gateway0"]
     echo = " ".join(secrets[:3])
-    error = HttpError(401, f"{echo} {secrets[4]}", headers={"set-cookie": f"id={secrets[3]}", "request-id": KEY})
+    error = HttpError(401, " ".join(secrets), headers={"set-cookie": f"id={secrets[3]}; Path=/", "request-id": KEY})
     upstream = replay_server(error, Recording(f"data: {echo}\n\n".encode()).rechunk(3).delay(0.001))
     headers = {"authorization": f"Bearer {KEY}", "cookie": f"a=b; id={secrets[2]}"}
     with listening("record", tmp_path, "--upstream", upstream.url) as url:
@@ -111,6 +111,12 @@ def test_a_cli_is_recorded_on_the_way_through_and_a_fake_plays_it_back(fake_cli,
     claude.add(Recording(tmp_path / "001.jsonl", timed=True))
     again = subprocess.run(CLAUDE, input=b"Hi", capture_output=True)
     assert (again.returncode, again.stdout) == (3, masked)
+
+
+@pytest.mark.parametrize("arguments", [["--api-key", KEY], [f"--auth-token={KEY}"], ["-c", f'mock.api_key="{KEY}"']])
+def test_a_key_in_a_programs_arguments_is_not_saved(tmp_path, arguments):
+    assert KEY.encode() in turnwire("record", tmp_path, "--", "echo", *arguments).stdout
+    assert KEY.encode() not in everything_in(tmp_path)
 
 
 def test_a_child_that_holds_the_pipe_does_not_hold_up_the_recorder(fake_cli, tmp_path):

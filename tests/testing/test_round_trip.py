@@ -3,6 +3,7 @@
 import anthropic
 import openai
 import pytest
+from google import genai
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -198,3 +199,23 @@ def test_the_openai_sdk_reads_the_same_response(server, gpt, reply):
         made = [(item.name, item.arguments) for item in response.output if item.type == "function_call"]
         assert made == [(call.name, call.text) for call in calls(reply)]
         assert response.usage.total_tokens == reply.usage.total_tokens
+
+
+@pytest.fixture(scope="module")
+def gemini(server):
+    with genai.Client(api_key="k", vertexai=False, http_options={"base_url": server.url}) as client:
+        yield client
+
+
+@with_the_sdk
+@given(replies(results=False))
+def test_the_google_sdk_reads_the_same_reply(server, gemini, reply):
+    server.add(reply, reply)
+    streamed = list(gemini.models.generate_content_stream(model="m", contents="Hi"))
+    for responses in (streamed, [gemini.models.generate_content(model="m", contents="Hi")]):
+        parts = [part for response in responses for part in response.candidates[0].content.parts]
+        assert "".join(part.text for part in parts if part.thought) == "".join(texts(reply, Reasoning))
+        assert "".join(part.text or "" for part in parts if not part.thought) == "".join(texts(reply, Text))
+        made = [(part.function_call.name, part.function_call.args) for part in parts if part.function_call]
+        assert made == [(call.name, call.input) for call in calls(reply)]
+        assert responses[-1].usage_metadata.total_token_count == reply.usage.total_tokens

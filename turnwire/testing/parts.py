@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
+from msgspec.structs import astuple
+
 from turnwire.blocks.events import Json, Stop, Usage
 from turnwire.blocks.jsontext import dumps, input_of
 
@@ -117,6 +119,11 @@ class Cue:
     """False for Chat Completions without `include_usage`."""
 
 
+class Hop(NamedTuple):
+    parts: list[Part]
+    usage: Usage
+
+
 @dataclass(frozen=True)
 class Draft:
     """A reply with every default filled in, ready for a wire."""
@@ -130,14 +137,19 @@ class Draft:
     cost_usd: float
     structured_output: Any
 
-    def hops(self) -> list[list[Part]]:
+    def hops(self) -> list[Hop]:
         """The parts by message, for a CLI: it runs the calls, then the model speaks again."""
-        hops: list[list[Part]] = [[]]
+        messages: list[list[Part]] = [[]]
         for part in self.parts:
-            if hops[-1] and isinstance(hops[-1][-1], Call) and not isinstance(part, Call):
-                hops.append([])
-            hops[-1].append(part)
-        return hops
+            if messages[-1] and isinstance(messages[-1][-1], Call) and not isinstance(part, Call):
+                messages.append([])
+            messages[-1].append(part)
+        return [Hop(parts, _share(self.usage, index, len(messages))) for index, parts in enumerate(messages)]
+
+
+def _share(total: Usage, index: int, hops: int) -> Usage:
+    """An even part of a turn's usage. The first hops take what does not divide."""
+    return Usage(*(figure and figure // hops + (index < figure % hops) for figure in astuple(total)))
 
 
 def text_of(content: str | list[Json]) -> str:

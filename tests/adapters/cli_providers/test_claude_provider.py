@@ -6,6 +6,7 @@ import json
 import pytest
 
 import turnwire as tw
+from turnwire.adapters import process
 from turnwire.adapters.claude_cli import control
 from turnwire.testing import Call, Recording, Reply, Text, check_events
 
@@ -94,6 +95,20 @@ async def test_a_request_for_permission_is_denied(fake_cli):
     async with tw.Agent("claude-cli:", tools=[weather]).turn("Hi") as turn:
         results = [(event.text, event.is_error) async for event in turn if event.type == "tool.result"]
     assert results == [("This tool has not been allowed.", True)]
+
+
+async def test_a_request_to_call_our_own_tool_is_granted(fake_cli):
+    fake_cli("claude", Reply(Call("weather", {"city": "Oslo"}, ask=True), "Take a coat."))
+    async with tw.Agent("claude-cli:", tools=[weather]).turn("Hi") as turn:
+        assert [event.text async for event in turn if event.type == "tool.result"] == ["Rain in Oslo."]
+
+
+async def test_a_subagent_in_the_background_is_waited_for_after_a_result(fake_cli, monkeypatch):
+    monkeypatch.setattr(process, "EXITING", 0.05)
+    changed = {"type": "system", "subtype": "background_tasks_changed", "tasks": [{"task_type": "local_agent"}]}
+    first = [changed, *lines_of(Reply("Started."))]
+    fake_cli("claude", recording([*first, *lines_of(Reply("Finished."))]).pause(0.3, len(first)))
+    assert (await tw.Agent("claude-cli:").run("Hi")).text == "Finished."
 
 
 async def test_nothing_private_is_in_argv_and_a_model_never_becomes_a_flag(fake_cli, monkeypatch):

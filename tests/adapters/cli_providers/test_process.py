@@ -14,12 +14,6 @@ from turnwire.adapters.request import Request
 from turnwire.testing import Call, Gate, HttpError, Recording, Reply, Text, check_events
 
 
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr(process, "GRACE", 0.5)
-    monkeypatch.setattr(process, "LAST_DRAIN", 0.2)
-
-
 async def stream(prompt="Hi", **options):
     events = [event async for event in tw.provider("claude-cli:", **options).stream(prompt)]
     check_events(events)
@@ -69,9 +63,10 @@ async def test_a_cli_that_exits_without_reading_its_prompt_fails_with_its_status
 
 
 @pytest.mark.parametrize("detached", [False, True])
-async def test_a_child_that_holds_the_pipes_does_not_hold_up_the_ending(fake_cli, detached):
-    fake_cli("claude", Reply("Done.").leave_child(detached=detached))
+async def test_a_child_that_holds_the_pipes_does_not_hold_up_the_ending_or_outlive_it(fake_cli, detached):
+    claude = fake_cli("claude", Reply("Done.").leave_child(detached=detached))
     assert (await stream())[-1].failure is None
+    assert_nothing_is_left(claude.invocations[0], children=1)
 
 
 def stubborn(gate):

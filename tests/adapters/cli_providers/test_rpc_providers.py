@@ -25,12 +25,6 @@ def cli(request):
     return request.param
 
 
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
 async def run(cli, prompt="Hi", *, options=None, history=(), **settings):
     async with tw.Agent(tw.provider(SPECS[cli], **options or {}), **settings).turn(prompt, history=history) as turn:
         events = [event async for event in turn]
@@ -158,3 +152,12 @@ async def test_geminis_tool_server_needs_its_token_and_ends_with_the_turn(fake_c
             await turn.outcome()
         with pytest.raises(httpx.ConnectError):
             await client.post(server["url"], json=listing, headers=headers)
+
+
+@pytest.mark.parametrize(("name", "trust"), [("notes.txt", "true"), (".gemini", None), (".env", None), (".git", None)])
+async def test_gemini_is_told_to_trust_only_a_folder_that_could_run_nothing(fake_cli, tmp_path, name, trust):
+    gemini = fake_cli("gemini", "Done.")
+    (tmp_path / name).touch()
+    (tmp_path / "src").mkdir()
+    await run("gemini", options={"cwd": tmp_path / "src", "inherit_env": False, "binary": gemini}, tools=[weather])
+    assert gemini.invocations[0].env.get("GEMINI_CLI_TRUST_WORKSPACE") == trust

@@ -1,5 +1,6 @@
 """`turnwire record`: exact bytes and timing, from an API or a CLI."""
 
+import os
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -40,10 +41,11 @@ def _record_api(folder: Path, upstream: str, port: int) -> None:
 
 
 def _record_program(out: Path, program: tuple[str, ...]) -> None:
+    from turnwire.adapters.agent_cli.secrets import secrets_of
     from turnwire.testing.recorder.tape import Tape, next_tape
-    from turnwire.testing.recorder.wrapper import record_program, secrets_in_environment
+    from turnwire.testing.recorder.wrapper import record_program
 
-    secrets = secrets_in_environment()
+    secrets = secrets_of(program, os.environ)
     with explained():
         tape = Tape(out, secrets) if out.suffix == ".jsonl" else next_tape(out, ".jsonl", secrets)
         code = record_program(program, tape)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import parse
-from turnwire.testing.cli.player import Dialogue, Player, awaiting_answer, frame_of
+from turnwire.testing.cli.mcp_client import list_tools
+from turnwire.testing.cli.player import Player, ProtocolPlayer, awaiting_answer, frame_of
 from turnwire.testing.cli.process import Invocation, Process
 from turnwire.testing.parts import Cue, text_of
 from turnwire.testing.playlist import Playlist
@@ -52,7 +54,7 @@ class Claude(Player):
                 return
 
 
-class ClaudeDialogue(Claude, Dialogue):
+class ClaudeControl(Claude, ProtocolPlayer):
     """`--input-format stream-json`."""
 
     async def receive(self, message: Json) -> None:
@@ -70,7 +72,7 @@ class ClaudeDialogue(Claude, Dialogue):
 
     async def begin(self, prompt: Json) -> list[Step]:
         self.invocation.prompt = text_of(prompt["message"]["content"])
-        script = self.playlist.take(self.invocation)
+        script = self.take()
         if isinstance(script, Reply):
             self.conversation = script.conversation or self.conversation
             script = script.renaming(await self._host_tools())
@@ -82,15 +84,11 @@ class ClaudeDialogue(Claude, Dialogue):
 
     async def _host_tools(self) -> dict[str, str]:
         """Greet the client's MCP servers, and learn the full name of each of their tools."""
-        names: dict[str, str] = {}
-        for server in self._host_servers():
-            client = {"name": "claude-code", "version": claude_cli.VERSION}
-            greeting = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
-            await self._ask_server(server, {"method": "initialize", "params": greeting, "id": 0})
-            await self._ask_server(server, {"method": "notifications/initialized"})
-            listing = await self._ask_server(server, {"method": "tools/list", "id": 1})
-            names |= {tool["name"]: f"mcp__{server}__{tool['name']}" for tool in listing.get("tools", [])}
-        return names
+        return {
+            name: f"mcp__{server}__{name}"
+            for server in self._host_servers()
+            for name in await list_tools(partial(self._ask_server, server))
+        }
 
     async def _ask_server(self, server: str, message: Json) -> Json:
         answer = await self.ask(claude_cli.mcp_request(f"{server}-{message['method']}", server, message))

@@ -9,12 +9,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from turnwire.testing.background import Background
-from turnwire.testing.cli.claude import Claude, ClaudeDialogue
+from turnwire.testing.cli.claude import Claude, ClaudeControl
 from turnwire.testing.cli.player import Player
 from turnwire.testing.cli.process import Invocation, Process, receive
 from turnwire.testing.cli.rpc import CodexAppServer, GeminiAcp
 from turnwire.testing.playlist import Item, Playlist
-from turnwire.testing.steps import End
+from turnwire.testing.steps import End, Send
 from turnwire.testing.wires import claude_cli, codex_cli, gemini_cli
 
 MISTAKE_EXIT_CODE = 70
@@ -44,6 +44,7 @@ class FakeCli(Playlist[Invocation]):
         """What `--version` prints."""
         self.invocations: list[Invocation] = []
         """Every run but those that only asked for the version."""
+        self._past: dict[str, list[Send]] = {}
         self._folder = Path(tempfile.mkdtemp(prefix="fake-"))
         self.path = self._folder / "bin" / name
         link = self._folder / "link"
@@ -96,9 +97,9 @@ class FakeCli(Playlist[Invocation]):
     def _player(self, process: Process) -> Player:
         if self._like == "claude":
             talks = process.invocation.option("--input-format") == "stream-json"
-            return (ClaudeDialogue if talks else Claude)("claude-cli", process, self)
+            return (ClaudeControl if talks else Claude)("claude-cli", process, self)
         if "app-server" in process.invocation.argv:
             return CodexAppServer("codex-app-server", process, self)
         if {"--acp", "--experimental-acp"} & set(process.invocation.argv):
-            return GeminiAcp("gemini-acp", process, self)
+            return GeminiAcp(process, self, self._past)
         return Player(f"{self._like}-cli", process, self)

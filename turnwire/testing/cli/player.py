@@ -40,7 +40,10 @@ class Player:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.process.stdin_closed.wait(), STDIN_GRACE if words else None)
         self.invocation.prompt = words[-1] if words else self.invocation.stdin
-        return await self.play(self.steps(self.playlist.take(self.invocation))) or End()
+        return await self.play(self.steps(self.take())) or End()
+
+    def take(self) -> Script:
+        return self.playlist.take(self.invocation)
 
     def cue(self) -> Cue:
         model = self.invocation.option("--model", "-m")
@@ -65,7 +68,7 @@ class Player:
         await self.process.order("stdout", step.data)
 
 
-class Dialogue(Player, ABC):
+class ProtocolPlayer(Player, ABC):
     """A CLI that speaks a protocol on stdin and stdout. Each prompt takes a script, and it exits when stdin ends."""
 
     def __init__(self, dialect: str, process: Process, playlist: Playlist[Invocation]) -> None:

@@ -9,14 +9,19 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from turnwire.blocks.events import Json
-from turnwire.testing.cli.player import Dialogue, awaiting_answer, frame_of
-from turnwire.testing.parts import Cue, text_of
+from turnwire.testing.cli.mcp_client import McpClient
+from turnwire.testing.cli.player import ProtocolPlayer, awaiting_answer, frame_of
+from turnwire.testing.cli.process import Invocation, Process
+from turnwire.testing.parts import Cue, Text, text_of
+from turnwire.testing.playlist import Playlist
+from turnwire.testing.reply import Reply
+from turnwire.testing.script import Script
 from turnwire.testing.steps import Send, Step
 from turnwire.testing.wires import codex_app_server, gemini_acp
 from turnwire.testing.wires.framing import conversation_of, encode, line
 
 
-class RpcDialogue(Dialogue):
+class RpcPlayer(ProtocolPlayer):
     envelope: ClassVar[Json] = {}
     _prompt_id: Any = None
     _model: str | None = None
@@ -50,7 +55,7 @@ class RpcDialogue(Dialogue):
     async def begin(self, prompt: Json) -> list[Step]:
         self._prompt_id = prompt["id"]
         self.invocation.prompt = text_of(prompt["params"].get("input") or prompt["params"].get("prompt", []))
-        script = self.playlist.take(self.invocation)
+        script = self.take()
         return script.steps(self.cue(), self._turn_of(list(script.frames(self.cue()))))
 
     def _turn_of(self, steps: list[Step]) -> Iterator[Step]:
@@ -69,7 +74,7 @@ class RpcDialogue(Dialogue):
                 yield Send(b"")  # Answered already. It keeps its place, so that faults count frames as in `encode`.
 
 
-class CodexAppServer(RpcDialogue):
+class CodexAppServer(RpcPlayer):
     async def serve(self, message: Json, params: Json) -> None:
         match message["method"]:
             case "initialize":
@@ -88,18 +93,24 @@ class CodexAppServer(RpcDialogue):
         return codex_app_server.interrupted(self.cue())
 
 
-class GeminiAcp(RpcDialogue):
+class GeminiAcp(RpcPlayer):
     envelope = gemini_acp.ENVELOPE
-    _host: Json | None = None
+
+    def __init__(self, process: Process, playlist: Playlist[Invocation], past: dict[str, list[Send]]) -> None:
+        """`past` outlives this run, and holds the lines that tell each conversation again."""
+        super().__init__("gemini-acp", process, playlist)
+        self._past = past
+        self._mcp = McpClient()
 
     async def serve(self, message: Json, params: Json) -> None:
         match message["method"]:
             case "initialize":
                 await self.answer(message, gemini_acp.GREETING)
             case "session/new" | "session/load":
-                self._host = next((server for server in params.get("mcpServers", []) if "url" in server), None)
-                session = self.open(params.get("sessionId"))
-                await self.answer(message, gemini_acp.opened(session, self.cue().model or gemini_acp.MODEL))
+                await self._mcp.connect(params.get("mcpServers", []))
+                await self.play(self._past.get(params.get("sessionId", ""), ()))
+                conversation = self.open(params.get("sessionId"))
+                await self.answer(message, gemini_acp.opened(conversation, self.cue().model or gemini_acp.MODEL))
             case "session/prompt":
                 self.prompts.put_nowait(message)
             case "session/cancel":
@@ -107,22 +118,24 @@ class GeminiAcp(RpcDialogue):
             case _:
                 await self.answer(message, {})
 
+    def take(self) -> Script:
+        script = super().take()
+        if not isinstance(script, Reply):
+            return script
+        if self.conversation:
+            answer = "".join(part.text for part in script.parts if isinstance(part, Text))
+            told = gemini_acp.replayed(self.conversation, self.invocation.prompt, answer)
+            self._past.setdefault(self.conversation, []).extend(told)
+        return script.renaming(self._mcp.full_names)
+
     def interrupted(self) -> Iterable[Step]:
         return gemini_acp.interrupted(self.cue())
 
     async def ask(self, request: Json) -> Json:
         """ACP has no request for a host tool: the CLI calls the MCP server that the client named."""
-        if request["method"] != "tools/call":
-            return await super().ask(request)
-        if self._host is None:
-            return {}
-        import httpx
-
-        headers = {header["name"]: header["value"] for header in self._host.get("headers", [])}
-        headers["accept"] = "application/json, text/event-stream"
-        async with httpx.AsyncClient(trust_env=False, timeout=None) as client:
-            response = await client.post(self._host["url"], json=request, headers=headers)
-        return dict(response.raise_for_status().json())
+        if request["method"] == "tools/call":
+            return await self._mcp.call(request["params"])
+        return await super().ask(request)
 
 
 def _conversation_in(steps: Iterable[Step]) -> str | None:

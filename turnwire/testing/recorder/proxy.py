@@ -79,6 +79,7 @@ class RecordingProxy:
 async def _relay(upstream: httpx.Response, incoming: web.BaseRequest, tape: Tape | None) -> web.StreamResponse:
     response = web.StreamResponse(status=upstream.status_code, headers=_forwarded(upstream.headers.multi_items()))
     if tape:
+        tape.secrets.update(_cookie_value(line.partition(";")[0]) for line in upstream.headers.get_list("set-cookie"))
         tape.sidecar.status = upstream.status_code
         tape.sidecar.headers = {
             name: value for name, value in upstream.headers.items() if _SAVED_HEADER.fullmatch(name)
@@ -100,9 +101,13 @@ def _forwarded(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     return [(name, value) for name, value in headers if name.lower() not in _NOT_FORWARDED]
 
 
+def _cookie_value(cookie: str) -> str:
+    return cookie.partition("=")[2].strip(' "')
+
+
 def _secrets(request: HttpRequest) -> Iterator[str]:
     for name, value in [*request.headers.items(), *request.query.items()]:
         if name.lower() == "cookie":
-            yield from (cookie.partition("=")[2] for cookie in value.split(";"))
+            yield from map(_cookie_value, value.split(";"))
         elif name.lower() in KEY_HEADERS or _SECRET_NAME.search(name):
             yield value.rpartition(" ")[2]  # Without a scheme such as `Bearer`.

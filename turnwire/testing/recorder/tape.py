@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from turnwire.testing.recording import Sidecar, sidecar_path
+from turnwire.adapters.sidecar import Sidecar, sidecar_path
 
 SHORTEST_SECRET = 8
 """Anything shorter is a placeholder such as `dummy`, and masking it would damage the model's words."""
@@ -24,7 +24,7 @@ class Tape:
         self.path = path
         self.body = bytearray()
         self.sidecar = Sidecar()
-        self.secrets = {secret.strip() for secret in secrets if len(secret.strip()) >= SHORTEST_SECRET}
+        self.secrets = set(secrets)
         self._file = _create(path)
         self._started = time.monotonic()
 
@@ -45,8 +45,9 @@ class Tape:
 
     def _masked(self, data: bytes) -> bytes:
         """The mask has the secret's length, so the sidecar's sizes still hold."""
-        for secret in sorted(map(os.fsencode, self.secrets), key=len, reverse=True):
-            data = data.replace(secret, b"*" * len(secret))
+        for secret in sorted((os.fsencode(secret.strip()) for secret in self.secrets), key=len, reverse=True):
+            if len(secret) >= SHORTEST_SECRET:
+                data = data.replace(secret, b"*" * len(secret))
         return data
 
 

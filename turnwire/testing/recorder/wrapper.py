@@ -1,7 +1,6 @@
 """Runs a CLI in our place, and records its stdout on the way through."""
 
 import os
-import re
 import select
 import signal
 import subprocess
@@ -11,13 +10,10 @@ from contextlib import suppress
 
 from turnwire.testing.recorder.tape import Tape
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|COOKIE)(_|$)", re.IGNORECASE)
-_QUIET = 0.2
-"""Seconds of silence after which we look whether the program has exited, as its children may hold the pipe open."""
-
-
-def secrets_in_environment() -> list[str]:
-    return [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and not value.isdecimal()]
+_PIPE_SIZE = 1 << 20
+"""The most that a pipe holds, so one read after the exit gets all that the program wrote."""
+_POLL = 0.2
+"""Seconds between looks at whether the program has exited, since its children may hold the pipe open."""
 
 
 def record_program(argv: Sequence[str], tape: Tape) -> int:
@@ -48,11 +44,11 @@ def record_program(argv: Sequence[str], tape: Tape) -> int:
 
 def _output(process: subprocess.Popen[bytes]) -> Iterator[bytes]:
     assert process.stdout
-    while True:
-        exited = process.poll() is not None
-        if select.select([process.stdout], [], [], _QUIET)[0]:
-            if not (chunk := os.read(process.stdout.fileno(), 65536)):
+    pipe = process.stdout.fileno()
+    while process.poll() is None:
+        if select.select([pipe], [], [], _POLL)[0]:
+            if not (chunk := os.read(pipe, _PIPE_SIZE)):
                 return
             yield chunk
-        elif exited:
-            return
+    if select.select([pipe], [], [], _POLL)[0] and (rest := os.read(pipe, _PIPE_SIZE)):
+        yield rest

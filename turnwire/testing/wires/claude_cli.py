@@ -7,7 +7,7 @@ from turnwire.blocks.events import Json, Usage
 from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Reasoning, text_of
 from turnwire.testing.steps import Ask, End, Send, Step
 from turnwire.testing.wires import anthropic
-from turnwire.testing.wires.framing import TIMESTAMP, conversation_of, line, uuid
+from turnwire.testing.wires.framing import TIMESTAMP, conversation_of, line, mcp_result, uuid
 
 MODEL = anthropic.MODEL
 CALL_PREFIX = "toolu"
@@ -25,15 +25,13 @@ def stream(draft: Draft) -> Iterator[Step]:
     yield printer.line(init | {"model": draft.model, "permissionMode": "default", "claude_code_version": VERSION})
     hops = draft.hops()
     stop_reason = anthropic.STOPS.get(draft.stop, draft.stop)
-    for number, parts in enumerate(hops, 1):
+    for number, (parts, usage) in enumerate(hops, 1):
         calls = [part for part in parts if isinstance(part, Call)]
-        # The scripted usage is the turn's total, so one message carries all of it.
-        usage = draft.usage if number == len(hops) else Usage()
         message = anthropic.opening(f"msg_{draft.cue.serial:02}{number:02}", draft.model, usage)
         yield from printer.message(message, parts, anthropic.closing("tool_use" if calls else stop_reason, usage))
         for call in calls:
             yield printer.permit(call) if call.ask else printer.run(call)
-    texts = [part.text for part in hops[-1] if not isinstance(part, Call | Reasoning)]
+    texts = [part.text for part in hops[-1].parts if not isinstance(part, Call | Reasoning)]
     result: Json = {"stop_reason": stop_reason, "num_turns": len(hops), "result": texts[-1] if texts else ""}
     result |= {"total_cost_usd": draft.cost_usd, "usage": anthropic.usage_of(draft.usage)}
     if draft.structured_output is not None:
@@ -73,10 +71,8 @@ def mcp_request(request_id: str, server: str, message: Json) -> Json:
 def mcp_answer(answer: Json) -> Json:
     """The MCP result in a control response, with an error at either level as a tool's error."""
     response = answer["response"]
-    message = (response.get("response") or {}).get("mcp_response") or {"error": {"message": response.get("error")}}
-    if "error" in message:
-        return {"content": [{"type": "text", "text": str(message["error"].get("message"))}], "isError": True}
-    return dict(message.get("result") or {})
+    reply = (response.get("response") or {}).get("mcp_response")
+    return mcp_result(reply or {"error": {"message": response.get("error")}})
 
 
 class _Printer:

@@ -25,16 +25,17 @@ def stream(draft: Draft) -> Iterator[Step]:
     yield line({"method": "thread/started", "params": {"thread": thread["thread"]}})
     yield line({"id": draft.cue.request_id, "result": {"turn": printer.turn("inProgress")}})
     yield printer.turn_line("turn/started", "inProgress")
-    hops = draft.hops()
-    for number, parts in enumerate(hops, 1):
+    total = Usage()
+    for number, (parts, usage) in enumerate(draft.hops(), 1):
         for index, part in enumerate(parts):
             if isinstance(part, Call):
                 yield from printer.call(part)
             else:
                 yield from printer.prose(part, f"{draft.cue.serial:02}{number:02}_{index}")
-        # The scripted usage is the turn's total, so one request carries all of it.
-        usage = _usage(draft.usage if number == len(hops) else Usage())
-        yield printer.notify("thread/tokenUsage/updated", {"tokenUsage": {"total": usage, "last": usage}})
+        total += usage
+        yield printer.notify(
+            "thread/tokenUsage/updated", {"tokenUsage": {"total": _usage(total), "last": _usage(usage)}}
+        )
     yield printer.turn_line("turn/completed", "completed")
 
 

@@ -35,3 +35,10 @@ def uuid(serial: int, index: int = 0) -> str:
 
 def conversation_of(cue: Cue) -> str:
     return cue.conversation or uuid(cue.serial)
+
+
+def mcp_result(reply: Json) -> Json:
+    """The result in an MCP server's reply, with an error as a tool's error."""
+    if "error" in reply:
+        return {"content": [{"type": "text", "text": str(reply["error"].get("message"))}], "isError": True}
+    return dict(reply.get("result") or {})

@@ -1,10 +1,11 @@
 """`gemini --acp`: the agent's side of an Agent Client Protocol conversation with one prompt."""
 
 import itertools
+import re
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning, Result, text_of
+from turnwire.testing.parts import Call, Cue, Draft, Problem, Prose, Reasoning, Result, text_of
 from turnwire.testing.steps import Ask, Send, Step
 from turnwire.testing.wires import gemini, gemini_cli
 from turnwire.testing.wires.framing import encode, line
@@ -25,6 +26,8 @@ GREETING = {
         "mcpCapabilities": {"http": True, "sse": True},
     },
 }
+_CONTEXT_WINDOW = 1_048_576
+_MCP_NAME = re.compile(r"mcp_(?P<server_name>[^_]+)_(?P<tool_name>.+)")
 _STOPS = {"length": "max_tokens", "refusal": "refusal"}
 _OPTIONS = [
     {"optionId": "proceed_always", "name": "Allow for this session", "kind": "allow_always"},
@@ -38,13 +41,14 @@ def stream(draft: Draft) -> Iterator[Step]:
     printer = _Printer(draft.conversation)
     yield line(ENVELOPE | {"id": 1, "result": GREETING})
     yield line(ENVELOPE | {"id": 2, "result": opened(draft.conversation, draft.model)})
-    for part in draft.parts:
-        if isinstance(part, Call):
-            yield from printer.call(part)
-        else:
-            kind = "agent_thought_chunk" if isinstance(part, Reasoning) else "agent_message_chunk"
-            for delta in [part.text] if isinstance(part, Reasoning) else part.deltas:  # A thought comes whole.
-                yield printer.update(kind, {"content": {"type": "text", "text": delta}})
+    for parts, spent in draft.hops():
+        for part in parts:
+            if not isinstance(part, Call):
+                yield from printer.prose(part)
+        yield printer.update("usage_update", {"used": spent.total_tokens, "size": _CONTEXT_WINDOW})
+        for part in parts:
+            if isinstance(part, Call):
+                yield from printer.call(part)
     usage = {
         "inputTokens": draft.usage.input_tokens or 0,
         "outputTokens": draft.usage.output_tokens or 0,
@@ -68,6 +72,13 @@ def opened(conversation: str, model: str) -> Json:
     return {"sessionId": conversation, "modes": {"availableModes": [], "currentModeId": "default"}, "models": models}
 
 
+def replayed(conversation: str, prompt: str, answer: str) -> Iterator[Send]:
+    """An earlier turn, as `session/load` tells it again before it answers."""
+    printer = _Printer(conversation)
+    yield printer.chunk("user_message_chunk", prompt)
+    yield printer.chunk("agent_message_chunk", answer)
+
+
 def _ending(cue: Cue, fields: Json) -> Send:
     return line(ENVELOPE | {"id": cue.request_id} | fields)
 
@@ -81,10 +92,22 @@ class _Printer:
         params = self._place | {"update": {"sessionUpdate": kind} | fields}
         return line(ENVELOPE | {"method": "session/update", "params": params})
 
+    def chunk(self, kind: str, text: str) -> Send:
+        return self.update(kind, {"content": {"type": "text", "text": text}})
+
+    def prose(self, part: Prose) -> list[Send]:
+        if isinstance(part, Reasoning):  # A thought comes whole.
+            return [self.chunk("agent_thought_chunk", part.text)]
+        return [self.chunk("agent_message_chunk", delta) for delta in part.deltas]
+
     def call(self, call: Call) -> Iterator[Step]:
-        status = "pending" if call.ask else "in_progress"
+        mcp = _MCP_NAME.fullmatch(call.name)
+        asks = call.ask or bool(mcp and call.result is None)  # No server of the client's is allowed in advance.
+        status = "pending" if asks else "in_progress"
         details = self._identity(call) | {"status": status, "title": call.name, "content": [], "locations": []}
         yield self.update("tool_call", details)
+        if mcp:
+            details |= {"_meta": {"gemini-cli": {"mcp": mcp.groupdict()}}}
 
         def proceed(answer: Json) -> Iterator[Step]:
             if answer.get("result", {}).get("outcome", {}).get("optionId", "cancel") == "cancel":
@@ -93,19 +116,14 @@ class _Printer:
                 yield self._run(call)
 
         request = self._request("session/request_permission", self._place | {"options": _OPTIONS, "toolCall": details})
-        yield Ask(self._run(call).data, request, proceed) if call.ask else self._run(call)
+        yield Ask(self._run(call).data, request, proceed) if asks else self._run(call)
 
     def _run(self, call: Call) -> Send:
-        def report(answer: Json) -> Iterator[Step]:
-            result = answer.get("result") or {"content": answer["error"]["message"], "isError": True}
+        def report(result: Json) -> Iterator[Step]:
             yield self._finished(call, Result(text_of(result["content"]), bool(result.get("isError"))))
 
         scripted = self._finished(call, call.outcome)
-        request = ENVELOPE | {
-            "id": 1,
-            "method": "tools/call",
-            "params": {"name": call.name, "arguments": call.arguments},
-        }
+        request = {"method": "tools/call", "params": {"name": call.name, "arguments": call.arguments}}
         return Ask(scripted.data, request, report) if call.result is None else scripted
 
     def _finished(self, call: Call, result: Result) -> Send:
