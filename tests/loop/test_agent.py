@@ -1,4 +1,5 @@
 import pickle
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -202,3 +203,17 @@ async def test_a_wires_own_tools_are_passed_on(play):
     model, search = ScriptedProvider("Done."), {"type": "web_search_20250305", "name": "web_search"}
     await play(tw.Agent(model, tools=[search]))
     assert model.requests[0].native_tools == [search]
+
+
+async def test_structured_output_that_the_limit_cut_says_so(play):
+    played = await play(tw.Agent(ScriptedProvider(always=Reply('{"rain": [1,', stop="length")), output=dict))
+    assert (played.cause, played.outcome.cut, played.outcome.output) == ("tool-invalid", True, None)
+    assert "output limit" in played.outcome.failure.message
+
+
+async def test_an_output_validator_may_raise_anything(play):
+    class Known(pydantic.BaseModel):
+        city: Annotated[str, pydantic.AfterValidator(lambda city: {"Oslo": city}[city])]
+
+    played = await play(tw.Agent(ScriptedProvider('{"city": "Olso"}', '{"city": "Oslo"}'), output=Known))
+    assert played.outcome.output.city == "Oslo"

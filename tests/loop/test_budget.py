@@ -64,3 +64,10 @@ async def test_only_a_budget_ending_can_be_resumed(script):
 def test_a_limit_must_be_a_number(limit):
     with pytest.raises(ValueError, match="budget's wall"):
         tw.Budget(wall=limit)
+
+
+async def test_a_resumed_turn_can_be_streamed(weather):
+    model = ScriptedProvider(Reply(Call("weather", {})), "It rains.")
+    agent = tw.Agent(model, tools=[weather], budget=tw.Budget(hops=1))
+    async with agent.turn_after(await agent.run("Rain?", check=False)) as turn:
+        assert [event.delta async for event in turn if event.type == "text.delta"] == ["It", " rains."]

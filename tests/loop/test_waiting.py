@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import turnwire as tw
@@ -121,3 +123,30 @@ async def test_an_aborted_turn_leaves_nothing_waiting(play, pay, hang):
     played = await play(agent, abort_at=hang.started.wait())
     assert (played.outcome.waiting, len(played.results)) == ([], 2)
     assert "not run" in results(played.outcome)[0]
+
+
+async def test_an_answer_can_be_streamed_and_is_still_given_once(weather, ran):
+    model = ScriptedProvider(Reply(Call("weather", {"city": "Oslo"})), "Yes.")
+    agent = tw.Agent(model, tools=[tw.tool(weather.function, approval=True)])
+    waiting = await agent.run("Rain?")
+    answers = {waiting.waiting[0].block: True}
+    with pytest.raises(ValueError, match="waiting for answers"):
+        agent.turn_after(waiting)
+    async with agent.turn_after(waiting, answers) as turn:
+        types = [event.type async for event in turn]
+    assert types[:3] == ["turn.start", "tool.result", "message.start"]
+    with pytest.raises(ValueError, match="answered already"):
+        await agent.answer(waiting, answers)
+    assert ran == ["Oslo"]
+
+
+async def test_a_waiting_turn_can_be_stored_as_json_and_answered_elsewhere(play):
+    @tw.tool(approval=True)
+    def whoami(call: tw.Call):
+        return call.context
+
+    agent = tw.Agent(ScriptedProvider(Reply(Call("whoami", {})), "Done."), tools=[whoami])
+    stored = json.dumps([tw.to_dict(event) for event in (await play(agent)).events])
+    waiting = tw.Outcome.of([], map(tw.from_dict, json.loads(stored)), context="me")
+    outcome = await agent.answer(waiting, {waiting.waiting[0].block: True})
+    assert outcome.history[2]["content"][0]["text"] == "me"

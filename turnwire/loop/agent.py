@@ -3,26 +3,20 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, Unpack
-from weakref import WeakKeyDictionary, WeakSet
 
 from turnwire.adapters import blocking
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
 from turnwire.adapters.request import Request, Settings, sort_tools
-from turnwire.adapters.validation import validate
-from turnwire.blocks.events import Event, Json, TurnStart, Waiting
-from turnwire.blocks.messages import History
+from turnwire.blocks.events import Json, TurnStart, Waiting
+from turnwire.blocks.messages import History, Message
 from turnwire.loop.budget import Budget
-from turnwire.loop.content import Input, checked_input
+from turnwire.loop.content import Input, checked_history, checked_input
 from turnwire.loop.execution import Execution, check_answers
 from turnwire.loop.outcome import Outcome, TurnFailed
 from turnwire.loop.retry import Retry
 from turnwire.loop.tools import Tool
 from turnwire.loop.turn import LocalTurn, Turn
-
-# What a runtime would store about a turn. It is kept beside the outcome, which depends on the events alone.
-_contexts: WeakKeyDictionary[Outcome, Any] = WeakKeyDictionary()
-_answered: WeakSet[Outcome] = WeakSet()
 
 
 class Agent:
@@ -61,9 +55,19 @@ class Agent:
 
     def turn(self, input: Input, *, history: History | None = None, context: Any = None) -> Turn:
         """Start a turn, to read its events as they come. Use it in `async with`."""
-        history = history or ()
-        validate(history)
-        return self._start(checked_input(input), history, context)
+        return self._start(checked_input(input), checked_history(history or ()), context)
+
+    def turn_after(self, outcome: Outcome, answers: Mapping[str, Any] | None = None) -> Turn:
+        """`turn` for a successor: it gives `answers` to a waiting turn, or without them resumes a spent budget."""
+        if answers is None:
+            _check_resumable(outcome)
+            return self._start(None, outcome.stored_history(), outcome.context)
+        check_answers(outcome.waiting, answers)
+        if outcome.answered:
+            raise ValueError("This outcome was answered already. Go on from the outcome that the answer gave.")
+        turn = self._start(None, outcome.stored_history(), outcome.context, tuple(outcome.waiting), dict(answers))
+        outcome.answered = True
+        return turn
 
     async def run(
         self, input: Input, *, history: History | None = None, context: Any = None, check: bool = True
@@ -79,19 +83,11 @@ class Agent:
 
     async def resume(self, outcome: Outcome, *, check: bool = True) -> Outcome:
         """Go on from a turn that spent its budget, with a fresh budget and the same context."""
-        if not (outcome.failure and outcome.failure.resumable):
-            ending = outcome.failure.code if outcome.failure else "no failure"
-            raise ValueError(f"Only a turn that spent its budget can be resumed; this one ended with {ending}.")
-        return await _finish(self._start(None, outcome.history, _contexts.get(outcome)), check)
+        return await _finish(self.turn_after(outcome), check)
 
     async def answer(self, outcome: Outcome, answers: Mapping[str, Any], *, check: bool = True) -> Outcome:
         """Go on from a waiting turn, once. `answers` maps a block to its answer: a bool for an approval."""
-        check_answers(outcome.waiting, answers)
-        if outcome in _answered:
-            raise ValueError("This outcome was answered already. Go on from the outcome that the answer gave.")
-        _answered.add(outcome)
-        turn = self._start(None, outcome.history, _contexts.get(outcome), outcome.waiting, dict(answers))
-        return await _finish(turn, check)
+        return await _finish(self.turn_after(outcome, answers or {}), check)
 
     async def aclose(self) -> None:
         """Release the providers' connections."""
@@ -110,21 +106,15 @@ class Agent:
     def _start(
         self,
         input: str | list[Json] | None,
-        history: History,
+        history: list[Message],
         context: Any,
         waiting: Sequence[Waiting] = (),
         answers: Mapping[str, Any] | None = None,
     ) -> Turn:
-        history = list(history)
-
-        def outcome_of(events: list[Event]) -> Outcome:
-            outcome = Outcome.of(history, events, self.output)
-            _contexts[outcome] = context
-            return outcome
-
         execution_for = partial(
             Execution, self, history=history, input=input, context=context, waiting=waiting, answers=answers
         )
+        outcome_of = partial(Outcome.of, history, output_type=self.output, context=context)
         return LocalTurn(TurnStart(input), execution_for, outcome_of)
 
     def _check_support(self, model: Provider) -> None:
@@ -132,7 +122,7 @@ class Agent:
             raise TypeError(f"A model must be a provider or a string such as 'openai:gpt-5'; got {model!r:.80}.")
         if model.is_cli and (names := [name for name, tool in self.tools.items() if tool.may_wait]):
             raise ValueError(f"The tool {names[0]} may wait for an answer, and {model.name} is a CLI, which cannot.")
-        if self.budget.cost is not None and not getattr(model, "enforces_cost", model.is_cli):
+        if self.budget.cost is not None and not model.enforces_cost:
             raise ValueError(f"{model.name} cannot enforce a cost budget. Use a budget of tokens instead.")
 
 
@@ -142,6 +132,14 @@ async def _finish(turn: Turn, check: bool) -> Outcome:
     if check and outcome.failure:
         raise TurnFailed(outcome)
     return outcome
+
+
+def _check_resumable(outcome: Outcome) -> None:
+    if outcome.waiting:
+        raise ValueError("Only a turn that spent its budget can be resumed; this one is waiting for answers.")
+    if not (outcome.failure and outcome.failure.resumable):
+        ending = outcome.failure.code if outcome.failure else "no failure"
+        raise ValueError(f"Only a turn that spent its budget can be resumed; this one ended with {ending}.")
 
 
 def _sorted_tools(given: Iterable[Tool | Callable[..., Any] | Json]) -> tuple[dict[str, Tool], list[Json]]:

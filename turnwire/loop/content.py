@@ -1,13 +1,19 @@
-"""Text and content parts, as callers and tools hand them to the loop."""
+"""Text, content parts and histories, as callers and tools hand them to the loop."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from turnwire.blocks.events import Json
+import msgspec
+
+from turnwire.adapters.validation import is_media, validate
+from turnwire.blocks.events import BaseEvent, BlockDelta, Json, TurnEnd
 from turnwire.blocks.jsontext import mend
+from turnwire.blocks.messages import History, Message
 
 Input = str | Sequence[str | Mapping[str, Any]]
 """Text, or a list of text and content parts."""
+
+E = TypeVar("E", bound=BaseEvent)
 
 
 def checked_input(input: Input) -> str | list[Json]:
@@ -30,6 +36,30 @@ def checked_input(input: Input) -> str | list[Json]:
     return cast(list[Json], mend(parts))
 
 
+def checked_history(history: History) -> list[Message]:
+    """A copy of the history, which its owner's later changes cannot reach. Raises ValueError, naming the fault."""
+    if isinstance(history, str) or not isinstance(history, Sequence):
+        raise ValueError(f"A history is a list of messages, such as outcome.history; got {type(history).__name__}.")
+    validate(history)
+    try:
+        return copy_of(history)
+    except TypeError as error:
+        raise ValueError(f"The history is not plain JSON: {error}.") from None
+
+
+def copy_of(history: History) -> list[Message]:
+    return cast(list[Message], msgspec.to_builtins(list(history)))
+
+
+def detached(event: E) -> E:
+    """The event with its own copy of any JSON in it, so that a reader who changes that changes nothing else."""
+    if isinstance(event, (BlockDelta, TurnEnd)):
+        return cast(E, event)
+    fields = msgspec.structs.asdict(event)
+    copies = {name: msgspec.to_builtins(value) for name, value in fields.items() if isinstance(value, (dict, list))}
+    return msgspec.structs.replace(event, **copies) if copies else event
+
+
 def parts_from(items: Sequence[Any]) -> list[Any]:
     return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]
 
@@ -40,8 +70,4 @@ def is_part(value: Any) -> bool:
         return False
     if value.get("type") == "text":
         return value.keys() == {"type", "text"}
-    return (
-        value.get("type") in ("image", "file")
-        and value.keys() <= {"type", "url", "data", "media_type", "name"}
-        and ("url" in value or value.keys() >= {"data", "media_type"})
-    )
+    return is_media(value) and value.keys() <= {"type", "url", "data", "media_type", "name"}

@@ -1,6 +1,8 @@
 """The one place where tools run."""
 
 import asyncio
+import inspect
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -39,7 +41,9 @@ class Dispatcher:
         self._session = session
         self._stop = stop
         self._running: set[asyncio.Task[ToolResult | Waiting]] = set()
-        self._halted: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._halt_reason: str | None = None
+        # One for each running tool. Leaving a shared future takes time in the number of its waiters.
+        self._halts: set[asyncio.Future[None]] = set()
         self._invalid_rounds: list[int] = []
         self.workers = Workers()
         self.waiting: dict[str, Waiting] = {}
@@ -59,8 +63,9 @@ class Dispatcher:
 
     def halt(self, reason: str) -> None:
         """Start no more tools, and stop those that are running."""
-        if not self._halted.done():
-            self._halted.set_result(reason)
+        self._halt_reason = self._halt_reason or reason
+        while self._halts:
+            self._halts.pop().set_result(None)
 
     async def settled(self) -> None:
         """Wait until each started call has its result or is waiting."""
@@ -107,23 +112,26 @@ class Dispatcher:
 
     async def _invoke(self, call: ToolCallEnd, function: Callable[[], Any], timeout: float | None) -> ToolResult:
         work = self.workers.start(self._work(call, function))
-        either: list[asyncio.Future[Any]] = [work, self._halted]
+        halt = asyncio.get_running_loop().create_future()
+        self._halts.add(halt)
+        either: list[asyncio.Future[Any]] = [work, halt]
         await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        self._halts.discard(halt)
         if work.done():
             return outcome_unknown(call, "Its task was cancelled.") if work.cancelled() else work.result()
-        reason = self._halted.result() if self._halted.done() else f"It timed out after {timeout:g} seconds."
+        reason = self._halt_reason or f"It timed out after {timeout:g} seconds."
         work.cancel()
         await asyncio.wait([work], timeout=GRACE)
         return outcome_unknown(call, reason)
 
     async def _work(self, call: ToolCallEnd, function: Callable[[], Any]) -> ToolResult:
-        if self._halted.done():
-            return not_run(call, self._halted.result())
+        if self._halt_reason:
+            return not_run(call, self._halt_reason)
         try:
             return returned(call, await self.workers.call(function))
-        except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
-            raise
         except BaseException as error:  # A tool's `sys.exit()` must not end the process.
+            if isinstance(error, asyncio.CancelledError) or _is_ctrl_c(error, function):
+                raise
             return raised(call, error)
 
     def _invalid(self, call: ToolCallEnd, reason: str) -> ToolResult:
@@ -144,6 +152,12 @@ class Dispatcher:
     def _wait(self, waiting: Waiting) -> Waiting:
         self.waiting[waiting.block] = waiting
         return waiting
+
+
+def _is_ctrl_c(error: BaseException, function: Callable[[], Any]) -> bool:
+    """Signals reach only the main thread. Anywhere else, the tool raised it."""
+    on_main_thread = inspect.iscoroutinefunction(function) and threading.current_thread() is threading.main_thread()
+    return on_main_thread and isinstance(error, KeyboardInterrupt)
 
 
 class _InvalidCall(Exception):

@@ -12,7 +12,7 @@ from turnwire.blocks.messages import History
 from turnwire.classification.failure import Failure, aborted, interrupted, over_budget, tool_invalid
 from turnwire.loop import observer
 from turnwire.loop.dispatcher import MAX_CORRECTIONS, Dispatcher
-from turnwire.loop.hop import Hops, Reply
+from turnwire.loop.hop import Hops, Outline
 from turnwire.loop.outcome import Outcome, last_stop
 from turnwire.loop.recorder import Recorder
 from turnwire.loop.results import outcome_unknown
@@ -121,61 +121,62 @@ class Execution:
             why = interrupted("The turn could not be recorded.")
         if not self._stopping:  # A second cancellation would break into the provider's cleanup.
             self._stopping = why
+            self._hops.halted = True
             self._dispatcher.halt(why.message)
             if self._work:
                 self._work.cancel()
 
     async def _end(self, work: asyncio.Task[Failure | None]) -> TurnEnd:
-        books, dispatcher = self._transcript, self._dispatcher
+        transcript, dispatcher = self._transcript, self._dispatcher
         if not work.cancelled() and (error := work.exception()):
             self._stop(error)
         dispatcher.halt("The turn ended first.")
         await dispatcher.settled()
         failure = self._abort or self._stopping or (aborted() if work.cancelled() else work.result())
         waiting = {} if failure else dispatcher.waiting
-        left = [call for block, call in books.open_calls.items() if block not in waiting]
+        left = [call for block, call in transcript.open_calls.items() if block not in waiting]
         dispatcher.decline(left, failure.message if failure else "The turn ended first.")
         # A CLI's own tools die with it. At a limit of its own, it ends in good order.
         if failure and self._hops.provider.is_cli and failure.cause not in ("budget-hop", "budget-cost"):
-            books.emit([outcome_unknown(call, failure.message) for call in self._hops.reply.unfinished_calls])
+            transcript.emit([outcome_unknown(call, failure.message) for call in self._hops.latest.unfinished_calls])
         if self._error:
             raise self._error
-        end = self._hops.reply.end
+        end = self._hops.latest.end
         return TurnEnd(
             failure=failure,
-            usage=books.usage,
-            waiting=[waiting[block] for block in books.open_calls if block in waiting] or None,
+            usage=transcript.usage,
+            waiting=[waiting[block] for block in transcript.open_calls if block in waiting] or None,
             conversation=end.conversation,
-            cost_usd=books.cost_usd,
+            cost_usd=transcript.cost_usd,
             structured_output=end.structured_output,
         )
 
     async def _turn(self) -> Failure | None:
-        books, dispatcher = self._transcript, self._dispatcher
+        transcript, dispatcher = self._transcript, self._dispatcher
         await self._open()
         request = self._agent.request
         pauses = corrections = 0
         while not (dispatcher.waiting or dispatcher.failure):
             if failure := self._stopping or self._hops.spent():
                 return failure
-            if (self._input is None or books.round) and request.tool_choice not in (None, "auto", "none"):
+            if (self._input is None or transcript.round) and request.tool_choice not in (None, "auto", "none"):
                 request = replace(request, tool_choice=None)  # A model that must always call could never answer.
-            reply = await self._hops.make(replace(request, history=books.history()))
-            if reply.end.failure:
-                return reply.end.failure
-            stop = last_stop(reply.events)
+            outline = await self._hops.make(replace(request, history=transcript.history()))
+            if outline.end.failure:
+                return outline.end.failure
+            stop = last_stop(outline.events)
             refused = stop in ("refusal", "filtered")
             ours = not self._hops.provider.is_cli  # A CLI deals with calls and pauses by itself.
             pauses = pauses + 1 if ours and stop == "pause" else 0
-            if ours and books.open_calls and not refused:
-                for call in books.open_calls.values():
+            if ours and transcript.open_calls and not refused:
+                for call in transcript.open_calls.values():
                     dispatcher.start(call)
                 await dispatcher.settled()
             elif pauses > MAX_PAUSES:
                 return over_budget("budget-hop", f"The provider paused the turn {pauses} times in a row.")
             elif pauses:
                 continue
-            elif not (fault := self._output_fault(reply)):
+            elif not (fault := self._output_fault(outline)):
                 return None
             elif refused or corrections == MAX_CORRECTIONS:
                 return tool_invalid(f"The answer is not the structured output that was asked for: {fault}")
@@ -186,13 +187,13 @@ class Execution:
 
     async def _open(self) -> None:
         """Take the input, and settle what the previous turn left pending."""
-        books, dispatcher = self._transcript, self._dispatcher
+        transcript, dispatcher = self._transcript, self._dispatcher
         if self._input is not None:
-            books.note(TurnStart(self._input))
-            dispatcher.decline(books.open_calls.values(), "The user sent a new message instead of answering.")
+            transcript.note(TurnStart(self._input))
+            dispatcher.decline(transcript.open_calls.values(), "The user sent a new message instead of answering.")
             return
         for item in self._waiting:
-            call = books.open_calls[item.block]
+            call = transcript.open_calls[item.block]
             if item.block not in self._answers:
                 dispatcher.waiting[item.block] = item
             elif item.kind != "approval":
@@ -203,18 +204,20 @@ class Execution:
                 dispatcher.decline([call], "The user denied it.")
         await dispatcher.settled()
 
-    def _output_fault(self, reply: Reply) -> str | None:
+    def _output_fault(self, outline: Outline) -> str | None:
         if self._agent.output is None:
             return None
         from turnwire.loop.output import read_output
 
         try:
-            read_output(self._agent.output, Outcome.of((), reply.events).text, reply.end.structured_output)
-        except ValueError as error:
+            read_output(self._agent.output, Outcome.of((), outline.events).text, outline.end.structured_output)
+        except Exception as error:  # A user's validator may raise anything.
+            if last_stop(outline.events) == "length":
+                return "the output limit cut it off, so it has to be shorter"
             return str(error)
         return None
 
     def _feed_back(self, text: str) -> None:
         self._transcript.history()  # A CLI's conversation ends before these words, so fold it apart from them.
-        self._hops.reply = Reply()
+        self._hops.latest = Outline()
         self._transcript.emit([Feedback(text)])

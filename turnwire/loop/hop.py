@@ -30,7 +30,7 @@ from turnwire.loop.transcript import Transcript
 
 
 @dataclass(slots=True)
-class Reply:
+class Outline:
     """What one attempt gave, without its deltas."""
 
     events: list[Event] = field(default_factory=list)
@@ -84,22 +84,24 @@ class Hops:
         self._supervisor = supervisor
         self._began = monotonic()
         self._count = 0
-        self.reply = Reply()
+        self.latest = Outline()
         """Of the latest attempt, even one that was cancelled."""
+        self.halted = False
+        """No attempt may follow. Cancelling is not enough: a provider's cleanup can turn that into a failure."""
 
     def spent(self, *, after: float = 0) -> Failure | None:
         """The limit that forbids another request, now or `after` so many seconds."""
-        books, seconds = self._transcript, monotonic() + after - self._began
-        return self._budget.spent(hops=self._count, tokens=books.tokens, seconds=seconds, cost=books.cost_usd or 0)
+        tokens, cost = self._transcript.tokens, self._transcript.cost_usd or 0
+        return self._budget.spent(hops=self._count, tokens=tokens, seconds=monotonic() + after - self._began, cost=cost)
 
-    async def make(self, request: Request) -> Reply:
+    async def make(self, request: Request) -> Outline:
         retries = 0
         while True:
             with observer.current.attempt(self.provider, request) as observed:
-                self.reply = Reply(observed)
-                await self._attempt(request, self.reply)
-            failure = self.reply.end.failure
-            if not failure or self.provider.is_cli or self.reply.may_have_run_a_tool:
+                self.latest = Outline(observed)
+                await self._attempt(request)
+            failure = self.latest.end.failure
+            if not failure or self.halted or self.provider.is_cli or self.latest.may_have_run_a_tool:
                 break
             wait = self._retry.wait(failure, retries)
             if wait is not None and not self.spent(after=wait):
@@ -113,15 +115,15 @@ class Hops:
             else:
                 break
             # Only now, so that a turn which is aborted during the wait keeps its partial output.
-            if blocks := self.reply.blocks:
+            if blocks := self.latest.blocks:
                 self._transcript.emit([BlocksWithdrawn(blocks)])
-        self._count += max(self.reply.messages, 1) if self.provider.is_cli else 1
-        return self.reply
+        self._count += max(self.latest.messages, 1) if self.provider.is_cli else 1
+        return self.latest
 
     def _notify(self, text: str) -> None:
         self._transcript.emit([Notice(text)])
 
-    async def _attempt(self, request: Request, reply: Reply) -> None:
+    async def _attempt(self, request: Request) -> None:
         supervisor = self._supervisor if self.provider.is_cli else None
         if supervisor:
             hops, cost = self._budget.hops, self._budget.cost
@@ -131,7 +133,7 @@ class Hops:
 
         def take(batch: list[Event]) -> list[Event]:
             outline = self._transcript.emit(supervisor.filtered(batch) if supervisor else batch)
-            reply.events += outline
+            self.latest.events += outline
             return outline
 
         failure: Failure | None = None

@@ -7,12 +7,13 @@ from typing import Any, Self
 from turnwire.blocks.events import BlockEnd, Event, MessageEnd, MessageStart, Stop, TurnEnd, Usage
 from turnwire.blocks.fold import Fold
 from turnwire.blocks.messages import History, Message, TextPart, parts_of
+from turnwire.loop.content import copy_of, detached
 
 
 class Outcome:
     """A turn's partial or whole output, however it ended."""
 
-    def __init__(self, history: History, events: list[Event], output_type: type | None) -> None:
+    def __init__(self, history: History, events: list[Event], output_type: type | None, context: Any) -> None:
         self._earlier = history
         self._events = events
         self._output_type = output_type
@@ -20,22 +21,32 @@ class Outcome:
         self.failure = self._end.failure
         self.usage = self._end.usage or Usage()
         self.cost_usd = self._end.cost_usd
-        self.waiting = self._end.waiting or []
+        self.waiting = list(self._end.waiting or ())
+        self.context = context
+        """What the turn's tools were given. A successor turn gets it too."""
+        self.answered = False
+        """An agent has gone on from what is waiting here, which it does only once."""
 
     @classmethod
-    def of(cls, history: History, events: Iterable[Event], output_type: type | None = None) -> Self:
+    def of(
+        cls, history: History, events: Iterable[Event], output_type: type | None = None, context: Any = None
+    ) -> Self:
         """From the history before a turn, and that turn's events. The deltas may be left out."""
-        return cls(history, list(events), output_type)
+        return cls(history, list(events), output_type, context)
 
     @cached_property
     def history(self) -> list[Message]:
-        """The whole conversation, to pass to the next turn."""
-        return [*self._earlier, *self._messages]
+        """The whole conversation, to pass to the next turn. It is the caller's to change."""
+        return self.stored_history()
+
+    def stored_history(self) -> list[Message]:
+        """A new copy of the history as the turn left it, whatever has been done to `history` since."""
+        return copy_of([*self._earlier, *self._messages])
 
     @cached_property
     def blocks(self) -> list[BlockEnd]:
         """Every standing block of this turn."""
-        return self._fold.blocks()
+        return [detached(block) for block in self._fold.blocks()]
 
     @cached_property
     def text(self) -> str:

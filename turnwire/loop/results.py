@@ -18,7 +18,7 @@ def outcome_unknown(call: ToolCallEnd, reason: str) -> ToolResult:
 
 
 def raised(call: ToolCallEnd, error: BaseException) -> ToolResult:
-    return error_result(call, f"{type(error).__name__}: {error}".removesuffix(": "))
+    return error_result(call, _described(error))
 
 
 def error_result(call: ToolCallEnd, text: str) -> ToolResult:
@@ -36,6 +36,15 @@ def returned(call: ToolCallEnd, value: Any) -> ToolResult:
         return ToolResult(block=call.block, id=call.id, text=_json_of(value))
     except (ValueError, TypeError, RecursionError) as error:
         return error_result(call, f"The tool ran, but its result cannot be written as JSON: {error}")
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):  # Its own text only counts its errors.
+        return "; ".join(map(_described, error.exceptions))
+    try:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # Its `__str__` is the tool's code too.
+        return type(error).__name__
 
 
 def _from_parts(call: ToolCallEnd, parts: list[Json]) -> ToolResult:

@@ -1,9 +1,10 @@
 """A function's parameters as a JSON schema, and a call's arguments as Python values."""
 
 import inspect
-from collections.abc import Callable
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+import sys
+from collections.abc import Callable, Container
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -14,14 +15,19 @@ from turnwire.loop.call import Ask, Call
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, origin: Callable[..., Any], fixed: Container[str]
+    ) -> None:
+        """`origin` is the function inside a partial, and `fixed` holds the keywords that the partial gives it."""
         self.supplied: dict[str, type] = {}
         """The parameters that the loop fills, not the model."""
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         takes_more = False
-        for parameter in inspect.signature(function, eval_str=True).parameters.values():
-            annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.name in fixed:
+                continue
+            annotation = _annotation_of(parameter, origin, name)
             if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
                 raise TypeError(f"The tool {name} takes {parameter.name} by position, but arguments come by name.")
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -53,8 +59,25 @@ class Signature:
 class _Untitled(GenerateJsonSchema):
     """A title that repeats a parameter's name only costs tokens."""
 
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012 (pydantic's attribute)
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _annotation_of(parameter: inspect.Parameter, origin: Callable[..., Any], tool: str) -> Any:
+    """Each by itself, because the return type may be a name that only a type checker imports."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    names = getattr(inspect.unwrap(origin), "__globals__", None) or vars(sys.modules[origin.__module__])
+    holder = SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
+    try:
+        return get_type_hints(holder, names, include_extras=True)[parameter.name]
+    except NameError as error:
+        raise TypeError(
+            f"The tool {tool} annotates {parameter.name} with {error.name}, which its module lacks at run time. "
+            "Define or import it at the top of the module."
+        ) from None
 
 
 def _supplied_type(annotation: Any) -> type | None:

@@ -32,7 +32,9 @@ class Tool:
     ) -> None:
         if not callable(function):
             raise TypeError(f"A tool must be a function; got {function!r:.80}.")
-        origin = function.func if isinstance(function, partial) else function
+        origin, fixed = (function.func, function.keywords) if isinstance(function, partial) else (function, {})
+        if isinstance(origin, Tool):
+            raise TypeError(f"{origin.name} is a tool already. Make the new one from {origin.name}.function.")
         name = name or str(getattr(origin, "__name__", type(origin).__name__))
         if not _NAME.fullmatch(name):
             raise ValueError(f"Providers refuse the tool name {name!r}. Pass name= with 1 to 64 of A-Z a-z 0-9 _ -.")
@@ -42,10 +44,12 @@ class Tool:
             raise TypeError(f"The approval of the tool {name} must be a plain function, not an async one.")
         self._validate: Callable[[Json], Json] = dict
         self._supplied: dict[str, type] = {}
+        self._fixed = fixed
+        """A partial's keywords, such as a user's id or a key. The model neither sees nor sets them."""
         if schema is None:
             from turnwire.loop.signature import Signature
 
-            signature = Signature(function, name)
+            signature = Signature(function, name, origin, fixed)
             schema, self._validate, self._supplied = signature.schema(), signature.validate, signature.supplied
         self.function = function
         self.spec = ToolSpec(name, (inspect.getdoc(origin) or "") if description is None else description, schema)
@@ -75,7 +79,7 @@ class Tool:
 
     def bind(self, arguments: Json, call: Call, ask: Ask) -> Callable[[], Any]:
         supplied = {name: call if kind is Call else ask for name, kind in self._supplied.items()}
-        return partial(self.function, **arguments | supplied)
+        return partial(self.function, **arguments | self._fixed | supplied)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself, as if it had not been decorated."""

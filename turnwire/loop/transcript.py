@@ -1,4 +1,4 @@
-"""The loop's own books. Every event passes through them on its way to the recorder."""
+"""What the loop knows of its turn. Every event passes through here on its way to the recorder."""
 
 from collections.abc import Sequence
 
@@ -47,7 +47,7 @@ class Transcript:
         return outline
 
     def note(self, event: Event) -> None:
-        """Enter an event in the books without recording it."""
+        """Take an event into account without recording it."""
         self._unfolded.append(event)
         match event:
             case ToolCallEnd(executor="client"):

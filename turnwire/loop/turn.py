@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Self
 
 from turnwire.blocks.events import Event, TurnStart
+from turnwire.loop.content import detached
 from turnwire.loop.execution import Execution
 from turnwire.loop.outcome import Outcome
 from turnwire.loop.recorder import Recorder
@@ -80,7 +81,7 @@ class LocalTurn(Turn):
                 await changed.wait()
             batch, seen = events[seen:], len(events)
             for event in batch:
-                yield event
+                yield detached(event)
         self._task.result()
 
     def abort(self) -> None:

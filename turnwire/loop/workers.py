@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -22,9 +22,14 @@ class Workers:
         return task
 
     async def call(self, function: Callable[[], Any]) -> Any:
-        """The function's result. A sync one runs in a thread, which goes on if this is cancelled."""
+        """The function's result. A sync one runs in a thread, which goes on if this is cancelled.
+
+        A generator is work yet to be done, so it is run to its end here, and gives a list.
+        """
         value = function() if inspect.iscoroutinefunction(function) else await self._in_thread(function)
-        return await value if inspect.isawaitable(value) else value
+        if inspect.isawaitable(value):
+            value = await value
+        return [item async for item in value] if inspect.isasyncgen(value) else value
 
     async def stopped(self) -> None:
         while self._running:
@@ -42,7 +47,8 @@ class Workers:
 
         def work() -> None:
             try:
-                result.set_result(function())
+                value = function()
+                result.set_result(list(value) if isinstance(value, Iterator) else value)
             except BaseException as error:
                 result.set_exception(error)
             with suppress(RuntimeError):  # The event loop may have closed by now.
