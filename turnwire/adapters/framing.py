@@ -20,6 +20,8 @@ KEEP_ALIVES = frozenset({"ping", "keepalive", "keep-alive", "keep_alive", "heart
 _FIELDS = (b"data:", b"event:", b"error:", b"retry:", b"id:")
 _FIELD_OR_COMMENT = re.compile(rb"[\w-]*:")
 _SLICE = 1024 * 1024
+_SHALLOW = 2 * MAX_DEPTH  # So few bytes cannot nest past the limit.
+_ERROR_LINE = len(b"event: error \r\n")  # A longer `event:` line names something else.
 
 
 class Unreadable(Exception):
@@ -106,7 +108,7 @@ class Framer(ABC):
             except ValueError:
                 frame = decode_leniently(data)
                 self._tracker.mending = True
-            surely_shallow = len(data) <= 2 * MAX_DEPTH or data.count(b"{") + data.count(b"[") <= MAX_DEPTH
+            surely_shallow = len(data) <= _SHALLOW or data.count(b"{") + data.count(b"[") <= MAX_DEPTH
             if surely_shallow or not too_deep(frame):
                 return frame
         except RecursionError:
@@ -160,11 +162,11 @@ class EventFramer(Framer):
                 self._event = b""
             elif line[:5] == b"data:":
                 try:
-                    frame = self._decode(line[5:])
+                    frame = decode(line[5:]) if size <= _SHALLOW else self._decode(line[5:])
                 except ValueError:
                     yield from self._odd_line(line)
                 else:
-                    yield self._as_error(frame) if b"error" in self._event else frame
+                    yield self._as_error(frame) if 0 < len(self._event) <= _ERROR_LINE else frame
                     self._event = b""
             elif line[:6] == b"event:":
                 self._event = line

@@ -1,5 +1,6 @@
 """The check that a history has the documented shape, with errors that say where it does not."""
 
+from collections.abc import Sequence
 from typing import Any
 
 _PART_TYPES = {
@@ -15,7 +16,7 @@ _CONVERT = "is in OpenAI's style. Convert the list with turnwire.from_openai()"
 
 def validate(history: Any) -> None:
     """Raise ValueError for the first message that is malformed."""
-    if isinstance(history, (str, dict)):
+    if isinstance(history, str) or not isinstance(history, Sequence):
         raise ValueError(f"A history is a list of messages, not a {type(history).__name__}.")
     for index, message in enumerate(history):
         if fault := _message_fault(message):

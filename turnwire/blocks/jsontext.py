@@ -17,7 +17,10 @@ decode = msgspec.json.Decoder().decode
 
 
 def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    try:
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:  # Half a surrogate pair, which the next piece may complete.
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def decode_leniently(data: bytes | str) -> Any:
@@ -33,7 +36,7 @@ def _refuse(constant: str) -> None:
 def mend(value: Any) -> Any:
     """The value with its surrogate pairs joined, and U+FFFD for each lone half."""
     if isinstance(value, str):
-        if _SURROGATE.search(value):
+        if not value.isascii() and _SURROGATE.search(value):
             return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     elif isinstance(value, dict):
         return {mend(key): mend(item) for key, item in value.items()}

@@ -49,11 +49,12 @@ class CallReader:
 
     def read(self, raw: Json) -> None:
         function = raw.get("function") or raw.get("custom") or {}
-        index, arguments = raw.get("index"), _text_of(function.get("arguments", function.get("input")))
-        only_arguments = len(raw) == 2 and len(function) == 1 and arguments
+        index, arguments = raw.get("index"), function.get("arguments")
+        only_arguments = len(raw) == 2 and len(function) == 1 and type(arguments) is str
         if only_arguments and index in self._by_index and not self._lone_sign:  # Nearly every fragment.
             self._by_index[index].add(arguments)
             return
+        arguments = _text_of(function.get("input") if arguments is None else arguments)
         fragment = _Fragment(index, label(raw.get("id")), label(function.get("name")), arguments)
         if not (call := self._call_of(fragment)):
             return

@@ -30,6 +30,7 @@ _FAILING = {
 }
 # Perplexity repeats these, whole, in every chunk.
 _SOURCES = frozenset({"citations", "search_results", "images", "related_questions"})
+_BESIDE_CHOICES = _SOURCES | {"x_groq", "error"}
 _ENDING_KEYS = ("finish_reason", "native_finish_reason", "usage")
 
 
@@ -50,8 +51,23 @@ class ChatParser(Parser):
         choices = frame.get("choices")
         unread = False
         for choice in choices or ():
-            unread |= bool(choice.get("index")) or self._choice(choice, frame)
-        usage = _usage_of(frame) if frame.get("usage") or "x_groq" in frame else None
+            if choice.get("index") or self._choice(choice, frame):
+                unread = True
+        if unread or not choices or frame.get("usage") or not _BESIDE_CHOICES.isdisjoint(frame):
+            self._beside_choices(frame, unread=unread)
+
+    def done(self) -> None:
+        self.flush()
+        self._reader = None
+        self.tracker.finish()
+
+    def flush(self) -> None:
+        if self._reader:
+            self._reader.flush()
+
+    def _beside_choices(self, frame: Json, *, unread: bool) -> None:
+        choices = frame.get("choices")
+        usage = _usage_of(frame)
         if usage and not self._is_past_done():
             self._open(frame).count(usage)
         elif not choices:
@@ -62,15 +78,6 @@ class ChatParser(Parser):
             self.error(frame.get("error") or frame)
         elif unread:
             self._keep(frame)
-
-    def done(self) -> None:
-        self.flush()
-        self._reader = None
-        self.tracker.finish()
-
-    def flush(self) -> None:
-        if self._reader:
-            self._reader.flush()
 
     def _keep(self, frame: Json) -> None:
         if frame.get("choices") is not None or _usage_of(frame) or str(frame.get("object")).startswith("chat."):

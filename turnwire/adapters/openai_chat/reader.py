@@ -14,9 +14,11 @@ from turnwire.blocks.tracker import TrackedMessage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _PROSE_FIELDS = ("content", "reasoning_content", "reasoning")
-_READ = frozenset(
-    {*_REASONING_FIELDS, "reasoning_details", "reasoning_opaque", "content", "refusal", "annotations"}
-    | {"tool_calls", "function_call", "executed_tools", "role", "name", "channel", "index", "token_id", "usage"}
+_NOISE = frozenset({"role", "name", "channel", "index", "token_id"})
+_READ = _NOISE.union(
+    _REASONING_FIELDS,
+    ("reasoning_details", "reasoning_opaque", "content", "refusal", "annotations"),
+    ("tool_calls", "function_call", "executed_tools", "usage"),
 )
 
 
@@ -27,16 +29,22 @@ class ChoiceReader:
         self._think_tags = ThinkTags() if think_tags else None
         self._content_so_far = "" if cumulative_text else None
         self._reasoning: Block | None = None
+        self._going_on: dict[str, Block] = {}  # The last delta's field, and the block that it went into unchanged.
         self._citations: list[Any] = []
         self._details: list[Json] = []
 
     def delta(self, delta: Json) -> bool:
         """Returns whether it holds more than its events show."""
-        if len(delta) == 1 and not self._reasoning:  # Nearly every delta.
-            if type(content := delta.get("content")) is str:
-                return self._content(content)
-            if (calls := delta.get("tool_calls")) and len(calls) == 1:
-                self.calls.read(calls[0])
+        if len(delta) > 1:  # Many servers send every field in every delta, as null or empty.
+            delta = {key: value for key, value in delta.items() if value not in (None, "") and key not in _NOISE}
+        if len(delta) == 1:  # Nearly every delta goes on with the block that the last one added to.
+            [field] = delta
+            value = delta[field]
+            if type(value) is str and (block := self._going_on.get(field)) and not block.ended:
+                block.add(value)
+                return False
+            if field == "tool_calls" and value and len(value) == 1 and not self._reasoning:
+                self.calls.read(value[0])
                 return False
         said = {key: value for key, value in delta.items() if value}
         for field in _PROSE_FIELDS:
@@ -132,12 +140,16 @@ class ChoiceReader:
         if kind == "text":
             if self._reasoning:
                 self._end_reasoning()
-            self.message.block("text", "text").add(text)
-            return
-        if not self._reasoning:
-            self._reasoning = self.message.start("reasoning", "reasoning")
-            self._reasoning.native["field"] = field
-        self._reasoning.add(text)
+            block = self.message.block("text", "text")
+            rewritten = self._think_tags or self._content_so_far is not None
+            self._going_on = {} if rewritten else {"content": block}
+        else:
+            if not self._reasoning:
+                self._reasoning = self.message.start("reasoning", "reasoning")
+                self._reasoning.native["field"] = field
+            block = self._reasoning
+            self._going_on = {field: block} if field in _REASONING_FIELDS else {}
+        block.add(text)
 
     def _end_reasoning(self) -> None:
         if self._reasoning:

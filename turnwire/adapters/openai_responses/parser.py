@@ -50,11 +50,20 @@ class ResponsesParser(Parser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._output = Output(self.tracker)
+        self._going_on: tuple[tuple[Any, ...], Block] | None = None  # The last frame's address and block, if a delta.
 
     def translate(self, frame: Json) -> None:
+        get = frame.get
+        address = get("type"), get("item_id"), get("output_index"), get("content_index"), get("summary_index")
+        if self._going_on and self._going_on[0] == address and not get("logprobs"):  # Nearly every frame.
+            self._going_on[1].add(frame["delta"])
+            return
+        self._going_on = None
         name = self.type_of(frame)
         if stream := _DELTAS.get(name):
-            self._delta(stream, frame)
+            block = self._delta(stream, frame)
+            if get("type") and get("item_id") and not block.ended:
+                self._going_on = address, block
             return
         subject, _, phase = name.rpartition(".")
         match subject, phase:
@@ -91,15 +100,15 @@ class ResponsesParser(Parser):
         else:
             self.unknown(frame)
 
-    def _delta(self, stream: _Stream, frame: Json) -> None:
+    def _delta(self, stream: _Stream, frame: Json) -> Block:
         block = self._block(stream, frame, adds=True)
         if block.ended:
             self.tracker.find("delta-late", "A delta came for an item that was already done.", block)
+        else:
+            block.add(frame["delta"])
+        if block.ended or frame.get("logprobs"):
             self.tracker.keep(frame)
-            return
-        block.add(frame["delta"])
-        if frame.get("logprobs"):
-            self.tracker.keep(frame)
+        return block
 
     def _whole(self, stream: _Stream, frame: Json) -> None:
         block, text = self._block(stream, frame, adds=False), frame.get(stream.whole)
