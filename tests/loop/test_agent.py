@@ -5,6 +5,7 @@ import pydantic
 import pytest
 
 import turnwire as tw
+from turnwire.blocks.events import ToolResult
 from turnwire.testing import Call, HttpError, Reasoning, Reply, ScriptedProvider, Usage
 
 OSLO = Call("weather", {"city": "Oslo"})
@@ -217,3 +218,14 @@ async def test_an_output_validator_may_raise_anything(play):
 
     played = await play(tw.Agent(ScriptedProvider('{"city": "Olso"}', '{"city": "Oslo"}'), output=Known))
     assert played.outcome.output.city == "Oslo"
+
+
+async def test_a_call_that_a_gateway_answered_in_the_same_reply_is_not_run(play, weather, ran):
+    class Gateway(ScriptedProvider):
+        async def read(self, request, parser):
+            async for batch in super().read(request, parser):
+                calls = [event for event in batch if event.type == "tool_call.end"]
+                yield [*batch, *(ToolResult(block=call.block, id=call.id, text="Sun") for call in calls)]
+
+    played = await play(tw.Agent(Gateway(Reply(Call("weather", {}), "Sunny.")), tools=[weather]))
+    assert (ran, [result.text for result in played.results], played.outcome.text) == ([], ["Sun"], "Sunny.")
