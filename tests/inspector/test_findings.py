@@ -76,6 +76,18 @@ def test_a_finding_points_into_the_file(head, newline, reports):
     assert finding["line"] == data.count(b"\n", 0, offset) + 1
 
 
+def test_the_text_of_a_finding_counts_bytes_as_its_place_does(reports):
+    data = b"HTTP/2 200 \r\n\r\n" + Reply("Hi").encode("anthropic") + b"data: {oops}\n\n"
+    (finding,) = reports(data)[0]["findings"]
+    assert finding["offset"] == data.index(b"data: {oops}")
+    assert f"at byte {finding['offset']:,}:" in finding["text"]
+
+
+def test_a_spinner_before_a_log_is_one_line(reports):
+    (report,) = reports(b"10%\r50%\r100%\n" + b'{"type":"new"}\n' + Reply("Hi").encode("codex-cli"))
+    assert [(finding["kind"], finding["line"]) for finding in report["findings"]] == [("unknown-frame", 2)]
+
+
 def test_a_stream_cut_anywhere_says_so(reports):
     body = Reply("Hi").encode("anthropic").rstrip()
     for size in [0, *range(7, len(body), 13)]:

@@ -1,5 +1,6 @@
 """The debugger's page, in headless Chromium."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -33,8 +34,8 @@ def show(browser, tmp_path):
     page.on("console", lambda message: problems.append(message.text))
     page.on("request", lambda request: request.url == out.as_uri() or problems.append(request.url))
 
-    def show(body):
-        command = [sys.executable, "-m", "turnwire", "inspect", "-", "--html", out]
+    def show(body, *files):
+        command = [sys.executable, "-m", "turnwire", "inspect", *(files or ["-"]), "--html", out]
         subprocess.run(command, input=body, check=True, capture_output=True)
         page.goto(out.as_uri())
         return page
@@ -63,6 +64,35 @@ def test_a_frame_an_event_and_a_finding_lead_to_each_other(show):
     expect(page.locator(".frame.selected")).to_contain_text('"type":"user"')
     page.locator(".frame", has_text="b.py").first.click()
     expect(page.locator(".event.selected")).to_contain_text("b.py")
+
+
+def test_a_recording_with_timing_is_drawn_against_time(show, tmp_path):
+    chunks = Reply(Text("Early", " late")).chunks("anthropic")
+    late = next(number for number, chunk in enumerate(chunks) if b" late" in chunk)
+    reads = [[1 if number < late else 4, len(chunk)] for number, chunk in enumerate(chunks)]
+    (tmp_path / "a.sse").write_bytes(b"".join(chunks))
+    (tmp_path / "a.sse.timing.json").write_text(json.dumps({"chunks": reads}))
+    page = show(b"", tmp_path / "a.sse")
+    expect(page.locator("#axis span")).to_have_text(["0.00 s", "1.00 s", "2.00 s", "3.00 s", "4.00 s"])
+    track, span = (page.locator(f".lane-block .{name}").bounding_box() for name in ("track", "span"))
+    assert (span["x"] - track["x"], span["width"]) == pytest.approx((track["width"] / 4, track["width"] * 3 / 4), abs=2)
+    page.locator(".event", has_text='" late"').click()
+    expect(page.locator("#where")).to_contain_text("at 4.000 s")
+
+
+def test_the_picker_changes_the_stream_in_every_panel(show, tmp_path):
+    clean, cut = tmp_path / "clean.sse", tmp_path / "<img src=x onerror=alert(1)>.sse"
+    clean.write_bytes(Reply("Sunny.").encode("gemini"))
+    cut.write_bytes(Reply("Rainy.").cut(-2).encode("anthropic"))
+    page = show(b"", clean, cut)
+    expect(page.locator("#streams option")).to_have_text([f"✓ {clean}", f"✗ {cut}"])
+    page.fill("#search", "Sunny")
+    page.select_option("#streams", index=1)
+    expect(page.locator("#source")).to_have_text(str(cut))
+    expect(page.locator(".finding .chip")).to_have_text("cut")
+    expect(page.locator(".lane-block")).to_contain_text("Rainy.")
+    expect(page.locator("#frames")).to_contain_text("Rainy.")
+    expect(page.locator("main")).not_to_contain_text("Sunny.")
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(show):

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from turnwire.classification.redaction import redact_text
 
 MAX_SIZE = 256 * 1024 * 1024
+HEAD = 1024 * 1024
+"""The bytes within which a body has to show what it is."""
 GZIP = b"\x1f\x8b"
 _CHUNK_SIZE = re.compile(rb"(?:\r?\n)?([0-9a-fA-F]{1,15})(?:;[^\r\n]*)?\r?\n")
 
@@ -25,6 +27,8 @@ class Capture:
     relative_to: str | None = None
     """What lines and offsets count from, where that cannot be the user's file."""
     request: str | None = None
+    wants_stream: bool = True
+    """False where the request is known to have asked for a whole reply."""
     status: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The response's, in lower case. They may hold cookies, so they are never shown."""

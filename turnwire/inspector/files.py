@@ -6,23 +6,33 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
+
+from turnwire.adapters.dialects import detect
 from turnwire.adapters.sidecar import read_sidecar
-from turnwire.inspector.archives import read_cassette, read_har
+from turnwire.blocks.jsontext import mend
+from turnwire.inspector.archives.cassette import cassette_exchanges
+from turnwire.inspector.archives.exchange import read_archive
+from turnwire.inspector.archives.har import har_exchanges
 from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate, unwrap
 
 # A damaged archive must not pass for a stream, whose every line the page would show, headers included.
-_HAR = re.compile(rb'\A\{\s*"log"\s*:|"log"\s*:\s*\{\s*"(version|creator|pages|entries)"')
+_HAR = re.compile(rb'\{\s*"log"\s*:')
+_HAR_ANYWHERE = re.compile(rb'"log"\s*:\s*\{\s*"(version|creator|pages|entries)"')
 _CASSETTE = re.compile(rb'^(http_)?interactions:|\A\{\s*("\w+":\s*[^\s,]+,\s*)*"(http_)?interactions":', re.MULTILINE)
-_CURL_VERBOSE = re.compile(rb"^> [A-Z]+ \S+ HTTP/", re.MULTILINE)
+_CURL_NOTES = re.compile(rb"^> [A-Z]+ \S+ HTTP/|^ *% Total +% Received", re.MULTILINE)
 # A head may follow a body that has no last newline. It cannot lie inside a JSON string, which holds no raw newline.
-_HTTP_HEAD = re.compile(rb"HTTP/\d(?:\.\d)? (\d{3})[\w '-]{0,80}\r?\n((?:[\w.-]+:[^\n]*\n)*+)(?:\r?\n|\Z)")
+_HTTP_HEAD = re.compile(
+    rb'HTTP/\d(?:\.\d)? (\d{3})[^"<\r\n]{0,200}\r?\n'
+    rb"((?:[\w!#$%&'*+.^`|~-]+:[^\n]*\n(?:[ \t]+\S[^\n]*\n)*+)*+)(?:\r?\n|\Z)"
+)
 _SNIFFED = 16 * 1024
 
 
 def read_path(path: Path) -> list[Capture]:
     """The streams in a file, with their timing if `turnwire record` left it beside them."""
     with path.open("rb") as file:
-        captures = read_file(file, str(path))
+        captures = read_file(file, mend(str(path)))
     try:
         sidecar = read_sidecar(path)
     except ValueError as error:
@@ -51,13 +61,26 @@ def _captures(data: bytes, source: str) -> list[Capture]:
     text = data.removeprefix(BOM_UTF8).lstrip()
     if text.startswith(b"HTTP/"):
         return _read_responses(data, source)
-    if _HAR.search(text[:_SNIFFED]) and not text.startswith((b"data:", b"event:", b'{"type"')):
-        return read_har(text, source)
-    if _CASSETTE.search(text[:_SNIFFED]):
-        return read_cassette(data.removeprefix(BOM_UTF8), source)
-    if _CURL_VERBOSE.search(text[:_SNIFFED]):
-        raise BadInput(f"{source} is the output of curl -v, which mixes its notes into the body. Use curl -siN.")
+    head = text[:_SNIFFED]
+    if _HAR.match(head) or (_HAR_ANYWHERE.search(head) and not detect(head)):  # A call's input may have such a key.
+        return read_archive(har_exchanges, text, source, "HAR file")
+    if _CASSETTE.search(head):
+        return read_archive(cassette_exchanges, data.removeprefix(BOM_UTF8), source, "cassette")
+    if _CURL_NOTES.search(head):
+        raise BadInput(f"{source} has the notes of curl -v, or curl's progress meter, mixed into it. Use curl -siN.")
+    if text.startswith(b"[") and detect(head) == "claude-cli":
+        return [_read_array(text, source) or Capture(source=source, body=data)]
     return [Capture(source=source, body=data)]
+
+
+def _read_array(text: bytes, source: str) -> Capture | None:
+    """What `claude --output-format json --verbose` prints. None if the bracket only opens a banner."""
+    try:
+        frames = msgspec.json.decode(text, type=list[msgspec.Raw])
+    except (ValueError, RecursionError):
+        return None
+    body = b"".join(b" ".join(bytes(frame).splitlines()) + b"\n" for frame in frames)
+    return Capture(source=source, body=body, relative_to="the array, with one element a line")
 
 
 def _read_responses(data: bytes, source: str) -> list[Capture]:

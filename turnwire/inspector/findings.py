@@ -1,5 +1,6 @@
 """What is wrong with a stream: what its parser reported, and what its events show."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ REMARKS = frozenset({"reasoning-mirrored", "result-previewed", "result-stray", "
 
 _FAILURE_KINDS = {"PROVIDER_STREAM_CUT": "cut", "PROVIDER_PROTOCOL": "unreadable"}
 _EARLY_STOPS = {"length": "The token limit", "filtered": "A content filter", "refusal": "A refusal"}
+_BYTE = re.compile(r"(?<= at byte )\d+(,\d{3})*")
 _FREE_FORM_CALLS = ("custom_tool_call", "custom")
 _STOPS_WITHOUT_CALLS = {"anthropic": "end_turn", "openai-chat": "stop"}  # The other wires have one reason for both.
 
@@ -66,6 +68,8 @@ def _reported(trace: Trace) -> Iterator[PlacedFinding]:
         frame: event.data for event, frame in zip(trace.events, trace.origins, strict=True) if type(event) is Native
     }
     for frame, (kind, text, block) in trace.reported:
+        if kind == "not-streamed" and not trace.capture.wants_stream:
+            continue
         if kind == "unknown-frame" and isinstance(data := kept.get(frame), dict):
             name = data.get("type") or data.get("method")
             text += f" Its type is {name[:80]}." if isinstance(name, str) else ""
@@ -186,7 +190,6 @@ def _describe(failure: Failure, trace: Trace) -> tuple[str, str]:
     if trace.capture.refused:
         return "http-error", f"The request failed with HTTP {failure.status}. {failure}"
     if failure.native is None and (kind := _FAILURE_KINDS.get(failure.code)):
-        counts_bytes = trace.capture.first_offset and "byte" in failure.message
-        note = " That count leaves out the HTTP head." if counts_bytes else ""
-        return kind, failure.message + note
+        head = trace.capture.first_offset  # The parser counts from the body's start, and a finding from the file's.
+        return kind, _BYTE.sub(lambda byte: f"{head + int(byte[0].replace(',', '')):,}", failure.message, count=1)
     return "error", f"The {'run' if trace.is_cli or trace.dialect == EVENTS else 'stream'} ended in an error. {failure}"

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from codecs import BOM_UTF8
 from functools import cached_property
+from io import BytesIO
 from itertools import accumulate
 
 import msgspec
@@ -13,7 +14,7 @@ from turnwire.blocks.events import Event, StreamEnd, TurnEnd
 from turnwire.blocks.findings import Finding
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_http
-from turnwire.inspector.capture import BadInput, Capture
+from turnwire.inspector.capture import HEAD, BadInput, Capture
 
 EVENTS = "turnwire"
 """Stands in for a dialect where the input is our own events, one a line."""
@@ -25,10 +26,10 @@ _API_FRAME = re.compile(
     rb"(?:\xef\xbb\xbf)?[\r\n]*+(?:(?:event|id|retry):[^\r\n]*+\r?\n?(?=[^\r\n]))*+"
     rb"([^\r\n]++)(?:(?:\r\n?|\n)(?:[ \t}\]]|data:(?! ?[{\[]))[^\r\n]*+)*+[\r\n]*+"
 )
-_LINE = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*+([^\n]++)[\r\n]*+")
+_LINE = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*+((?:\{\r?\n(?:[ \t][^\n]*+\n)++(?=\}))?[^\n]++)[\r\n]*+")
+"""A line, or an object that `jq` has indented."""
 _WHOLE = re.compile(rb"(.+)", re.DOTALL)
 _SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
-_HEAD = 1024 * 1024
 _decode_event = msgspec.json.Decoder(Event).decode
 
 
@@ -73,7 +74,9 @@ class Trace:
 
     @cached_property
     def _line_ends(self) -> list[int]:
-        return list(accumulate(map(len, self.capture.body.splitlines(keepends=True))))
+        """As an editor counts them: the CR of a spinner ends no line, unless the file has nothing else."""
+        body = self.capture.body
+        return list(accumulate(map(len, BytesIO(body) if b"\n" in body else body.splitlines(keepends=True))))
 
     @cached_property
     def _read_ends(self) -> list[int]:
@@ -104,7 +107,7 @@ class Trace:
         self.frames = list((_LINE if reader.is_cli else _API_FRAME).finditer(self.capture.body))
         for number, frame in enumerate(self.frames):
             self._frame = number
-            self._take(reader.feed(frame[0]))
+            self._take(reader.feed(_on_one_line(frame) if reader.is_cli else frame[0]))
             if self.failed_at is None and (tracker.failure or reader.closed):
                 self.failed_at = self._frame
         if self.capture.body.endswith((b"\n", b"\r")):  # Else it is the last frame that closing completes, or fails.
@@ -131,14 +134,19 @@ class Trace:
         self.reported.append((self._frame, finding))
 
 
+def _on_one_line(frame: re.Match[bytes]) -> bytes:
+    """Of the same length, so that the parser's byte counts hold."""
+    return frame[0].replace(frame[1], frame[1].replace(b"\n", b" ")) if b"\n" in frame[1] else frame[0]
+
+
 def _start(capture: Capture) -> bytes:
-    return capture.body[:_HEAD].removeprefix(BOM_UTF8).lstrip()
+    return capture.body[:HEAD].removeprefix(BOM_UTF8).lstrip()
 
 
 def _dialect_of(capture: Capture) -> str | None:
-    start = _start(capture)
+    first = _LINE.match(capture.body.removeprefix(BOM_UTF8).lstrip())  # Whole, since a turn's input may hold files.
     try:
-        _decode_event(start.partition(b"\n")[0])
+        _decode_event(first[1] if first else b"")
     except (ValueError, RecursionError):
-        return None if capture.refused else detect(start)
+        return None if capture.refused else detect(_start(capture))
     return EVENTS

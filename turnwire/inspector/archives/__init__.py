@@ -1,0 +1,1 @@
+"""Files that hold whole HTTP exchanges. Of a request, only its method, host and path are ever shown."""
