@@ -124,6 +124,23 @@ async def test_a_call_that_the_provider_ran_is_not_run_again(run, weather, asked
     assert '"executor": "provider"' in json.dumps(model.requests[1].history)
 
 
+async def test_a_paused_message_is_sent_again_until_it_ends(run):
+    paused = Reply(Call("web_search", {"query": "rain"}, result="Rain"), "Looking. ", stop="pause")
+    model = ScriptedProvider(paused, HttpError(529, retry_after=0), "It rains.", "Bye.")
+    result = await run(model)
+    assert result.text.endswith("It rains.")
+    assert result.tokens[:2] == (20, 10)
+    assert model.requests[2].history[-1]["stop"] == "pause"
+    await run(model, "Thanks", history=result.history)
+    assert [message["stop"] for message in model.requests[3].history if "stop" in message] == ["pause", "end"]
+
+
+async def test_endless_pauses_are_a_failure(run):
+    expected = pydantic_errors.UsageLimitExceeded, langchain_errors.ModelError, agents_errors.MaxTurnsExceeded
+    with pytest.raises(expected, match="paused the turn 11 times"):
+        await run(ScriptedProvider(always=Reply("Looking.", stop="pause")))
+
+
 async def test_a_replaced_block_ends_as_its_snapshot(run, replaced_text):
     assert (await run(ScriptedProvider(replaced_text, dialect="openai-responses"))).text == "Hello there."
 

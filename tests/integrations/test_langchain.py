@@ -2,7 +2,8 @@ import operator
 from functools import reduce
 
 import pytest
-from langchain_core.exceptions import OutputParserException
+from langchain.agents import create_agent
+from langchain_core.exceptions import ModelTimeoutError, OutputParserException
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import ConfigurableField
 from langgraph.checkpoint.memory import InMemorySaver
@@ -93,13 +94,59 @@ def test_structured_output_that_was_cut_is_not_repaired():
         chat.with_structured_output(WEATHER, method="json_schema").invoke("Hi")
 
 
+@pytest.mark.parametrize(
+    ("reply", "why"),
+    [
+        (Reply(Call("weather", '{"city": "Os'), stop="length"), "cut"),
+        (Reply(Call("weather", "Oslo")), "not a JSON object"),
+        (Reply("No."), "no call"),
+    ],
+)
+def test_structured_output_without_a_whole_call_is_an_error_and_not_none(reply, why):
+    with pytest.raises(OutputParserException, match=why):
+        ChatTurnwire(ScriptedProvider(reply)).with_structured_output(WEATHER).invoke("Hi")
+
+
+def test_structured_output_can_be_strict():
+    model = ScriptedProvider(Reply(Call("weather", {"city": "Oslo"})))
+    assert ChatTurnwire(model).with_structured_output(WEATHER, strict=True).invoke("Hi") == {"city": "Oslo"}
+    assert model.requests[0].tools[0].options == {"strict": True}
+
+
+@pytest.mark.parametrize(("name", "reasoning"), [("claude-opus-5-5", None), ("claude-haiku-4-5", "low")])
+def test_a_claude_that_thinks_is_not_forced_to_call(name, reasoning):
+    model = ScriptedProvider(always='{"city": "Oslo"}', model=name)
+    chat = ChatTurnwire(model, reasoning=reasoning)
+    assert chat.with_structured_output(WEATHER).invoke("Hi") == {"city": "Oslo"}
+    state = create_agent(chat, response_format=WEATHER).invoke({"messages": "Hi"})
+    assert state["structured_response"] == {"city": "Oslo"}
+    assert [(each.tool_choice, bool(each.output_schema)) for each in model.requests] == [(None, True)] * 2
+
+
+def test_a_cache_mark_turns_prompt_caching_on():
+    model = ScriptedProvider(always="Hello.")
+    for mark in ({}, {"cache_control": {"type": "ephemeral"}}):
+        ChatTurnwire(model).invoke([HumanMessage([{"type": "text", "text": "Hi", **mark}])])
+    assert [request.cache for request in model.requests] == [False, True]
+
+
+def test_a_model_or_a_timeout_holds_for_its_call_alone(replay_server):
+    server = replay_server("One.", "Two.")
+    chat = ChatTurnwire(server.provider("gemini:a"))
+    assert [chat.invoke("Hi", **given).response_metadata["model_name"] for given in ({"model": "b"}, {})] == ["b", "a"]
+    model = ScriptedProvider(Reply("Heavy rain").stall("rain"))
+    with pytest.raises(ModelTimeoutError):
+        ChatTurnwire(model).invoke("Hi", timeout=0.05)
+    assert model.idle_timeout == 600
+
+
 def test_settings_are_spelled_for_the_wire_or_warned_of(replay_server):
     server = replay_server("Done.")
-    chat = ChatTurnwire(server.provider("anthropic:claude-sonnet-4-6"), stop=["END"])
-    with pytest.warns(UserWarning, match="no setting 'seed'"):
+    chat = ChatTurnwire(server.provider("anthropic:claude-sonnet-4-6"), stop=["END"], top_k=3)
+    with pytest.warns(UserWarning, match="'seed' was not sent"):
         chat.bind_tools([WEATHER], tool_choice="any", parallel_tool_calls=False).invoke("Hi", seed=1)
     body = server.requests[0].json
-    assert body["stop_sequences"] == ["END"]
+    assert (body["stop_sequences"], body["top_k"]) == (["END"], 3)
     assert body["tool_choice"] == {"type": "any", "disable_parallel_tool_use": True}
 
 

@@ -22,7 +22,7 @@ CALLS = [
     ("Joke", "", JOKE),
     ("JokeDict", "", JOKE),
 ]
-FILES = {"png": b"\x89PNG\r\n\x1a\n" + bytes(16), "pdf": b"%PDF-1.4"}
+FILES = {"png": b"\x89PNG\r\n\x1a\n" + bytes(16), "pdf": b"%PDF-1.4", "wav": b"RIFF\0\0\0\0WAVE"}
 
 
 def answer(request):
@@ -44,7 +44,6 @@ def server():
 
 class TestUnit(ChatModelUnitTests):
     chat_model_class = ChatTurnwire
-    supports_model_override = False
 
     @property
     def chat_model_params(self):
@@ -54,7 +53,8 @@ class TestUnit(ChatModelUnitTests):
 class TestAnthropic(ChatModelIntegrationTests):
     spec = "anthropic:claude-sonnet-4-6"
     chat_model_class = ChatTurnwire
-    supports_model_override = False
+    model_override_value = "another-model"
+    supports_anthropic_inputs = True
     supports_json_mode = True
     supports_image_inputs = True
     supports_image_urls = True
@@ -66,6 +66,7 @@ class TestAnthropic(ChatModelIntegrationTests):
     def _stay_on_this_machine(self, server, monkeypatch):
         """The suite fetches its sample files from the web."""
         self.url = server.url
+        monkeypatch.setenv("LANGCHAIN_TESTS_USER_AGENT", "tests")
         monkeypatch.setattr(httpx, "get", lambda url, **_: httpx.Response(200, content=FILES[url[-3:]]))
 
     @property
@@ -77,14 +78,16 @@ class TestAnthropic(ChatModelIntegrationTests):
         return ChatTurnwire(**self.standard_chat_model_params | self.chat_model_params | getattr(request, "param", {}))
 
 
-@pytest.mark.filterwarnings("ignore:openai has no setting 'stop'")
+@pytest.mark.filterwarnings("ignore:.stop. was not sent")
 class TestResponses(TestAnthropic):
     spec = "openai:gpt-5"
 
 
 class TestChat(TestAnthropic):
     spec = "openai-chat:m"
+    supports_audio_inputs = True
 
 
 class TestGemini(TestAnthropic):
     spec = "gemini:gemini-3-flash"
+    supports_audio_inputs = True

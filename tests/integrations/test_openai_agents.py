@@ -2,7 +2,7 @@ from unittest.mock import Mock
 
 import pytest
 from agents import Agent, ModelSettings, Runner, SQLiteSession, WebSearchTool, function_tool
-from agents.exceptions import ModelRefusalError, UserError
+from agents.exceptions import ModelBehaviorError, ModelRefusalError, UserError
 from agents.models.interface import ModelTracing
 from agents.retry import ModelRetrySettings, retry_policies
 from agents.tracing import get_trace_provider, set_trace_provider, trace
@@ -82,3 +82,15 @@ async def test_tools_are_strict_only_for_openai(replay_server, wire, strict):
     async with server.provider(wire) as model:
         await Runner.run(agent_on(model, handoffs=[Agent(name="expert")]), "Hi")
     assert server.requests[0].json["tools"][0].get("strict") is strict
+
+
+async def test_a_limit_that_reasoning_used_up_is_no_empty_answer():
+    with pytest.raises(ModelBehaviorError, match="output limit"):
+        await Runner.run(agent_on(ScriptedProvider(Reply(Reasoning("Hmm."), stop="length"))), "Hi")
+
+
+async def test_the_kind_of_reasoning_summary_reaches_the_wire(replay_server):
+    server, reasoning = replay_server("Hello."), {"effort": "low", "summary": "detailed"}
+    async with server.provider("openai:gpt-5") as model:
+        await Runner.run(agent_on(model, model_settings=ModelSettings(reasoning=reasoning)), "Hi")
+    assert server.requests[0].json["reasoning"] == reasoning

@@ -2,10 +2,13 @@ import asyncio
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, BinaryContent, ModelRetry, WebSearchTool
+from pydantic_ai import Agent, BinaryContent, CachePoint, ModelRetry, Tool, ToolOutput, WebSearchTool
 from pydantic_ai.capabilities import NativeTool
-from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall, UserError
+from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall, ModelTimeoutError, UserError
+from pydantic_ai.messages import ModelRequest
+from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.settings import ToolOrOutput
 
 from turnwire.integrations.pydantic_ai import TurnwireModel
 from turnwire.testing import Call, HttpError, Reasoning, Refusal, Reply, ScriptedProvider, Text
@@ -98,3 +101,67 @@ async def test_runs_share_a_connection(replay_server):
 async def test_native_tools_are_refused():
     with pytest.raises(UserError, match="WebSearchTool"):
         await agent_on(ScriptedProvider(), capabilities=[NativeTool(WebSearchTool())]).run("Hi")
+
+
+def look(city: str = "Oslo") -> str:
+    return city
+
+
+def book() -> str:
+    return "Booked"
+
+
+@pytest.mark.parametrize(
+    ("choice", "output", "names", "sent"),
+    [
+        (None, str, ["look", "book"], None),
+        ("none", str, ["look", "book"], "none"),
+        (None, City, ["look", "book", "final_result"], "required"),
+        ("none", City, ["final_result"], "required"),
+        ("none", [City, str], ["final_result"], None),
+        (ToolOrOutput(["book"]), City, ["book", "final_result"], "required"),
+    ],
+)
+async def test_tool_choice_narrows_and_forces(choice, output, names, sent):
+    model = ScriptedProvider("Hello." if output is str else Reply(Call("final_result", {"name": "Oslo"})))
+    await agent_on(model, tools=[look, book], output_type=output).run("Hi", model_settings={"tool_choice": choice})
+    assert ([tool.name for tool in model.requests[0].tools], model.requests[0].tool_choice) == (names, sent)
+
+
+async def test_a_named_tool_is_forced_and_an_unknown_one_refused():
+    def ask(name):
+        tools = [Tool(look).tool_def, Tool(book).tool_def]
+        parameters = ModelRequestParameters(function_tools=tools)
+        return TurnwireModel(model).request([ModelRequest.user_text_prompt("Hi")], {"tool_choice": [name]}, parameters)
+
+    model = ScriptedProvider(Reply(Call("book", {})))
+    await ask("book")
+    assert ([tool.name for tool in model.requests[0].tools], model.requests[0].tool_choice) == (["book"], "required")
+    with pytest.raises(UserError, match="cook"):
+        await ask("cook")
+
+
+@pytest.mark.parametrize(("name", "settings"), [("claude-opus-5-5", {}), ("claude-haiku-4-5", {"thinking": "low"})])
+async def test_a_claude_that_thinks_gives_native_output(name, settings):
+    model = ScriptedProvider('{"name": "Oslo"}', model=name)
+    assert (await agent_on(model, output_type=City).run("Hi", model_settings=settings)).output == City(name="Oslo")
+    assert (model.requests[0].tool_choice, model.requests[0].output_schema["required"]) == (None, ["name"])
+
+
+async def test_an_output_tool_is_not_forced_on_a_model_that_refuses_that():
+    model = ScriptedProvider(Reply(Call("final_result", {"name": "Oslo"})), model="claude-opus-5-5")
+    await agent_on(model, output_type=ToolOutput(City)).run("Hi")
+    assert model.requests[0].tool_choice is None
+
+
+async def test_a_strict_tool_and_a_cache_point_are_passed_on():
+    model = ScriptedProvider("Hello.", dialect="openai-responses")
+    await agent_on(model, tools=[Tool(look, strict=True), book]).run(["Hi", CachePoint()])
+    strict, lax = model.requests[0].tools
+    assert (strict.options, strict.parameters["required"], lax.options) == ({"strict": True}, ["city"], {})
+    assert model.requests[0].cache
+
+
+async def test_the_timeout_setting_limits_silence():
+    with pytest.raises(ModelTimeoutError):
+        await agent_on(ScriptedProvider(Reply("Heavy rain").stall("rain"))).run("Hi", model_settings={"timeout": 0.05})

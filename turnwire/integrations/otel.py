@@ -105,9 +105,8 @@ class _Spans(observer.Observer):
                 if result.is_error:
                     self._fail(span, "tool_error", result.text)
             case StreamEnd() | TurnEnd() as end:
-                _set(
-                    span, _response(events) | _usage(end.usage or _total(events)) | {"turnwire.cost_usd": end.cost_usd}
-                )
+                _set(span, _response(events) | _usage(end.usage or _total(events)))
+                _set(span, {"turnwire.cost_usd": end.cost_usd})
                 if end.failure:
                     span.set_attribute("turnwire.cause", end.failure.cause)
                     self._fail(span, end.failure.code, end.failure.message)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from itertools import count
 
 from turnwire.adapters.attempt import Attempt
@@ -21,8 +22,11 @@ from turnwire.blocks.events import (
     TextDelta,
     TextEnd,
 )
-from turnwire.classification.failure import ProviderError
+from turnwire.blocks.fold import fold
+from turnwire.classification.failure import ProviderError, over_budget
 from turnwire.integrations.bridge.answer import Answer, Delta
+from turnwire.loop.execution import MAX_PAUSES
+from turnwire.loop.outcome import last_stop
 from turnwire.loop.retry import Retry
 
 
@@ -30,7 +34,7 @@ class Hop:
     """Text and reasoning stream. Calls come only with the answer, since frameworks repair and run what they see."""
 
     def __init__(self, provider: Provider, request: Request, retries: int | Retry) -> None:
-        self._provider = provider
+        self.provider = provider
         self._request = request
         self._retry = retries if isinstance(retries, Retry) else Retry(retries)
         self._events: list[Event] = []
@@ -46,19 +50,32 @@ class Hop:
 
     async def deltas(self) -> AsyncGenerator[list[Delta]]:
         """What can be shown before the answer, which has the last word. Raises ProviderError."""
-        read = self._settled if self._provider.is_cli else self._live
+        read = self._settled if self.provider.is_cli else self._live
         async with aclosing(self._batches()) as batches:
             async for batch in batches:
                 if deltas := read(batch):
                     yield deltas
 
     def answer(self) -> Answer:
-        return Answer(self._events, self._request, is_cli=self._provider.is_cli)
+        return Answer(self._events, self._request, is_cli=self.provider.is_cli)
 
     async def _batches(self) -> AsyncGenerator[list[Event]]:
+        """A framework would take a paused message for the answer, so that is sent again until it has ended."""
+        request = self._request
+        for _ in range(MAX_PAUSES + 1):
+            async with aclosing(self._attempts(request)) as batches:
+                async for batch in batches:
+                    yield batch
+            if self.provider.is_cli or last_stop(self._events) != "pause" or self.answer().calls:
+                return
+            request = replace(request, history=[*self._request.history, *fold(self._events)])
+        raise ProviderError(over_budget("budget-hop", f"The provider paused the turn {MAX_PAUSES + 1} times in a row."))
+
+    async def _attempts(self, request: Request) -> AsyncGenerator[list[Event]]:
+        earlier_events, earlier_blocks = len(self._events), len(self._homes)
         for retries in count():
-            self._events = []
-            async with aclosing(Attempt(self._provider, self._request).batches()) as batches:
+            del self._events[earlier_events:]
+            async with aclosing(Attempt(self.provider, request).batches()) as batches:
                 async for batch in batches:
                     self._note(batch)
                     yield batch
@@ -66,7 +83,8 @@ class Hop:
             if not (isinstance(end, StreamEnd) and end.failure):
                 return
             # Like the SDKs under the frameworks' own adapters, we retry only what has produced nothing.
-            wait = None if self._provider.is_cli or self._homes else self._retry.wait(end.failure, retries)
+            is_spent = self.provider.is_cli or len(self._homes) > earlier_blocks
+            wait = None if is_spent else self._retry.wait(end.failure, retries)
             if wait is None:
                 raise ProviderError(end.failure)
             await asyncio.sleep(wait)

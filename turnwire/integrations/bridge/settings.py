@@ -2,11 +2,15 @@
 
 import warnings
 from collections.abc import Mapping, Sized
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
+from turnwire.adapters import schemas
+from turnwire.adapters.anthropic.models import claude
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
-from turnwire.adapters.request import Request
+from turnwire.adapters.request import Request, ToolSpec
 from turnwire.adapters.settings import merged
 from turnwire.blocks.events import Json
 
@@ -23,7 +27,9 @@ _FIELDS = {
     "anthropic": _same("top_p", "top_k") | {"stop": "stop_sequences"},
     "openai-chat": _OPENAI
     | _same("top_k", "stop", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "verbosity"),
-    "openai-responses": _OPENAI | _same("truncation") | {"verbosity": "text.verbosity"},
+    "openai-responses": _OPENAI
+    | _same("truncation")
+    | {"verbosity": "text.verbosity", "reasoning_summary": "reasoning.summary"},
     "gemini": {
         "top_p": "generationConfig.topP",
         "top_k": "generationConfig.topK",
@@ -33,6 +39,7 @@ _FIELDS = {
         "frequency_penalty": "generationConfig.frequencyPenalty",
     },
 }
+_STRICT_SCHEMAS = {"anthropic": schemas.ANTHROPIC, "openai-chat": schemas.OPENAI, "openai-responses": schemas.OPENAI}
 
 
 def provider_for(model: Provider | str, options: Mapping[str, Any]) -> Provider:
@@ -45,6 +52,14 @@ def provider_for(model: Provider | str, options: Mapping[str, Any]) -> Provider:
     return model
 
 
+def varied(provider: Provider, *, model: str | None = None, timeout: float | None = None) -> Provider:
+    """The provider for a request that has a model or a timeout of its own. A copy shares the key and connections."""
+    if model or timeout:
+        provider = copy(provider)
+        provider.model, provider.idle_timeout = model or provider.model, timeout or provider.idle_timeout
+    return provider
+
+
 def check_tools(model: Provider, tools: Sized, error_type: type[Exception]) -> None:
     if model.is_cli and len(tools):
         raise error_type(
@@ -53,13 +68,30 @@ def check_tools(model: Provider, tools: Sized, error_type: type[Exception]) -> N
         )
 
 
-def wire_fields(model: Provider, request: Request, settings: Mapping[str, Any]) -> Json | None:
-    """The request's `extra_body`, laid over these settings in the wire's spelling. Warns of those that it lacks."""
+def takes_forced_call(model: Provider, reasoning: object = None) -> bool:
+    """Whether structured output can come by a forced call, which is the frameworks' habit.
+
+    Claude does not think before such a call, and the generations that always think refuse it with a 400.
+    """
+    if model.is_cli:
+        return False
+    return "claude" not in model.model or (claude(model.model).off == "disabled" and reasoning in (None, "none", 0))
+
+
+def strict(model: Provider, tool: ToolSpec) -> ToolSpec:
+    """The tool with its schema enforced, if the wire can enforce it."""
+    subset = _STRICT_SCHEMAS.get(_dialect_of(model))
+    schema = subset and schemas.closed(tool.parameters, subset)
+    return replace(tool, parameters=schema, options={"strict": True}) if schema else tool
+
+
+def with_wire_settings(model: Provider, request: Request, settings: Mapping[str, Any]) -> Request:
+    """The request with these settings under its `extra_body`, in the wire's spelling. Warns of any that has none."""
     settings = {name: value for name, value in settings.items() if value is not None}
     parallel = settings.pop("parallel_tool_calls", True)
     if not parallel and request.tools and request.tool_choice != "none":
         settings["parallel_tool_calls"] = False
-    dialect = model.parser("").dialect if settings else ""
+    dialect = _dialect_of(model) if settings else ""
     body: Json = {}
     for name, value in settings.items():
         if path := _FIELDS.get(dialect, {}).get(name):
@@ -69,7 +101,12 @@ def wire_fields(model: Provider, request: Request, settings: Mapping[str, Any]) 
             unforced = {"type": "auto"} if request.tool_choice in (None, "auto") else {}
             body["tool_choice"] = {**unforced, "disable_parallel_tool_use": True}
         else:
-            warnings.warn(f"{model.name} has no setting {name!r}, so it was not sent.", stacklevel=2)
+            warnings.warn(f"{name!r} was not sent to {model.name}. If its API has it, use extra_body.", stacklevel=2)
     extra = request.extra_body or {}
     # A None in `extra_body` removes a field of the finished body, so it has to outlive this merge.
-    return merged(body, extra) | {key: None for key, value in extra.items() if value is None} or None
+    removals = {key: None for key, value in extra.items() if value is None}
+    return replace(request, extra_body=merged(body, extra) | removals or None)
+
+
+def _dialect_of(model: Provider) -> str:
+    return model.parser("").dialect

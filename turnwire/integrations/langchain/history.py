@@ -35,6 +35,11 @@ def history_of(messages: Sequence[BaseMessage]) -> list[Message]:
     return history
 
 
+def has_cache_mark(messages: Sequence[BaseMessage]) -> bool:
+    blocks = (block for message in messages if isinstance(message.content, list) for block in message.content)
+    return any(isinstance(block, dict) and "cache_control" in block for block in blocks)
+
+
 def _assistant(message: AIMessage) -> list[Message]:
     texts = [block["text"] for block in message.content_blocks if block["type"] == "text"]
     given: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]

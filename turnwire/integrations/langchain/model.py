@@ -2,19 +2,15 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager
-from dataclasses import replace
-from operator import itemgetter
 from typing import Any, Literal
 
 from langchain_core import exceptions
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, RunnableLambda, RunnableMap, RunnablePassthrough
+from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
-from langchain_core.utils.pydantic import is_basemodel_subclass
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, Field, InstanceOf
 
 from turnwire.adapters import blocking
@@ -23,9 +19,22 @@ from turnwire.adapters.request import Request, Settings, sort_tools
 from turnwire.blocks.events import Json
 from turnwire.classification.failure import Code, ProviderError
 from turnwire.integrations.bridge.hop import Hop
-from turnwire.integrations.bridge.settings import check_tools, provider_for, wire_fields
-from turnwire.integrations.langchain.history import history_of
+from turnwire.integrations.bridge.settings import (
+    check_tools,
+    provider_for,
+    takes_forced_call,
+    varied,
+    with_wire_settings,
+)
+from turnwire.integrations.langchain.history import has_cache_mark, history_of
 from turnwire.integrations.langchain.output import Chunks, message_of
+from turnwire.integrations.langchain.structured import (
+    call_parser,
+    output_schema_of,
+    response_format_of,
+    structured,
+    text_parser,
+)
 from turnwire.loop.retry import Retry
 
 _ERRORS: dict[Code, type[exceptions.ModelError]] = {
@@ -42,7 +51,10 @@ _ERRORS: dict[Code, type[exceptions.ModelError]] = {
     "PROVIDER_UNREACHABLE": exceptions.ModelConnectionError,
     "PROVIDER_STREAM_CUT": exceptions.IncompleteStreamError,
 }
-_SETTINGS = ("temperature", "max_tokens", "reasoning", "extra_body", "extra_headers", "top_p", "stop")
+_SETTINGS = (
+    *("temperature", "max_tokens", "reasoning", "extra_body", "extra_headers"),
+    *("top_p", "top_k", "seed", "presence_penalty", "frequency_penalty", "stop"),
+)
 
 
 class ChatTurnwire(BaseChatModel):
@@ -54,6 +66,10 @@ class ChatTurnwire(BaseChatModel):
     temperature: float | None = None
     max_tokens: int | None = None
     top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
     stop: list[str] | None = None
     reasoning: str | int | Json | None = None
     prompt_cache: bool = False
@@ -61,15 +77,16 @@ class ChatTurnwire(BaseChatModel):
     extra_body: Json | None = None
     extra_headers: dict[str, str] | None = Field(default=None, repr=False, exclude=True)
     max_retries: int | InstanceOf[Retry] = 2
+    timeout: float | None = None
     streaming: bool = False
 
     def __init__(self, model: Provider | str | None = None, **keywords: Any) -> None:
         fields: Json = {name: keywords.pop(name) for name in keywords.keys() & type(self).model_fields.keys()}
-        if timeout := keywords.pop("timeout", None):
-            keywords["idle_timeout"] = timeout
         # LangChain makes variants of a model by passing its fields back in.
         fields["provider"] = provider_for(fields.get("provider", "") if model is None else model, keywords)
         super().__init__(**fields)
+        if self.profile is None and not takes_forced_call(self.provider, self.reasoning):
+            self.profile = {"structured_output": True}  # Without it, `create_agent` forces a call.
 
     @property
     def model_name(self) -> str:
@@ -115,21 +132,19 @@ class ChatTurnwire(BaseChatModel):
         *,
         include_raw: bool = False,
         method: Literal["function_calling", "json_schema", "json_mode"] | None = None,
+        strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, Any]:
-        """By a forced call, or with another `method`, and always on a CLI, by the provider's own structured output."""
-        if method == "function_calling" or (method is None and not self.provider.is_cli):
-            return super().with_structured_output(schema, include_raw=include_raw, **kwargs)
-        model = self.bind(
-            response_format={"type": "json_schema", "json_schema": {"schema": convert_to_json_schema(schema)}},
-            ls_structured_output_format={"kwargs": {"method": "json_schema"}, "schema": schema},
-        )
-        parser = RunnableLambda(_whole) | _json_parser(schema)
-        if not include_raw:
-            return model | parser
-        parsed = RunnablePassthrough.assign(parsed=itemgetter("raw") | parser, parsing_error=lambda _: None)
-        unparsed = RunnablePassthrough.assign(parsed=lambda _: None)
-        return RunnableMap(raw=model) | parsed.with_fallbacks([unparsed], exception_key="parsing_error")
+        """By a forced call if the model takes one. Else, or with another `method`, by its own structured output."""
+        if kwargs:
+            raise ValueError(f"with_structured_output does not take {', '.join(kwargs)}.")
+        method = method or ("function_calling" if takes_forced_call(self.provider, self.reasoning) else "json_schema")
+        traced = {"kwargs": {"method": method}, "schema": schema}
+        if method == "function_calling":
+            model = self.bind_tools([schema], tool_choice="any", strict=strict, ls_structured_output_format=traced)
+            return structured(model, call_parser(schema), include_raw=include_raw)
+        model = self.bind(response_format=response_format_of(schema), ls_structured_output_format=traced)
+        return structured(model, text_parser(schema), include_raw=include_raw)
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -139,9 +154,9 @@ class ChatTurnwire(BaseChatModel):
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
+        hop = self._hop(messages, stop, kwargs)
         with _translated():
-            answer = await self._hop(messages, stop, kwargs).run()
-        return ChatResult(generations=[ChatGeneration(message=message_of(answer, self.provider))])
+            return ChatResult(generations=[ChatGeneration(message=message_of(await hop.run(), hop.provider))])
 
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -165,54 +180,33 @@ class ChatTurnwire(BaseChatModel):
             async with aclosing(hop.deltas()) as batches:
                 async for deltas in batches:
                     yield map(chunks.delta, deltas)
-        yield chunks.ending(hop.answer(), self.provider)
+        yield chunks.ending(hop.answer(), hop.provider)
 
     def _hop(self, messages: list[BaseMessage], stop: list[str] | None, given: Json) -> Hop:
         settings: Json = {name: getattr(self, name) for name in _SETTINGS}
-        settings |= {"cache": self.prompt_cache, **given, "stop": stop or self.stop}
+        settings |= {"cache": self.prompt_cache or has_cache_mark(messages), **given, "stop": stop or self.stop}
         for name in ("stream", "ls_structured_output_format"):
             settings.pop(name, None)
+        provider = varied(
+            self.provider, model=settings.pop("model", None), timeout=settings.pop("timeout", self.timeout)
+        )
         tools = settings.pop("tools", None) or ()
-        check_tools(self.provider, tools, ValueError)
+        check_tools(provider, tools, ValueError)
         specs, native_tools = sort_tools(tools)
         request = Request(
             history=history_of(messages),
             tools=specs,
             native_tools=native_tools,
-            output_schema=_output_schema(settings.pop("response_format", None)),
+            output_schema=output_schema_of(settings.pop("response_format", None)),
             **{name: settings.pop(name) for name in Settings.__annotations__ if name in settings},
         )
-        request = replace(request, extra_body=wire_fields(self.provider, request, settings))
-        return Hop(self.provider, request, self.max_retries)
+        return Hop(provider, with_wire_settings(provider, request, settings), self.max_retries)
 
 
 def _tool_choice(choice: str | bool | Json | None) -> str | None:
     if isinstance(choice, dict):
         choice = choice.get("function", choice).get("name") or choice["type"]
     return "required" if choice is True or choice == "any" else choice or None
-
-
-def _output_schema(response_format: Json | type | None) -> Json | None:
-    match response_format:
-        case None | {"type": "text"}:
-            return None
-        case {"type": "json_object"}:
-            return {"type": "object"}
-        case {"json_schema": {"schema": dict(schema)}}:
-            return schema
-    return convert_to_json_schema(response_format)
-
-
-def _json_parser(schema: Any) -> JsonOutputParser:
-    is_model = isinstance(schema, type) and is_basemodel_subclass(schema)
-    return PydanticOutputParser(pydantic_object=schema) if is_model else JsonOutputParser()
-
-
-def _whole(message: AIMessage) -> AIMessage:
-    """LangChain's JSON parsers would close an answer that the output limit cut off, and pass it for a whole one."""
-    if message.response_metadata.get("stop") == "length":
-        raise exceptions.OutputParserException("The output limit cut the answer off.", llm_output=message.text)
-    return message
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -17,10 +16,9 @@ from agents.usage import model_usage_to_span_usage
 
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.request import Request, ToolSpec
-from turnwire.blocks.messages import History
 from turnwire.classification.failure import Failure, ProviderError
 from turnwire.integrations.bridge.hop import Hop
-from turnwire.integrations.bridge.settings import check_tools, provider_for, wire_fields
+from turnwire.integrations.bridge.settings import check_tools, provider_for, with_wire_settings
 from turnwire.integrations.openai_agents.history import history_of
 from turnwire.integrations.openai_agents.output import StreamEvents, items_of, usage_of
 from turnwire.loop.retry import Retry
@@ -83,9 +81,8 @@ class TurnwireModel(Model):
         request = self._request(system_instructions, input, model_settings, [*tools, *handoffs], output_schema, stored)
         with self._hop(request, tracing) as hop:
             answer = await hop.run()
-            return ModelResponse(
-                list(items_of(answer, self.provider.model).values()), usage_of(answer), answer.native_id
-            )
+            items = items_of(answer, self.provider.model)
+            return ModelResponse(list(items.values()), usage_of(answer), answer.native_id)
 
     async def stream_response(
         self,
@@ -140,10 +137,9 @@ class TurnwireModel(Model):
         if names := [name for name, value in stored.items() if value]:
             raise UserError(f"{names[0]} names something stored at OpenAI. With turnwire, use a session instead.")
         check_tools(self.provider, tools, UserError)
-        history: History = history_of(input)
         given: Any = settings
         request = Request(
-            history=history,
+            history=history_of(input),
             system=system,
             tools=[_spec_of(tool, self.provider) for tool in tools],
             tool_choice=given.tool_choice,
@@ -155,7 +151,8 @@ class TurnwireModel(Model):
             extra_headers=given.extra_headers,
         )
         others = {name: getattr(settings, name) for name in _WIRE_SETTINGS}
-        return replace(request, extra_body=wire_fields(self.provider, request, others))
+        others["reasoning_summary"] = settings.reasoning and settings.reasoning.summary
+        return with_wire_settings(self.provider, request, others)
 
 
 def _spec_of(tool: Tool | Handoff, model: Provider) -> ToolSpec:

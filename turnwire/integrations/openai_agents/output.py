@@ -32,6 +32,8 @@ def items_of(answer: Answer, model: str) -> dict[str, Any]:
         items[call.end.block] = api.ResponseFunctionToolCall(
             type="function_call", id=FAKE_RESPONSES_ID, call_id=call.id, name=call.name, arguments=call.arguments
         )
+    if answer.stop == "length" and all(item.type == "reasoning" for item in items.values()):
+        raise ModelBehaviorError("The output limit was reached before any answer. Raise the max_tokens setting.")
     record = {**answer.details, RECORD: answer.record}
     for item in items.values():
         item.provider_data = {"model": model}  # It tells OpenAI's own model not to send the item as one of its own.

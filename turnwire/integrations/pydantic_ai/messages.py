@@ -35,6 +35,11 @@ def history_of(messages: Sequence[ai.ModelMessage]) -> list[Message]:
     return history
 
 
+def has_cache_point(messages: Sequence[ai.ModelMessage]) -> bool:
+    prompts = (part.content for message in messages for part in message.parts if isinstance(part, ai.UserPromptPart))
+    return any(isinstance(item, ai.CachePoint) for prompt in prompts if not isinstance(prompt, str) for item in prompt)
+
+
 def without_provider_runs(message: ai.ModelMessage) -> ai.ModelMessage:
     """pydantic-ai would rewrite another provider's own calls as ordinary ones, beside those in the record."""
     if not (isinstance(message, ai.ModelResponse) and RECORD in (message.provider_details or {})):
@@ -72,7 +77,7 @@ def _part_of(item: ai.UserContent) -> Json:
     raise UserError(f"turnwire cannot send a {type(item).__name__}. Pass the file's bytes or its URL.")
 
 
-def parts_of(answer: Answer, system: str) -> Iterator[tuple[str, ai.ModelResponsePart]]:
+def keyed_parts(answer: Answer, system: str) -> Iterator[tuple[str, ai.ModelResponsePart]]:
     """Each part, after the key that it streams under."""
     for block in answer.blocks:
         match block:
@@ -106,7 +111,7 @@ def response_of(answer: Answer, model: str, system: str) -> ai.ModelResponse:
     refusal = "".join(block.text for block in answer.blocks if block.kind == "refusal")
     details = answer.details | present(finish_reason=answer.native_stop, refusal=refusal or None)
     return ai.ModelResponse(
-        [part for _, part in parts_of(answer, system)],
+        [part for _, part in keyed_parts(answer, system)],
         usage=_usage_of(answer.usage),
         model_name=answer.model or model,
         provider_name=system,
