@@ -11,6 +11,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import psutil
@@ -26,7 +27,8 @@ PATIENCE = 30
 WALL = 0.05
 SPECS = ("anthropic:m", "openai:m", "openai-chat:m", "gemini:m")
 ANSWER = Reply(Reasoning("Hmm."), "It pours all day.")
-STALL = ANSWER.stall("pours")
+STALL = partial(ANSWER.stall, "pours")
+"""Made anew for each request, because a stall's gate remembers everyone who has waited at it."""
 SLACK_BLOCKS = 5000
 """Allocated blocks that bounded caches may gain. One more is allowed for every two turns, so one a turn is a leak."""
 
@@ -59,7 +61,7 @@ CASES = {
 CLI_CASES = {
     "cli tool": Case(Reply(Call("quick", {}), "Done.")),
     "cli killed": Case(ANSWER.drop("pours"), "PROVIDER_STREAM_CUT"),
-    "cli abort with a child": Case(STALL.leave_child(), "ABORTED", "abort"),
+    "cli abort with a child": Case(lambda: STALL().leave_child(), "ABORTED", "abort"),
 }
 ALL_CASES = CASES | CLI_CASES
 
@@ -113,7 +115,8 @@ def script_for(body):
     """Each input names its case in brackets. Once a call has its result, the model answers."""
     name, _, since = body.rpartition("[[")[2].partition("]]")
     answered = any(mark in since for mark in ("tool_result", "tool_call_id", "call_output", "functionResponse"))
-    return ANSWER if answered else ALL_CASES[name].script
+    script = ANSWER if answered else ALL_CASES[name].script
+    return script() if callable(script) else script
 
 
 class Soak:
@@ -184,19 +187,19 @@ async def soak(turns, *, warm_up):
         ReplayServer(always=lambda request: script_for(request.body.decode())) as server,
         FakeCli("claude", always=lambda invocation: script_for(invocation.prompt)) as cli,
     ):
-        bench = Soak(server, cli)
-        async with bench.runtime:
-            await bench.run(warm_up)
-            before = await bench.held()
-            bench.endings.clear()
-            await bench.run(turns)
-            after, deadline = await bench.held(), time.monotonic() + 5
+        running = Soak(server, cli)
+        async with running.runtime:
+            await running.run(warm_up)
+            before = await running.held()
+            running.endings.clear()
+            await running.run(turns)
+            after, deadline = await running.held(), time.monotonic() + 5
             while (
                 after.leaks(before, turns) and time.monotonic() < deadline
             ):  # The fakes close their ends a little later.
                 await asyncio.sleep(0.1)
                 after = Held.now()
-    return before, after, bench.endings
+    return before, after, running.endings
 
 
 def main():
