@@ -42,7 +42,7 @@ class ReplayProvider(Provider):
             raise ValueError(f"Cannot replay {error.filename}: {error.strerror}.") from error
         self._pace = pace
         self.dialect = dialect or _dialect_of(recordings)
-        self.is_cli = self.parser("").is_cli
+        self.is_cli = self.enforces_cost = self.parser("").is_cli
         *earlier, last = recordings
         self._recordings = [*(recording for recording in earlier if not self._was_retried(recording)), last]
 
