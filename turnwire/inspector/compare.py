@@ -2,8 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
-from itertools import groupby, zip_longest
+from itertools import groupby, pairwise, zip_longest
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -16,6 +15,9 @@ from turnwire.inspector.trace import Place
 
 _DETAILS = frozenset({"id", "model", "boundaries", "usage-detail"})
 _SIGNATURES = ("signature", "encrypted")
+
+Run = list[BlockOutline]
+"""A call, or neighbouring blocks of one kind. Some wires cannot keep those apart."""
 
 
 class Difference(Struct, frozen=True, omit_defaults=True):
@@ -45,8 +47,7 @@ def compare(first: Sequence[Report], second: Sequence[Report]) -> Iterator[Compa
 
 
 def _compare(a: Report, b: Report) -> Comparison:
-    found = [each for pair in _pairs(_standing(a), _standing(b)) for each in _block_differences(*pair)]
-    found += _whole_differences(a, b)
+    found = [*_run_differences(_standing(a), _standing(b)), *_whole_differences(a, b)]
     details = _DETAILS if a.dialect == b.dialect else _DETAILS | {"signature", "citations"}
     return Comparison(
         a.source,
@@ -56,27 +57,48 @@ def _compare(a: Report, b: Report) -> Comparison:
     )
 
 
-Run = list[BlockOutline]
-"""A call, or neighbouring blocks of one kind. Some wires cannot keep those apart."""
-
-
 def _standing(report: Report) -> list[Run]:
     blocks = (block for message in report.messages for block in message.blocks if not block.withdrawn)
     telling = (block for block in blocks if block.text or block.kind == "tool_call" or _is_signed(block))
     return [list(run) for _, run in groupby(telling, lambda each: id(each) if each.kind == "tool_call" else each.kind)]
 
 
-def _pairs(a: list[Run], b: list[Run]) -> Iterator[tuple[Run, Run]]:
-    """Equal runs are matched first, and those between them by kind."""
-    keys_a, keys_b = ([(run[0].title, _content(run)) for run in side] for side in (a, b))
-    for _, a_start, a_end, b_start, b_end in SequenceMatcher(None, keys_a, keys_b).get_opcodes():
-        unmatched: dict[str, deque[Run]] = defaultdict(deque)
-        for run in b[b_start:b_end]:
-            unmatched[run[0].kind].append(run)
-        for run in a[a_start:a_end]:
-            candidates = unmatched[run[0].kind]
-            yield run, candidates.popleft() if candidates else []
-        yield from (([], run) for runs in unmatched.values() for run in runs)
+def _run_differences(a: list[Run], b: list[Run]) -> Iterator[Difference]:
+    partners = _partners(a, b)
+    for place, run in enumerate(a):
+        yield from _block_differences(run, b[partners[place]] if place in partners else [])
+    for place in sorted(set(range(len(b))) - set(partners.values())):
+        yield from _block_differences([], b[place])
+    for earlier, later in pairwise(sorted(partners)):
+        if partners[earlier] > partners[later]:
+            text = f"The {a[earlier][0].title} comes before the {a[later][0].title} in A, and after it in B."
+            yield Difference("order", text, a[earlier][0].start, b[partners[earlier]][0].start)
+            break
+
+
+def _partners(a: list[Run], b: list[Run]) -> dict[int, int]:
+    """Where each of A's runs is in B. The closest likeness is matched first, and what is left by looser ones."""
+    partners: dict[int, int] = {}
+    for keys_a, keys_b in zip(_likenesses(a), _likenesses(b), strict=True):
+        taken = set(partners.values())
+        free: dict[object, deque[int]] = defaultdict(deque)
+        for place, key in enumerate(keys_b):
+            if place not in taken:
+                free[key].append(place)
+        for place, key in enumerate(keys_a):
+            if place not in partners and free[key]:
+                partners[place] = free[key].popleft()
+    return partners
+
+
+def _likenesses(runs: list[Run]) -> Iterator[Sequence[object]]:
+    titles = [run[0].title for run in runs]
+    contents = list(zip(titles, map(_content, runs), strict=True))
+    yield list(pairwise([None, *contents]))  # What came before tells equal runs apart.
+    yield contents
+    yield list(zip([None, *contents], titles, strict=False))
+    yield titles
+    yield [run[0].kind for run in runs]
 
 
 def _content(run: Run) -> str:

@@ -139,7 +139,7 @@ def _argument_faults(call: BlockOutline, message: MessageOutline) -> Iterator[Pl
         try:
             parse(call.text)
         except ValueError as error:
-            text = f"The arguments of the {call.title} are not JSON: {error}."
+            text = f"The arguments of the {call.title} are not JSON: {str(error).removeprefix('JSON is malformed: ')}."
             yield _at(call.end, "arguments-not-json", text, call.block)
 
 

@@ -45,7 +45,8 @@ class _Cassette(Struct):
 
 
 def cassette_exchanges(data: bytes) -> Iterator[Exchange]:
-    cassette = convert(decode_leniently(data) if data.lstrip().startswith(b"{") else _load_yaml(data), _Cassette)
+    loaded = decode_leniently(data) if data.lstrip().startswith(b"{") else _load_yaml(data)
+    cassette = convert(loaded, _Cassette, strict=False)
     for interaction in cassette.interactions or cassette.http_interactions or ():
         request, response = interaction.request, interaction.response
         status = response.status.code if isinstance(response.status, _Status) else response.status
