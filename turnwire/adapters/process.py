@@ -35,7 +35,8 @@ class Process(asyncio.SubprocessProtocol):
         self._error: BaseException | None = None
         self._drained = False
         self._given_up = False  # On pipes that are still open.
-        self._deadline: asyncio.TimerHandle | None = None
+        self._exit_timer: asyncio.TimerHandle | None = None
+        self._overdue = False
         self._woken = False
         self._news = asyncio.Event()
         self._exited = asyncio.Event()
@@ -61,16 +62,18 @@ class Process(asyncio.SubprocessProtocol):
 
     def expect_exit(self, expected: bool = True) -> None:
         """Have `read` wait for the exit no longer than `EXITING`, or take that back."""
-        if expected and not self._deadline:
-            self._give_up_in(EXITING)
-        elif not expected and self._deadline and not self._stdout.is_closing() and self.status is None:
-            self._deadline.cancel()
-            self._deadline = None
+        if expected or self._stdout.is_closing():
+            self._exit_timer = self._exit_timer or asyncio.get_running_loop().call_later(EXITING, self._exit_overdue)
+        elif self._exit_timer:
+            self._exit_timer.cancel()
+            self._exit_timer, self._overdue = None, False
 
     async def read(self) -> bytes | None:
         """The lines that have arrived, split only past `UNREAD_LIMIT`. None at the exit, or when that is overdue."""
         while not (self._ready or self._drained or self._error or self._woken):
             self._news.clear()
+            if self._overdue:
+                self._give_up()
             await self._news.wait()
         self._woken = False
         if self._error and not self._ready:
@@ -123,7 +126,7 @@ class Process(asyncio.SubprocessProtocol):
         self.status = self._transport.get_returncode()
         self._exited.set()
         self._stdout.resume_reading()
-        self._give_up_in(LAST_DRAIN)
+        asyncio.get_running_loop().call_later(LAST_DRAIN, self._give_up)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._drained = True
@@ -152,10 +155,10 @@ class Process(asyncio.SubprocessProtocol):
             finally:
                 self._close()
 
-    def _give_up_in(self, seconds: float) -> None:
-        if self._deadline:
-            self._deadline.cancel()
-        self._deadline = asyncio.get_running_loop().call_later(seconds, self._give_up)
+    def _exit_overdue(self) -> None:
+        """Only `read` gives up: a slow reader may yet find that the program had more to say."""
+        self._overdue = True
+        self._news.set()
 
     def _give_up(self) -> None:
         if not self._drained:

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from turnwire.adapters.dialects import detect
+from turnwire.adapters.dialects import detect, parser
 from turnwire.adapters.sidecar import Sidecar, read_sidecar
 from turnwire.testing.parts import Cue
 from turnwire.testing.script import Head, Script
 from turnwire.testing.steps import End, Pause, Send, Step
+from turnwire.testing.wires import CLI_DIALECTS
 
 _SSE_FIELD = re.compile(rb"^(?:data|event):", re.MULTILINE)
 _SSE_FRAME = re.compile(rb".*?(?:\r?\n\r?\n|\r\r)|.+", re.DOTALL)
@@ -41,8 +42,16 @@ class Recording(Script):
         frames = (_SSE_FRAME if _SSE_FIELD.search(self.body) else _LINE).findall(self.body)
         yield from self._paced(frames) if self._timed else map(Send, frames)
         code = self.sidecar.exit_code or 0
-        if code or self.sidecar.dropped:
+        if code or self.sidecar.dropped or self._stops_in_mid_turn(cue.dialect):
             yield End(code, abrupt=code < 0 or self.sidecar.dropped)
+
+    def _stops_in_mid_turn(self, dialect: str) -> bool:
+        """Then the CLI exited there. A fake that waited for another prompt would hang its client."""
+        if dialect not in CLI_DIALECTS:
+            return False
+        reader = parser(dialect)
+        reader.feed(self.body)
+        return not reader.ended
 
     def _paced(self, frames: list[bytes]) -> Iterator[Step]:
         """Each frame is sent at the time at which its last byte arrived."""

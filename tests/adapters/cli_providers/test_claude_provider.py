@@ -1,5 +1,6 @@
 """The Claude CLI provider against a fake binary."""
 
+import asyncio
 import copy
 import json
 
@@ -8,7 +9,7 @@ import pytest
 import turnwire as tw
 from turnwire.adapters import process
 from turnwire.adapters.claude_cli import control
-from turnwire.testing import Call, Recording, Reply, Text, check_events
+from turnwire.testing import Call, Gate, Recording, Reply, Text, check_events
 
 
 @tw.tool
@@ -109,6 +110,23 @@ async def test_a_subagent_in_the_background_is_waited_for_after_a_result(fake_cl
     first = [changed, *lines_of(Reply("Started."))]
     fake_cli("claude", recording([*first, *lines_of(Reply("Finished."))]).pause(0.3, len(first)))
     assert (await tw.Agent("claude-cli:").run("Hi")).text == "Finished."
+
+
+async def test_a_slow_reader_loses_nothing_that_follows_a_result(fake_cli, monkeypatch):
+    monkeypatch.setattr(process, "EXITING", 0.2)
+    first, gate = lines_of(Reply("Started.")), Gate()
+    script = recording([*first, *lines_of(Reply("Finished."))])
+    fake_cli("claude", script.pause(0.05, len(first)).hold(gate, len(first) + 1))
+    events = []
+    async for event in tw.provider("claude-cli:").stream("Hi"):
+        if event.type == "native" and event.data.get("subtype") == "init" and events:
+            await asyncio.sleep(0.3)
+            gate.open()
+        events.append(event)
+    assert ([event.text for event in of_type(events, "text.end")], events[-1].failure) == (
+        ["Started.", "Finished."],
+        None,
+    )
 
 
 async def test_nothing_private_is_in_argv_and_a_model_never_becomes_a_flag(fake_cli, monkeypatch):

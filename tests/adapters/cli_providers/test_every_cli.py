@@ -87,6 +87,13 @@ async def test_a_cut_keeps_the_results_and_the_partial_text(fake_cli, cli, agent
     assert (texts(events, "tool.result"), outcome.blocks[-1].status) == (["Rain in Oslo."], "cut")
 
 
+@pytest.mark.parametrize(("lost", "code"), [(1, None), (20, "PROVIDER_STREAM_CUT")])
+async def test_a_fake_exits_where_its_recording_stops(fake_cli, cli, agent, lost, code):
+    fake_cli(cli.program, Reply("Done.").encode(cli.dialect)[:-lost])
+    outcome, _ = await run(agent)
+    assert (outcome.text, outcome.failure and outcome.failure.code) == ("Done.", code)
+
+
 async def test_an_abort_keeps_the_partial_text_and_leaves_no_process(fake_cli, cli, agent):
     fake = fake_cli(cli.program, Reply("Partial words").ignore_signals().stall("Partial"))
     outcome, _ = await run(agent, abort_at="text.delta")

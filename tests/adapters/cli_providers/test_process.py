@@ -66,7 +66,10 @@ async def test_a_cli_that_exits_without_reading_its_prompt_fails_with_its_status
 async def test_a_child_that_holds_the_pipes_does_not_hold_up_the_ending_or_outlive_it(fake_cli, detached):
     claude = fake_cli("claude", Reply("Done.").leave_child(detached=detached))
     assert (await stream())[-1].failure is None
-    assert_nothing_is_left(claude.invocations[0], children=1)
+    (child,) = claude.invocations[0].children
+    async with asyncio.timeout(5):  # A killed process closes its pipes a moment before it is gone.
+        while is_running(child):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
 
 
 def stubborn(gate):

@@ -102,7 +102,7 @@ class AppServerParser(Parser):
             for parts in ("summary", "content"):
                 for place, text in enumerate(item.get(parts) or ()):
                     self._block(item.get("id"), "reasoning", parts, place).snapshot(text)
-        elif is_call(item):
+        elif is_call(item["type"]):
             self.tracker.message(model=self._model)
             read_call(self.tracker, {snake(key): value for key, value in item.items()}, done=done)
         else:

@@ -43,7 +43,7 @@ class ExecParser(Parser):
                 block.close()
         elif item["type"] == "error":
             self.tracker.notice(words_of(item))
-        elif is_call(item):
+        elif is_call(item["type"]):
             read_call(self.tracker, item, done=done)
         else:
             self.tracker.keep(frame)

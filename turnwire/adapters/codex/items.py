@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnwire.adapters.content import Content, read_content
+from turnwire.blocks.block import Call
 from turnwire.blocks.events import Json, Usage
 from turnwire.blocks.jsontext import dumps, label
 from turnwire.blocks.tracker import Tracker
@@ -30,9 +31,10 @@ def snake(name: str) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
 
 
-def is_call(item: Json) -> bool:
-    name = snake(item["type"])
-    return name in _INPUTS or name.endswith("_tool_call")
+@lru_cache(1024)
+def is_call(item_type: str) -> bool:
+    family = snake(item_type)
+    return family in _INPUTS or family.endswith("_tool_call")
 
 
 def read_call(tracker: Tracker, item: Json, *, done: bool) -> None:
@@ -51,13 +53,17 @@ def read_call(tracker: Tracker, item: Json, *, done: bool) -> None:
         call.snapshot_input(item["arguments"] if "arguments" in item else _input_of(item, family))
         call.end("complete")
     if done:
-        text, parts, has_more = _output_of(item)
-        failed = item.get("status") in ("failed", "declined") or item.get("success") is False or bool(item.get("error"))
-        native = {key: item[key] for key in ("exit_code", "server") if item.get(key) is not None}
-        if has_more:
-            native["result"] = item.get("result") or item.get("content_items")
-        truncated = family == "command_execution" and bool(_OMITTED.search(text))
-        tracker.result(call, text=text, parts=parts, is_error=failed, truncated=truncated, native=native or None)
+        _read_result(tracker, call, item, family)
+
+
+def _read_result(tracker: Tracker, call: Call, item: Json, family: str) -> None:
+    text, parts, has_more = _output_of(item)
+    failed = item.get("status") in ("failed", "declined") or item.get("success") is False or bool(item.get("error"))
+    native = {key: item[key] for key in ("exit_code", "server") if item.get(key) is not None}
+    if has_more:
+        native["result"] = item.get("result") or item.get("content_items")
+    truncated = family == "command_execution" and bool(_OMITTED.search(text))
+    tracker.result(call, text=text, parts=parts, is_error=failed, truncated=truncated, native=native or None)
 
 
 def _input_of(item: Json, family: str) -> Json:

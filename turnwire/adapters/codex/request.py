@@ -1,7 +1,6 @@
 """A request in the app-server's terms. No I/O."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 from turnwire.adapters import schemas
 from turnwire.adapters.agent_cli.conversation import Opening
@@ -9,7 +8,8 @@ from turnwire.adapters.agent_cli.settings import system_text
 from turnwire.adapters.request import Request
 from turnwire.adapters.settings import effort_of, present
 from turnwire.blocks.events import Json, ToolResult
-from turnwire.blocks.messages import Part
+from turnwire.blocks.media import url_of
+from turnwire.blocks.messages import MediaPart, Part
 
 
 def instructions(request: Request) -> str:
@@ -41,7 +41,7 @@ def call_response(result: ToolResult) -> Json:
     items = [{"type": "inputText", "text": result.text if result.shown is None else result.shown}]
     for part in result.parts or ():
         if part["type"] == "image":
-            items.append({"type": "inputImage", "imageUrl": _url(part)})
+            items.append({"type": "inputImage", "imageUrl": url_of(cast(MediaPart, part))})
         else:
             items.append({"type": "inputText", "text": "[The tool also gave a file, which Codex cannot pass on.]"})
     return {"contentItems": items, "success": not result.is_error}
@@ -57,9 +57,5 @@ def _input(part: Part) -> Json:
     if part["type"] == "text":
         return {"type": "text", "text": part["text"]}
     if part["type"] == "image":
-        return {"type": "image", "url": _url(part)}
+        return {"type": "image", "url": url_of(part)}
     raise ValueError(f"The Codex CLI takes text and images, but no {part['type']}. Put it in the working directory.")
-
-
-def _url(image: Mapping[str, Any]) -> str:
-    return image.get("url") or f"data:{image['media_type']};base64,{image['data']}"
