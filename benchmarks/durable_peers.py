@@ -1,7 +1,7 @@
 """The same turn on other durable runtimes.
 
 Each is in its leanest form: no model client, plain dicts for messages, and the recording read by our own parser. A
-runtime that can pass deltas to its caller without storing them does so. None stores them.
+runtime that can pass deltas to its caller without storing them does so. None stores them unless asked.
 """
 
 import json
@@ -9,6 +9,7 @@ import operator
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -55,12 +56,16 @@ def result_for(message: dict) -> dict:
 
 
 @asynccontextmanager
-async def dbos(database: Path | str) -> AsyncIterator[RunTurn]:
+async def dbos(database: Path | str, *, store_deltas: bool = False) -> AsyncIterator[RunTurn]:
     from dbos import DBOS, SetWorkflowID
 
     url = f"sqlite:///{database}" if isinstance(database, Path) else database
     DBOS(config={"name": "benchmark", "system_database_url": url, "log_level": "ERROR"})
-    model, tool = DBOS.step()(reply_to), DBOS.step()(result_for)
+    tool = DBOS.step()(result_for)
+
+    @DBOS.step()
+    def model(messages: list[dict]) -> dict:
+        return reply_to(messages, partial(DBOS.write_stream, "deltas")) if store_deltas else reply_to(messages)
 
     @DBOS.workflow()
     def workflow(prompt: str) -> str:
@@ -77,7 +82,7 @@ async def dbos(database: Path | str) -> AsyncIterator[RunTurn]:
     try:
         yield run
     finally:
-        DBOS.destroy()
+        DBOS.destroy(destroy_registry=True)
 
 
 class _State(TypedDict):

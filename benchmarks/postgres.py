@@ -41,18 +41,21 @@ def workflows(run: peers.RunTurn, threads: int, turns: int) -> None:
         assert set(pool.map(run, (secrets.token_hex(8) for _ in range(turns)))) == {"".join(peers.SECOND)}
 
 
-async def beside_dbos(runtime: tw.Runtime, url: str) -> None:
+async def beside_dbos(runtime: tw.Runtime, url: str, *, store_deltas: bool) -> None:
     rows = []
-    async with peers.dbos(url) as dbos:
-        for sessions, each, threads, rounds in (1, TURNS, [1], 9), (SESSIONS, TURNS_EACH, THREADS, 3):
+    async with peers.dbos(url, store_deltas=store_deltas) as dbos:
+        for sessions, each, threads in (1, TURNS, [1]), (SESSIONS, TURNS_EACH, THREADS):
             turns = sessions * each
-            runs = {f"DBOS on {n}": partial(asyncio.to_thread, workflows, dbos, n, turns) for n in threads}
-            seconds = await durable.timed({"ours": partial(sessions_of, runtime, sessions, each), **runs}, rounds)
-            ours = seconds.pop("ours")
-            theirs = min(seconds.values())
-            rows.append([sessions, f"{turns / ours:,.0f}", f"{turns / theirs:,.0f}", f"{theirs / ours:.2f}x"])
+            their_turns = turns // 10 if store_deltas else turns  # It then makes a commit for each delta.
+            runs = {f"{n} threads": partial(asyncio.to_thread, workflows, dbos, n, their_turns) for n in threads}
+            runs["ours"] = partial(sessions_of, runtime, sessions, each)
+            seconds = await durable.timed(runs, rounds=1 if store_deltas else 7)
+            ours = turns / seconds.pop("ours")
+            theirs = their_turns / min(seconds.values())
+            rows.append([sessions, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}x"])
+    storing = "Both store the deltas." if store_deltas else "Only Turnwire stores the deltas. The target is 2x."
     print_table(
-        "Turns a second, with two hops, one tool and 200 deltas. Only Turnwire stores the deltas. The target is 2x.",
+        f"Turns a second, with two hops, one tool and 200 deltas. {storing}",
         ["Sessions at once", "Turnwire", "DBOS", "Turnwire's lead"],
         rows,
     )
@@ -126,7 +129,8 @@ def cost_cells(cost: Spent) -> list[str]:
 
 async def run_all(cluster: Cluster, folder: Path) -> None:
     async with tw.Runtime(cluster.url, durable.replay_agent(folder)) as runtime:
-        await beside_dbos(runtime, cluster.url)
+        await beside_dbos(runtime, cluster.url, store_deltas=False)
+        await beside_dbos(runtime, cluster.url, store_deltas=True)
         await durable.as_the_log_grows(runtime)
     await cost_of_an_event(cluster)
 

@@ -4,7 +4,6 @@ A round has each fault once, in a seeded order. TURNWIRE_CHAOS_ROUNDS=N runs mor
 """
 
 import asyncio
-import json
 import os
 import random
 import signal
@@ -17,7 +16,7 @@ import pytest
 
 from tests.chaos.checker import check
 from tests.chaos.clients import SESSIONS, Clients
-from tests.host.support import TOKEN
+from tests.host.support import TOKEN, Site
 from tests.postgres import Cluster, query
 from tests.runtime.support import check_session, recovered, until
 from turnwire.runtime.reader import Reader
@@ -89,15 +88,13 @@ async def make_trouble(hosts, cluster, clients):
     await progress()
 
 
-async def final_logs(url):
+async def final_logs(url, host):
     """No operator is at hand: the hosts alone must bring every session to rest."""
-    logs = {}
-    async with Reader(url) as reader:
+    async with Reader(url) as reader, Site(host.url) as site:
         for session in SESSIONS:
             assert (await recovered(reader, session)).state != "quarantined"
             await check_session(reader, session)
-            logs[session] = [json.loads(line) async for batch in reader.batches(session) for _, line in batch.encoded()]
-    return logs
+        return {session: await site.log(session) for session in SESSIONS}
 
 
 @pytest.mark.programs
@@ -118,7 +115,7 @@ async def test_three_hosts_keep_one_truth(tmp_path):
         for host in hosts[1:]:  # A request may still be on its way in, and a drain waits for it.
             host.process.terminate()
             assert await host.process.wait() == 0
-        logs = await final_logs(cluster.url)
+        logs = await final_logs(cluster.url, hosts[0])
 
     clients.records.effects = effects.read_text().split()
     check(logs, clients.records)

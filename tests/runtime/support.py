@@ -97,7 +97,7 @@ class Faults:
     def heal(self):
         self.rule = lambda name: None
 
-    async def _faulty_write(self, session, work):
+    async def _faulty_write(self, session, work, *, pure=False):
         self.names.append(name := getattr(work, "func", work).__name__)
         fault = self.rule(name)
 
@@ -105,7 +105,7 @@ class Faults:
             await work(tx, row)
             raise (AmbiguousCommit if fault == "lost" else StorageError)("The disk failed.")
 
-        result = await self._write(session, doomed if fault in ("rolled back", "lost") else work)
+        result = await self._write(session, doomed if fault in ("rolled back", "lost") else work, pure=pure)
         if fault == "committed":
             raise AmbiguousCommit("The disk failed.")
         return result

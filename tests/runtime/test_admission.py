@@ -173,6 +173,18 @@ async def test_a_database_that_can_be_read_again_settles_an_ambiguous_admission_
     await check_session(runtime)
 
 
+async def test_a_caller_is_not_kept_waiting_for_a_reread_and_its_turn_still_runs(start, faults):
+    faults.database.trusts_rereads, faults.database.patience = True, 0.02
+    runtime = await start(model := agent(), database=faults.database)
+    faults.rule = {"admit": "committed", "find_admitted": "rolled back"}.get
+    with refused("STORAGE_FAILED", "same request id"):
+        await runtime.send("s", "Hi", request_id="r")
+    faults.heal()
+    with refused("REQUEST_ALREADY_ADMITTED"):
+        await runtime.send("s", "Hi", request_id="r")
+    assert ((await recovered(runtime)).state, len(model.model.requests)) == ("idle", 1)
+
+
 async def test_an_application_writes_inside_the_admission_and_can_veto_it(start):
     async def charge(tx, turn):
         await tx.execute("INSERT INTO charges VALUES (?)", turn.context)

@@ -55,15 +55,15 @@ async def campaign(location, *, seed, effects, commit, committed):
     database, numbers = database_at(location), itertools.count(1)
     write = database.write
 
-    async def fatal_write(session, work):
+    async def fatal_write(session, work, *, pure=False):
         async def die_inside(tx, row):
             await work(tx, row)
             die()
 
         if next(numbers) == commit:
-            await write(session, work if committed else die_inside)
+            await write(session, work if committed else die_inside, pure=pure and committed)
             die()
-        return await write(session, work)
+        return await write(session, work, pure=pure)
 
     async def count(tx, turn):
         await tx.execute("CREATE TABLE IF NOT EXISTS endings (turn TEXT)")

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from turnwire.runtime.database import AmbiguousCommit, StorageError
+from turnwire.classification.failure import Failure
+from turnwire.runtime.database import AmbiguousCommit, StorageError, Writing
 from turnwire.runtime.refused import Refused
-from turnwire.runtime.rows import Claim
+from turnwire.runtime.rows import Claim, TurnRow
 from turnwire.runtime.services import Services
-from turnwire.runtime.transactions import ending
+from turnwire.runtime.transactions import ending, recovery
 from turnwire.runtime.transactions.ending import Settled
 from turnwire.runtime.transactions.log import Append
 
@@ -30,38 +31,44 @@ class Committer:
             self._on_trouble(refusal)
             raise
 
-    async def end(self, staging: Append) -> Settled:
-        """Stage the outcome, and settle it."""
-        settled = await self._end_at_once(staging) or await self._end_in_steps(staging)
-        self._announce(settled.batch)
-        return settled
+    async def end(self, last: Append, turn: TurnRow) -> Settled:
+        """Make the last commit, and stage and settle the outcome that `turn` holds."""
+        stage = partial(ending.stage, ending=turn.ending, messages=turn.messages)
+        return await self._end_at_once(last, turn) or await self._end_in_steps(last, stage)
+
+    async def interrupt(self, last: Append, failure: Failure) -> Settled:
+        """End a turn that has no outcome, from what the log shows of it."""
+        return await self._end_in_steps(last, partial(recovery.interrupt, id=self._claim.turn, failure=failure))
 
     async def _append(self, append: Append) -> None:
-        batch = await self._work.persist(self._claim.session, append.commit, self._append_failed)
+        batch = await self._work.persist(self._claim.session, append.commit, self._append_failed, pure=True)
         if append.lines:
             self._announce(batch)
 
-    async def _end_at_once(self, staging: Append) -> Settled | None:
+    async def _end_at_once(self, last: Append, turn: TurnRow) -> Settled | None:
         """With no callback that could fail or hang between them, the two steps can share a commit."""
         if self._callbacks.settle:
             return None
-        both = partial(ending.stage_and_settle, staging=staging, callbacks=self._callbacks)
+        both = partial(ending.stage_and_settle, last=last, turn=turn, callbacks=self._callbacks)
         try:
-            batch, settled = await self._database.write(self._claim.session, both)
+            batch, settled = await self._database.write(self._claim.session, both, pure=True)
         except StorageError:
             return None
         if batch:
             self._announce(batch)
+        self._announce(settled.batch)
         return settled
 
-    async def _end_in_steps(self, staging: Append) -> Settled:
+    async def _end_in_steps(self, last: Append, stage: Writing[None]) -> Settled:
         try:
-            await self._append(staging)
+            await self._append(last._replace(steps=[*last.steps, stage]))
         except Refused as refusal:
             if refusal.code != "OWNERSHIP_LOST":  # It may have been settled already, which settling finds out.
                 raise
         settle = partial(ending.settle, claim=self._claim, callbacks=self._callbacks)
-        return await self._work.persist(self._claim.session, settle, self._settle_failed)
+        settled = await self._work.persist(self._claim.session, settle, self._settle_failed)
+        self._announce(settled.batch)
+        return settled
 
     def _append_failed(self, error: Exception, waited: float) -> None:
         if waited >= self._database.patience:

@@ -89,11 +89,14 @@ class Database(ABC):
         """Run `work` on one consistent view of what is committed."""
 
     @abstractmethod
-    async def write(self, session: str, work: Writing[T]) -> T:
+    async def write(self, session: str, work: Writing[T], *, pure: bool = False) -> T:
         """Run `work` with the session locked, and return once its writes are durable.
 
         `work` gets the session's row, or a blank one if there is none. An owner whose store has been taken over is
         refused with `OWNERSHIP_LOST`.
+
+        A `pure` work calls no application's code, and makes on the row that it was given each change that it writes to
+        that row. It may be tried out on a guess first, and so run twice.
         """
 
     @abstractmethod

@@ -60,7 +60,8 @@ class Watch:
             await self._woken.wait()
             return
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._woken.wait(), self._poll)
+            async with asyncio.timeout(self._poll):
+                await self._woken.wait()
         self._missed |= not self._backlog
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.json import decode
+from msgspec.structs import replace
 
 from turnwire.blocks.events import Event, TurnEnd, Waiting
 from turnwire.blocks.fold import fold
@@ -16,13 +17,13 @@ from turnwire.loop.execution import Execution
 from turnwire.loop.outcome import Outcome
 from turnwire.runtime.codec import encode
 from turnwire.runtime.committer import Committer
-from turnwire.runtime.database import StorageError, Writing
+from turnwire.runtime.database import StorageError
 from turnwire.runtime.histories import Known
 from turnwire.runtime.journal import Journal
 from turnwire.runtime.refused import Refused
-from turnwire.runtime.rows import WorkerRow
+from turnwire.runtime.rows import TurnRow, WorkerRow
 from turnwire.runtime.services import Services
-from turnwire.runtime.transactions import ending, history, reading, recovery, running
+from turnwire.runtime.transactions import ending, history, reading, running
 from turnwire.runtime.transactions.admission import Admitted
 from turnwire.runtime.work import logger
 
@@ -30,6 +31,8 @@ from turnwire.runtime.work import logger
 class _Ended(NamedTuple):
     earlier: Known
     events: list[Event]
+    turn: TurnRow
+    """With its outcome."""
 
 
 class Run:
@@ -68,10 +71,14 @@ class Run:
         """Execute, stage, settle, and wait for the tools that are left."""
         worker, released = WorkerRow(self.claim.session, self.claim.turn, "run"), False
         try:
-            stage, ended = await self._finish()
+            ended = await self._finish()
             stopped = await self._tools_have_stopped()
             release = [partial(running.end_worker, worker=worker)] if stopped else []
-            settled = await self._committer.end(await self._journal.close(stage, *release))
+            last = await self._journal.close(*release)
+            if isinstance(ended, Failure):
+                settled = await self._committer.interrupt(last, ended)
+            else:
+                settled = await self._committer.end(last, ended.turn)
             released = stopped
             await self._conclude(settled, ended)
         except Refused as refusal:
@@ -81,19 +88,18 @@ class Run:
         if not released:
             await self._services.work.end_worker(worker)
 
-    async def _finish(self) -> tuple[Writing[None], _Ended | None]:
-        """Execute the turn, and give the step that stages its outcome."""
+    async def _finish(self) -> _Ended | Failure:
+        """Execute the turn, and give its outcome, or else why it broke down."""
         try:
             earlier = await self._history()
             end = await self._execute(earlier.messages)
             events = [self._admitted.start, *self._journal.outline, end]
-            stage = partial(ending.stage, ending=encode(end), messages=encode(fold(events)))
-            return stage, _Ended(earlier, events)
+            turn = replace(self._admitted.turn, ending=encode(end), messages=encode(fold(events)))
+            return _Ended(earlier, events, turn)
         except Exception as error:
             if not isinstance(error, Refused):
                 logger.exception("Turn %s broke down.", self.claim.turn)
-            failure = interrupted(f"The turn broke down with {type(error).__name__}.")
-            return partial(recovery.interrupt, id=self.claim.turn, failure=failure), None
+            return interrupted(f"The turn broke down with {type(error).__name__}.")
         finally:
             self.live = False
 
@@ -131,11 +137,11 @@ class Run:
         await asyncio.sleep(0)
         return stopped.done()
 
-    async def _conclude(self, settled: ending.Settled, ended: _Ended | None) -> None:
+    async def _conclude(self, settled: ending.Settled, ended: _Ended | Failure) -> None:
         services, row = self._services, settled.turn
         self.refusal = None
         services.hooks.deliver(row.session, row.id)
-        if ended and settled.batch:
+        if isinstance(ended, _Ended) and settled.batch:
             earlier, events = ended.earlier.messages, ended.events
             size = ended.earlier.size + len(row.messages)
             services.histories.put(row.session, Known(row.id, earlier + decode(row.messages), size))

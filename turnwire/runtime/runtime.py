@@ -16,7 +16,7 @@ from turnwire.loop.agent import Agent
 from turnwire.loop.content import Input
 from turnwire.runtime import requests
 from turnwire.runtime.codec import encode
-from turnwire.runtime.database import LEASE_SECONDS, AmbiguousCommit
+from turnwire.runtime.database import LEASE_SECONDS, AmbiguousCommit, StorageError
 from turnwire.runtime.histories import Histories
 from turnwire.runtime.hooks import Hooks
 from turnwire.runtime.names import check_ids
@@ -172,12 +172,12 @@ class Runtime(Store):
 
     async def _serve(self, request: Admission, started: asyncio.Future[DurableTurn]) -> None:
         try:
-            self._runs[request.turn] = run = await self._admit(request)
+            self._runs[request.turn] = run = await self._admit(request, started)
         except Exception as error:
-            if not started.cancelled():
+            if not started.done():
                 started.set_exception(error)
             return
-        if not started.cancelled():
+        if not started.done():
             started.set_result(DurableTurn(run, self))
         if self._work.overdue.is_set():
             run.stop(_SHUT_DOWN)
@@ -187,16 +187,16 @@ class Runtime(Store):
         finally:
             del self._runs[request.turn]
 
-    async def _admit(self, request: Admission) -> Run:
-        async with self._admitting.setdefault(request.session, asyncio.Lock()):
-            self._check_poison(request.session)
-            request = await self._with_inherited_context(request)
-            agent = await self._choose_agent(decode(request.context))
-            admit = partial(admission.admit, request=request, callbacks=self._callbacks)
-            try:
-                admitted = await self._transact(request.session, admit)
-            except AmbiguousCommit as error:
-                admitted = await self._resolve(request, error)
+    async def _admit(self, request: Admission, started: asyncio.Future[DurableTurn]) -> Run:
+        try:
+            async with self._admitting.setdefault(request.session, asyncio.Lock()):
+                self._check_poison(request.session)
+                request = await self._with_inherited_context(request)
+                agent = await self._choose_agent(decode(request.context))
+                admit = partial(admission.admit, request=request, callbacks=self._callbacks)
+                admitted = await self._transact(request.session, admit, pure=not self._callbacks.admit)
+        except AmbiguousCommit as error:
+            admitted = await self._resolve(request, error, started)
         self._database.feed.announce(request.session, admitted.batch)
         return Run(self._services, admitted, agent, request.answers)
 
@@ -213,13 +213,21 @@ class Runtime(Store):
             raise TypeError(f"The runtime's function must return an agent; it gave {agent!r:.80}.")
         return agent
 
-    async def _resolve(self, request: Admission, error: AmbiguousCommit) -> Admitted:
-        """Learn whether an admission happened, where the database can tell."""
+    async def _resolve(
+        self, request: Admission, error: AmbiguousCommit, started: asyncio.Future[DurableTurn]
+    ) -> Admitted:
+        """Learn whether an admission happened, where the database can tell, however long that takes."""
         if not self._database.trusts_rereads:
             message = f"{error.message} The turn may have been admitted; restart the runtime to learn whether it was."
             self._poisoned[request.session] = poison = Refused("SESSION_POISONED", message, request.turn)
             raise poison.again() from error
-        admitted = await self._work.persist(request.session, partial(admission.find_admitted, request=request))
+
+        def answer_caller(_: Exception, waited: float) -> None:
+            if waited >= self._database.patience and not started.done():
+                started.set_exception(StorageError(f"{error.message} Send it again with the same request id."))
+
+        find = partial(admission.find_admitted, request=request)
+        admitted = await self._work.persist(request.session, find, answer_caller)
         if not admitted:
             raise error
         return admitted

@@ -144,10 +144,10 @@ class Store(Reader):
         with self._work.hold():
             return await self._transact(session, work)
 
-    async def _transact(self, session: str, work: Writing[T]) -> T:
+    async def _transact(self, session: str, work: Writing[T], *, pure: bool = False) -> T:
         self._check_poison(session)
         try:
-            return await self._database.write(session, work)
+            return await self._database.write(session, work, pure=pure)
         except Refused as refusal:
             if refusal.code == "SESSION_BUSY":  # A turn's owner knows sooner than the store that it is stuck.
                 self._check_stalled(refusal.turn_id)

@@ -48,7 +48,12 @@ class Work:
             await self._idle.wait()
 
     async def persist(
-        self, session: str, work: Writing[T], on_failure: Callable[[Exception, float], None] | None = None
+        self,
+        session: str,
+        work: Writing[T],
+        on_failure: Callable[[Exception, float], None] | None = None,
+        *,
+        pure: bool = False,
     ) -> T:
         """Repeat an idempotent write until it succeeds, the store refuses it, or the work is overdue.
 
@@ -57,7 +62,7 @@ class Work:
         delay, waited = FIRST_DELAY, 0.0
         while True:
             try:
-                return await self._database.write(session, work)
+                return await self._database.write(session, work, pure=pure)
             except Exception as error:
                 if isinstance(error, Refused) and error.code in ("SESSION_DELETED", "OWNERSHIP_LOST", "DRAINING"):
                     raise

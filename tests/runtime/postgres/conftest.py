@@ -1,5 +1,6 @@
 import asyncio
-from contextlib import suppress
+import re
+from contextlib import closing, suppress
 
 import pytest
 
@@ -16,36 +17,47 @@ class Link:
         self.flowing = asyncio.Event()
         self.flowing.set()
         self.cut_commit = None
-        """Drops the next write's connection "before" or "after" its COMMIT has reached the server."""
-        self._port = port
+        """Drops a connection "before" or "after" the next commit of events reaches the server, or sends it "late"."""
+        self.arrive = asyncio.Event()
+        """Lets a late commit through."""
+        self.cut = None
+        """The task of the connection that was dropped. It ends once the server has finished with it."""
         self.tasks = set()
+        self._port = port
 
     async def serve(self, client_reader, client):
-        self.tasks.add(asyncio.current_task())
+        self.tasks.add(serving := asyncio.current_task())
         server_reader, server = await asyncio.open_connection("127.0.0.1", self._port)
-        state = {"writing": False, "doomed": False}
+        with closing(server), suppress(asyncio.CancelledError, ConnectionError):
+            await asyncio.gather(self._up(client_reader, client, server, serving), self._down(server_reader, client))
 
-        def passes_up(data):
-            if b"BEGIN" in data:
-                state["writing"] = b"application_name" in data
-            elif state["writing"] and b"COMMIT\0" in data and self.cut_commit:
-                state["doomed"], when, self.cut_commit = True, self.cut_commit, None
-                return when == "after"
-            return True
-
-        with suppress(asyncio.CancelledError):
-            await asyncio.gather(
-                self._pipe(client_reader, server, passes_up),
-                self._pipe(server_reader, client, lambda data: not state["doomed"]),
-            )
-
-    async def _pipe(self, reader, writer, passes):
+    async def _up(self, reader, client, server, serving):
+        in_transaction = has_events = False
         try:
-            with suppress(ConnectionError):
-                while (data := await reader.read(65536)) and await self.flowing.wait() and passes(data):
-                    writer.write(data)
+            while (data := await reader.read(65536)) and await self.flowing.wait():
+                has_events = b'{"type":"' in data or (has_events and in_transaction)
+                in_transaction = (in_transaction or b"BEGIN" in data) and not re.search(b"COMMIT|ROLLBACK", data)
+                if self.cut_commit and has_events and not in_transaction:
+                    self.cut = serving
+                    await self._cut(data, client, server)
+                    return
+                server.write(data)
         finally:
-            writer.close()
+            with suppress(OSError):
+                server.write_eof()  # The server finishes what it was sent, and then hangs up.
+
+    async def _cut(self, commit, client, server):
+        when, self.cut_commit = self.cut_commit, None
+        client.close()
+        if when == "late":
+            await self.arrive.wait()
+        if when != "before":
+            server.write(commit)
+
+    async def _down(self, reader, client):
+        with closing(client):
+            while (data := await reader.read(65536)) and await self.flowing.wait():
+                client.write(data)
 
 
 @pytest.fixture

@@ -9,21 +9,44 @@ from tests.runtime.support import agent, check_session, entries, refused, talk
 from turnwire.testing import Call, Gate, Reply
 
 
-async def test_an_admission_whose_commit_got_no_answer_runs_once(start, link):
-    runtime = await start(model := agent(), database=link.url)
+async def nothing(tx, turn):
+    pass
+
+
+@pytest.fixture(params=[{}, {"on_admit": nothing}], ids=["in one statement", "in a transaction"])
+def callbacks(request):
+    return request.param
+
+
+async def test_an_admission_whose_commit_got_no_answer_runs_once(start, link, callbacks):
+    runtime = await start(model := agent(), database=link.url, **callbacks)
+    await talk(runtime)
     link.cut_commit = "after"
     assert (await talk(runtime)).text == "Hello."
-    assert (link.cut_commit, len(model.model.requests)) == (None, 1)
+    assert (link.cut_commit, len(model.model.requests)) == (None, 2)
     await check_session(runtime)
 
 
-async def test_an_admission_whose_commit_never_arrived_can_be_sent_again(start, link):
-    runtime = await start(database=link.url)
+async def test_an_admission_whose_commit_never_arrived_can_be_sent_again(start, link, callbacks):
+    runtime = await start(database=link.url, **callbacks)
+    await talk(runtime, "earlier")
     link.cut_commit = "before"
     with refused("STORAGE_FAILED"):
         await runtime.send("s", "Hi", request_id="r")
-    assert await runtime.sessions() == []
+    assert await entries(runtime) == []
     assert (await talk(runtime, request_id="r")).text == "Hello."
+
+
+async def test_an_admission_that_was_reported_as_failed_cannot_land_later(start, link):
+    runtime = await start(database=link.url)
+    await talk(runtime, "earlier")
+    await talk(runtime, "warm")
+    link.cut_commit = "late"
+    with refused("STORAGE_FAILED"):
+        await runtime.send("s", "Hi")
+    link.arrive.set()
+    await link.cut
+    assert await entries(runtime) == []
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

@@ -29,7 +29,7 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON,
 def command() -> None:
     """Look into a store, and look after it.
 
-    list, show, tail and export work beside a running server. The others need a SQLite file to themselves.
+    list, show, tail and export work beside a running server. So do the others, except on a SQLite file.
     """
 
 
@@ -190,7 +190,7 @@ def _row(summary: "Summary") -> str:
 
 def _notes(snapshot: "Snapshot") -> Iterable[str]:
     if snapshot.state == "uncertain":
-        yield "A turn is unfinished. Either a runtime is running it now, or the next one to start will recover it."
+        yield "A turn is unfinished. Either a runtime is running it now, or one will recover it."
     if snapshot.failure:
         yield f"failure: {snapshot.failure}"
     if snapshot.quarantine:

@@ -30,7 +30,7 @@ async def find_current(tx: PostgresTransaction) -> Found:
 
 async def migrate(tx: PostgresTransaction) -> Found:
     """Hosts that start together queue for the lock, and all but the first find nothing left to do."""
-    await tx.begin(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
+    await tx.begin(f"BEGIN; SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
     found = await _find(tx)
     if found.version == len(MIGRATIONS):
         return found

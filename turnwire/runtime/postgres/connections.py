@@ -53,7 +53,8 @@ class Pool:
             discard(connection)
             raise
         finally:
-            await self._pool.release(connection)
+            with suppress(StorageError), translated():  # Whatever was committed on it stays so.
+                await self._pool.release(connection)
 
     async def close(self) -> None:
         """Call this when no connection is in use. It waits for nothing, since the server may be silent."""
@@ -73,6 +74,7 @@ class Pool:
         """A paused host must not keep its locks, and a commit must be on the disk before any reader is shown it."""
         await connection.execute(
             f"SET idle_in_transaction_session_timeout = {max(1, round(self._lease * 1000))};"
+            " SET default_transaction_isolation = 'read committed';"
             " SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
         )
 
@@ -85,12 +87,11 @@ def translated() -> Iterator[None]:
     except asyncpg.ClientConfigurationError:
         raise _malformed() from None
     except _LOST as error:
-        raise Unreachable(f"PostgreSQL cannot be reached: {str(error) or 'it did not answer in time'}.") from error
+        raise Unreachable(f"PostgreSQL cannot be reached: {_cause(error)}.") from error
     except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         # The driver has no class of its own for the use of a connection that has gone.
         gone = isinstance(error, asyncpg.InterfaceError) and str(error).startswith(("connection", "cannot call"))
-        # Only the first line: the detail that follows it quotes rows.
-        raise (Unreachable if gone else StorageError)(f"PostgreSQL failed: {str(error).splitlines()[0]}.") from error
+        raise (Unreachable if gone else StorageError)(f"PostgreSQL failed: {_cause(error)}.") from error
 
 
 def discard(connection: Connection) -> None:
@@ -108,6 +109,11 @@ def checked_url(url: str) -> str:
     if "://" not in url or parts.netloc.count("@") > 1 or "@" in parts.path or parts.fragment:
         raise _malformed()
     return url
+
+
+def _cause(error: Exception) -> str:
+    """Only the first line, since the detail that follows it quotes rows. A timeout has no words of its own."""
+    return str(error).partition("\n")[0] or "it did not answer in time"
 
 
 def _malformed() -> Unusable:

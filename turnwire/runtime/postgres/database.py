@@ -1,11 +1,9 @@
 """The seam, for a `postgresql://` URL."""
 
 import asyncio
-import hashlib
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any
-from weakref import WeakValueDictionary
 
 from turnwire.runtime.database import (
     AmbiguousCommit,
@@ -20,19 +18,14 @@ from turnwire.runtime.database import (
 from turnwire.runtime.postgres import catalog
 from turnwire.runtime.postgres.connections import Pool, checked_url
 from turnwire.runtime.postgres.lease import Lease
-from turnwire.runtime.postgres.transaction import CLOCK, PostgresTransaction
+from turnwire.runtime.postgres.statements import CLOCK
+from turnwire.runtime.postgres.transaction import PostgresTransaction
 from turnwire.runtime.postgres.wakeups import Wakeups
+from turnwire.runtime.postgres.writer import Writer
 from turnwire.runtime.refused import store_closed
-from turnwire.runtime.rows import SessionRow
 
 POOL_SIZE = 8
 SWEEP_SECONDS = 1
-
-_LOCK_ROW = (
-    f"SELECT {CLOCK}, locked.* FROM (SELECT) AS always LEFT JOIN"
-    f" (SELECT {', '.join(SessionRow.__struct_fields__)} FROM turnwire_sessions WHERE id = ? FOR UPDATE) AS locked"
-    " ON true"
-)
 
 
 class PostgresDatabase(Database):
@@ -42,6 +35,7 @@ class PostgresDatabase(Database):
     _pool: Pool
     _wakeups: Wakeups
     _store: int
+    _writer: Writer
 
     def __init__(self, url: str, lease: float) -> None:
         super().__init__()
@@ -53,7 +47,6 @@ class PostgresDatabase(Database):
         self._opened = AsyncExitStack()
         self._closed = False
         self._transactions: set[asyncio.Task[Any]] = set()
-        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._called = asyncio.Event()
 
     async def open_passively(self) -> None:
@@ -72,8 +65,8 @@ class PostgresDatabase(Database):
     async def read(self, work: Reading[T]) -> T:
         return await self._see_through(self._read(work))
 
-    async def write(self, session: str, work: Writing[T]) -> T:
-        return await self._see_through(self._write(session, work))
+    async def write(self, session: str, work: Writing[T], *, pure: bool = False) -> T:
+        return await self._see_through(self._writer.write(session, work, pure=pure))
 
     async def until_sweep(self) -> None:
         with suppress(TimeoutError):
@@ -105,6 +98,7 @@ class PostgresDatabase(Database):
         self._opened.push_async_callback(self._lease.give_up)
         with _opening():
             await self._lease.take()
+        self._writer = Writer(self._pool, self._store, self._lease, self._wakeups)
 
     async def _read(self, work: Reading[T]) -> T:
         owner = self._lease.owner if self._lease else None
@@ -115,29 +109,6 @@ class PostgresDatabase(Database):
                 return await work(tx)
         except AmbiguousCommit as error:  # There was nothing to commit.
             raise Unreachable("The connection to PostgreSQL was lost.") from error
-
-    async def _write(self, session: str, work: Writing[T]) -> T:
-        assert self._lease, "The store is not open for writing."
-        # Writers queue here, so that one locked session cannot tie up the whole pool.
-        async with self._queues.setdefault(session, asyncio.Lock()):
-            owner = await self._lease.held()
-            async with self._pool.connection() as connection, PostgresTransaction(connection, owner) as tx:
-                row = await self._lock(tx, session)
-                result = await work(tx, row)
-        self._wakeups.changed(session)
-        if row.aborting and row.phase == "running" and row.owner and row.owner != owner:
-            self._wakeups.call(row.owner)
-        return result
-
-    async def _lock(self, tx: PostgresTransaction, session: str) -> SessionRow:
-        """The advisory lock stands in for the row's while there is no row. The name is how an eviction finds us."""
-        key = int.from_bytes(hashlib.blake2b(f"{self._store} {session}".encode(), digest_size=8).digest()) >> 1
-        await tx.begin(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL application_name = '{tx.owner}';"
-            f" SELECT pg_advisory_xact_lock({key})"
-        )
-        [(tx.now, *values)] = await tx.fetch(_LOCK_ROW, session)
-        return SessionRow(session) if values[0] is None else SessionRow(*values)
 
     def _hear_call(self, owner: str) -> None:
         if self._lease and self._lease.owner == owner:

@@ -12,7 +12,7 @@ from typing import Any
 
 from turnwire.runtime.database import StorageError, Unreachable
 from turnwire.runtime.postgres.connections import Pool, translated
-from turnwire.runtime.postgres.transaction import CLOCK
+from turnwire.runtime.postgres.statements import CLOCK
 from turnwire.runtime.work import logger
 
 RENEWALS = 10

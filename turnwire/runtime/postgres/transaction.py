@@ -1,20 +1,12 @@
 """Transactions that take few round trips: writes to different tables travel as one statement."""
 
-import itertools
-import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, Self
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
 from turnwire.runtime.postgres.connections import Connection, discard, translated
-
-CLOCK = "date_part('epoch', clock_timestamp())"
-"""Not `now()`, which stands still while a transaction waits for its lock."""
-
-_OWN_WRITE = re.compile(r"(?:INSERT INTO|UPDATE|DELETE FROM) (turnwire_\w+) (?!.*SELECT)", re.DOTALL)
-_MARK_OR_QUOTED = re.compile(r"""\?|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1""", re.DOTALL)
+from turnwire.runtime.postgres.statements import combined, numbered, table_written
 
 
 class PostgresTransaction:
@@ -32,7 +24,7 @@ class PostgresTransaction:
             await self._connection.execute(script)
 
     async def execute(self, sql: str, *args: Any) -> None:
-        table = _table_written(sql)
+        table = table_written(sql)
         if not table or table in self._held:
             await self._flush()
         if table:
@@ -40,12 +32,12 @@ class PostgresTransaction:
             self._held_args += args
             return
         with translated():
-            await self._connection.execute(_numbered(sql), *args)
+            await self._connection.execute(numbered(sql), *args)
 
     async def fetch(self, sql: str, *args: Any) -> Sequence[Sequence[Any]]:
         await self._flush()
         with translated():
-            return [tuple(row) for row in await self._connection.fetch(_numbered(sql), *args)]
+            return [tuple(row) for row in await self._connection.fetch(numbered(sql), *args)]
 
     async def living_owners(self) -> Collection[str]:
         return {name for (name,) in await self.fetch("SELECT name FROM turnwire_leases WHERE expires > ?", self.now)}
@@ -67,7 +59,7 @@ class PostgresTransaction:
     async def _flush(self) -> None:
         if not self._held:
             return
-        sql, args = _combined(*self._held.values()), self._held_args
+        sql, args = combined(*self._held.values()), self._held_args
         self._held, self._held_args = {}, []
         with translated():
             await self._connection.execute(sql, *args)
@@ -87,24 +79,3 @@ class PostgresTransaction:
                 await self._connection.execute("ROLLBACK")
                 return
         discard(self._connection)
-
-
-@lru_cache(1024)
-def _table_written(sql: str) -> str | None:
-    """Our table, if the statement writes it and reads no other. An application's statements run as they are."""
-    match = _OWN_WRITE.match(sql)
-    return match[1] if match else None
-
-
-@lru_cache(1024)
-def _combined(*statements: str) -> str:
-    *others, last = statements
-    parts = ", ".join(f"part{number} AS ({sql})" for number, sql in enumerate(others))
-    return _numbered(f"WITH {parts} {last}" if others else last)
-
-
-@lru_cache(1024)
-def _numbered(sql: str) -> str:
-    """Turn each `?` into `$1`, `$2` and so on, except in quotes and comments."""
-    numbers = itertools.count(1)
-    return _MARK_OR_QUOTED.sub(lambda match: f"${next(numbers)}" if match[0] == "?" else match[0], sql)

@@ -62,7 +62,7 @@ class SqliteDatabase(Database):
             return await self._submit(work)
         return await asyncio.wrap_future(self._thread.submit(self._read, self._reading, work))
 
-    async def write(self, session: str, work: Writing[T]) -> T:
+    async def write(self, session: str, work: Writing[T], *, pure: bool = False) -> T:
         async def locked(tx: Transaction) -> T:
             return await work(tx, await find(tx, SessionRow, session) or SessionRow(session))
 

@@ -1,5 +1,6 @@
 """Ending a turn. Staging makes its outcome final, and settling publishes it."""
 
+from copy import copy
 from typing import NamedTuple
 
 from msgspec.json import decode
@@ -41,23 +42,14 @@ async def settle(tx: Transaction, session: SessionRow, claim: Claim, callbacks: 
     if turn.phase == "settled":
         return Settled(turn, None)
     require_claim(session, claim)
-    end = decode(turn.ending, type=TurnEnd)
-    batch = await log.add(tx, session, turn.id, [end])
-    close_turn(session, turn, end, tx.now)
-    await save(tx, session)
-    sql = "UPDATE turnwire_turns SET phase = 'settled', last_seq = ?, ended = ? WHERE session = ? AND id = ?"
-    await tx.execute(sql, turn.last_seq, turn.ended, session.id, turn.id)
-    for name in callbacks.hooks:
-        await save(tx, WorkerRow(session.id, turn.id, "hook", name, tx.owner))
-    for callback in callbacks.settle:
-        await callback(tx, record_of(turn, owned=True))
-    return Settled(turn, batch)
+    return await _publish(tx, session, turn, callbacks)
 
 
 async def stage_and_settle(
-    tx: Transaction, session: SessionRow, staging: log.Append, callbacks: Callbacks
+    tx: Transaction, session: SessionRow, last: log.Append, turn: TurnRow, callbacks: Callbacks
 ) -> tuple[Batch | None, Settled]:
-    return await staging.commit(tx, session), await settle(tx, session, staging.claim, callbacks)
+    """Both steps at once, for a running turn whose row, with its outcome, is at hand."""
+    return await last.commit(tx, session), await _publish(tx, session, copy(turn), callbacks)
 
 
 def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> None:
@@ -72,3 +64,20 @@ def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> 
         session.cost_usd = (session.cost_usd or 0) + end.cost_usd
     if end.failure and end.failure.resumable:
         session.stash = turn.id
+
+
+async def _publish(tx: Transaction, session: SessionRow, turn: TurnRow, callbacks: Callbacks) -> Settled:
+    end = decode(turn.ending, type=TurnEnd)
+    batch = await log.add(tx, session, turn.id, [end])
+    close_turn(session, turn, end, tx.now)
+    await save(tx, session)
+    await tx.execute(
+        "UPDATE turnwire_turns SET phase = 'settled', last_seq = ?, ended = ?, ending = ?, messages = ?"
+        " WHERE session = ? AND id = ?",
+        *(turn.last_seq, turn.ended, turn.ending, turn.messages, session.id, turn.id),
+    )
+    for name in callbacks.hooks:
+        await save(tx, WorkerRow(session.id, turn.id, "hook", name, tx.owner))
+    for callback in callbacks.settle:
+        await callback(tx, record_of(turn, owned=True))
+    return Settled(turn, batch)
