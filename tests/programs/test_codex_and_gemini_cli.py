@@ -51,7 +51,7 @@ async def test_a_tools_error_and_image_reach_the_model(rig):
 
     rig.server.add(Reply(Call(rig.prefix + "broken", {}), Call(rig.prefix + "photo", {})), "Done.")
     _, events = await run(rig.agent(tools=[broken, photo]))
-    assert [result.is_error for result in of_type(events, "tool.result")] == [True, False]
+    assert sorted(result.is_error for result in of_type(events, "tool.result")) == [False, True]  # They run together.
     assert "no signal" in rig.sent
     assert PNG in rig.sent
 

@@ -141,4 +141,4 @@ def test_codex_counts_each_hop_and_keeps_a_running_total():
     reply = Reply(Call("f", result="ok"), "Done.", usage=Usage(input_tokens=11, output_tokens=4))
     lines = map(json.loads, reply.chunks("codex-app-server"))
     counts = [line["params"]["tokenUsage"] for line in lines if line.get("method") == "thread/tokenUsage/updated"]
-    assert [(count["last"]["totalTokens"], count["total"]["totalTokens"]) for count in counts] == [(8, 8), (7, 15)]
+    assert [(count["last"]["totalTokens"], count["total"]["totalTokens"]) for count in counts] == [(7, 7), (8, 15)]

@@ -84,6 +84,12 @@ def test_a_script_round_trips_through_every_parser(dialect, data):
         assert usage.cache_read_tokens == reply.usage.cache_read_tokens
 
 
+@pytest.mark.parametrize("dialect", CLI_DIALECTS)
+def test_a_turn_with_more_hops_than_tokens_still_adds_up(dialect):
+    events = read(Reply(*["Again.", Call("f", result="ok")] * 20, "Done.").encode(dialect), dialect)
+    assert (events[-1].failure, total_usage(events).total_tokens) == (None, 15)
+
+
 @pytest.mark.parametrize("dialect", API_DIALECTS)
 @pytest.mark.parametrize(
     ("reply", "stop"),

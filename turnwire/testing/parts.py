@@ -148,8 +148,8 @@ class Draft:
 
 
 def _share(total: Usage, index: int, hops: int) -> Usage:
-    """An even part of a turn's usage. The first hops take what does not divide."""
-    return Usage(*(figure and figure // hops + (index < figure % hops) for figure in astuple(total)))
+    """An even part of a turn's usage. The last hops take what does not divide: an ending with none looks cut."""
+    return Usage(*(figure and (figure + index) // hops for figure in astuple(total)))
 
 
 def text_of(content: str | list[Json]) -> str:

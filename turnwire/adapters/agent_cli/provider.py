@@ -145,7 +145,7 @@ class CliProvider(Provider):
     def _executable(self, env: Mapping[str, str]) -> str:
         if found := shutil.which(self.binary, path=env.get("PATH")):
             return os.path.abspath(found)  # The child changes directory before it looks.
-        message = f"Found no program {self.binary!r}. Run `npm install -g {self.package}`, or pass its path as binary=."
+        message = f"Found no executable {self.binary!r}. Run `npm install -g {self.package}`, or pass binary=PATH."
         raise ProviderError(provider_failure("PROVIDER_NOT_FOUND", message))
 
     def _exit_failure(self, status: int | None, stderr: str, *, cut: bool) -> Failure:
