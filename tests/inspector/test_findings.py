@@ -9,7 +9,9 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 FAULTS = {
     "anthropic/block-index-gap.sse": {"index-gap"},
     "anthropic/cut-in-tool-input.sse": {"cut", "arguments-cut"},
+    "anthropic/input-in-block-start.sse": {"deltas-missing"},
     "anthropic/max-tokens-in-tool-input.sse": {"arguments-cut"},
+    "anthropic/no-event-lines.sse": {"event-unnamed"},
     "anthropic/overloaded-after-text.sse": {"error"},
     "anthropic/text-around-server-tool.sse": set(),
     "claude-cli/cut_retry.jsonl": {"withdrawn"},

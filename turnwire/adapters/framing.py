@@ -134,6 +134,11 @@ class EventFramer(Framer):
         """The name that the `event:` line gave the current frame."""
         return self._event[6:].strip().decode(errors="replace")
 
+    @property
+    def is_unnamed(self) -> bool:
+        """The current frame came as `data:`, with no `event:` line."""
+        return not (self._event or self._bare)
+
     def discard(self) -> None:
         super().discard()
         self._data.clear()

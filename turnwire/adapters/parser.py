@@ -98,6 +98,12 @@ class Parser(ABC):
     def not_streamed(self) -> None:
         self.tracker.find("not-streamed", "The server sent the whole reply as one JSON object, not as a stream.")
 
+    def find_unnamed(self) -> None:
+        """For a wire whose own SDK goes by the `event:` lines."""
+        if isinstance(self._framer, EventFramer) and self._framer.is_unnamed:
+            text = f"The frames have no event: lines, and the {self.dialect} SDK skips such frames."
+            self.tracker.find("event-unnamed", text)
+
     def _read(self, frames: Iterator[Any]) -> Failure | None:
         translate = self.translate
         try:

@@ -16,8 +16,11 @@ class AnthropicParser(Parser):
             case "content_block_start":
                 self._open().start_block(frame.get("index"), frame["content_block"])
             case "content_block_stop" if self._reader:
+                self._reader.find_unstreamed(frame.get("index"))
                 self._reader.stop_block(frame.get("index"))
             case "message_start":
+                if not self.tracker.has_messages:
+                    self.find_unnamed()
                 self._start(frame["message"])
             case "message_delta" if not self.tracker.ended:
                 self._open().message_delta(frame)

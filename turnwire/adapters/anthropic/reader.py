@@ -122,6 +122,15 @@ class MessageReader:
         self.message.close(("stray", index))
         self.message.close(index)
 
+    def find_unstreamed(self, index: Hashable) -> None:
+        call = self.message.keyed.get(index)
+        if not (isinstance(call, Call) and call.is_open and call.is_empty and call.announced_input):
+            return
+        # The API itself sends input this way for its own tools, and for calls that its sandbox makes.
+        if call.executor == "client" and call.native.get("caller") in (None, {"type": "direct"}):
+            text = "The call's input came whole in its start. A reader that joins deltas gets none."
+            self.message.tracker.find("deltas-missing", text, call)
+
     def find_unclosed(self) -> None:
         for block in self.message.blocks:
             if block.is_open:
