@@ -65,7 +65,7 @@ class Spent(NamedTuple):
     """Running totals."""
 
     events: float
-    commits: float
+    rows: float
     wal_bytes: float
     table_bytes: float
     host_cpu: float
@@ -92,7 +92,7 @@ def server_cpu(cluster: Cluster) -> float:
 
 
 async def cost_of_an_event(cluster: Cluster) -> None:
-    """At a model's pace few events share a commit, so each costs far more than in a burst."""
+    """At a model's pace few events share a row, so each costs far more than in a burst."""
     reply = Reply(Text(*peers.FIRST, *peers.SECOND)).delay(1 / DELTAS_A_SECOND)
     rows = []
     async with tw.Runtime(cluster.url, tw.Agent(ScriptedProvider(always=reply))) as runtime:
@@ -104,7 +104,7 @@ async def cost_of_an_event(cluster: Cluster) -> None:
             rows.append([live, *cost_cells(cost)])
     print_table(
         f"The cost of an event on one host, with each turn paced at {DELTAS_A_SECOND} deltas a second.",
-        ["Live turns", "Events a second", "Events a commit", "Host CPU", "Server CPU", "WAL", "Table"],
+        ["Live turns", "Events a second", "Events a row", "Host CPU", "Server CPU", "WAL", "Table"],
         rows,
     )
     rate = FLEET * DELTAS_A_SECOND
@@ -121,7 +121,7 @@ async def cost_of_an_event(cluster: Cluster) -> None:
 def cost_cells(cost: Spent) -> list[str]:
     return [
         f"{cost.events / cost.seconds:,.0f}",
-        f"{cost.events / cost.commits:.1f}",
+        f"{cost.events / cost.rows:.1f}",
         *(duration(seconds / cost.events) for seconds in (cost.host_cpu, cost.server_cpu)),
         *(f"{size / cost.events:.0f} B" for size in (cost.wal_bytes, cost.table_bytes)),
     ]

@@ -1,6 +1,7 @@
 """Lost connections, and a server that crashes."""
 
 import asyncio
+import gc
 
 import pytest
 
@@ -97,3 +98,23 @@ async def test_a_runtime_closes_while_the_server_is_down(location, cluster):
             await asyncio.to_thread(cluster.start)
     with refused("STORAGE_FAILED"):
         await turn.outcome()
+
+
+async def test_a_read_that_fails_after_its_caller_has_gone_logs_nothing(start, caplog):
+    begun, abandoned = asyncio.Event(), asyncio.Event()
+
+    async def doomed(tx):
+        begun.set()
+        await abandoned.wait()
+        await tx.fetch("SELECT 1 FROM missing")
+
+    runtime = await start()
+    reading = asyncio.create_task(runtime.read(doomed))
+    await begun.wait()
+    reading.cancel()
+    await asyncio.wait([reading])
+    abandoned.set()
+    await runtime.close()
+    del reading
+    gc.collect()
+    assert caplog.records == []

@@ -81,8 +81,13 @@ class PostgresDatabase(Database):
             raise store_closed()
         task = asyncio.create_task(transaction)
         self._transactions.add(task)
-        task.add_done_callback(self._transactions.discard)
+        task.add_done_callback(self._forget)
         return asyncio.shield(task)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._transactions.remove(task)
+        if not task.cancelled():
+            task.exception()  # Its caller may have gone, and asyncio would log an error that nobody had looked at.
 
     async def _open(self, find: Callable[[PostgresTransaction], Awaitable[catalog.Found]]) -> None:
         self._pool = Pool(self._url, POOL_SIZE, self._lease_seconds)
