@@ -5,7 +5,7 @@ FOLDER ?= ../shared
 # The llama-server tests need a model at .programs/smol.gguf. MAKE_GGUF names a script that writes one.
 MODEL := $(if $(MAKE_GGUF),.programs/smol.gguf,$(wildcard .programs/smol.gguf))
 
-.PHONY: demo test test-programs lint programs bench fidelity
+.PHONY: demo test test-programs test-versions lint programs bench fidelity
 
 demo: .venv/base
 	$(BIN)/python examples/demo.py
@@ -16,6 +16,12 @@ test: .venv/dev
 test-programs: .venv/dev programs
 	$(if $(MODEL),,@echo "Left out: the llama-server tests, because there is no .programs/smol.gguf.")
 	$(BIN)/pytest -m programs $(if $(MODEL),,--ignore tests/programs/test_llama.py)
+
+test-versions: export PATH := $(CURDIR)/$(BIN):$(PATH)
+test-versions: .venv/dev
+	.ci/versions lowest
+	.ci/versions frameworks
+	.ci/versions highest
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -87,7 +87,8 @@ async def test_each_form_of_url_reaches_the_same_store(start, cluster, location)
         ("postgresql://turnwire:hush@hush@HOST/postgres", "percent-encoded"),
         ("postgresql://turnwire:hush#hush@HOST/postgres", "percent-encoded"),
         ("postgresql://turnwire:hush?hush@HOST/postgres", "percent-encoded"),
-        ("postgresql://turnwire:[hush]@HOST/postgres", "percent-encoded"),
+        # The first releases of Python 3.11 let brackets pass, so the server gets the password as it is.
+        ("postgresql://turnwire:[hush]@HOST/postgres", "percent-encoded|authentication failed"),
         ("postgresql://turnwire:hush", "malformed"),
         ("postgresql:/turnwire:hush@HOST/postgres", "malformed"),
         ("postgresql+psycopg://turnwire:hush@HOST/postgres", "postgresql://"),
