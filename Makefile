@@ -5,7 +5,7 @@ FOLDER ?= ../shared
 # The llama-server tests need a model at .programs/smol.gguf. MAKE_GGUF names a script that writes one.
 MODEL := $(if $(MAKE_GGUF),.programs/smol.gguf,$(wildcard .programs/smol.gguf))
 
-.PHONY: demo test test-programs test-versions lint programs bench fidelity
+.PHONY: demo test test-programs test-versions chaos soak fuzz lint programs bench fidelity
 
 demo: .venv/base
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,16 @@ test-versions: .venv/dev
 	.ci/versions lowest
 	.ci/versions frameworks
 	.ci/versions highest
+
+chaos: .venv/dev
+	TURNWIRE_CHAOS_ROUNDS=40 $(BIN)/pytest -m programs tests/chaos -s
+
+soak: .venv/dev
+	$(BIN)/python -W error -m tests.soak.soak
+
+fuzz: .venv/dev
+	$(BIN)/python -m pip install --quiet atheris
+	$(BIN)/python -m tests.fuzz.parsers -max_total_time=120
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -98,7 +98,9 @@ class Held(NamedTuple):
     def now(cls):
         gc.collect()
         us = psutil.Process()
-        counts = len(asyncio.all_tasks()), threading.active_count(), us.num_fds(), len(us.children(recursive=True))
+        # asyncio's own pool has a fixed bound, and grows towards it whenever two jobs happen to overlap.
+        threads = [thread for thread in threading.enumerate() if not thread.name.startswith("asyncio_")]
+        counts = len(asyncio.all_tasks()), len(threads), us.num_fds(), len(us.children(recursive=True))
         return cls(*counts, sys.getallocatedblocks(), us.memory_info().rss >> 20)
 
     def leaks(self, before, turns):

@@ -40,6 +40,10 @@ def forward_stdin(link: int) -> None:
 
 
 def leave_child(link: int, detached: bool) -> None:
+    import warnings
+
+    # From Python 3.12 a fork beside a thread warns on stderr. The child takes no lock, so it is safe.
+    warnings.simplefilter("ignore", DeprecationWarning)
     ready, done = os.pipe()
     if child := os.fork():
         os.close(done)
