@@ -13,8 +13,11 @@ from turnwire.runtime.rows import Claim, WorkerRow
 from turnwire.runtime.transactions import running
 from turnwire.runtime.transactions.log import Append
 
-LINGER = 0.002
-"""Seconds that events wait for company. A call's intent or the ending often follows, and can share their commit."""
+TICK = 0.02
+"""Seconds between commits of streamed events. All turns keep the same beat, so that they share a commit and a wake-up.
+
+A call's intent, a result and the ending do not wait for it.
+"""
 MAX_BACKLOG = 2000
 """The provider's stream is held back while so many events wait."""
 
@@ -39,8 +42,7 @@ class Journal(Recorder):
         self._lines.append(encode_events(events))
         self._backlog += len(events)
         self.outline += [event for event in events if not isinstance(event, BlockDelta)]
-        if not (self._flushing or self._timer):
-            self._timer = self._loop.call_later(LINGER, self._flush)
+        self._flush_on_the_tick()
 
     async def pace(self) -> None:
         if self._backlog >= MAX_BACKLOG:
@@ -68,9 +70,9 @@ class Journal(Recorder):
 
     async def close(self, *steps: Writing[None]) -> Append:
         """Give the last commit, with these steps, to a caller that will make it."""
-        self._cancel_timer()
         if self._flushing:
             await self._flushing
+        self._cancel_timer()
         if self._error:
             raise self._error
         self._steps += steps
@@ -78,6 +80,10 @@ class Journal(Recorder):
 
     def _process(self, pid: int, identity: processes.Process | None = None) -> WorkerRow:
         return WorkerRow(self._claim.session, self._claim.turn, "process", str(pid), detail=encode(identity))
+
+    def _flush_on_the_tick(self) -> None:
+        if self._backlog and not (self._flushing or self._timer):
+            self._timer = self._loop.call_at((self._loop.time() // TICK + 1) * TICK, self._flush)
 
     def _flush(self) -> None:
         self._cancel_timer()
@@ -89,7 +95,7 @@ class Journal(Recorder):
             self._timer = None
 
     async def _commit_all(self) -> None:
-        while self._backlog or self._waiters:
+        while self._flushing:
             append, waiters = self._take(), self._waiters
             self._waiters = []
             if not self._error:  # Nothing may follow a gap.
@@ -99,7 +105,9 @@ class Journal(Recorder):
                     self._error = error
             for waiter in waiters:
                 self._answer(waiter)
-        self._flushing = None
+            if not self._waiters:
+                self._flushing = None
+        self._flush_on_the_tick()
 
     def _take(self) -> Append:
         after, self._last_seq = self._last_seq, self._last_seq + self._backlog
