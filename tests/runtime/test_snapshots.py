@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 import turnwire as tw
 from tests.runtime.support import agent, entries, refused, talk
 from turnwire.testing import Gate, HttpError, Reasoning, Reply
@@ -95,3 +97,24 @@ async def test_what_does_not_exist_is_refused_by_name(start):
         with refused("SESSION_NOT_FOUND", "nobody"):
             await call("nobody")
     assert await runtime.sessions() == []
+
+
+async def test_a_turn_keeps_its_context_and_the_history_with_which_it_began(start):
+    runtime = await start(agent("One.", Reply("Two.").hold(gate := Gate(), 0)))
+    first = await runtime.send("s", "Hi", context={"user": "ann"})
+    outcome = await first.outcome()
+    assert outcome.context == (await runtime.outcome("s", first.id)).context == {"user": "ann"}
+    second = await runtime.send("s", "More")
+    assert await runtime.history("s", second.id) == outcome.history
+    gate.open()
+    await second.outcome()
+    assert [await runtime.history("s", turn.id) for turn in (first, second)] == [[], outcome.history]
+
+
+@pytest.mark.parametrize("read", ["turn", "outcome", "history", "calls"])
+async def test_nothing_is_read_of_a_turn_that_does_not_exist(start, read):
+    runtime = await start()
+    await talk(runtime)
+    for session, code in ("s", "TURN_NOT_FOUND"), ("other", "SESSION_NOT_FOUND"):
+        with refused(code):
+            await getattr(runtime, read)(session, "none")

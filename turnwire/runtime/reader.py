@@ -7,6 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Literal, Self
 
+from turnwire.blocks.messages import Message
 from turnwire.extras import needs_extra
 from turnwire.loop.outcome import Outcome
 from turnwire.runtime import checkpoint
@@ -90,8 +91,12 @@ class Reader:
     async def outcome(self, session: str, turn: str) -> Outcome | None:
         """A turn's outcome, or None until its ending is committed. `structured_output` stays plain JSON."""
         check_ids(session, turn)
-        ended = await self.read(lambda tx: reading.ended_turn(tx, session, turn))
-        return Outcome.of(*ended) if ended else None
+        return await self.read(lambda tx: reading.outcome(tx, session, turn))
+
+    async def history(self, session: str, turn: str) -> list[Message]:
+        """The conversation with which a turn began, whether or not that turn has ended."""
+        check_ids(session, turn)
+        return await self.read(lambda tx: reading.history_before(tx, session, turn))
 
     async def calls(self, session: str, turn: str) -> list[CallRecord]:
         """The invocations of the agent's tools that a turn began."""

@@ -147,7 +147,7 @@ class Run:
             services.histories.put(row.session, Known(row.id, earlier + decode(row.messages), size))
         else:  # Only the log knows what was published.
             earlier, events = await services.database.read(partial(reading.replay, turn=row))
-        self._outcome = Outcome.of(earlier, events, self._agent.output)
+        self._outcome = Outcome.of(earlier, events, self._agent.output, context=decode(row.context))
         self._decided.set()
 
     def _refuse(self, refusal: Refused) -> None:

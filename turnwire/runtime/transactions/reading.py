@@ -21,6 +21,7 @@ from turnwire.blocks.fold import fold
 from turnwire.blocks.messages import Message
 from turnwire.blocks.unfinished import closing_events
 from turnwire.classification.failure import Failure
+from turnwire.loop.outcome import Outcome
 from turnwire.runtime.database import Transaction
 from turnwire.runtime.entries import Batch, Entry
 from turnwire.runtime.rows import CallRow, SessionRow, TurnRow, WorkerRow
@@ -96,10 +97,13 @@ async def turn(tx: Transaction, id: str, turn_id: str | None, poisoned: Poisoned
     return record_of(row, owned=_owned(session, await tx.living_owners(), poisoned))
 
 
-async def ended_turn(tx: Transaction, id: str, turn_id: str) -> tuple[list[Message], list[Event]] | None:
-    await get_session(tx, id)
-    row = await get_turn(tx, id, turn_id)
-    return await replay(tx, row) if row.phase == "settled" else None
+async def outcome(tx: Transaction, id: str, turn_id: str) -> Outcome | None:
+    row = await _standing_turn(tx, id, turn_id)
+    return Outcome.of(*await replay(tx, row), context=decode(row.context)) if row.phase == "settled" else None
+
+
+async def history_before(tx: Transaction, id: str, turn_id: str) -> list[Message]:
+    return await history.before(tx, await _standing_turn(tx, id, turn_id))
 
 
 async def replay(tx: Transaction, turn: TurnRow) -> tuple[list[Message], list[Event]]:
@@ -109,6 +113,7 @@ async def replay(tx: Transaction, turn: TurnRow) -> tuple[list[Message], list[Ev
 
 
 async def calls(tx: Transaction, id: str, turn_id: str) -> list[CallRecord]:
+    await _standing_turn(tx, id, turn_id)
     rows = await select(tx, CallRow, "session = ? AND turn = ? ORDER BY started, block", id, turn_id)
     return [
         CallRecord(row.started, decode(row.intent, type=ToolCallEnd), decode(row.result, type=ToolResult | None))
@@ -132,6 +137,12 @@ def record_of(turn: TurnRow, *, owned: bool) -> TurnRecord:
         end=decode(turn.ending, type=TurnEnd) if turn.phase == "settled" else None,
         messages=[] if turn.phase == "staged" else decode(turn.messages),
     )
+
+
+async def _standing_turn(tx: Transaction, id: str, turn_id: str) -> TurnRow:
+    """A turn's row outlasts the start of its session's deletion."""
+    await get_session(tx, id)
+    return await get_turn(tx, id, turn_id)
 
 
 def _owned(session: SessionRow, living: Collection[str], poisoned: Poisoned) -> bool:
