@@ -3,6 +3,7 @@ import json
 
 import httpx
 import pytest
+from pydantic import BaseModel, field_validator
 
 import turnwire as tw
 from tests.host.support import ONE_STORE, STREAM, TOKEN, refusal
@@ -183,6 +184,26 @@ async def test_no_route_gives_details_away_unless_allowed(start, details):
     assert {response.status_code for response in responses} == {200}
     seen = "".join(response.text for response in responses)
     assert [secret for secret in SECRETS if secret in seen] == (list(SECRETS) if details else [])
+
+
+class Count(BaseModel):
+    number: int
+
+    @field_validator("number")
+    @classmethod
+    def look_up(cls, number):
+        if number == 1:
+            raise OSError("/srv/validator-secret.py")
+        return number
+
+
+@pytest.mark.parametrize("details", [False, True])
+async def test_feedback_gives_no_validators_exception_away_unless_allowed(start, details):
+    site = await start(agent('{"number": 1}', '{"number": 2}', output=Count), allow=["details"] * details)
+    assert (await site.say()).json()["text"] == '{"number": 2}'
+    for path in ("/sessions/s", "/sessions/s/events?follow=false"):
+        text = (await site.get(path)).text
+        assert ('"feedback"' in text, "validator-secret" in text) == (True, details)
 
 
 async def test_a_clis_stderr_and_native_frames_stay_on_the_server(start, fake_cli):

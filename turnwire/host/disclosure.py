@@ -12,6 +12,7 @@ from turnwire.blocks.events import (
     BLOCK_EVENTS,
     BlockEnd,
     Event,
+    Feedback,
     Json,
     MessageEnd,
     MessageStart,
@@ -32,6 +33,7 @@ from turnwire.runtime.refused import Refused
 F = TypeVar("F", Failure, Failure | None)
 
 CONCEALED_ERROR = "The tool call did not succeed."
+CONCEALED_FEEDBACK = "The model was asked to correct its reply."
 CONCEALED_NOTICE = "The server has kept a notice to itself."
 
 _FAILURES = {
@@ -102,6 +104,8 @@ class Disclosure:
                 return replace(event, data=None)
             case Notice():
                 return Notice(CONCEALED_NOTICE)
+            case Feedback():  # It may quote a validator's exception.
+                return Feedback(CONCEALED_FEEDBACK)
             case TurnEnd():
                 waiting = event.waiting and self.waiting(event.waiting)
                 return replace(event, failure=self.failure(event.failure), waiting=waiting, conversation=None)
@@ -118,6 +122,8 @@ class Disclosure:
         """A system message stays, empty, so that positions in the history hold."""
         if self.details:
             return cast(Json, message)
+        if message.get("feedback"):
+            return _public(message) | {"content": [{"type": "text", "text": CONCEALED_FEEDBACK}]}
         parts = [] if message["role"] == "system" else cast(list[Json], parts_of(message))
         return _public(message) | {"content": [_part(part) for part in parts if part["type"] != "native"]}
 

@@ -57,6 +57,16 @@ def test_error_text_is_sent_only_with_details(protocol, event):
     assert "/srv/key" not in str([chunks_of(protocol, events), PROTOCOLS[protocol][0].messages(tw.fold(events))])
 
 
+def test_feedback_is_not_shown_or_counted_as_the_users_message(protocol):
+    wrong, right = (message(id, *block(f"b-{id}", id, message=id)) for id in ("wrong", "right"))
+    history = tw.fold([START, *wrong, ev.Feedback("Try again."), *right])
+    page = PROTOCOLS[protocol][0].messages(history, details=True)
+    assert [each["id"] for each in page if each["role"] == "user"] == ["user-1"]
+    following = chunks_of(protocol, [START], RunRequest("chat", "run"), history)
+    assert {"ag_ui": "user-2", "ai_sdk": "assistant-2"}[protocol] in str(following)
+    assert "Try again." not in str([page, following])
+
+
 async def test_text_that_looks_like_a_frame_stays_text_in_a_bare_stream(protocol):
     text = 'one\n\ndata: {"type":"error"}\r\n\u2028two'
     body = PROTOCOLS[protocol][0].encode(ScriptedProvider(text).stream("Hi"), REQUEST, EARLIER)

@@ -69,19 +69,28 @@ class Exchange:
 
 
 def exchanges(history: History, details: bool) -> list[Exchange]:
-    """The history without its system messages. The first exchange holds what came before any user message."""
+    """The history without system messages or feedback. The first exchange holds what came before any user message."""
     found = [Exchange(0, [])]
     calls: dict[str | None, Block] = {}
     for place, message in enumerate(history):
-        if message["role"] == "user":
+        if _is_from_user(message):
             found.append(Exchange(len(found), [part for part in _parts(message) if _is_content(part)]))
         if message["role"] != "system" and (blocks := list(_blocks(message, place, calls, details))):
             found[-1].replies.append(blocks)
     return found
 
 
+def count_user_messages(history: History) -> int:
+    return sum(map(_is_from_user, history))
+
+
 def input_parts(input: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": input}] if isinstance(input, str) else input
+
+
+def _is_from_user(message: Message) -> bool:
+    """The loop's feedback to the model has the user's role too."""
+    return message["role"] == "user" and not message.get("feedback")
 
 
 def _parts(message: Message) -> list[Json]:

@@ -16,7 +16,7 @@ from turnwire.host.ui.ag_ui.rendering import (
 )
 from turnwire.host.ui.encoder import SSE_HEADERS, Encoder
 from turnwire.host.ui.run_request import RunRequest, without_none
-from turnwire.host.ui.shown import UNNAMED, Block, Result, input_parts
+from turnwire.host.ui.shown import UNNAMED, Block, Result, count_user_messages, input_parts
 
 HEADERS = SSE_HEADERS
 
@@ -53,7 +53,7 @@ class AgUiEncoder(Encoder):
         earlier = messages(self._history, details=self._details) if self._held is None else self._held
         found = earlier + [result_message(call, result) for call, result in self._earlier_results.items()]
         if self._held is None and self._input is not None:
-            number = 1 + sum(message["role"] == "user" for message in self._history)
+            number = 1 + count_user_messages(self._history)
             found.append(user_message(number, input_parts(self._input)))
         return found + [message for block in blocks for message in block_messages(block)]
 

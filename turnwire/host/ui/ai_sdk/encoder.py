@@ -11,7 +11,7 @@ from turnwire.blocks.messages import History
 from turnwire.host.ui.ai_sdk.rendering import CUT_CALL, call_input, marks, outcome, part_type, reply_id, sources
 from turnwire.host.ui.encoder import SSE_HEADERS, Encoder
 from turnwire.host.ui.run_request import RunRequest, question_id, without_none
-from turnwire.host.ui.shown import Block, Result, exchanges
+from turnwire.host.ui.shown import Block, Result, count_user_messages, exchanges
 
 HEADERS = SSE_HEADERS | {"x-vercel-ai-ui-message-stream": "v1"}
 
@@ -49,7 +49,7 @@ class AiSdkEncoder(Encoder):
         if self._held and self._held[-1].get("role") == "assistant":
             return [{"type": "start", "messageId": self._held[-1]["id"]}]
         is_new = self._input is not None
-        number = is_new + sum(message["role"] == "user" for message in self._history)
+        number = is_new + count_user_messages(self._history)
         chunks: list[Json] = [{"type": "start", "messageId": reply_id(number)}]
         if not is_new:  # A successor goes on with the previous turn's message, which this client has not got.
             for reply in exchanges(self._history, self._details)[-1].replies:
