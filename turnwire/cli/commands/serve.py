@@ -43,6 +43,12 @@ YOUNG_OBJECTS = 20_000
     metavar="SECONDS",
     help="How long live turns and hooks get after SIGTERM.  [default: 30]",
 )
+@click.option(
+    "--lease",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="SECONDS",
+    help="On PostgreSQL, how long a silent host keeps its turns.  [default: 10]",
+)
 def command(
     target: str | None,
     model: str | None,
@@ -53,6 +59,7 @@ def command(
     allow: tuple[Permission, ...],
     cors: tuple[str, ...],
     drain_timeout: float | None,
+    lease: float | None,
 ) -> None:
     """Serve an agent's sessions over HTTP.
 
@@ -78,8 +85,8 @@ def command(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
         with explained():
-            host = Host(_runtime(source, db, drain_timeout), token=token, allow=allow, cors=cors)
-            server = Server(host, address, port)
+            runtime = _runtime(source, db, given({"drain_timeout": drain_timeout, "lease": lease}))
+            server = Server(Host(runtime, token=token, allow=allow, cors=cors), address, port)
         gc.set_threshold(YOUNG_OBJECTS)
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
             runner.run(_serve(server, source))
@@ -109,14 +116,14 @@ def _load(target: str) -> Any:
     return source
 
 
-def _runtime(source: Any, db: str | None, drain_timeout: float | None) -> "Runtime":
+def _runtime(source: Any, db: str | None, timings: dict[str, Any]) -> "Runtime":
     from turnwire.runtime.runtime import Runtime
 
     if not isinstance(source, Runtime):
         location = os.environ.get("TURNWIRE_DB", DEFAULT_DB) if db is None else db
-        return Runtime(location, source, wait=True, **given({"drain_timeout": drain_timeout}))
-    if db or drain_timeout is not None:
-        raise CommandError("A runtime has its own store and timeout, so --db and --drain-timeout do not apply.")
+        return Runtime(location, source, wait=True, **timings)
+    if db or timings:
+        raise CommandError("A runtime has its own settings, so --db, --drain-timeout and --lease do not apply.")
     return source
 
 
