@@ -4,6 +4,7 @@ from msgspec.structs import asdict
 
 from turnwire.blocks.events import Json
 from turnwire.host.catalog.operation import (
+    ABSENT,
     JSON,
     OPEN,
     READY,
@@ -14,7 +15,6 @@ from turnwire.host.catalog.operation import (
     Operation,
     Streamed,
 )
-from turnwire.host.catalog.sessions import ABSENT
 from turnwire.host.catalog.shapes import Id, InSession, Model, Nothing, schema_of
 from turnwire.host.catalog.turns import ANSWER_REFUSALS
 from turnwire.host.ui.ag_ui import request as ag_ui

@@ -22,6 +22,7 @@ READY: tuple[State, ...] = ("ready",)
 OPEN: tuple[State, ...] = ("ready", "draining")
 ALWAYS: tuple[State, ...] = ("starting", "ready", "draining")
 
+ABSENT = ("SESSION_NOT_FOUND", "SESSION_DELETED")
 _ANY_REQUEST = ("INVALID_INPUT", "UNAUTHORIZED", "FORBIDDEN", "UNKNOWN_OPERATION", "TOO_LARGE", "INTERNAL")
 _ANY_READ = ("HOST_NOT_READY", "DRAINING", "STORAGE_FAILED")
 _ANY_COMMAND = ("SESSION_POISONED", "OWNERSHIP_LOST")

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from turnwire.blocks.events import Json
 from turnwire.host.catalog.operation import (
+    ABSENT,
     BYTES,
     ENTRIES,
     JSON_LINES,
@@ -31,8 +32,6 @@ from turnwire.host.catalog.shapes import (
     Waiting,
 )
 from turnwire.runtime.views import SessionState
-
-ABSENT = ("SESSION_NOT_FOUND", "SESSION_DELETED")
 
 
 class ListSessions(Model):
@@ -62,6 +61,7 @@ class Release(InSession):
 
 
 class Summary(Model):
+    # Named one by one, so that a field which the runtime gains is not sent until it has been judged safe.
     id: str
     state: SessionState
     last_seq: int

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from turnwire.blocks.events import Json, Stop
-from turnwire.host.catalog.operation import ENTRIES, OPEN, READY, AnyOperation, Operation
+from turnwire.host.catalog.operation import ABSENT, ENTRIES, OPEN, READY, AnyOperation, Operation
 from turnwire.host.catalog.shapes import Failure, Id, InSession, Model, Usage, Waiting
 from turnwire.runtime.views import TurnState
 
@@ -158,7 +158,7 @@ TURN = Operation(
     states=OPEN,
     input=FindTurn,
     outputs={200: Turn},
-    refusals=("SESSION_NOT_FOUND", "SESSION_DELETED", "TURN_NOT_FOUND"),
+    refusals=(*ABSENT, "TURN_NOT_FOUND"),
 )
 
 OPERATIONS: tuple[AnyOperation, ...] = (SEND, RESUME, ANSWER, ABORT, TURN)

@@ -16,7 +16,7 @@ from turnwire.host.catalog.front_ends import (
     AiSdkPage,
     Run,
 )
-from turnwire.host.catalog.sessions import ABSENT
+from turnwire.host.catalog.operation import ABSENT
 from turnwire.host.catalog.shapes import InSession, Nothing
 from turnwire.host.handlers.handler import Handlers, Visit
 from turnwire.host.handlers.turns import check_attachments, log_failure
