@@ -30,7 +30,10 @@ class Attempt:
     async def batches(self) -> AsyncGenerator[list[Event]]:
         """The events, as many at a time as arrived together. The last is `stream.end`, and nothing is raised."""
         provider, parser, request = self._provider, self._parser, self._request
-        watchdog = Watchdog(provider.idle_timeout, provider.progress_timeout)
+        idle_timeout = provider.idle_timeout
+        if request.whole:  # It is silent until it is finished, so silence is no sign of a fault.
+            idle_timeout = provider.progress_timeout or idle_timeout
+        watchdog = Watchdog(idle_timeout, provider.progress_timeout)
         if request.supervisor:
             request = replace(request, supervisor=_Unhurried(request.supervisor, watchdog))
         failure = None

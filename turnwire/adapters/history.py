@@ -3,10 +3,9 @@
 Nothing stored is changed: the work is done again for each request, so any history can go to any provider.
 """
 
-import re
 from collections import deque
-from collections.abc import Container, Iterable
-from typing import Any, ClassVar, Literal, NamedTuple, cast
+from collections.abc import Container
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -81,7 +80,7 @@ def for_request(request: Request, target: Target) -> list[Step]:
     """The system text and the history, ready to be spelled in the target's wire. Raises ValueError."""
     if not isinstance(request.system, str | None):
         raise ValueError(f"system is a string, not a {type(request.system).__name__}.")
-    steps = _with_continuations(_not_empty(arrange(request.history, target, {tool.name for tool in request.tools})))
+    steps = _with_continuations(not_empty(arrange(request.history, target, {tool.name for tool in request.tools})))
     if request.system and request.system.strip():
         steps.insert(0, Prompt("system", [{"type": "text", "text": request.system}]))
     return steps
@@ -106,10 +105,10 @@ def split_system(steps: list[Step]) -> tuple[list[str], list[Step]]:
     rest = [step for step in steps if step.role != "system"] if system else steps
     if not rest:
         raise ValueError("There is nothing to send: the history has only system messages.")
-    return system, [_continuation(), *rest] if isinstance(rest[0], Reply) else rest
+    return system, [continuation(), *rest] if isinstance(rest[0], Reply) else rest
 
 
-def _not_empty(steps: list[Step]) -> list[Step]:
+def not_empty(steps: list[Step]) -> list[Step]:
     if not steps:
         raise ValueError("There is nothing to send: the history is empty, or all its messages are blank.")
     return steps
@@ -258,7 +257,7 @@ def _with_continuations(steps: list[Step]) -> list[Step]:
         if isinstance(step, Reply):
             paused = step.own and step.message.get("stop") == "pause"
             if target_speaks_next and not step.calls and not paused and "dialect" in step.message:
-                backwards.append(_continuation())
+                backwards.append(continuation())
             target_speaks_next = step.own
         elif step.role == "user":
             target_speaks_next = False
@@ -266,46 +265,5 @@ def _with_continuations(steps: list[Step]) -> list[Step]:
     return backwards[::-1]
 
 
-def _continuation() -> Prompt:
+def continuation() -> Prompt:
     return Prompt("user", [{"type": "text", "text": CONTINUE}])
-
-
-_NOBODY = Target("transcript", None, IdRule(re.compile(".+"), stem=31))
-_TAG = re.compile(r"<(?=\s*/?\s*(?:history|system|user|assistant|tool_call|tool_result)\b)", re.IGNORECASE)
-
-
-def transcript(history: History) -> list[Part]:
-    """A history as the parts of one user message, for a CLI that starts a new conversation."""
-    steps = _not_empty(arrange(history, _NOBODY))
-    last = steps.pop() if isinstance(steps[-1], Prompt) and steps[-1].role == "user" else _continuation()
-    if not steps:
-        return [*last.parts]
-    parts: list[Part] = []
-    lines = ["This conversation began elsewhere. Here it is so far; its calls have already been made.", "<history>"]
-    for piece in (piece for step in steps for piece in _rendered(step)):
-        if isinstance(piece, str):
-            lines.append(piece)
-        else:
-            parts += [{"type": "text", "text": "\n".join(lines)}, piece] if lines else [piece]
-            lines = []
-    return [*parts, {"type": "text", "text": "\n".join([*lines, "</history>\n\n"])}, *last.parts]
-
-
-def _rendered(step: Step) -> Iterable[str | Part]:
-    yield f"<{step.role}>"
-    for part in step.parts:
-        if isinstance(part, Call):
-            yield f'<tool_call name="{part.name}">{_inert(part.arguments)}</tool_call>'
-        else:
-            yield part if part["type"] in ("image", "file") else _inert(part["text"])
-    yield f"</{step.role}>"
-    for call in step.calls if isinstance(step, Reply) else ():
-        yield f'<tool_result name="{call.name}"' + (' error="true">' if call.is_error else ">")
-        yield _inert(call.output)
-        yield from cast(list[Part], call.media(dict, lambda note: {"type": "text", "text": note}))
-        yield "</tool_result>"
-
-
-def _inert(text: str) -> str:
-    """A tool's output must not be able to close its tag and speak as the user."""
-    return _TAG.sub("&lt;", text)

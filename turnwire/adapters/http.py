@@ -25,6 +25,10 @@ MAX_REQUEST_BYTES = 128 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
 ERROR_BODY_TIMEOUT = 5.0
 CONNECT_TIMEOUT = 10.0
+USUAL_WAIT = 600
+"""Seconds that the SDKs wait for a whole reply, and that we wait for a byte unless told otherwise."""
+
+_STREAM_FIELDS = frozenset({"stream", "stream_options", "background"})
 
 
 class Timeouts(TypedDict, total=False):
@@ -67,10 +71,9 @@ class HttpProvider(Provider, Generic[Client]):
         self._given_client = client
         self._pool: Pool[Client] = Pool()
 
-    @property
     @abstractmethod
-    def endpoint(self) -> str:
-        """The URL that requests go to."""
+    def endpoint(self, request: Request) -> str:
+        """The URL that the request goes to."""
 
     @abstractmethod
     def body(self, request: Request) -> Json:
@@ -86,16 +89,22 @@ class HttpProvider(Provider, Generic[Client]):
         """Close a client that `connect` built."""
 
     @abstractmethod
-    async def send(self, client: Client, content: bytes, headers: Mapping[str, str]) -> Response:
+    async def send(self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
         """Post the body, once. Return a successful response with its body unread, or raise."""
 
     def headers(self, body: Json) -> dict[str, str]:
         """The headers that this body calls for."""
         return {}
 
-    def chunks(self, response: Response) -> AsyncIterator[bytes]:
+    def chunks(self, request: Request, response: Response) -> AsyncIterator[bytes]:
         """The bytes for the parser."""
         return response.aiter_bytes()
+
+    def answers_whole(self, request: Request) -> bool:
+        """Whether a reader that wants only the finished reply loses nothing by setting `request.whole`."""
+        # A limit on silence that the user chose can be kept only on a stream.
+        patient = self.idle_timeout in (None, USUAL_WAIT) and (self.progress_timeout or USUAL_WAIT) >= USUAL_WAIT
+        return patient and _STREAM_FIELDS.isdisjoint(request.extra_body or ())
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
         content, headers = self._encode(request)
@@ -108,11 +117,11 @@ class HttpProvider(Provider, Generic[Client]):
                     await asyncio.wait([lease.client], timeout=0.02)
                     yield []  # A keep-alive: the time that an import takes is not the provider's silence.
                 client = lease.client.result()
-            response = await self._request(client, content, headers)
+            response = await self._request(client, request, content, headers)
             if lease:
                 lease.responses.add(response)
             try:
-                async for chunk in self.chunks(response):
+                async for chunk in self.chunks(request, response):
                     yield parser.feed(chunk)
             finally:
                 with suppress(Exception):  # A failure to close must not replace the reason for leaving.
@@ -137,15 +146,15 @@ class HttpProvider(Provider, Generic[Client]):
             return self._api_key
         raise ProviderError(provider_failure("PROVIDER_AUTH", fault))
 
-    async def _request(self, client: Client, content: bytes, headers: Mapping[str, str]) -> Response:
+    async def _request(self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
         try:
-            return await self.send(client, content, headers)
+            return await self.send(client, request, content, headers)
         except Exception as error:
             failure = self.classify(error)
             # A server says only "Not found" of a path with `/v1` once too often, or once too few.
             wrong_path = failure.status in (404, 405) and "model" not in failure.message.lower()
             if wrong_path and self._given_client is None:  # A cloud's client rewrites the path.
-                failure = replace(failure, message=f"{failure.message} (the request went to {self.endpoint})")
+                failure = replace(failure, message=f"{failure.message} (the request went to {self.endpoint(request)})")
             raise ProviderError(failure) from error
 
     def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:

@@ -80,6 +80,8 @@ class Request:
     cache: bool = False
     extra_body: Mapping[str, Any] | None = None
     extra_headers: Mapping[str, str] | None = field(default=None, repr=False)
+    whole: bool = False
+    """Ask for one JSON body, which costs less to read than a stream. `HttpProvider.answers_whole` says where to."""
 
     supervisor: Supervisor | None = None
     max_hops: int | None = None

@@ -9,6 +9,7 @@ from inspect import iscoroutinefunction
 from typing import Any, ClassVar
 
 from turnwire.adapters.http import CONNECT_TIMEOUT, HttpProvider, Response
+from turnwire.adapters.request import Request
 from turnwire.blocks.jsontext import decode
 
 LARGE_BODY = 2**20
@@ -37,8 +38,7 @@ class SdkProvider(HttpProvider[Any]):
             raise ValueError("With client=, set base_url and api_key on the client itself.")
         return str(client.base_url)
 
-    @property
-    def endpoint(self) -> str:
+    def endpoint(self, request: Request) -> str:
         return self.base_url.rstrip("/") + self.path
 
     def http_client(self) -> Any:
@@ -61,7 +61,7 @@ class SdkProvider(HttpProvider[Any]):
             options["timeout"] = httpx2.Timeout(None, connect=CONNECT_TIMEOUT)  # The watchdog times the reads.
         return options
 
-    async def send(self, client: Any, content: bytes, headers: Mapping[str, str]) -> Response:
+    async def send(self, client: Any, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
         import httpx2
 
         payload: dict[str, Any]
@@ -77,9 +77,9 @@ class SdkProvider(HttpProvider[Any]):
         response: Response = await client.post(url, cast_to=httpx2.Response, stream=True, options=options, **payload)
         return response
 
-    def chunks(self, response: Any) -> AsyncIterator[bytes]:
+    def chunks(self, request: Request, response: Any) -> AsyncIterator[bytes]:
         if self._given_client or "content-encoding" in response.headers:
-            return super().chunks(response)
+            return super().chunks(request, response)
         stream: AsyncIterable[bytes] = response.stream  # There is nothing to decode, and each layer costs on each read.
         return aiter(stream)
 

@@ -15,8 +15,8 @@ from tests.adapters.requests.histories import (
     tool,
     user,
 )
+from turnwire.adapters.agent_cli.transcript import transcript
 from turnwire.adapters.calls import NO_RESULT
-from turnwire.adapters.history import transcript
 
 every_wire = pytest.mark.parametrize("wire", WIRES)
 

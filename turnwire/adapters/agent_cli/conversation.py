@@ -8,7 +8,8 @@ import hashlib
 import json
 from dataclasses import dataclass
 
-from turnwire.adapters.history import CONTINUE, transcript
+from turnwire.adapters.agent_cli.transcript import transcript
+from turnwire.adapters.history import CONTINUE
 from turnwire.adapters.validation import validate
 from turnwire.blocks.events import BlockDelta, BlockStart, Event, Json, MessageStart, Native, Notice, ToolResult
 from turnwire.blocks.fold import fold

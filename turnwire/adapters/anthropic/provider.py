@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from turnwire.adapters import dialects
 from turnwire.adapters.anthropic import bedrock
 from turnwire.adapters.anthropic.models import claude
-from turnwire.adapters.anthropic.request import build
+from turnwire.adapters.anthropic.request import build, is_short
 from turnwire.adapters.http import Response, Timeouts, given_or_env
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
@@ -56,6 +56,11 @@ class AnthropicProvider(SdkProvider):
     def headers(self, body: Json) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"} if _samples(body) and "anthropic_version" not in body else {}
 
+    def answers_whole(self, request: Request) -> bool:
+        # A whole reply holds a call's arguments as an object, which hides that the token limit cut them.
+        may_call = request.tools or request.native_tools or "tools" in (request.extra_body or ())
+        return not may_call and is_short(request, self.model) and super().answers_whole(request)
+
     def connect(self) -> Any:
         from anthropic import AsyncAnthropic
 
@@ -66,12 +71,11 @@ class AnthropicProvider(SdkProvider):
             self.require_key(KEY_VARIABLE)
         return client
 
-    def chunks(self, response: Response) -> AsyncIterator[bytes]:
-        chunks = super().chunks(response)
-        # With middleware, the SDK has unwrapped the frames already.
-        if self._client_is("AsyncAnthropicBedrock") and not getattr(self._given_client, "middleware", None):
-            return bedrock.as_sse(chunks)
-        return chunks
+    def chunks(self, request: Request, response: Response) -> AsyncIterator[bytes]:
+        chunks = super().chunks(request, response)
+        # A whole reply has no frames, and with middleware the SDK has unwrapped them already.
+        is_plain = request.whole or getattr(self._given_client, "middleware", None)
+        return bedrock.as_sse(chunks) if self._client_is("AsyncAnthropicBedrock") and not is_plain else chunks
 
     def secrets(self) -> list[str]:
         return [*super().secrets(), *filter(None, [self._auth_token])]

@@ -27,7 +27,7 @@ _ROOM_TO_ANSWER = 2000
 
 
 def build(request: Request, model: str, *, issuer: str | None) -> Json:
-    """The whole streaming body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
+    """The finished body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     traits = claude(model)
     schema = None
     if request.output_schema is not None:
@@ -35,7 +35,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
         request = request if schema else schemas.asked_in_words(request)
     system, steps = split_system(for_request(request, Target("anthropic", issuer, _IDS)))
     turn = _current_turn(steps)
-    body: Json = {"model": model, "stream": True, "max_tokens": request.max_tokens or traits.max_tokens}
+    body: Json = {"model": model, "stream": not request.whole, "max_tokens": request.max_tokens or traits.max_tokens}
     body["messages"] = _messages(steps, len(steps) - len(turn))
     body |= present(system=[_text(text) for text in system] or None, container=_container(turn)) | _tools(request)
     body |= _reasoning(request, traits, turn)
@@ -47,6 +47,15 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     if request.cache:
         _mark_for_caching(body)
     return merged(body, request.extra_body)
+
+
+def is_short(request: Request, model: str) -> bool:
+    """Whether the reply is sure to be finished in the ten minutes that the API gives a request without a stream."""
+    traits = claude(model)
+    limit = (request.extra_body or {}).get("max_tokens", request.max_tokens)
+    if limit is None and request.reasoning in (None, "none", 0):  # A budget for thinking raises the default.
+        limit = traits.max_tokens
+    return isinstance(limit, int) and limit <= traits.unstreamed_tokens
 
 
 def _current_turn(steps: list[Step]) -> list[Reply]:

@@ -48,15 +48,15 @@ class GeminiProvider(HttpProvider[httpx.AsyncClient]):
         api_key = given_or_env(api_key, "GOOGLE_API_KEY", KEY_VARIABLE)  # In the order of Google's SDK.
         super().__init__(model, name=name, base_url=base_url, api_key=api_key, client=client, **timeouts)
 
-    @property
-    def endpoint(self) -> str:
+    def endpoint(self, request: Request) -> str:
         base_url = self.base_url.rstrip("/")
         if not re.search(r"[^/]/v\d+(alpha|beta)?\d*(/|$)", base_url):  # Google's SDK takes it without the version.
             base_url += "/v1beta"
         collection, _, name = self.model.partition("/")
         if collection not in ("models", "tunedModels"):
             collection, name = "models", self.model
-        return f"{base_url}/{collection}/{quote(name, safe='')}:streamGenerateContent?alt=sse"
+        action = "generateContent" if request.whole else "streamGenerateContent?alt=sse"
+        return f"{base_url}/{collection}/{quote(name, safe='')}:{action}"
 
     def parser(self, prefix: str) -> Parser:
         return dialects.parser("gemini", prefix=prefix, issuer=self.issuer)
@@ -73,16 +73,18 @@ class GeminiProvider(HttpProvider[httpx.AsyncClient]):
     async def disconnect(client: httpx.AsyncClient) -> None:
         await client.aclose()
 
-    async def send(self, client: httpx.AsyncClient, content: bytes, headers: Mapping[str, str]) -> Response:
+    async def send(
+        self, client: httpx.AsyncClient, request: Request, content: bytes, headers: Mapping[str, str]
+    ) -> Response:
         ours = {"content-type": "application/json"}
         # The user's client may sign requests itself, as Vertex needs.
         if self._api_key or not (client.auth or {"authorization", "x-goog-api-key"} & client.headers.keys()):
             ours["x-goog-api-key"] = self.require_key(KEY_VARIABLE)
-        request = client.build_request("POST", self.endpoint, content=content, headers=ours)
-        request.headers.update(headers)
+        post = client.build_request("POST", self.endpoint(request), content=content, headers=ours)
+        post.headers.update(headers)
         if client.timeout.as_dict() == httpx.Timeout(5).as_dict():  # httpx's default, which a thinking model exceeds.
-            request.extensions["timeout"] = httpx.Timeout(None, connect=CONNECT_TIMEOUT).as_dict()
-        response = await client.send(request, stream=True, follow_redirects=False)
+            post.extensions["timeout"] = httpx.Timeout(None, connect=CONNECT_TIMEOUT).as_dict()
+        response = await client.send(post, stream=True, follow_redirects=False)
         if response.is_success:
             return response
         try:

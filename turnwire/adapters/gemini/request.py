@@ -1,4 +1,4 @@
-"""The body of a streamGenerateContent request. The model's name goes in the URL."""
+"""The body of a generateContent request. The model's name, and whether to stream, go in the URL."""
 
 import re
 

@@ -16,7 +16,7 @@ _OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")
 
 
 def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor = COMPATIBLE) -> Json:
-    """The whole streaming body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
+    """The finished body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     request, response_format = _output(request, vendor)
     steps = for_request(request, Target("openai-chat", issuer, _NINE_CHARACTERS if vendor.nine_character_ids else IDS))
     if vendor.strict_order:
@@ -31,8 +31,8 @@ def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor = 
     limit_field = "max_completion_tokens" if _OPENAI_REASONER.match(model) else vendor.max_tokens_field
     body = present(
         model=model,
-        stream=True,
-        stream_options={"include_usage": True} if vendor.stream_options else None,
+        stream=not request.whole,
+        stream_options={"include_usage": True} if vendor.stream_options and not request.whole else None,
         messages=messages,
         temperature=request.temperature,
         response_format=response_format,

@@ -20,7 +20,7 @@ _NEEDS_NO_ID = ("message", "reasoning", "function_call", "custom_tool_call")
 
 
 def build(request: Request, model: str, *, issuer: str | None) -> Json:
-    """The whole streaming body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
+    """The finished body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     json_schema = None
     if request.output_schema is not None:
         json_schema = schemas.openai_format(request.output_schema)
@@ -31,7 +31,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     reasons = request.reasoning is not None or not _NEVER_REASONS.match(model)
     body = present(
         model=model,
-        stream=True,
+        stream=not request.whole,
         store=False,
         include=["reasoning.encrypted_content"] if reasons else None,
         instructions=instructions,

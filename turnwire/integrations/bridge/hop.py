@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import count
 
 from turnwire.adapters.attempt import Attempt
+from turnwire.adapters.http import HttpProvider
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.request import Request
 from turnwire.blocks.events import (
@@ -44,6 +45,8 @@ class Hop:
 
     async def run(self) -> Answer:
         """The answer, for a caller that does not stream. Raises ProviderError."""
+        if isinstance(self.provider, HttpProvider) and self.provider.answers_whole(self._request):
+            self._request = replace(self._request, whole=True)
         async for _ in self._batches():
             pass
         return self.answer()

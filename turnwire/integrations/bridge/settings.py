@@ -71,11 +71,11 @@ def check_tools(model: Provider, tools: Sized, error_type: type[Exception]) -> N
 def takes_forced_call(model: Provider, reasoning: object = None) -> bool:
     """Whether structured output can come by a forced call, which is the frameworks' habit.
 
-    Claude does not think before such a call, and the generations that always think refuse it with a 400.
+    Claude does not think before such a call, and some generations refuse it.
     """
     if model.is_cli:
         return False
-    return "claude" not in model.model or (claude(model.model).off == "disabled" and reasoning in (None, "none", 0))
+    return "claude" not in model.model or (claude(model.model).forced_call and reasoning in (None, "none", 0))
 
 
 def strict(model: Provider, tool: ToolSpec) -> ToolSpec:
