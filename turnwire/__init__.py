@@ -56,6 +56,7 @@ _EXPORTS = {
     "loop.budget": ("Budget",),
     "loop.call": ("Ask", "Call"),
     "loop.outcome": ("Outcome", "TurnFailed"),
+    "loop.results": ("ToolError",),
     "loop.retry": ("Retry",),
     "loop.tools": ("Tool", "tool"),
     "loop.turn": ("Turn",),
@@ -123,6 +124,7 @@ if TYPE_CHECKING:
     from turnwire.loop.call import Call as Call
     from turnwire.loop.outcome import Outcome as Outcome
     from turnwire.loop.outcome import TurnFailed as TurnFailed
+    from turnwire.loop.results import ToolError as ToolError
     from turnwire.loop.retry import Retry as Retry
     from turnwire.loop.tools import Tool as Tool
     from turnwire.loop.tools import tool as tool

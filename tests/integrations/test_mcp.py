@@ -43,7 +43,7 @@ async def test_every_page_of_tools_gives_whole_results(server):
     assert json.loads(results["link"]["text"])["uri"] == "maps://oslo"
     assert results["maps.pdf"]["parts"][0]["data"] == "JVBERg=="
     assert [name for name, result in results.items() if result.get("is_error")] == ["error"]
-    assert results["error"]["text"].endswith("Rain")
+    assert (results["error"]["text"], results["error"]["parts"]) == ("Rain", results["image"]["parts"])
 
 
 async def test_a_prefix_and_approval_apply_to_each_tool():

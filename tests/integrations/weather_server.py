@@ -14,7 +14,7 @@ RESULTS = {
     "structured": {"content": [RAIN], "structuredContent": {"mm": 3}},
     "repeated": {"content": [{"type": "text", "text": '{"mm": 3}'}], "structuredContent": {"mm": 3}},
     "wrapped": {"content": [RAIN], "structuredContent": {"result": "Rain"}},
-    "error": {"content": [RAIN], "isError": True},
+    "error": {"content": [RAIN, IMAGE], "isError": True},
     "link": {"content": [{"type": "resource_link", "name": "map", "uri": "maps://oslo"}]},
     "maps.pdf": {
         "content": [

@@ -225,3 +225,16 @@ async def test_a_decorated_function_can_still_be_called(weather):
 def test_a_tool_that_cannot_work_is_refused_with_the_cause(function, options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         tw.tool(function, **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "text", "parts"),
+    [("No such city.", "No such city.", None), (["Blank", IMAGE], "Blank", [IMAGE]), ({"code": 4}, '{"code":4}', None)],
+)
+async def test_a_tool_error_holds_just_its_content(play, content, text, parts):
+    def look():
+        raise tw.ToolError(content)
+
+    played = await play(agent_calling(look, Call("look", {})))
+    assert [(result.is_error, result.text, result.parts) for result in played.results] == [(True, text, parts)]
+    assert played.outcome.text == "Done."

@@ -10,6 +10,7 @@ from turnwire.adapters.settings import present
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.extras import needs_extra
+from turnwire.loop.results import ToolError
 from turnwire.loop.tools import Approval, Tool
 
 with needs_extra("mcp"):
@@ -17,10 +18,6 @@ with needs_extra("mcp"):
 
 MAX_PAGES = 1000
 _LONGEST_NAME = 64
-
-
-class McpToolError(Exception):
-    """The server's tool reported an error. The loop makes it the call's result."""
 
 
 @asynccontextmanager
@@ -75,7 +72,7 @@ def _tool(client: Client, listed: types.Tool, prefix: str, timeout: float | None
         result = await client.call_tool(listed.name, arguments)
         parts = _parts_of(result)
         if result.is_error:
-            raise McpToolError("\n".join(part.get("text", dumps(part)) for part in parts))
+            raise ToolError(parts)
         return parts
 
     return Tool(

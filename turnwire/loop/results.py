@@ -2,9 +2,19 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
 from turnwire.blocks.jsontext import dumps, mend
 from turnwire.loop.content import is_part, parts_from
+
+
+class ToolError(Exception):
+    """Raise it in a tool for an error result that holds just `content`: anything that the tool could return."""
+
+    def __init__(self, content: Any) -> None:
+        super().__init__(content)
+        self.content = content
 
 
 def not_run(call: ToolCallEnd, reason: str) -> ToolResult:
@@ -18,6 +28,8 @@ def outcome_unknown(call: ToolCallEnd, reason: str) -> ToolResult:
 
 
 def raised(call: ToolCallEnd, error: BaseException) -> ToolResult:
+    if isinstance(error, ToolError):
+        return replace(returned(call, error.content), is_error=True)
     return error_result(call, _described(error))
 
 
