@@ -98,6 +98,12 @@ async def test_an_abort_ends_every_span(spans):
     assert [span.attributes["error.type"] for span in spans()] == ["ABORTED", "ABORTED"]
 
 
+async def test_the_wall_is_not_called_an_abort(spans):
+    agent = tw.Agent(ScriptedProvider(Reply("Heavy rain today").stall("rain")), budget=tw.Budget(wall=0.2))
+    await agent.run("Hi", check=False)
+    assert [span.attributes["error.type"] for span in spans()] == ["BUDGET_EXCEEDED", "BUDGET_EXCEEDED"]
+
+
 async def test_turns_side_by_side_have_a_trace_each(spans):
     agent = tw.Agent(ScriptedProvider(always="Hello."))
     await asyncio.gather(agent.run("One"), agent.run("Two"))

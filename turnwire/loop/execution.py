@@ -121,7 +121,7 @@ class Execution:
             why = interrupted("The turn could not be recorded.")
         if not self._stopping:  # A second cancellation would break into the provider's cleanup.
             self._stopping = why
-            self._hops.halted = True
+            self._hops.halted = why
             self._dispatcher.halt(why.message)
             if self._work:
                 self._work.cancel()

@@ -86,8 +86,8 @@ class Hops:
         self._count = 0
         self.latest = Outline()
         """Of the latest attempt, even one that was cancelled."""
-        self.halted = False
-        """No attempt may follow. Cancelling is not enough: a provider's cleanup can turn that into a failure."""
+        self.halted: Failure | None = None
+        """Why no attempt may follow. Cancelling is not enough: a provider's cleanup can turn that into a failure."""
 
     def spent(self, *, after: float = 0) -> Failure | None:
         """The limit that forbids another request, now or `after` so many seconds."""
@@ -146,7 +146,7 @@ class Hops:
                         break
                     await self._recorder.pace()
         finally:
-            take(attempt.close(failure or aborted()))  # Nothing, if the stream came to its own end.
+            take(attempt.close(failure or self.halted or aborted()))  # Nothing, if the stream came to its own end.
 
     def _overrun(self, outline: list[Event], tokens: int) -> Failure | None:
         """A CLI is stopped where an API would be: when it begins another message with the tokens spent."""
