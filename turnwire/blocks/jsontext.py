@@ -115,6 +115,13 @@ def label(value: object) -> str | None:
     return str(value) if type(value) is int else None
 
 
+def count_of(value: object) -> int | None:
+    """A count, be it written 200, 200.0 or "200". Anything else says nothing."""
+    if type(value) is str and value.isdecimal() and len(value) < 20:
+        value = int(value)
+    return int(value) if (type(value) is int or type(value) is float) and 0 <= value < 2**63 else None
+
+
 def text_only(text: object) -> str:
     if not isinstance(text, str):
         raise TypeError(f"expected text, but got {type(text).__name__}")

@@ -30,7 +30,7 @@ from turnwire.blocks.events import (
     to_dict,
 )
 from turnwire.blocks.findings import Finding, OnFinding
-from turnwire.blocks.jsontext import label, mend, text_only
+from turnwire.blocks.jsontext import count_of, label, mend, text_only
 from turnwire.classification.failure import Failure
 
 MAX_BLOCKS = 50_000
@@ -95,7 +95,7 @@ class TrackedMessage:
 
     def count(self, **figures: Any) -> None:
         """Take running totals, by `Usage`'s names. Each replaces the one before; what is not a count says nothing."""
-        known = {name: int(figure) for name, figure in figures.items() if _is_count(figure)}
+        known = {name: count for name, figure in figures.items() if (count := count_of(figure)) is not None}
         if known:
             self.usage = msgspec.structs.replace(self.usage or Usage(), **known)
 
@@ -275,10 +275,6 @@ class Tracker:
         if self.mending:
             return [event if isinstance(event, BlockDelta) else _mended(event) for event in events]
         return events
-
-
-def _is_count(figure: Any) -> bool:
-    return type(figure) in (int, float) and 0 <= figure < 2**63
 
 
 def _mended(event: Event) -> Event:

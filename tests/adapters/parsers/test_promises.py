@@ -1,6 +1,7 @@
 """The promises, on every recording and on seeded damage to them."""
 
 import random
+import re
 
 import pytest
 
@@ -44,6 +45,17 @@ def test_damaged_frames_raise_nothing_and_give_events_that_can_be_stored(path):
     chance = random.Random(path.name)
     for _ in range(60):
         check_storable(path.parent.name, damaged(path.read_bytes(), chance))
+
+
+@every_recording
+@pytest.mark.parametrize("written", [rb"\1\2.0", rb'\1"\2"'], ids=["float", "text"])
+def test_a_token_count_is_read_however_it_is_written(path, written):
+    def spent(body):
+        reading = Reading(path.parent.name, body)
+        return reading.code, reading.end.usage, [end.usage for end in reading.all("message.end")]
+
+    body = path.read_bytes()
+    assert spent(re.sub(rb'("(?:\w*(?:okens|okenCount)|cached|used)": ?)(\d+)', written, body)) == spent(body)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

@@ -6,6 +6,7 @@ from typing import Any
 from turnwire.adapters.content import whole_content
 from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import Executor, Json, Kind, Stop
+from turnwire.blocks.jsontext import count_of
 from turnwire.blocks.tracker import TrackedMessage
 
 STOPS: dict[str, Stop] = {
@@ -30,11 +31,12 @@ def kind_of(content: Json) -> Kind | None:
 
 def figures_of(usage: Json) -> Json:
     """`Usage`'s figures. Anthropic counts cached tokens apart from the input."""
-    fresh, read, written = (usage.get(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_"))
+    fresh = count_of(usage.get("input_tokens"))
+    read, written = count_of(usage.get("cache_read_input_tokens")), count_of(usage.get("cache_creation_input_tokens"))
     return {
         "input_tokens": None if fresh is None else fresh + (read or 0) + (written or 0),
-        "output_tokens": usage.get("output_tokens"),
-        "reasoning_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+        "output_tokens": count_of(usage.get("output_tokens")),
+        "reasoning_tokens": count_of((usage.get("output_tokens_details") or {}).get("thinking_tokens")),
         "cache_read_tokens": read,
         "cache_write_tokens": written,
     }

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from turnwire.adapters.anthropic.reader import figures_of
 from turnwire.blocks.events import Json, Usage
+from turnwire.blocks.jsontext import count_of
 from turnwire.classification.failure import Failure, aborted, over_budget, provider_failure, tool_invalid
 from turnwire.classification.http import classify_error
 
@@ -45,8 +46,10 @@ def usage_of(result: Json) -> Usage | None:
     """What was spent since the last `result`. `usage` leaves subagents out, so the figures by model come first."""
     usage = result.get("usage")
     if models := list((result.get("model_usage_since_last_result") or {}).values()):
-        usage = {ours: sum(model.get(theirs) or 0 for model in models) for ours, theirs in _MODEL_USAGE.items()}
-        usage["output_tokens_details"] = {"thinking_tokens": sum(model.get("thinkingTokens") or 0 for model in models)}
-    if not usage:
-        return None
-    return Usage(**{name: figure for name, figure in figures_of(usage).items() if type(figure) is int})
+        usage = {ours: _total(models, theirs) for ours, theirs in _MODEL_USAGE.items()}
+        usage["output_tokens_details"] = {"thinking_tokens": _total(models, "thinkingTokens")}
+    return Usage(**figures_of(usage)) if usage else None
+
+
+def _total(models: list[Json], key: str) -> int:
+    return sum(count_of(model.get(key)) or 0 for model in models)

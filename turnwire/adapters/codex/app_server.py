@@ -70,7 +70,8 @@ class AppServerParser(Parser):
             case "warning" | "configWarning" | "deprecationNotice" if params.get("summary") or params.get("message"):
                 tracker.notice(params.get("summary") or params["message"])
             case "turn/started":
-                tracker.ended = self._before_turn = False
+                self._before_turn = False
+                tracker.reopen()
                 tracker.keep(frame)
             case "turn/completed":
                 self._ending(params["turn"])

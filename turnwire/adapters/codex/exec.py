@@ -20,7 +20,7 @@ class ExecParser(Parser):
             case "thread.started":
                 tracker.summarise(conversation=label(frame.get("thread_id")))
             case "turn.started":
-                tracker.ended = False
+                tracker.reopen()
             case "error" if "message" in frame:  # It announces a retry, or repeats what `turn.failed` will say.
                 tracker.notice(words_of(frame))
             case "turn.completed":

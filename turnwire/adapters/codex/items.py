@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from turnwire.adapters.content import Content, read_content
 from turnwire.blocks.block import Call
 from turnwire.blocks.events import Json, Usage
-from turnwire.blocks.jsontext import dumps, label
+from turnwire.blocks.jsontext import count_of, dumps, label
 from turnwire.blocks.tracker import Tracker
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_error
@@ -85,7 +85,7 @@ def _output_of(item: Json) -> Content:
 
 
 def usage_of(raw: Json) -> Usage:
-    figures = {snake(key): figure for key, figure in raw.items() if type(figure) is int}
+    figures = {snake(key): count_of(figure) for key, figure in raw.items()}
     return Usage(
         input_tokens=figures.get("input_tokens"),
         output_tokens=figures.get("output_tokens"),

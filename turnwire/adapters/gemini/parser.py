@@ -10,7 +10,7 @@ from turnwire.adapters.gemini.partial_args import PartialArgs
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import Json, Kind, Stop
-from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.jsontext import count_of, dumps
 from turnwire.blocks.tracker import TrackedMessage
 
 _FILTERS = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT"
@@ -62,9 +62,10 @@ class GeminiParser(Parser):
             if self._prose:
                 self._prose.citations = self._citations
         usage = self._usage
-        answer, thoughts, prompt = (usage.get(f"{name}TokenCount") for name in ("candidates", "thoughts", "prompt"))
+        names = ("candidates", "thoughts", "prompt", "toolUsePrompt")
+        answer, thoughts, prompt, tool_use = (count_of(usage.get(f"{name}TokenCount")) for name in names)
         message.count(
-            input_tokens=None if prompt is None else prompt + (usage.get("toolUsePromptTokenCount") or 0),
+            input_tokens=None if prompt is None else prompt + (tool_use or 0),
             output_tokens=(answer or 0) + thoughts if thoughts else answer,
             reasoning_tokens=thoughts,
             cache_read_tokens=usage.get("cachedContentTokenCount"),

@@ -9,7 +9,7 @@ from turnwire.adapters.content import read_content
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import Event, Executor, Json, Kind, Stop, Usage
-from turnwire.blocks.jsontext import label
+from turnwire.blocks.jsontext import count_of, label
 from turnwire.blocks.tracker import TrackedMessage
 from turnwire.classification.failure import Failure, aborted, over_budget, provider_failure
 from turnwire.classification.http import classify_error
@@ -74,8 +74,8 @@ class AcpParser(Parser):
             if update.get("status") in ("completed", "failed"):
                 self._result(call, update)
         else:
-            if name == "usage_update" and type(update.get("used")) is int:
-                self._reply_ended(update["used"])
+            if name == "usage_update" and (used := count_of(update.get("used"))) is not None:
+                self._reply_ended(used)
             self.tracker.keep(frame)
 
     def _reply_ended(self, tokens: int) -> None:
@@ -183,5 +183,5 @@ def _failure_of(error: Json) -> Failure:
 
 def _usage_of(usage: Json) -> Usage:
     """The CLI's output leaves thoughts out, as the API's does, and so does its total."""
-    prompt, answer, thoughts, read, written = (usage[key] if type(usage.get(key)) is int else None for key in _USAGE)
+    prompt, answer, thoughts, read, written = (count_of(usage.get(key)) for key in _USAGE)
     return Usage(prompt, (answer or 0) + thoughts if thoughts else answer, thoughts, read, written)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from turnwire.adapters.content import read_content
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.events import Json, Usage
-from turnwire.blocks.jsontext import label
+from turnwire.blocks.jsontext import count_of, label
 from turnwire.classification.failure import Failure, aborted, over_budget
 from turnwire.classification.http import classify_error
 
@@ -26,7 +26,8 @@ class StreamJsonParser(Parser):
             case "message":
                 tracker.keep(frame)
             case "init":
-                self._model, tracker.ended = frame.get("model"), False
+                self._model = frame.get("model")
+                tracker.reopen()
                 tracker.summarise(conversation=label(frame.get("session_id")))
             case "tool_use":
                 message = tracker.message(model=self._model)
@@ -57,10 +58,9 @@ class StreamJsonParser(Parser):
 
 def _usage_of(stats: Json) -> Usage:
     """Thoughts are in the total alone."""
-    total, prompt, answer = (int(stats.get(f"{name}_tokens") or 0) for name in ("total", "input", "output"))
+    total, prompt, answer = (count_of(stats.get(f"{name}_tokens")) or 0 for name in ("total", "input", "output"))
     thoughts = max(total - prompt - answer, 0)
-    cached = stats.get("cached")
-    return Usage(prompt, answer + thoughts, thoughts or None, cached if type(cached) is int else None)
+    return Usage(prompt, answer + thoughts, thoughts or None, count_of(stats.get("cached")))
 
 
 def _failure_of(error: Json) -> Failure:

@@ -9,7 +9,7 @@ from turnwire.adapters.openai_chat.calls import CallReader
 from turnwire.adapters.openai_chat.think_tags import ThinkTags
 from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import Json, Kind
-from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.jsontext import count_of, dumps
 from turnwire.blocks.tracker import TrackedMessage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
@@ -80,11 +80,11 @@ class ChoiceReader:
         return self.delta(whole)
 
     def count(self, usage: Json) -> None:
-        prompt, output = usage.get("prompt_tokens"), usage.get("completion_tokens")
+        prompt, output = count_of(usage.get("prompt_tokens")), count_of(usage.get("completion_tokens"))
         prompt_details = usage.get("prompt_tokens_details") or {}
         reasoning = _first(usage.get("completion_tokens_details") or {}, "reasoning_tokens")
-        reasoning = usage.get("reasoning_tokens") if reasoning is None else reasoning
-        if prompt and reasoning and usage.get("total_tokens") == prompt + (output or 0) + reasoning:
+        reasoning = count_of(usage.get("reasoning_tokens") if reasoning is None else reasoning)
+        if prompt and reasoning and count_of(usage.get("total_tokens")) == prompt + (output or 0) + reasoning:
             output = (output or 0) + reasoning  # xAI and Gemini count reasoning apart.
         cache = usage | prompt_details
         self.message.count(
