@@ -45,7 +45,8 @@ _DIALECTS = _CLIS | _APIS
 DIALECTS = tuple(_DIALECTS)
 _TYPED_ERROR = rb'"type":\s*"error"'
 _LONE_ERROR = rb'\{\s*"error":|^(event: ?error|error:)'
-_HEAD = 64 * 1024
+_LINE_START = 64 * 1024
+_MAX_HEAD = 2**20
 
 
 def parser(dialect: str, **options: Any) -> Parser:
@@ -65,12 +66,34 @@ def detect(head: bytes) -> str | None:
             continue
         # A CLI wraps an API's frames in its own lines, and never prints events.
         for dialects in (_APIS,) if line.startswith((b"data:", b"event:")) else (_CLIS, _APIS):
-            if dialect := _first_marked(line[:_HEAD], dialects):
+            if dialect := _first_marked(line[:_LINE_START], dialects):
                 return dialect
     # An error and nothing else reads much the same in every API's dialect.
     if re.search(_TYPED_ERROR, head):
         return "anthropic"
     return "openai-chat" if re.search(_LONE_ERROR, head, re.MULTILINE) else None
+
+
+class Detector:
+    """Collects a stream's first chunks until they show its dialect."""
+
+    def __init__(self) -> None:
+        self._head = bytearray()
+        self._dialect: str | None = None
+        self._judged = 0
+
+    def feed(self, chunk: bytes) -> bool:
+        """Whether that was enough: the dialect is known, or should have shown by now."""
+        self._head += chunk
+        if b"\n" in chunk:
+            whole = self._head.rfind(b"\n") + 1  # Half a line may show only the frame that another dialect wraps.
+            self._dialect, self._judged = detect(bytes(self._head[self._judged : whole])), whole
+        return bool(self._dialect) or len(self._head) >= _MAX_HEAD
+
+    def close(self) -> tuple[bytes, str | None]:
+        """The bytes so far, and their dialect, for which half a line will now do."""
+        head = bytes(self._head)
+        return head, self._dialect or detect(head)
 
 
 def _first_marked(line: bytes, dialects: dict[str, tuple[str, bytes]]) -> str | None:

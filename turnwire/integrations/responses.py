@@ -11,9 +11,6 @@ from turnwire.blocks.events import Event, StreamEnd
 from turnwire.classification.exceptions import classify
 from turnwire.classification.http import classify_http
 
-_HEAD = 2**20
-"""The bytes within which a stream has to show its dialect."""
-
 
 def events_of(response: Any, dialect: str | None = None, **options: Any) -> "ResponseEvents":
     """The events of a response that has not been read yet. Use `for` if its client is sync, or else `async for`.
@@ -39,8 +36,8 @@ class ResponseEvents:
         self._owner = owner  # An SDK's stream may close the response when it is collected.
         self._options = {"prefix": os.urandom(6).hex() + "-", **options}
         self._parser = dialects.parser(dialect, **self._options) if dialect else None
-        self._head = bytearray()
-        self._searched = 0
+        self._detector = dialects.Detector()
+        self._error_body = bytearray()
 
     def __iter__(self) -> Generator[Event]:
         response = self._response
@@ -80,31 +77,26 @@ class ResponseEvents:
 
     def _feed(self, chunk: bytes) -> list[Event]:
         if not self._response.is_success:
-            self._head += chunk
+            self._error_body += chunk
             return []
         if self._parser:
             return self._parser.feed(chunk)
-        self._head += chunk
-        # Only whole lines, since the start of one dialect's frame may look like another's.
-        end = max(self._searched, self._head.rfind(b"\n", self._searched) + 1)
-        dialect = dialects.detect(bytes(self._head[self._searched : end]))
-        self._searched = end
-        return self._begin(dialect)[1] if dialect or len(self._head) > _HEAD else []
+        return self._begin()[1] if self._detector.feed(chunk) else []
 
-    def _begin(self, dialect: str | None) -> tuple[Parser, list[Event]]:
-        head = bytes(self._head)
+    def _begin(self) -> tuple[Parser, list[Event]]:
+        head, dialect = self._detector.close()
         # Where no dialect fits, any parser will say that the bytes are not a model's stream.
-        self._parser = dialects.parser(dialect or dialects.detect(head) or "openai-chat", **self._options)
+        self._parser = dialects.parser(dialect or "openai-chat", **self._options)
         return self._parser, self._parser.feed(head)
 
     def _has_enough(self) -> bool:
         if self._response.is_success:
             return bool(self._parser and self._parser.closed)
-        return len(self._head) >= MAX_ERROR_BYTES
+        return len(self._error_body) >= MAX_ERROR_BYTES
 
     def _close(self, error: Exception | None) -> list[Event]:
         response = self._response
         if not response.is_success:
-            return [StreamEnd(classify_http(response.status_code, response.headers, bytes(self._head)))]
-        parser, events = (self._parser, []) if self._parser else self._begin(None)
+            return [StreamEnd(classify_http(response.status_code, response.headers, bytes(self._error_body)))]
+        parser, events = (self._parser, []) if self._parser else self._begin()
         return events + parser.close(classify(error) if error and not parser.ended else None)

@@ -8,14 +8,13 @@ from itertools import chain
 import click
 from msgspec.structs import replace
 
-from turnwire.adapters.dialects import DIALECTS, detect, parser
+from turnwire.adapters.dialects import DIALECTS, Detector, parser
 from turnwire.blocks.events import Event, MessageStart, Notice, StreamEnd
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.cli.errors import FAILED, CommandError
 from turnwire.cli.render import printer
 
 _CHUNK = 64 * 1024
-_MAX_HEAD = 4 * _CHUNK
 
 
 @click.command("parse")
@@ -56,16 +55,11 @@ def _chunks(file: str) -> Iterator[bytes]:
 
 def _head(chunks: Iterator[bytes], *, wait: bool) -> tuple[bytes, str | None]:
     """The first bytes and their dialect. With `wait`, as many as it takes to tell."""
-    head, judged = b"", 0
+    detector = Detector()
     for chunk in chunks:
-        head += chunk
-        whole = head.rfind(b"\n") + 1  # Half a line may show only the frame that another dialect wraps.
-        if dialect := detect(head[judged:whole]):
-            return head, dialect
-        if not wait or len(head) >= _MAX_HEAD:
+        if detector.feed(chunk) or not wait:
             break
-        judged = whole
-    return head, detect(head)
+    return detector.close()
 
 
 def _undetected(head: bytes) -> Failure:
