@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from turnwire.blocks.messages import Message
 from turnwire.host.catalog.front_ends import (
     AG_UI_MESSAGES,
     AG_UI_RECONNECT,
@@ -24,13 +23,11 @@ from turnwire.host.streams import Body, Stream
 from turnwire.host.ui import ag_ui, ai_sdk
 from turnwire.host.ui.encoder import Encoder
 from turnwire.host.ui.run_request import RunRequest
-from turnwire.runtime.database import StorageError, Transaction
+from turnwire.runtime.database import StorageError
 from turnwire.runtime.entries import Batch
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import Runtime
-from turnwire.runtime.transactions import history
 from turnwire.runtime.transactions.log import MAX_SEQ
-from turnwire.runtime.transactions.tables import get_turn
 from turnwire.runtime.turn import DurableTurn
 
 RETRY_SECONDS = 0.25
@@ -110,12 +107,10 @@ async def _rejoin(visit: Visit, protocol: type[Encoder], request: RunRequest, tu
 
 
 async def _encoder(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> Encoder:
-    async def before(tx: Transaction) -> list[Message]:
-        return await history.before(tx, await get_turn(tx, request.session, turn))
-
     while True:
         try:
-            return protocol(request, await visit.runtime.read(before), details=visit.disclosure.details)
+            history = await visit.runtime.history(request.session, turn)
+            return protocol(request, history, details=visit.disclosure.details)
         except StorageError:  # The turn has been admitted, so it is too late for a refusal.
             if visit.gone.done():
                 raise
