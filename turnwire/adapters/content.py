@@ -18,6 +18,10 @@ def read_content(content: Any) -> Content:
     """Text parts are joined by newlines, and anything that is not a string or a list of parts is its JSON."""
     if content is None or isinstance(content, str):
         return Content(content or "")
+    if type(content) is list and len(content) == 1:  # Nearly every result is one text part.
+        part = content[0]
+        if type(part) is dict and part.get("type") == "text" and type(text := part.get("text")) is str:
+            return Content(text)
     if not isinstance(content, list) or not all(isinstance(part, dict) and "type" in part for part in content):
         return Content(dumps(content))
     texts = [part["text"] for part in content if isinstance(part.get("text"), str)]
