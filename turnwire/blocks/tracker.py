@@ -174,10 +174,6 @@ class Tracker:
             message.end()
         return self.message(model=model)
 
-    def end_message(self, parent: Call | None = None, *, cut: bool = False) -> None:
-        if message := self.open_messages.get(parent):
-            message.end(cut=cut)
-
     def end_messages(self, *, cut: bool = False) -> None:
         for message in list(self.open_messages.values()):
             message.end(cut=cut)

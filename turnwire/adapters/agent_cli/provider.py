@@ -35,8 +35,6 @@ class Command:
 
 class CliProvider(Provider):
     is_cli = True
-    enforces_cost = False
-    """The CLI can stop at a limit in dollars."""
     program: ClassVar[str]
     """The binary's usual name."""
     package: ClassVar[str]
