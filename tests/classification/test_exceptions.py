@@ -1,7 +1,6 @@
-"""The exceptions here are real ones, from real clients. The server is raw, because the faults are below HTTP."""
+"""The exceptions here are real ones, from real clients. A raw server gives the faults that lie below HTTP."""
 
 import asyncio
-import json
 import socket
 import ssl
 import subprocess
@@ -19,19 +18,15 @@ import pytest
 
 from turnwire.classification.exceptions import classify
 from turnwire.classification.failure import ProviderError, over_budget
+from turnwire.testing import HttpError, Reply
 
 KEY = "an-unshaped-secret"
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
 CUT = STREAM + b"transfer-encoding: chunked\r\n\r\n6\r\n: hi\n\n\r\n"
 
 
-def response(status, error, headers=""):
-    body = json.dumps({"error": error})
-    return f"HTTP/1.1 {status} No\r\n{headers}content-length: {len(body)}\r\n\r\n{body}".encode()
-
-
 @asynccontextmanager
-async def server(reply, *, stall=False, tls=None):
+async def raw_server(reply, *, stall=False, tls=None):
     async def answer(reader, writer):
         try:
             await reader.readuntil(b"}")
@@ -48,7 +43,7 @@ async def server(reply, *, stall=False, tls=None):
 def through_httpx(library):
     async def call(url, timeout):
         async with library.AsyncClient(timeout=timeout, trust_env=False) as client:
-            (await client.post(url, json={}, headers={"x-api-key": KEY})).raise_for_status()
+            (await client.post(f"{url}/v1/messages", json={}, headers={"x-api-key": KEY})).raise_for_status()
 
     return call
 
@@ -68,7 +63,7 @@ def through_sdk(sdk, transport):
 async def through_aiohttp(url, timeout):
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_read=timeout), raise_for_status=True) as session,
-        session.post(url, json={}) as reply,
+        session.post(f"{url}/v1/messages", json={}) as reply,
     ):
         await reply.read()
 
@@ -103,7 +98,7 @@ async def failure_of(client, url, timeout=30):
     ],
 )
 async def test_a_broken_reply_is_named_for_how_it_broke(client, reply, code):
-    async with server(reply) as url:
+    async with raw_server(reply) as url:
         failure = await failure_of(client, url)
     assert (failure.code, failure.retryable) == (f"PROVIDER_{code}", code != "PROTOCOL"), failure
 
@@ -111,7 +106,7 @@ async def test_a_broken_reply_is_named_for_how_it_broke(client, reply, code):
 @every_client
 @pytest.mark.parametrize("reply", [b"", CUT], ids=["before", "during"])
 async def test_silence_is_a_timeout(client, reply):
-    async with server(reply, stall=True) as url:
+    async with raw_server(reply, stall=True) as url:
         failure = await failure_of(client, url, timeout=0.05)
     assert (failure.code, failure.retryable) == ("PROVIDER_TIMEOUT", True), failure
 
@@ -139,62 +134,54 @@ def self_signed(tmp_path_factory):
 
 @every_client
 async def test_a_bad_certificate_is_not_worth_a_retry(client, self_signed):
-    async with server(b"", tls=self_signed) as url:
+    async with raw_server(b"", tls=self_signed) as url:
         failure = await failure_of(client, url)
     assert (failure.code, failure.retryable) == ("PROVIDER_UNREACHABLE", False)
     assert "certificate" in failure.message
 
 
 @every_client
-async def test_a_bad_url_is_not_worth_a_retry(client):
-    async with server(b"") as url:
-        failure = await failure_of(client, url.replace("http", "htp"))
+async def test_a_bad_url_is_not_worth_a_retry(client, replay_server):
+    failure = await failure_of(client, replay_server().url.replace("http", "htp"))
     assert (failure.code, failure.retryable) == ("PROVIDER_UNREACHABLE", False), failure
 
 
 @every_client
-async def test_a_status_error_keeps_its_status_and_delay(client):
-    async with server(response(429, {"message": "Slow down"}, "retry-after: 7\r\n")) as url:
-        failure = await failure_of(client, url)
+async def test_a_status_error_keeps_its_status_and_delay(client, replay_server):
+    failure = await failure_of(client, replay_server(HttpError(429, retry_after=7)).url)
     assert (failure.code, failure.status, failure.retry_after) == ("PROVIDER_RATE_LIMITED", 429, 7)
 
 
 @pytest.mark.parametrize("client", KEEP_BODIES)
-async def test_the_body_is_read_and_the_key_of_the_request_removed(client, monkeypatch):
+async def test_the_body_is_read_and_the_key_of_the_request_removed(client, replay_server, monkeypatch):
     if client.startswith("openai"):  # Its exceptions do not hold the key.
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    async with server(response(400, {"message": f"prompt is too long, {KEY}"})) as url:
-        failure = await failure_of(client, url)
+    failure = await failure_of(client, replay_server(HttpError(400, f"prompt is too long, {KEY}")).url)
     assert (failure.code, failure.message) == ("PROVIDER_CONTEXT_OVERFLOW", "prompt is too long, [redacted]")
     assert KEY not in repr(failure)
 
 
 @pytest.mark.parametrize("client", SDKS)
-async def test_an_error_that_an_sdk_raises_in_mid_stream_is_read(client):
-    frame = b'event: error\ndata: {"error": {"type": "overloaded_error", "message": "Busy"}}\n\n'
-    async with server(STREAM + b"\r\n" + frame) as url:
-        failure = await failure_of(client, url)
+async def test_an_error_that_an_sdk_raises_in_mid_stream_is_read(client, replay_server):
+    failure = await failure_of(client, replay_server(Reply("one two").error("one", message="Busy")).url)
     assert (failure.code, failure.message, failure.status) == ("PROVIDER_OVERLOADED", "Busy", None)
 
 
-async def test_a_streamed_response_that_was_never_read_is_known_by_its_status():
-    async with (
-        server(response(503, {})) as url,
-        httpx.AsyncClient(trust_env=False) as client,
-        client.stream("POST", url, json={}) as reply,
-    ):
+async def test_a_streamed_response_that_was_never_read_is_known_by_its_status(replay_server):
+    url = f"{replay_server(HttpError(503)).url}/v1/messages"
+    async with httpx.AsyncClient(trust_env=False) as client, client.stream("POST", url, json={}) as reply:
         with pytest.raises(httpx.HTTPStatusError) as raised:
             reply.raise_for_status()
     assert classify(raised.value).code == "PROVIDER_OVERLOADED"
 
 
-async def test_a_missing_key_is_an_auth_failure(monkeypatch, tmp_path):
+async def test_a_missing_key_is_an_auth_failure(replay_server, monkeypatch, tmp_path):
     for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     with pytest.raises(openai.OpenAIError) as no_openai_key:
         openai.OpenAI()
-    async with server(b"") as url, anthropic.AsyncAnthropic(base_url=url) as client:
+    async with anthropic.AsyncAnthropic(base_url=replay_server().url) as client:
         with pytest.raises(TypeError) as no_anthropic_key:
             await client.messages.create(model="m", messages=[], max_tokens=1)
     assert classify(no_openai_key.value).code == classify(no_anthropic_key.value).code == "PROVIDER_AUTH"
