@@ -81,8 +81,9 @@ async def test_a_scripted_provider_runs_an_agent_and_gives_each_call_its_own_id(
     ],
 )
 async def test_a_scripted_provider_fails_as_a_real_one_does(replay_server, script, code):
-    async with replay_server(script).provider(progress_timeout=0.5) as real:
-        for model in (ScriptedProvider(script, progress_timeout=0.1), real):
+    limit = 0.3 if code == "PROVIDER_TIMEOUT" else None
+    async with replay_server(script).provider(progress_timeout=limit) as real:
+        for model in (ScriptedProvider(script, progress_timeout=limit), real):
             failure = [event async for event in model.stream("Hi")][-1].failure
             assert (failure.code, failure.retry_after) == (code, 2.5 if isinstance(script, HttpError) else None)
 
