@@ -1,10 +1,12 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, exported, recovered, refused, talk, until
 from turnwire.testing import Call, Gate, Reply
+from turnwire.testing.waiting import PATIENCE
 
 
 async def test_a_hook_never_delays_the_caller_is_tracked_and_is_waited_for(start):
@@ -166,3 +168,53 @@ async def test_close_waits_for_an_import_that_was_begun_just_before(start, new_l
     await runtime.close()
     assert importing.result() == "s"
     assert await entries(await start()) == await entries(source)
+
+
+async def test_hooks_that_block_take_no_thread_that_a_turn_needs(start):
+    async def look_up() -> str:
+        return await asyncio.to_thread(str, "found")  # As the event loop does to resolve a provider's name.
+
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    gate = Gate()
+
+    def blocking(turn):
+        gate.reached.set()
+        gate.opened.wait()
+
+    runtime = await start(agent("One.", Reply(Call("look_up", {})), "Two.", tools=[look_up]), after_turn=blocking)
+    try:
+        await talk(runtime)
+        await gate.reached
+        assert (await asyncio.wait_for(talk(runtime), PATIENCE)).text == "Two."
+    finally:
+        gate.open()
+
+
+@pytest.mark.parametrize("kind", [StopIteration, SystemExit, TimeoutError])
+@pytest.mark.parametrize("plain", [True, False])
+async def test_whatever_a_hook_raises_it_stays_queued_and_the_runtime_goes_on(start, kind, plain):
+    def hook(turn):
+        raise kind
+
+    async def async_hook(turn):
+        hook(turn)
+
+    runtime = await start(after_turn=hook if plain else async_hook)
+    await talk(runtime)
+    await runtime.drain()
+    [worker] = (await runtime.snapshot("s")).workers
+    assert (kind.__name__ in worker.error, worker.claimed) == (True, False)
+
+
+async def test_at_its_deadline_drain_refuses_a_sender_whose_agent_is_still_being_chosen(start):
+    async def choose(context):
+        choosing.set()
+        await asyncio.Event().wait()
+
+    choosing, runtime = asyncio.Event(), await start(choose)
+    sending = asyncio.create_task(runtime.send("s", "Hi"))
+    await choosing.wait()
+    await runtime.drain(0)
+    with refused("DRAINING"):
+        await sending
+    assert await runtime.sessions() == []

@@ -1,16 +1,20 @@
 """Delivering after-turn hooks: at least once, and never in the caller's way."""
 
 import asyncio
+import contextvars
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from turnwire.runtime.database import Database
-from turnwire.runtime.refused import Refused
+from turnwire.runtime.refused import Refused, draining
 from turnwire.runtime.rows import WorkerRow
 from turnwire.runtime.transactions import deliveries, running
 from turnwire.runtime.transactions.callbacks import Hook
 from turnwire.runtime.views import TurnRecord
 from turnwire.runtime.work import Work, logger
+
+MAX_THREADS = 32
 
 
 class Hooks:
@@ -19,7 +23,8 @@ class Hooks:
         self._work = work
         self._hooks = hooks
         self._delivering: set[tuple[str, str, str]] = set()
-        self._awaited: set[asyncio.Future[object]] = set()
+        # Not the event loop's own pool, in which a turn would queue behind slow hooks to look up its provider's name.
+        self._threads = ThreadPoolExecutor(MAX_THREADS, "turnwire-hook")
 
     def deliver(self, session: str, turn: str, name: str | None = None) -> None:
         """Start one of a settled turn's hooks, or all. One that is not registered here stays in the queue."""
@@ -28,10 +33,9 @@ class Hooks:
                 self._delivering.add(key)
                 self._work.spawn(self._deliver(*key))
 
-    def cancel(self) -> None:
-        """A hook in a thread cannot be cancelled, and so runs to its end."""
-        for awaited in self._awaited:
-            awaited.cancel()
+    def close(self) -> None:
+        """Call this once nothing is being delivered."""
+        self._threads.shutdown(wait=False)
 
     async def _deliver(self, session: str, turn: str, name: str) -> None:
         write = partial(self._database.write, session)
@@ -52,19 +56,27 @@ class Hooks:
         """Give the error, if the hook did not finish."""
         hook = self._hooks[name]
         try:
-            result = hook(record) if inspect.iscoroutinefunction(hook) else await asyncio.to_thread(hook, record)
+            result = hook(record) if inspect.iscoroutinefunction(hook) else await self._in_thread(hook, record)
             if inspect.isawaitable(result):
-                await self._finish(asyncio.ensure_future(result))
+                async with self._work.unless_overdue():
+                    await result
         except asyncio.CancelledError:
             return "It was cancelled."
-        except Exception as error:
-            logger.exception("Hook %s failed for turn %s, and will be called again.", name, record.id)
+        except (Exception, SystemExit) as error:
+            if not (isinstance(error, Refused) and error.code == "DRAINING"):
+                logger.exception("Hook %s failed for turn %s, and will be called again.", name, record.id)
             return f"{type(error).__name__}: {error}"
         return None
 
-    async def _finish(self, awaited: asyncio.Future[object]) -> None:
-        self._awaited.add(awaited)
-        awaited.add_done_callback(self._awaited.discard)
-        if self._work.overdue.is_set():
-            awaited.cancel()
-        await awaited
+    def _in_thread(self, hook: Hook, record: TurnRecord) -> asyncio.Future[object]:
+        """A thread cannot be cancelled, so a hook that has begun runs to its end."""
+
+        def call() -> object:
+            if self._work.overdue.is_set():
+                raise draining()
+            try:
+                return hook(record)
+            except StopIteration as error:  # A future cannot hold it, and would never finish.
+                raise RuntimeError("The hook raised StopIteration.") from error
+
+        return asyncio.wrap_future(self._threads.submit(contextvars.copy_context().run, call))

@@ -64,6 +64,10 @@ def corrupt(session: str, flaw: str) -> Refused:
     return Refused("SESSION_CORRUPT", f"Session {session!r} is damaged: {flaw}.")
 
 
+def draining() -> Refused:
+    return Refused("DRAINING", "The runtime is shutting down, and takes no new work.")
+
+
 def store_closed() -> Refused:
     return Refused("DRAINING", "The store has been closed.")
 

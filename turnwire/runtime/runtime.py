@@ -163,6 +163,7 @@ class Runtime(Store):
         if self._sweeping:
             self._sweeping.cancel()
             await asyncio.wait([self._sweeping])
+        self._hooks.close()
 
     async def _start(self, request: Admission) -> DurableTurn:
         # In a task of its own, so that a caller who goes away leaves no turn admitted and never run.
@@ -207,8 +208,10 @@ class Runtime(Store):
         return replace(request, context=encode(last.context), expected_turn_id=request.expected_turn_id or last.id)
 
     async def _choose_agent(self, context: Any) -> Agent:
-        chosen = self._agent if isinstance(self._agent, Agent) else self._agent(context)
-        agent = await chosen if inspect.isawaitable(chosen) else chosen
+        agent = self._agent if isinstance(self._agent, Agent) else self._agent(context)
+        if inspect.isawaitable(agent):
+            async with self._work.unless_overdue():
+                agent = await agent
         if not isinstance(agent, Agent):
             raise TypeError(f"The runtime's function must return an agent; it gave {agent!r:.80}.")
         return agent
@@ -243,7 +246,6 @@ class Runtime(Store):
 
     def _stop_work(self) -> None:
         super()._stop_work()
-        self._hooks.cancel()
         self._stop_runs(_SHUT_DOWN)
 
     def _stop_runs(self, failure: Failure) -> None:

@@ -12,7 +12,7 @@ from turnwire.runtime.checkpoint import CheckpointParser
 from turnwire.runtime.database import Reading, T, Transaction, Writing
 from turnwire.runtime.names import check_ids
 from turnwire.runtime.reader import Location, Reader
-from turnwire.runtime.refused import Refused, not_ready
+from turnwire.runtime.refused import Refused, draining, not_ready
 from turnwire.runtime.rows import SessionRow, WorkerRow
 from turnwire.runtime.transactions import moving, upkeep
 from turnwire.runtime.transactions.callbacks import Callbacks, SessionCallback
@@ -41,14 +41,14 @@ class Store(Reader):
 
     async def open(self) -> None:
         if self.state == "draining":
-            raise _draining()
+            raise draining()
         self._opening = self._opening or self._work.spawn(self._open())
         try:
             await self._opening
         except asyncio.CancelledError:
             caller = asyncio.current_task()
             if caller and not caller.cancelling():
-                raise _draining() from None
+                raise draining() from None
             raise
 
     async def drain(self, timeout: float | None = None) -> None:
@@ -60,7 +60,8 @@ class Store(Reader):
         if self._opening:
             self._opening.cancel()
         try:
-            await asyncio.wait_for(self._work.until_idle(), self._drain_timeout if timeout is None else timeout)
+            async with asyncio.timeout(self._drain_timeout if timeout is None else timeout):
+                await self._work.until_idle()
         except TimeoutError:
             self._stop_work()
             await self._work.until_idle()
@@ -119,7 +120,7 @@ class Store(Reader):
         """What must happen between the election and the first operation."""
 
     def _stop_work(self) -> None:
-        self._work.overdue.set()
+        self._work.reach_deadline()
 
     async def _close(self) -> None:
         await self.drain()
@@ -130,7 +131,7 @@ class Store(Reader):
         if self.state == "starting":
             raise not_ready()
         if self.state == "draining":
-            raise _draining()
+            raise draining()
         if session is not None:
             check_ids(session)
             self._check_poison(session)
@@ -172,7 +173,3 @@ async def _each(lines: Lines) -> AsyncIterator[bytes | str]:
         yield line
         if number % 1000 == 0:  # A long file must not hold up live turns.
             await asyncio.sleep(0)
-
-
-def _draining() -> Refused:
-    return Refused("DRAINING", "The runtime is shutting down, and takes no new work.")

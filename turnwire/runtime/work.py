@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from turnwire.runtime.database import Database, StorageError, T, Writing
-from turnwire.runtime.refused import Refused
+from turnwire.runtime.refused import Refused, draining
 from turnwire.runtime.rows import WorkerRow
 from turnwire.runtime.transactions import running
 
@@ -25,6 +25,7 @@ class Work:
         self._database = database
         self._under_way: set[object] = set()
         self._idle = asyncio.Event()
+        self._deadlines: set[asyncio.Timeout] = set()
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(coroutine)
@@ -41,6 +42,27 @@ class Work:
             yield
         finally:
             self._finish(token)
+
+    @asynccontextmanager
+    async def unless_overdue(self) -> AsyncIterator[None]:
+        """Cancel the block at a drain's deadline, and refuse with `DRAINING`. It is for an application's own code."""
+        deadline = asyncio.timeout(0 if self.overdue.is_set() else None)
+        self._deadlines.add(deadline)
+        try:
+            async with deadline:
+                yield
+        except TimeoutError:
+            if deadline.expired():
+                raise draining() from None
+            raise
+        finally:
+            self._deadlines.remove(deadline)
+
+    def reach_deadline(self) -> None:
+        self.overdue.set()
+        for deadline in self._deadlines:
+            if deadline.when() is None:
+                deadline.reschedule(0)
 
     async def until_idle(self) -> None:
         while self._under_way:
