@@ -117,3 +117,13 @@ async def test_bad_input_is_named_by_its_line_and_stores_nothing(start, source, 
     with refused("INVALID_IMPORT", f"line {number}: .*{cause}"):
         await runtime.import_session(lines)
     assert await runtime.sessions() == []
+
+
+async def test_a_session_that_was_deleted_and_imported_with_a_secret_struck_out_never_sends_it_again(start):
+    runtime = await start(model := agent())
+    await talk(runtime, text="My PIN is secret.")
+    lines = [line.replace(b"secret", b"gone") for line in await exported(runtime)]
+    await runtime.delete("s")
+    await runtime.import_session(lines)
+    await talk(runtime)
+    assert model.model.requests[-1].history[0]["content"][0]["text"] == "My PIN is gone."

@@ -10,7 +10,7 @@ MAX_SESSIONS = 2000
 
 class Known(NamedTuple):
     through: str | None
-    """The turn after which this was the history. A settled turn never changes, so that is all there is to check."""
+    """The turn after which this was the history. A settled turn never changes, but an import may reuse its id."""
     messages: list[Message]
     size: int
 

@@ -107,7 +107,7 @@ class Run:
         row, known = self._admitted.turn, self._services.histories.take(self.claim.session)
         if row.history_seq == row.first_seq:
             return Known(row.previous, decode(row.supplied), len(row.supplied))
-        if known and known.through == row.previous:
+        if known and known.through == row.previous and self._admitted.same_owner:
             return known
         messages = await self._services.database.read(partial(history.before, turn=row))
         return Known(row.previous, messages, len(encode(messages)))

@@ -126,3 +126,11 @@ async def test_files_that_cannot_grow_give_a_clear_error_and_lose_nothing_shown(
     assert "disk I/O error" in last["refused"]
     log = await check_session(await start())
     assert log[: len(shown)] == [msgspec.convert(report["shown"], Entry) for report in shown] != []
+
+
+async def test_a_deleted_session_leaves_none_of_its_text_in_the_files(start, tmp_path):
+    runtime = await start()
+    await talk(runtime, text="secret " * 10_000)
+    await runtime.delete("s")
+    await runtime.close()
+    assert b"secret" not in b"".join(contents(tmp_path).values())

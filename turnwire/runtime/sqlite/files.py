@@ -54,6 +54,7 @@ def begin_epoch(path: Path | None) -> tuple[sqlite3.Connection, int]:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+        connection.execute("PRAGMA secure_delete = ON")  # Some builds would leave a deleted session's text in the file.
         connection.execute("PRAGMA temp_store = MEMORY")  # Savepoints would spill into a file.
         connection.execute("BEGIN IMMEDIATE")
         if not version:

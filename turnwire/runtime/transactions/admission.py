@@ -42,13 +42,15 @@ class Admitted(NamedTuple):
     stash: str | None
     """The version of the stash that this turn is to consume."""
     batch: Batch | None = None
+    same_owner: bool = False
+    """This owner admitted the turn before too, so the session has not been imported afresh since."""
 
 
 async def admit(tx: Transaction, session: SessionRow, request: Admission, callbacks: Callbacks) -> Admitted:
     await _check(tx, session, request)
     start = TurnStart(request.input, request.request_id, session.head)
     turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now)
-    session.owner = tx.owner
+    same_owner, session.owner = session.owner == tx.owner, tx.owner
     session.fence += 1
     batch = await log.add(tx, session, turn.id, [start])
     await save(tx, session)
@@ -56,7 +58,7 @@ async def admit(tx: Transaction, session: SessionRow, request: Admission, callba
     await save(tx, WorkerRow(session.id, turn.id, "run", owner=tx.owner))
     for callback in callbacks.admit:
         await callback(tx, record_of(turn, owned=True))
-    return Admitted(Claim(session.id, turn.id, session.fence), turn, start, session.stash, batch)
+    return Admitted(Claim(session.id, turn.id, session.fence), turn, start, session.stash, batch, same_owner)
 
 
 async def find_admitted(tx: Transaction, session: SessionRow, request: Admission) -> Admitted | None:
