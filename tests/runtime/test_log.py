@@ -9,6 +9,7 @@ import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, events, refused, talk, until
 from turnwire.runtime import feed, journal
 from turnwire.testing import Call, Gate, Reply, Text
+from turnwire.testing.waiting import PATIENCE
 
 
 async def test_every_event_has_a_gap_free_seq_and_a_time_and_outlives_the_runtime(start, passively):
@@ -157,3 +158,21 @@ async def test_each_invocation_is_a_record_whose_intent_commits_before_it_runs(s
     gate.open()
     assert found == [None, None]
     assert [(record.call.id, record.result.text) for record in records] == [("same", n * 100_000) for n in "12"]
+
+
+@pytest.mark.parametrize("after", [3, 9, 1000])
+async def test_a_turns_follower_ends_with_that_turn_even_if_its_cursor_is_ahead_of_the_log(start, after):
+    runtime = await start(agent(Reply("One.").hold(gate := Gate(), 0), "Two."))
+    turn = await runtime.send("s", "Hi")
+    following = asyncio.create_task(entries(runtime, turn=turn.id, after=after, follow=True))
+    assert not (await asyncio.wait([following], timeout=0.05))[0]
+    gate.open()
+    await turn.outcome()
+    await talk(runtime)
+    assert await asyncio.wait_for(following, PATIENCE) == (await entries(runtime, turn=turn.id))[after:]
+
+
+@pytest.mark.parametrize("after", [None, "1", 1.5, -1, 2**63])
+async def test_a_cursor_must_be_a_whole_number_that_the_log_could_reach(start, after):
+    with refused("INVALID_INPUT", "cursor"):
+        await entries(await start(), after=after)

@@ -140,9 +140,12 @@ class Reader:
                 if page.closed or not follow:
                     return
                 self._check_stalled(turn)
-                while (fresh := await watch.next(after)) and root:
-                    after = fresh.last_seq
-                    yield fresh
+                seen = page.through  # A cursor may be ahead of the log, and must not hide the turn's ending.
+                while (fresh := await watch.next(seen)) and root:
+                    seen = fresh.last_seq
+                    if seen > after:
+                        yield fresh.after(after)
+                        after = seen
                     if turn and fresh.ends_turn:
                         return
                 if not fresh and watch.exhausted:
@@ -190,6 +193,6 @@ class Reader:
 
 
 def _count(number: int) -> int:
-    if not 0 <= number <= MAX_SEQ:
-        raise Refused("INVALID_INPUT", f"A cursor or a limit must lie between 0 and {MAX_SEQ}.")
+    if not (isinstance(number, int) and 0 <= number <= MAX_SEQ):
+        raise Refused("INVALID_INPUT", f"A cursor or a limit must be a whole number from 0 to {MAX_SEQ}.")
     return number

@@ -47,6 +47,8 @@ class Page(NamedTuple):
     root: str | None
     """None if there is no such session."""
     batches: list[Batch]
+    through: int
+    """The last seq that the session, or the turn, had then."""
     last: bool
     """Nothing more has been committed."""
     closed: bool = False
@@ -56,13 +58,13 @@ class Page(NamedTuple):
 async def page(tx: Transaction, id: str, after: int, turn_id: str | None) -> Page:
     session = await find(tx, SessionRow, id)
     if not session or session.deleting:
-        return Page(None, [], last=True)
+        return Page(None, [], 0, last=True)
     through, closed = session.last_seq, False
     if turn_id is not None:
         turn = await get_turn(tx, id, turn_id)
         after, through, closed = max(after, turn.first_seq - 1), turn.last_seq or through, turn.phase == "settled"
     batches = await log.page(tx, id, after, through) if after < through else []
-    return Page(session.root, batches, not batches or batches[-1].last_seq == through, closed)
+    return Page(session.root, batches, through, not batches or batches[-1].last_seq == through, closed)
 
 
 async def summaries(tx: Transaction, after: str, limit: int, poisoned: Poisoned) -> list[Summary]:
