@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -121,3 +122,13 @@ async def test_run_keeps_its_turn_and_goes_on_with_a_session(location, passively
     assert len(second.stdout.splitlines()) == len(log) // 2
     lone = await turnwire_run(model, "Hi", "--session", session)
     assert (lone.returncode, "needs --db" in lone.stderr) == (2, True)
+
+
+async def test_an_export_follows_a_symlink_and_replaces_neither_a_pipe_nor_the_store(start, cli, tmp_path):
+    store, link, pipe = tmp_path / "own.db", tmp_path / "link", tmp_path / "pipe"
+    await talk(await start(database=store))
+    link.symlink_to("s.jsonl")
+    os.mkfifo(pipe)
+    codes = [(await cli("sessions", "export", "s", "-o", to, db=str(store))).exit_code for to in (link, pipe, store)]
+    assert (codes, link.is_symlink(), pipe.is_fifo()) == ([0, 2, 2], True, True)
+    assert (await cli("sessions", "export", "s", "-o", "-", db=str(store))).stdout == link.read_text()

@@ -104,13 +104,13 @@ async def tail(db: str, session: str, after: int | None, follow: bool, as_json: 
 
 @command.command()
 @click.argument("session")
-@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="A file, in place of stdout.")
+@click.option("--output", "-o", type=Path, default="-", metavar="FILE", help="A file, in place of stdout.")
 @_on_a_store
-async def export(db: str, session: str, output: Path | None) -> None:
+async def export(db: str, session: str, output: Path) -> None:
     """Write a session's checkpoint, as JSON lines."""
     async with _reader(db) as reader:
-        if output:
-            await _export_to(output, reader, session)
+        if output != Path("-"):
+            await _export_to(_replaceable(output, db), reader, session)
             return
         async for line in reader.export_session(session):
             sys.stdout.buffer.write(_safe(line))
@@ -161,6 +161,16 @@ async def _existing_store(db: str) -> "Store":
         return Store(db)
 
 
+def _replaceable(output: Path, db: str) -> Path:
+    """An export takes a file's place, which must not happen to a symlink, a device or the store."""
+    target = Path(os.path.realpath(output))
+    if os.path.exists(output) and not output.is_file():
+        raise CommandError(f"Cannot write {output}: it is not a plain file. Leave out --output to write to stdout.")
+    if str(target) == os.path.realpath(db):
+        raise CommandError(f"Cannot write {output}: it is the store itself.")
+    return target
+
+
 async def _export_to(output: Path, reader: "Reader", session: str) -> None:
     """The file is private, and takes the place of an older one only once it is whole."""
     try:
@@ -168,6 +178,8 @@ async def _export_to(output: Path, reader: "Reader", session: str) -> None:
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
                 async for line in reader.export_session(session):
                     draft.write(line)
+                draft.flush()
+                os.fsync(draft)  # The session may be deleted next.
             os.replace(draft.name, output)
     except OSError as error:
         raise CommandError(f"Cannot write {output}: {error.strerror}.") from error
