@@ -29,13 +29,16 @@ class Target(NamedTuple):
     ids: IdRule
 
 
-class Prompt(Struct):
+class Prompt(Struct, gc=False):
     """A system or user message."""
 
     role: Literal["system", "user"]
     parts: list[Any]
     words: str = ""
-    """Its text, if that is all it holds and is not blank. Most messages are like this, and skip the other rules."""
+    """Its text, if that is all it holds and is not blank. Most messages are like this, and skip the other rules.
+
+    `parts` is then one new, bare text part, which a wire may put in its body as it is.
+    """
 
     @property
     def text(self) -> str:
@@ -47,7 +50,7 @@ class Prompt(Struct):
         return self.role == "system" or (len(self.parts) == 1 and self.parts[0]["type"] == "text")
 
 
-class Reply(Struct):
+class Reply(Struct, gc=False):
     """An assistant message, with the results of its calls."""
 
     role: ClassVar[str] = "assistant"
@@ -60,6 +63,11 @@ class Reply(Struct):
     """The calls whose results must follow this message."""
     words: str = ""
     """As for a prompt."""
+
+    @property
+    def is_paused(self) -> bool:
+        """The target stopped here itself, and will go on unasked."""
+        return self.own and self.message.get("stop") == "pause"
 
     def native(self, holder: Any) -> Json:
         """The native data of this message or one of its parts, if the target may see it."""
@@ -74,6 +82,7 @@ class HostedResult(NamedTuple):
 
 
 Step = Prompt | Reply
+"""Steps form no cycles, so they are kept from the garbage collector, which a long history would set off."""
 
 
 def for_request(request: Request, target: Target) -> list[Step]:
@@ -153,9 +162,10 @@ def _pair(history: History, target: Target) -> list[Step]:
     steps: list[Step] = []
     unanswered = _Unanswered()
     for message in history:
-        role, content, parts = message["role"], message["content"], parts_of(message)
+        role, content = message["role"], message["content"]
         text = content if isinstance(content, str) else _sole_text(content)
         words = "" if text.isspace() else text
+        parts: list[Any] = [{"type": "text", "text": words}] if words else parts_of(message)
         if role == "assistant":
             own = message.get("dialect") == target.dialect and message.get("issuer") in (None, target.issuer)
             steps.append(Reply(message, own, parts, [], words) if words else _reply(message, own, unanswered))
@@ -255,8 +265,7 @@ def _with_continuations(steps: list[Step]) -> list[Step]:
     target_speaks_next = True
     for step in reversed(steps):
         if isinstance(step, Reply):
-            paused = step.own and step.message.get("stop") == "pause"
-            if target_speaks_next and not step.calls and not paused and "dialect" in step.message:
+            if target_speaks_next and not step.calls and not step.is_paused and "dialect" in step.message:
                 backwards.append(continuation())
             target_speaks_next = step.own
         elif step.role == "user":

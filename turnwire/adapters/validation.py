@@ -9,6 +9,7 @@ _PART_TYPES = {
     "assistant": ("text", "tool_call", "reasoning", "refusal", "tool_result", "native"),
     "tool": ("tool_result",),
 }
+_ROLES = ", ".join(_PART_TYPES)
 _WITHOUT_TEXT = ("tool_call", "native", "image", "file")
 _OPENAI_PART_TYPES = ("image_url", "input_audio")
 _CONVERT = "is in OpenAI's style. Convert the list with turnwire.from_openai()"
@@ -33,18 +34,19 @@ def _message_fault(message: Any) -> str | None:
     if not isinstance(message, dict):
         return f"is a {type(message).__name__}, not a dict with a role and content"
     role, content = message.get("role"), message.get("content")
-    if role == "developer" or "tool_call_id" in message or message.get("tool_calls"):
+    if "tool_call_id" in message or message.get("tool_calls"):
         return _CONVERT
     if not isinstance(role, str) or role not in _PART_TYPES:
-        return f"has the role {role!r}, which is not one of {', '.join(_PART_TYPES)}"
-    if isinstance(content, list):
-        for part in content:
-            if fault := _part_fault(part, _PART_TYPES[role]):
-                return fault
+        return _CONVERT if role == "developer" else f"has the role {role!r}, which is not one of {_ROLES}"
+    if isinstance(content, str) and role != "tool":
         return None
-    if role == "tool":
-        return "needs a list of tool_result parts as its content"
-    return None if isinstance(content, str) else "needs a string or a list of parts as its content"
+    if not isinstance(content, list):
+        needed = "a list of tool_result parts" if role == "tool" else "a string or a list of parts"
+        return f"needs {needed} as its content"
+    for part in content:
+        if fault := _part_fault(part, _PART_TYPES[role]):
+            return fault
+    return None
 
 
 def _part_fault(part: Any, allowed: tuple[str, ...]) -> str | None:

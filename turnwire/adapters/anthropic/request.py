@@ -81,8 +81,9 @@ def _messages(steps: list[Step], turn_start: int) -> list[Json]:
             messages.append({"role": role, "content": blocks})
 
     for index, step in enumerate(steps):
-        if step.words and messages and messages[-1]["role"] != step.role:
-            messages.append({"role": step.role, "content": [{"type": "text", "text": step.words}]})
+        role = step.role
+        if step.words and messages and messages[-1]["role"] != role:
+            messages.append({"role": role, "content": step.parts})
         elif isinstance(step, Prompt):
             add("user", user_blocks(step.parts))
         else:
