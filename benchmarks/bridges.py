@@ -23,9 +23,11 @@ from turnwire.integrations import langchain, openai_agents
 from turnwire.integrations.pydantic_ai import TurnwireModel
 from turnwire.testing import ReplayServer, Reply, Text
 
-REQUESTS = {20: 10, 1000: 1}
-"""For each length of reply in deltas, the requests in one round."""
+LENGTHS = (20, 1000)
+"""Of a reply, in deltas."""
 MODEL = "test-model"
+CLAUDE = "claude-sonnet-4-6"
+"""Its default output limit is too high for a whole reply, so our bridges stream it even when the framework does not."""
 Ask = Callable[[bool], Awaitable[str]]
 
 
@@ -49,16 +51,17 @@ async def ask_openai_agents(agent: agents.Agent, stream: bool) -> str:
 
 def contenders(provider: tw.Provider, client: Any, dialect: str, url: str) -> dict[str, list[Ask]]:
     """For each framework that has an adapter for this wire: our bridge, then that adapter."""
-    options = {"model": MODEL, "base_url": url, "api_key": "dummy"}
+    name = provider.model
+    options = {"model": name, "base_url": url, "api_key": "dummy"}
     if dialect == "anthropic":
-        model = AnthropicModel(MODEL, provider=AnthropicProvider(anthropic_client=client))
+        model = AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
         chat, own = ChatAnthropic(**options), None
     else:
         is_chat = dialect == "openai-chat"
         kind = OpenAIChatModel if is_chat else OpenAIResponsesModel
-        model = kind(MODEL, provider=OpenAIProvider(openai_client=client))
+        model = kind(name, provider=OpenAIProvider(openai_client=client))
         chat = ChatOpenAI(**options, use_responses_api=not is_chat)
-        own = (agents.OpenAIChatCompletionsModel if is_chat else agents.OpenAIResponsesModel)(MODEL, client)
+        own = (agents.OpenAIChatCompletionsModel if is_chat else agents.OpenAIResponsesModel)(name, client)
     found = {
         "pydantic-ai": [partial(ask_pydantic_ai, pydantic_ai.Agent(each)) for each in (TurnwireModel(provider), model)],
         "LangChain": [partial(ask_langchain, each) for each in (langchain.ChatTurnwire(provider), chat)],
@@ -84,25 +87,27 @@ async def costs(asks: list[Ask], stream: bool, expected: str, requests: int) -> 
 async def measure(deltas: int) -> None:
     words = [f"word{number} " for number in range(deltas)]
     rows: dict[bool, list[list[str]]] = {True: [], False: []}
-    for dialect, prefix in PREFIXES.items():
+    for dialect, model in [*((dialect, MODEL) for dialect in PREFIXES), ("anthropic", CLAUDE)]:
+        wire = f"{dialect}, {model}" if model == CLAUDE else dialect
         with ReplayServer(always=Reply(Text(*words))) as server:
             client = sdk_client(dialect, base_url=server.url)
-            async with server.provider(f"{prefix}:{MODEL}") as provider, client:
+            async with server.provider(f"{PREFIXES[dialect]}:{model}") as provider, client:
                 for framework, asks in contenders(provider, client, dialect, server.url).items():
                     for stream, table in rows.items():
-                        table.append([framework, dialect, *await costs(asks, stream, "".join(words), REQUESTS[deltas])])
+                        requests = 1 if stream and deltas > 100 else 10
+                        table.append([framework, wire, *await costs(asks, stream, "".join(words), requests)])
     header = ("Framework", "Wire", "Our bridge", "Its own adapter", "Ratio")
     print_table(
         f"CPU for a streamed reply of {deltas:,} deltas, written frame by frame to a loopback socket:",
         header,
         sorted(rows[True]),
     )
-    title = "The same reply asked for whole. We still read a stream, and the adapter gets one JSON body:"
+    title = f"The same reply asked for whole. We still read a stream from {CLAUDE}, whose output limit is high:"
     print_table(title, header, sorted(rows[False]))
 
 
 async def measure_all() -> None:
-    for deltas in REQUESTS:
+    for deltas in LENGTHS:
         await measure(deltas)
 
 

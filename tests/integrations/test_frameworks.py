@@ -62,6 +62,30 @@ async def test_a_tool_turn_sends_what_our_own_loop_would(run, stream, replay_ser
     assert wire == "openai-chat:m" or b"c2lnbmVk" in server.requests[2].body
 
 
+def is_streamed(request):
+    return request.json.get("stream", request.path.endswith(":streamGenerateContent"))
+
+
+@pytest.mark.parametrize("wire", WIRES)
+async def test_a_stream_is_asked_for_only_if_the_framework_streams(run, stream, replay_server, wire):
+    usage = tw.Usage(input_tokens=100, output_tokens=30, cache_read_tokens=60, reasoning_tokens=20)
+    server = replay_server(Reply(Reasoning("Hmm."), "Hello there.", usage=usage))
+    async with server.provider(wire) as model:
+        result = await run(model, max_tokens=1000)
+    assert (result.text, result.tokens) == ("Hello there.", (100, 30, 60, 20))
+    assert is_streamed(server.requests[0]) is stream
+
+
+@pytest.mark.parametrize("wire", WIRES[:3])
+@pytest.mark.parametrize("arguments", ["", '{"city": "Os'])
+async def test_a_call_that_the_limit_cut_is_never_run_on_any_wire(run, replay_server, weather, asked, wire, arguments):
+    server = replay_server(Reply(Call("weather", arguments), stop="length"), always="Sorry.")
+    async with server.provider(wire) as model:
+        with suppress(pydantic_errors.IncompleteToolCall, agents_errors.ModelBehaviorError):
+            await run(model, tools=[weather], max_tokens=1000)
+    assert (len(server.requests), asked) == (1, [])
+
+
 async def test_usage_is_whole(run):
     usage = tw.Usage(input_tokens=100, output_tokens=30, cache_read_tokens=60, reasoning_tokens=20)
     result = await run(ScriptedProvider(Reply("Hi.", usage=usage), dialect="openai-responses"))

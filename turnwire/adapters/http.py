@@ -29,6 +29,7 @@ USUAL_WAIT = 600
 """Seconds that the SDKs wait for a whole reply, and that we wait for a byte unless told otherwise."""
 
 _STREAM_FIELDS = frozenset({"stream", "stream_options", "background"})
+"""Fields of an `extra_body` that count on a stream. In the background, Responses would answer only `queued`."""
 
 
 class Timeouts(TypedDict, total=False):
@@ -92,6 +93,10 @@ class HttpProvider(Provider, Generic[Client]):
     async def send(self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
         """Post the body, once. Return a successful response with its body unread, or raise."""
 
+    @abstractmethod
+    def has_own_timeout(self, client: Client) -> bool:
+        """The user set a timeout on the client. Its library's default gives way to the watchdog."""
+
     def headers(self, body: Json) -> dict[str, str]:
         """The headers that this body calls for."""
         return {}
@@ -102,9 +107,7 @@ class HttpProvider(Provider, Generic[Client]):
 
     def answers_whole(self, request: Request) -> bool:
         """Whether a reader that wants only the finished reply loses nothing by setting `request.whole`."""
-        # A limit on silence that the user chose can be kept only on a stream.
-        patient = self.idle_timeout in (None, USUAL_WAIT) and (self.progress_timeout or USUAL_WAIT) >= USUAL_WAIT
-        return patient and _STREAM_FIELDS.isdisjoint(request.extra_body or ())
+        return not self._limits_silence() and _STREAM_FIELDS.isdisjoint(request.extra_body or ())
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
         content, headers = self._encode(request)
@@ -145,6 +148,12 @@ class HttpProvider(Provider, Generic[Client]):
         else:
             return self._api_key
         raise ProviderError(provider_failure("PROVIDER_AUTH", fault))
+
+    def _limits_silence(self) -> bool:
+        """The user chose a limit on silence, and a whole reply could break it with nothing amiss."""
+        if self._given_client is not None and self.has_own_timeout(self._given_client):
+            return True
+        return self.idle_timeout not in (None, USUAL_WAIT) or (self.progress_timeout or USUAL_WAIT) < USUAL_WAIT
 
     async def _request(self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
         try:

@@ -51,13 +51,16 @@ class SdkProvider(HttpProvider[Any]):
     async def disconnect(client: Any) -> None:
         await client.close()
 
+    def has_own_timeout(self, client: Any) -> bool:
+        return bool(client.timeout != import_module(self.package).DEFAULT_TIMEOUT)
+
     def options(self, client: Any, headers: Mapping[str, str]) -> dict[str, Any]:
         """Options for one request, which leave the client as it is."""
         import httpx2
 
         # Redirects are off because httpx would carry a key in any header but Authorization to the new host.
         options = {"headers": headers, "max_retries": 0, "follow_redirects": False}
-        if client.timeout == import_module(self.package).DEFAULT_TIMEOUT:
+        if not self.has_own_timeout(client):
             options["timeout"] = httpx2.Timeout(None, connect=CONNECT_TIMEOUT)  # The watchdog times the reads.
         return options
 
@@ -74,7 +77,9 @@ class SdkProvider(HttpProvider[Any]):
         options = self.options(client, headers)
         # The SDK takes longer to join a path to its base URL than to read a whole one. The clouds need the path.
         url = self.path if self._given_client else str(client.base_url).rstrip("/") + self.path
-        response: Response = await client.post(url, cast_to=httpx2.Response, stream=True, options=options, **payload)
+        # To the SDK this only means "leave the body unread", but for middleware it takes that body for events.
+        stream = not (request.whole and getattr(client, "middleware", None))
+        response: Response = await client.post(url, cast_to=httpx2.Response, stream=stream, options=options, **payload)
         return response
 
     def chunks(self, request: Request, response: Any) -> AsyncIterator[bytes]:

@@ -85,6 +85,17 @@ async def test_azure(replay_server, ask, spec, path):
     assert (request.path, request.query, request.headers["api-key"]) == (path, {"api-version": "v"}, "dummy")
 
 
+async def test_azure_and_vertex_give_whole_replies(replay_server, ask):
+    server = replay_server(always=HELLO)
+    azure = openai.AsyncAzureOpenAI(azure_endpoint=server.url, api_key="dummy", api_version="v")
+    vertex = anthropic.AsyncAnthropicVertex(project_id="p", region="r", access_token="dummy", base_url=server.url)
+    async with azure, vertex:
+        for spec, client in {"openai-chat:m": azure, "openai:m": azure, "anthropic:m": vertex}.items():
+            assert await ask(tw.provider(spec, client=client), whole=True) == ("Hello there.", None)
+    assert [request.json["stream"] for request in server.requests] == [False] * 3
+    assert server.requests[-1].path.endswith("/m:rawPredict")
+
+
 async def test_vertex(replay_server, ask):
     server = replay_server(always=HELLO)
     options = {"project_id": "p", "region": "r", "access_token": "dummy", "base_url": server.url}
@@ -126,12 +137,12 @@ def bedrock(replay_server, ask):
     async def to_messages(request):  # The replay server chooses a dialect by the path, and has none for Bedrock's.
         request.url = request.url.copy_with(path=request.url.path + "/messages")
 
-    async def bedrock(script, model="anthropic.claude-sonnet-4-6", **options):
+    async def bedrock(script, model="anthropic.claude-sonnet-4-6", *, whole=False, **options):
         server = replay_server(script)
         options |= {"aws_access_key": "dummy", "aws_secret_key": "dummy", "aws_region": "r", "base_url": server.url}
         transport = httpx2.AsyncClient(event_hooks={"request": [to_messages]})
         async with anthropic.AsyncAnthropicBedrock(**options, http_client=transport) as client:
-            return *await ask(tw.provider(f"anthropic:{model}", client=client)), server.requests[0]
+            return *await ask(tw.provider(f"anthropic:{model}", client=client), whole=whole), server.requests[0]
 
     return bedrock
 
@@ -152,6 +163,16 @@ async def test_middleware_sees_the_body_and_bedrocks_reply_is_still_read(bedrock
     models = []
     text, failure, _ = await bedrock(Recording(WHOLE), "m", middleware=[middleware])
     assert (text, failure, models) == ("Hello there.", None, ["m"])
+
+
+async def pass_on(request, call_next):
+    return await call_next(request)
+
+
+@pytest.mark.parametrize("middleware", [[], [pass_on]])
+async def test_bedrocks_whole_reply_is_plain_json(bedrock, middleware):
+    text, failure, request = await bedrock(HELLO, "m", whole=True, middleware=middleware)
+    assert (text, failure, request.path) == ("Hello there.", None, "/model/m/invoke/messages")
 
 
 @pytest.mark.parametrize(("model", "first"), [("anthropic.claude-sonnet-4-6", True), ("claude-opus-4-7", False)])

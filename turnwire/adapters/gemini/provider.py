@@ -73,6 +73,9 @@ class GeminiProvider(HttpProvider[httpx.AsyncClient]):
     async def disconnect(client: httpx.AsyncClient) -> None:
         await client.aclose()
 
+    def has_own_timeout(self, client: httpx.AsyncClient) -> bool:
+        return client.timeout.as_dict() != httpx.Timeout(5).as_dict()  # A thinking model exceeds httpx's default.
+
     async def send(
         self, client: httpx.AsyncClient, request: Request, content: bytes, headers: Mapping[str, str]
     ) -> Response:
@@ -82,7 +85,7 @@ class GeminiProvider(HttpProvider[httpx.AsyncClient]):
             ours["x-goog-api-key"] = self.require_key(KEY_VARIABLE)
         post = client.build_request("POST", self.endpoint(request), content=content, headers=ours)
         post.headers.update(headers)
-        if client.timeout.as_dict() == httpx.Timeout(5).as_dict():  # httpx's default, which a thinking model exceeds.
+        if not self.has_own_timeout(client):
             post.extensions["timeout"] = httpx.Timeout(None, connect=CONNECT_TIMEOUT).as_dict()
         response = await client.send(post, stream=True, follow_redirects=False)
         if response.is_success:
