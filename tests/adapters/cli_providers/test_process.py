@@ -225,6 +225,14 @@ async def test_env_adds_to_our_environment_unless_it_is_not_inherited(fake_cli, 
     assert (claude.invocations[0].env.get("OURS"), claude.invocations[0].env["GIVEN"]) == (ours, "2")
 
 
+async def test_a_cli_does_not_inherit_the_keys_to_its_host(fake_cli, monkeypatch):
+    claude = fake_cli("claude", "Done.")
+    monkeypatch.setenv("TURNWIRE_TOKEN", "secret")
+    monkeypatch.setenv("TURNWIRE_DB", "postgresql://user:secret@db/agent")
+    await stream()
+    assert not {"TURNWIRE_TOKEN", "TURNWIRE_DB"} & claude.invocations[0].env.keys()
+
+
 def test_stream_sync_runs_a_cli(fake_cli):
     fake_cli("claude", "Done.")
     assert texts(tw.provider("claude-cli:").stream_sync("Hi")) == ["Done."]

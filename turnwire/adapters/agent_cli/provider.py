@@ -25,6 +25,9 @@ from turnwire.classification.redaction import redact_text
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_CAUSE = 300
 
+_HOSTS_OWN = ("TURNWIRE_TOKEN", "TURNWIRE_DB")
+"""With these, a command that the model runs could approve its own calls, or read every session."""
+
 
 @dataclass(frozen=True, slots=True)
 class Command:
@@ -85,7 +88,8 @@ class CliProvider(Provider):
 
     def environment(self) -> dict[str, str]:
         """The environment that the caller asked for."""
-        return {**(os.environ if self._inherit_env else {}), **self._env}
+        inherited = os.environ if self._inherit_env else {}
+        return {name: value for name, value in inherited.items() if name not in _HOSTS_OWN} | dict(self._env)
 
     def directory(self) -> str:
         """Where the CLI works, as it will see it."""
