@@ -23,6 +23,12 @@ async def test_a_send_answers_with_the_outcome_which_can_be_read_again(start):
     assert refusal(await site.get("/sessions/s/turns/other")) == (404, "TURN_NOT_FOUND")
 
 
+async def test_a_clis_structured_answer_is_in_the_outcome(start, fake_cli):
+    fake_cli("claude", Reply("Done.", structured_output={"rain": True}))
+    site = await start(tw.Agent("claude-cli:"))
+    assert (await site.say()).json()["structured_output"] == {"rain": True}
+
+
 async def test_two_concurrent_sends_give_one_200_one_409_and_one_provider_run(start):
     gate = Gate()
     site = await start(bot := agent(held(gate)))

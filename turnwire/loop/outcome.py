@@ -21,6 +21,8 @@ class Outcome:
         self.failure = self._end.failure
         self.usage = self._end.usage or Usage()
         self.cost_usd = self._end.cost_usd
+        self.structured_output = self._end.structured_output
+        """A CLI's structured answer, as JSON. An API's is `text`."""
         self.waiting = list(self._end.waiting or ())
         self.context = context
         """What the turn's tools were given. A successor turn gets it too."""
@@ -70,7 +72,7 @@ class Outcome:
             return None
         from turnwire.loop.output import read_output
 
-        return read_output(self._output_type, self.text, self._end.structured_output)
+        return read_output(self._output_type, self.text, self.structured_output)
 
     @cached_property
     def _fold(self) -> Fold:

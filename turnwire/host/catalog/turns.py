@@ -82,6 +82,8 @@ class Outcome(Model):
     waiting: list[Waiting]
     stop: Stop | None
     cost_usd: float | None
+    structured_output: Any
+    """A CLI's structured answer. An API's is `text`."""
 
 
 class Aborted(Model):

@@ -154,4 +154,5 @@ def _outcome(visit: Visit, turn: str, outcome: loop.Outcome) -> Outcome:
         waiting=visit.disclosure.waiting(outcome.waiting),
         stop=outcome.stop,
         cost_usd=outcome.cost_usd,
+        structured_output=outcome.structured_output,
     )
