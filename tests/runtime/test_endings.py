@@ -218,3 +218,10 @@ async def test_a_settle_that_was_published_before_deletion_began_stays_idempoten
     faults.heal()
     await runtime.delete("s")
     assert await runtime.sessions() == []
+
+
+async def test_a_provider_that_raises_what_is_no_exception_still_leaves_one_ending(start, monkeypatch):
+    runtime = await start(model := agent())
+    monkeypatch.setattr(model.model, "read", lambda *_: pytest.fail("This is a BaseException."))
+    assert (await talk(runtime)).failure.cause == "interrupted"
+    await check_session(runtime)

@@ -218,3 +218,27 @@ async def test_at_its_deadline_drain_refuses_a_sender_whose_agent_is_still_being
     with refused("DRAINING"):
         await sending
     assert await runtime.sessions() == []
+
+
+async def test_a_program_that_cancels_every_task_still_stops_and_its_turn_is_recovered(start, location):
+    async def serve():
+        dying = tw.Runtime(location, agent(Reply("Hello").hold(gate, 0)))
+        async with dying, await dying.send("s", "Hi") as turn:
+            await turn.outcome()
+
+    gate, others = Gate(), asyncio.all_tasks()
+    serving = asyncio.create_task(serve())
+    await gate.reached
+    for task in asyncio.all_tasks() - others:
+        task.cancel()
+    await until(serving.cancelled)
+    runtime = await start()
+    assert (await recovered(runtime)).failure.cause == "interrupted"
+    await check_session(runtime)
+
+
+async def test_a_sender_is_told_when_the_choice_of_its_agent_is_cancelled(start):
+    async def choose(context):
+        raise asyncio.CancelledError
+
+    await until(asyncio.create_task((await start(choose)).send("s", "Hi")).cancelled)

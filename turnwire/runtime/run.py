@@ -67,6 +67,12 @@ class Run:
         if self._execution:
             self._execution.abort(failure)
 
+    def leave(self) -> None:
+        """Its task has ended. If that was cancelled, as by a program that cancels every task, nobody may wait on."""
+        if not (self._outcome or self.refusal):
+            message = f"The task that ran turn {self.claim.turn} was stopped. The next runtime will end the turn."
+            self._refuse(Refused("OWNERSHIP_LOST", message, self.claim.turn))
+
     async def complete(self) -> None:
         """Execute, stage, settle, and wait for the tools that are left."""
         worker, released = WorkerRow(self.claim.session, self.claim.turn, "run"), False
@@ -96,7 +102,9 @@ class Run:
             events = [self._admitted.start, *self._journal.outline, end]
             turn = replace(self._admitted.turn, ending=encode(end), messages=encode(fold(events)))
             return _Ended(earlier, events, turn)
-        except Exception as error:
+        except (asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:  # Whatever a provider raises, the turn gets its ending.
             if not isinstance(error, Refused):
                 logger.exception("Turn %s broke down.", self.claim.turn)
             return interrupted(f"The turn broke down with {type(error).__name__}.")

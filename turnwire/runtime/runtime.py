@@ -168,7 +168,8 @@ class Runtime(Store):
     async def _start(self, request: Admission) -> DurableTurn:
         # In a task of its own, so that a caller who goes away leaves no turn admitted and never run.
         started: asyncio.Future[DurableTurn] = asyncio.get_running_loop().create_future()
-        self._work.spawn(self._serve(request, started))
+        serving = self._work.spawn(self._serve(request, started))
+        serving.add_done_callback(lambda _: started.cancel())
         return await started
 
     async def _serve(self, request: Admission, started: asyncio.Future[DurableTurn]) -> None:
@@ -186,7 +187,7 @@ class Runtime(Store):
             await asyncio.sleep(0)  # The caller may abort before anything is used up or requested.
             await run.complete()
         finally:
-            del self._runs[request.turn]
+            self._runs.pop(request.turn).leave()
 
     async def _admit(self, request: Admission, started: asyncio.Future[DurableTurn]) -> Run:
         try:

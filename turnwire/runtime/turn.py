@@ -10,6 +10,7 @@ from turnwire.classification.failure import aborted
 from turnwire.loop.outcome import Outcome
 from turnwire.loop.turn import Turn
 from turnwire.runtime.reader import Reader
+from turnwire.runtime.refused import Refused
 from turnwire.runtime.run import Run
 
 
@@ -40,3 +41,10 @@ class DurableTurn(Turn):
     async def outcome(self) -> Outcome:
         """Wait for the ending's commit. After `FINALIZATION_PENDING`, ask again later."""
         return await self._run.outcome()
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        try:
+            await super().__aexit__(*exc_info)
+        except Refused:
+            if not exc_info[1]:  # It must not hide the block's own error, or its cancellation.
+                raise
