@@ -120,6 +120,7 @@ def _anthropic_block(block, role):
         _only("type tool_use_id content is_error cache_control", block)
         need(block.get("content") or not block.get("is_error"), "content cannot be empty if is_error is true")
         for inner in _blocks(block) if block.get("content") else ():
+            need(inner["type"] == "text" or not block.get("is_error"), "an error's content must all be text")
             _anthropic_block(inner, role)
     elif kind in ("image", "document"):
         types = "image/(jpeg|png|gif|webp)" if kind == "image" else "application/pdf"

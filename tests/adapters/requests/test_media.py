@@ -88,3 +88,10 @@ def test_only_some_chat_vendors_fetch_a_file(build):
     assert build("openai-chat", history, vendor="openrouter")["messages"][0]["content"][0]["file"]["file_data"] == url
     with pytest.raises(ValueError, match="cannot fetch a file"):
         build("openai-chat", history, vendor="openai")
+
+
+@pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.parametrize("words", ["", "Blank page"])
+def test_an_error_s_image_reaches_the_model(build, wire, words):
+    results = tool(result("a", words, is_error=True, parts=[PNG]), result("b", "Fine"))
+    assert PNG["data"] in json.dumps(build(wire, [user(), assistant(call("a"), call("b")), results]))

@@ -89,6 +89,7 @@ def _messages(steps: list[Step], turn_start: int) -> list[Json]:
         else:
             add("assistant", _reply_blocks(step, hosts, in_turn=index >= turn_start))
             add("user", [_result(call) for call in step.calls])
+            add("user", [block for call in step.calls if call.is_error for block in _error_media(call)])
     last = messages[-1]["content"][-1]
     if messages[-1]["role"] == "assistant" and last["type"] == "text":  # It may not end in whitespace.
         messages[-1]["content"][-1] = {**last, "text": last["text"].rstrip()}
@@ -149,11 +150,18 @@ def _result(call: Call) -> Json:
     text = call.output
     text = text if text.strip() else ""
     block: Json = {"type": "tool_result", "tool_use_id": call.id, "content": text}
-    if media := call.media(_media, _text):
-        block["content"] = [_text(text), *media] if text else media
     if call.is_error:
         block["is_error"] = True
+        block["content"] = text or "The tool failed."
+    elif media := call.media(_media, _text):
+        block["content"] = [_text(text), *media] if text else media
     return block
+
+
+def _error_media(call: Call) -> list[Json]:
+    """The API takes only text in an error, so its images and files follow the results."""
+    media = call.media(_media, _text)
+    return [_text(f"From the error of call {call.id}:"), *media] if media else []
 
 
 def _text(text: str) -> Json:
