@@ -127,3 +127,9 @@ def test_a_call_or_a_message_that_is_announced_twice_counts_once():
 @pytest.mark.parametrize("frame", [delta(0, "text", text="a"), {"type": "message_stop"}])
 def test_usage_counts_on_other_frames_too(frame):
     assert read(START, frame | {"usage": {"output_tokens": 3}}).message.usage.output_tokens == 3
+
+
+def test_in_a_whole_message_the_call_at_the_token_limit_is_cut():
+    calls = [{"type": "tool_use", "id": id, "name": "f", "input": {"x": 1}} for id in "ab"]
+    reading = read({"type": "message", "content": calls, "stop_reason": "max_tokens"})
+    assert [call.status for call in reading.standing("tool_call")] == ["complete", "cut"]

@@ -51,10 +51,14 @@ class MessageReader:
 
     def message_start(self, message: Json) -> None:
         # In programmatic tool calling the whole message comes here.
-        for index, content in enumerate(message.get("content") or ()):
-            self.start_block(("start", index), content)
-            self.stop_block(("start", index))
         self.facts(message, message.get("usage"))
+        contents = message.get("content") or ()
+        for place, content in enumerate(contents, 1):
+            block = self.start_block(("start", place), content)
+            # The server closes an input that the limit stopped, so here the last one only looks whole.
+            if isinstance(block, Call) and place == len(contents) and self.message.stop == "length":
+                block.end("cut")
+            self.stop_block(("start", place))
 
     def message_delta(self, frame: Json) -> None:
         delta = frame.get("delta") or {}
