@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,11 @@ from tests import postgres
 
 # With CI=true, the tests that need PostgreSQL fail without it.
 WITHOUT_POSTGRES = not postgres.binaries() and os.environ.get("CI") != "true"
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
