@@ -39,6 +39,18 @@ async def test_sessions_do_not_wait_for_each_other(start):
     assert (await slow.outcome()).text == "Slow"
 
 
+async def test_a_refusal_takes_nothing_from_the_admissions_that_share_its_commit(start):
+    runtime = await start(agent(always=Reply("Hello.").hold(gate := Gate(), 0)))
+    sends = [runtime.send(f"s{number % 20}", "Hi") for number in (*range(10), *range(20))]
+    results = await asyncio.gather(*sends, return_exceptions=True)
+    gate.open()
+    turns = [result for result in results if isinstance(result, tw.Turn)]
+    assert len({turn.session for turn in turns}) == len(turns) == 20
+    for turn in turns:
+        assert (await turn.outcome()).text == "Hello."
+        await check_session(runtime, turn.session)
+
+
 async def test_a_known_request_is_answered_first_busy_or_not_and_across_restarts(start):
     runtime = await start(agent(Reply("Hello.").hold(gate := Gate(), 0)))
     turn = await runtime.send("s", "Hi", request_id="r", context={"a": 1, "b": 2})

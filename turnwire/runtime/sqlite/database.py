@@ -67,7 +67,7 @@ class SqliteDatabase(Database):
             return await work(tx, await find(tx, SessionRow, session) or SessionRow(session))
 
         self._check_open()
-        return await self._submit(locked)
+        return await self._submit(locked, pure=pure)
 
     async def until_sweep(self) -> None:
         await asyncio.sleep(SWEEP_SECONDS)
@@ -76,9 +76,9 @@ class SqliteDatabase(Database):
         if self._closed:
             raise store_closed()
 
-    def _submit(self, work: Reading[T]) -> asyncio.Future[T]:
+    def _submit(self, work: Reading[T], *, pure: bool = False) -> asyncio.Future[T]:
         assert self._writer, "The store is not open for writing."
-        return self._writer.submit(work)
+        return self._writer.submit(work, pure=pure)
 
     async def _open(self, connect: Callable[[], T]) -> T:
         self._check_open()

@@ -1,4 +1,4 @@
-"""The one thread that writes. All the transactions that are waiting share a commit, each under a savepoint."""
+"""The one thread that writes. All the transactions that are waiting share a commit, and fail apart."""
 
 import asyncio
 import sqlite3
@@ -22,6 +22,7 @@ _CLEAN_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CONS
 class _Job:
     work: Reading[Any]
     future: asyncio.Future[Any]
+    pure: bool
     result: Any = None
     error: BaseException | None = None
 
@@ -36,8 +37,8 @@ class Writer:
         self._stopped = self._loop.create_future()
         threading.Thread(target=self._serve, name="turnwire-writer", daemon=True).start()
 
-    def submit(self, work: Reading[T]) -> asyncio.Future[T]:
-        job = _Job(work, self._loop.create_future())
+    def submit(self, work: Reading[T], *, pure: bool = False) -> asyncio.Future[T]:
+        job = _Job(work, self._loop.create_future(), pure)
         self._jobs.put(job)
         return job.future
 
@@ -60,9 +61,10 @@ class Writer:
 
     def _transact(self, group: list[_Job]) -> None:
         try:
-            self._begin()
-            for job in group:
-                self._run(job)
+            if not (all(job.pure for job in group) and self._run_together(group)):
+                self._begin()
+                for job in group:
+                    self._run(job)
             self._commit()
         except (sqlite3.Error, Refused) as error:
             with suppress(sqlite3.Error):
@@ -75,6 +77,18 @@ class Writer:
         self._connection.execute("BEGIN IMMEDIATE")
         if current_epoch(self._connection) != self._epoch:
             raise Refused("OWNERSHIP_LOST", "Another process has been elected to run this store.")
+
+    def _run_together(self, group: list[_Job]) -> bool:
+        """Try with no savepoints, since each statement hands the GIL over and waits to get it back."""
+        self._begin()
+        tx = SqliteTransaction(self._connection, self.owner)
+        try:
+            for job in group:
+                job.result = tx.run(job.work)
+        except BaseException:
+            self._connection.rollback()
+            return False
+        return True
 
     def _run(self, job: _Job) -> None:
         self._connection.execute("SAVEPOINT job")
