@@ -15,7 +15,9 @@ test: .venv/dev
 
 test-programs: .venv/dev programs
 	$(if $(MODEL),,@echo "Left out: the llama-server tests, because there is no .programs/smol.gguf.")
-	$(BIN)/pytest -m programs $(if $(MODEL),,--ignore tests/programs/test_llama.py)
+	$(BIN)/pytest -m programs tests/programs/test_install.py
+	.ci/offline $(BIN)/pytest -m programs --ignore tests/programs/test_install.py \
+		$(if $(MODEL),,--ignore tests/programs/test_llama.py)
 
 test-versions: export PATH := $(CURDIR)/$(BIN):$(PATH)
 test-versions: .venv/dev
