@@ -97,8 +97,9 @@ class Sweeper:
         try:
             await chore
         except Exception as error:
+            is_news = repr(error) not in self._errors | self._last_errors
             self._errors.add(repr(error))
-            if repr(error) not in self._last_errors:
+            if is_news:
                 logger.error(
                     "Upkeep failed, and will be tried again: %s", error, exc_info=not isinstance(error, Refused)
                 )
