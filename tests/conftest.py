@@ -1,5 +1,6 @@
 import os
 import signal
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,18 @@ def new_location(request, tmp_path):
         return lambda name: str(tmp_path / f"{name}.db")
     cluster = request.getfixturevalue("cluster")
     return lambda name: cluster.new_location()
+
+
+@pytest.fixture
+def location(new_location):
+    """An empty store."""
+    return new_location("store")
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -1,7 +1,7 @@
 import asyncio
 import os
 import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -10,18 +10,6 @@ import turnwire as tw
 from tests.host.support import TOKEN, Site, serving
 from tests.runtime import support
 from turnwire.host import Host
-
-
-@pytest.fixture
-def location(new_location):
-    """An empty store. Every test of the host gets its database from here."""
-    return new_location("store")
-
-
-@pytest.fixture
-async def stack():
-    async with AsyncExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import turnwire as tw
-from tests.host.conftest import location, stack, start  # noqa: F401 (fixtures)
+from tests.host.conftest import start  # noqa: F401 (fixtures)
 from tests.host.support import ONE_STORE
 from tests.programs.front_ends.clients import drive, transcript
 from tests.runtime.support import until

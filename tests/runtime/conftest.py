@@ -1,7 +1,7 @@
 import asyncio
 import json
 import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -10,17 +10,6 @@ import turnwire as tw
 from tests import postgres
 from tests.runtime import support
 from turnwire.runtime.reader import Reader, database_at
-
-
-@pytest.fixture
-def location(new_location):
-    return new_location("store")
-
-
-@pytest.fixture
-async def stack():
-    async with AsyncExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture
