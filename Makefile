@@ -34,6 +34,7 @@ soak: .venv/dev
 fuzz: .venv/dev
 	$(BIN)/python -m pip install --quiet atheris
 	$(BIN)/python -m tests.fuzz.parsers -max_total_time=120
+	$(BIN)/python -m tests.fuzz.importer -max_total_time=120
 
 lint: .venv/dev
 	$(BIN)/ruff check .
