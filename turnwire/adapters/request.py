@@ -25,6 +25,8 @@ class ToolSpec:
     """A JSON schema."""
     options: Json = field(default_factory=dict)
     """Other keys of the tool's definition, such as `strict`. Each wire takes those that it has."""
+    read_only: bool = False
+    """The tool changes nothing, so a CLI may run it in its plan mode."""
 
     def options_among(self, *names: str) -> Json:
         return {name: self.options[name] for name in names if self.options.get(name) is not None}
