@@ -1,10 +1,72 @@
-"""The keys that a program is given, which it may print again."""
+"""What a CLI must not get: the store, the host's credentials and other vendors' keys."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
+from urllib.parse import quote, unquote
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|COOKIE)(_|$)", re.IGNORECASE)
+_HOSTS_OWN = re.compile(r"TURNWIRE_(TOKEN|DB)|PG(PASS|SSLKEY|SSLPASSWORD|SERVICE).*|(PG|POSTGRES(QL)?|DB|DATABASE)_PASS.*")
+"""With these, a command that the model runs could approve its own calls, or read every session."""
+_PASSWORD = re.compile(r"\Apostgres[\w+]*://[^:/@]*:([^@]+)@|(?:\A|[?&; ])password=([^&; ]+)", re.IGNORECASE)
+_VENDORS = (
+    "AI21|AI_GATEWAY|ANTHROPIC|ANYSCALE|AZURE(_AI|_OPENAI)?|BASETEN|CEREBRAS|CLAUDE(_CODE)?|CO|CODEX|COHERE|DASHSCOPE|"
+    "DEEPINFRA|DEEPSEEK|FIREWORKS(_AI)?|GEMINI|GOOGLE(_GENERATIVE_AI|_GENAI)?|GROK|GROQ|HF|HUGGING_?FACE(_?HUB)?|"
+    "HYPERBOLIC|KIMI|LITELLM|LLAMA|MINIMAX|MISTRAL|MOONSHOT(AI)?|NEBIUS|NOVITA|NVIDIA(_NIM)?|OLLAMA|OPENAI|OPENROUTER|"
+    "PERPLEXITY(AI)?|PPLX|QWEN|REPLICATE|SAMBANOVA|TOGETHER(_?AI)?|VLLM|VOYAGE|WATSONX|XAI|ZAI|ZHIPU(AI)?"
+)
+_MODEL_KEY = re.compile(rf"({_VENDORS})_(\w+_)?(API)?(KEY|TOKEN)S?(_\w+)?|AWS_BEARER_TOKEN_BEDROCK")
+
+_stores: set[Path] = set()
+_credentials: set[str] = set()
+
+
+def hide_store(location: str | os.PathLike[str]) -> None:
+    """Keep a store from every CLI that this process starts: a file by its path, a server by its password."""
+    name = os.fspath(location)
+    if "://" in name:
+        _credentials.update(_passwords(name), filter(None, [os.environ.get("PGPASSWORD")]))
+    else:
+        _stores.add(Path(os.path.realpath(name)))
+
+
+def hide_token(token: str) -> None:
+    """Keep a host's token from every CLI that this process starts, whichever variable holds it."""
+    _credentials.add(token)
+
+
+def store_in(folder: str) -> Path | None:
+    """A store of this process that a CLI working in the folder would read without asking."""
+    return next((store for store in tuple(_stores) if store.is_relative_to(folder) and store.is_file()), None)
+
+
+def inheritable(env: Mapping[str, str], own: tuple[str, ...]) -> dict[str, str]:
+    """The variables that a CLI may inherit. Those of its own vendor start with one of `own`."""
+    return {
+        name: value
+        for name, value in env.items()
+        if not (_HOSTS_OWN.fullmatch(name) or _is_foreign_key(name, value, own) or _holds_credential(name, value))
+    }
+
+
+def _is_foreign_key(name: str, value: str, own: tuple[str, ...]) -> bool:
+    return bool(_MODEL_KEY.fullmatch(name)) and not name.startswith(own) and not value.isdecimal()
+
+
+def _holds_credential(name: str, value: str) -> bool:
+    """A short credential, such as `postgres`, counts only as a whole value: PATH may hold the same word."""
+    return any(_passwords(value)) or any(
+        form in value if len(known) >= 12 else form == value.strip() and name not in ("USER", "LOGNAME")
+        for known in tuple(_credentials)
+        for form in (known, quote(known, safe=""))
+    )
+
+
+def _passwords(text: str) -> Iterator[str]:
+    """Those in a PostgreSQL URL or a connection string."""
+    return (unquote(match[1] or match[2]) for match in _PASSWORD.finditer(text))
 
 
 def secrets_of(args: Sequence[str], env: Mapping[str, str]) -> list[str]:
