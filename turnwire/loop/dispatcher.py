@@ -4,17 +4,19 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
-from turnwire.blocks.events import ToolCallEnd, ToolResult, Waiting
+from turnwire.blocks.events import Json, ToolCallEnd, ToolResult, Waiting
 from turnwire.classification.failure import Failure, tool_invalid
+from turnwire.classification.redaction import redact_text
 from turnwire.loop import observer
 from turnwire.loop.call import Ask, Call
 from turnwire.loop.recorder import Recorder
-from turnwire.loop.results import not_run, outcome_unknown, raised, returned
+from turnwire.loop.results import not_run, outcome_unknown, raised, reported, returned
 from turnwire.loop.tools import Tool
 from turnwire.loop.transcript import Transcript
-from turnwire.loop.workers import Workers
+from turnwire.loop.workers import MAX_THREADS_OF_A_TURN, TooManyThreads, Workers
 
 MAX_CORRECTIONS = 3
 """How many times in a row the model is told what was invalid, and may try again."""
@@ -45,6 +47,7 @@ class Dispatcher:
         # One for each running tool. Leaving a shared future takes time in the number of its waiters.
         self._halts: set[asyncio.Future[None]] = set()
         self._invalid_rounds: list[int] = []
+        self._threads = asyncio.Semaphore(MAX_THREADS_OF_A_TURN)
         self.workers = Workers()
         self.waiting: dict[str, Waiting] = {}
         self.failure: Failure | None = None
@@ -80,23 +83,34 @@ class Dispatcher:
     async def _run(self, call: ToolCallEnd, answers: Sequence[Any] | None) -> ToolResult | Waiting:
         try:
             tool = self._tool_for(call)
-            arguments = tool.arguments(call.input)
+            arguments = tool.arguments(call)
         except _InvalidCall as error:
             return self._invalid(call, str(error))
+        except ValueError as error:
+            return self._invalid(
+                call, redact_text(f"The arguments for {call.name} are invalid: {error}.", tool.secrets())
+            )
         except Exception as error:  # A user's validator may raise anything.
-            return self._invalid(call, f"The arguments for {call.name} are invalid: {error}.")
+            fault = reported(call, error, tool.secrets())
+            return self._invalid(call, f"The arguments for {call.name} are invalid: {fault}.")
         try:
             prompt = tool.approval_prompt(arguments, call.input) if answers is None else None
         except Exception as error:
-            return self._finish(not_run(call, f"Its approval check raised {error!r}."))
+            return self._finish(not_run(call, f"Its approval check raised {reported(call, error, tool.secrets())}."))
         if prompt:
             return self._wait(Waiting(call.block, "approval", prompt, "INPUT_REQUIRED"))
 
+        async with nullcontext() if tool.is_async else self._threads:
+            return await self._start(call, tool, arguments, answers)
+
+    async def _start(
+        self, call: ToolCallEnd, tool: Tool, arguments: Json, answers: Sequence[Any] | None
+    ) -> ToolResult | Waiting:
         await self._recorder.call_started(call)
         ask = Ask(call.block, answers or ())
         invocation = Call(block=call.block, id=call.id, context=self._context, session=self._session)
         with observer.current.call(call) as observed:
-            result = await self._invoke(call, tool.bind(arguments, invocation, ask), tool.timeout)
+            result = await self._invoke(call, tool, tool.bind(arguments, invocation, ask))
             if ask.waiting:
                 return self._wait(ask.waiting)
             observed.append(result)
@@ -110,29 +124,31 @@ class Dispatcher:
             raise _InvalidCall(f"There is no tool named {call.name!r}. The tools are: {list(self._tools)}.")
         return self._tools[call.name]
 
-    async def _invoke(self, call: ToolCallEnd, function: Callable[[], Any], timeout: float | None) -> ToolResult:
-        work = self.workers.start(self._work(call, function))
+    async def _invoke(self, call: ToolCallEnd, tool: Tool, function: Callable[[], Any]) -> ToolResult:
+        work = self.workers.start(self._work(call, tool, function))
         halt = asyncio.get_running_loop().create_future()
         self._halts.add(halt)
         either: list[asyncio.Future[Any]] = [work, halt]
-        await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(either, timeout=tool.timeout, return_when=asyncio.FIRST_COMPLETED)
         self._halts.discard(halt)
         if work.done():
             return outcome_unknown(call, "Its task was cancelled.") if work.cancelled() else work.result()
-        reason = self._halt_reason or f"It timed out after {timeout:g} seconds."
+        reason = self._halt_reason or f"It timed out after {tool.timeout:g} seconds."
         work.cancel()
         await asyncio.wait([work], timeout=GRACE)
         return outcome_unknown(call, reason)
 
-    async def _work(self, call: ToolCallEnd, function: Callable[[], Any]) -> ToolResult:
+    async def _work(self, call: ToolCallEnd, tool: Tool, function: Callable[[], Any]) -> ToolResult:
         if self._halt_reason:
             return not_run(call, self._halt_reason)
         try:
             return returned(call, await self.workers.call(function))
+        except TooManyThreads as error:
+            return not_run(call, str(error))
         except BaseException as error:  # A tool's `sys.exit()` must not end the process.
             if isinstance(error, asyncio.CancelledError) or _is_ctrl_c(error, function):
                 raise
-            return raised(call, error)
+            return raised(call, error, tool.secrets())
 
     def _invalid(self, call: ToolCallEnd, reason: str) -> ToolResult:
         rounds, now = self._invalid_rounds, self._transcript.round

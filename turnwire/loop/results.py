@@ -1,12 +1,18 @@
 """The results that the loop gives to calls."""
 
+import logging
+import traceback
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
 from turnwire.blocks.jsontext import dumps, mend
+from turnwire.classification.redaction import redact_text
 from turnwire.loop.content import is_part, parts_from
+
+logger = logging.getLogger("turnwire.tools")
 
 
 class ToolError(Exception):
@@ -27,10 +33,22 @@ def outcome_unknown(call: ToolCallEnd, reason: str) -> ToolResult:
     return error_result(call, f"Tool outcome unknown: it was stopped, and may or may not have taken effect. {reason}")
 
 
-def raised(call: ToolCallEnd, error: BaseException) -> ToolResult:
+def raised(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) -> ToolResult:
     if isinstance(error, ToolError):
         return replace(returned(call, error.content), is_error=True)
-    return error_result(call, _described(error))
+    return error_result(call, reported(call, error, secrets))
+
+
+def reported(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) -> str:
+    """Log an exception from a tool's code with its traceback, and describe it for the model. Neither holds a key."""
+    if logger.isEnabledFor(logging.ERROR):
+        details = (type(error), error, error.__traceback__)
+        record = logger.makeRecord(
+            logger.name, logging.ERROR, __file__, 0, "The tool %r raised.", (call.name,), details
+        )
+        record.exc_text = redact_text("".join(traceback.format_exception(error)).rstrip(), secrets)
+        logger.handle(record)
+    return redact_text(_described(error), secrets)
 
 
 def error_result(call: ToolCallEnd, text: str) -> ToolResult:

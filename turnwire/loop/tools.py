@@ -1,20 +1,26 @@
 """Tools: functions that the model may call."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypedDict, Unpack, overload
 
+from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.adapters.request import ToolSpec
-from turnwire.blocks.events import Json
+from turnwire.blocks.events import Json, ToolCallEnd
 from turnwire.blocks.jsontext import dumps, mend
 from turnwire.loop.call import Ask, Call
+from turnwire.loop.leniency import fitted
 
 Approval = bool | str | Callable[..., bool | str | None]
 """Whether to wait for approval, or the prompt to wait with, or a function from the arguments to either."""
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_SHORTEST_SECRET = 8
+"""A shorter value under a name such as `SORT_KEY` is an ordinary word."""
 
 
 class Tool:
@@ -29,6 +35,7 @@ class Tool:
         schema: Json | None = None,
         timeout: float | None = None,
         approval: Approval = False,
+        read_only: bool = False,
     ) -> None:
         if not callable(function):
             raise TypeError(f"A tool must be a function; got {function!r:.80}.")
@@ -42,7 +49,7 @@ class Tool:
             raise ValueError(f"The timeout of the tool {name} must be above zero; got {timeout!r}.")
         if inspect.iscoroutinefunction(approval):
             raise TypeError(f"The approval of the tool {name} must be a plain function, not an async one.")
-        self._validate: Callable[[Json], Json] = dict
+        self._validate: Callable[[Json], Json] | None = None
         self._supplied: dict[str, type] = {}
         self._fixed = fixed
         """A partial's keywords, such as a user's id or a key. The model neither sees nor sets them."""
@@ -52,7 +59,9 @@ class Tool:
             signature = Signature(function, name, origin, fixed)
             schema, self._validate, self._supplied = signature.schema(), signature.validate, signature.supplied
         self.function = function
-        self.spec = ToolSpec(name, (inspect.getdoc(origin) or "") if description is None else description, schema)
+        self.is_async = inspect.iscoroutinefunction(function)
+        description = (inspect.getdoc(origin) or "") if description is None else description
+        self.spec = ToolSpec(name, description, schema, read_only=read_only)
         self.timeout = timeout
         self.approval = approval
 
@@ -64,11 +73,16 @@ class Tool:
     def may_wait(self) -> bool:
         return bool(self.approval) or Ask in self._supplied.values()
 
-    def arguments(self, input: Any) -> Json:
+    def arguments(self, call: ToolCallEnd) -> Json:
         """A call's input as keyword arguments. Raises ValueError."""
-        if not isinstance(input, dict):
+        # A copy: the tool may change its arguments, but not the stored call. Some servers write no arguments as null.
+        input = {} if call.text.strip() == "null" else mend(call.input)
+        if self._validate and isinstance(input, dict):
+            with suppress(ValueError):  # As it came first, since a validator may take more than its schema says.
+                return self._validate(input)
+        if not isinstance(input := fitted(input, {"type": "object"} | self.spec.parameters), dict):
             raise ValueError("they must be one JSON object")
-        return self._validate(mend(input))  # A copy: the tool may change its arguments, but not the stored call.
+        return self._validate(input) if self._validate else input
 
     def approval_prompt(self, arguments: Json, input: Json) -> str | None:
         """What to ask before running with these arguments, or None to go ahead."""
@@ -76,6 +90,11 @@ class Tool:
         if not needed:
             return None
         return str(mend(needed)) if isinstance(needed, str) else f"Run {self.name} with {dumps(input)}?"
+
+    def secrets(self) -> list[str]:
+        """The keys within the function's reach, in the environment or fixed by a partial, which it may quote."""
+        fixed = {name: value for name, value in self._fixed.items() if isinstance(value, str)}
+        return [secret for secret in secrets_of((), {**os.environ, **fixed}) if len(secret) >= _SHORTEST_SECRET]
 
     def bind(self, arguments: Json, call: Call, ask: Ask) -> Callable[[], Any]:
         supplied = {name: call if kind is Call else ask for name, kind in self._supplied.items()}
@@ -89,8 +108,14 @@ class Tool:
         """A decorated method is a tool of each instance."""
         if instance is None or next(iter(self.spec.parameters.get("properties", ())), None) != "self":
             return self
-        method, spec = partial(self.function, instance), self.spec
-        return Tool(method, name=spec.name, description=spec.description, timeout=self.timeout, approval=self.approval)
+        return Tool(
+            partial(self.function, instance),
+            name=self.name,
+            description=self.spec.description,
+            timeout=self.timeout,
+            approval=self.approval,
+            read_only=self.spec.read_only,
+        )
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
@@ -101,6 +126,7 @@ class _Options(TypedDict, total=False):
     description: str
     timeout: float | None
     approval: Approval
+    read_only: bool
 
 
 @overload

@@ -11,6 +11,16 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+MAX_THREADS_OF_A_TURN = 64
+"""A turn's further calls of plain functions wait for one of these to end or time out."""
+MAX_THREADS = 2048
+"""In the process, those that outlived their calls included."""
+_free_threads = threading.Semaphore(MAX_THREADS)
+
+
+class TooManyThreads(Exception):
+    """The process has as many tool threads as it may."""
+
 
 class Workers:
     def __init__(self) -> None:
@@ -41,6 +51,11 @@ class Workers:
 
     async def _in_thread(self, function: Callable[[], Any]) -> Any:
         # Not a pool: it would queue calls behind hung ones, and the interpreter waits for its threads at exit.
+        free = _free_threads
+        if not free.acquire(blocking=False):
+            raise TooManyThreads(
+                f"The limit of {MAX_THREADS} tool threads is reached: earlier calls are still running."
+            )
         loop = asyncio.get_running_loop()
         ended = loop.create_future()
         result: Future[Any] = Future()
@@ -51,10 +66,16 @@ class Workers:
                 result.set_result(list(value) if isinstance(value, Iterator) else value)
             except BaseException as error:
                 result.set_exception(error)
+            free.release()
             with suppress(RuntimeError):  # The event loop may have closed by now.
                 loop.call_soon_threadsafe(ended.set_result, None)
 
-        threading.Thread(target=contextvars.copy_context().run, args=[work], name="turnwire-tool", daemon=True).start()
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[work], name="turnwire-tool", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:  # The system's own limit came first.
+            free.release()
+            raise TooManyThreads(f"No thread could be started for it: {error}.") from error
         self._track(ended)
         await asyncio.shield(ended)
         return result.result()
