@@ -15,6 +15,7 @@ from turnwire.blocks.findings import Finding
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_http
 from turnwire.inspector.capture import HEAD, BadInput, Capture
+from turnwire.inspector.headers import first_with_headers
 
 EVENTS = "turnwire"
 """Stands in for a dialect where the input is our own events, one a line."""
@@ -64,6 +65,11 @@ class Trace:
             self._read_events()
         else:
             self._parse()
+        if not capture.refused and (frame := first_with_headers(self.frames, capture)) is not None:
+            raise BadInput(
+                f"{capture.source} holds HTTP headers, on or after line {self.place(frame).line}, in a form that is "
+                "not known here. They may hold keys, so nothing is shown. Save the response's body alone."
+            )
 
     def place(self, frame: int) -> Place:
         capture, is_frame = self.capture, frame < len(self.frames)
