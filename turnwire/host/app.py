@@ -26,6 +26,13 @@ from turnwire.runtime.runtime import Runtime
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 OPENING_SECONDS = 0.5
 """How long a start waits for the runtime. After that the host serves, as `starting`."""
+PATIENT_SECONDS = 5
+"""After so long as `starting`, the host says why it may be waiting."""
+
+_STILL_STARTING = (
+    "The host answers 503 because it still waits for its store. A SQLite file serves one process at a time: "
+    "stop the other one, or use PostgreSQL to run several workers."
+)
 
 logger = logging.getLogger("turnwire.host")
 
@@ -104,6 +111,8 @@ class Host:
             await self.runtime.close()
             raise
         self._opening.add_done_callback(self._log_failed_opening)
+        timer = asyncio.get_running_loop().call_later(PATIENT_SECONDS, logger.warning, _STILL_STARTING)
+        self._opening.add_done_callback(lambda _: timer.cancel())
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:

@@ -23,7 +23,7 @@ from turnwire.runtime.runtime import Runtime
 logger = logging.getLogger("turnwire.host")
 
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-_ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+_ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
 _UNAVAILABLE = {
     "starting": ("HOST_NOT_READY", "The host is starting: it waits for its store, or is recovering it."),
     "draining": ("DRAINING", "The host is shutting down, and takes no new work."),

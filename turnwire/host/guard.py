@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from starlette.requests import Request
 
+from turnwire.adapters.agent_cli.secrets import hide_token
 from turnwire.host.catalog.operation import BYTES, JSON
 from turnwire.host.errors import HostError, invalid
 from turnwire.host.permissions import PERMISSIONS, Permission
@@ -77,6 +78,7 @@ def _token(given: str | None) -> str:
         print(f"Token: {token}", flush=True)
     if not re.fullmatch(r"[!-~]+", token := token.strip()):
         raise ValueError("A token must be one or more visible ASCII characters, with no space.")
+    hide_token(token)
     return token
 
 

@@ -1,5 +1,6 @@
 """From an HTTP request to an operation's input."""
 
+import asyncio
 from collections.abc import Iterable
 from urllib.parse import unquote
 
@@ -12,6 +13,10 @@ from turnwire.host.catalog.operation import AnyOperation
 from turnwire.host.catalog.shapes import Model, explain
 from turnwire.host.errors import HostError, invalid
 from turnwire.host.ui.run_request import parse_body, shaped
+
+UPLOAD_SECONDS = 30
+UPLOAD_RATE = 8192
+"""A body has so many seconds, and one more for every so many bytes that came, but never more than that in silence."""
 
 
 def segments_of(scope: Scope) -> list[str]:
@@ -57,10 +62,19 @@ async def _body(request: Request, limit: int) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
+    clock = asyncio.get_running_loop().time
+    began = clock()
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS) as deadline:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+                deadline.reschedule(min(began + len(body) / UPLOAD_RATE, clock()) + UPLOAD_SECONDS)
+    except TimeoutError:
+        raise HostError(
+            "UPLOAD_STALLED", f"The body stopped coming, or came too slowly, after {len(body)} bytes."
+        ) from None
     return bytes(body)
 
 

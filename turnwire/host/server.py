@@ -3,18 +3,21 @@
 import asyncio
 import os
 import socket
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 
-from turnwire.host.app import STOP_SIGNALS, Host
+from turnwire.host.app import Host, logger
 
 BACKLOG = 4096
 LAST_READ_SECONDS = 3
 """How long clients have, after the drain, to take the rest of their responses."""
 STOP_SECONDS = 1
 """How long a second signal waits for turns to be settled and CLIs to be killed. Recovery does what is left."""
+OVERDUE_SECONDS = 5
+"""The same wait, after a drain's deadline."""
 
 
 class Server(uvicorn.Server):
@@ -38,7 +41,7 @@ class Server(uvicorn.Server):
         self._listener = socket.create_server((address, port), family=family, backlog=BACKLOG)
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
         self._stopping = False
-        self._hurrying: asyncio.Task[None] | None = None
+        self._exits: list[asyncio.Task[None]] = []
         self.url = f"http://{name}:{self._listener.getsockname()[1]}"
 
     async def until_drained(self, on_serving: Callable[[], object] = lambda: None) -> None:
@@ -59,20 +62,26 @@ class Server(uvicorn.Server):
         """uvicorn's own handlers would close the port before the drain."""
         yield
 
-    def handle_signals(self) -> None:
-        """From now on the first SIGINT or SIGTERM drains, and a second ends the process."""
-        for number in STOP_SIGNALS:
-            asyncio.get_running_loop().add_signal_handler(number, self._signalled, number)
+    def signalled(self, number: int) -> None:
+        """The first signal drains, and ends the process at the drain's deadline. A second ends it at once."""
+        self._exits.append(
+            asyncio.create_task(self._exit_now(128 + number) if self._stopping else self._exit_if_late())
+        )
+        self.stop()
 
-    def _signalled(self, number: int) -> None:
-        if not self._stopping:
-            self.stop()
-        elif not self._hurrying:
-            self._hurrying = asyncio.create_task(self._exit(128 + number))
+    async def _exit_if_late(self) -> None:
+        """A thread cannot be cancelled, and the runtime keeps the store while one runs. Only an exit ends it."""
+        timeout = self._host.runtime.drain_timeout
+        drained, _ = await asyncio.wait(
+            [self._host.drain()], timeout=None if timeout is None else timeout + OVERDUE_SECONDS
+        )
+        if not drained:
+            logger.warning("A tool or a hook was still running after the drain's deadline. Exiting ends it.")
+            _exit(0)
 
-    async def _exit(self, code: int) -> None:
+    async def _exit_now(self, code: int) -> None:
         await asyncio.wait([asyncio.create_task(self._host.runtime.drain(0))], timeout=STOP_SECONDS)
-        os._exit(code)  # An ordinary exit would wait for a tool's thread.
+        _exit(code)
 
     async def _stop_unless_opened(self) -> None:
         try:
@@ -81,3 +90,10 @@ class Server(uvicorn.Server):
             if not self._stopping:
                 self.stop()
                 raise
+
+
+def _exit(code: int) -> None:
+    """An ordinary exit would wait for the runtime, and for a hook's thread."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(code)

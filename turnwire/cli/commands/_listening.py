@@ -1,6 +1,5 @@
 """What `record` and `replay` share: each listens on a port until it is stopped."""
 
-import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ import click
 
 from turnwire.cli.errors import CommandError
 from turnwire.cli.escaping import one_line
+from turnwire.cli.signals import on_stop_signals
 
 PORT = click.option(
     "--port",
@@ -33,8 +33,7 @@ def explained() -> Iterator[None]:
 def until_stopped(announcement: str) -> None:
     """Announce readiness only once a signal would be heard."""
     stopped = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: stopped.set())
-    click.echo(one_line(announcement))
-    while not stopped.wait(0.5):  # A signal that lands on another thread does not wake this one.
-        pass
+    with on_stop_signals(lambda _: stopped.set()):
+        click.echo(one_line(announcement))
+        while not stopped.wait(0.5):  # A signal that lands on another thread does not wake this one.
+            pass

@@ -7,6 +7,7 @@ import sys
 from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +16,7 @@ from turnwire.cli.commands._listening import explained
 from turnwire.cli.errors import CommandError, needs_extra
 from turnwire.cli.escaping import one_line
 from turnwire.cli.options import given, open_provider
+from turnwire.cli.signals import on_stop_signals
 from turnwire.host.permissions import PERMISSIONS, Permission
 
 if TYPE_CHECKING:
@@ -120,16 +122,32 @@ def _runtime(source: Any, db: str | None, timings: dict[str, Any]) -> "Runtime":
     from turnwire.runtime.runtime import Runtime
 
     if not isinstance(source, Runtime):
-        location = os.environ.get("TURNWIRE_DB", DEFAULT_DB) if db is None else db
-        return Runtime(location, source, wait=True, **timings)
+        location = os.environ.get("TURNWIRE_DB") if db is None else db
+        return Runtime(_default_db(source) if location is None else location, source, wait=True, guest=True, **timings)
     if db or timings:
         raise CommandError("A runtime has its own settings, so --db, --drain-timeout and --lease do not apply.")
     return source
 
 
+def _default_db(source: Any) -> str:
+    """A CLI reads its working directory without asking, so its new store goes elsewhere. An existing store is kept."""
+    from hashlib import sha256
+
+    folder = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "turnwire")
+    away = folder / f"{Path.cwd().name}-{sha256(os.fsencode(Path.cwd())).hexdigest()[:12]}.db"
+    has_cli = any(provider.is_cli for provider in getattr(source, "providers", ()))
+    if os.path.exists(DEFAULT_DB) or not (has_cli or os.path.exists(away)):
+        return DEFAULT_DB
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    click.echo(one_line(f"The store is {away}"), err=True)
+    return str(away)
+
+
 async def _serve(server: "Server", source: Any) -> None:
+    import asyncio
+
     from turnwire.loop.agent import Agent
 
-    server.handle_signals()
-    async with source if isinstance(source, Agent) else nullcontext():
-        await server.until_drained(lambda: click.echo(one_line(f"Serving on {server.url}")))
+    with on_stop_signals(partial(asyncio.get_running_loop().call_soon_threadsafe, server.signalled)):
+        async with source if isinstance(source, Agent) else nullcontext():
+            await server.until_drained(lambda: click.echo(one_line(f"Serving on {server.url}")))

@@ -23,7 +23,8 @@ OPEN: tuple[State, ...] = ("ready", "draining")
 ALWAYS: tuple[State, ...] = ("starting", "ready", "draining")
 
 ABSENT = ("SESSION_NOT_FOUND", "SESSION_DELETED")
-_ANY_REQUEST = ("INVALID_INPUT", "UNAUTHORIZED", "FORBIDDEN", "UNKNOWN_OPERATION", "TOO_LARGE", "INTERNAL")
+_ANY_REQUEST = ("INVALID_INPUT", "UNAUTHORIZED", "FORBIDDEN", "UNKNOWN_OPERATION", "INTERNAL")
+_ANY_BODY = ("TOO_LARGE", "UPLOAD_STALLED")
 _ANY_READ = ("HOST_NOT_READY", "DRAINING", "STORAGE_FAILED")
 _ANY_COMMAND = ("SESSION_POISONED", "OWNERSHIP_LOST")
 
@@ -82,7 +83,8 @@ class Operation(Generic[P, Out]):
     def errors(self) -> frozenset[str]:
         """Every code that it may answer with."""
         reads = () if self.states == ALWAYS else _ANY_READ
-        return frozenset((*_ANY_REQUEST, *reads, *(_ANY_COMMAND if self.kind == "command" else ()), *self.refusals))
+        commands = _ANY_COMMAND if self.kind == "command" else ()
+        return frozenset((*_ANY_REQUEST, *_ANY_BODY, *reads, *commands, *self.refusals))
 
     @cached_property
     def segments(self) -> list[str]:

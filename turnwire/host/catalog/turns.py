@@ -78,6 +78,8 @@ class Outcome(Model):
     turn_id: str
     text: str
     failure: Failure | None
+    cut: bool
+    """The token limit, a filter or a failure stopped the answer short."""
     usage: Usage
     waiting: list[Waiting]
     stop: Stop | None

@@ -32,6 +32,7 @@ from turnwire.host.errors import invalid
 from turnwire.host.handlers.handler import Handlers, Visit
 from turnwire.host.streams import Stream
 from turnwire.loop import outcome as loop
+from turnwire.runtime.reader import Reader
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.turn import DurableTurn
 
@@ -86,7 +87,8 @@ async def abort(visit: Visit, input: Abort) -> Aborted:
 @handles(TURN)
 async def find_turn(visit: Visit, input: FindTurn) -> Turn:
     record = await visit.runtime.turn(input.session, input.turn)
-    outcome = await visit.runtime.outcome(input.session, input.turn) if record.end else None
+    # A reader's outcome, which has no typed output, so that polling does not run the application's agent function.
+    outcome = await Reader.outcome(visit.runtime, input.session, input.turn) if record.end else None
     return Turn(
         turn_id=record.id,
         state=record.state,
@@ -150,6 +152,7 @@ def _outcome(visit: Visit, turn: str, outcome: loop.Outcome) -> Outcome:
         turn_id=turn,
         text=outcome.text,
         failure=visit.disclosure.failure(outcome.failure),
+        cut=outcome.cut,
         usage=outcome.usage,
         waiting=visit.disclosure.waiting(outcome.waiting),
         stop=outcome.stop,
