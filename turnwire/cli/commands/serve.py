@@ -148,6 +148,7 @@ async def _serve(server: "Server", source: Any) -> None:
 
     from turnwire.loop.agent import Agent
 
-    with on_stop_signals(partial(asyncio.get_running_loop().call_soon_threadsafe, server.signalled)):
+    loop = asyncio.get_running_loop()
+    with on_stop_signals(lambda number: loop.call_soon_threadsafe(server.signalled, number)):
         async with source if isinstance(source, Agent) else nullcontext():
             await server.until_drained(lambda: click.echo(one_line(f"Serving on {server.url}")))
