@@ -104,6 +104,15 @@ async def mid_tool(location, *, approval=False):
         await (await runtime.answer("s", {outcome.waiting[0].block: True})).outcome()
 
 
+async def forked(location):
+    async with tw.Runtime(location, tw.Agent(ScriptedProvider())):
+        if not os.fork():
+            report(ready=os.getpid())
+            os.closerange(0, 3)
+            signal.pause()
+        await asyncio.Event().wait()
+
+
 async def settling(location):
     runtime = tw.Runtime(location, tw.Agent(ScriptedProvider("Hello.")))
 

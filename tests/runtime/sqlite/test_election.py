@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, refused, talk
@@ -17,6 +18,27 @@ async def test_a_second_runtime_is_refused_even_through_a_symlink_and_harms_noth
     other.process.stdin.write(b"\n")
     assert await other.until("result") == "EXECUTOR_ACTIVE"
     assert (await talk(runtime)).text == "Hello."
+
+
+async def test_the_election_outlasts_a_copy_of_the_files_by_its_own_process(start, victim, tmp_path):
+    await start()
+    for file in tmp_path.iterdir():
+        file.read_bytes()
+    other = await victim("race")
+    other.process.stdin.write(b"\n")
+    assert await other.until("result") == "EXECUTOR_ACTIVE"
+
+
+async def test_a_forked_child_does_not_keep_its_dead_parents_election(start, victim):
+    holder = await victim("forked")
+    child = await holder.until("ready")
+    try:
+        with refused("EXECUTOR_ACTIVE"):
+            await start()
+        await holder.kill()
+        assert (await talk(await start())).text == "Hello."
+    finally:
+        os.kill(child, signal.SIGKILL)
 
 
 async def test_a_runtime_can_wait_for_its_predecessor_to_die(start, stack, location, victim):

@@ -5,13 +5,15 @@ import os
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from contextvars import copy_context
 from pathlib import Path
 
 from turnwire.runtime.database import Database, Reading, T, Transaction, Unusable, Writing
 from turnwire.runtime.refused import Refused, store_closed
 from turnwire.runtime.rows import SessionRow
 from turnwire.runtime.schema import require_current
-from turnwire.runtime.sqlite import files
+from turnwire.runtime.sqlite import files, locks
 from turnwire.runtime.sqlite.transaction import SqliteTransaction, storage_error
 from turnwire.runtime.sqlite.writer import Writer
 from turnwire.runtime.transactions.tables import find
@@ -28,9 +30,10 @@ class SqliteDatabase(Database):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
         self._path = None if path == ":memory:" else Path(os.path.realpath(path))
-        self._election: sqlite3.Connection | None = None
-        self._writing: sqlite3.Connection | None = None
+        self._opened = ExitStack()
+        self._opened.callback(locks.close_spares)
         self._reading: sqlite3.Connection | None = None
+        self._index: int | None = None
         self._writer: Writer | None = None
         # Opening, reading and closing take turns on one thread, so a cancelled open still precedes the close.
         self._thread = ThreadPoolExecutor(1, "turnwire-reader")
@@ -45,7 +48,7 @@ class SqliteDatabase(Database):
             if not wait:
                 raise Refused("EXECUTOR_ACTIVE", f"Another runtime is running {self._path}. Stop it first.")
             await asyncio.sleep(POLL_SECONDS)
-        self._writer = Writer(*elected)
+        self._writer = Writer(*elected, self._path, self._index)
 
     async def close(self) -> None:
         if self._closed:
@@ -53,14 +56,14 @@ class SqliteDatabase(Database):
         self._closed = True
         if self._writer:
             await self._writer.stop()
-        await asyncio.wrap_future(self._thread.submit(self._disconnect))
+        await asyncio.wrap_future(self._thread.submit(self._opened.close))
         self._thread.shutdown(wait=False)
 
     async def read(self, work: Reading[T]) -> T:
         self._check_open()
         if not self._reading:  # No second connection can see a database in memory.
             return await self._submit(work)
-        return await asyncio.wrap_future(self._thread.submit(self._read, self._reading, work))
+        return await asyncio.wrap_future(self._thread.submit(copy_context().run, self._read, self._reading, work))
 
     async def write(self, session: str, work: Writing[T], *, pure: bool = False) -> T:
         async def locked(tx: Transaction) -> T:
@@ -68,6 +71,11 @@ class SqliteDatabase(Database):
 
         self._check_open()
         return await self._submit(locked, pure=pure)
+
+    async def back_up(self, destination: str | os.PathLike[str]) -> None:
+        if not self._path:
+            raise Refused("INVALID_INPUT", "A store in memory has no file to back up. Export its sessions instead.")
+        await asyncio.to_thread(files.back_up, self._path, destination)
 
     async def until_sweep(self) -> None:
         await asyncio.sleep(SWEEP_SECONDS)
@@ -90,18 +98,23 @@ class SqliteDatabase(Database):
     def _connect_passively(self) -> None:
         version = files.inspect(self._path) if self._path else 0
         require_current(version, str(self._path or ":memory:"))
-        self._reading = files.connect(self._path, "mode=ro")
+        self._connect_reader()
 
     def _connect(self) -> tuple[sqlite3.Connection, int] | None:
         if self._path:
             files.inspect(self._path)
-            self._election = files.elect(self._path)
-            if not self._election:
+            if not files.elect(self._path, self._opened):
                 return None
-        self._writing, epoch = files.begin_epoch(self._path)
+        # The writing connection folds the WAL into the file if it closes last, and the election must outlast both.
+        writing, epoch = files.begin_epoch(self._path)
+        self._opened.callback(writing.close)
+        self._connect_reader()
+        return writing, epoch
+
+    def _connect_reader(self) -> None:
         if self._path:
-            self._reading = files.connect(self._path, "mode=ro")
-        return self._writing, epoch
+            self._reading = self._opened.enter_context(closing(files.connect(self._path, "mode=ro")))
+            self._index = files.mark_in_use(self._reading, self._path, self._opened)
 
     def _read(self, connection: sqlite3.Connection, work: Reading[T]) -> T:
         try:
@@ -112,9 +125,3 @@ class SqliteDatabase(Database):
                 connection.rollback()
         except sqlite3.Error as error:
             raise storage_error(error) from error
-
-    def _disconnect(self) -> None:
-        # The writing connection folds the WAL into the file if it closes last, and the election must outlast both.
-        for connection in (self._reading, self._writing, self._election):
-            if connection:
-                connection.close()

@@ -1,21 +1,25 @@
-"""The database file and its control file: creating, checking, migrating, and the election."""
+"""The database file and its control file: creating, checking, migrating, copying, and the election."""
 
 import os
 import sqlite3
-from contextlib import closing, suppress
+import tempfile
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from turnwire.runtime.database import Unusable
+from turnwire.runtime.database import StorageError, Unusable
+from turnwire.runtime.refused import Refused
 from turnwire.runtime.schema import MIGRATIONS, require_known
+from turnwire.runtime.sqlite import locks
 
 APPLICATION_ID = int.from_bytes(b"Twre")
 BUSY_SECONDS = 5
+SUFFIXES = ("", "-wal", "-shm", "-executor")
 
 
-def connect(path: Path | None, options: str = "mode=rw", *, timeout: float = BUSY_SECONDS) -> sqlite3.Connection:
+def connect(path: Path | None, options: str = "mode=rw") -> sqlite3.Connection:
     """With no path, a private database in memory."""
     uri = f"{path.as_uri()}?{options}" if path else ":memory:"
-    return sqlite3.connect(uri, uri=True, timeout=timeout, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
 
 def inspect(path: Path) -> int:
@@ -28,20 +32,61 @@ def inspect(path: Path) -> int:
         return _version(connection, path)
 
 
-def elect(path: Path) -> sqlite3.Connection | None:
-    """A connection that holds the election until it closes or its process dies. None if another holds it."""
+def elect(path: Path, until: ExitStack) -> bool:
+    """Hold the election until the stack closes, unless another holds it."""
     control = Path(f"{path}-executor")
     _create(control)
-    connection = connect(control, timeout=0)
+    with ExitStack() as attempt:
+        if elected := locks.elect(control, attempt):
+            until.push(attempt.pop_all())
+    return elected
+
+
+def back_up(path: Path, destination: str | os.PathLike[str]) -> None:
+    """Copy one consistent view of the store to a private file, which appears only once it is whole."""
+    target = Path(os.path.realpath(destination))
+    if reason := why_not_replace(target, path):
+        raise Refused("INVALID_INPUT", f"Cannot write {target}: {reason}.")
     try:
-        connection.execute("PRAGMA journal_mode = MEMORY")
-        connection.execute("BEGIN IMMEDIATE")
-    except sqlite3.Error as error:
-        connection.close()
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise
+        if not inspect(path):
+            raise Unusable(f"There is no Turnwire store in {path}.")
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder, ExitStack() as opened:
+            _create(draft := Path(folder, "backup"))
+            opened.callback(locks.close_spares)
+            source = opened.enter_context(closing(connect(path, "mode=ro")))
+            mark_in_use(source, path, opened)
+            with closing(connect(draft)) as copy:
+                copy.execute("PRAGMA fullfsync = ON")
+                source.backup(copy)
+                copy.execute("PRAGMA journal_mode = DELETE")  # So it stays one file, whoever reads it.
+            os.replace(draft, target)
+    except (sqlite3.Error, OSError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise StorageError(f"Cannot back up {path} to {target}: {cause}.") from error
+
+
+def why_not_replace(target: Path, store: Path) -> str | None:
+    """Why a new file must not take the place of `target`, if so. Both paths are real ones."""
+    if str(target) in [f"{store}{suffix}" for suffix in SUFFIXES]:
+        return "it is the store itself"
+    if os.path.exists(target) and not os.path.isfile(target):
+        return "it is not a plain file"
+    if os.path.exists(f"{target}-wal"):
+        return "it is a database with a -wal file, so it may be in use"
+    return None
+
+
+def mark_in_use(connection: sqlite3.Connection, path: Path, until: ExitStack) -> int | None:
+    _version(connection, path)  # SQLite opens the WAL and its index at the first read.
+    return locks.mark_in_use(path, until)
+
+
+def identity(path: Path | None) -> list[int] | None:
+    """What changes when the database or its WAL is deleted or replaced."""
+    try:
+        return [os.stat(f"{path}{suffix}").st_ino for suffix in ("", "-wal")] if path else []
+    except OSError:
         return None
-    return connection
 
 
 def begin_epoch(path: Path | None) -> tuple[sqlite3.Connection, int]:

@@ -24,6 +24,9 @@ class SqliteTransaction:
         # The election proves every earlier owner dead. A passive reader can prove nothing.
         return (self.owner,) if self.owner else ()
 
+    async def failed_over_since(self, time: float) -> bool:
+        return False
+
     def run(self, work: Reading[T]) -> T:
         steps = work(self).__await__()
         try:
@@ -37,5 +40,5 @@ class SqliteTransaction:
         raise RuntimeError("A transaction's callback may await only the transaction.")
 
 
-def storage_error(error: sqlite3.Error) -> StorageError:
+def storage_error(error: sqlite3.Error | OSError) -> StorageError:
     return StorageError(f"SQLite failed: {error}.")
