@@ -10,7 +10,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from tests.runtime.support import agent, check_session, entries, talk
+from tests.runtime.support import agent, check_session, entries, talk, until
 from turnwire.cli.main import main
 from turnwire.testing import Reply, Text
 
@@ -132,3 +132,55 @@ async def test_an_export_follows_a_symlink_and_replaces_neither_a_pipe_nor_the_s
     codes = [(await cli("sessions", "export", "s", "-o", to, db=str(store))).exit_code for to in (link, pipe, store)]
     assert (codes, link.is_symlink(), pipe.is_fifo()) == ([0, 2, 2], True, True)
     assert (await cli("sessions", "export", "s", "-o", "-", db=str(store))).stdout == link.read_text()
+
+
+@pytest.mark.parametrize("callbacks", ["kept", "forgotten", "never had"])
+async def test_run_leaves_a_crashed_turn_to_an_application_that_has_callbacks(
+    start, cli, victim, location, tmp_path, callbacks
+):
+    crashed = await victim("mid_text" if callbacks == "never had" else "settling")
+    if callbacks == "never had":
+        await crashed.until("ready")
+    await (crashed.kill() if callbacks == "never had" else crashed.rest())
+    if callbacks == "forgotten":
+        assert (await cli("sessions", "forget-callbacks")).exit_code == 0
+    (reply := tmp_path / "reply.sse").write_bytes(Reply("Hello.").encode("anthropic"))
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "turnwire", "run", f"replay:{reply}", "Hi", "--db", location),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    out, err = await process.communicate()
+    assert (b"Hello." in out, b"forget-callbacks" in err) == (True, callbacks == "kept")
+    settled = []
+
+    async def bill(tx, turn):
+        settled.append(turn.session)
+
+    await check_session(await start(on_settle=bill))
+    assert settled == ["s"] * (callbacks == "kept")
+
+
+async def test_delete_leaves_the_last_step_to_an_application_with_on_delete(start, cli):
+    deleted = []
+
+    async def forget(tx, session):
+        deleted.append(session)
+
+    runtime = await start(on_delete=forget)
+    await talk(runtime)
+    await runtime.close()
+    result = await cli("sessions", "delete", "s")
+    assert (result.exit_code, "completes the deletion" in result.stderr) == (0, True)
+    await start(on_delete=forget)
+    await until(lambda: deleted == ["s"])
+
+
+async def test_backup_copies_a_sqlite_store_beside_its_runtime(start, cli, location, tmp_path):
+    runtime = await start()
+    await talk(runtime)
+    result = await cli("sessions", "backup", tmp_path / "copy.db")
+    if location.startswith("postgres"):
+        assert (result.exit_code, "pg_dump" in result.stderr) == (2, True)
+    else:
+        assert await check_session(await start(database=tmp_path / "copy.db")) == await entries(runtime)

@@ -9,12 +9,16 @@ from turnwire.runtime.transactions import upkeep
 from turnwire.testing import Call, Gate, Reply
 
 
+def of_a_session(table):
+    return "WHERE session <> ''" if table == "workers" else ""
+
+
 async def rows_left(runtime):
     tables = ("sessions", "turns", "batches", "calls", "workers")
     return [
         table
         for table in tables
-        if await runtime.read(lambda tx, table=table: tx.fetch(f"SELECT 1 FROM turnwire_{table}"))
+        if await runtime.read(lambda tx, table=table: tx.fetch(f"SELECT 1 FROM turnwire_{table} {of_a_session(table)}"))
     ]
 
 
@@ -126,14 +130,21 @@ async def test_a_follower_is_told_of_a_deletion_and_never_given_the_next_session
             await anext(following)
 
 
-async def test_expiry_takes_only_what_has_been_idle_and_is_owed_no_hook(start, tamper):
+async def test_expiry_takes_only_what_has_been_idle_and_is_owed_no_hook(start, tamper, caplog, monkeypatch):
     def picky(turn):
         assert turn.session != "owed"
 
     runtime = await start(after_turn=picky)
-    for session in ("fresh", "old", "owed"):
+    for session in ("fresh", "old", "owed", "stale"):
         await talk(runtime, session)
     await runtime.close()
     await tamper("UPDATE turnwire_sessions SET updated = updated - 3600 WHERE id <> 'fresh'")
+    monkeypatch.setattr(upkeep, "EXPIRY_PAGE", 1)
     runtime = await start(expire_after=600)
+
+    async def expired():
+        return (await runtime.sessions())[-1].id != "stale"
+
+    await until(expired)
+    assert "hook named 'picky', and this runtime has none" in caplog.text
     assert [summary.id for summary in await runtime.sessions()] == ["fresh", "owed"]

@@ -3,9 +3,11 @@
 import asyncio
 import contextvars
 import inspect
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from turnwire.classification.redaction import redact_text
 from turnwire.runtime.database import Database
 from turnwire.runtime.refused import Refused, draining
 from turnwire.runtime.rows import WorkerRow
@@ -14,7 +16,20 @@ from turnwire.runtime.transactions.callbacks import Hook
 from turnwire.runtime.views import TurnRecord
 from turnwire.runtime.work import Work, logger
 
+MAX_CALLS = 100
 MAX_THREADS = 32
+MAX_TAKEN = 1000
+
+
+class _Lane:
+    """One hook's deliveries. Each hook has its own limits, so that one that hangs holds up no other."""
+
+    def __init__(self) -> None:
+        self.taken: set[tuple[str, str]] = set()
+        """The session and turn of each call that is in flight or next in line. The rest wait in the store."""
+        self.calls = asyncio.Semaphore(MAX_CALLS)
+        # Not the event loop's own pool, in which a turn would queue behind slow hooks to look up its provider's name.
+        self.threads = ThreadPoolExecutor(MAX_THREADS, "turnwire-hook")
 
 
 class Hooks:
@@ -22,41 +37,62 @@ class Hooks:
         self._database = database
         self._work = work
         self._hooks = hooks
-        self._delivering: set[tuple[str, str, str]] = set()
-        # Not the event loop's own pool, in which a turn would queue behind slow hooks to look up its provider's name.
-        self._threads = ThreadPoolExecutor(MAX_THREADS, "turnwire-hook")
+        self._lanes: defaultdict[str, _Lane] = defaultdict(_Lane)
+        self._reported: set[str] = set()
 
-    def deliver(self, session: str, turn: str, name: str | None = None) -> None:
-        """Start one of a settled turn's hooks, or all. One that is not registered here stays in the queue."""
-        for key in [(session, turn, known) for known in self._hooks if name in (None, known)]:
-            if key not in self._delivering and not self._work.overdue.is_set():
-                self._delivering.add(key)
-                self._work.spawn(self._deliver(*key))
+    def deliver(self, session: str, turn: str) -> None:
+        """Start a settled turn's hooks."""
+        for name in self._hooks:
+            self._take(session, turn, name)
+
+    async def deliver_owed(self) -> None:
+        """Start the calls that wait in the store. Those of a hook that is not registered here stay there."""
+        for name, count in (await self._database.read(deliveries.owed)).items():
+            if name in self._hooks:
+                for row in await self._database.read(partial(deliveries.due, name=name, limit=MAX_TAKEN)):
+                    self._take(row.session, row.turn, name)
+            elif name not in self._reported:
+                self._reported.add(name)
+                logger.warning(
+                    "The store owes %d calls to a hook named %r, and this runtime has none of that name. Their sessions"
+                    " cannot expire. If the hook was renamed or removed, register one with after_turn(hook, name=%r).",
+                    *(count, name, name),
+                )
 
     def close(self) -> None:
         """Call this once nothing is being delivered."""
-        self._threads.shutdown(wait=False)
+        for lane in self._lanes.values():
+            lane.threads.shutdown(wait=False)
+
+    def _take(self, session: str, turn: str, name: str) -> None:
+        taken = self._lanes[name].taken
+        if (session, turn) not in taken and len(taken) < MAX_TAKEN and not self._work.overdue.is_set():
+            taken.add((session, turn))
+            self._work.spawn(self._deliver(session, turn, name))
 
     async def _deliver(self, session: str, turn: str, name: str) -> None:
-        write = partial(self._database.write, session)
+        write, lane = partial(self._database.write, session), self._lanes[name]
         try:
-            record = await write(partial(deliveries.claim, turn=turn, name=name))
-            if not record:
-                return
-            if error := await self._call(name, record):
-                await write(partial(deliveries.postpone, turn=turn, name=name, error=error))
-            else:
-                await write(partial(running.end_worker, worker=WorkerRow(session, turn, "hook", name)))
+            async with lane.calls:
+                if self._work.overdue.is_set():
+                    return
+                record = await write(partial(deliveries.claim, turn=turn, name=name))
+                if not record:
+                    return
+                if error := await self._call(name, record):
+                    await write(partial(deliveries.postpone, turn=turn, name=name, error=error))
+                else:
+                    await write(partial(running.end_worker, worker=WorkerRow(session, turn, "hook", name)))
         except Refused as refusal:
             logger.warning("Hook %s stays queued for turn %s: %s", name, turn, refusal)
         finally:
-            self._delivering.remove((session, turn, name))
+            lane.taken.remove((session, turn))
 
     async def _call(self, name: str, record: TurnRecord) -> str | None:
         """Give the error, if the hook did not finish."""
         hook = self._hooks[name]
         try:
-            result = hook(record) if inspect.iscoroutinefunction(hook) else await self._in_thread(hook, record)
+            result = hook(record) if inspect.iscoroutinefunction(hook) else await self._in_thread(name, record)
             if inspect.isawaitable(result):
                 async with self._work.unless_overdue():
                     await result
@@ -65,18 +101,18 @@ class Hooks:
         except (Exception, SystemExit) as error:
             if not (isinstance(error, Refused) and error.code == "DRAINING"):
                 logger.exception("Hook %s failed for turn %s, and will be called again.", name, record.id)
-            return f"{type(error).__name__}: {error}"
+            return redact_text(f"{type(error).__name__}: {error}")
         return None
 
-    def _in_thread(self, hook: Hook, record: TurnRecord) -> asyncio.Future[object]:
+    def _in_thread(self, name: str, record: TurnRecord) -> asyncio.Future[object]:
         """A thread cannot be cancelled, so a hook that has begun runs to its end."""
 
         def call() -> object:
             if self._work.overdue.is_set():
                 raise draining()
             try:
-                return hook(record)
+                return self._hooks[name](record)
             except StopIteration as error:  # A future cannot hold it, and would never finish.
                 raise RuntimeError("The hook raised StopIteration.") from error
 
-        return asyncio.wrap_future(self._threads.submit(contextvars.copy_context().run, call))
+        return asyncio.wrap_future(self._lanes[name].threads.submit(contextvars.copy_context().run, call))

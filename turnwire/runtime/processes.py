@@ -52,7 +52,7 @@ async def end(process: Process, *, one_machine: bool) -> str | None:
     pid, now = process.pid, identify(process.pid)
     if not one_machine and now.machine != process.machine:
         return f"Process group {pid} on {process.machine} may still be running."
-    if now.boot != process.boot:
+    if now.boot != process.boot or not psutil.POSIX:  # Windows starts no CLI, so the store came from elsewhere.
         return None
     leads = now.started is not None and now.started == process.started
     survivors = _Survivors(process)

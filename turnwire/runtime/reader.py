@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Literal, Self
 
+from turnwire.adapters.agent_cli.secrets import hide_store
 from turnwire.blocks.messages import Message
 from turnwire.extras import needs_extra
 from turnwire.loop.outcome import Outcome
@@ -19,12 +21,14 @@ from turnwire.runtime.refused import Refused, not_ready, session_deleted, sessio
 from turnwire.runtime.rows import SessionRow
 from turnwire.runtime.sqlite.database import SqliteDatabase
 from turnwire.runtime.transactions import moving, reading
-from turnwire.runtime.transactions.log import MAX_SEQ
+from turnwire.runtime.transactions.log import MAX_SEQ, require_shown
 from turnwire.runtime.transactions.tables import get_session
 from turnwire.runtime.views import CallRecord, Snapshot, Summary, TurnRecord
 
 Location = str | os.PathLike[str] | Database
 State = Literal["starting", "ready", "draining"]
+Shown = tuple[int, str, float]
+"""The last seq, the turn and the time of the latest batch that a reader was given."""
 
 RECONNECT_SECONDS = 0.25
 
@@ -33,7 +37,8 @@ def database_at(location: Location, lease: float = LEASE_SECONDS) -> Database:
     if isinstance(location, Database):
         return location
     name = os.fspath(location)
-    if name.lower().startswith(("postgresql:", "postgres:")):
+    hide_store(name)
+    if re.match(r"postgres(ql)?(\+\w+)?:", name, re.IGNORECASE):
         with needs_extra("postgres", Unusable):
             from turnwire.runtime.postgres.database import PostgresDatabase
 
@@ -50,8 +55,16 @@ class Reader:
         self.state: State = "starting"
         self._database = database_at(database)
         self._poisoned: dict[str, Refused] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def store_away(self) -> bool:
+        """Whether the database is out of reach, or takes no writes, just now."""
+        return self._database.away
 
     async def open(self) -> None:
+        self._check_loop()
+        self._loop = asyncio.get_running_loop()
         await self._database.open_passively()
         self.state = "ready"
 
@@ -89,9 +102,13 @@ class Reader:
         return await self.read(lambda tx: reading.turn(tx, session, turn, self._poisoned))
 
     async def outcome(self, session: str, turn: str) -> Outcome | None:
-        """A turn's outcome, or None until its ending is committed. `structured_output` stays plain JSON."""
+        """A turn's outcome, or None until its ending is committed. Only a runtime knows the type of its `output`."""
         check_ids(session, turn)
-        return await self.read(lambda tx: reading.outcome(tx, session, turn))
+        ended = await self.read(lambda tx: reading.ended(tx, session, turn))
+        if not ended:
+            return None
+        earlier, events, context = ended
+        return Outcome.of(earlier, events, context=context)
 
     async def history(self, session: str, turn: str) -> list[Message]:
         """The conversation with which a turn began, whether or not that turn has ended."""
@@ -120,11 +137,14 @@ class Reader:
     ) -> AsyncGenerator[Batch]:
         """`events`, a commit at a time and not yet decoded."""
         check_ids(session, turn)
+        if follow and self._database.feed.poll is None:  # No wake-up would reach another loop.
+            self._check_loop()
         after, root = _count(after), None
+        shown: Shown | None = None
         with self._database.feed.watch(session) as watch:
             while True:
                 try:
-                    page = await self._page(watch, session, after, turn, root)
+                    page = await self._page(watch, session, after, turn, root, shown)
                 except Unreachable:
                     if not follow or watch.closed:
                         raise
@@ -133,7 +153,7 @@ class Reader:
                     continue
                 root = page.root
                 for batch in page.batches:
-                    after = batch.last_seq
+                    after, shown = batch.last_seq, (batch.last_seq, batch.turn, batch.time)
                     yield batch
                 if not page.last:
                     continue
@@ -144,6 +164,7 @@ class Reader:
                 while (fresh := await watch.next(seen)) and root:
                     seen = fresh.last_seq
                     if seen > after:
+                        shown = seen, fresh.turn, fresh.time
                         yield fresh.after(after)
                         after = seen
                     if turn and fresh.ends_turn:
@@ -166,20 +187,41 @@ class Reader:
                     yield line
             yield checkpoint.last_line(boundary)
 
+    async def backup(self, path: str | os.PathLike[str]) -> None:
+        """Copy a SQLite store to one file, as it stands at one moment. It may be in use, and need not be open here."""
+        if not isinstance(self._database, SqliteDatabase):
+            raise Refused("INVALID_INPUT", "Only a SQLite store is a file. Back up PostgreSQL with pg_dump.")
+        await self._database.back_up(path)
+
     async def read(self, work: Reading[T]) -> T:
         """Run `await work(tx)` on one consistent view, such as to read the application's own tables."""
         if self.state == "starting":
             raise not_ready()
+        if not isinstance(self._database, SqliteDatabase):  # SQLite is read on a thread, which can answer any loop.
+            self._check_loop()
         return await self._database.read(work)
 
-    async def _page(self, watch: Watch, session: str, after: int, turn: str | None, root: str | None) -> reading.Page:
+    async def _page(
+        self, watch: Watch, session: str, after: int, turn: str | None, root: str | None, shown: Shown | None
+    ) -> reading.Page:
+        async def read_page(tx: Transaction) -> reading.Page:
+            await require_shown(tx, session, shown)
+            return await reading.page(tx, session, after, turn)
+
         watch.reset()
-        page = await self.read(lambda tx: reading.page(tx, session, after, turn))
+        page = await self.read(read_page)
         if root and page.root != root:
             raise session_deleted(session, turn)
         if turn and not page.root:
             raise session_not_found(session)
         return page
+
+    def _check_loop(self) -> None:
+        if self._loop not in (None, asyncio.get_running_loop()):
+            raise RuntimeError(
+                "The store was opened on another event loop, as by an earlier asyncio.run(). Open, use and close it on"
+                " one loop. From another thread, use asyncio.run_coroutine_threadsafe()."
+            )
 
     def _check_stalled(self, turn: str | None) -> None:
         """Raise if this process knows that a reader would wait in vain for the turn's ending."""

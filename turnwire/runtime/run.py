@@ -1,9 +1,10 @@
 """A turn that this process owns, from its admission until its last worker has stopped."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakMethod
 
 from msgspec.json import decode
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from turnwire.classification.failure import Failure, interrupted
 from turnwire.loop.agent import Agent
 from turnwire.loop.execution import Execution
 from turnwire.loop.outcome import Outcome
-from turnwire.runtime.codec import encode
+from turnwire.runtime.codec import decode_events, encode, encode_events
 from turnwire.runtime.committer import Committer
 from turnwire.runtime.database import StorageError
 from turnwire.runtime.histories import Known
@@ -47,7 +48,8 @@ class Run:
         self._admitted = admitted
         self._agent = agent
         self._answers = answers
-        self._committer = Committer(services, self.claim, self._refuse)
+        # Weakly, or the run and its outcome's history would wait for a full collection, which may be far off.
+        self._committer = Committer(services, self.claim, partial(_tell, WeakMethod(self._refuse)))
         self._journal = Journal(self.claim, self.first_seq, self._committer.append)
         self._execution: Execution | None = None
         self._stopping: Failure | None = None
@@ -72,6 +74,9 @@ class Run:
         if not (self._outcome or self.refusal):
             message = f"The task that ran turn {self.claim.turn} was stopped. The next runtime will end the turn."
             self._refuse(Refused("OWNERSHIP_LOST", message, self.claim.turn))
+        self._journal.outline.clear()
+        self._execution = None
+        self._services.histories.collect()
 
     async def complete(self) -> None:
         """Execute, stage, settle, and wait for the tools that are left."""
@@ -99,7 +104,8 @@ class Run:
         try:
             earlier = await self._history()
             end = await self._execute(earlier.messages)
-            events = [self._admitted.start, *self._journal.outline, end]
+            # As a reader will get them, so that the live outcome is the stored one.
+            events = decode_events(encode_events([self._admitted.start, *self._journal.outline, end]))
             turn = replace(self._admitted.turn, ending=encode(end), messages=encode(fold(events)))
             return _Ended(earlier, events, turn)
         except (asyncio.CancelledError, GeneratorExit):
@@ -112,12 +118,13 @@ class Run:
             self.live = False
 
     async def _history(self) -> Known:
-        row, known = self._admitted.turn, self._services.histories.take(self.claim.session)
+        row = self._admitted.turn
+        known = self._services.histories.take(self.claim.session, row.previous)
         if row.history_seq == row.first_seq:
             return Known(row.previous, decode(row.supplied), len(row.supplied))
-        if known and known.through == row.previous and self._admitted.same_owner:
+        if known and self._admitted.same_owner:
             return known
-        messages = await self._services.database.read(partial(history.before, turn=row))
+        messages = await self._committer.read(partial(history.before, turn=row))
         return Known(row.previous, messages, len(encode(messages)))
 
     async def _execute(self, earlier: list[Message]) -> TurnEnd:
@@ -149,13 +156,15 @@ class Run:
         services, row = self._services, settled.turn
         self.refusal = None
         services.hooks.deliver(row.session, row.id)
+        outcome_of = partial(Outcome.of, output_type=self._agent.output, context=decode(row.context))
         if isinstance(ended, _Ended) and settled.batch:
-            earlier, events = ended.earlier.messages, ended.events
-            size = ended.earlier.size + len(row.messages)
-            services.histories.put(row.session, Known(row.id, earlier + decode(row.messages), size))
+            earlier = ended.earlier
+            outcome = outcome_of(earlier.messages, ended.events)
+            known = Known(row.id, earlier.messages + decode(row.messages), earlier.size + len(row.messages))
+            services.histories.put(row.session, known, outcome)
         else:  # Only the log knows what was published.
-            earlier, events = await services.database.read(partial(reading.replay, turn=row))
-        self._outcome = Outcome.of(earlier, events, self._agent.output, context=decode(row.context))
+            outcome = outcome_of(*await self._committer.read(partial(reading.replay, turn=row)))
+        self._outcome = outcome
         self._decided.set()
 
     def _refuse(self, refusal: Refused) -> None:
@@ -164,3 +173,8 @@ class Run:
             self.refusal = refusal
         self._decided.set()
         self._services.database.feed.announce(self.claim.session)
+
+
+def _tell(method: "WeakMethod[Callable[[Refused], None]]", refusal: Refused) -> None:
+    if refuse := method():
+        refuse(refusal)

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -14,6 +15,7 @@ from turnwire.blocks.messages import History
 from turnwire.classification.failure import Failure, aborted, interrupted
 from turnwire.loop.agent import Agent
 from turnwire.loop.content import Input
+from turnwire.loop.outcome import Outcome
 from turnwire.runtime import requests
 from turnwire.runtime.codec import encode
 from turnwire.runtime.database import LEASE_SECONDS, AmbiguousCommit, StorageError
@@ -26,7 +28,7 @@ from turnwire.runtime.run import Run
 from turnwire.runtime.services import Services
 from turnwire.runtime.store import Store
 from turnwire.runtime.sweeper import Sweeper
-from turnwire.runtime.transactions import admission, running
+from turnwire.runtime.transactions import admission, reading, running
 from turnwire.runtime.transactions.admission import Admission, Admitted
 from turnwire.runtime.transactions.callbacks import Hook, TurnCallback
 from turnwire.runtime.turn import DurableTurn
@@ -40,12 +42,23 @@ _SHUT_DOWN = interrupted("The runtime was shut down before the turn had ended.")
 _LAPSED = interrupted("The process that ran this turn could not renew its lease in time.")
 
 
+class _Untyped(Outcome):
+    """A stored outcome whose agent could not be chosen."""
+
+    error: Exception
+
+    @property
+    def output(self) -> Any:
+        raise RuntimeError("The output's type is unknown, because the runtime's agent function failed.") from self.error
+
+
 class Runtime(Store):
     """Runs durable turns. `agent` may be a function from a turn's context to its agent.
 
     With `wait`, opening waits for another process to give up the store instead of being refused. With
     `expire_after`, a session that has been idle for so many seconds is deleted. On PostgreSQL, other hosts take over
-    this one's turns once it has been silent for `lease` seconds.
+    this one's turns once it has been silent for `lease` seconds. A `guest` is not the store's application: if that
+    has callbacks, the guest leaves recovery to it.
     """
 
     def __init__(
@@ -57,6 +70,7 @@ class Runtime(Store):
         drain_timeout: float | None = 30,
         expire_after: float | None = None,
         lease: float = LEASE_SECONDS,
+        guest: bool = False,
     ) -> None:
         if not (isinstance(agent, Agent) or callable(agent)):
             raise TypeError(f"A runtime needs an agent, or a function from context to agent; got {agent!r:.80}.")
@@ -64,7 +78,7 @@ class Runtime(Store):
             raise ValueError(f"expire_after must be a positive number of seconds; got {expire_after!r}.")
         if not 0 < lease <= MAX_LEASE_SECONDS:
             raise ValueError(f"lease must be a positive number of seconds, up to {MAX_LEASE_SECONDS}; got {lease!r}.")
-        super().__init__(database_at(database, lease), wait=wait, drain_timeout=drain_timeout)
+        super().__init__(database_at(database, lease), wait=wait, drain_timeout=drain_timeout, guest=guest)
         self._database.on_lapse = partial(self._stop_runs, _LAPSED)
         self._agent = agent
         self._runs: dict[str, Run] = {}
@@ -142,6 +156,7 @@ class Runtime(Store):
         """Stop the session's live turn, and give its id, or None if it has none. Its ending follows in the log."""
         if self.state == "starting":
             raise not_ready()
+        self._check_loop()
         check_ids(session, expected_turn_id)
         self._check_poison(session)
         # A turn of this process is stopped without the store, which may be what has gone wrong.
@@ -158,9 +173,27 @@ class Runtime(Store):
             raise turn_ended(expected_turn_id)
         return None
 
+    async def outcome(self, session: str, turn: str) -> Outcome | None:
+        """A turn's outcome, or None until its ending is committed. Its agent gives the type of its `output`."""
+        check_ids(session, turn)
+        ended = await self.read(lambda tx: reading.ended(tx, session, turn))
+        if not ended:
+            return None
+        earlier, events, context = ended
+        outcome = Outcome.of(earlier, events, context=context)
+        if outcome.failure or outcome.waiting:
+            return outcome
+        try:
+            agent = await self._agent_for(context)
+        except Exception as error:  # The context may name a user who has gone, and the rest can still be read.
+            untyped = _Untyped.of(earlier, events, context=context)
+            untyped.error = error
+            return untyped
+        return Outcome.of(earlier, events, agent.output, context)
+
     async def drain(self, timeout: float | None = None) -> None:
         await super().drain(timeout)
-        if self._sweeping:
+        if self._sweeping and not self._sweeping.done():
             self._sweeping.cancel()
             await asyncio.wait([self._sweeping])
         self._hooks.close()
@@ -190,11 +223,12 @@ class Runtime(Store):
             self._runs.pop(request.turn).leave()
 
     async def _admit(self, request: Admission, started: asyncio.Future[DurableTurn]) -> Run:
+        await self._sweeper.declare_callbacks()  # Some may have been registered since the opening.
         try:
             async with self._admitting.setdefault(request.session, asyncio.Lock()):
                 self._check_poison(request.session)
                 request = await self._with_inherited_context(request)
-                agent = await self._choose_agent(decode(request.context))
+                agent = await self._agent_for(decode(request.context), self._work.unless_overdue)
                 admit = partial(admission.admit, request=request, callbacks=self._callbacks)
                 admitted = await self._transact(request.session, admit, pure=not self._callbacks.admit)
         except AmbiguousCommit as error:
@@ -208,10 +242,12 @@ class Runtime(Store):
         last = await self.turn(request.session)
         return replace(request, context=encode(last.context), expected_turn_id=request.expected_turn_id or last.id)
 
-    async def _choose_agent(self, context: Any) -> Agent:
+    async def _agent_for(
+        self, context: Any, limit: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+    ) -> Agent:
         agent = self._agent if isinstance(self._agent, Agent) else self._agent(context)
         if inspect.isawaitable(agent):
-            async with self._work.unless_overdue():
+            async with limit():
                 agent = await agent
         if not isinstance(agent, Agent):
             raise TypeError(f"The runtime's function must return an agent; it gave {agent!r:.80}.")
@@ -242,7 +278,7 @@ class Runtime(Store):
             raise run.refusal.again()
 
     async def _prepare(self) -> None:
-        await self._sweeper.sweep()
+        await self._sweeper.recover()
         self._sweeping = asyncio.create_task(self._sweeper.keep_sweeping())
 
     def _stop_work(self) -> None:

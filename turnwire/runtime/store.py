@@ -15,7 +15,7 @@ from turnwire.runtime.reader import Location, Reader
 from turnwire.runtime.refused import Refused, draining, not_ready
 from turnwire.runtime.rows import SessionRow, WorkerRow
 from turnwire.runtime.transactions import moving, upkeep
-from turnwire.runtime.transactions.callbacks import Callbacks, SessionCallback
+from turnwire.runtime.transactions.callbacks import Callbacks, SessionCallback, forget
 from turnwire.runtime.transactions.rule import require_free
 from turnwire.runtime.work import Work
 
@@ -23,13 +23,18 @@ Lines = Iterable[bytes | str] | AsyncIterable[bytes | str]
 
 
 class Store(Reader):
-    """A store opened for upkeep. It takes the election, but runs no turn and recovers none."""
+    """A store opened for upkeep. It takes the election, but runs no turn and recovers none.
 
-    def __init__(self, database: Location, *, wait: bool = False, drain_timeout: float | None = 30) -> None:
+    A `guest` is not the store's application, and leaves to that whatever would run its callbacks.
+    """
+
+    def __init__(
+        self, database: Location, *, wait: bool = False, drain_timeout: float | None = 30, guest: bool = False
+    ) -> None:
         super().__init__(database)
         self._wait = wait
-        self._drain_timeout = drain_timeout
-        self._callbacks = Callbacks()
+        self.drain_timeout = drain_timeout
+        self._callbacks = Callbacks(guest=guest)
         self._work = Work(self._database)
         self._opening: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -42,6 +47,8 @@ class Store(Reader):
     async def open(self) -> None:
         if self.state == "draining":
             raise draining()
+        self._check_loop()
+        self._loop = asyncio.get_running_loop()
         self._opening = self._opening or self._work.spawn(self._open())
         try:
             await self._opening
@@ -56,11 +63,12 @@ class Store(Reader):
 
         The default is the `drain_timeout`. Reading still works afterwards.
         """
+        self._check_loop_unless_closed()
         self.state = "draining"
         if self._opening:
             self._opening.cancel()
         try:
-            async with asyncio.timeout(self._drain_timeout if timeout is None else timeout):
+            async with asyncio.timeout(self.drain_timeout if timeout is None else timeout):
                 await self._work.until_idle()
         except TimeoutError:
             self._stop_work()
@@ -69,6 +77,7 @@ class Store(Reader):
 
     async def close(self) -> None:
         """Drain, then give up the election."""
+        self._check_loop_unless_closed()
         self._closing = self._closing or asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
@@ -88,6 +97,12 @@ class Store(Reader):
         if not reason.strip():
             raise Refused("INVALID_INPUT", "Give a reason for the release. It is kept with the session.")
         await self._write(session, partial(upkeep.release, reason=mend(reason)))
+
+    async def forget_callbacks(self) -> None:
+        """Tell guests that the store's application has no callbacks. One that has says so again when it starts."""
+        self._accept(None)
+        with self._work.hold():
+            await self._database.write("", forget)
 
     async def write(self, session: str, work: Reading[T]) -> T:
         """Run `await work(tx)` as one transaction, while the session is locked and free to take a turn."""
@@ -132,9 +147,15 @@ class Store(Reader):
             raise not_ready()
         if self.state == "draining":
             raise draining()
+        self._check_loop()
         if session is not None:
             check_ids(session)
             self._check_poison(session)
+
+    def _check_loop_unless_closed(self) -> None:
+        """A store whose loop has gone can still be closed, which gives up the election."""
+        if self._loop and not self._loop.is_closed():
+            self._check_loop()
 
     def _check_poison(self, session: str) -> None:
         if session in self._poisoned:

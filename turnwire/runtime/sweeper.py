@@ -1,8 +1,8 @@
-"""The round that every owner makes, when it starts and from then on: all that no caller is waiting to do."""
+"""Background maintenance: requested aborts, recovery, hook retries and expiry."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 
 from msgspec.json import decode
@@ -13,10 +13,13 @@ from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import WorkerRow
 from turnwire.runtime.run import Run
 from turnwire.runtime.services import Services
-from turnwire.runtime.transactions import deliveries, ending, recovery, running, upkeep
+from turnwire.runtime.transactions import ending, recovery, running, upkeep
+from turnwire.runtime.transactions.callbacks import declare
 from turnwire.runtime.work import logger
 
 MAX_EXPIRY_INTERVAL = 60
+QUIET_SECONDS = 60
+"""An error is logged again only after it has stayed away for so long."""
 
 
 class Sweeper:
@@ -26,19 +29,34 @@ class Sweeper:
         self._runs = runs
         self._expire_after = expire_after
         self._next_expiry = 0.0
-        self._errors: set[str] = set()
-        self._last_errors: set[str] = set()
+        self._errors: dict[str, float] = {}
+        self._declared: set[str] = set()
+        self._reported = False
+
+    async def declare_callbacks(self) -> None:
+        if kinds := self._services.callbacks.kinds - self._declared:
+            await self._database.write("", partial(declare, kinds=kinds))
+            self._declared |= kinds
+
+    async def recover(self) -> None:
+        """One session's trouble stops no other's recovery, and is tried again on the next round."""
+        for chore in (self.declare_callbacks, self._retire_workers, self._recover_turns):
+            await self._try(chore())
+        await self._try(self._services.hooks.deliver_owed())
 
     async def keep_sweeping(self) -> None:
-        while True:
-            await self._database.until_sweep()
-            await self.sweep()
-
-    async def sweep(self) -> None:
-        """One session's trouble stops no other's chores, and is tried again on the next round."""
-        self._last_errors, self._errors = self._errors, set()
-        for chore in (self._check_claims, self._retire_workers, self._recover_turns, self._deliver_hooks, self._clear):
-            await self._try(chore())
+        """Each round starts the chores that are not still running, so that a slow one holds up no other."""
+        tasks: dict[Callable[[], Awaitable[None]], asyncio.Task[None]] = {}
+        chores: Iterable[Callable[[], Awaitable[None]]] = [self._clear]
+        async with asyncio.TaskGroup() as group:
+            while True:
+                for chore in chores:
+                    if chore not in tasks or tasks[chore].done():
+                        tasks[chore] = group.create_task(self._run(chore))
+                await self._database.until_sweep()
+                chores = self._check_claims, self.recover, self._clear
+                recent = time.monotonic() - QUIET_SECONDS
+                self._errors = {error: last for error, last in self._errors.items() if last > recent}
 
     async def _check_claims(self) -> None:
         """Another process may have asked for an abort, or taken a turn away."""
@@ -54,19 +72,34 @@ class Sweeper:
         await self._try_all(map(self._retire, await self._database.read(recovery.orphaned_workers)))
 
     async def _recover_turns(self) -> None:
-        await self._try_all(self._recover(*turn) for turn in await self._database.read(recovery.orphaned_turns))
-
-    async def _deliver_hooks(self) -> None:
-        for hook in await self._database.read(deliveries.due):
-            self._services.hooks.deliver(hook.session, hook.turn, hook.name)
+        orphans = await self._database.read(recovery.orphaned_turns)
+        # Asked afterwards, since an application declares its callbacks before it admits a turn.
+        if not (orphans and await self._lacks("on_settle", "after_turn")):
+            await self._try_all(self._recover(*turn) for turn in orphans)
 
     async def _clear(self) -> None:
-        finish = partial(deletion.finish, self._database, self._services.callbacks)
-        await self._try_all(map(finish, await self._database.read(upkeep.half_deleted)))
+        """Delete one session at a time, so that live turns never queue behind more than one deletion."""
+        begun = await self._database.read(upkeep.half_deleted)
+        if begun and not await self._lacks("on_delete"):
+            for id in begun:
+                await self._try(deletion.finish(self._database, self._services.callbacks, id))
         if self._expire_after is not None and time.monotonic() >= self._next_expiry:
             self._next_expiry = time.monotonic() + min(self._expire_after / 2, MAX_EXPIRY_INTERVAL)
-            for id in await self._database.read(partial(upkeep.idle, seconds=self._expire_after)):
-                await self._try(self._expire(id))
+            id = ""
+            while page := await self._database.read(partial(upkeep.idle, seconds=self._expire_after, after=id)):
+                for id in page:
+                    await self._try(self._expire(id))
+
+    async def _lacks(self, *kinds: str) -> bool:
+        lacking = (await self._database.read(self._services.callbacks.lacking)).intersection(kinds)
+        if lacking and not self._reported:
+            self._reported = True
+            logger.warning(
+                "The store has unfinished work, which is left for its application because that has callbacks (%s)."
+                " If it no longer has any, run `turnwire sessions forget-callbacks`.",
+                ", ".join(sorted(lacking)),
+            )
+        return bool(lacking)
 
     async def _retire(self, worker: WorkerRow) -> None:
         doubt = None
@@ -90,6 +123,9 @@ class Sweeper:
             if refusal.code != "SESSION_BUSY":
                 raise
 
+    async def _run(self, chore: Callable[[], Awaitable[None]]) -> None:
+        await self._try(chore())
+
     async def _try_all(self, chores: Iterable[Awaitable[None]]) -> None:
         await asyncio.gather(*map(self._try, chores))
 
@@ -97,8 +133,8 @@ class Sweeper:
         try:
             await chore
         except Exception as error:
-            is_news = repr(error) not in self._errors | self._last_errors
-            self._errors.add(repr(error))
+            is_news = repr(error) not in self._errors
+            self._errors[repr(error)] = time.monotonic()
             if is_news:
                 logger.error(
                     "Upkeep failed, and will be tried again: %s", error, exc_info=not isinstance(error, Refused)

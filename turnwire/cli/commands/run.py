@@ -13,6 +13,7 @@ from turnwire.blocks.jsontext import mend
 from turnwire.cli.errors import FAILED, CommandError
 from turnwire.cli.options import given, open_provider
 from turnwire.cli.render import JsonLines, Printer, printer
+from turnwire.cli.signals import on_stop_signals
 
 if TYPE_CHECKING:
     from turnwire.loop.agent import Agent
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 _COUNT = click.IntRange(min=1)
 _AMOUNT = click.FloatRange(min=0, min_open=True)
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def _reasoning(value: str) -> str | int:
@@ -101,7 +101,7 @@ async def _run_durably(agent: "Agent", prompt: str, out: Printer, db: str, sessi
     from turnwire.runtime.runtime import Runtime
 
     try:
-        async with agent, Runtime(db, agent, drain_timeout=0) as runtime:
+        async with agent, Runtime(db, agent, drain_timeout=0, guest=True) as runtime:
             turn = await runtime.send(os.urandom(6).hex() if session is None else session, prompt)
             if session is None:
                 click.echo(f"Session {turn.session}", err=True)
@@ -120,15 +120,14 @@ async def _watch(turn: "Turn", out: Printer) -> int:
 
     def stop(number: int) -> None:
         received.append(number)
-        loop.remove_signal_handler(number)  # A second one does not wait.
-        turn.abort()
+        # A second one does not wait.
+        signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+        loop.call_soon_threadsafe(turn.abort)
 
-    for number in _STOP_SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
-            loop.add_signal_handler(number, stop, number)
-    async for event in turn:
-        if isinstance(out, JsonLines) or not isinstance(event, TurnStart):  # The user has just typed the prompt.
-            out.show([event])
+    with on_stop_signals(stop):
+        async for event in turn:
+            if isinstance(out, JsonLines) or not isinstance(event, TurnStart):  # The user has just typed the prompt.
+                out.show([event])
     if not (await turn.outcome()).failure:
         return 0
     return 128 + received[0] if received else FAILED

@@ -29,7 +29,7 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON,
 def command() -> None:
     """Look into a store, and look after it.
 
-    list, show, tail and export work beside a running server. So do the others, except on a SQLite file.
+    list, show, tail, export and backup work beside a running server. So do the others, except on a SQLite file.
     """
 
 
@@ -116,6 +116,14 @@ async def export(db: str, session: str, output: Path) -> None:
             sys.stdout.buffer.write(_safe(line))
 
 
+@command.command()
+@click.argument("file", type=Path)
+@_on_a_store
+async def backup(db: str, file: Path) -> None:
+    """Copy a whole SQLite store to FILE, also while it is in use."""
+    await _reader(db).backup(file)
+
+
 @command.command("import")
 @click.argument("file", type=click.File("rb"))
 @click.option("--as", "session", metavar="SESSION", help="Another id for the session.")
@@ -133,8 +141,15 @@ async def import_session(db: str, file: BinaryIO, session: str | None) -> None:
 @_on_a_store
 async def delete(db: str, session: str) -> None:
     """Delete a session."""
+    from turnwire.runtime.refused import Refused
+
     async with await _existing_store(db) as store:
-        await store.delete(session)
+        try:
+            await store.delete(session)
+        except Refused as refusal:
+            if refusal.code != "SESSION_DELETED":  # That one has begun, and is the application's to complete.
+                raise
+            click.echo(one_line(refusal.message), err=True)
 
 
 @command.command()
@@ -145,6 +160,14 @@ async def release(db: str, session: str, reason: str) -> None:
     """End a session's quarantine."""
     async with await _existing_store(db) as store:
         await store.release(session, reason)
+
+
+@command.command("forget-callbacks")
+@_on_a_store
+async def forget_callbacks(db: str) -> None:
+    """Let commands recover this store, whose application no longer has callbacks."""
+    async with await _existing_store(db) as store:
+        await store.forget_callbacks()
 
 
 def _reader(db: str) -> "Reader":
@@ -158,16 +181,18 @@ async def _existing_store(db: str) -> "Store":
     from turnwire.runtime.store import Store
 
     async with _reader(db):
-        return Store(db)
+        return Store(db, guest=True)
 
 
 def _replaceable(output: Path, db: str) -> Path:
     """An export takes a file's place, which must not happen to a symlink, a device or the store."""
+    from turnwire.runtime.sqlite.files import why_not_replace
+
     target = Path(os.path.realpath(output))
     if os.path.exists(output) and not output.is_file():
         raise CommandError(f"Cannot write {output}: it is not a plain file. Leave out --output to write to stdout.")
-    if str(target) == os.path.realpath(db):
-        raise CommandError(f"Cannot write {output}: it is the store itself.")
+    if reason := why_not_replace(target, Path(os.path.realpath(db))):
+        raise CommandError(f"Cannot write {output}: {reason}.")
     return target
 
 

@@ -9,11 +9,18 @@ from turnwire.runtime.views import TurnRecord
 
 MAX_DELAY = 600
 
+_DUE = "kind = 'hook' AND (owner IS NULL OR owner = ?) AND due <= ?"
+"""The hooks that are this owner's or nobody's, and that need wait no longer."""
 
-async def due(tx: Transaction) -> list[WorkerRow]:
-    """The hooks that are this owner's or nobody's, and that need wait no longer."""
-    where = "kind = 'hook' AND (owner IS NULL OR owner = ?) AND due <= ? ORDER BY due"
-    return await select(tx, WorkerRow, where, tx.owner, tx.now)
+
+async def owed(tx: Transaction) -> dict[str, int]:
+    """How many calls of each hook are due."""
+    rows = await tx.fetch(f"SELECT name, count(*) FROM turnwire_workers WHERE {_DUE} GROUP BY name", tx.owner, tx.now)
+    return {row[0]: row[1] for row in rows}
+
+
+async def due(tx: Transaction, name: str, limit: int) -> list[WorkerRow]:
+    return await select(tx, WorkerRow, f"{_DUE} AND name = ? ORDER BY due LIMIT ?", tx.owner, tx.now, name, limit)
 
 
 async def claim(tx: Transaction, session: SessionRow, turn: str, name: str) -> TurnRecord | None:

@@ -1,7 +1,7 @@
 """Reading sessions and turns, each from one consistent view."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.json import decode
 from msgspec.structs import asdict
@@ -21,7 +21,6 @@ from turnwire.blocks.fold import fold
 from turnwire.blocks.messages import Message
 from turnwire.blocks.unfinished import closing_events
 from turnwire.classification.failure import Failure
-from turnwire.loop.outcome import Outcome
 from turnwire.runtime.database import Transaction
 from turnwire.runtime.entries import Batch, Entry
 from turnwire.runtime.rows import CallRow, SessionRow, TurnRow, WorkerRow
@@ -99,9 +98,10 @@ async def turn(tx: Transaction, id: str, turn_id: str | None, poisoned: Poisoned
     return record_of(row, owned=_owned(session, await tx.living_owners(), poisoned))
 
 
-async def outcome(tx: Transaction, id: str, turn_id: str) -> Outcome | None:
+async def ended(tx: Transaction, id: str, turn_id: str) -> tuple[list[Message], list[Event], Any] | None:
+    """The earlier history, events and context of a turn whose ending is committed."""
     row = await _standing_turn(tx, id, turn_id)
-    return Outcome.of(*await replay(tx, row), context=decode(row.context)) if row.phase == "settled" else None
+    return (*await replay(tx, row), decode(row.context)) if row.phase == "settled" else None
 
 
 async def history_before(tx: Transaction, id: str, turn_id: str) -> list[Message]:

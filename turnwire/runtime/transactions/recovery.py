@@ -18,6 +18,7 @@ from turnwire.runtime.transactions import chain, ending, history, log
 from turnwire.runtime.transactions.tables import find, get_turn, remove, save, select
 
 INTERRUPTED = "The turn was interrupted."
+_FAILED_OVER = "The database failed over, and may have lost the turn's last events, tool calls included."
 
 
 async def orphaned_workers(tx: Transaction) -> list[WorkerRow]:
@@ -68,7 +69,8 @@ async def take_over(tx: Transaction, session: SessionRow, id: str) -> Claim | No
             return None
         session.fence += 1
         session.owner = None  # Even if a renewal of its lease was just then being committed.
-        await interrupt(tx, session, id, interrupted("The process that ran this turn died."))
+        why = _FAILED_OVER if await tx.failed_over_since(turn.started) else "The process that ran this turn died."
+        await interrupt(tx, session, id, interrupted(why))
     return Claim(session.id, id, session.fence)
 
 
@@ -115,6 +117,8 @@ async def _owed_results(tx: Transaction, turn: TurnRow, events: Sequence[Event])
                 calls = {block: call for block, call in calls.items() if block not in event.blocks}
     rows = await tx.fetch("SELECT block FROM turnwire_calls WHERE session = ? AND turn = ?", turn.session, turn.id)
     started = {block for (block,) in rows}
+    if await tx.failed_over_since(turn.started):  # An intent may have been lost, though its tool ran.
+        started |= calls.keys()
     return [
         (outcome_unknown if block in started or call.executor == "provider" else not_run)(call, INTERRUPTED)
         for block, call in calls.items()

@@ -13,6 +13,7 @@ from turnwire.runtime.views import Release
 
 SWEEP_ENTRIES = 20_000
 """How much of a log one commit removes, so that other sessions are not kept waiting."""
+EXPIRY_PAGE = 500
 
 
 async def begin_deletion(tx: Transaction, session: SessionRow, idle_for: float | None = None) -> bool:
@@ -39,6 +40,12 @@ async def clean_up(tx: Transaction, session: SessionRow, callbacks: Callbacks) -
     if session.last_seq:
         await save(tx, session)
         return True
+    if "on_delete" in await callbacks.lacking(tx):
+        raise Refused(
+            "SESSION_DELETED",
+            f"The deletion of session {session.id!r} has begun. The store's application has an on_delete callback,"
+            " so it completes the deletion when it next runs.",
+        )
     for callback in callbacks.delete:
         await callback(tx, session.id)
     for table in ("turns", "calls", "workers"):
@@ -51,9 +58,13 @@ async def half_deleted(tx: Transaction) -> list[str]:
     return [id for (id,) in await tx.fetch("SELECT id FROM turnwire_sessions WHERE deleting")]
 
 
-async def idle(tx: Transaction, seconds: float) -> list[str]:
-    sql = "SELECT id FROM turnwire_sessions WHERE updated <= ? AND phase = 'settled' AND quarantine IS NULL"
-    return [id for (id,) in await tx.fetch(sql, tx.now - seconds)]
+async def idle(tx: Transaction, seconds: float, after: str) -> list[str]:
+    """One page of the sessions that may have expired, by id."""
+    sql = (
+        "SELECT id FROM turnwire_sessions WHERE id > ? AND updated <= ? AND phase = 'settled' AND quarantine IS NULL"
+        " AND NOT EXISTS (SELECT 1 FROM turnwire_workers WHERE session = turnwire_sessions.id) ORDER BY id LIMIT ?"
+    )
+    return [id for (id,) in await tx.fetch(sql, after, tx.now - seconds, EXPIRY_PAGE)]
 
 
 async def release(tx: Transaction, session: SessionRow, reason: str) -> None:
