@@ -1,16 +1,20 @@
 """Getting one turn's writes committed, through whatever failures, and telling readers of each."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from turnwire.classification.failure import Failure
-from turnwire.runtime.database import AmbiguousCommit, StorageError, Writing
+from turnwire.runtime.database import AmbiguousCommit, Reading, StorageError, T, Unreachable, Writing
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import Claim, TurnRow
 from turnwire.runtime.services import Services
 from turnwire.runtime.transactions import ending, recovery
 from turnwire.runtime.transactions.ending import Settled
 from turnwire.runtime.transactions.log import Append
+
+REREAD_SECONDS = 0.1
 
 
 class Committer:
@@ -23,6 +27,16 @@ class Committer:
         self._claim = claim
         self._on_trouble = on_trouble
         self._announce = partial(self._database.feed.announce, claim.session)
+
+    async def read(self, work: Reading[T]) -> T:
+        """Read for the turn, through as long an outage as its writes would ride out."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._database.patience
+        while clock() < deadline and not self._work.overdue.is_set():
+            with suppress(Unreachable):
+                return await self._database.read(work)
+            await asyncio.sleep(REREAD_SECONDS)
+        return await self._database.read(work)
 
     async def append(self, append: Append) -> None:
         try:

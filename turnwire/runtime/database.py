@@ -29,6 +29,9 @@ class Transaction(Protocol):
     async def living_owners(self) -> Collection[str]:
         """The owners that are provably alive."""
 
+    async def failed_over_since(self, time: float) -> bool:
+        """Whether a standby has been promoted since then, and so may lack commits that were acknowledged."""
+
 
 Reading = Callable[[Transaction], Awaitable[T]]
 Writing = Callable[[Transaction, SessionRow], Awaitable[T]]
@@ -69,6 +72,8 @@ class Database(ABC):
     def __init__(self) -> None:
         self.feed = Feed()
         """The runtime announces its own commits here. Announce other processes' commits, or set `poll`."""
+        self.away = False
+        """The database is out of reach, or takes no writes, just now."""
         self.on_lapse: Callable[[], None] = lambda: None
         """Called when this owner can no longer prove that it lives, so that others may take its turns."""
 
@@ -86,7 +91,7 @@ class Database(ABC):
 
     @abstractmethod
     async def read(self, work: Reading[T]) -> T:
-        """Run `work` on one consistent view of what is committed."""
+        """Run `work` on one consistent view of what is committed. It may run again if its connection is lost."""
 
     @abstractmethod
     async def write(self, session: str, work: Writing[T], *, pure: bool = False) -> T:

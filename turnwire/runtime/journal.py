@@ -19,7 +19,8 @@ TICK = 0.02
 A call's intent, a result and the ending do not wait for it.
 """
 MAX_BACKLOG = 2000
-"""The provider's stream is held back while so many events wait."""
+MAX_BACKLOG_BYTES = 2**20
+"""The provider's stream is held back while so many events, or bytes, wait."""
 
 
 class Journal(Recorder):
@@ -32,6 +33,7 @@ class Journal(Recorder):
         self._loop = asyncio.get_running_loop()
         self._lines: list[bytes] = []
         self._backlog = 0
+        self._bytes = 0
         self._steps: list[Writing[None]] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -41,11 +43,12 @@ class Journal(Recorder):
     def append(self, events: Sequence[Event]) -> None:
         self._lines.append(encode_events(events))
         self._backlog += len(events)
+        self._bytes += len(self._lines[-1])
         self.outline += [event for event in events if not isinstance(event, BlockDelta)]
         self._flush_on_the_tick()
 
     async def pace(self) -> None:
-        if self._backlog >= MAX_BACKLOG:
+        if self._backlog >= MAX_BACKLOG or self._bytes >= MAX_BACKLOG_BYTES:
             await self.record()
 
     async def call_started(self, call: ToolCallEnd) -> None:
@@ -112,7 +115,7 @@ class Journal(Recorder):
     def _take(self) -> Append:
         after, self._last_seq = self._last_seq, self._last_seq + self._backlog
         append = Append(self._claim, after, self._last_seq, b"".join(self._lines), self._steps)
-        self._backlog, self._lines, self._steps = 0, [], []
+        self._backlog, self._bytes, self._lines, self._steps = 0, 0, [], []
         return append
 
     def _answer(self, waiter: asyncio.Future[None]) -> None:

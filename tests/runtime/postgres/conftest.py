@@ -36,7 +36,7 @@ class Link:
         try:
             while (data := await reader.read(65536)) and await self.flowing.wait():
                 has_events = b'{"type":"' in data or (has_events and in_transaction)
-                in_transaction = (in_transaction or b"BEGIN" in data) and not re.search(b"COMMIT|ROLLBACK", data)
+                in_transaction = (in_transaction or b"BEGIN" in data) and not re.search(rb"COMMIT\b|ROLLBACK", data)
                 if self.cut_commit and has_events and not in_transaction:
                     self.cut = serving
                     await self._cut(data, client, server)

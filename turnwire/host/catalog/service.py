@@ -1,5 +1,7 @@
 """Operations on the host itself."""
 
+from typing import Literal
+
 from turnwire.blocks.events import Json
 from turnwire.host.catalog.operation import ALWAYS, OPEN, AnyOperation, Operation
 from turnwire.host.catalog.shapes import Model, Nothing
@@ -7,7 +9,7 @@ from turnwire.runtime.reader import State
 
 
 class Status(Model):
-    state: State
+    state: State | Literal["store_away"]
 
 
 class OpenApi(Model):

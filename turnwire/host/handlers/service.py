@@ -10,7 +10,8 @@ handles = Handlers()
 
 @handles(STATUS)
 async def status(visit: Visit, _: Nothing) -> Status:
-    return Status(state=visit.runtime.state)
+    runtime = visit.runtime
+    return Status(state="store_away" if runtime.state == "ready" and runtime.store_away else runtime.state)
 
 
 @handles(OPENAPI)

@@ -22,7 +22,7 @@ class Found(NamedTuple):
 
 
 async def find_current(tx: PostgresTransaction) -> Found:
-    await tx.begin("BEGIN READ ONLY")
+    await tx.begin("READ COMMITTED READ ONLY")
     found = await _find(tx)
     require_current(found.version, PLACE)
     return found
@@ -30,7 +30,7 @@ async def find_current(tx: PostgresTransaction) -> Found:
 
 async def migrate(tx: PostgresTransaction) -> Found:
     """Hosts that start together queue for the lock, and all but the first find nothing left to do."""
-    await tx.begin(f"BEGIN; SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
+    await tx.begin(then=f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
     found = await _find(tx)
     if found.version == len(MIGRATIONS):
         return found

@@ -1,21 +1,22 @@
 """Connections to the server, and the one place where the driver's errors become ours."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import TYPE_CHECKING, TypeAlias
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeAlias
+from weakref import WeakSet
 
 import asyncpg
 
-from turnwire.runtime.database import StorageError, Unreachable, Unusable
+from turnwire.runtime.database import StorageError, Unreachable
+from turnwire.runtime.postgres.url import Address, malformed
 
 if TYPE_CHECKING:
     from asyncpg.pool import PoolConnectionProxy
 
 Connection: TypeAlias = "PoolConnectionProxy[asyncpg.Record]"
+_Unpooled: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
-CONNECT_SECONDS = 10
 STATEMENT_SECONDS = 30
 """A network that drops packets gives no error, so silence for this long counts as a lost connection."""
 
@@ -29,27 +30,127 @@ _LOST = (
 )
 
 
-class Pool:
-    """It connects on demand, so it heals by itself after a restart of the server."""
+STARTED = "date_part('epoch', pg_postmaster_start_time())::numeric::text"
+"""It tells one server from another, and from itself before a restart."""
 
-    def __init__(self, url: str, size: int, lease: float) -> None:
-        self._lease = lease
-        self._pool = asyncpg.create_pool(
-            url,
-            min_size=0,
-            max_size=size,
-            init=self._configure,
-            reset=_keep_settings,
-            timeout=CONNECT_SECONDS,
-            command_timeout=STATEMENT_SECONDS,
-        )
+
+class ReadOnly(StorageError):
+    """A write was refused because the connection takes none."""
+
+
+class Server:
+    """Makes a process's connections: to whichever of the URL's hosts will do, through any pooler.
+
+    `on_change` is called when they lead to another server than before, which may lack what that one had.
+    """
+
+    def __init__(self, address: Address, lease: float, on_change: Callable[[], None], *, writable: bool) -> None:
+        self.shared = address.pooled
+        """A pooler lends a connection for one transaction at a time, so nothing may be left on it."""
+        self.local_settings = ""
+        """What each transaction must then begin with."""
+        self._urls = list(address.urls)
+        self._timeout = address.timeout
+        self._on_change = on_change
+        self._writable = writable
+        self._started: str | None = None
+        self._connections: WeakSet[_Unpooled] = WeakSet()
+        self._settings = address.settings | {
+            "idle_in_transaction_session_timeout": str(
+                max(1, round(lease * 1000))
+            ),  # Or a paused host keeps its locks.
+            "default_transaction_isolation": "read committed",
+        }
+
+    async def probe(self) -> None:
+        """Find out whether connections are shared. Call this before the first is made."""
+        self.shared = self.shared or await self._shares_connections()
+        if self.shared:
+            self.local_settings = self._apply_settings(local=True)
+
+    async def connect(self, *_: Any, **__: Any) -> _Unpooled:
+        connection, started = await self._reach(cache=not self.shared)
+        try:
+            if not self.shared:
+                await connection.execute(self._apply_settings(local=False))
+        except BaseException:
+            connection.terminate()
+            raise
+        self.note(started)
+        self._connections.add(connection)
+        return connection
+
+    def note(self, started: str) -> None:
+        """Take note of which server has answered."""
+        before, self._started = self._started, started
+        if before in (None, started):
+            return
+        if self._writable and not self.shared:  # The last one may have gone silent, or still take writes.
+            for connection in list(self._connections):
+                connection.terminate()
+        self._on_change()
+
+    async def _shares_connections(self) -> bool:
+        """Behind a pooler in transaction mode, two clients meet on one backend, or move between several."""
+        with _connecting(), ExitStack() as stack:
+            first, _ = await self._reach(cache=False)
+            stack.callback(first.terminate)
+            if await first.fetchval("SELECT pg_backend_pid()") == first.get_server_pid():  # A pooler invents the pid.
+                return False
+            second, _ = await self._reach(cache=False)
+            stack.callback(second.terminate)
+            pids = [await each.fetchval("SELECT pg_backend_pid()") for each in (first, second, second, first) * 2]
+            return pids[0] == pids[1] or pids != [pids[0], pids[1], pids[1], pids[0]] * 2
+
+    async def _reach(self, *, cache: bool) -> tuple[_Unpooled, str]:
+        *others, last = self._urls
+        for url in others:
+            with suppress(*_LOST, Unreachable):
+                return await self._try(url, cache=cache)
+        return await self._try(last, cache=cache)
+
+    async def _try(self, url: str, *, cache: bool) -> tuple[_Unpooled, str]:
+        connection = None
+        try:
+            async with asyncio.timeout(self._timeout):
+                connection = await asyncpg.connect(
+                    url, timeout=self._timeout, command_timeout=STATEMENT_SECONDS, statement_cache_size=100 * cache
+                )
+                # Asked, since a pooler greets each client with what the server once said.
+                [(started, read_only)] = await connection.fetch(
+                    f"SELECT {STARTED}, current_setting('transaction_read_only')::boolean"
+                )
+            if self._writable and read_only:
+                raise Unreachable("PostgreSQL is read-only: it is a standby, or has been told to take no writes.")
+            return connection, started
+        except BaseException:
+            self._urls.sort(
+                key=lambda each: each == url
+            )  # Last from now on, so that a silent host holds up only one try.
+            if connection:
+                connection.terminate()
+            raise
+
+    def _apply_settings(self, *, local: bool) -> str:
+        calls = (f"set_config({_quoted(name)}, {_quoted(value)}, {local})" for name, value in self._settings.items())
+        # A commit must be on the disk before any reader is shown it.
+        durable = f"set_config('synchronous_commit', 'on', {local}) WHERE current_setting('synchronous_commit') = 'off'"
+        return f"SELECT {', '.join(calls)}; SELECT {durable}"
+
+
+class Pool:
+    """It connects on demand, so it heals by itself after a restart or a failover."""
+
+    def __init__(self, server: Server, size: int) -> None:
+        self.server = server
+        self._pool = asyncpg.create_pool(min_size=0, max_size=size, connect=server.connect, reset=_keep_settings)
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         connection = await self._acquire()
         try:
             yield connection
-        except (Unreachable, asyncio.CancelledError):
+        except (Unreachable, ReadOnly, asyncio.CancelledError):
             discard(connection)
             raise
         finally:
@@ -62,21 +163,10 @@ class Pool:
         self._pool.terminate()
 
     async def _acquire(self) -> Connection:
-        try:
-            with translated():
-                await self._pool
-                async with asyncio.timeout(STATEMENT_SECONDS):
-                    return await self._pool.acquire()
-        except (ValueError, OverflowError, IndexError):
-            raise _malformed() from None
-
-    async def _configure(self, connection: "asyncpg.Connection[asyncpg.Record]") -> None:
-        """A paused host must not keep its locks, and a commit must be on the disk before any reader is shown it."""
-        await connection.execute(
-            f"SET idle_in_transaction_session_timeout = {max(1, round(self._lease * 1000))};"
-            " SET default_transaction_isolation = 'read committed';"
-            " SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
-        )
+        with _connecting():
+            await self._pool
+            async with asyncio.timeout(STATEMENT_SECONDS):
+                return await self._pool.acquire()
 
 
 @contextmanager
@@ -85,7 +175,9 @@ def translated() -> Iterator[None]:
     try:
         yield
     except asyncpg.ClientConfigurationError:
-        raise _malformed() from None
+        raise malformed() from None
+    except asyncpg.ReadOnlySQLTransactionError as error:
+        raise ReadOnly(f"PostgreSQL failed: {_cause(error)}.") from error
     except _LOST as error:
         raise Unreachable(f"PostgreSQL cannot be reached: {_cause(error)}.") from error
     except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
@@ -100,28 +192,22 @@ def discard(connection: Connection) -> None:
         connection.terminate()
 
 
-def checked_url(url: str) -> str:
-    """Refuse a URL in which part of a password would be taken for a host or a database, and be quoted in errors."""
+@contextmanager
+def _connecting() -> Iterator[None]:
     try:
-        parts = urlsplit(url)
-    except ValueError:
-        raise _malformed() from None
-    if "://" not in url or parts.netloc.count("@") > 1 or "@" in parts.path or parts.fragment:
-        raise _malformed()
-    return url
+        with translated():
+            yield
+    except (ValueError, OverflowError, IndexError):
+        raise malformed() from None
+
+
+def _quoted(text: str) -> str:
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 def _cause(error: Exception) -> str:
     """Only the first line, since the detail that follows it quotes rows. A timeout has no words of its own."""
     return str(error).partition("\n")[0] or "it did not answer in time"
-
-
-def _malformed() -> Unusable:
-    """The driver's own words are left out, since they quote the URL."""
-    return Unusable(
-        "The database's URL is malformed, or has an option that is not valid. Its form is"
-        " postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=MODE, with any @ / ? # in the password percent-encoded."
-    )
 
 
 async def _keep_settings(connection: object) -> None:

@@ -1,6 +1,7 @@
 """The seam, for a `postgresql://` URL."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any
@@ -16,16 +17,24 @@ from turnwire.runtime.database import (
     Writing,
 )
 from turnwire.runtime.postgres import catalog
-from turnwire.runtime.postgres.connections import Pool, checked_url
+from turnwire.runtime.postgres.connections import Pool, Server
 from turnwire.runtime.postgres.lease import Lease
 from turnwire.runtime.postgres.statements import CLOCK
-from turnwire.runtime.postgres.transaction import PostgresTransaction
+from turnwire.runtime.postgres.transaction import PostgresTransaction, transaction
+from turnwire.runtime.postgres.url import parse_url
 from turnwire.runtime.postgres.wakeups import Wakeups
 from turnwire.runtime.postgres.writer import Writer
 from turnwire.runtime.refused import store_closed
+from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.transactions.tables import select
 
 POOL_SIZE = 8
 SWEEP_SECONDS = 1
+POLL_SECONDS = 0.25
+"""How often a follower looks at the log where a pooler lets nobody listen."""
+REREAD_DELAYS = (0, 0, 0.05, 0.2)
+
+_OWN_TURNS = "owner = ? AND id IN (SELECT session FROM turnwire_turns WHERE phase <> 'settled')"
 
 
 class PostgresDatabase(Database):
@@ -41,7 +50,8 @@ class PostgresDatabase(Database):
         super().__init__()
         self.patience = lease
         self.feed.poll = lease / 2
-        self._url = checked_url(url)
+        self._address = parse_url(url)
+        self._changed = False
         self._lease_seconds = lease
         self._lease: Lease | None = None
         self._opened = AsyncExitStack()
@@ -50,10 +60,10 @@ class PostgresDatabase(Database):
         self._called = asyncio.Event()
 
     async def open_passively(self) -> None:
-        await self._see_through(self._open(catalog.find_current))
+        await self._see_through(self._open(catalog.find_current, writable=False))
 
     async def open(self, *, wait: bool) -> None:
-        await self._see_through(self._open(catalog.migrate))
+        await self._see_through(self._open(catalog.migrate, writable=True))
         await self._see_through(self._take_lease())
 
     async def close(self) -> None:
@@ -73,6 +83,8 @@ class PostgresDatabase(Database):
             async with asyncio.timeout(min(SWEEP_SECONDS, self._lease_seconds / 4)):
                 await self._called.wait()
         self._called.clear()
+        if self._changed:
+            await self._check_turns()
 
     def _see_through(self, transaction: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """A caller that is cancelled leaves its transaction to finish, and costs the pool no connection."""
@@ -89,31 +101,59 @@ class PostgresDatabase(Database):
         if not task.cancelled():
             task.exception()  # Its caller may have gone, and asyncio would log an error that nobody had looked at.
 
-    async def _open(self, find: Callable[[PostgresTransaction], Awaitable[catalog.Found]]) -> None:
-        self._pool = Pool(self._url, POOL_SIZE, self._lease_seconds)
+    async def _open(self, find: Callable[[PostgresTransaction], Awaitable[catalog.Found]], *, writable: bool) -> None:
+        server = Server(self._address, self._lease_seconds, self._hear_change, writable=writable)
+        self._pool = Pool(server, POOL_SIZE)
         self._opened.push_async_callback(self._pool.close)
         with _opening():
-            async with self._pool.connection() as connection, PostgresTransaction(connection, None) as tx:
+            await server.probe()
+            async with transaction(self._pool) as tx:
                 self._store = (await find(tx)).id
-        self._wakeups = Wakeups(Pool(self._url, 1, self._lease_seconds), self._store, self.feed, self._hear_call)
+        if server.shared:
+            self.feed.poll = POLL_SECONDS
+        self._wakeups = Wakeups(Pool(server, 1), self._store, self.feed, self._hear_call)
         self._opened.push_async_callback(self._wakeups.close)
 
     async def _take_lease(self) -> None:
-        self._lease = Lease(self._url, self._lease_seconds, self.on_lapse)
+        self._lease = Lease(self, self._pool.server, self._lease_seconds)
         self._opened.push_async_callback(self._lease.give_up)
         with _opening():
             await self._lease.take()
         self._writer = Writer(self._pool, self._store, self._lease, self._wakeups)
 
     async def _read(self, work: Reading[T]) -> T:
-        owner = self._lease.owner if self._lease else None
+        deadline = time.monotonic() + self.patience
+        for delay in REREAD_DELAYS:
+            try:
+                return await self._read_once(work)
+            except Unreachable:
+                if self._closed or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(delay)
+        return await self._read_once(work)
+
+    async def _read_once(self, work: Reading[T]) -> T:
         try:
-            async with self._pool.connection() as connection, PostgresTransaction(connection, owner) as tx:
-                await tx.begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            async with transaction(self._pool, self._lease.owner if self._lease else None) as tx:
+                await tx.begin("REPEATABLE READ READ ONLY")
                 [(tx.now,)] = await tx.fetch(f"SELECT {CLOCK}")
                 return await work(tx)
         except AmbiguousCommit as error:  # There was nothing to commit.
             raise Unreachable("The connection to PostgreSQL was lost.") from error
+
+    async def _check_turns(self) -> None:
+        """A turn whose ending was lost would otherwise stay live for good, with nobody running it."""
+        self._changed = False
+        try:
+            rows = await self.read(lambda tx: select(tx, SessionRow, _OWN_TURNS, tx.owner))
+            await self._see_through(self._writer.check_turns(rows))
+        except StorageError:
+            self._changed = True
+
+    def _hear_change(self) -> None:
+        self._changed = True
+        self._called.set()
+        self.feed.announce_all()
 
     def _hear_call(self, owner: str) -> None:
         if self._lease and self._lease.owner == owner:

@@ -58,6 +58,9 @@ class Guess:
     async def living_owners(self) -> Collection[str]:
         raise CannotGuess
 
+    async def failed_over_since(self, time: float) -> bool:
+        raise CannotGuess
+
     def statement(self, lock: int) -> tuple[str, list[Any]]:
         """The statement and its arguments. It gives the session's id only if the guesses were right."""
         after = astuple(self._row)

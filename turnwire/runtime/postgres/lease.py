@@ -6,20 +6,22 @@ A lease that has run out is never revived, since others may have acted on that. 
 import asyncio
 import os
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from turnwire.runtime.database import StorageError, Unreachable
-from turnwire.runtime.postgres.connections import Pool, translated
-from turnwire.runtime.postgres.statements import CLOCK
+from turnwire.runtime.database import Database, StorageError, Unreachable
+from turnwire.runtime.postgres.connections import STARTED, Pool, Server, translated
+from turnwire.runtime.postgres.statements import CLOCK, numbered
+from turnwire.runtime.postgres.transaction import transaction
 from turnwire.runtime.work import logger
 
 RENEWALS = 10
 """How many there are in a lease's length. The server may be away for nearly all of the rest, at no cost to a turn."""
+MAX_RENEWAL_SECONDS = 1
+"""A renewal also shows whether the server takes writes, so even a long lease is renewed often."""
 
-_TAKE = f"INSERT INTO turnwire_leases VALUES ($1, {CLOCK} + $2)"
-_RENEW = f"UPDATE turnwire_leases SET expires = {CLOCK} + $2 WHERE name = $1 AND expires > {CLOCK} RETURNING true"
+_TAKE = f"INSERT INTO turnwire_leases VALUES (?, {CLOCK} + ?)"
+_RENEW = f"UPDATE turnwire_leases SET expires = {CLOCK} + ? WHERE name = ? AND expires > {CLOCK} RETURNING {STARTED}"
 # A host that stopped half-way through a message holds its locks, and no timeout of the server's covers that.
 _EVICT = f"""
     WITH lapsed AS (DELETE FROM turnwire_leases WHERE expires <= {CLOCK} RETURNING name)
@@ -29,11 +31,11 @@ _EVICT = f"""
 
 
 class Lease:
-    def __init__(self, url: str, seconds: float, on_lapse: Callable[[], None]) -> None:
+    def __init__(self, database: Database, server: Server, seconds: float) -> None:
         self.owner: str | None = None
-        self._pool = Pool(url, 1, seconds)  # Its own, so that no load can keep a renewal waiting.
+        self._pool = Pool(server, 1)  # Its own, so that no load can keep a renewal waiting.
         self._seconds = seconds
-        self._on_lapse = on_lapse
+        self._database = database
         self._loop = asyncio.get_running_loop()
         self._renewing = asyncio.Lock()
         self._deadline = 0.0
@@ -58,37 +60,38 @@ class Lease:
         if self._alarm:
             self._alarm.cancel()
             with suppress(StorageError):  # Then it runs out.
-                await self._query("DELETE FROM turnwire_leases WHERE name = $1", self.owner)
+                await self._query("DELETE FROM turnwire_leases WHERE name = ?", self.owner)
         await self._pool.close()
 
     async def _keep(self) -> None:
-        failing = False
         while True:
-            await asyncio.sleep(self._seconds / RENEWALS)
+            await asyncio.sleep(min(self._seconds / RENEWALS, MAX_RENEWAL_SECONDS))
             try:
                 await self._renew()
                 await self._query(_EVICT)
-                failing = False
+                self._database.away = False
             except StorageError as error:
-                if not failing:
+                if not self._database.away:
                     logger.warning("The lease could not be renewed: %s", error)
-                failing = True
+                self._database.away = True
 
     async def _renew(self, *, unless_held: bool = False) -> None:
         async with self._renewing:
             began = self._loop.time()  # So this host's deadline comes before the database's.
             if unless_held and began < self._deadline:
                 return
-            if not (self.owner and await self._query(_RENEW, self.owner, self._seconds)):
+            if self.owner and (renewed := await self._query(_RENEW, self._seconds, self.owner)):
+                self._pool.server.note(renewed[0][0])  # A pooler may change servers and keep its clients.
+            else:
                 await self._start_afresh()
             self._deadline = began + self._seconds
             if self._alarm:
                 self._alarm.cancel()
-            self._alarm = self._loop.call_at(self._deadline, self._on_lapse)
+            self._alarm = self._loop.call_at(self._deadline, self._database.on_lapse)
 
     async def _start_afresh(self) -> None:
         self._deadline = 0
-        self._on_lapse()
+        self._database.on_lapse()
         owner = f"turnwire-{os.getpid()}-{secrets.token_hex(8)}"
         await self._query(_TAKE, owner, self._seconds)
         self.owner = owner
@@ -96,8 +99,14 @@ class Lease:
     async def _query(self, sql: str, *args: Any) -> Any:
         """It gives up on a silent connection while there is still time to try another."""
         try:
-            async with asyncio.timeout(max(self._seconds / 3, 2)), self._pool.connection() as connection:
-                with translated():
-                    return await connection.fetchval(sql, *args)
+            async with asyncio.timeout(max(self._seconds / 3, 2)):
+                # With no transaction where it can be, since a host that is paused in one would hold up evictions.
+                if not self._pool.server.shared:
+                    async with self._pool.connection() as connection:
+                        with translated():
+                            return await connection.fetch(numbered(sql), *args)
+                async with transaction(self._pool) as tx:
+                    await tx.begin()
+                    return await tx.fetch(sql, *args)
         except TimeoutError:
             raise Unreachable("PostgreSQL did not answer in time.") from None

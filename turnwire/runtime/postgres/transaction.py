@@ -1,27 +1,29 @@
 """Transactions that take few round trips: writes to different tables travel as one statement."""
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
-from turnwire.runtime.postgres.connections import Connection, discard, translated
+from turnwire.runtime.postgres.connections import Connection, Pool, discard, translated
+from turnwire.runtime.postgres.guess import VALID_SECONDS
 from turnwire.runtime.postgres.statements import combined, numbered, table_written
 
 
 class PostgresTransaction:
     now: float
 
-    def __init__(self, connection: Connection, owner: str | None) -> None:
+    def __init__(self, connection: Connection, owner: str | None, settings: str) -> None:
+        self._settings = settings
         self.owner = owner
         self._connection = connection
         self._held: dict[str, str] = {}  # By table: the parts of one statement cannot see each other's rows.
         self._held_args: list[Any] = []
 
-    async def begin(self, script: str) -> None:
+    async def begin(self, mode: str = "READ COMMITTED", then: str = "") -> None:
         """Run `BEGIN` and whatever can share its round trip. Leaving the `async with` commits or rolls back."""
         with translated():
-            await self._connection.execute(script)
+            await self._connection.execute(f"BEGIN ISOLATION LEVEL {mode}; {self._settings}; {then}")
 
     async def execute(self, sql: str, *args: Any) -> None:
         table = table_written(sql)
@@ -41,6 +43,14 @@ class PostgresTransaction:
 
     async def living_owners(self) -> Collection[str]:
         return {name for (name,) in await self.fetch("SELECT name FROM turnwire_leases WHERE expires > ?", self.now)}
+
+    async def failed_over_since(self, time: float) -> bool:
+        # A promoted standby remembers the last commit that it replayed. Aurora loses none, and refuses to be asked.
+        [(replayed,)] = await self.fetch(
+            "SELECT CASE WHEN to_regproc('aurora_version') IS NULL"
+            " THEN date_part('epoch', pg_last_xact_replay_timestamp()) END"
+        )
+        return replayed is not None and bool(replayed > time - VALID_SECONDS)
 
     async def __aenter__(self) -> Self:
         return self
@@ -79,3 +89,13 @@ class PostgresTransaction:
                 await self._connection.execute("ROLLBACK")
                 return
         discard(self._connection)
+
+
+@asynccontextmanager
+async def transaction(pool: Pool, owner: str | None = None) -> AsyncIterator[PostgresTransaction]:
+    """A transaction on one of the pool's connections. Call its `begin` first."""
+    async with (
+        pool.connection() as connection,
+        PostgresTransaction(connection, owner, pool.server.local_settings) as tx,
+    ):
+        yield tx

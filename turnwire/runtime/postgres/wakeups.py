@@ -67,7 +67,7 @@ class Wakeups:
         try:
             with translated():
                 self._own_pid = connection.get_server_pid()
-                for channel in (self._changes, self._calls):
+                for channel in () if self._pool.server.shared else (self._changes, self._calls):
                     await connection.add_listener(channel, self._hear)
             self._feed.announce_all()  # Nobody was listening until now.
             while self._pending or not self._closing:

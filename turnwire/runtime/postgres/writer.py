@@ -7,16 +7,17 @@ from collections import OrderedDict
 from copy import copy
 from weakref import WeakValueDictionary
 
-from turnwire.runtime.database import T, Writing
+from turnwire.runtime.database import T, Transaction, Writing
 from turnwire.runtime.postgres.connections import Pool
 from turnwire.runtime.postgres.courier import Courier
 from turnwire.runtime.postgres.guess import CannotGuess, Guess
 from turnwire.runtime.postgres.lease import Lease
 from turnwire.runtime.postgres.statements import CLOCK
-from turnwire.runtime.postgres.transaction import PostgresTransaction
+from turnwire.runtime.postgres.transaction import transaction
 from turnwire.runtime.postgres.wakeups import Wakeups
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.work import logger
 
 MAX_REMEMBERED = 20_000
 
@@ -25,6 +26,7 @@ _LOCK_ROW = (
     f" (SELECT {', '.join(SessionRow.__struct_fields__)} FROM turnwire_sessions WHERE id = ? FOR UPDATE) AS locked"
     " ON true"
 )
+_PHASES = ("running", "staged", "settled")
 
 
 class Writer:
@@ -42,28 +44,41 @@ class Writer:
         # Writers queue here, so that one locked session cannot tie up the whole pool.
         async with self._queues.setdefault(session, asyncio.Lock()):
             owner = await self._lease.held()
-            known = self._remembered.pop(session, None) or SessionRow(session)
-            guessed = await self._by_guess(owner, known, work) if pure else None
-            row, result = guessed or await self._by_transaction(owner, session, work)
+            known = self._remembered.get(session) or SessionRow(session)
+            done = await self._by_guess(owner, copy(known), work) if pure else None
+            while not done:
+                done = await self._by_transaction(owner, known, work)
+            row, result = done
             self._remember(row)
         self._wakeups.changed(session)
         if row.aborting and row.phase == "running" and row.owner and row.owner != owner:
             self._wakeups.call(row.owner)
         return result
 
-    async def _by_transaction(self, owner: str, session: str, work: Writing[T]) -> tuple[SessionRow, T]:
-        async with self._pool.connection() as connection, PostgresTransaction(connection, owner) as tx:
+    async def check_turns(self, rows: list[SessionRow]) -> None:
+        """Give up those of these sessions' turns that have lost commits, also if they had ended here."""
+        for row in rows:
+            if _went_back(row, self._remembered.get(row.id, row)):
+                await self.write(row.id, _nothing, pure=False)
+
+    async def _by_transaction(self, owner: str, known: SessionRow, work: Writing[T]) -> tuple[SessionRow, T] | None:
+        """Give None if it had to give up the session's turn first, in a commit that no refusal of `work` undoes."""
+        async with transaction(self._pool, owner) as tx:
             await tx.begin(
-                f"BEGIN; SET LOCAL application_name = '{owner}';"  # A lapsed host is evicted by this name.
-                f" SELECT pg_advisory_xact_lock({self._lock_of(session)})"
+                then=f"SET LOCAL application_name = '{owner}';"  # A lapsed host is evicted by this name.
+                f" SELECT pg_advisory_xact_lock({self._lock_of(known.id)})"
             )
-            [(tx.now, *values)] = await tx.fetch(_LOCK_ROW, session)
+            [(tx.now, *values)] = await tx.fetch(_LOCK_ROW, known.id)
             self._clock_offset = tx.now - time.monotonic()
-            row = SessionRow(session) if values[0] is None else SessionRow(*values)
-            return row, await work(tx, row)
+            row = SessionRow(known.id) if values[0] is None else SessionRow(*values)
+            if not (row.owner and (row.owner == owner or row.head == known.head) and _went_back(row, known)):
+                return row, await work(tx, row)
+            await _give_up(tx, row)
+        logger.error("The database has lost commits of turn %s in session %r, as in a failover.", row.head, row.id)
+        return None
 
     async def _by_guess(self, owner: str, row: SessionRow, work: Writing[T]) -> tuple[SessionRow, T] | None:
-        if self._clock_offset is None:
+        if self._clock_offset is None or self._pool.server.shared:  # A guess has no transaction to hold settings.
             return None
         guess = Guess(row, owner, max(row.updated, time.monotonic() + self._clock_offset))
         try:
@@ -80,5 +95,22 @@ class Writer:
 
     def _remember(self, row: SessionRow) -> None:
         self._remembered[row.id] = copy(row)
-        if len(self._remembered) > MAX_REMEMBERED:
-            self._remembered.popitem(last=False)
+        self._remembered.move_to_end(row.id)
+        if len(self._remembered) > MAX_REMEMBERED:  # A live turn's row stays, since it shows a loss.
+            self._remembered.pop(next((id for id, old in self._remembered.items() if old.phase == "settled"), ""), None)
+
+
+def _went_back(stored: SessionRow, known: SessionRow) -> bool:
+    """Whether an unsettled session is behind where this host left it."""
+    now, before = ((row.last_seq, _PHASES.index(row.phase), row.updated) for row in (stored, known))
+    return stored.phase != "settled" and stored.root == known.root and now < before
+
+
+async def _give_up(tx: Transaction, row: SessionRow) -> None:
+    """Fence this host off, and leave the turn and its workers to recovery, as a dead host's are."""
+    await tx.execute("UPDATE turnwire_sessions SET owner = NULL, fence = fence + 1 WHERE id = ?", row.id)
+    await tx.execute("UPDATE turnwire_workers SET owner = '' WHERE session = ? AND turn = ?", row.id, row.head)
+
+
+async def _nothing(tx: Transaction, row: SessionRow) -> None:
+    pass

@@ -7,10 +7,12 @@ from turnwire.blocks.events import Event
 from turnwire.runtime.codec import encode_events
 from turnwire.runtime.database import Transaction, Writing
 from turnwire.runtime.entries import Batch
+from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import Claim, SessionRow, TurnRow
-from turnwire.runtime.transactions.rule import require_claim
+from turnwire.runtime.transactions.rule import claim_lost, require_claim
 
 PAGE = 2000
+PAGE_BYTES = 2**20
 MAX_SEQ = 2**62
 _SELECT = "SELECT turn, first_seq, last_seq, time, lines FROM turnwire_batches WHERE session = ? AND last_seq > ?"
 
@@ -27,17 +29,16 @@ class Append(NamedTuple):
 
     async def commit(self, tx: Transaction, session: SessionRow) -> Batch | None:
         require_claim(session, self.claim)
+        if session.last_seq < self.after:  # Nothing may follow a gap.
+            raise claim_lost(self.claim)
         batch = None
         if self.after == session.last_seq < self.last_seq:  # Otherwise an earlier try has committed them.
             batch = await _extend(
                 tx, session, Batch(self.claim.turn, self.after + 1, self.last_seq, tx.now, self.lines)
             )
-            await tx.execute(
-                "UPDATE turnwire_sessions SET last_seq = ?, updated = ? WHERE id = ?",
-                session.last_seq,
-                tx.now,
-                session.id,
-            )
+        session.updated = max(session.updated, tx.now)  # Even with no events, so that the loss of this commit shows.
+        sql = "UPDATE turnwire_sessions SET last_seq = ?, updated = ? WHERE id = ?"
+        await tx.execute(sql, session.last_seq, session.updated, session.id)
         for step in self.steps:
             await step(tx, session)
         return batch
@@ -62,11 +63,37 @@ async def insert(tx: Transaction, session: str, batch: Batch) -> None:
 
 
 async def page(tx: Transaction, session: str, after: int, through: int) -> list[Batch]:
-    """The batches that hold the next `PAGE` entries. `through` is a seq at which some batch ends."""
+    """The batches that hold the next `PAGE` entries, up to the one that reaches `PAGE_BYTES`.
+
+    `through` is a seq at which some batch ends.
+    """
     end = "(SELECT min(last_seq) FROM turnwire_batches WHERE session = ? AND last_seq >= ?)"
-    sql = f"{_SELECT} AND last_seq <= {end} ORDER BY last_seq"
-    rows = await tx.fetch(sql, session, after, session, min(after + PAGE, through))
+    # Both databases know a value's length without reading it. The limit keeps SQLite from merging the subqueries.
+    sizes = (
+        "SELECT last_seq, length(lines) AS size FROM turnwire_batches"
+        f" WHERE session = ? AND last_seq > ? AND last_seq <= {end} ORDER BY last_seq LIMIT {PAGE}"
+    )
+    starts = f"SELECT last_seq, sum(size) OVER (ORDER BY last_seq) - size AS start FROM ({sizes}) AS sizes"
+    last = f"(SELECT max(last_seq) FROM ({starts}) AS starts WHERE start < {PAGE_BYTES})"
+    sql = f"{_SELECT} AND last_seq <= {last} ORDER BY last_seq"
+    rows = await tx.fetch(sql, session, after, session, after, session, min(after + PAGE, through))
     return [Batch(*row).after(after) for row in rows]
+
+
+async def require_shown(tx: Transaction, session: str, shown: tuple[int, str, float] | None) -> None:
+    """Refuse a reader whose last entry (its seq, turn and time) was lost in a failover, which reuses its seq."""
+    if not shown:
+        return
+    seq, turn, time = shown
+    rows = await tx.fetch(
+        "SELECT (SELECT time FROM turnwire_batches WHERE session = s.id AND last_seq >= ? ORDER BY last_seq LIMIT 1)"
+        " FROM turnwire_sessions s JOIN turnwire_turns t ON t.session = s.id AND t.id = s.root"
+        " WHERE s.id = ? AND NOT deleting AND t.started <= ?",  # A session that was deleted and begun anew is younger.
+        *(seq, session, time),
+    )
+    if rows and rows[0][0] != time:
+        message = f"The database has lost entry {seq} of session {session!r} in a failover. Take a new snapshot."
+        raise Refused("STALE_TURN", message, turn)
 
 
 async def of_turn(tx: Transaction, turn: TurnRow) -> list[Batch]:

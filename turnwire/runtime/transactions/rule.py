@@ -29,10 +29,17 @@ async def require_free(tx: Transaction, session: SessionRow, purpose: Purpose) -
 
 
 def require_claim(session: SessionRow, claim: Claim) -> None:
-    if session.deleting or not session.exists:
+    if session.deleting:
         raise session_deleted(session.id, claim.turn)
+    if not session.exists:
+        raise Refused("SESSION_DELETED", f"Session {session.id!r} has been deleted, or lost in a failover.", claim.turn)
     if (session.head, session.fence) != (claim.turn, claim.fence):
-        raise Refused("OWNERSHIP_LOST", f"Turn {claim.turn} no longer belongs to this process.", claim.turn)
+        raise claim_lost(claim)
+
+
+def claim_lost(claim: Claim) -> Refused:
+    cause = "It was taken over, or the database lost part of it in a failover."
+    return Refused("OWNERSHIP_LOST", f"Turn {claim.turn} no longer belongs to this process. {cause}", claim.turn)
 
 
 def require_head(session: SessionRow, expected: str | None) -> None:
