@@ -4,6 +4,9 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
+PROMISE, ANSWER = "One moment while I pay that.", "That order has now been paid in full."
+"""What the model says in a turn's two hops."""
+
 
 @dataclass
 class Records:
@@ -15,6 +18,8 @@ class Records:
     """A session, and the entries that one client was shown of it."""
     effects: list[str] = field(default_factory=list)
     """An order for each time that the tool ran."""
+    lost: list[tuple[str, list[dict]]] = field(default_factory=list)
+    """A session, and the entries that a primary held beyond the standby that replaced it. Only these may be missing."""
 
 
 def check(logs, records):
@@ -22,12 +27,27 @@ def check(logs, records):
     for log in logs.values():
         assert [entry["seq"] for entry in log] == list(range(1, len(log) + 1)), "a gap in seq"
         _check_turns(log)
-    everything = [entry for log in logs.values() for entry in log]
-    _check_admissions(everything, records.admitted)
-    _check_effects(everything, records.effects)
+    kept = [entry for log in logs.values() for entry in log]
+    lost = [entry for _, tail in records.lost for entry in tail]
+    _check_admissions(kept, lost, records.admitted)
+    _check_effects(kept, lost, records.effects)
+    versions = {session: [log] for session, log in logs.items()}
+    for session, tail in records.lost:
+        versions[session].append(logs[session][: tail[0]["seq"] - 1] + tail)
+    for log in itertools.chain(*versions.values()):
+        _check_successes(log)
     for session, shown in records.streams:
         first = shown[0]["seq"] - 1 if shown else 0
-        assert shown == logs[session][first : first + len(shown)], "shown and then lost"
+        assert any(shown == log[first : first + len(shown)] for log in versions[session]), "shown and then lost"
+
+
+def _check_successes(log):
+    for _, group in itertools.groupby(log, _turn_of):
+        events = [entry["event"] for entry in group]
+        if events[-1]["type"] == "turn.end" and not events[-1].get("failure"):
+            words = "".join(event["delta"] for event in events if event["type"] == "text.delta")
+            results = [event["text"] for event in events if event["type"] == "tool.result"]
+            assert (words, results) == (PROMISE + ANSWER, [f"paid {events[0]['request_id']}"]), "a false success"
 
 
 def _check_turns(log):
@@ -41,19 +61,26 @@ def _check_turns(log):
         previous = turn
 
 
-def _check_admissions(entries, admitted):
-    started = [(entry["event"]["request_id"], entry["turn"]) for entry in _of_type(entries, "turn.start")]
-    assert len(started) == len(dict(started)), "a request admitted twice"
-    assert set(admitted) <= set(started), "admitted and then lost"
+def _check_admissions(kept, lost, admitted):
+    started = _orders(kept)
+    assert len(started) == len(set(started.values())), "a request admitted twice"
+    assert {(turn, order) for order, turn in admitted} <= (started | _orders(lost)).items(), "admitted and then lost"
 
 
-def _check_effects(entries, effects):
-    assert max(Counter(effects).values(), default=1) == 1, "a tool ran twice"
-    orders = {entry["turn"]: entry["event"]["request_id"] for entry in _of_type(entries, "turn.start")}
-    results = {orders[entry["turn"]]: entry["event"]["text"] for entry in _of_type(entries, "tool.result")}
+def _check_effects(kept, lost, effects):
+    """A call that a failover lost may have run, and its order may have been sent again."""
+    orders = _orders(kept + lost)
+    results = {orders[entry["turn"]]: entry["event"]["text"] for entry in _of_type(kept, "tool.result")}
     paid = {order for order, text in results.items() if text == f"paid {order}"}
     unknown = {order for order, text in results.items() if "outcome unknown" in text}
-    assert paid <= set(effects) <= paid | unknown, "the log is wrong about a tool"
+    runs = Counter(effects) - Counter(orders[entry["turn"]] for entry in _of_type(lost, "tool_call.end"))
+    assert max(runs.values(), default=1) == 1, "a tool ran twice"
+    assert paid <= set(effects), "the log is wrong about a tool"
+    assert runs.keys() <= paid | unknown, "the log is wrong about a tool"
+
+
+def _orders(entries):
+    return {entry["turn"]: entry["event"]["request_id"] for entry in _of_type(entries, "turn.start")}
 
 
 def _of_type(entries, type):

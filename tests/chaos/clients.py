@@ -61,13 +61,15 @@ class Clients:
         return False
 
     async def _follow(self, session):
-        self.records.streams.append((session, shown := []))
+        """Each connection is a stream of its own, since a cursor cannot tell a host which entry it stands for."""
+        after = 0
         while True:
-            cursor = {"after": shown[-1]["seq"] if shown else 0}
+            self.records.streams.append((session, shown := []))
             with suppress(httpx.TransportError):
-                async with self._http.stream("GET", self._url(session, "events"), params=cursor) as response:
+                async with self._http.stream("GET", self._url(session, "events"), params={"after": after}) as response:
                     async for entry in entries_of(response):
                         shown.append(entry)
+                        after = entry["seq"]
             await asyncio.sleep(0.1)
 
     async def _abort(self):

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import turnwire as tw
+from tests.chaos.checker import ANSWER, PROMISE
 from turnwire.blocks.messages import parts_of
 from turnwire.testing import Call, Reply, ScriptedProvider
 
@@ -19,8 +20,8 @@ async def pay(order: str) -> str:
 def reply(request):
     last = parts_of(request.history[-1])[-1]
     if last["type"] == "tool_result":
-        return Reply("That order has now been paid in full.").delay(0.01)
-    return Reply("One moment while I pay that.", Call("pay", {"order": last["text"]})).delay(0.01)
+        return Reply(ANSWER).delay(0.01)
+    return Reply(PROMISE, Call("pay", {"order": last["text"]})).delay(0.01)
 
 
 agent = tw.Agent(ScriptedProvider(always=reply), tools=[pay])

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from tests.chaos.checker import Records, check
+from tests.chaos.checker import ANSWER, PROMISE, Records, check
 
 
 def history(*events):
@@ -15,8 +15,21 @@ def start(turn, order, previous=None):
     return turn, {"type": "turn.start", "request_id": order, "previous": previous}
 
 
-PAID, END = ("t1", {"type": "tool.result", "text": "paid a"}), ("t1", {"type": "turn.end"})
-FIRST, SECOND = [start("t1", "a"), PAID, END], [start("t2", "b", "t1"), ("t2", {"type": "turn.end"})]
+def says(words):
+    return "t1", {"type": "text.delta", "delta": words}
+
+
+def result(text):
+    return "t1", {"type": "tool.result", "text": text}
+
+
+def fails(turn):
+    return turn, {"type": "turn.end", "failure": {"code": "EXECUTION_INTERRUPTED"}}
+
+
+CALL, END = ("t1", {"type": "tool_call.end"}), ("t1", {"type": "turn.end"})
+FIRST = [start("t1", "a"), says(PROMISE), CALL, result("paid a"), says(ANSWER), END]
+SECOND = [start("t2", "b", "t1"), fails("t2")]
 SOUND = history(*FIRST, *SECOND)
 
 
@@ -35,6 +48,9 @@ def records(**changes):
         ("admitted and then lost", SOUND, {"admitted": [("c", "t3")]}),
         ("shown and then lost", SOUND, {"streams": [("s", history(FIRST[0], END))]}),
         ("shown and then lost", SOUND, {"streams": [("s", [SOUND[0], SOUND[2]])]}),
+        ("false success", history(*FIRST[:4], END), {}),
+        ("false success", history(*FIRST[:4], says(ANSWER[5:]), END), {}),
+        ("false success", history(*FIRST[:3], *FIRST[4:]), {"effects": []}),
         ("ran twice", SOUND, {"effects": ["a", "a"]}),
         ("wrong about a tool", SOUND, {"effects": ["a", "b"]}),
         ("wrong about a tool", SOUND, {"effects": []}),
@@ -44,3 +60,18 @@ def test_each_broken_promise_is_found(flaw, log, changes):
     check({"s": SOUND}, records())
     with pytest.raises(AssertionError, match=flaw):
         check({"s": log}, records(**changes))
+
+
+def test_a_failover_excuses_only_what_the_standby_lacked():
+    def after_losing(kept, *ending, **changes):
+        changes = {"lost": [("s", SOUND[kept:])], "streams": [("s", SOUND)]} | changes
+        check({"s": history(*FIRST[:kept], *ending)}, records(**changes))
+
+    after_losing(2, fails("t1"))
+    after_losing(3, result("outcome unknown"), fails("t1"))
+    with pytest.raises(AssertionError, match="false success"):
+        after_losing(2, END)
+    with pytest.raises(AssertionError, match="wrong about a tool"):
+        after_losing(3, result("not run"), fails("t1"))
+    with pytest.raises(AssertionError, match="shown and then lost"):
+        after_losing(1, says("x"), fails("t1"), streams=[("s", history(*FIRST[:2], fails("t1")))])
