@@ -169,3 +169,16 @@ VALUES = st.recursive(
 def test_no_shape_of_error_raises(error, header):
     assert classify_error(error).message
     assert classify_http(400, {"retry-after": header}, json.dumps(error).encode()).message
+
+
+@pytest.mark.parametrize(
+    ("field", "code"),
+    [
+        ("messages[3].content", "PROVIDER_CONTEXT_OVERFLOW"),
+        ("input[3].content[0].text", "PROVIDER_CONTEXT_OVERFLOW"),
+        ("input[3].call_id", "PROVIDER_BAD_REQUEST"),
+        ("tools[0].name", "PROVIDER_BAD_REQUEST"),
+    ],
+)
+def test_a_string_that_is_too_long_is_an_overflow_only_in_the_conversation(field, code):
+    assert classify_http(400, {}, f"Invalid '{field}': string too long.".encode()).code == code

@@ -87,3 +87,9 @@ def test_what_cannot_be_read_is_refused(replay_server):
         next(response.iter_bytes())
         with pytest.raises(ValueError, match="already been read"):
             events_of(response)
+
+
+def test_a_key_that_the_server_echoes_is_redacted():
+    request = httpx.Request("POST", "http://localhost", headers={"x-api-key": "a-plain-secret"})
+    [end] = events_of(httpx.Response(401, json={"error": "Wrong: a-plain-secret"}, request=request))
+    assert "a-plain-secret" not in repr(end)

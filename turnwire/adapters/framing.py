@@ -139,6 +139,11 @@ class EventFramer(Framer):
         """The current frame came as `data:`, with no `event:` line."""
         return not (self._event or self._bare)
 
+    @property
+    def is_bare_object(self) -> bool:
+        """The current frame is a JSON object outside any event or array."""
+        return self._bare is not None and self._data.startswith(b"{")
+
     def discard(self) -> None:
         super().discard()
         self._data.clear()

@@ -67,7 +67,14 @@ class Reply(Struct, gc=False):
     @property
     def is_paused(self) -> bool:
         """The target stopped here itself, and will go on unasked."""
-        return self.own and self.message.get("stop") == "pause"
+        resumes = self.message.get("dialect") == "anthropic" or self.continuation_token is not None
+        return self.own and self.message.get("stop") == "pause" and resumes
+
+    @property
+    def continuation_token(self) -> str | None:
+        """What Gemini needs to go on with this reply."""
+        data = self.parts[-1].get("data") if self.own and isinstance(self.parts[-1], dict) else None
+        return data.get("continuationToken") if isinstance(data, dict) else None
 
     def native(self, holder: Any) -> Json:
         """The native data of this message or one of its parts, if the target may see it."""

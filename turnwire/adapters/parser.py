@@ -18,7 +18,10 @@ from turnwire.blocks.events import Event, Json
 from turnwire.blocks.findings import OnFinding
 from turnwire.blocks.tracker import Tracker
 from turnwire.classification.failure import Failure, provider_failure
-from turnwire.classification.http import classify_error
+from turnwire.classification.http import classify_error, is_error_report, is_invalid_output
+
+MAX_STREAM = 256 * 2**20
+"""Bytes in one stream. A frame costs memory however small it is, so there may be one for each 256 of them."""
 
 _WRONG_SHAPE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -37,6 +40,7 @@ class Parser(ABC):
         issuer: str | None = None,
         vendor: str | None = None,
         max_frame: int = MAX_FRAME,
+        max_stream: int = MAX_STREAM,
         on_finding: OnFinding | None = None,
     ) -> None:
         self.tracker = Tracker(prefix=prefix, dialect=self.dialect, issuer=issuer, on_finding=on_finding)
@@ -44,6 +48,7 @@ class Parser(ABC):
         self.closed = False
         """`stream.end` is out."""
         self._framer: Framer = (LineFramer if self.is_cli else EventFramer)(self.tracker, max_frame)
+        self._max_stream = max_stream
         self._frames = 0
         self._unknown_frames = 0
 
@@ -52,11 +57,17 @@ class Parser(ABC):
         """The wire has given its own ending, or an error."""
         return self.tracker.ended or self.tracker.failure is not None
 
+    @property
+    def is_whole_reply(self) -> bool:
+        """The current frame is a whole JSON body, so its last brace is the wire's own ending."""
+        return self._frames == 1 and isinstance(self._framer, EventFramer) and self._framer.is_bare_object
+
     def feed(self, chunk: bytes) -> list[Event]:
         """The events that these bytes complete. Chunks may split anywhere."""
         if self.closed:
             return []
         failure = self._read(self._framer.feed(bytes(memoryview(chunk)) if type(chunk) is not bytes else chunk))
+        failure = failure or self._runaway()
         return self._end(failure) if failure else self.tracker.take()
 
     def close(self, failure: Failure | None = None) -> list[Event]:
@@ -77,8 +88,11 @@ class Parser(ABC):
         """Hand the tracker whatever was kept back for a frame that will now never come."""
 
     def unknown(self, frame: Any) -> None:
-        """Keep a frame that this dialect does not have, unless it is a keep-alive."""
+        """Keep a frame that this dialect does not have, unless it is a keep-alive or reports an error."""
         if type(frame) is dict and self.type_of(frame) in KEEP_ALIVES:
+            return
+        if not self.is_cli and is_error_report(frame):
+            self.error(frame)
             return
         self._unknown_frames += 1
         self.tracker.find("unknown-frame", f"This frame is not one that {self.dialect} is known to send.")
@@ -124,6 +138,13 @@ class Parser(ABC):
             return self._protocol_failure(f"the key {error} is missing" if type(error) is KeyError else str(error))
         return None
 
+    def _runaway(self) -> Failure | None:
+        size, frames = self._max_stream, self._max_stream // 256
+        if self._framer.offset <= size and self._frames <= frames:
+            return None
+        passed = f"{size:,} bytes" if self._framer.offset > size else f"{frames:,} frames"
+        return provider_failure("PROVIDER_PROTOCOL", f"The {self.dialect} stream ran past the limit of {passed}.")
+
     def _protocol_failure(self, why: str) -> Failure:
         where = f"at byte {self._framer.position:,}"
         return provider_failure("PROVIDER_PROTOCOL", f"The {self.dialect} stream cannot be read {where}: {why}.")
@@ -151,5 +172,7 @@ class Parser(ABC):
             self.flush()
         except _WRONG_SHAPE as error:
             failure = failure or self._protocol_failure(str(error))
+        if not self.is_cli and (first := self.tracker.failure or failure) and is_invalid_output(first):
+            self.tracker.message().stop = "invalid"  # Some servers say as an error what others give as a stop reason.
         self.tracker.close(failure)
         return self.tracker.take()

@@ -15,13 +15,12 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from turnwire.blocks.arguments import Progress, whole_arguments
-from turnwire.blocks.events import BLOCK_EVENTS, Executor, Json, Kind, Status, Stop
+from turnwire.blocks.events import BLOCK_EVENTS, Executor, Json, Kind, Status
 from turnwire.blocks.jsontext import dumps, input_of, is_json, label, mend, text_only
+from turnwire.blocks.stops import FINISHED
 
 if TYPE_CHECKING:
     from turnwire.blocks.tracker import TrackedMessage
-
-_STOPS_THAT_CUT: tuple[Stop, ...] = ("length", "filtered", "refusal")
 
 
 class State(Enum):
@@ -40,7 +39,7 @@ class Block:
         self.state = State.OPEN
         self.native: Json = {}
         self.citations: list[Any] = []
-        self.ended = False
+        self.ended = self.withdrawn = False
         self._tracker = message.tracker
         self._delta = BLOCK_EVENTS[kind].delta
         self._deltas: list[str] = []
@@ -197,7 +196,8 @@ class Call(Block):
             return "cut"  # More of it may have been on the way.
         if self.is_empty and self is not self.message.last_call:
             return "complete"  # A later call followed it, so it simply has no arguments.
-        return "cut" if self.message.stop in _STOPS_THAT_CUT else "complete"
+        is_resumed = self.message.stop == "pause" and self.executor == "provider"
+        return "complete" if self.message.stop in FINISHED or is_resumed else "cut"
 
     def _take_resent_arguments(self) -> None:
         whole = whole_arguments(self._deltas)

@@ -22,7 +22,7 @@ Json = dict[str, Any]
 Kind = Literal["text", "reasoning", "refusal", "tool_call"]
 Status = Literal["complete", "cut"]
 Executor = Literal["client", "provider"]
-Stop = Literal["end", "tool_use", "length", "refusal", "filtered", "pause", "other"]
+Stop = Literal["end", "tool_use", "length", "refusal", "filtered", "pause", "invalid", "other"]
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -228,7 +228,7 @@ class StreamEnd(BaseEvent, frozen=True, tag="stream.end"):
     cost_usd: float | None = None
     structured_output: Any = None
     usage: Usage | None = None
-    """A CLI's own total, which counts requests that its messages do not show."""
+    """The total, where it holds more than the messages show: a CLI's own, or with an API's compaction or advisor."""
 
 
 class TurnStart(BaseEvent, frozen=True, tag="turn.start"):

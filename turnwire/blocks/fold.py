@@ -1,7 +1,7 @@
 """The fold from events to messages."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from turnwire.blocks.events import (
     BlockDelta,
@@ -14,6 +14,7 @@ from turnwire.blocks.events import (
     MessageEnd,
     MessageStart,
     Native,
+    Stop,
     StreamEnd,
     ToolResult,
     TurnEnd,
@@ -21,7 +22,9 @@ from turnwire.blocks.events import (
     to_dict,
 )
 from turnwire.blocks.messages import Message, Part
+from turnwire.blocks.stops import FINISHED
 from turnwire.blocks.unfinished import closing_events
+from turnwire.classification.failure import Failure
 
 
 def fold(events: Iterable[Event]) -> list[Message]:
@@ -32,6 +35,16 @@ def fold(events: Iterable[Event]) -> list[Message]:
     return Fold(events).messages()
 
 
+class FinalText(NamedTuple):
+    text: str
+    cut: bool
+
+
+def is_commentary(block: BlockEnd) -> bool:
+    """Whether the model marked this text as a remark on the way to its answer, as OpenAI's do."""
+    return block.kind == "text" and (block.native or {}).get("phase") == "commentary"
+
+
 class _Draft:
     """An assistant message in the making."""
 
@@ -40,6 +53,10 @@ class _Draft:
         self.end: MessageEnd | None = None
         self.content: list[str | ToolResult | Native] = []  # A string is a block's id.
         self.results: list[ToolResult] = []
+
+    @property
+    def stop(self) -> Stop | None:
+        return self.end.stop if self.end else None
 
 
 class Fold:
@@ -70,6 +87,37 @@ class Fold:
         if self._conversation and messages:
             messages[-1] = {**messages[-1], "conversation": self._conversation}
         return messages
+
+    def answer(self, failure: Failure | None) -> FinalText:
+        """The text that answers the user, and whether it stopped short. `failure` is how the events ended."""
+        drafts = [entry for entry in self._entries if isinstance(entry, _Draft)]
+        if not drafts:
+            return FinalText("", cut=False)
+        stop, kinds = drafts[-1].stop, {block.kind for block in self._blocks_of(drafts[-1])}
+        if failure and failure.cause == "provider" and stop and stop in FINISHED and drafts[-1].results:
+            return FinalText("", cut=True)  # The message that was to follow these results never began.
+        cut = stop not in FINISHED or bool(failure and not stop) or (stop == "tool_use" and "tool_call" not in kinds)
+        texts: list[BlockEnd] = []
+        while drafts:
+            texts[:0] = (block for block in self._blocks_of(drafts.pop()) if block.kind == "text" and block.text)
+            # Earlier words count if they were paused in mid-answer, or if a finished last message adds none.
+            if (texts or cut or "refusal" in kinds) and not (drafts and self._runs_on(drafts[-1])):
+                break
+        texts = [block for block in texts if not is_commentary(block)] or texts
+        return FinalText("".join(block.text for block in texts), cut or any(b.status == "cut" for b in texts))
+
+    @property
+    def runs_on(self) -> bool:
+        """The last message was paused in mid-text, which the next will finish."""
+        return bool(self._drafts) and self._runs_on(next(reversed(self._drafts.values())))
+
+    def _blocks_of(self, draft: _Draft) -> list[BlockEnd]:
+        return [self._ends[item] for item in draft.content if isinstance(item, str) and item in self._ends]
+
+    def _runs_on(self, draft: _Draft) -> bool:
+        """Whether the next message goes on with this one's text. Anthropic pauses only between its own tools."""
+        ends_in_call = any(block.kind == "tool_call" for block in self._blocks_of(draft)[-1:])
+        return draft.stop == "pause" and draft.start.dialect != "anthropic" and not ends_in_call
 
     def _add(self, event: Event) -> None:
         match event:

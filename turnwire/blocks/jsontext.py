@@ -122,6 +122,13 @@ def count_of(value: object) -> int | None:
     return int(value) if (type(value) is int or type(value) is float) and 0 <= value < 2**63 else None
 
 
+def latest_figures(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """A wire's usage, brought up to date. A null or a zero is a placeholder, and erases nothing."""
+    return earlier | {
+        key: figure for key, figure in later.items() if earlier.get(key) is None or (figure and count_of(figure) != 0)
+    }
+
+
 def text_only(text: object) -> str:
     if not isinstance(text, str):
         raise TypeError(f"expected text, but got {type(text).__name__}")

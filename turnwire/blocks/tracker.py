@@ -31,7 +31,8 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.findings import Finding, OnFinding
 from turnwire.blocks.jsontext import count_of, label, mend, text_only
-from turnwire.classification.failure import Failure
+from turnwire.blocks.stops import ERROR, FINISHED, INVALID, UNKNOWN, Meaning, meaning_of
+from turnwire.classification.failure import Failure, provider_failure
 
 MAX_BLOCKS = 50_000
 """In one message."""
@@ -53,9 +54,12 @@ class TrackedMessage:
         """Closed calls that the token limit may have stopped."""
         self.stop: Stop | None = None
         self.native_stop: str | None = None
+        self.failure: Failure | None = None
+        """What the stop reason amounts to, if the stream ends on this message."""
         self.usage: Usage | None = None
         self.native: Json = {}
         self.ended = False
+        self._meaning = UNKNOWN
 
     def block(self, key: Hashable, kind: Kind) -> Block:
         """The unended block under this key. One is started if need be, since a stream can begin in the middle."""
@@ -89,15 +93,28 @@ class TrackedMessage:
         self.tracker.events.append(Native(data, self.message))
         self.tracker.reopen()
 
-    def stop_with(self, native_stop: object, stops: dict[str, Stop]) -> None:
-        if reason := label(native_stop):
-            self.native_stop, self.stop = reason, stops.get(reason, "other")
+    def stop_with(self, native_stop: object, stops: dict[str, Stop] | None = None, *, detail: object = None) -> None:
+        """Take a stop reason. `stops` adds to the shared table, and `detail` is the wire's explanation."""
+        if not (reason := label(native_stop)):
+            return
+        own = stops.get(reason) if stops else None
+        meaning = {"invalid": INVALID, "other": UNKNOWN}.get(own, Meaning(own)) if own else meaning_of(reason)
+        self.native_stop, earlier = reason, self._meaning
+        # Gateways close with a `stop` or an `error` of their own, which does not undo the maker's reason.
+        is_final = earlier is not UNKNOWN and earlier.stop not in FINISHED and (earlier.code or self.tracker.ended)
+        if is_final and (meaning.stop in FINISHED or meaning is ERROR):
+            return
+        self._meaning, self.stop, self.failure = meaning, meaning.stop, None
+        if meaning.code:
+            text = f"{meaning.says} ({reason}). {label(detail) or ''}".strip()
+            self.failure = provider_failure(meaning.code, text, native={"stop_reason": reason})
 
     def count(self, **figures: Any) -> None:
-        """Take running totals, by `Usage`'s names. Each replaces the one before; what is not a count says nothing."""
-        known = {name: count for name, figure in figures.items() if (count := count_of(figure)) is not None}
-        if known:
-            self.usage = msgspec.structs.replace(self.usage or Usage(), **known)
+        """Take running totals, by `Usage`'s names. Each replaces the one before, unless it is zero or not a count."""
+        usage = self.usage or Usage()
+        counts = ((name, count_of(figure)) for name, figure in figures.items())
+        if known := {name: count or getattr(usage, name) or 0 for name, count in counts if count is not None}:
+            self.usage = msgspec.structs.replace(usage, **known)
 
     def release_doubtful(self) -> None:
         """Something other than the token limit came next."""
@@ -112,7 +129,7 @@ class TrackedMessage:
         was_ended = tracker.ended  # The last deltas that a block had kept back are not new output.
         for block in self.blocks:
             if not block.ended:
-                block.end(block.status_at_end(cut=cut or tracker.failure is not None))
+                block.end(block.status_at_end(cut=cut or bool(tracker.failure or self.failure)))
         self.ended, tracker.ended = True, was_ended
         del tracker.open_messages[self.parent]
         tracker.events.append(MessageEnd(self.message, self.stop, self.native_stop, self.usage, self.native or None))
@@ -147,6 +164,7 @@ class Tracker:
         self._summary: Json = {}
         self._counts = {"m": 0, "b": 0}
         self._calls: dict[str, deque[Call]] = {}
+        self._last: TrackedMessage | None = None  # Of those that are not a subagent's.
 
     @property
     def has_messages(self) -> bool:
@@ -161,6 +179,7 @@ class Tracker:
         if message := self.open_messages.get(parent):
             return message
         self.open_messages[parent] = message = TrackedMessage(self, label(native_id), parent)
+        self._last = self._last if parent else message
         block = parent.block if parent else None
         self.events.append(
             MessageStart(message.message, message.native_id, label(model), block, self._dialect, self._issuer)
@@ -207,9 +226,10 @@ class Tracker:
 
     def withdraw(self, blocks: Iterable[Block]) -> None:
         """Take back what a retry will replace, except calls that ran."""
-        taken = [block for block in blocks if not (isinstance(block, Call) and block.answered)]
+        taken = [block for block in blocks if not (block.withdrawn or (isinstance(block, Call) and block.answered))]
         for block in taken:
             block.end("cut")
+            block.withdrawn = True
         if taken:
             self.events.append(BlocksWithdrawn([block.block for block in taken]))
 
@@ -225,7 +245,7 @@ class Tracker:
             self._on_finding(Finding(kind, mend(text), block.block if block else None))
 
     def summarise(self, **facts: Any) -> None:
-        """Take what a CLI says of the whole run, by `StreamEnd`'s names."""
+        """Take what the wire says of the whole run, by `StreamEnd`'s names."""
         self._summary |= {name: fact for name, fact in facts.items() if fact is not None}
 
     def charge(self, cost_usd: float) -> None:
@@ -247,8 +267,11 @@ class Tracker:
 
     def finish(self, native_stop: object = None, stops: dict[str, Stop] | None = None) -> None:
         """The wire gave its own ending."""
+        reason = label(native_stop)
+        if reason and not self.failure and ((stops or {}).get(reason) or meaning_of(reason).stop) not in FINISHED:
+            self.message()  # Without one to hold the reason, the reply would pass for finished.
         if message := self.open_messages.get(None):
-            message.stop_with(native_stop, stops or {})
+            message.stop_with(reason, stops)
         self.end_messages()
         self.ended = True
 
@@ -260,8 +283,8 @@ class Tracker:
         self.failure = self.failure or failure
 
     def close(self, failure: Failure | None) -> None:
-        """End the stream. What the wire itself reported comes before `failure`."""
-        failure = self.failure or failure
+        """End the stream. An error that the wire reported comes before `failure`, and that before the stop reason."""
+        failure = self.failure or failure or (self._last.failure if self._last else None)
         self.end_messages(cut=failure is not None)
         self.events.append(StreamEnd(failure, **self._summary))
 

@@ -92,7 +92,7 @@ def classify(exception: BaseException, vendor: str | None = None) -> Failure:
         return aborted()
     chain = _chain(exception)
     failure = next(filter(None, (_reported(link, vendor) for link in chain)), None) or _by_rule(chain)
-    keys = [key for link in chain for key in _request_keys(link)]
+    keys = [key for link in chain for key in request_keys(link)]
     return redact(failure, keys + [os.environ.get(variable, "") for variable in _OPENAI_KEY_VARIABLES])
 
 
@@ -146,7 +146,8 @@ def _by_rule(chain: list[BaseException]) -> Failure:
     return Failure("provider", tables.FAILED, detail)
 
 
-def _request_keys(error: BaseException) -> list[str]:
+def request_keys(error: object) -> list[str]:
+    """The keys on the request of an exception, or of a response."""
     headers = _attribute(error, "request", "headers") or _attribute(error, "request_info", "headers") or {}
     values = [str(value) for name, value in headers.items() if name.lower() in KEY_HEADERS]
     return [word for value in values for word in value.split() if word not in ("Bearer", "Basic")]

@@ -48,6 +48,19 @@ def classify_error(error: Any, *, status: int | None = None, vendor: str | None 
     return _failure(report, message, error, status, {}, vendor)
 
 
+def is_error_report(body: Any) -> bool:
+    """Whether a body that came with a 200 holds a failing status object, as MiniMax, Z.ai and Cloudflare send."""
+    if not isinstance(body, dict):
+        return False
+    status = body.get("base_resp")
+    return body.get("success") is False or (isinstance(status, dict) and status.get("status_code") not in (None, 0))
+
+
+def is_invalid_output(failure: Failure) -> bool:
+    """Whether the server rejected what the model wrote, rather than the request."""
+    return failure.cause == "provider" and bool(re.search(tables.INVALID_OUTPUT, Report(failure.native).text))
+
+
 def _failure(
     report: Report, message: str, native: Any, status: int | None, headers: Mapping[str, str], vendor: str | None
 ) -> Failure:

@@ -60,6 +60,8 @@ class Report:
         if isinstance(info := error.get("codexErrorInfo"), dict):  # {"httpConnectionFailed": {"httpStatusCode": 401}}
             self.names += info
             self._read(list(info.values()), messages)
+        if isinstance(base := error.get("base_resp"), dict) and base.get("status_code"):
+            self.names.append(f"base_resp_{base['status_code']}")
         for status in map(error.get, _STATUS_KEYS):
             if isinstance(status, (int, str)) and re.fullmatch(r"[45]\d\d", str(status)):
                 self.statuses.append(int(status))

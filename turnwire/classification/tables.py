@@ -36,13 +36,14 @@ NAMES = _by_name(
             exceed_context_size_error too_many_prompt_tokens ContextWindowExceededError""",
         QUOTA: """insufficient_quota billing_error billing_hard_limit_reached billing_not_active BILLING_DISABLED
             usage_limit_reached usage_limit_exceeded usage_not_included exceeded_current_quota_error credit_limit
-            insufficient_balance insufficient_credits payment_required Arrearage budget_exceeded TerminalQuotaError""",
+            insufficient_balance insufficient_credits payment_required Arrearage budget_exceeded TerminalQuotaError
+            base_resp_1008 base_resp_2056""",
         FILTERED: """content_filter content_policy_violation ResponsibleAIPolicyViolation moderation_blocked
             image_content_policy_violation data_inspection_failed cyber_policy bio_policy PROHIBITED_CONTENT
-            SensitiveContentDetected""",
+            SensitiveContentDetected base_resp_1026 base_resp_1027""",
         AUTH: """authentication_error authentication_failed invalid_authentication_error invalid_api_key wrong_api_key
             API_KEY_INVALID UNAUTHENTICATED UnrecognizedClientException ExpiredTokenException token_expired
-            InvalidSignatureException FatalAuthenticationError cloud_credential_error""",
+            InvalidSignatureException FatalAuthenticationError cloud_credential_error base_resp_1004 base_resp_2049""",
         PERMISSION: """permission_error PERMISSION_DENIED AccessDeniedException unsupported_country_region_territory
             oauth_org_not_allowed""",
         NOT_FOUND: """not_found_error model_not_found model_not_available model_decommissioned invalid_model
@@ -51,11 +52,13 @@ NAMES = _by_name(
             slow_down service_tier_capacity_exceeded queue_exceeded MODEL_CAPACITY_EXHAUSTED ModelNotReadyException""",
         RATE_LIMITED: """rate_limit rate_limited rate_limit_error rate_limit_exceeded rate_limit_reached_error
             RateLimitReached too_many_requests too_many_requests_error Throttling ThrottlingException
-            ServiceQuotaExceededException RESOURCE_EXHAUSTED RetryableQuotaError""",
-        TIMEOUT: "timeout timeout_error request_timeout DEADLINE_EXCEEDED ModelTimeoutException vector_store_timeout",
+            ServiceQuotaExceededException RESOURCE_EXHAUSTED RetryableQuotaError base_resp_1002 base_resp_1041
+            base_resp_2045""",
+        TIMEOUT: """timeout timeout_error request_timeout DEADLINE_EXCEEDED ModelTimeoutException vector_store_timeout
+            base_resp_1001""",
     }
 )
-"""Error types and codes that say more than a status does."""
+"""Error types and codes that say more than a status does. `base_resp_N` is MiniMax's status code N."""
 
 STATUSES: dict[int, ProviderCode] = {
     **dict.fromkeys(range(300, 400), PROTOCOL),
@@ -88,14 +91,16 @@ BROAD_NAMES = _by_name(
             FAILED_PRECONDITION OUT_OF_RANGE ValidationException invalid_prompt invalid_value invalid_image
             invalid_image_format invalid_image_url invalid_base64_image image_too_large image_too_small
             image_parse_error invalid_image_mode image_file_too_large unsupported_image_media_type empty_image_file
-            failed_to_download_image image_file_not_found unsupported_parameter tool_use_failed FatalInputError""",
+            failed_to_download_image image_file_not_found unsupported_parameter tool_use_failed FatalInputError
+            base_resp_2013""",
         AUTH: "unauthorized",
         PERMISSION: "forbidden",
         NOT_FOUND: "NOT_FOUND",
         OVERLOADED: """UNAVAILABLE unavailable_error service_unavailable service_unavailable_error
             ServiceUnavailableException""",
         SERVER_ERROR: """api_error server_error internal_error internal_server_error INTERNAL InternalServerException
-            ModelStreamErrorException ModelErrorException provider_unavailable upstream_error""",
+            ModelStreamErrorException ModelErrorException provider_unavailable upstream_error base_resp_1000
+            base_resp_1013 base_resp_1024 base_resp_1033""",
         UNREACHABLE: "httpConnectionFailed responseStreamConnectionFailed",
         STREAM_CUT: "responseStreamDisconnected",
     }
@@ -165,6 +170,19 @@ CORRECTIONS = [
         PERMISSION,
         AUTH,
     ),
+    *_phrases(
+        RATE_LIMITED,
+        {
+            r"concurren\w+ (\w+ )?limit": "You've reached your concurrent request limit. Please wait and try again.",
+            r"(too many|number of) (concurrent|simultaneous|parallel) (requests|connections)": (
+                "Too many concurrent requests"
+            ),
+            r"rate limit (exceeded|reached)": "Rate limit exceeded",
+        },
+        PERMISSION,
+        BAD_REQUEST,
+        FAILED,
+    ),
     # Never a correction of a rate limit: Bedrock throttles with "Too many tokens, please wait".
     *_phrases(
         OVERFLOW,
@@ -182,6 +200,10 @@ CORRECTIONS = [
             r"range of input length": "Range of input length should be [1, 129024]",
             r"`inputs` tokens \+ `max_new_tokens`": "`inputs` tokens + `max_new_tokens` must be <= 8193.",
             r"too many (input |total text )?(tokens|bytes)": "too many tokens: total number of tokens in the prompt",
+            # Only the conversation's own strings: an id or a tool's name that is too long gets the same error.
+            r"'(input|messages)(\[\d+\]\.(output|content|arguments)[^']*)?': (string|array) too long": (
+                "Invalid 'input[2].output': string too long. Expected a string with maximum length 10485760"
+            ),
             r"prompt exceeds max length": "Prompt exceeds max length",
             r"ran out of room in the model": "Codex ran out of room in the model's context window.",
             r"increasing context size": "failed to decode, try again, increasing context size or reducing parallel",
@@ -249,7 +271,11 @@ CORRECTIONS = [
     # llama.cpp answers 500 to requests that can never succeed.
     *_phrases(
         BAD_REQUEST,
-        {r"input is not supported|requires --\w+ flag": "tools param requires --jinja flag"},
+        {
+            r"input is not supported|requires --\w+ flag": "tools param requires --jinja flag",
+            r"jinja exception|raise_exception\(|templateerror": "Jinja Exception: System message must be first.",
+            r"error rendering prompt|roles must alternate": "Conversation roles must alternate user/assistant",
+        },
         SERVER_ERROR,
         FAILED,
     ),
@@ -275,6 +301,14 @@ HINTS = [
     Phrase(BAD_REQUEST, r"invalid (argument|request|parameter)|bad request", "[API Error: Invalid argument.]"),
 ]
 """Loose words, for an error that is only prose."""
+
+INVALID_OUTPUT = (
+    r"(?m)^(tool_use_failed|output_parse_failed|json_validate_failed)$"  # Groq.
+    r"|^error parsing tool call"  # Ollama.
+    r"|model produced invalid sequence as part of tooluse"  # Bedrock.
+    r"|failed to generate tool_calls"  # Cerebras.
+)
+"""The server could not read the model's own call or answer, so the model may do better when it is told."""
 
 NEVER_FITS = r"request too large for"
 """OpenAI and Groq: one request is larger than a whole minute's allowance, so no wait will help."""

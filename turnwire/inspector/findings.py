@@ -178,17 +178,14 @@ def _ending_faults(trace: Trace, outline: Outline) -> Iterator[PlacedFinding]:
         )
     if capture.running:
         yield _at(last, "running", "The turn has not ended yet.")
-    if not failures:
-        for message in outline.messages:
-            if message.stop == "other":
-                text = f"The message ended with {message.native_stop}, which is no ordinary stop reason."
-                yield _at(message.end, "stop-abnormal", text)
 
 
 def _describe(failure: Failure, trace: Trace) -> tuple[str, str]:
     """The kind and text of a failure's finding."""
     if trace.capture.refused:
         return "http-error", f"The request failed with HTTP {failure.status}. {failure}"
+    if isinstance(failure.native, dict) and failure.native.keys() == {"stop_reason"}:
+        return "stop-abnormal", failure.message
     if failure.native is None and (kind := _FAILURE_KINDS.get(failure.code)):
         head = trace.capture.first_offset  # The parser counts from the body's start, and a finding from the file's.
         return kind, _BYTE.sub(lambda byte: f"{head + int(byte[0].replace(',', '')):,}", failure.message, count=1)

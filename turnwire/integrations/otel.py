@@ -153,7 +153,7 @@ def _response(events: Sequence[Event]) -> Json:
 
 
 def _finish_reason(stop: str | None) -> str:
-    return _FINISH_REASONS.get(stop, stop) if stop else "error"
+    return _FINISH_REASONS.get(stop, stop) if stop and stop not in ("invalid", "other") else "error"
 
 
 def _total(events: Sequence[Event]) -> Usage:

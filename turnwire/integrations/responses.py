@@ -4,12 +4,15 @@ import os
 from collections.abc import AsyncGenerator, Generator
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnwire.adapters import dialects
 from turnwire.adapters.http import MAX_ERROR_BYTES
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.events import Event, StreamEnd
-from turnwire.classification.exceptions import classify
+from turnwire.classification.exceptions import classify, request_keys
 from turnwire.classification.http import classify_http
+from turnwire.classification.redaction import redact
 
 
 def events_of(response: Any, dialect: str | None = None, **options: Any) -> "ResponseEvents":
@@ -46,7 +49,7 @@ class ResponseEvents:
         error = None
         try:
             for chunk in response.iter_bytes():
-                yield from self._feed(chunk)
+                yield from self._redacted(self._feed(chunk))
                 if self._has_enough():
                     break
         except Exception as caught:
@@ -54,7 +57,7 @@ class ResponseEvents:
         finally:
             if not response.is_closed:
                 response.close()
-        yield from self._close(error)
+        yield from self._redacted(self._close(error))
 
     async def __aiter__(self) -> AsyncGenerator[Event]:
         response = self._response
@@ -63,7 +66,7 @@ class ResponseEvents:
         error = None
         try:
             async for chunk in response.aiter_bytes():
-                for event in self._feed(chunk):
+                for event in self._redacted(self._feed(chunk)):
                     yield event
                 if self._has_enough():
                     break
@@ -72,8 +75,13 @@ class ResponseEvents:
         finally:
             if not response.is_closed:
                 await response.aclose()
-        for event in self._close(error):
+        for event in self._redacted(self._close(error)):
             yield event
+
+    def _redacted(self, events: list[Event]) -> list[Event]:
+        if events and isinstance(end := events[-1], StreamEnd) and end.failure:
+            events[-1] = replace(end, failure=redact(end.failure, request_keys(self._response)))
+        return events
 
     def _feed(self, chunk: bytes) -> list[Event]:
         if not self._response.is_success:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from turnwire.blocks.events import Feedback, Json, TurnEnd, TurnStart, Waiting
+from turnwire.blocks.events import Event, Feedback, Json, TurnEnd, TurnStart, Waiting
 from turnwire.blocks.messages import History
 from turnwire.classification.failure import Failure, aborted, interrupted, over_budget, tool_invalid
 from turnwire.loop import observer
 from turnwire.loop.dispatcher import MAX_CORRECTIONS, Dispatcher
-from turnwire.loop.hop import Hops, Outline
+from turnwire.loop.hop import Hops, Outline, correction, out_of_corrections
 from turnwire.loop.outcome import Outcome, last_stop
 from turnwire.loop.recorder import Recorder
 from turnwire.loop.results import outcome_unknown
@@ -79,10 +79,14 @@ class Execution:
 
     async def run(self) -> TurnEnd:
         """Record everything between `turn.start` and `turn.end`, and return the `turn.end`."""
-        with observer.current.turn(self._agent, self._session) as observed:
-            end = await self._run()
-            observed.append(end)
-        return end
+        try:
+            with observer.current.turn(self._agent, self._session) as observed:
+                end = await self._run()
+                observed.append(end)
+            return end
+        finally:
+            self._transcript.release()
+            self._work = None  # A cancelled task keeps its frames, and with them its request.
 
     async def _run(self) -> TurnEnd:
         self._work = work = asyncio.create_task(self._turn())
@@ -155,18 +159,28 @@ class Execution:
         transcript, dispatcher = self._transcript, self._dispatcher
         await self._open()
         request = self._agent.request
-        pauses = corrections = 0
+        pauses = corrections = rejections = 0
+        reply: list[Event] = []  # The latest hop's events, after those of the paused hops that it continues.
         while not (dispatcher.waiting or dispatcher.failure):
             if failure := self._stopping or self._hops.spent():
                 return failure
-            if (self._input is None or transcript.round) and request.tool_choice not in (None, "auto", "none"):
+            has_called = self._input is None or (transcript.round and not rejections)
+            if has_called and request.tool_choice not in (None, "auto", "none"):
                 request = replace(request, tool_choice=None)  # A model that must always call could never answer.
             outline = await self._hops.make(replace(request, history=transcript.history()))
+            ours = not self._hops.provider.is_cli  # A CLI deals with calls and pauses by itself.
+            if ours and (rejection := outline.rejection):
+                transcript.emit(outline.discarded())
+                pauses, rejections = 0, rejections + 1
+                if rejections > MAX_CORRECTIONS:
+                    return out_of_corrections(rejection, rejections)
+                self._feed_back(correction(rejection))
+                continue
             if outline.end.failure:
                 return outline.end.failure
+            reply, rejections = [*reply, *outline.events] if pauses else outline.events, 0
             stop = last_stop(outline.events)
             refused = stop in ("refusal", "filtered")
-            ours = not self._hops.provider.is_cli  # A CLI deals with calls and pauses by itself.
             pauses = pauses + 1 if ours and stop == "pause" else 0
             if ours and transcript.open_calls and not refused:
                 for call in transcript.open_calls.values():
@@ -176,7 +190,7 @@ class Execution:
                 return over_budget("budget-hop", f"The provider paused the turn {pauses} times in a row.")
             elif pauses:
                 continue
-            elif not (fault := self._output_fault(outline)):
+            elif not (fault := self._output_fault(Outline(reply))):
                 return None
             elif refused or corrections == MAX_CORRECTIONS:
                 return tool_invalid(f"The answer is not the structured output that was asked for: {fault}")

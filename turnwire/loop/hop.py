@@ -6,6 +6,8 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from time import monotonic
 
+from msgspec import structs
+
 from turnwire.adapters.attempt import Attempt
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.request import Request
@@ -20,9 +22,10 @@ from turnwire.blocks.events import (
     ToolCallEnd,
     ToolResult,
 )
-from turnwire.classification.failure import Failure, aborted
+from turnwire.classification.failure import Failure, aborted, tool_invalid
 from turnwire.loop import observer
 from turnwire.loop.budget import Budget
+from turnwire.loop.outcome import last_stop
 from turnwire.loop.recorder import Recorder
 from turnwire.loop.retry import Retry, may_fall_back
 from turnwire.loop.supervisor import CliSupervisor
@@ -57,11 +60,33 @@ class Outline:
         return [call for call in calls if call.executor == "provider" and call.status == "complete"]
 
     @property
+    def rejection(self) -> Failure | None:
+        """The failure, if the provider rejected what the model wrote. That calls for a correction, not a retry."""
+        failure = self.end.failure
+        return failure if failure and failure.cause == "provider" and last_stop(self.events) == "invalid" else None
+
+    def discarded(self) -> list[Event]:
+        """The event that takes back a rejected reply, except for the calls that the provider ran."""
+        ran = {event.block for event in self.events if isinstance(event, ToolResult)}
+        blocks = [block for block in self.blocks if block not in ran]
+        return [BlocksWithdrawn(blocks)] if blocks else []
+
+    @property
     def may_have_run_a_tool(self) -> bool:
         return any(
             isinstance(event, ToolResult) or (isinstance(event, ToolCallEnd) and event.executor == "provider")
             for event in self.events
         )
+
+
+def correction(rejection: Failure) -> str:
+    """What the model is told of a reply that the provider rejected."""
+    return f"Your last reply was invalid and was discarded, so none of its calls ran. Try again. {rejection.message}"
+
+
+def out_of_corrections(rejection: Failure, times: int) -> Failure:
+    failure = tool_invalid(f"The provider rejected the model's reply {times} times. {rejection.message}")
+    return structs.replace(failure, native=rejection.native)
 
 
 class Hops:
@@ -102,6 +127,8 @@ class Hops:
                 await self._attempt(request)
             failure = self.latest.end.failure
             if not failure or self.halted or self.provider.is_cli or self.latest.may_have_run_a_tool:
+                break
+            if self.latest.rejection:
                 break
             wait = self._retry.wait(failure, retries)
             if wait is not None and not self.spent(after=wait):

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from turnwire.blocks.events import BlockEnd, Event, MessageEnd, MessageStart, Stop, TurnEnd, Usage
-from turnwire.blocks.fold import Fold
-from turnwire.blocks.messages import History, Message, TextPart, parts_of
+from turnwire.blocks.fold import FinalText, Fold
+from turnwire.blocks.messages import History, Message
 from turnwire.loop.content import copy_of, detached
 
 
@@ -52,8 +52,8 @@ class Outcome:
 
     @cached_property
     def text(self) -> str:
-        """The text of the turn's last top-level message that has any."""
-        return "".join(part["text"] for part in self._answer)
+        """The answer: the text of the last top-level message, without its commentary."""
+        return self._answer.text
 
     @cached_property
     def stop(self) -> Stop | None:
@@ -63,7 +63,7 @@ class Outcome:
     @property
     def cut(self) -> bool:
         """The token limit, a filter or a failure stopped the answer short."""
-        return self.stop in ("length", "filtered", "refusal") or any("status" in part for part in self._answer)
+        return self._answer.cut
 
     @cached_property
     def output(self) -> Any:
@@ -83,12 +83,8 @@ class Outcome:
         return self._fold.messages()
 
     @cached_property
-    def _answer(self) -> list[TextPart]:
-        for message in reversed(self._messages):
-            parts = [part for part in parts_of(message) if part["type"] == "text"]
-            if message["role"] == "assistant" and any(part["text"] for part in parts):
-                return parts
-        return []
+    def _answer(self) -> FinalText:
+        return self._fold.answer(self.failure)
 
     def __repr__(self) -> str:
         facts = {"failure": self.failure and str(self.failure), "waiting": self.waiting, "cut": self.cut}

@@ -76,6 +76,10 @@ class Transcript:
         self._unfolded = []
         return self._history.copy()
 
+    def release(self) -> None:
+        """Let go of the conversation. A turn's objects refer to each other, so only a full collection frees them."""
+        self._history, self._unfolded = [], []
+
 
 def unanswered_calls(history: History) -> list[ToolCallEnd]:
     """The complete calls, ours to run, that the history ends on without a result."""

@@ -1,13 +1,41 @@
 """Anthropic's Messages stream."""
 
-from turnwire.adapters.anthropic.reader import MessageReader
+from collections.abc import Hashable
+
+from turnwire.adapters.anthropic.reader import MessageReader, figures_of
 from turnwire.adapters.parser import Parser
-from turnwire.blocks.events import Json
+from turnwire.blocks.block import Block
+from turnwire.blocks.events import Json, Usage
+
+
+class _ApiReader(MessageReader):
+    """Adds what the Claude CLI deals with by itself."""
+
+    def start_block(self, index: Hashable, content: Json) -> Block | None:
+        if content["type"] == "fallback":
+            # The model so far has declined. The next one never sees its calls, and may well make them again.
+            calls = [block for block in self.message.blocks if block.kind == "tool_call"]
+            self.message.tracker.withdraw(calls)
+        return super().start_block(index, content)
+
+    def count_iterations(self) -> None:
+        """Add to the stream's total what is billed, but left out of the message's own figures."""
+        iterations = self._usage.pop("iterations", None) or ()
+        served = next((each.get("model") for each in iterations if each.get("type") == "fallback_message"), None)
+        apart = [
+            Usage(**figures_of(each))
+            for each in iterations
+            if each.get("type") in ("compaction", "advisor_message")
+            # A model that declined is billed only if it had begun to write.
+            or (served and each.get("model") != served and each.get("output_tokens"))
+        ]
+        if apart:
+            self.message.tracker.summarise(usage=sum(apart, self.message.usage or Usage()))
 
 
 class AnthropicParser(Parser):
     dialect = "anthropic"
-    _reader: MessageReader | None = None
+    _reader: _ApiReader | None = None
 
     def translate(self, frame: Json) -> None:
         match self.type_of(frame):
@@ -40,9 +68,10 @@ class AnthropicParser(Parser):
     def flush(self) -> None:
         if self._reader:
             self._reader.flush()
+            self._reader.count_iterations()
 
-    def _open(self, native_id: object = None, model: object = None) -> MessageReader:
-        self._reader = self._reader or MessageReader(self.tracker.message(native_id, model))
+    def _open(self, native_id: object = None, model: object = None) -> _ApiReader:
+        self._reader = self._reader or _ApiReader(self.tracker.message(native_id, model))
         return self._reader
 
     def _start(self, message: Json) -> None:

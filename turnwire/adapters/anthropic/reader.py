@@ -5,20 +5,10 @@ from typing import Any
 
 from turnwire.adapters.content import whole_content
 from turnwire.blocks.block import Block, Call
-from turnwire.blocks.events import Executor, Json, Kind, Stop
-from turnwire.blocks.jsontext import count_of
+from turnwire.blocks.events import Executor, Json, Kind
+from turnwire.blocks.jsontext import count_of, latest_figures
 from turnwire.blocks.tracker import TrackedMessage
 
-STOPS: dict[str, Stop] = {
-    "end_turn": "end",
-    "stop_sequence": "end",
-    "tool_use": "tool_use",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-    "pause_turn": "pause",
-    "compaction": "pause",
-}
 _KINDS: dict[str, Kind] = {"text": "text", "thinking": "reasoning", "redacted_thinking": "reasoning"}
 _KEPT = ("container", "context_management", "stop_details", "stop_sequence")
 
@@ -62,13 +52,18 @@ class MessageReader:
 
     def message_delta(self, frame: Json) -> None:
         delta = frame.get("delta") or {}
+        if (frame.get("usage") or {}).get("output_tokens") == 0 and all(b.is_empty for b in self.message.blocks):
+            self._usage["output_tokens"], self.message.usage = 0, None  # The opening figure was the placeholder.
         self.facts(frame | delta, frame.get("usage") or delta.get("usage"))
 
     def facts(self, source: Json, usage: Json | None) -> None:
-        self.message.stop_with(source.get("stop_reason"), STOPS)
+        self.message.stop_with(source.get("stop_reason"))
         self.message.native |= {key: source[key] for key in _KEPT if source.get(key)}
         if usage:
-            self._usage |= {key: figure for key, figure in usage.items() if figure is not None}
+            if usage.get("iterations"):  # These zeros are real: the opening figures may have been a compaction's.
+                self.message.usage = None
+                self._usage |= {key: 0 for key, figure in usage.items() if figure == 0}
+            self._usage = latest_figures(self._usage, usage)
             self.message.count(**figures_of(self._usage))
 
     def start_block(self, index: Hashable, content: Json) -> Block | None:

@@ -105,7 +105,7 @@ def user_blocks(parts: list[Any]) -> list[Json]:
 def _reply_blocks(reply: Reply, hosts: dict[str | None, str], *, in_turn: bool) -> list[Json]:
     # The API refuses its own call without a result, unless it stopped there itself and is now to go on.
     resumes = in_turn and reply.message.get("stop") in ("pause", "tool_use")
-    blocks = []
+    blocks: list[Json] = []
     for part in reply.parts:
         if isinstance(part, Call):
             if not part.hosted or part.answered_inside or resumes:
@@ -113,6 +113,8 @@ def _reply_blocks(reply: Reply, hosts: dict[str | None, str], *, in_turn: bool) 
         elif isinstance(part, HostedResult):
             blocks.append({**part.native, "tool_use_id": part.call.id})
         elif kept := _block(part, reply):
+            if kept["type"] == "fallback":  # The API refuses these from the model that declined.
+                blocks = [block for block in blocks if block["type"] not in (*_THINKING, "connector_text")]
             blocks.append(kept)
     while blocks and blocks[-1]["type"] in _THINKING:  # An abort can leave this, and a message may not end in it.
         blocks.pop()

@@ -9,13 +9,13 @@ from typing import Any
 from turnwire.adapters.gemini.partial_args import PartialArgs
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.block import Block, Call
-from turnwire.blocks.events import Json, Kind, Stop
-from turnwire.blocks.jsontext import count_of, dumps
+from turnwire.blocks.events import Json, Kind
+from turnwire.blocks.jsontext import count_of, dumps, latest_figures
 from turnwire.blocks.tracker import TrackedMessage
 
-_FILTERS = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT"
-STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", "IMAGE_RECITATION": "filtered"}
-STOPS |= dict.fromkeys(_FILTERS.split(), "filtered")
+# Vertex, when it is asked for enums as numbers.
+_NUMBERED = "STOP MAX_TOKENS SAFETY RECITATION OTHER BLOCKLIST PROHIBITED_CONTENT SPII MALFORMED_FUNCTION_CALL"
+_REASONS: dict[object, str] = dict(enumerate([*_NUMBERED.split(), "MODEL_ARMOR"], 1))
 _FRAME_KEYS = frozenset({"candidates", "usageMetadata", "promptFeedback", "responseId"})
 _TEXT_KEYS = frozenset({"text", "thought", "thoughtSignature"})
 _PLAIN_CANDIDATE_KEYS = frozenset({"content", "index"})
@@ -33,6 +33,7 @@ class GeminiParser(Parser):
         self._usage: Json = {}
         self._citations: list[Any] = []
         self._has_client_call = False
+        self._token: str | None = None
 
     def translate(self, frame: Json) -> None:
         if frame.get("error"):
@@ -48,15 +49,19 @@ class GeminiParser(Parser):
             else:
                 self._candidate(message, candidate)
         if usage := frame.get("usageMetadata"):
-            self._usage |= usage
+            self._usage = latest_figures(self._usage, usage)
         if (feedback := frame.get("promptFeedback")) and feedback.get("blockReason"):
-            message.stop_with(feedback["blockReason"], STOPS)
-            message.stop, message.native["promptFeedback"] = "filtered", feedback
+            message.stop_with(feedback["blockReason"], {str(feedback["blockReason"]): "filtered"})
+            message.native["promptFeedback"] = feedback
+            self.tracker.may_end()
+        elif self.is_whole_reply and frame.get("candidates") and not self._streaming:
             self.tracker.may_end()
 
     def flush(self) -> None:
         if not (message := self.tracker.open_messages.get(None)):
             return
+        if self._token and message.stop == "pause":  # As a part, so that a message with nothing else is kept.
+            message.keep({"continuationToken": self._token})
         if self._citations:
             message.native["citations"] = self._citations
             if self._prose:
@@ -77,13 +82,14 @@ class GeminiParser(Parser):
         if _PLAIN_CANDIDATE_KEYS.issuperset(candidate):
             return
         message.native |= {key: candidate[key] for key in _KEPT if candidate.get(key)}
+        self._token = candidate.get("continuationToken") or self._token
         cited = candidate.get("citationMetadata") or {}
         self._citations += cited.get("citationSources") or cited.get("citations") or ()
         if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
-            self._finish(message, reason)
+            self._finish(message, _REASONS.get(reason) or reason)
 
     def _finish(self, message: TrackedMessage, reason: str) -> None:
-        message.stop_with(reason, STOPS)
+        message.stop_with(reason, detail=message.native.get("finishMessage"))
         if message.stop == "end" and self._has_client_call:
             message.stop = "tool_use"
         if self._streaming and message.stop == "tool_use":
@@ -166,11 +172,12 @@ class GeminiParser(Parser):
         while self._unanswered and self._unanswered[-1].answered:
             self._unanswered.pop()
         output = result.get("output", result.get("response", ""))
+        latest = next(reversed(self._unanswered), None)
         self.tracker.result(
-            self.tracker.call(result.get("id")) or next(reversed(self._unanswered), None),
+            self.tracker.call(result.get("id")) or (None if result.get("id") and latest and latest.id else latest),
             id=result.get("id"),
             text=output if isinstance(output, str) else dumps(output),
-            is_error=result.get("outcome", "OUTCOME_OK") != "OUTCOME_OK",
+            is_error=result.get("outcome", "OUTCOME_OK") not in ("OUTCOME_OK", 1),
             message=message.message,
             native={"part": part},
         )

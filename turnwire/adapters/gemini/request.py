@@ -33,6 +33,9 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     if request.output_schema is not None and before_3 and (request.tools or request.native_tools):
         request = schemas.asked_in_words(request)  # These models refuse a JSON answer beside tools.
     system, steps = split_system(for_request(request, Target("gemini", issuer, _IDS)))
+    token = _continuation_token(steps[-1])
+    while _continuation_token(steps[-1]):  # The token stands for the reply so far, and goes with the same contents.
+        steps.pop()
     config = present(
         maxOutputTokens=request.max_tokens,
         temperature=request.temperature,
@@ -44,8 +47,13 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
         contents=_contents(steps, before_3=before_3),
         systemInstruction={"parts": [_text(text) for text in system]} if system else None,
         generationConfig=config or None,
+        continuationToken=token,
     )
     return merged(body | _tools(request, before_3=before_3), request.extra_body)
+
+
+def _continuation_token(step: Step) -> str | None:
+    return step.continuation_token if isinstance(step, Reply) and not step.calls else None
 
 
 def _contents(steps: list[Step], *, before_3: bool) -> list[Json]:
@@ -85,7 +93,7 @@ def _reply_parts(reply: Reply, *, before_3: bool) -> list[Json]:
         elif isinstance(part, HostedResult):
             parts += [part.native["part"]] if "part" in part.native else []
         elif part["type"] == "native":
-            parts.append(part["data"])
+            parts += [] if "continuationToken" in part["data"] else [part["data"]]
         elif native := reply.native(part):
             parts.append(present(text=part["text"], thought=part["type"] == "reasoning" or None) | native)
         elif part["text"] and part["type"] != "reasoning":

@@ -5,32 +5,13 @@ from typing import Any
 from turnwire.adapters.openai_chat.reader import ChoiceReader
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.vendors import VENDORS
-from turnwire.blocks.events import Json, Stop
+from turnwire.blocks.events import Json
+from turnwire.blocks.stops import FINISHED, UNKNOWN, meaning_of
+from turnwire.classification.http import is_error_report
 
-STOPS: dict[str, Stop] = {
-    "stop": "end",
-    "eos": "end",
-    "end_turn": "end",
-    "stop_sequence": "end",
-    "tool_calls": "tool_use",
-    "function_call": "tool_use",
-    "tool_use": "tool_use",
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "MAX_TOKENS": "length",
-    "content_filter": "filtered",
-    "sensitive": "filtered",
-}
-# Finish reasons that are errors, with what each means. The second is DeepSeek's, and the third Z.ai's.
-_FAILING = {
-    "error": "The provider ended the reply with an error.",
-    "insufficient_system_resource": "The provider was overloaded and ended the reply early.",
-    "network_error": "The provider ended the reply with an internal server error.",
-}
 # Perplexity repeats these, whole, in every chunk.
 _SOURCES = frozenset({"citations", "search_results", "images", "related_questions"})
-_BESIDE_CHOICES = _SOURCES | {"x_groq", "error"}
+_BESIDE_CHOICES = _SOURCES | {"x_groq", "error", "base_resp"}
 _ENDING_KEYS = ("finish_reason", "native_finish_reason", "usage")
 
 
@@ -74,7 +55,8 @@ class ChatParser(Parser):
             unread = True
         if self._reader and not _SOURCES.isdisjoint(frame):
             self._reader.message.native |= {key: frame[key] for key in frame if key in _SOURCES and frame[key]}
-        if frame.get("error") or (not choices and "error" in (frame.get("object"), frame.get("type"))):
+        is_error = not choices and "error" in (frame.get("object"), frame.get("type"))
+        if frame.get("error") or is_error or is_error_report(frame):
             self.error(frame.get("error") or frame)
         elif unread:
             self._keep(frame)
@@ -90,16 +72,18 @@ class ChatParser(Parser):
         delta, finish = choice.get("delta"), choice.get("finish_reason")
         reader = self._reader
         if not reader:
-            said = delta or choice.get("message") or {}
-            if self._is_past_done() and not any(value for key, value in said.items() if key != "role"):
+            if self._is_past_done() and _is_blank(delta or choice.get("message") or {}):
                 return True
             reader = self._open(frame)
-        if delta:
+        # Perplexity's whole replies have an empty delta beside the message.
+        if delta and not ("message" in choice and not reader.message.blocks and _is_blank(delta)):
             unread = reader.delta(delta)
         elif whole := choice.get("message"):
-            if not reader.message.blocks:
+            if not (reader.message.blocks or (delta and _is_blank(whole))):
                 self.not_streamed()
             unread = reader.snapshot(whole)
+            if self.is_whole_reply and not (delta and _is_blank(whole)):  # Snowflake leaves the finish reason blank.
+                self._finish(reader, None, None)
         else:  # Such as Azure's filter results.
             unread = any(value for key, value in choice.items() if key not in _ENDING_KEYS)
         if choice.get("usage"):  # Moonshot.
@@ -107,13 +91,16 @@ class ChatParser(Parser):
         if choice.get("error"):
             self.error(choice["error"])
         if finish and finish != "null":  # DashScope spells it out.
-            self._finish(reader, finish, frame)
+            self._finish(reader, finish, choice.get("native_finish_reason"))
         return unread or bool(choice.get("logprobs"))
 
-    def _finish(self, reader: ChoiceReader, reason: str, frame: Json) -> None:
-        if reason in _FAILING:
-            self.error(frame.get("error") or _FAILING[reason])
-        reader.message.stop_with(reason, STOPS)
+    def _finish(self, reader: ChoiceReader, reason: str | None, makers_reason: object) -> None:
+        # OpenRouter says only `stop` or `error` for the reasons that OpenAI does not have.
+        meaning = meaning_of(makers_reason) if isinstance(makers_reason, str) else UNKNOWN
+        if meaning is not UNKNOWN and meaning.stop not in FINISHED:
+            reader.message.stop_with(makers_reason)
+            self.tracker.may_end()
+        reader.message.stop_with(reason)
         reader.calls.pass_over()
         self.tracker.may_end()
 
@@ -125,6 +112,10 @@ class ChatParser(Parser):
             message = self.tracker.message(frame.get("id"), frame.get("model"))
             self._reader = ChoiceReader(message, think_tags=self._think_tags, cumulative_text=self._cumulative_text)
         return self._reader
+
+
+def _is_blank(said: Json) -> bool:
+    return not any(value or value == 0 for key, value in said.items() if key not in ("role", "index"))
 
 
 def _usage_of(frame: Json) -> Any:

@@ -14,6 +14,7 @@ from turnwire.blocks.tracker import TrackedMessage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _PROSE_FIELDS = ("content", "reasoning_content", "reasoning")
+_PART_TYPES = ("text", "output_text", "thinking", "reasoning", "refusal", "image_url", "reference")
 _NOISE = frozenset({"role", "name", "channel", "index", "token_id"})
 _READ = _NOISE.union(
     _REASONING_FIELDS,
@@ -71,12 +72,17 @@ class ChoiceReader:
 
     def snapshot(self, whole: Json) -> bool:
         """Read a whole message, which may follow its own deltas."""
-        whole = dict(whole)
+        whole, is_first = dict(whole), not self.message.blocks
+        if _is_parsed_answer(whole.get("content")):
+            whole["content"] = dumps(whole["content"])
         for key, fields in (("reasoning", _REASONING_FIELDS), ("text", ("content",)), ("refusal", ("refusal",))):
             for field in fields:
                 if (block := self.message.keyed.get(key)) and isinstance(whole.get(field), str):
                     block.snapshot(whole.pop(field))
-        whole["tool_calls"] = [{"index": index, **call} for index, call in enumerate(whole.get("tool_calls") or ())]
+        whole["tool_calls"] = [  # Each entry is a call of its own, even where a server gives them all one index.
+            call | {"index": place if is_first else call.get("index", place)}
+            for place, call in enumerate(whole.get("tool_calls") or ())
+        ]
         return self.delta(whole)
 
     def count(self, usage: Json) -> None:
@@ -84,15 +90,21 @@ class ChoiceReader:
         prompt_details = usage.get("prompt_tokens_details") or {}
         reasoning = _first(usage.get("completion_tokens_details") or {}, "reasoning_tokens")
         reasoning = count_of(usage.get("reasoning_tokens") if reasoning is None else reasoning)
-        if prompt and reasoning and count_of(usage.get("total_tokens")) == prompt + (output or 0) + reasoning:
-            output = (output or 0) + reasoning  # xAI and Gemini count reasoning apart.
         cache = usage | prompt_details
+        read = count_of(_first(cache, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"))
+        written = count_of(_first(cache, "cache_write_tokens", "cache_creation_input_tokens"))
+        if prompt and (rest := (count_of(usage.get("total_tokens")) or 0) - prompt - (output or 0)) > 0:
+            # Only the total holds Mistral's audio, some gateways' cached input, and xAI's and Gemini's reasoning.
+            if rest != reasoning and rest in (prompt_details.get("audio_tokens"), (read or 0) + (written or 0)):
+                prompt += rest
+            else:
+                output = (output or 0) + rest
         self.message.count(
             input_tokens=prompt,
             output_tokens=output,
             reasoning_tokens=reasoning,
-            cache_read_tokens=_first(cache, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
-            cache_write_tokens=_first(cache, "cache_write_tokens", "cache_creation_input_tokens"),
+            cache_read_tokens=read,
+            cache_write_tokens=written,
         )
 
     def flush(self) -> None:
@@ -108,6 +120,8 @@ class ChoiceReader:
             self.message.native["annotations"] = self._citations
 
     def _content(self, content: Any) -> bool:
+        if type(content) is dict and content.keys().isdisjoint(("type", "text")):
+            content = dumps(content)
         if type(content) is not str:
             return self._parts("text", content)
         if self._content_so_far is not None:
@@ -184,6 +198,8 @@ class ChoiceReader:
 
     def _executed_tool(self, tool: Json) -> None:
         """Groq announces a tool that it runs itself, then sends it again with its output."""
+        self._end_reasoning()
+        self.message.close("text")
         key = ("executed", tool.get("index"))
         call = self.message.keyed.get(key)
         if not isinstance(call, Call) or call.answered:
@@ -192,6 +208,13 @@ class ChoiceReader:
         call.close()
         if tool.get("output") is not None:
             self.message.tracker.result(call, text=tool["output"], message=self.message.message, native=tool)
+
+
+def _is_parsed_answer(content: Any) -> bool:
+    """Whether a message's content is itself the answer, as Cloudflare sends one that is JSON, and not its parts."""
+    items = content if isinstance(content, list) else [content]
+    is_parts = any(isinstance(item, dict) and item.get("type") in _PART_TYPES for item in items)
+    return isinstance(content, (dict, list, bool)) and bool(items) and not is_parts
 
 
 def _first(figures: Json, *names: str) -> Any:

@@ -6,14 +6,7 @@ from turnwire.adapters.openai_responses.items import CallItem, ProseItem
 from turnwire.adapters.openai_responses.output import Output
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.block import Block
-from turnwire.blocks.events import Json, Kind, Stop
-
-STOPS: dict[str, Stop] = {
-    "completed": "end",
-    "max_output_tokens": "length",
-    "max_tokens": "length",
-    "content_filter": "filtered",
-}
+from turnwire.blocks.events import Json, Kind
 
 
 class _Stream(NamedTuple):
@@ -144,7 +137,9 @@ class ResponsesParser(Parser):
                 self.error(error)
             return
         message = self.tracker.message(response.get("id"), response.get("model"))
-        message.stop_with((response.get("incomplete_details") or {}).get("reason") or status, STOPS)
+        # Gateways reuse the opening snapshot, status and all, so the frame's name counts as well.
+        ending = phase if phase == "incomplete" or status in ("queued", "in_progress") else status
+        message.stop_with((response.get("incomplete_details") or {}).get("reason") or ending)
         items, listed = self._output.items, response.get("output") or []
         if items and not failed and not listed:
             self.tracker.find("output-missing", "The final response lists none of the items that were streamed.")

@@ -20,7 +20,7 @@ from turnwire.blocks.events import (
     ToolResult,
     Usage,
 )
-from turnwire.blocks.fold import Fold
+from turnwire.blocks.fold import Fold, is_commentary
 from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.messages import History, parts_of
 
@@ -72,8 +72,7 @@ class Answer:
         self.native_id, self.model = start.native_id, start.model
         self.stop, self.native_stop = last.stop, last.native_stop
         self.end = next((event for event in reversed(events) if isinstance(event, StreamEnd)), StreamEnd())
-        reported = [end.usage for end in ends if end.usage]
-        self.usage = self.end.usage or (sum(reported, Usage()) if reported else None)
+        self.usage = _usage_of(events)
         self.notices = [event.text for event in events if isinstance(event, Notice)]
         self.homes = {event.block: event.message for event in events if isinstance(event, BlockStart)}
         """Each block's message."""
@@ -86,6 +85,9 @@ class Answer:
         self.calls = [] if self.refused else self._calls
         self.blocks: list[BlockEnd] = [block for block in standing if block not in ours]
         """Text, reasoning, refusals and the calls that the provider ran."""
+        if any(block.kind == "text" and block.text and not is_commentary(block) for block in self.blocks):
+            # Frameworks join all the text into their output. The record still holds the commentary.
+            self.blocks = [block for block in self.blocks if not is_commentary(block)]
         if request.output_schema and self.end.structured_output is not None:
             self._answer_with(dumps(self.end.structured_output), last.message)
         self._messages = folded.messages()
@@ -128,6 +130,20 @@ def digest(text: str) -> str:
 def signature_of(block: BlockEnd) -> Any:
     native = block.native or {}
     return native.get("signature") or native.get("encrypted_content")
+
+
+def _usage_of(events: Iterable[Event]) -> Usage | None:
+    """The usage of every attempt. A stream's own total takes the place of its messages' figures."""
+    spent: list[Usage] = []
+    attempt_began = 0
+    for event in events:
+        if isinstance(event, MessageEnd) and event.usage:
+            spent.append(event.usage)
+        elif isinstance(event, StreamEnd):
+            if event.usage:
+                spent[attempt_began:] = [event.usage]
+            attempt_began = len(spent)
+    return sum(spent, Usage()) if spent else None
 
 
 def _offered(calls: Iterable[ToolCallEnd], history: History) -> list[OfferedCall]:

@@ -38,7 +38,7 @@ def result_message(id: str, parts: Sequence[Json], *, is_error: bool = False) ->
 def recalled(record: Json | None, texts: Sequence[str], calls: Sequence[Json]) -> list[Message]:
     """Our messages for a framework's assistant message, which shows these texts and these `call_part`s."""
     shown = [text_part(text) for text in texts if text]
-    if not record or not record["messages"]:
+    if not record or all(message["role"] != "assistant" for message in record["messages"]):
         return [said("assistant", [*shown, *calls])]
     offered = set(record["calls"].values())
     is_edited = digest("".join(texts)) != record["text"]
@@ -49,7 +49,7 @@ def recalled(record: Json | None, texts: Sequence[str], calls: Sequence[Json]) -
             if part.get("block") in offered:
                 if call := standing.pop(part["block"], None):
                     message["content"].append(_as_edited(part, call))
-            elif not (is_edited and part["type"] == "text"):
+            elif not (is_edited and part["type"] == "text" and message["role"] == "assistant"):
                 message["content"].append(part)
     last = next(message for message in reversed(messages) if message["role"] == "assistant")["content"]
     last += standing.values()

@@ -15,18 +15,20 @@ from turnwire.blocks.events import (
     BlockStart,
     BlocksWithdrawn,
     Event,
+    Feedback,
     MessageEnd,
     MessageStart,
     ReasoningDelta,
     ReasoningEnd,
-    StreamEnd,
     TextDelta,
     TextEnd,
 )
-from turnwire.blocks.fold import fold
+from turnwire.blocks.fold import Fold
 from turnwire.classification.failure import ProviderError, over_budget
 from turnwire.integrations.bridge.answer import Answer, Delta
+from turnwire.loop.dispatcher import MAX_CORRECTIONS
 from turnwire.loop.execution import MAX_PAUSES
+from turnwire.loop.hop import Outline, correction, out_of_corrections
 from turnwire.loop.outcome import last_stop
 from turnwire.loop.retry import Retry
 
@@ -39,8 +41,10 @@ class Hop:
         self._request = request
         self._retry = retries if isinstance(retries, Retry) else Retry(retries)
         self._events: list[Event] = []
+        self._latest = Outline()
         self._top_level: set[str] = set()
         self._homes: dict[str, str] = {}
+        self._paused_home: str | None = None  # The message whose text the next one goes on with.
         self._held: dict[str, Delta] = {}
 
     async def run(self) -> Answer:
@@ -60,30 +64,42 @@ class Hop:
                     yield deltas
 
     def answer(self) -> Answer:
-        return Answer(self._events, self._request, is_cli=self.provider.is_cli)
+        answer = Answer(self._events, self._request, is_cli=self.provider.is_cli)
+        answer.homes |= self._homes
+        return answer
 
     async def _batches(self) -> AsyncGenerator[list[Event]]:
-        """A framework would take a paused message for the answer, so that is sent again until it has ended."""
-        request = self._request
-        for _ in range(MAX_PAUSES + 1):
+        """A framework would take a paused or a rejected message for the answer, so the model is asked again."""
+        request, pauses, rejections = self._request, 0, 0
+        while True:
             async with aclosing(self._attempts(request)) as batches:
                 async for batch in batches:
                     yield batch
-            if self.provider.is_cli or last_stop(self._events) != "pause" or self.answer().calls:
+            if self.provider.is_cli:
                 return
-            request = replace(request, history=[*self._request.history, *fold(self._events)])
-        raise ProviderError(over_budget("budget-hop", f"The provider paused the turn {MAX_PAUSES + 1} times in a row."))
+            if rejection := self._latest.rejection:
+                if (rejections := rejections + 1) > MAX_CORRECTIONS:
+                    raise ProviderError(out_of_corrections(rejection, rejections))
+                self._events += [*self._latest.discarded(), Feedback(correction(rejection))]
+            elif last_stop(self._latest.events) != "pause" or self.answer().calls:
+                return
+            elif (pauses := pauses + 1) > MAX_PAUSES:
+                raise ProviderError(over_budget("budget-hop", f"The provider paused the turn {pauses} times in a row."))
+            folded = Fold(self._events)
+            self._paused_home = next(reversed(self._homes.values()), None) if folded.runs_on else None
+            request = replace(request, history=[*self._request.history, *folded.messages()])
 
     async def _attempts(self, request: Request) -> AsyncGenerator[list[Event]]:
-        earlier_events, earlier_blocks = len(self._events), len(self._homes)
+        earlier_blocks = len(self._homes)
         for retries in count():
-            del self._events[earlier_events:]
+            earlier_events = len(self._events)
             async with aclosing(Attempt(self.provider, request).batches()) as batches:
                 async for batch in batches:
                     self._note(batch)
                     yield batch
-            end = self._events[-1]
-            if not (isinstance(end, StreamEnd) and end.failure):
+            self._latest = Outline(self._events[earlier_events:])
+            end = self._latest.end
+            if not end.failure or (self._latest.rejection and not self.provider.is_cli):
                 return
             # Like the SDKs under the frameworks' own adapters, we retry only what has produced nothing.
             is_spent = self.provider.is_cli or len(self._homes) > earlier_blocks
@@ -100,7 +116,7 @@ class Hop:
             if isinstance(event, MessageStart) and not event.parent:
                 self._top_level.add(event.message)
             elif isinstance(event, BlockStart) and event.message in self._top_level:
-                self._homes[event.block] = event.message
+                self._homes[event.block] = self._paused_home or event.message
 
     def _live(self, batch: list[Event]) -> list[Delta]:
         return [

@@ -17,6 +17,7 @@ from langchain_core.utils.function_calling import convert_to_json_schema, conver
 from langchain_core.utils.pydantic import is_basemodel_subclass
 
 from turnwire.blocks.events import Json
+from turnwire.blocks.stops import FINISHED
 
 Parser = Runnable[AIMessage, Any]
 
@@ -71,7 +72,8 @@ def _called(message: AIMessage) -> AIMessage:
 
 
 def _whole(message: AIMessage) -> AIMessage:
-    """LangChain's JSON parsers would close an answer that the output limit cut off, and pass it for a whole one."""
-    if message.response_metadata.get("stop") == "length":
-        raise OutputParserException("The output limit cut the answer off.", llm_output=message.text)
+    """LangChain's JSON parsers would close an answer that was cut off, and pass it for a whole one."""
+    if (stop := message.response_metadata.get("stop")) not in FINISHED:
+        cause = "The output limit" if stop == "length" else "A filter or a refusal"
+        raise OutputParserException(f"{cause} cut the answer off.", llm_output=message.text)
     return message

@@ -33,6 +33,8 @@ def translated(model: str) -> Iterator[None]:
 def _exception_for(failure: Failure, model: str) -> Exception:
     if failure.code == "BUDGET_EXCEEDED":
         return ai.UsageLimitExceeded(str(failure))
+    if failure.code == "TOOL_INVALID":
+        return ai.UnexpectedModelBehavior(str(failure))
     if failure.code == "PROVIDER_CONTENT_FILTERED":
         return ai.ContentFilterError(str(failure))
     if failure.code in ("PROVIDER_UNREACHABLE", "PROVIDER_STREAM_CUT"):

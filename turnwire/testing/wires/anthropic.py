@@ -12,7 +12,8 @@ MODEL = "claude-sonnet-4-6"
 CALL_PREFIX = "toolu"
 KEEP_ALIVE = event({"type": "ping"}).data
 
-STOPS = {"end": "end_turn", "length": "max_tokens", "filtered": "refusal", "pause": "pause_turn", "other": "compaction"}
+STOPS = {"end": "end_turn", "length": "max_tokens", "filtered": "refusal", "pause": "pause_turn"}
+STOPS |= {"invalid": "schema_enforcement_failed"}
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",

@@ -12,7 +12,7 @@ CALL_PREFIX = "call"
 KEEP_ALIVE = SSE_COMMENT
 
 _FRAME_END = b"\r\n\r\n"
-_STOPS = {"length": "MAX_TOKENS", "filtered": "SAFETY", "other": "OTHER"}
+_STOPS = {"length": "MAX_TOKENS", "filtered": "SAFETY", "invalid": "MALFORMED_FUNCTION_CALL", "other": "OTHER"}
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",

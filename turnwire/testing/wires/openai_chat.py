@@ -13,6 +13,7 @@ KEEP_ALIVE = SSE_COMMENT
 
 _FIELDS: dict[type[Prose], str] = {Text: "content", Reasoning: "reasoning_content", Refusal: "refusal"}
 _STOPS = {"tool_use": "tool_calls", "length": "length", "filtered": "content_filter"}
+_STOPS |= {"invalid": "malformed_function_call", "other": "other"}
 _ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
 
 

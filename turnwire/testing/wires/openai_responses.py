@@ -15,6 +15,7 @@ KEEP_ALIVE = SSE_COMMENT
 
 error_body = openai_chat.error_body
 _INCOMPLETE = {"length": "max_output_tokens", "filtered": "content_filter"}
+_INCOMPLETE |= {"invalid": "malformed_function_call", "other": "other"}
 
 
 class Item(NamedTuple):
