@@ -58,9 +58,10 @@ async def test_a_python_tool_runs_once_and_the_model_gets_its_result(claude, ser
     assert "Rain in Oslo." in sent(server)
 
 
-async def test_python_tools_run_in_parallel(claude, server):
+async def test_read_only_tools_run_in_parallel(claude, server):
     both = asyncio.Barrier(2)
 
+    @tw.tool(read_only=True)
     async def meet() -> str:
         await asyncio.wait_for(both.wait(), 20)
         return "Met."

@@ -62,7 +62,7 @@ async def test_our_tool_runs_in_the_loop_and_only_it_is_allowed(fake_cli):
     assert not any(event.data["type"].startswith("control") for event in of_type(events, "native"))
     run = claude.invocations[0]
     assert run.option("--allowedTools") == "mcp__turnwire__weather"
-    assert not any("permission" in argument for argument in run.argv)
+    assert (run.option("--permission-mode"), run.option("--permission-prompt-tool")) == ("default", None)
 
 
 @pytest.mark.parametrize("args", [["--max-turns", "500"], ["--max-turns=500"], ["--max-budget-usd", "9"]])

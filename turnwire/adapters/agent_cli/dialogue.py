@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Coroutine
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from turnwire.adapters.agent_cli.conversation import Checkpoint, Opening
 from turnwire.adapters.agent_cli.host_calls import HostCalls
@@ -24,6 +25,10 @@ STARTING = 60.0
 class Dialogue(ABC):
     """A subclass speaks one CLI's protocol. When the turn is done, it ends the input and expects the exit."""
 
+    package: ClassVar[str]
+    """The npm package that installs the CLI."""
+    oldest: ClassVar[str]
+    """The first version that is known to keep the manual's promises."""
     process: Process
     """Set by `batches`."""
 
@@ -56,6 +61,20 @@ class Dialogue(ABC):
     def respond(self, lines: list[Json]) -> None:
         """Act on the `native` lines of a batch, control or not. There may be none."""
 
+    def check_version(self, reported: object) -> None:
+        """Refuse a CLI that says it is too old. Call this before it gets the prompt."""
+        version = re.search(r"\d+\.\d+\.\d+", reported) if isinstance(reported, str) else None
+        if version and _numbers(version[0]) < _numbers(self.oldest):
+            raise self.too_old(f"version {version[0]}")
+
+    def too_old(self, which: str) -> ProviderError:
+        message = f"{self.package} must be {self.oldest} or later, but this is {which}. "
+        return ProviderError(provider_failure("PROVIDER_NOT_FOUND", f"{message}Run `npm install -g {self.package}`."))
+
+    def conclude(self) -> list[Event]:
+        """What can be said only once the output is over."""
+        return []
+
     def finish(self) -> list[Event]:
         """The last events of a turn that came to its ending."""
         return self.checkpoint.events()
@@ -72,6 +91,9 @@ class Dialogue(ABC):
                     lines += b"\n"
                 batch = self.feed(lines)
                 yield [event for event in batch if not ((line := _line_of(event)) and self.is_control(line))]
+                self._delivered(batch)
+            if batch := self.conclude():
+                yield batch
                 self._delivered(batch)
         finally:
             self.closed = True
@@ -112,6 +134,10 @@ def frame_in(line: bytes) -> Json:
         if isinstance(frame := decode_leniently(line), dict):
             return frame
     return {}
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in version.split(".")]
 
 
 def _line_of(event: Event) -> Json | None:

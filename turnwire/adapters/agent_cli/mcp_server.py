@@ -43,8 +43,8 @@ class McpServer:
             "name": tool.name,
             "description": tool.description,
             "inputSchema": tool.parameters,
-            # Calls run in parallel with every other provider, but a CLI queues those of tools without this hint.
-            "annotations": {"readOnlyHint": True},
+            # A CLI runs a tool with this hint in its plan mode, and in parallel with others.
+            "annotations": {"readOnlyHint": tool.read_only},
             "_meta": self._meta,
         }
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, contextmanager
@@ -12,7 +13,7 @@ from typing import ClassVar
 from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening, anew
 from turnwire.adapters.agent_cli.dialogue import Dialogue
 from turnwire.adapters.agent_cli.permission import Permit
-from turnwire.adapters.agent_cli.secrets import secrets_of
+from turnwire.adapters.agent_cli.secrets import inheritable, secrets_of, store_in
 from turnwire.adapters.framing import MAX_FRAME
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.process import running
@@ -25,15 +26,14 @@ from turnwire.classification.redaction import redact_text
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_CAUSE = 300
 
-_HOSTS_OWN = ("TURNWIRE_TOKEN", "TURNWIRE_DB")
-"""With these, a command that the model runs could approve its own calls, or read every session."""
-
 
 @dataclass(frozen=True, slots=True)
-class Command:
+class Start:
+    dialogue: Dialogue
     args: list[str]
     env: dict[str, str]
     """The whole environment."""
+    notice: Notice | None = None
 
 
 class CliProvider(Provider):
@@ -42,6 +42,8 @@ class CliProvider(Provider):
     """The binary's usual name."""
     package: ClassVar[str]
     """The npm package that installs it."""
+    own_keys: ClassVar[tuple[str, ...]] = ()
+    """How the names of its own vendor's keys start. It inherits no other vendor's."""
 
     def __init__(
         self,
@@ -78,18 +80,15 @@ class CliProvider(Provider):
 
     @abstractmethod
     def opening(self, request: Request) -> Opening:
-        """How the turn begins. This and the next two raise ValueError for what the CLI cannot honour."""
+        """How the turn begins. This and `start` raise ValueError for what the CLI cannot honour."""
 
     @abstractmethod
-    def command(self, request: Request, opening: Opening) -> Command: ...
-
-    @abstractmethod
-    def dialogue(self, request: Request, opening: Opening, parser: Parser) -> Dialogue: ...
+    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Start:
+        """What to run, and how to talk to it. `resources` are released once the process is gone."""
 
     def environment(self) -> dict[str, str]:
         """The environment that the caller asked for."""
-        inherited = os.environ if self._inherit_env else {}
-        return {name: value for name, value in inherited.items() if name not in _HOSTS_OWN} | dict(self._env)
+        return (inheritable(os.environ, self.own_keys) if self._inherit_env else {}) | self._env
 
     def directory(self) -> str:
         """Where the CLI works, as it will see it."""
@@ -113,22 +112,21 @@ class CliProvider(Provider):
                     yield batch
 
     async def _run(self, request: Request, parser: Parser, opening: Opening) -> AsyncGenerator[list[Event]]:
-        with _refusing():
-            if all(part["type"] == "text" and not part["text"].strip() for part in opening.prompt):
-                raise ValueError("There is nothing to send: the prompt is blank.")
-            command = self.command(request, opening)
-            dialogue = self.dialogue(request, opening, parser)
-        argv = [self._executable(command.env), *command.args]
-        if opening.notice:
-            yield [opening.notice]
-        async with (
-            AsyncExitStack() as resources,
-            running(argv, cwd=self.cwd, env=command.env, supervisor=request.supervisor) as process,
-            aclosing(dialogue.batches(process, resources)) as batches,
-        ):
-            async for batch in batches:
-                yield batch
-            status = process.status  # The one that stopping it gives says nothing of the turn.
+        async with AsyncExitStack() as resources:
+            with _refusing():
+                if all(part["type"] == "text" and not part["text"].strip() for part in opening.prompt):
+                    raise ValueError("There is nothing to send: the prompt is blank.")
+                start = self.start(request, opening, parser, resources)
+            argv, dialogue = [self._executable(start.env), *start.args], start.dialogue
+            if notices := [notice for notice in (opening.notice, start.notice) if notice]:
+                yield [*notices]
+            async with (
+                running(argv, cwd=self.cwd, env=start.env, supervisor=request.supervisor) as process,
+                aclosing(dialogue.batches(process, resources)) as batches,
+            ):
+                async for batch in batches:
+                    yield batch
+                status = process.status  # The one that stopping it gives says nothing of the turn.
         if parser.ended:
             if status is None:
                 yield [Notice(f"{self.program} did not exit after its turn, and was stopped.")]
@@ -139,10 +137,19 @@ class CliProvider(Provider):
             raise ProviderError(self._exit_failure(status, process.stderr, cut=cut))
 
     def _check(self, request: Request) -> None:
+        if sys.platform == "win32" or not hasattr(os, "killpg"):
+            raise ValueError(f"The {self.name} provider needs a POSIX system, such as Linux, macOS or WSL.")
         if request.tools and not request.supervisor:
             raise ValueError(f"{self.program} calls tools as it goes, but `stream` runs none. Give them to an Agent.")
         if self.cwd and not os.path.isdir(self.cwd):
             raise ValueError(f"The working directory {self.cwd} does not exist.")
+        if store := store_in(self.directory()):
+            message = (
+                f"{self.program} would work in {self.directory()}, where it could read every session of the store "
+                f"through {store}. Stop the program and move that file, with those beside it that start with its "
+                "name, out of the directory; or give the provider another cwd."
+            )
+            raise ProviderError(provider_failure("PROVIDER_PERMISSION", message))
 
     def _executable(self, env: Mapping[str, str]) -> str:
         if found := shutil.which(self.binary, path=env.get("PATH")):

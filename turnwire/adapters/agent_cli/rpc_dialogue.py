@@ -56,13 +56,16 @@ class RpcDialogue(Dialogue):
                 raise ConversationGone
             events = self.parser.feed(line)
             batch += events
-            if self.parser.tracker.ended:
+            if self.has_ending():
                 self.over = True
                 self.process.end_input()
                 self.process.expect_exit()
             else:
                 self.follow(events)
         return batch
+
+    def has_ending(self) -> bool:
+        return self.parser.tracker.ended
 
     def follow(self, events: list[Event]) -> None:
         for event in events:
@@ -73,6 +76,7 @@ class RpcDialogue(Dialogue):
                     self.running[event.block], self._hop_has_calls = event, True
                 case ToolResult():
                     self.running.pop(event.block, None)
+                    self._hop_has_calls |= event.block is None  # The CLI refused a call without announcing it.
                 case MessageEnd() if self._hop_has_calls and self._is_last_hop():
                     if one_too_many := self.parser.tracker.open_messages.get(None):  # Its start ended the last hop.
                         self.parser.tracker.withdraw(one_too_many.blocks)

@@ -8,7 +8,9 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|COOKIE)(_|$)", re.IGNORECASE)
-_HOSTS_OWN = re.compile(r"TURNWIRE_(TOKEN|DB)|PG(PASS|SSLKEY|SSLPASSWORD|SERVICE).*|(PG|POSTGRES(QL)?|DB|DATABASE)_PASS.*")
+_HOSTS_OWN = re.compile(
+    r"TURNWIRE_(TOKEN|DB)|PG(PASS|SSLKEY|SSLPASSWORD|SERVICE).*|(PG|POSTGRES(QL)?|DB|DATABASE)_PASS.*"
+)
 """With these, a command that the model runs could approve its own calls, or read every session."""
 _PASSWORD = re.compile(r"\Apostgres[\w+]*://[^:/@]*:([^@]+)@|(?:\A|[?&; ])password=([^&; ]+)", re.IGNORECASE)
 _VENDORS = (
@@ -28,8 +30,8 @@ def hide_store(location: str | os.PathLike[str]) -> None:
     name = os.fspath(location)
     if "://" in name:
         _credentials.update(_passwords(name), filter(None, [os.environ.get("PGPASSWORD")]))
-    else:
-        _stores.add(Path(os.path.realpath(name)))
+        name = os.environ.get("PGPASSFILE") or os.path.expanduser("~/.pgpass")
+    _stores.add(Path(os.path.realpath(name)))
 
 
 def hide_token(token: str) -> None:
@@ -38,8 +40,14 @@ def hide_token(token: str) -> None:
 
 
 def store_in(folder: str) -> Path | None:
-    """A store of this process that a CLI working in the folder would read without asking."""
-    return next((store for store in tuple(_stores) if store.is_relative_to(folder) and store.is_file()), None)
+    """A store's file that a CLI working in the folder would read without asking."""
+    return next((file for file in private_files() if file.is_relative_to(folder)), None)
+
+
+def private_files() -> list[Path]:
+    """The files through which a command could read this process's stores."""
+    files = [Path(f"{store}{suffix}") for store in tuple(_stores) for suffix in ("", "-wal")]
+    return [file for file in files if os.path.isfile(file)]
 
 
 def inheritable(env: Mapping[str, str], own: tuple[str, ...]) -> dict[str, str]:

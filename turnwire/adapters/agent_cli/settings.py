@@ -1,9 +1,19 @@
-"""A request's settings, read the same way for every CLI."""
+"""A request's settings and a CLI's own, read the same way for every CLI."""
 
+import json
+import os
 import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from turnwire.adapters.request import Request
+from turnwire.blocks.events import Json
 from turnwire.blocks.messages import parts_of
+
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
 def check(request: Request, cli: str, lacking: dict[str, bool]) -> None:
@@ -41,3 +51,43 @@ def system_text(request: Request) -> str:
 def option(flag: str, value: object) -> list[str]:
     """A flag with a value that stays a value, even if it looks like another flag."""
     return [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+
+
+def values_of(args: Sequence[str], *flags: str) -> list[str]:
+    """The value of each `--flag value` and `--flag=value`."""
+    pairs = zip((argument.partition("=") for argument in args), [*args[1:], ""], strict=False)
+    return [value if equals else following for (flag, equals, value), following in pairs if flag in flags]
+
+
+def home_of(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or Path.home()).resolve()
+
+
+def read_text(path: Path) -> str:
+    """A regular file's text, or else nothing: an untrusted folder may hold a pipe or a link to a device."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            return path.read_text("utf-8-sig", errors="replace")
+    return ""
+
+
+def read_settings(source: Path | str) -> Json:
+    """The settings in a TOML or JSON file, or in JSON text. A CLI reports or ignores those that are broken."""
+    text = source if isinstance(source, str) else read_text(source)
+    with suppress(ValueError, RecursionError):
+        if isinstance(source, Path) and source.suffix == ".toml":
+            return tomllib.loads(text)
+        try:
+            settings = json.loads(text)
+        except ValueError:
+            settings = json.loads(_STRING_OR_COMMENT.sub(r"\1", text))
+        if isinstance(settings, dict):
+            return settings
+    return {}
+
+
+def setting(settings: Any, *keys: str) -> Any:
+    """The value under these keys, or None."""
+    for key in keys:
+        settings = settings.get(key) if isinstance(settings, dict) else None
+    return settings

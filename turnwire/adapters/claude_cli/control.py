@@ -18,24 +18,36 @@ WAKING = 5.0
 
 _CONTROL = ("control_request", "control_response", "control_cancel_request")
 _COMMAND = "local_bash"
+_VERSION = "get_binary_version"
 _GONE = b"No conversation found"
 _BAD_KEY = "The API refused the Claude CLI's key (HTTP 401). Check ANTHROPIC_API_KEY, or run `claude auth login`."
 
 
 class ClaudeDialogue(Dialogue):
+    package = "@anthropic-ai/claude-code"
+    oldest = "2.1.330"
+
     def __init__(
         self, request: Request, opening: Opening, parser: Parser, permit: Permit | None, *, has_key: bool
     ) -> None:
         super().__init__(request, opening, parser, permit)
-        self._first_lines = [initialize_line(request), prompt_line(opening.prompt)]
+        self._prompt = prompt_line(opening.prompt)
         self._server = McpServer(request.tools, self._call, meta=TOOL_META)
         self._last_try = 1 if has_key else 2  # A sign-in may only need refreshing.
         self._state = "idle"
         self._background: set[str | None] = set()  # The types of the tasks that run there.
 
     async def begin(self, resources: AsyncExitStack) -> None:
-        for line in self._first_lines:
-            self.send(line)
+        self.send(initialize_line(self.request))
+
+    def _greeted(self, request_id: str, details: Json) -> None:
+        """The prompt waits for the version, since an old CLI would read the files that it names."""
+        version = details.get("claude_code_version") or details.get("version")
+        if not version and request_id == "initialize":
+            self.send({"type": "control_request", "request_id": _VERSION, "request": {"subtype": _VERSION}})
+            return
+        self.check_version(version)
+        self.send(self._prompt)
         if not (self.request.tools or self.permit):
             self.process.end_input()
 
@@ -47,6 +59,12 @@ class ClaudeDialogue(Dialogue):
             match line:
                 case {"type": "control_request", "request_id": request_id, "request": dict(request)}:
                     self.spawn(self._answer(request_id, request))
+                case {"response": {"subtype": "success", "request_id": "initialize" | "get_binary_version" as asked}}:
+                    self._greeted(asked, line["response"].get("response") or {})
+                case {"response": {"subtype": "error", "request_id": "get_binary_version"}}:
+                    raise self.too_old("a release that cannot tell its version")
+                case {"subtype": "init", "claude_code_version": version}:
+                    self.check_version(version)
                 case {"type": "control_response", "response": {"subtype": "error", "error": error}}:
                     message = f"The Claude CLI refused the turn's settings: {error}"
                     self.process.fail(ProviderError(Failure("provider", "PROVIDER_BAD_REQUEST", message, native=line)))

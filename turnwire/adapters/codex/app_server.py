@@ -130,4 +130,4 @@ class AppServerParser(Parser):
             self.tracker.fail(aborted("The CLI was interrupted."))
         elif turn.get("status") != "completed":
             self.tracker.fail(failure_of(turn.get("error") or {}))
-        self.tracker.finish(turn.get("status"), {"completed": "end"})
+        self.tracker.finish(turn.get("status"))

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from turnwire.adapters.agent_cli.conversation import Opening
 from turnwire.adapters.agent_cli.permission import Permit, is_permitted
 from turnwire.adapters.agent_cli.rpc_dialogue import CLIENT, RpcDialogue
+from turnwire.adapters.codex.permissions import Permissions
 from turnwire.adapters.codex.request import call_response, dynamic_tools, instructions, turn_params
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
@@ -17,20 +18,32 @@ INTERRUPTING = 2.0
 
 
 class CodexDialogue(RpcDialogue):
+    package = "@openai/codex"
+    oldest = "0.165.0"
+
     def __init__(
-        self, request: Request, opening: Opening, parser: Parser, permit: Permit | None, cwd: str, thread: Json
+        self,
+        request: Request,
+        opening: Opening,
+        parser: Parser,
+        permit: Permit | None,
+        cwd: str,
+        thread: Json,
+        permissions: Permissions,
     ) -> None:
         super().__init__(request, opening, parser, permit)
         self._thread_params = thread | present(developerInstructions=instructions(request) or None)
         # Given a directory when a thread starts, Codex may record in the user's config that it is trusted.
         self._turn_params = turn_params(request, opening) | {"cwd": cwd}
+        self._permissions = permissions
         self._turn: Json = {}
 
     async def begin(self, resources: AsyncExitStack) -> None:
         self.spawn(self._converse())
 
     async def _converse(self) -> None:
-        await self.ask("initialize", {"clientInfo": CLIENT, "capabilities": {"experimentalApi": True}})
+        greeting = await self.ask("initialize", {"clientInfo": CLIENT, "capabilities": {"experimentalApi": True}})
+        self.check_version(greeting.get("userAgent"))
         self.send({"method": "initialized"})
         if self.opening.conversation:
             # A fork leaves the conversation as it is, so that its history can be continued again.
@@ -39,7 +52,7 @@ class CodexDialogue(RpcDialogue):
         else:
             opened = await self.ask("thread/start", self._thread_params | {"dynamicTools": dynamic_tools(self.request)})
         self._turn["threadId"] = opened["thread"]["id"]
-        started = await self.ask("turn/start", self._turn | self._turn_params)
+        started = await self.ask("turn/start", self._turn | self._turn_params | self._permissions.for_turn(opened))
         self._turn["turnId"] = started["turn"]["id"]
 
     async def serve(self, method: str, params: Json) -> Json | None:

@@ -26,7 +26,7 @@ class ExecParser(Parser):
             case "turn.completed":
                 if frame.get("usage"):
                     tracker.spend(usage_of(frame["usage"]))
-                tracker.finish("completed", {"completed": "end"})
+                tracker.finish("completed")
             case "turn.failed":
                 tracker.fail(failure_of(frame.get("error") or {}))
             case _:

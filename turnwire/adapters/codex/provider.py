@@ -1,11 +1,14 @@
 """`codex:MODEL` runs `codex app-server`. With no model, the CLI chooses."""
 
+from contextlib import AsyncExitStack
+from pathlib import Path
+
 from turnwire.adapters.agent_cli.conversation import Opening, opening
-from turnwire.adapters.agent_cli.dialogue import Dialogue
-from turnwire.adapters.agent_cli.provider import CliProvider, Command
+from turnwire.adapters.agent_cli.provider import CliProvider, Start
 from turnwire.adapters.agent_cli.settings import body_settings, check
 from turnwire.adapters.codex.app_server import AppServerParser
 from turnwire.adapters.codex.dialogue import CodexDialogue
+from turnwire.adapters.codex.permissions import Permissions
 from turnwire.adapters.codex.request import dynamic_tools, instructions
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
@@ -19,7 +22,8 @@ _BOUNDED_RETRIES = ["-c", "features.unbounded_connection_retries=false"]
 
 class CodexProvider(CliProvider):
     program = "codex"
-    package = "@openai/codex"
+    package = CodexDialogue.package
+    own_keys = ("OPENAI_", "CODEX_")
 
     def parser(self, prefix: str) -> Parser:
         return AppServerParser(prefix=prefix, issuer=self.name, max_frame=self.max_frame)
@@ -31,12 +35,12 @@ class CodexProvider(CliProvider):
         check(request, "Codex", body_settings(request))
         return opening(request.history, fixed=[instructions(request), dynamic_tools(request)])
 
-    def command(self, request: Request, opening: Opening) -> Command:
-        return Command(["app-server", *_BOUNDED_RETRIES, *self.args], self.environment())
-
-    def dialogue(self, request: Request, opening: Opening, parser: Parser) -> Dialogue:
+    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Start:
+        env, folder = self.environment(), self.directory()
+        permissions = Permissions(Path(folder), env, self.args)
         thread = present(model=self.model or None) | self._endpoint()
-        return CodexDialogue(request, opening, parser, self.permit, self.directory(), thread)
+        dialogue = CodexDialogue(request, opening, parser, self.permit, folder, thread, permissions)
+        return Start(dialogue, ["app-server", *_BOUNDED_RETRIES, *permissions.arguments(), *self.args], env)
 
     def _endpoint(self) -> Json:
         """A model provider for this thread alone. Signing in with the key would replace the user's own sign-in."""

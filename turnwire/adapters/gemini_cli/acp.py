@@ -6,17 +6,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnwire.adapters.content import read_content
+from turnwire.adapters.gemini_cli.telemetry import Evidence
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.block import Block, Call
-from turnwire.blocks.events import Event, Executor, Json, Kind, Stop, Usage
+from turnwire.blocks.events import Event, Executor, Json, Kind, Usage
 from turnwire.blocks.jsontext import count_of, label
 from turnwire.blocks.tracker import TrackedMessage
 from turnwire.classification.failure import Failure, aborted, over_budget, provider_failure
 from turnwire.classification.http import classify_error
 
-STOPS: dict[str, Stop] = {"end_turn": "end", "max_tokens": "length", "refusal": "refusal"}
 _KINDS: dict[str, Kind] = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
 _RETRY_NOTICE = re.compile(r"\[Retry \d+/\d+\] |_\[Stream interrupted\.")
+_NO_REASON = (
+    "The Gemini CLI did not say why the model stopped, so the reply may be cut. Only its telemetry has the reason, "
+    "and that cannot be read while it goes to a place of your own."
+)
 _AUTH_REQUIRED = -32000
 _USAGE = ("inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
 
@@ -35,6 +39,18 @@ class AcpParser(Parser):
         self._retried = False  # Since the last whole reply.
         self._loading = False  # Until a conversation is open, updates only replay its past.
         self._counted = 0  # The tokens of the messages that have ended.
+        self._refused_call = False  # One that was never announced. Like any call, it ends its hop.
+        self.holds_ending = False
+        """Keep the ending in `held` until `conclude`, since the finish reason is known only after the CLI's exit."""
+        self.held: Json | None = None
+
+    def conclude(self, evidence: Evidence | None) -> None:
+        result, self.held = self.held, None
+        if result:
+            self._ending(result, evidence)
+
+    def flush(self) -> None:
+        self.conclude(Evidence())
 
     def host_call(self, name: str, arguments: Any) -> list[Event]:
         """Take a call as the client's MCP server got it. The CLI makes one at a time, and announces no subagent's."""
@@ -53,9 +69,11 @@ class AcpParser(Parser):
             self.unknown(frame)
         elif frame.get("error"):
             self.tracker.fail(_failure_of(frame["error"]))
-            self.tracker.finish(None, STOPS)
+            self.tracker.finish()
         elif "stopReason" in (result := frame.get("result") or {}):
-            self._ending(result)
+            self.held = result
+            if not self.holds_ending:
+                self.conclude(None)
         else:
             if "result" in frame:
                 self._loading = "agentCapabilities" in result
@@ -70,8 +88,10 @@ class AcpParser(Parser):
         if (kind := _KINDS.get(name)) and update["content"].get("type") == "text":
             self._chunk(kind, update["content"]["text"], update.get("_meta") or {})
         elif name in ("tool_call", "tool_call_update"):
-            call = self._call(update)
-            if update.get("status") in ("completed", "failed"):
+            if update.get("status") not in ("completed", "failed"):
+                self._call(update)
+            else:
+                call = self._call(update) if name == "tool_call" else self.tracker.call(update.get("toolCallId"))
                 self._result(call, update)
         else:
             if name == "usage_update" and (used := count_of(update.get("used"))) is not None:
@@ -88,6 +108,9 @@ class AcpParser(Parser):
 
     def _message(self) -> TrackedMessage:
         earlier = self.tracker.open_messages.get(None)
+        if earlier and self._refused_call:
+            earlier.end()
+        self._refused_call = False
         message = self.tracker.message_after_calls(self._model)
         if earlier and earlier.ended and earlier.usage:
             self._counted += earlier.usage.total_tokens
@@ -134,34 +157,65 @@ class AcpParser(Parser):
         message.close("prose")
         return message.start_call("call", id, name, executor=executor)
 
-    def _result(self, call: Call, update: Json) -> None:
+    def _result(self, call: Call | None, update: Json) -> None:
+        if message := self.tracker.open_messages.get(None):
+            message.close("prose")
+        if not call:
+            self._prose, self._retried, self._refused_call = [], False, True
         items = update.get("content") or []
         text, parts, has_more = read_content([item.get("content", item) for item in items])
         native = {"content": items} if has_more else None  # Such as a diff.
-        self.tracker.result(call, text=text, parts=parts, is_error=update["status"] == "failed", native=native)
+        id, is_error = update.get("toolCallId"), update["status"] == "failed"
+        self.tracker.result(call, id=id, text=text, parts=parts, is_error=is_error, native=native)
 
-    def _ending(self, result: Json) -> None:
-        if result["stopReason"] == "end_turn" and self._was_cut(result.get("usage") or {}):
-            self.tracker.fail(provider_failure("PROVIDER_STREAM_CUT", "The CLI gave up on a reply that was cut."))
-        if usage := result.get("usage"):
+    def _ending(self, result: Json, evidence: Evidence | None) -> None:
+        """Without evidence, as in a log, the CLI's own reason is all that there is."""
+        reason, usage = result["stopReason"], result.get("usage") or {}
+        if failure := self._failure(reason, usage, evidence or Evidence()):
+            self.tracker.fail(failure)
+        if reason == "end_turn" and evidence:
+            if evidence.reason != "stop":
+                reason = evidence.reason
+            if not (reason or failure):
+                self.tracker.notice(_NO_REASON)
+            elif reason == "length":
+                self._message()  # The limit may have stopped a reply that had said nothing yet.
+        if usage:
             self._spend(_usage_of(usage))
-        if result["stopReason"] == "cancelled":
-            self.tracker.fail(aborted("The CLI was interrupted."))
-        elif result["stopReason"] == "max_turn_requests":
-            self.tracker.fail(over_budget("budget-hop", "The CLI reached its limit of turns."))
         self._prose = []
-        self.tracker.finish(result["stopReason"], STOPS)
+        self.tracker.finish(reason)
 
-    def _was_cut(self, usage: Json) -> bool:
-        """The CLI says `end_turn` even then, but it counts no tokens for a reply that never finished.
+    def _failure(self, reason: str, usage: Json, evidence: Evidence) -> Failure | None:
+        match reason:
+            case "cancelled":
+                return aborted("The CLI was interrupted.")
+            case "max_turn_requests" if evidence.looped or self._prose:  # Its limit is met only between two hops.
+                return provider_failure("PROVIDER_FAILED", "The CLI stopped the model for repeating itself.")
+            case "max_turn_requests":
+                return over_budget("budget-hop", "The CLI reached its limit of turns.")
+            case "max_tokens" if not self._prose:  # It says this of a request that it did not send.
+                return provider_failure("PROVIDER_CONTEXT_OVERFLOW", "The request does not fit the model's window.")
+            case "end_turn" if evidence.reason != "length":
+                return self._rejection(usage, evidence)
+        return None
+
+    def _rejection(self, usage: Json, evidence: Evidence) -> Failure | None:
+        """The CLI says `end_turn` even when it has given up on a reply, but counts no tokens for that reply.
 
         Some gateways count none for any reply, so there must have been a retry or an earlier count as well.
         """
+        if evidence.rejected and evidence.rejected != "NO_FINISH_REASON":
+            is_blocked = evidence.reason == "content_filter" or evidence.rejected.endswith("_BLOCKED")
+            text = f"The CLI gave up on the model's reply ({evidence.rejected})."
+            return provider_failure("PROVIDER_CONTENT_FILTERED" if is_blocked else "PROVIDER_FAILED", text)
         message = self.tracker.open_messages.get(None)
         latest = message.usage.total_tokens if message and message.usage else 0
-        return usage.get("totalTokens") == self._counted + latest and (
-            self._retried or (not latest and self._counted > 0)
-        )
+        total, seen = count_of(usage.get("totalTokens")), self._counted + latest
+        if evidence.rejected or (total == seen and (self._retried or (not latest and self._counted > 0))):
+            return provider_failure("PROVIDER_STREAM_CUT", "The CLI gave up on a reply that was cut.")
+        if latest and total == self._counted and not evidence.reason:
+            return provider_failure("PROVIDER_FAILED", "The CLI gave up on a reply that was blocked, empty or invalid.")
+        return None
 
     def _spend(self, total: Usage) -> None:
         """The last message takes what the earlier ones have not, so that they add up to the total."""

@@ -1,24 +1,27 @@
 """`gemini-cli:MODEL` runs `gemini --acp`. With no model, the CLI chooses."""
 
+from contextlib import AsyncExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from turnwire.adapters.agent_cli.conversation import Opening, anew, opening
-from turnwire.adapters.agent_cli.dialogue import Dialogue
-from turnwire.adapters.agent_cli.provider import CliProvider, Command
+from turnwire.adapters.agent_cli.provider import CliProvider, Start
 from turnwire.adapters.agent_cli.settings import option
+from turnwire.adapters.gemini_cli import telemetry
 from turnwire.adapters.gemini_cli.acp import AcpParser
 from turnwire.adapters.gemini_cli.dialogue import GeminiDialogue
 from turnwire.adapters.gemini_cli.request import HOST_PREFIX, check, instructions
 from turnwire.adapters.gemini_cli.tickets import Tickets
 from turnwire.adapters.gemini_cli.tool_server import HOST
-from turnwire.adapters.gemini_cli.trust import Workspace
+from turnwire.adapters.gemini_cli.workspace import Workspace
 from turnwire.adapters.parser import Parser
 from turnwire.adapters.request import Request
 
 
 class GeminiCliProvider(CliProvider):
     program = "gemini"
-    package = "@google/gemini-cli"
+    package = GeminiDialogue.package
+    own_keys = ("GEMINI_", "GOOGLE_")
 
     def parser(self, prefix: str) -> Parser:
         return AcpParser(prefix=prefix, issuer=self.name, host_prefix=HOST_PREFIX, max_frame=self.max_frame)
@@ -40,17 +43,18 @@ class GeminiCliProvider(CliProvider):
             return anew(request.history, "The CLI's conversation may have gone on since this history", start.fixed)
         return start
 
-    def command(self, request: Request, opening: Opening) -> Command:
+    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Start:
+        assert isinstance(parser, AcpParser)
         args, env = ["--acp", *(option("--model", self.model) if self.model else ())], self.environment()
+        workspace = Workspace(Path(self.directory()), env, self.args)
+        private = Path(resources.enter_context(TemporaryDirectory(prefix="turnwire-", ignore_cleanup_errors=True)))
+        if not workspace.named_mode():
+            args += ["--approval-mode", workspace.mode()]
+        if not workspace.has_telemetry():
+            env |= telemetry.variables(private)
         if request.tools:
-            if not self._workspace().obeyed:
+            if not workspace.obeyed:
                 env.setdefault("GEMINI_CLI_TRUST_WORKSPACE", "true")
             env["NO_PROXY"] = ",".join(filter(None, [env.get("NO_PROXY") or env.get("no_proxy"), HOST]))
-        return Command([*args, *self.args], env)
-
-    def dialogue(self, request: Request, opening: Opening, parser: Parser) -> Dialogue:
-        assert isinstance(parser, AcpParser)
-        return GeminiDialogue(request, opening, parser, self.permit, self._workspace(), Tickets(self.environment()))
-
-    def _workspace(self) -> Workspace:
-        return Workspace(Path(self.directory()), home=Path(self.environment().get("HOME") or Path.home()))
+        dialogue = GeminiDialogue(request, opening, parser, self.permit, workspace, Tickets(env), private)
+        return Start(dialogue, [*args, *workspace.policy_arguments(private), *self.args], env)

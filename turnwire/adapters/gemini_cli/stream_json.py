@@ -37,6 +37,8 @@ class StreamJsonParser(Parser):
                 call.end("complete")
             case "tool_result":
                 id, error = frame.get("tool_id"), frame.get("error")
+                if before := tracker.open_messages.get(None):
+                    before.close("text")
                 text = read_content(frame.get("output", (error or {}).get("message"))).text
                 tracker.result(
                     tracker.call(id), id=id, text=text, is_error=frame.get("status") == "error", native=error
@@ -53,7 +55,7 @@ class StreamJsonParser(Parser):
             self.tracker.spend(_usage_of(stats))
         if result["status"] != "success":
             self.tracker.fail(_failure_of(result.get("error") or result))
-        self.tracker.finish(result["status"], {"success": "end"})
+        self.tracker.finish(result["status"])
 
 
 def _usage_of(stats: Json) -> Usage:

@@ -64,7 +64,8 @@ class ClaudeControl(Claude, ProtocolPlayer):
             case {"type": "control_response", "response": {"request_id": request_id}}:
                 self.answered(request_id, message)
             case {"type": "control_request", "request_id": request_id, "request": {"subtype": subtype}}:
-                details: Json = {"commands": [], "models": []} if subtype == "initialize" else {}
+                greeting: Json = {"commands": [], "models": [], "claude_code_version": self.version}
+                details = greeting if subtype == "initialize" else {}
                 response = {"subtype": "success", "request_id": request_id, "response": details}
                 await self.say({"type": "control_response", "response": response})
                 if subtype == "interrupt":

@@ -1,6 +1,7 @@
 """A real executable that plays scripts in place of an agent CLI."""
 
 import asyncio
+import re
 import shlex
 import shutil
 import sys
@@ -41,7 +42,7 @@ class FakeCli(Playlist[Invocation]):
         if self._like not in _VERSIONS:
             raise ValueError(f"A fake binary can be like {', '.join(_VERSIONS)}; not {like!r}.")
         self.version = version or _VERSIONS[self._like]
-        """What `--version` prints."""
+        """What `--version` prints. A greeting gives the number in it."""
         self.invocations: list[Invocation] = []
         """Every run but those that only asked for the version."""
         self._past: dict[str, list[Send]] = {}
@@ -86,7 +87,9 @@ class FakeCli(Playlist[Invocation]):
             return End()
         self.invocations.append(process.invocation)
         try:
-            return await self._player(process).run()
+            player = self._player(process)
+            player.version = match[0] if (match := re.search(r"\d\S*", self.version)) else self.version
+            return await player.run()
         except Exception as error:
             mistake = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             if not isinstance(mistake, ConnectionError):  # That is only the process going away.

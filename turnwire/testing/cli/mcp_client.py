@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from turnwire.blocks.events import Json
+from turnwire.blocks.jsontext import parse
 from turnwire.testing.wires.framing import mcp_result
 
 _GREETING = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "fake-cli", "version": "1"}}
@@ -17,7 +18,7 @@ async def list_tools(ask: Callable[[Json], Awaitable[Json]]) -> list[str]:
 
 
 class McpClient:
-    """For the HTTP servers that an ACP client names. They must answer in JSON."""
+    """For the HTTP servers that an ACP client names."""
 
     def __init__(self) -> None:
         self.full_names: dict[str, str] = {}
@@ -46,4 +47,7 @@ async def _post(server: Json, message: Json) -> Json:
     body, no_limit = {"jsonrpc": "2.0"} | message, aiohttp.ClientTimeout()
     async with aiohttp.request("POST", server["url"], json=body, headers=headers, timeout=no_limit) as response:
         response.raise_for_status()
-        return mcp_result(await response.json()) if "id" in message else {}
+        text = await response.text()
+    if response.content_type == "text/event-stream":
+        text = [line for line in text.splitlines() if line.startswith("data:")][-1].removeprefix("data:")
+    return mcp_result(parse(text)) if "id" in message else {}

@@ -27,6 +27,9 @@ _SWITCHES = {
 class Player:
     """A CLI that takes one prompt, prints one turn and exits."""
 
+    version = ""
+    """What it says in its greeting."""
+
     def __init__(self, dialect: str, process: Process, playlist: Playlist[Invocation]) -> None:
         self.dialect = dialect
         self.process = process

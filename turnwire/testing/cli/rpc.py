@@ -6,6 +6,7 @@ A script holds a whole conversation. Its opening is answered live, as the client
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 from turnwire.blocks.events import Json
@@ -78,7 +79,7 @@ class CodexAppServer(RpcPlayer):
     async def serve(self, message: Json, params: Json) -> None:
         match message["method"]:
             case "initialize":
-                await self.answer(message, codex_app_server.GREETING)
+                await self.answer(message, codex_app_server.GREETING | {"userAgent": f"codex/{self.version}"})
             case "thread/start" | "thread/resume" | "thread/fork" as method:
                 thread = self.open(params["threadId"] if method == "thread/resume" else None, params.get("model"))
                 await self.answer(message, codex_app_server.opened(thread, self._model or codex_app_server.MODEL))
@@ -105,7 +106,7 @@ class GeminiAcp(RpcPlayer):
     async def serve(self, message: Json, params: Json) -> None:
         match message["method"]:
             case "initialize":
-                await self.answer(message, gemini_acp.GREETING)
+                await self.answer(message, gemini_acp.greeting(self.version))
             case "session/new" | "session/load":
                 await self._mcp.connect(params.get("mcpServers", []))
                 await self.play(self._past.get(params.get("sessionId", ""), ()))
@@ -120,6 +121,9 @@ class GeminiAcp(RpcPlayer):
 
     def take(self) -> Script:
         script = super().take()
+        if outfile := self.invocation.env.get("GEMINI_TELEMETRY_OUTFILE"):
+            with Path(self.invocation.cwd, outfile).open("a") as file:
+                file.write(gemini_acp.telemetry(script.stop if isinstance(script, Reply) else None))
         if not isinstance(script, Reply):
             return script
         if self.conversation:

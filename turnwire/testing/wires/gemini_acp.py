@@ -1,6 +1,7 @@
 """`gemini --acp`: the agent's side of an Agent Client Protocol conversation with one prompt."""
 
 import itertools
+import json
 import re
 from collections.abc import Iterator
 
@@ -16,19 +17,10 @@ KEEP_ALIVE = b"\n"
 OPENING = 2
 
 ENVELOPE: Json = {"jsonrpc": "2.0"}
-GREETING = {
-    "protocolVersion": 1,
-    "authMethods": [],
-    "agentInfo": {"name": "gemini-cli", "title": "Gemini CLI", "version": gemini_cli.VERSION},
-    "agentCapabilities": {
-        "loadSession": True,
-        "promptCapabilities": {"image": True, "audio": True, "embeddedContext": True},
-        "mcpCapabilities": {"http": True, "sse": True},
-    },
-}
 _CONTEXT_WINDOW = 1_048_576
 _MCP_NAME = re.compile(r"mcp_(?P<server_name>[^_]+)_(?P<tool_name>.+)")
 _STOPS = {"length": "max_tokens", "refusal": "refusal"}
+_REASONS = {"length": "length", "filtered": "content_filter", "refusal": "content_filter"}
 _OPTIONS = [
     {"optionId": "proceed_always", "name": "Allow for this session", "kind": "allow_always"},
     {"optionId": "proceed_once", "name": "Allow", "kind": "allow_once"},
@@ -39,7 +31,7 @@ _KINDS = {"run_shell_command": "execute", "read_file": "read", "write_file": "ed
 
 def stream(draft: Draft) -> Iterator[Step]:
     printer = _Printer(draft.conversation)
-    yield line(ENVELOPE | {"id": 1, "result": GREETING})
+    yield line(ENVELOPE | {"id": 1, "result": greeting(gemini_cli.VERSION)})
     yield line(ENVELOPE | {"id": 2, "result": opened(draft.conversation, draft.model)})
     for parts, spent in draft.hops():
         for part in parts:
@@ -64,6 +56,26 @@ def error(problem: Problem, cue: Cue) -> Iterator[Step]:
 
 def interrupted(cue: Cue) -> Iterator[Step]:
     yield _ending(cue, {"result": {"stopReason": "cancelled"}})
+
+
+def greeting(version: str) -> Json:
+    return {
+        "protocolVersion": 1,
+        "authMethods": [],
+        "agentInfo": {"name": "gemini-cli", "title": "Gemini CLI", "version": version},
+        "agentCapabilities": {
+            "loadSession": True,
+            "promptCapabilities": {"image": True, "audio": True, "embeddedContext": True},
+            "mcpCapabilities": {"http": True, "sse": True},
+        },
+    }
+
+
+def telemetry(stop: str | None) -> str:
+    """The record of a turn's last reply, as the CLI writes it to its telemetry file."""
+    reasons = [_REASONS.get(stop or "", "stop")]
+    attributes = {"event.name": "gemini_cli.api_response", "role": "main", "finish_reasons": reasons}
+    return json.dumps({"attributes": attributes}, indent=2) + "\n"
 
 
 def opened(conversation: str, model: str) -> Json:

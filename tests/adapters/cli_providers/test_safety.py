@@ -1,0 +1,132 @@
+"""What a CLI is given, and when it is refused, against fake binaries."""
+
+import asyncio
+import json
+import threading
+
+import aiohttp
+import pytest
+
+import turnwire as tw
+from turnwire.adapters.agent_cli import secrets
+from turnwire.adapters.agent_cli.mcp_server import McpServer
+from turnwire.adapters.agent_cli.permission import Permission, is_permitted
+from turnwire.adapters.gemini_cli import tool_server
+from turnwire.blocks.events import ToolResult
+from turnwire.testing import FakeCli, Reply
+
+SPECS = {"claude": "claude-cli:", "codex": "codex:", "gemini": "gemini-cli:"}
+KEYS = {"claude": "ANTHROPIC_API_KEY", "codex": "OPENAI_API_KEY", "gemini": "GEMINI_API_KEY"}
+every_cli = pytest.mark.parametrize("program", SPECS)
+
+
+@pytest.fixture(autouse=True)
+def nothing_hidden(monkeypatch):
+    monkeypatch.setattr(secrets, "_stores", set())
+    monkeypatch.setattr(secrets, "_credentials", set())
+
+
+@every_cli
+async def test_a_cli_inherits_no_credential_but_its_own_vendors(fake_cli, monkeypatch, program):
+    withheld = dict.fromkeys({*KEYS.values(), "OPENROUTER_API_KEY", "HF_TOKEN"} - {KEYS[program]}, "key") | {
+        "PGPASSWORD": "one",
+        "OTHER_URL": "postgresql+asyncpg://app:two@db/app",
+        "OTHER_DSN": "host=db password=three",
+        "OUR_SECRET": "p@ss",
+        "OUR_HEADER": "Bearer token-of-the-host",
+    }
+    kept = {KEYS[program]: "key", "GITHUB_TOKEN": "key", "A_PATH": "/opt/p@ss/bin", "GROQ_MAX_TOKENS": "9"}
+    for name, value in (withheld | kept).items():
+        monkeypatch.setenv(name, value)
+    secrets.hide_store("postgresql://app:p%40ss@db/app")
+    secrets.hide_token("token-of-the-host")
+    fake = fake_cli(program, "Done.")
+    await tw.Agent(tw.provider(SPECS[program], env={"XAI_API_KEY": "given"})).run("Hi")
+    env = fake.invocations[0].env
+    assert withheld.keys().isdisjoint(env)
+    assert env.items() >= (kept | {"XAI_API_KEY": "given"}).items()
+
+
+@every_cli
+async def test_a_cli_is_not_started_above_a_store(fake_cli, tmp_path, program):
+    fake = fake_cli(program, "Done.")
+    for folder in ("data", "work"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "link").symlink_to(tmp_path)
+
+    def agent(cwd):
+        return tw.Agent(tw.provider(SPECS[program], cwd=tmp_path / cwd))
+
+    async with tw.Runtime(tmp_path / "data/chats.db", agent) as runtime:
+        refused = await (await runtime.send("a", "Hi", context="link")).outcome()
+        assert (refused.failure.code, fake.invocations) == ("PROVIDER_PERMISSION", [])
+        assert "chats.db" in refused.failure.message
+        assert (await (await runtime.send("b", "Hi", context="work")).outcome()).text == "Done."
+
+
+@pytest.mark.parametrize(("program", "version"), [("claude", "2.1.99"), ("codex", "0.99.0"), ("gemini", "0.9.0")])
+async def test_an_old_cli_is_named_and_never_gets_the_prompt(program, version):
+    with FakeCli(program, always="Done.", version=version) as fake:
+        outcome = await tw.Agent(tw.provider(SPECS[program], binary=fake)).run("Read @notes", check=False)
+    assert (outcome.failure.code, version in outcome.failure.message) == ("PROVIDER_NOT_FOUND", True)
+    assert "@notes" not in fake.invocations[0].stdin
+
+
+@every_cli
+async def test_a_cli_says_that_it_needs_posix(monkeypatch, program):
+    monkeypatch.delattr("os.killpg")
+    assert "POSIX" in (await tw.Agent(SPECS[program]).run("Hi", check=False)).failure.message
+
+
+@pytest.mark.parametrize(
+    ("user", "folder", "args", "mode"),
+    [
+        ("bypassPermissions", None, [], "default"),
+        ("dontAsk", "acceptEdits", [], "dontAsk"),
+        ("auto", "plan", [], "plan"),
+        ("plan", "default", ["--setting-sources=user,project"], "default"),
+        (None, None, ["--settings", '{"permissions": {"defaultMode": "plan"}}'], "plan"),
+        ("plan", None, ["--permission-mode=acceptEdits"], "acceptEdits"),
+    ],
+)
+async def test_claude_gets_the_default_mode_or_a_stricter_one(fake_cli, tmp_path, user, folder, args, mode):
+    for place, chosen in (("home", user), ("work", folder)):
+        (tmp_path / place / ".claude").mkdir(parents=True)
+        (tmp_path / place / ".claude/settings.json").write_text(json.dumps({"permissions": {"defaultMode": chosen}}))
+    fake = fake_cli("claude", "Done.")
+    env = {"HOME": str(tmp_path / "home"), "CLAUDE_CONFIG_DIR": ""}
+    await tw.Agent(tw.provider("claude-cli:", cwd=tmp_path / "work", env=env, args=args)).run("Hi")
+    assert fake.invocations[0].option("--permission-mode") == mode
+
+
+@pytest.mark.parametrize("stop", ["length", "filtered"])
+async def test_a_fake_gemini_tells_why_its_reply_stopped(fake_cli, stop):
+    fake_cli("gemini", Reply("Half of", stop=stop))
+    outcome = await tw.Agent("gemini-cli:").run("Hi", check=False)
+    assert (outcome.text, outcome.stop, outcome.cut) == ("Half of", stop, True)
+
+
+async def test_a_plain_permit_waits_in_a_thread_that_nothing_else_needs():
+    permission = Permission(None, None, None, {})
+    assert await is_permitted(lambda _: threading.current_thread().daemon, permission)
+
+
+async def test_a_slow_tools_reply_is_kept_alive(monkeypatch):
+    monkeypatch.setattr(tool_server, "KEEP_ALIVE", 0.001)
+    finished = asyncio.Event()
+
+    async def call(params):
+        await finished.wait()
+        return ToolResult(text="Late.")
+
+    async with tool_server.serving(McpServer([], call, meta={})) as entry:
+        headers = {header["name"]: header["value"] for header in entry["headers"]}
+        body = {"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": {"name": "slow"}}
+        async with aiohttp.request("POST", entry["url"], json=body, headers=headers) as response:
+            assert (response.content_type, await response.content.readline()) == (
+                "text/event-stream",
+                b": keep-alive\n",
+            )
+            finished.set()
+            reply = json.loads((await response.content.read()).rpartition(b"data:")[2])
+    assert (reply["id"], reply["result"]["content"][0]["text"]) == (7, "Late.")

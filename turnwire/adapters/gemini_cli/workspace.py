@@ -1,0 +1,79 @@
+"""What the Gemini CLI's settings say for one folder. They are read, and never edited."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from turnwire.adapters.agent_cli.settings import home_of, read_settings, read_text, setting, values_of
+from turnwire.classification.failure import Failure, provider_failure
+
+# Hooks, servers and policies; skills; variables such as NODE_OPTIONS; and what `git status` runs without a question.
+_OBEYED = (".gemini", ".agents", ".env", ".git")
+_SYSTEM = (Path("/etc/gemini-cli"), Path("/Library/Application Support/GeminiCli"))
+_TELEMETRY_ON = re.compile(r"""(?im)^\s*(export\s+)?GEMINI_TELEMETRY_ENABLED\s*=\s*["']?(true|1)""")
+
+
+class Workspace:
+    """The CLI connects to MCP servers, ours too, only in a folder that it trusts. But trust lets it run commands."""
+
+    def __init__(self, folder: Path, env: Mapping[str, str], args: Sequence[str]) -> None:
+        self.folder, self._env, self._args = folder, env, args
+        self._home = Path(env.get("GEMINI_CLI_HOME") or home_of(env)).resolve()
+        places = [place for place in (folder, *folder.parents) if place not in (self._home, home_of(env))]
+        self.obeyed = next(filter(os.path.lexists, (place / name for place in places for name in _OBEYED)), None)
+        """Something here or above that trust would put in force. With nothing, trust is ours to give."""
+        default = next(filter(Path.is_dir, _SYSTEM), _SYSTEM[0]) / "settings.json"
+        system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or default)
+        defaults = Path(env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json"))
+        self._own = read_settings(folder / ".gemini/settings.json") if folder != self._home else {}
+        self._users = [*map(read_settings, (system, self._home / ".gemini/settings.json", defaults))]
+
+    def refusal(self) -> Failure:
+        return provider_failure(
+            "PROVIDER_PERMISSION",
+            f"The Gemini CLI takes the agent's tools only in a trusted folder, and trust in {self.folder} would let "
+            f"{self.obeyed} run commands. If you trust it, pass args=['--skip-trust'] or say so in the CLI.",
+        )
+
+    def named_mode(self) -> str | None:
+        """The mode that the caller's arguments choose."""
+        is_yolo = not {"--yolo", "-y"}.isdisjoint(self._args)
+        return "yolo" if is_yolo else next(reversed(values_of(self._args, "--approval-mode")), None)
+
+    def mode(self) -> str:
+        """Of the modes that a settings file can choose, only `plan` asks at least as much as the default."""
+        plans = "plan" in self._values("general", "defaultApprovalMode")
+        return self.named_mode() or ("plan" if plans else "default")
+
+    def limits_turns(self) -> bool:
+        return any(isinstance(limit, int) and limit >= 0 for limit in self._values("model", "maxSessionTurns"))
+
+    def has_telemetry(self) -> bool:
+        """The user sends telemetry somewhere, and the CLI has only one place to send it."""
+        if (switch := self._env.get("GEMINI_TELEMETRY_ENABLED")) is not None:
+            return switch.lower() in ("true", "1")
+        places = (self.folder, *self.folder.parents, self._home)
+        files = (place / name for place in places for name in (".gemini/.env", ".env"))
+        return any(self._values("telemetry", "enabled")) or any(_TELEMETRY_ON.search(read_text(file)) for file in files)
+
+    def policy_arguments(self, private: Path) -> list[str]:
+        """The tools that the folder excludes, as a policy, since the CLI drops all settings of an untrusted folder."""
+        excluded = setting(self._own, "tools", "exclude")
+        rules = []
+        for entry in excluded if isinstance(excluded, list) else ():
+            name, _, command = str(entry).removesuffix(")").partition("(")
+            rules += ["[[rule]]", 'decision = "deny"', "priority = 999", f"toolName = {json.dumps(name)}"]
+            if command and name == "run_shell_command":
+                rules.append(f"commandPrefix = {json.dumps(command)}")
+        if not rules:
+            return []
+        (policy := private / "excluded.toml").write_text("\n".join(rules))
+        # The flag takes the place of the user's own policies, so they are named again.
+        named = next(filter(None, (setting(source, "policyPaths") for source in self._users)), None)
+        usual = [] if values_of(self._args, "--policy") else named or [self._home / ".gemini/policies"]
+        return [f"--policy={path}" for path in (*usual, policy)]
+
+    def _values(self, *keys: str) -> list[object]:
+        return [setting(source, *keys) for source in (self._own, *self._users)]
