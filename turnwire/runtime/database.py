@@ -100,8 +100,7 @@ class Database(ABC):
         `work` gets the session's row, or a blank one if there is none. An owner whose store has been taken over is
         refused with `OWNERSHIP_LOST`.
 
-        A `pure` work calls no application's code, and makes on the row that it was given each change that it writes to
-        that row. It may be tried out on a guess first, and so run twice.
+        A `pure` work calls no application's code, so it may be run twice: first for a commit that many sessions share.
         """
 
     @abstractmethod

@@ -6,6 +6,8 @@ from functools import lru_cache
 
 CLOCK = "date_part('epoch', clock_timestamp())"
 """Not `now()`, which stands still while a transaction waits for its lock."""
+VALID_SECONDS = 1
+"""How far a host's estimate of that clock may be out. A batched append that arrives any later does nothing."""
 
 _OWN_WRITE = re.compile(r"(?:INSERT INTO|UPDATE|DELETE FROM) (turnwire_\w+) (?!.*SELECT)", re.DOTALL)
 _MARK_OR_QUOTED = re.compile(r"""\?|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1""", re.DOTALL)

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
 from turnwire.runtime.postgres.connections import Connection, Pool, discard, translated
-from turnwire.runtime.postgres.guess import VALID_SECONDS
-from turnwire.runtime.postgres.statements import combined, numbered, table_written
+from turnwire.runtime.postgres.statements import VALID_SECONDS, combined, numbered, table_written
 
 
 class PostgresTransaction:

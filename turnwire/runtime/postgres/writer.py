@@ -8,9 +8,8 @@ from copy import copy
 from weakref import WeakValueDictionary
 
 from turnwire.runtime.database import T, Transaction, Writing
+from turnwire.runtime.postgres.append import Batcher, NeedsTransaction, Statement
 from turnwire.runtime.postgres.connections import Pool
-from turnwire.runtime.postgres.courier import Courier
-from turnwire.runtime.postgres.guess import CannotGuess, Guess
 from turnwire.runtime.postgres.lease import Lease
 from turnwire.runtime.postgres.statements import CLOCK
 from turnwire.runtime.postgres.transaction import transaction
@@ -32,7 +31,7 @@ _PHASES = ("running", "staged", "settled")
 class Writer:
     def __init__(self, pool: Pool, store: int, lease: Lease, wakeups: Wakeups) -> None:
         self._pool = pool
-        self._courier = Courier(pool)
+        self._batcher = Batcher(pool)
         self._store = store
         self._lease = lease
         self._wakeups = wakeups
@@ -45,7 +44,7 @@ class Writer:
         async with self._queues.setdefault(session, asyncio.Lock()):
             owner = await self._lease.held()
             known = self._remembered.get(session) or SessionRow(session)
-            done = await self._by_guess(owner, copy(known), work) if pure else None
+            done = await self._by_append(owner, known, work) if pure else None
             while not done:
                 done = await self._by_transaction(owner, known, work)
             row, result = done
@@ -72,21 +71,23 @@ class Writer:
             self._clock_offset = tx.now - time.monotonic()
             row = SessionRow(known.id) if values[0] is None else SessionRow(*values)
             if not (row.owner and (row.owner == owner or row.head == known.head) and _went_back(row, known)):
-                return row, await work(tx, row)
+                result = await work(tx, row)
+                return copy(row), result
             await _give_up(tx, row)
         logger.error("The database has lost commits of turn %s in session %r, as in a failover.", row.head, row.id)
         return None
 
-    async def _by_guess(self, owner: str, row: SessionRow, work: Writing[T]) -> tuple[SessionRow, T] | None:
-        if self._clock_offset is None or self._pool.server.shared:  # A guess has no transaction to hold settings.
+    async def _by_append(self, owner: str, known: SessionRow, work: Writing[T]) -> tuple[SessionRow, T] | None:
+        # A shared connection gets its settings only inside a transaction.
+        if self._clock_offset is None or self._pool.server.shared:
             return None
-        guess = Guess(row, owner, max(row.updated, time.monotonic() + self._clock_offset))
+        statement = Statement(known, owner, max(known.updated, time.monotonic() + self._clock_offset))
         try:
-            result = await work(guess, row)
-            sql, args = guess.statement(self._lock_of(row.id))
-        except (CannotGuess, Refused):  # A refusal may rest on a wrong guess.
+            result = await work(statement, copy(known))
+            sql, args = statement.build(self._lock_of(known.id))
+        except (NeedsTransaction, Refused):  # A refusal may rest on a row that has changed since.
             return None
-        return (row, result) if await self._courier.send(row.id, sql, args) else None
+        return (statement.row, result) if await self._batcher.send(known.id, sql, args) else None
 
     def _lock_of(self, session: str) -> int:
         """The key of an advisory lock, which stands in for the row's lock while there is no row."""
@@ -94,7 +95,7 @@ class Writer:
         return int.from_bytes(digest) >> 1
 
     def _remember(self, row: SessionRow) -> None:
-        self._remembered[row.id] = copy(row)
+        self._remembered[row.id] = row
         self._remembered.move_to_end(row.id)
         if len(self._remembered) > MAX_REMEMBERED:  # A live turn's row stays, since it shows a loss.
             self._remembered.pop(next((id for id, old in self._remembered.items() if old.phase == "settled"), ""), None)

@@ -14,6 +14,7 @@ from turnwire.runtime.transactions.rule import claim_lost, require_claim
 PAGE = 2000
 PAGE_BYTES = 2**20
 MAX_SEQ = 2**62
+ADVANCE = "UPDATE turnwire_sessions SET last_seq = ?, updated = ? WHERE id = ?"
 _SELECT = "SELECT turn, first_seq, last_seq, time, lines FROM turnwire_batches WHERE session = ? AND last_seq > ?"
 
 
@@ -37,8 +38,7 @@ class Append(NamedTuple):
                 tx, session, Batch(self.claim.turn, self.after + 1, self.last_seq, tx.now, self.lines)
             )
         session.updated = max(session.updated, tx.now)  # Even with no events, so that the loss of this commit shows.
-        sql = "UPDATE turnwire_sessions SET last_seq = ?, updated = ? WHERE id = ?"
-        await tx.execute(sql, session.last_seq, session.updated, session.id)
+        await tx.execute(ADVANCE, session.last_seq, session.updated, session.id)
         for step in self.steps:
             await step(tx, session)
         return batch

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 import turnwire as tw
 from tests.postgres import query
 from tests.runtime.support import agent, check_session, entries, talk
@@ -36,3 +38,32 @@ async def test_times_are_the_databases_however_wrong_the_hosts_idea_of_them(star
     await talk(runtime)
     log = await entries(runtime)
     assert abs(log[-1].time - log[0].time) < 60
+
+
+@pytest.mark.parametrize("stale", [False, True], ids=["the row is as it was left", "another host has changed it"])
+@pytest.mark.parametrize(
+    ("sql", "question"),
+    [
+        ("UPDATE turnwire_sessions SET stash = ? WHERE id = 's'", "SELECT stash FROM turnwire_sessions WHERE id = 's'"),
+        ("UPDATE turnwire_sessions SET stash = ? WHERE id = 'b'", "SELECT stash FROM turnwire_sessions WHERE id = 'b'"),
+        ("INSERT INTO turnwire_leases VALUES (?, 1e12)", "SELECT name FROM turnwire_leases WHERE expires = 1e12"),
+    ],
+)
+async def test_each_write_is_made_once_whatever_its_shape(start, location, sql, question, stale):
+    runtime = await start()
+    await talk(runtime, "b")
+    await talk(runtime)
+    if stale:
+        await query(location, "UPDATE turnwire_sessions SET fence = 9")
+    await runtime._database.write("s", lambda tx, _: tx.execute(sql, "x"), pure=True)
+    assert await query(location, question) == [("x",)]
+
+
+async def test_a_change_to_the_row_that_was_not_saved_is_not_stored(start):
+    async def forgetful(tx, session):
+        session.quarantine = "Unsaved."
+
+    runtime = await start()
+    await talk(runtime)
+    await runtime._database.write("s", forgetful, pure=True)
+    assert (await runtime.snapshot("s")).quarantine is None
