@@ -31,6 +31,9 @@ class Watch:
         self._woken.set()
 
     def offer(self, batch: Batch | None) -> None:
+        if batch is None:  # The log has all of the backlog, unless a failover lost it.
+            self._backlog.clear()
+            self._bytes = 0
         if batch is None or self._bytes + len(batch.lines) > BACKLOG_BYTES:
             self._missed = True
         elif not self._missed:
