@@ -80,7 +80,7 @@ async def test_a_storage_error_at_every_commit(new_location, tmp_path, seed, fau
                 turn = await runtime.send("s", "Pay them.")
                 async for entry in runtime.events("s", turn=turn.id, follow=True):
                     shown.append(entry)
-        if not lasting and commit > 1:
+        if not lasting and commit > 2:  # The first two declare the hook and admit the turn.
             assert shown[-1].event == tw.TurnEnd(usage=shown[-1].event.usage), "one error must not cost the turn"
         await check_after_restart(location, shown, effects, hooked)
         if len(faults.names) < commit:

@@ -1,9 +1,14 @@
 import asyncio
 import os
 import signal
+import sys
+from types import SimpleNamespace
+
+import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, refused, talk
+from turnwire.runtime.sqlite import locks
 from turnwire.runtime.store import Store
 from turnwire.testing import Call, Gate, Reply
 
@@ -107,3 +112,16 @@ async def test_a_passive_reader_can_prove_no_owner_and_recovers_nothing(passivel
     assert await (await passively()).snapshot("s") == alive
     assert (alive.state, alive.live_turn, (await reader.turn("s")).state) == ("uncertain", None, "uncertain")
     assert alive.open_blocks[0].text == "Half"
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+async def test_the_election_that_other_systems_use_admits_one_runtime_at_a_time(start, monkeypatch, platform):
+    monkeypatch.setattr(locks, "sys", SimpleNamespace(platform=platform))
+    if platform == "win32":
+        monkeypatch.setitem(sys.modules, "fcntl", None)
+    first = await start()
+    await talk(first)
+    with refused("EXECUTOR_ACTIVE"):
+        await start()
+    await first.close()
+    await check_session(await start())
