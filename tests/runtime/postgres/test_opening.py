@@ -96,6 +96,7 @@ async def test_each_form_of_url_reaches_the_same_store(start, cluster, location)
         ("postgresql://turnwire:PASSWORD@HOST/postgres?require_auth=md5", "require_auth"),
         ("postgresql://turnwire:PASSWORD@HOST/postgres?gssencmode=require", "gssencmode"),
         ("postgresql://turnwire:PASSWORD@HOST/postgres?ssl=true", "SSL"),
+        ("postgresql://turnwire:PASSWORD@HOST/postgres?sslmode=verify-ca&sslrootcert=/no/such/file", "sslrootcert"),
         ("postgresql://turnwire:PASSWORD@HOST/postgres?connect_timeout=soon", "malformed"),
         ("postgresql://me@server:hush@HOST/postgres", 'for user "me@server"'),
         ("host=HOST password=hush", "postgresql://"),

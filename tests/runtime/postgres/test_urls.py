@@ -41,7 +41,7 @@ async def test_a_host_that_never_answers_is_passed_over(start, cluster, location
         ("db.test/db?sslmode=verify-full&sslrootcert=system", "verify-full"),
         ("db.test/db?sslmode=require&sslaccept=strict", "verify-full"),
         ("db.test/db?sslmode=no-verify", "require"),
-        ("db.test/db?ssl=verify-ca", "verify-ca"),
+        ("db.test/db?ssl=verify-full", "verify-full"),
     ],
 )
 def test_no_spelling_weakens_tls(url, mode, monkeypatch, tmp_path):

@@ -50,6 +50,7 @@ class Server:
         self.local_settings = ""
         """What each transaction must then begin with."""
         self._urls = list(address.urls)
+        self._current = self._urls[0]
         self._timeout = address.timeout
         self._on_change = on_change
         self._writable = writable
@@ -85,10 +86,14 @@ class Server:
         before, self._started = self._started, started
         if before in (None, started):
             return
-        if self._writable and not self.shared:  # The last one may have gone silent, or still take writes.
+        if self._writable:  # The last one may have gone silent, or still take writes.
             for connection in list(self._connections):
                 connection.terminate()
         self._on_change()
+
+    def try_last(self, url: str | None = None) -> None:
+        """Put a host, by default the one in use, behind the others, so that its silence holds up no more tries."""
+        self._urls.sort(key=lambda each: each == (url or self._current))
 
     async def _shares_connections(self) -> bool:
         """Behind a pooler in transaction mode, two clients meet on one backend, or move between several."""
@@ -122,11 +127,10 @@ class Server:
                 )
             if self._writable and read_only:
                 raise Unreachable("PostgreSQL is read-only: it is a standby, or has been told to take no writes.")
+            self._current = url
             return connection, started
         except BaseException:
-            self._urls.sort(
-                key=lambda each: each == url
-            )  # Last from now on, so that a silent host holds up only one try.
+            self.try_last(url)
             if connection:
                 connection.terminate()
             raise

@@ -109,4 +109,5 @@ class Lease:
                     await tx.begin()
                     return await tx.fetch(sql, *args)
         except TimeoutError:
+            self._pool.server.try_last()
             raise Unreachable("PostgreSQL did not answer in time.") from None

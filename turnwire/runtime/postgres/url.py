@@ -121,6 +121,11 @@ def _choose_tls(query: dict[str, str], hosts: str) -> None:
         logger.warning("The driver cannot do channel_binding=require. To prove the server, use sslmode=verify-full.")
     if mode:
         query["sslmode"] = mode
-    own_roots = roots or Path(os.path.expanduser("~/.postgresql/root.crt")).exists()
+    own_roots = roots or "service" in query or Path(os.path.expanduser("~/.postgresql/root.crt")).exists()
+    if mode == "verify-ca" and not own_roots:
+        raise Unusable("The database's URL has sslmode=verify-ca, so it needs sslrootcert=FILE as well.")
+    for name in ("sslrootcert", "sslcert", "sslkey"):
+        if query.get(name, "system") != "system" and not Path(query[name]).exists():
+            raise Unusable(f"The file that the database's URL gives as {name} does not exist.")
     if roots == "system" or (mode == "verify-full" and not own_roots):
         query["sslrootcert"] = ssl.get_default_verify_paths().cafile or certifi.where()
