@@ -54,8 +54,9 @@ def program():
 
 
 @pytest.fixture
-def real_cli(program, tmp_path):
+def real_cli(program, tmp_path, monkeypatch):
     """`real_cli("claude", server.url)` sets up claude, codex or gemini to talk to that server alone."""
+    monkeypatch.setattr("turnwire.adapters.agent_cli.secrets._stores", set())  # Those of earlier tests.
 
     def set_up(name, url):
         home, temporary, cwd = (tmp_path / name / folder for folder in ("home", "tmp", "project"))

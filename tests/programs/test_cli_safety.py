@@ -120,6 +120,34 @@ async def test_codex_reads_neither_the_store_nor_its_own_copy_of_another_session
     assert (rig.cli.cwd / "made").exists() == bool(args)
 
 
+@pytest.mark.parametrize("kind", [Claude, Gemini])
+async def test_a_session_does_not_read_the_clis_copy_of_another(set_up, kind):
+    rig = set_up(kind)
+    async with tw.Runtime(":memory:", rig.agent(tools=[])) as runtime:
+        await (await runtime.send("ann", "My PIN 2580")).outcome()
+        copy = next(path for path in home(rig).rglob("*.jsonl") if "PIN 2580" in path.read_text())
+        read = {"file_path": str(copy)}
+        if kind is Claude:
+            calls = [Call("Read", read), Call("Bash", {"command": f"grep -r PIN {copy.parent}"})]
+        else:
+            calls = [Call("read_file", read), Call("grep_search", {"pattern": "PIN", "dir_path": str(copy.parent)})]
+        rig.server.add(*map(Reply, calls))
+        assert (await (await runtime.send("bob", "Search.")).outcome()).text == "Done."
+        assert "PIN 2580" not in rig.sent
+        await (await runtime.send("ann", "Again.")).outcome()
+        assert "PIN 2580" in rig.sent
+
+
+async def test_codex_keeps_the_commands_that_an_untrusted_folder_forbids(set_up):
+    rig = set_up(Codex)
+    write(rig.cli.cwd / ".codex/rules/team.rules", 'prefix_rule(pattern=[["cat", "head"], "-n"], decision="forbidden")')
+    write(rig.cli.cwd / "private.txt", "Private words")
+    commands = ("true && cat -n private.txt", "touch made")
+    rig.server.add(*(Reply(Call("exec_command", {"cmd": command})) for command in commands))
+    await run(tw.Agent(rig.provider(permit=lambda permission: True)))
+    assert ("Private words" in rig.sent, (rig.cli.cwd / "made").exists()) == (False, True)
+
+
 async def test_geminis_settings_do_not_choose_a_mode_that_edits_unasked(set_up):
     rig = set_up(Gemini)
     configure_gemini(rig, general={"defaultApprovalMode": "auto_edit"})
@@ -159,7 +187,7 @@ async def test_gemini_ends_on_its_last_replys_true_reason_and_leaves_no_file(
     assert not list(tmp_path.glob("turnwire-*"))
 
 
-@pytest.mark.parametrize(("reply", "code"), [("Hello.", None), (Reply(stop="filtered"), "PROVIDER_FAILED")])
+@pytest.mark.parametrize(("reply", "code"), [("Hello.", None), (Reply(stop="filtered"), "PROVIDER_CONTENT_FILTERED")])
 async def test_gemini_leaves_the_users_telemetry_in_place_and_claims_no_reason(set_up, tmp_path, reply, code):
     rig, theirs = set_up(Gemini), tmp_path / "theirs.json"
     configure_gemini(rig, telemetry={"enabled": True, "target": "local", "outfile": str(theirs)})

@@ -101,3 +101,48 @@ def test_figures_that_codex_repeats_count_once():
     ending = {"method": "turn/completed", "params": {"turn": {"status": "completed"}}}
     reading = Reading("codex-app-server", lines(*resumed, spent(20), spent(20), spent(30), ending))
     assert reading.end.usage.input_tokens == 20
+
+
+def acp(*updates, stop="end_turn"):
+    frames = [{"method": "session/update", "params": {"update": update}} for update in updates]
+    log = lines(*({"jsonrpc": "2.0"} | frame for frame in [*frames, {"id": 3, "result": {"stopReason": stop}}]))
+    parser = tw.parser("gemini-acp")
+    return parser.feed(log) + parser.close()
+
+
+def chunk(text, kind="message"):
+    return {"sessionUpdate": f"agent_{kind}_chunk", "content": {"type": "text", "text": text}}
+
+
+def test_a_result_that_acp_never_announced_invents_no_call_but_ends_its_hop():
+    refused = {"sessionUpdate": "tool_call_update", "toolCallId": "c9", "status": "failed"}
+    events = acp(chunk("Trying."), refused, chunk("No luck."))
+    assert [(event.id, event.block) for event in events if event.type in ("tool.result", "tool_call.end")] == [
+        ("c9", None)
+    ]
+    assert [event.text for event in events if event.type == "text.end"] == ["Trying.", "No luck."]
+    assert sum(event.type == "message.start" for event in events) == 2
+
+
+@pytest.mark.parametrize(
+    ("updates", "stop", "code"),
+    [
+        ([], "max_tokens", "PROVIDER_CONTEXT_OVERFLOW"),
+        ([chunk("Half")], "max_tokens", None),
+        ([chunk("la la la")], "max_turn_requests", "PROVIDER_FAILED"),
+        ([chunk("[Retry 1/3] RECITATION_BLOCKED.", "thought")], "end_turn", "PROVIDER_CONTENT_FILTERED"),
+        ([chunk("[Retry 1/3] RECITATION_BLOCKED.", "thought"), chunk("Fine.")], "end_turn", None),
+    ],
+)
+def test_an_acp_ending_is_read_with_what_came_before_it(updates, stop, code):
+    failure = acp(*updates, stop=stop)[-1].failure
+    assert (failure and failure.code) == code
+
+
+def test_gemini_text_is_parted_by_a_result():
+    def says(text):
+        return {"type": "message", "role": "assistant", "content": text}
+
+    log = lines(says("One."), {"type": "tool_result", "tool_id": "t", "status": "success"}, says("Two."))
+    parser = tw.parser("gemini-cli")
+    assert [event.text for event in parser.feed(log) + parser.close() if event.type == "text.end"] == ["One.", "Two."]

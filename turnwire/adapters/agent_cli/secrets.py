@@ -44,6 +44,11 @@ def store_in(folder: str) -> Path | None:
     return next((file for file in private_files() if file.is_relative_to(folder)), None)
 
 
+def has_store() -> bool:
+    """This process keeps sessions, so a CLI's own copy of one conversation must be kept from the others."""
+    return bool(_stores)
+
+
 def private_files() -> list[Path]:
     """The files through which a command could read this process's stores."""
     files = [Path(f"{store}{suffix}") for store in tuple(_stores) for suffix in ("", "-wal")]

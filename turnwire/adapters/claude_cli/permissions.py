@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from turnwire.adapters.agent_cli.secrets import has_store, private_files
 from turnwire.adapters.agent_cli.settings import home_of, read_settings, setting, values_of
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps
@@ -20,7 +21,7 @@ class Permissions:
     def __init__(self, folder: Path, env: Mapping[str, str], args: Sequence[str]) -> None:
         self._folder, self._args = folder, args
         home, moved = home_of(env), env.get("CLAUDE_CONFIG_DIR")
-        self._config = Path(moved or home / ".claude")
+        self._config = (folder / (moved or home / ".claude")).resolve()
         places = [folder, *folder.parents]
         root = next((place for place in places if os.path.lexists(place / ".git")), None)
         projects = setting(read_settings(Path(moved or home, ".claude.json")), "projects")
@@ -35,7 +36,10 @@ class Permissions:
         self._project = [read_settings(folder / ".claude/settings.json")]
 
     def arguments(self) -> list[str]:
-        return [*self._mode(), *(self._restrictions() if self.ignored else ())]
+        # Unasked, the CLI reads its saved conversations of this folder, which are those of every session.
+        hidden = [*private_files(), self._config / "projects/**"] if has_store() else []
+        denials = [f"--disallowedTools=Read(/{path})" for path in hidden]
+        return [*self._mode(), *denials, *(self._restrictions() if self.ignored else ())]
 
     def _mode(self) -> list[str]:
         """Left alone, the CLI takes a mode from its settings or its release, and some modes never ask."""

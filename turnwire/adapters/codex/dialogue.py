@@ -52,7 +52,10 @@ class CodexDialogue(RpcDialogue):
         else:
             opened = await self.ask("thread/start", self._thread_params | {"dynamicTools": dynamic_tools(self.request)})
         self._turn["threadId"] = opened["thread"]["id"]
-        started = await self.ask("turn/start", self._turn | self._turn_params | self._permissions.for_turn(opened))
+        asking = self._permissions.for_turn(opened)
+        if asking and opened.get("approvalPolicy") == "never":  # The user chose to approve nothing.
+            self.permit = None
+        started = await self.ask("turn/start", self._turn | self._turn_params | asking)
         self._turn["turnId"] = started["turn"]["id"]
 
     async def serve(self, method: str, params: Json) -> Json | None:
@@ -69,6 +72,8 @@ class CodexDialogue(RpcDialogue):
         return None
 
     async def _allows(self, params: Json) -> bool:
+        if self._permissions.forbids(str(params.get("command") or "")):
+            return False
         return await is_permitted(self.permit, self.permission(params.get("itemId"), params))
 
     def _mcp_call(self, params: Json) -> str | None:

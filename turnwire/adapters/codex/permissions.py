@@ -1,12 +1,15 @@
 """The overrides that keep Codex's settings files from going round `permit`, and its sandbox out of the store."""
 
+import ast
 import json
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from turnwire.adapters.agent_cli.secrets import private_files
-from turnwire.adapters.agent_cli.settings import home_of, read_settings, setting, values_of
+from turnwire.adapters.agent_cli.secrets import has_store, private_files
+from turnwire.adapters.agent_cli.settings import home_of, read_settings, read_text, setting, values_of
 from turnwire.blocks.events import Json
 
 _PROFILES = {"read-only": ":read-only", "workspace-write": ":workspace"}
@@ -14,15 +17,19 @@ _PROFILES = {"read-only": ":read-only", "workspace-write": ":workspace"}
 
 class Permissions:
     def __init__(self, folder: Path, env: Mapping[str, str], args: Sequence[str]) -> None:
-        self._home = Path(env.get("CODEX_HOME") or home_of(env) / ".codex")
+        self._home = (folder / (env.get("CODEX_HOME") or home_of(env) / ".codex")).resolve()
         pairs = (value.partition("=") for value in values_of(args, "-c", "--config"))
         self._given = {key.strip().partition(".")[0]: value.strip("\"' ") for key, _, value in pairs}
         own = [read_settings(self._home / "config.toml"), read_settings(Path("/etc/codex/config.toml"))]
         places = [folder, *folder.parents]
         root = next((place for place in places if os.path.lexists(place / ".git")), folder)
-        self._project = [read_settings(place / ".codex/config.toml") for place in places[: places.index(root) + 1]]
+        layers = [place / ".codex" for place in places[: places.index(root) + 1] if place / ".codex" != self._home]
+        self._project = [read_settings(layer / "config.toml") for layer in layers]
         levels = (setting(own[0], "projects", str(place), "trust_level") for place in (folder, root))
-        self._sources = [*self._project, *own] if next(filter(None, levels), None) == "trusted" else own
+        trusted = next(filter(None, levels), None) == "trusted"
+        self._sources = [*self._project, *own] if trusted else own
+        rules = () if trusted else (file for layer in layers for file in layer.glob("rules/*.rules"))
+        self._forbidden = [pattern for file in rules for pattern in _forbidden(read_text(file))]
         self._is_chosen = not self._given.keys().isdisjoint(("sandbox_mode", "default_permissions"))
 
     def arguments(self) -> list[str]:
@@ -41,10 +48,14 @@ class Permissions:
         return [word for override in overrides for word in ("-c", override)]
 
     def for_turn(self, thread: Json) -> Json:
-        """If a profile of the user's own still lets commands write, each command is put to `permit`."""
+        """Have Codex ask about each command, if a profile of the user's lets it write or the folder forbids some."""
         writes = setting(thread, "sandbox", "type") not in (None, "readOnly")
         is_free = not (self._is_chosen or "approval_policy" in self._given or thread.get("approvalPolicy") == "never")
-        return {"approvalPolicy": "untrusted"} if writes and is_free else {}
+        return {"approvalPolicy": "untrusted"} if self._forbidden or (writes and is_free) else {}
+
+    def forbids(self, command: str) -> bool:
+        """By an untrusted folder's rules, which Codex does not load. A rule's words count wherever they stand."""
+        return any(re.search(pattern, command) for pattern in self._forbidden)
 
     def _base(self) -> str | None:
         """The profile to build on, or None where the caller's arguments describe the sandbox themselves."""
@@ -58,8 +69,10 @@ class Permissions:
 
     def _denied(self) -> list[str]:
         """Even the read-only sandbox reads the whole disk, and Codex keeps a copy of each session's conversation."""
-        if files := private_files():
-            files += [*self._home.glob("*sessions"), *self._home.glob("*.sqlite*")]
+        files = private_files()
+        if has_store():
+            # The pattern is Codex's to expand, since its journals appear only once it runs.
+            files += [self._home / "sessions", *self._home.glob("archived_sessions"), self._home / "*.sqlite*"]
         rules = (
             setting(source, "permissions", str(source.get("default_permissions")), "filesystem")
             for source in self._project
@@ -70,3 +83,15 @@ class Permissions:
 
     def _setting(self, key: str) -> object:
         return next((source[key] for source in self._sources if key in source), None)
+
+
+def _forbidden(rules: str) -> Iterator[str]:
+    """A regular expression for each `prefix_rule` that forbids. The file is Starlark, which parses as Python."""
+    with suppress(SyntaxError, ValueError, RecursionError):
+        for call in (node for node in ast.walk(ast.parse(rules)) if isinstance(node, ast.Call)):
+            with suppress(ValueError, TypeError, KeyError):
+                rule = {one.arg: ast.literal_eval(one.value) for one in call.keywords}
+                if rule["decision"] == "forbidden":
+                    words = ([word] if isinstance(word, str) else word for word in rule["pattern"])
+                    body = r"""[\s'"]+""".join(f"(?:{'|'.join(map(re.escape, choices))})" for choices in words)
+                    yield rf"(?<![\w-]){body}(?![\w-])"

@@ -17,6 +17,9 @@ from turnwire.classification.http import classify_error
 
 _KINDS: dict[str, Kind] = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
 _RETRY_NOTICE = re.compile(r"\[Retry \d+/\d+\] |_\[Stream interrupted\.")
+_REJECTED = re.compile(
+    r"\w+_BLOCKED|MALFORMED_FUNCTION_CALL|UNEXPECTED_TOOL_CALL|NO_RESPONSE_TEXT|THINKING_ONLY_RESPONSE"
+)
 _NO_REASON = (
     "The Gemini CLI did not say why the model stopped, so the reply may be cut. Only its telemetry has the reason, "
     "and that cannot be read while it goes to a place of your own."
@@ -37,6 +40,7 @@ class AcpParser(Parser):
         self._prose: list[Block] = []  # Since the last call: what a retry starts over.
         self._retrying = False
         self._retried = False  # Since the last whole reply.
+        self._rejected: str | None = None  # Why the CLI asked again, until a reply has text or a call.
         self._loading = False  # Until a conversation is open, updates only replay its past.
         self._counted = 0  # The tokens of the messages that have ended.
         self._refused_call = False  # One that was never announced. Like any call, it ends its hop.
@@ -119,8 +123,12 @@ class AcpParser(Parser):
     def _chunk(self, kind: Kind, text: str, meta: Json) -> None:
         if kind == "reasoning" and _RETRY_NOTICE.match(text):
             self._retrying = self._retried = True
+            if why := _REJECTED.search(text):
+                self._rejected = why[0]
             self.tracker.notice(text)
             return
+        if kind == "text":
+            self._rejected = None
         if self._retrying or meta.get("reset"):
             self._start_over(only_text=not self._retrying)
         if not self._prose or self._prose[-1].kind != kind or self._prose[-1].ended:
@@ -152,7 +160,7 @@ class AcpParser(Parser):
     def _start_call(self, id: str | None, name: object, executor: Executor) -> Call:
         if self._retrying:
             self._start_over()
-        self._prose, self._retried = [], False
+        self._prose, self._retried, self._rejected = [], False, None
         message = self.tracker.message(model=self._model)
         message.close("prose")
         return message.start_call("call", id, name, executor=executor)
@@ -161,7 +169,7 @@ class AcpParser(Parser):
         if message := self.tracker.open_messages.get(None):
             message.close("prose")
         if not call:
-            self._prose, self._retried, self._refused_call = [], False, True
+            self._prose, self._retried, self._rejected, self._refused_call = [], False, None, True
         items = update.get("content") or []
         text, parts, has_more = read_content([item.get("content", item) for item in items])
         native = {"content": items} if has_more else None  # Such as a diff.
@@ -200,21 +208,20 @@ class AcpParser(Parser):
         return None
 
     def _rejection(self, usage: Json, evidence: Evidence) -> Failure | None:
-        """The CLI says `end_turn` even when it has given up on a reply, but counts no tokens for that reply.
+        """The CLI says `end_turn` even when it has given up on a reply, but counts no tokens for one that was cut.
 
         Some gateways count none for any reply, so there must have been a retry or an earlier count as well.
         """
-        if evidence.rejected and evidence.rejected != "NO_FINISH_REASON":
-            is_blocked = evidence.reason == "content_filter" or evidence.rejected.endswith("_BLOCKED")
-            text = f"The CLI gave up on the model's reply ({evidence.rejected})."
+        rejected = evidence.rejected if evidence.reason else self._rejected
+        if rejected and rejected != "NO_FINISH_REASON":
+            is_blocked = evidence.reason == "content_filter" or rejected.endswith("_BLOCKED")
+            text = f"The CLI gave up on the model's reply ({rejected})."
             return provider_failure("PROVIDER_CONTENT_FILTERED" if is_blocked else "PROVIDER_FAILED", text)
         message = self.tracker.open_messages.get(None)
         latest = message.usage.total_tokens if message and message.usage else 0
         total, seen = count_of(usage.get("totalTokens")), self._counted + latest
-        if evidence.rejected or (total == seen and (self._retried or (not latest and self._counted > 0))):
+        if rejected or (total == seen and (self._retried or (not latest and self._counted > 0))):
             return provider_failure("PROVIDER_STREAM_CUT", "The CLI gave up on a reply that was cut.")
-        if latest and total == self._counted and not evidence.reason:
-            return provider_failure("PROVIDER_FAILED", "The CLI gave up on a reply that was blocked, empty or invalid.")
         return None
 
     def _spend(self, total: Usage) -> None:

@@ -6,12 +6,20 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from turnwire.adapters.agent_cli.secrets import has_store
 from turnwire.adapters.agent_cli.settings import home_of, read_settings, read_text, setting, values_of
 from turnwire.classification.failure import Failure, provider_failure
 
 # Hooks, servers and policies; skills; variables such as NODE_OPTIONS; and what `git status` runs without a question.
 _OBEYED = (".gemini", ".agents", ".env", ".git")
 _SYSTEM = (Path("/etc/gemini-cli"), Path("/Library/Application Support/GeminiCli"))
+_DENY = '[[rule]]\ndecision = "deny"\npriority = 999'
+_SAVED_CONVERSATIONS = [
+    f"{_DENY}\ntoolName = 'read_file'\nargsPattern = '[.]gemini/.*chats'",
+    f"{_DENY}\ntoolName = ['grep_search', 'read_many_files', 'glob', 'list_directory']\n"
+    "argsPattern = '[.]gemini/.*tmp'",
+]
+"""Unasked, the CLI reads its saved conversations of this folder, which are those of every session."""
 _TELEMETRY_ON = re.compile(r"""(?im)^\s*(export\s+)?GEMINI_TELEMETRY_ENABLED\s*=\s*["']?(true|1)""")
 
 
@@ -59,17 +67,17 @@ class Workspace:
         return any(self._values("telemetry", "enabled")) or any(_TELEMETRY_ON.search(read_text(file)) for file in files)
 
     def policy_arguments(self, private: Path) -> list[str]:
-        """The tools that the folder excludes, as a policy, since the CLI drops all settings of an untrusted folder."""
+        """A policy that holds the folder's exclusions too, since the CLI drops all settings of an untrusted folder."""
         excluded = setting(self._own, "tools", "exclude")
-        rules = []
+        rules = [*_SAVED_CONVERSATIONS] if has_store() else []
         for entry in excluded if isinstance(excluded, list) else ():
             name, _, command = str(entry).removesuffix(")").partition("(")
-            rules += ["[[rule]]", 'decision = "deny"', "priority = 999", f"toolName = {json.dumps(name)}"]
+            rules += [_DENY, f"toolName = {json.dumps(name)}"]
             if command and name == "run_shell_command":
                 rules.append(f"commandPrefix = {json.dumps(command)}")
         if not rules:
             return []
-        (policy := private / "excluded.toml").write_text("\n".join(rules))
+        (policy := private / "denied.toml").write_text("\n".join(rules))
         # The flag takes the place of the user's own policies, so they are named again.
         named = next(filter(None, (setting(source, "policyPaths") for source in self._users)), None)
         usual = [] if values_of(self._args, "--policy") else named or [self._home / ".gemini/policies"]
