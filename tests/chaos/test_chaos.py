@@ -20,6 +20,7 @@ from tests.chaos.clients import SESSIONS, Clients
 from tests.host.support import TOKEN, Site
 from tests.postgres import Cluster, query, url_at
 from tests.runtime.support import check_session, recovered, until
+from turnwire.host.disclosure import Disclosure
 from turnwire.runtime.reader import Reader
 
 ROUNDS = int(os.environ.get("TURNWIRE_CHAOS_ROUNDS", 2))
@@ -99,9 +100,10 @@ async def promote_a_lagging_standby(host, servers, clients, chance):
     kept = dict(await query(servers.standby.url, "SELECT id, last_seq FROM turnwire_sessions"))
     await asyncio.to_thread(servers.standby.promote)
     await asyncio.to_thread(servers.primary.start, hidden=True)
+    as_shown = Disclosure(details=False).batch
     async with Reader(servers.primary.socket_url) as reader:
         for session in SESSIONS:
-            batches = [batch async for batch in reader.batches(session, after=kept.get(session, 0))]
+            batches = [as_shown(batch) async for batch in reader.batches(session, after=kept.get(session, 0))]
             if tail := [json.loads(line) for batch in batches for _, line in batch.encoded()]:
                 clients.records.lost.append((session, tail))
     await asyncio.to_thread(servers.swap)
