@@ -74,3 +74,11 @@ async def test_hung_threads_are_limited(play, monkeypatch):
         release.set()
     assert played.results[0].text.startswith("Tool outcome unknown")
     assert played.results[1].text.startswith("The tool was not run. The limit of")
+
+
+async def test_a_question_is_not_logged_as_an_exception(play, caplog):
+    def ask_first(ask: tw.Ask):
+        return ask.input("Sure?")
+
+    played = await play(tw.Agent(ScriptedProvider(Reply(Call("ask_first", {}))), tools=[ask_first]))
+    assert (len(played.outcome.waiting), caplog.text) == (1, "")

@@ -11,7 +11,7 @@ from turnwire.blocks.events import Json, ToolCallEnd, ToolResult, Waiting
 from turnwire.classification.failure import Failure, tool_invalid
 from turnwire.classification.redaction import redact_text
 from turnwire.loop import observer
-from turnwire.loop.call import Ask, Call
+from turnwire.loop.call import Ask, Call, Unanswered
 from turnwire.loop.recorder import Recorder
 from turnwire.loop.results import not_run, outcome_unknown, raised, reported, returned
 from turnwire.loop.tools import Tool
@@ -145,6 +145,8 @@ class Dispatcher:
             return returned(call, await self.workers.call(function))
         except TooManyThreads as error:
             return not_run(call, str(error))
+        except Unanswered:  # The call goes on to wait, so this result is not used.
+            return not_run(call, "It waits for an answer.")
         except BaseException as error:  # A tool's `sys.exit()` must not end the process.
             if isinstance(error, asyncio.CancelledError) or _is_ctrl_c(error, function):
                 raise

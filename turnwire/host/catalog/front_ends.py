@@ -41,7 +41,7 @@ class AiSdkPage(Model):
     live_turn: str | None
 
 
-_GONE = (*ABSENT, "TURN_NOT_FOUND")
+_GONE = ("STALE_TURN", *ABSENT, "TURN_NOT_FOUND")
 """The session may be deleted between finding its turn and reading it."""
 _AG_UI_RUN = Streamed(SSE, "One AG-UI run.")
 _UI_MESSAGE = Streamed(SSE, "One UI message stream.")

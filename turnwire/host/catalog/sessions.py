@@ -129,7 +129,7 @@ EVENTS = Operation(
     headers={"Last-Event-ID": "after"},
     outputs=STREAM_ONLY,
     streamed=ENTRIES,
-    refusals=(*ABSENT, "TURN_NOT_FOUND", "FINALIZATION_PENDING", "OWNERSHIP_LOST"),
+    refusals=(*ABSENT, "TURN_NOT_FOUND", "STALE_TURN", "FINALIZATION_PENDING", "OWNERSHIP_LOST"),
 )
 DELETE = Operation(
     name="delete",

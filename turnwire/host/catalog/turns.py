@@ -17,8 +17,11 @@ ADMISSION_REFUSALS = (
     "SESSION_CORRUPT",
     "QUARANTINED",
     "FINALIZATION_PENDING",
+    "STALE_TURN",  # With the next two: a failover can take back a turn whose entries are being sent.
+    "SESSION_NOT_FOUND",
+    "TURN_NOT_FOUND",
 )
-ANSWER_REFUSALS = (*ADMISSION_REFUSALS, "SESSION_NOT_FOUND", "STALE_TURN", "NOTHING_TO_ANSWER", "INVALID_ANSWERS")
+ANSWER_REFUSALS = (*ADMISSION_REFUSALS, "NOTHING_TO_ANSWER", "INVALID_ANSWERS")
 
 
 class Start(InSession):
@@ -128,7 +131,7 @@ RESUME = Operation(
     input=Resume,
     outputs=_STARTED,
     streamed=ENTRIES,
-    refusals=(*ADMISSION_REFUSALS, "SESSION_NOT_FOUND", "STALE_TURN", "NOTHING_TO_RESUME"),
+    refusals=(*ADMISSION_REFUSALS, "NOTHING_TO_RESUME"),
 )
 ANSWER = Operation(
     name="answer",
