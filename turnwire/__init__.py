@@ -13,6 +13,9 @@ _EXPORTS = {
     "adapters.registry": ("provider",),
     "adapters.request": ("Request", "ToolSpec"),
     "blocks.events": (
+        "AttemptEnd",
+        "AttemptStart",
+        "AttemptUpdate",
         "BlockDelta",
         "BlockEnd",
         "BlockStart",
@@ -44,7 +47,7 @@ _EXPORTS = {
         "from_dict",
         "to_dict",
     ),
-    "blocks.fold": ("fold",),
+    "blocks.state": ("fold",),
     "blocks.media": ("file", "image"),
     "blocks.messages": ("Message",),
     "blocks.partial": ("partial_input",),
@@ -53,11 +56,10 @@ _EXPORTS = {
     "classification.http": ("classify_http",),
     "integrations.responses": ("events_of",),
     "loop.agent": ("Agent",),
-    "loop.budget": ("Budget",),
+    "loop.limits": ("Budget", "Retry"),
     "loop.call": ("Ask", "Call"),
     "loop.outcome": ("Outcome", "TurnFailed"),
     "loop.results": ("ToolError",),
-    "loop.retry": ("Retry",),
     "loop.tools": ("Tool", "tool"),
     "loop.turn": ("Turn",),
     "runtime.entries": ("Entry",),
@@ -78,6 +80,9 @@ if TYPE_CHECKING:
     from turnwire.adapters.registry import provider as provider
     from turnwire.adapters.request import Request as Request
     from turnwire.adapters.request import ToolSpec as ToolSpec
+    from turnwire.blocks.events import AttemptEnd as AttemptEnd
+    from turnwire.blocks.events import AttemptStart as AttemptStart
+    from turnwire.blocks.events import AttemptUpdate as AttemptUpdate
     from turnwire.blocks.events import BlockDelta as BlockDelta
     from turnwire.blocks.events import BlockEnd as BlockEnd
     from turnwire.blocks.events import BlockStart as BlockStart
@@ -108,24 +113,24 @@ if TYPE_CHECKING:
     from turnwire.blocks.events import Waiting as Waiting
     from turnwire.blocks.events import from_dict as from_dict
     from turnwire.blocks.events import to_dict as to_dict
-    from turnwire.blocks.fold import fold as fold
     from turnwire.blocks.media import file as file
     from turnwire.blocks.media import image as image
     from turnwire.blocks.messages import Message as Message
     from turnwire.blocks.partial import partial_input as partial_input
+    from turnwire.blocks.state import fold as fold
     from turnwire.classification.exceptions import classify as classify
     from turnwire.classification.failure import Failure as Failure
     from turnwire.classification.failure import ProviderError as ProviderError
     from turnwire.classification.http import classify_http as classify_http
     from turnwire.integrations.responses import events_of as events_of
     from turnwire.loop.agent import Agent as Agent
-    from turnwire.loop.budget import Budget as Budget
     from turnwire.loop.call import Ask as Ask
     from turnwire.loop.call import Call as Call
+    from turnwire.loop.limits import Budget as Budget
+    from turnwire.loop.limits import Retry as Retry
     from turnwire.loop.outcome import Outcome as Outcome
     from turnwire.loop.outcome import TurnFailed as TurnFailed
     from turnwire.loop.results import ToolError as ToolError
-    from turnwire.loop.retry import Retry as Retry
     from turnwire.loop.tools import Tool as Tool
     from turnwire.loop.tools import tool as tool
     from turnwire.loop.turn import Turn as Turn

@@ -46,7 +46,10 @@ def test_a_signal_aborts_the_turn_and_leaves_no_process(start, fake_cli, number)
     process.send_signal(number)
     events = events_of(process.stdout.read())
     assert (process.wait(), process.stderr.read()) == (128 + number, b"")
-    assert (events[0]["status"], events[-1]["failure"]["code"]) == ("cut", "ABORTED")
+    assert (
+        next(event["status"] for event in events if event["type"] == "text.end"),
+        events[-1]["failure"]["code"],
+    ) == ("cut", "ABORTED")
     claude.invocations[0].exited.wait()
 
 

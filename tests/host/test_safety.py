@@ -9,10 +9,10 @@ import turnwire as tw
 from tests.host.support import ONE_STORE, STREAM, TOKEN, refusal
 from tests.runtime.support import Faults, agent, refused, talk
 from turnwire.blocks import events as ev
+from turnwire.blocks.events import outcome_unknown
 from turnwire.host import Host, HostError
 from turnwire.host.catalog import OPERATIONS
 from turnwire.host.disclosure import Disclosure
-from turnwire.loop.results import outcome_unknown
 from turnwire.runtime.transactions.tables import save
 from turnwire.testing import Call, Gate, HttpError, Reasoning, Reply
 

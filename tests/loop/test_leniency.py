@@ -75,3 +75,4 @@ async def test_an_answer_in_one_whole_fence_is_the_output(answer, requests):
     model = ScriptedProvider(answer, '{"city": "Oslo"}')
     outcome = await tw.Agent(model, output=Address).run("Where?")
     assert (outcome.output, len(model.requests)) == (Address(city="Oslo"), requests)
+    assert outcome.structured_output == ({"city": "Oslo"} if requests == 1 else None)

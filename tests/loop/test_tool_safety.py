@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 import turnwire as tw
-from turnwire.loop import dispatcher, workers
+from turnwire.loop import executor
 from turnwire.testing import Call, Reply, ScriptedProvider
 
 SHAPED, PLAIN, FIXED = "sk-" + "a1" * 12, "correct-horse-battery", "fixed-by-a-partial"
@@ -49,7 +49,7 @@ async def test_only_a_tool_that_says_so_is_read_only():
 
 
 async def test_a_turn_runs_its_plain_calls_a_few_at_a_time(play, monkeypatch):
-    monkeypatch.setattr(dispatcher, "MAX_THREADS_OF_A_TURN", 3)
+    monkeypatch.setattr(executor, "MAX_THREADS_OF_A_TURN", 3)
     together, running, seen = threading.Barrier(3), set(), []
 
     def step(call: tw.Call):
@@ -64,8 +64,8 @@ async def test_a_turn_runs_its_plain_calls_a_few_at_a_time(play, monkeypatch):
 
 
 async def test_hung_threads_are_limited(play, monkeypatch):
-    monkeypatch.setattr(workers, "_free_threads", threading.Semaphore(1))
-    monkeypatch.setattr(dispatcher, "GRACE", 0)
+    monkeypatch.setattr(executor, "_free_threads", threading.Semaphore(1))
+    monkeypatch.setattr(executor, "GRACE", 0)
     release = threading.Event()
     tool = tw.Tool(lambda: release.wait(), name="hang", timeout=0.01)
     try:

@@ -134,7 +134,7 @@ async def test_an_answer_can_be_streamed_and_is_still_given_once(weather, ran):
         agent.turn_after(waiting)
     async with agent.turn_after(waiting, answers) as turn:
         types = [event.type async for event in turn]
-    assert types[:3] == ["turn.start", "tool.result", "message.start"]
+    assert types[:3] == ["turn.start", "tool.result", "attempt.start"]
     with pytest.raises(ValueError, match="answered already"):
         await agent.answer(waiting, answers)
     assert ran == ["Oslo"]

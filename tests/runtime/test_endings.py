@@ -4,7 +4,7 @@ import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, events, reaches, refused, talk, until
-from turnwire.loop.execution import Execution
+from turnwire.loop.engine import Engine
 from turnwire.runtime.transactions import running
 from turnwire.testing import Call, Gate, HttpError, Reply
 
@@ -141,11 +141,11 @@ async def test_a_turn_whose_fence_has_moved_writes_nothing_more_and_stops(start,
 
 
 async def test_a_loop_that_breaks_down_still_leaves_one_ending(start, monkeypatch):
-    async def broken(execution):
-        execution._transcript.emit([tw.MessageStart("m"), tw.TextStart("b", "m"), tw.TextDelta("b", "Half")])
+    async def broken(engine):
+        engine._emit([tw.MessageStart("m"), tw.TextStart("b", "m"), tw.TextDelta("b", "Half")])
         raise ZeroDivisionError
 
-    monkeypatch.setattr(Execution, "run", broken)
+    monkeypatch.setattr(Engine, "run", broken)
     runtime = await start()
     outcome = await talk(runtime)
     assert (outcome.text, outcome.failure.code) == ("Half", "EXECUTION_INTERRUPTED")

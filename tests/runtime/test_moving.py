@@ -95,7 +95,7 @@ def changed(line, **fields):
     ("number", "spoil", "cause"),
     [
         (1, lambda line: b"<html>", "malformed"),
-        (1, lambda line: changed(line, format=2), "format"),
+        (1, lambda line: changed(line, format=3), "format"),
         (1, lambda line: changed(line, id=""), "session id"),
         (1, lambda line: changed(line, quarantine="\0"), "quarantine"),
         (2, lambda line: changed(line, supplied=[{"role": "user"}]), "Message 0"),
@@ -107,7 +107,7 @@ def changed(line, **fields):
         (4, lambda line: changed(line, time=1e300), "time"),
         (5, lambda line: changed(line, event={"type": "text.start"}), "block"),
         (6, lambda line: changed(line, event={"type": "text.delta", "block": "x", "delta": "a"}), "not open"),
-        (7, lambda line: line.replace(b"Hello.", b"Edited."), "deltas"),
+        (9, lambda line: line.replace(b"Hello.", b"Edited."), "deltas"),
         (5, lambda line: "[" * 100_000, "object"),
     ],
 )

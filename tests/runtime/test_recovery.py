@@ -24,7 +24,7 @@ async def test_a_dead_owners_open_block_is_cut_and_recovering_again_changes_noth
     runtime = await start()
     assert (await recovered(runtime)).workers == []
     log = await check_session(runtime)
-    cut, _, end = [entry.event for entry in log[-3:]]
+    cut, _, _, end = [entry.event for entry in log[-4:]]
     assert (cut.text, cut.status, end.failure.cause) == ("Half", "cut", "interrupted")
     before = await runtime.snapshot("s")
     await runtime.close()

@@ -11,7 +11,7 @@ import msgspec
 from turnwire.adapters.request import Request, Supervisor
 from turnwire.adapters.watchdog import Silence, Watchdog
 from turnwire.blocks.events import Event, StreamEnd, ToolCallEnd, ToolResult
-from turnwire.classification.failure import Failure, ProviderError
+from turnwire.classification.failure import ProviderError
 from turnwire.classification.redaction import redact
 
 if TYPE_CHECKING:
@@ -22,9 +22,12 @@ LINGER = 5.0
 
 
 class Attempt:
-    def __init__(self, provider: "Provider", request: Request) -> None:
+    """With `updates`, its events include `attempt.update`."""
+
+    def __init__(self, provider: "Provider", request: Request, *, updates: bool = False) -> None:
         self._provider = provider
         self._request = request
+        self._updates = updates
         self._parser = provider.parser(os.urandom(6).hex() + "-")
 
     async def batches(self) -> AsyncGenerator[list[Event]]:
@@ -48,6 +51,9 @@ class Attempt:
                         watchdog.linger(LINGER if parser.ended else None)
                     if batch:
                         watchdog.progress()
+                    if self._updates and not parser.closed and (update := parser.take_update()):
+                        batch = [*batch, update]
+                    if batch:
                         yield self._redacted(batch) if parser.closed else batch
         except ProviderError as error:
             failure = error.failure
@@ -57,12 +63,8 @@ class Attempt:
                 failure = error.failure if isinstance(error, Silence) else provider.classify(error)
         finally:
             watchdog.stop()
-        if batch := self.close(failure):
+        if batch := self._redacted(parser.close(failure)):
             yield batch
-
-    def close(self, failure: Failure | None) -> list[Event]:
-        """End the stream now. A reader that left `batches` early gets the cut blocks and the usage so far here."""
-        return self._redacted(self._parser.close(failure))
 
     def _redacted(self, batch: list[Event]) -> list[Event]:
         if batch and isinstance(end := batch[-1], StreamEnd) and end.failure:

@@ -14,7 +14,7 @@ from turnwire.adapters.framing import (
     Unfinished,
     Unreadable,
 )
-from turnwire.blocks.events import Event, Json
+from turnwire.blocks.events import AttemptUpdate, Event, Json
 from turnwire.blocks.findings import OnFinding
 from turnwire.blocks.tracker import Tracker
 from turnwire.classification.failure import Failure, provider_failure
@@ -86,6 +86,10 @@ class Parser(ABC):
 
     def flush(self) -> None:  # noqa: B027 (most parsers keep nothing back)
         """Hand the tracker whatever was kept back for a frame that will now never come."""
+
+    def take_update(self) -> AttemptUpdate | None:
+        """Give what the wire has said since the last call that no event shows yet, for a turn's log."""
+        return self.tracker.take_update()
 
     def unknown(self, frame: Any) -> None:
         """Keep a frame that this dialect does not have, unless it is a keep-alive or reports an error."""

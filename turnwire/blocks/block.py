@@ -15,7 +15,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from turnwire.blocks.arguments import Progress, whole_arguments
-from turnwire.blocks.events import BLOCK_EVENTS, Executor, Json, Kind, Status
+from turnwire.blocks.events import BLOCK_EVENTS, Event, Executor, Json, Kind, Status, detached
 from turnwire.blocks.jsontext import dumps, input_of, is_json, label, mend, text_only
 from turnwire.blocks.stops import FINISHED
 
@@ -86,10 +86,12 @@ class Block:
             self.add(text[len(streamed) :])
         else:
             self._replacement, self._replaced_deltas = text, len(self._deltas)
+            self._tracker.changed[self] = None
 
     def hold(self) -> None:
         """The wire finished the block, but has more to say about it."""
         self.state = State.CLOSED
+        self._tracker.changed[self] = None
 
     def close(self) -> None:
         """The wire finished the block."""
@@ -102,12 +104,16 @@ class Block:
             self._half_pair = ""
             self.add("\ufffd")
         self.ended = True
-        text = self.text
+        self._tracker.events.append(self._end_event(status, self.text))
+
+    def draft(self) -> Event:
+        """Its end, if the stream were cut now."""
+        return detached(self._end_event(self.status_at_end(cut=True), self.text))
+
+    def _end_event(self, status: Status, text: str) -> Event:
         replaced = bool(self._replacement) and text != "".join(self._deltas)
         end = BLOCK_EVENTS[self.kind].end
-        self._tracker.events.append(
-            end(self.block, text, status, replaced, self.native or None, **self._details(text, status))
-        )
+        return end(self.block, text, status, replaced, self.native or None, **self._details(text, status))
 
     def status_at_end(self, *, cut: bool) -> Status:
         """How the block stands if its message ends now, in the wire's own way or `cut` short."""
@@ -140,12 +146,15 @@ class Call(Block):
 
     def identify(self, id: object = None, name: object = None) -> None:
         """Take the wire's latest word on the id and the name. A blank one says nothing."""
+        known = self.id, self.name
         self.name = label(name) or self.name
         if (id := label(id)) and id != self.id:
             if self.id:
                 self._tracker.find("id-changed", f"The call's id changed from {self.id} to {id}.", self)
             self.id = id
             self._tracker.register(id, self)
+        if known != (self.id, self.name):
+            self._tracker.changed[self] = None
 
     def snapshot_input(self, value: Any) -> None:
         """Take the whole input as a parsed value, whose spacing is therefore unknown."""
@@ -169,6 +178,7 @@ class Call(Block):
     def pass_over(self) -> None:
         if self.state is State.OPEN:
             self.state = State.PASSED
+            self._tracker.changed[self] = None
 
     def close(self) -> None:
         """The wire finished the call. Unless it is whole, only what comes next can tell whether a limit stopped it."""
@@ -186,6 +196,11 @@ class Call(Block):
         if status == "complete" and not self._replacement and len(self._deltas) > 1:
             self._take_resent_arguments()
         super().end(status)
+
+    def draft(self) -> Event:
+        status = self.status_at_end(cut=True)
+        resent = status == "complete" and not self._replacement and whole_arguments(self._deltas)
+        return detached(self._end_event(status, resent or self.text))
 
     def status_at_end(self, *, cut: bool) -> Status:
         if cut and self.state is State.OPEN:

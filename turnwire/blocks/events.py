@@ -1,21 +1,25 @@
 """Every event, and its JSON form.
 
     turn.start
-      message.start
-        KIND.start, KIND.delta ..., KIND.end      blocks may overlap
-      message.end
+      attempt.start
+        message.start
+          KIND.start, KIND.delta ..., KIND.end    blocks may overlap
+        message.end
+        attempt.update
+      attempt.end
       tool.result, blocks.withdrawn, notice, native, feedback
-    turn.end                                      a bare stream has no turn.start and closes with stream.end
+    turn.end                                      a bare stream has no turn or attempt, and closes with stream.end
 
 A key named `native` always holds the provider's own data, which goes back to that provider unchanged.
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple, Self, cast
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast, get_args
 
 import msgspec
 from msgspec import Struct
 
+from turnwire.blocks.jsontext import mend
 from turnwire.classification.failure import Failure
 
 Json = dict[str, Any]
@@ -23,6 +27,9 @@ Kind = Literal["text", "reasoning", "refusal", "tool_call"]
 Status = Literal["complete", "cut"]
 Executor = Literal["client", "provider"]
 Stop = Literal["end", "tool_use", "length", "refusal", "filtered", "pause", "invalid", "other"]
+
+NOT_RUN = "The tool was not run."
+OUTCOME_UNKNOWN = "Tool outcome unknown: it was stopped, and may or may not have taken effect."
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -221,8 +228,7 @@ class Native(BaseEvent, frozen=True, tag="native"):
     """Set when `data` is a block of that message, which the provider needs back."""
 
 
-class StreamEnd(BaseEvent, frozen=True, tag="stream.end"):
-    type: ClassVar[Literal["stream.end"]] = "stream.end"
+class _RequestEnd(BaseEvent, frozen=True):
     failure: Failure | None = None
     conversation: str | None = None
     cost_usd: float | None = None
@@ -231,12 +237,48 @@ class StreamEnd(BaseEvent, frozen=True, tag="stream.end"):
     """The total, where it holds more than the messages show: a CLI's own, or with an API's compaction or advisor."""
 
 
+class StreamEnd(_RequestEnd, frozen=True, tag="stream.end"):
+    """Closes a bare stream, with its `failure` if it had one."""
+
+    type: ClassVar[Literal["stream.end"]] = "stream.end"
+
+
+class AttemptStart(BaseEvent, frozen=True, tag="attempt.start"):
+    """Says that a turn makes a request: to which `provider` and `model`, and for which `hop`, counted from 1."""
+
+    type: ClassVar[Literal["attempt.start"]] = "attempt.start"
+    hop: int
+    provider: str | None = None
+    model: str | None = None
+    cli: bool = False
+    """The provider runs tools by itself, and each of its messages is a hop."""
+
+
+class AttemptUpdate(BaseEvent, frozen=True, tag="attempt.update"):
+    """Holds what the wire has said that no other event holds yet, so that a crash loses no more than an abort."""
+
+    type: ClassVar[Literal["attempt.update"]] = "attempt.update"
+    ends: list[MessageEnd | TextEnd | ReasoningEnd | RefusalEnd | ToolCallEnd] = []
+    """How these open messages and blocks end if nothing more comes."""
+    conversation: str | None = None
+    cost_usd: float | None = None
+    usage: Usage | None = None
+
+
+class AttemptEnd(_RequestEnd, frozen=True, tag="attempt.end"):
+    """Closes a request within a turn, with the facts of its `stream.end`."""
+
+    type: ClassVar[Literal["attempt.end"]] = "attempt.end"
+
+
 class TurnStart(BaseEvent, frozen=True, tag="turn.start"):
     type: ClassVar[Literal["turn.start"]] = "turn.start"
     input: str | list[Json] | None = None
     """The user's text or content parts. None when the turn resumes or answers the previous one."""
     request_id: str | None = None
     previous: str | None = None
+    answers: Json | None = None
+    """By block, for the calls that the previous turn left waiting."""
 
 
 class TurnEnd(BaseEvent, frozen=True, tag="turn.end"):
@@ -270,9 +312,15 @@ Event = (
     | Feedback
     | Native
     | StreamEnd
+    | AttemptStart
+    | AttemptUpdate
+    | AttemptEnd
     | TurnStart
     | TurnEnd
 )
+E = TypeVar("E", bound=BaseEvent)
+_TYPES = frozenset(event.type for event in get_args(Event))
+_decode_lines = msgspec.json.Decoder(Event).decode_lines
 
 
 class BlockEvents(NamedTuple):
@@ -295,5 +343,41 @@ def to_dict(value: BaseEvent | Failure | Usage | Waiting) -> Json:
 
 
 def from_dict(data: Json) -> Event:
-    """The event that `to_dict` described. Raises ValueError, naming the key, for anything else."""
+    """Read the event that `to_dict` gave as `data`. Raises ValueError, naming the key, for a malformed one.
+
+    An event of a type that this release does not know is read as `native`, with all of it in `data`.
+    """
+    if isinstance(data, dict) and isinstance(kind := data.get("type"), str) and kind not in _TYPES:
+        return Native(data)
     return cast(Event, msgspec.convert(data, Event))
+
+
+def from_lines(lines: bytes) -> list[Event]:
+    """`from_dict` for JSON text with one event a line."""
+    try:
+        return _decode_lines(lines)
+    except msgspec.ValidationError:
+        return [from_dict(data) for data in msgspec.json.Decoder().decode_lines(lines)]
+
+
+def detached(event: E) -> E:
+    """The event with its own copy of any JSON in it, so that a reader who changes that changes nothing else."""
+    if isinstance(event, (BlockDelta, TurnEnd, AttemptUpdate)):
+        return cast(E, event)
+    fields = msgspec.structs.asdict(event)
+    copies = {name: msgspec.to_builtins(value) for name, value in fields.items() if isinstance(value, (dict, list))}
+    return msgspec.structs.replace(event, **copies) if copies else event
+
+
+def not_run(call: ToolCallEnd, reason: str) -> ToolResult:
+    """The result of a call that had no effect. The reason is a whole sentence."""
+    return error_result(call, f"{NOT_RUN} {reason}")
+
+
+def outcome_unknown(call: ToolCallEnd, reason: str) -> ToolResult:
+    """The result of a call that was stopped after it may have started. The reason is a whole sentence."""
+    return error_result(call, f"{OUTCOME_UNKNOWN} {reason}")
+
+
+def error_result(call: ToolCallEnd, text: str) -> ToolResult:
+    return ToolResult(block=call.block, id=call.id, text=mend(text), is_error=True)

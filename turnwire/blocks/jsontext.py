@@ -6,8 +6,6 @@ from typing import Any
 
 import msgspec
 
-from turnwire.blocks.events import Status
-
 MAX_DEPTH = 200
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
@@ -98,7 +96,7 @@ def is_json(text: str) -> bool:
     return True
 
 
-def input_of(text: str, status: Status) -> Any:
+def input_of(text: str, status: str) -> Any:
     """A call's `input`, given its argument text. Nothing is repaired."""
     if not text:
         return {} if status == "complete" else None

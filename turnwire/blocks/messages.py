@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
-from turnwire.blocks.events import Executor, Json, Status, Stop
+from turnwire.blocks.events import Executor, Json, Status, Stop, ToolCallEnd
 
 
 class TextPart(TypedDict):
@@ -86,3 +86,30 @@ History = Sequence[Message]
 def parts_of(message: Message) -> list[Part]:
     content = message["content"]
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def unanswered_calls(history: History) -> list[ToolCallEnd]:
+    """The complete calls, ours to run, that the history ends on without a result."""
+    answered: set[str | None] = set()
+    for message in reversed(history):
+        parts = parts_of(message) if message.get("content") else []
+        answered |= {part.get("block") or part.get("id") for part in parts if part["type"] == "tool_result"}
+        if message["role"] != "tool":
+            return [
+                ToolCallEnd(
+                    part["block"],
+                    part.get("text", ""),
+                    "complete",
+                    id=part.get("id"),
+                    name=part.get("name"),
+                    executor="client",
+                    input=part.get("input"),
+                )
+                for part in parts
+                if part["type"] == "tool_call"
+                and "block" in part
+                and part.get("executor") != "provider"
+                and part.get("status") != "cut"
+                and answered.isdisjoint((part["block"], part.get("id", "")))
+            ]
+    return []

@@ -5,15 +5,17 @@ A parser says what the wire said; the tracker decides which events that gives, a
 
 from collections import deque
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from turnwire.blocks.block import Block, Call
 from turnwire.blocks.events import (
     BLOCK_EVENTS,
+    AttemptUpdate,
     BlockDelta,
     BlocksWithdrawn,
+    E,
     Event,
     Executor,
     Json,
@@ -77,6 +79,7 @@ class TrackedMessage:
     def start_call(self, key: Hashable, id: object = None, name: object = None, *, executor: Executor | None) -> Call:
         call = Call(self, executor)
         call.identify(id, name)
+        self.tracker.changed.pop(call, None)  # Its start shows that much.
         self._file(key, call)
         self.last_call = call
         self.tracker.events.append(
@@ -100,6 +103,7 @@ class TrackedMessage:
         own = stops.get(reason) if stops else None
         meaning = {"invalid": INVALID, "other": UNKNOWN}.get(own, Meaning(own)) if own else meaning_of(reason)
         self.native_stop, earlier = reason, self._meaning
+        self.tracker.changed |= dict.fromkeys((*self.doubtful, self))
         # Gateways close with a `stop` or an `error` of their own, which does not undo the maker's reason.
         is_final = earlier is not UNKNOWN and earlier.stop not in FINISHED and (earlier.code or self.tracker.ended)
         if is_final and (meaning.stop in FINISHED or meaning is ERROR):
@@ -115,6 +119,8 @@ class TrackedMessage:
         counts = ((name, count_of(figure)) for name, figure in figures.items())
         if known := {name: count or getattr(usage, name) or 0 for name, count in counts if count is not None}:
             self.usage = msgspec.structs.replace(usage, **known)
+            if self.usage != usage:
+                self.tracker.changed[self] = None
 
     def release_doubtful(self) -> None:
         """Something other than the token limit came next."""
@@ -132,7 +138,11 @@ class TrackedMessage:
                 block.end(block.status_at_end(cut=cut or bool(tracker.failure or self.failure)))
         self.ended, tracker.ended = True, was_ended
         del tracker.open_messages[self.parent]
-        tracker.events.append(MessageEnd(self.message, self.stop, self.native_stop, self.usage, self.native or None))
+        tracker.events.append(self.draft())
+
+    def draft(self) -> MessageEnd:
+        """Its end, if it ended now."""
+        return MessageEnd(self.message, self.stop, self.native_stop, self.usage, dict(self.native) or None)
 
     def _file(self, key: Hashable, block: Block) -> None:
         if self.ended:
@@ -159,9 +169,12 @@ class Tracker:
         """The first error that the wire reported."""
         self.mending = False
         """The stream has held half a surrogate pair, so its strings need a look."""
+        self.changed: dict[TrackedMessage | Block, None] = {}
+        """The messages and blocks of which the wire has said something that only their ends will show."""
         self._prefix, self._dialect, self._issuer = prefix, dialect, issuer
         self._on_finding = on_finding
         self._summary: Json = {}
+        self._reported: Json = {}
         self._counts = {"m": 0, "b": 0}
         self._calls: dict[str, deque[Call]] = {}
         self._last: TrackedMessage | None = None  # Of those that are not a subagent's.
@@ -256,6 +269,7 @@ class Tracker:
         self._summary["usage"] = self._summary.get("usage", Usage()) + usage
         if by_message and (message := self.open_messages.get(None)):
             message.usage = (message.usage or Usage()) + usage
+            self.changed[message] = None
 
     def may_end(self) -> None:
         """The wire gave an ending, but usage or more output can follow it, so its message stays open."""
@@ -288,6 +302,16 @@ class Tracker:
         self.end_messages(cut=failure is not None)
         self.events.append(StreamEnd(failure, **self._summary))
 
+    def take_update(self) -> AttemptUpdate | None:
+        """What has changed since the last call that no event shows yet."""
+        if not self.changed and self._summary == self._reported:
+            return None
+        ends: Any = [each.draft() for each in self.changed if not each.ended]
+        summary, is_news = self._summary, self._summary != self._reported
+        self.changed, self._reported = {}, dict(summary)
+        update = AttemptUpdate(ends, summary.get("conversation"), summary.get("cost_usd"), summary.get("usage"))
+        return (_mended(update) if self.mending else update) if ends or is_news else None
+
     def take(self) -> list[Event]:
         """The events since the last call."""
         events, self.events = self.events, []
@@ -296,5 +320,5 @@ class Tracker:
         return events
 
 
-def _mended(event: Event) -> Event:
-    return from_dict(mend(to_dict(event)))
+def _mended(event: E) -> E:
+    return cast(E, from_dict(mend(to_dict(event))))

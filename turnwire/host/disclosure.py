@@ -10,6 +10,11 @@ from msgspec.structs import replace
 
 from turnwire.blocks.events import (
     BLOCK_EVENTS,
+    NOT_RUN,
+    OUTCOME_UNKNOWN,
+    AttemptEnd,
+    AttemptStart,
+    AttemptUpdate,
     BlockEnd,
     Event,
     Feedback,
@@ -18,15 +23,15 @@ from turnwire.blocks.events import (
     MessageStart,
     Native,
     Notice,
-    ToolCallEnd,
     ToolResult,
     TurnEnd,
+    TurnStart,
     Waiting,
+    from_lines,
 )
 from turnwire.blocks.messages import Message, parts_of
 from turnwire.classification.failure import Failure
-from turnwire.loop.results import not_run, outcome_unknown
-from turnwire.runtime.codec import decode_events, encode
+from turnwire.runtime.codec import encode
 from turnwire.runtime.entries import Batch
 from turnwire.runtime.refused import Refused
 
@@ -67,8 +72,7 @@ _REFUSALS = {
     "STORAGE_FAILED": "The database failed. Nothing that was committed is lost.",
 }
 
-_NO_CALL = ToolCallEnd("", "", "complete", executor="client")
-_VERDICTS = [result(_NO_CALL, "").text.strip() for result in (not_run, outcome_unknown)]
+_VERDICTS = (NOT_RUN, OUTCOME_UNKNOWN)
 """The loop's fixed words on whether a call took effect. The reason that follows them may quote an exception."""
 _DELTAS = tuple(b'{"type":%b' % encode(kind.delta("", "").type) for kind in BLOCK_EVENTS.values())
 _PRIVATE_KEYS = frozenset({"native", "shown", "issuer", "conversation"})
@@ -85,7 +89,7 @@ class Disclosure:
         if self.details:
             return batch
         lines = [
-            line if line.startswith(_DELTAS) else encode(self.event(*decode_events(line))) + b"\n"
+            line if line.startswith(_DELTAS) else encode(self.event(*from_lines(line))) + b"\n"
             for line in batch.lines.splitlines(keepends=True)
         ]
         return replace(batch, lines=b"".join(lines))
@@ -106,6 +110,14 @@ class Disclosure:
                 return Notice(CONCEALED_NOTICE)
             case Feedback():  # It may quote a validator's exception.
                 return Feedback(CONCEALED_FEEDBACK)
+            case AttemptStart():
+                return replace(event, provider=None, model=None)
+            case AttemptUpdate():
+                return replace(event, ends=[], conversation=None)
+            case AttemptEnd():
+                return replace(event, failure=self.failure(event.failure), conversation=None)
+            case TurnStart():  # An answer may be a credential.
+                return replace(event, answers=None)
             case TurnEnd():
                 waiting = event.waiting and self.waiting(event.waiting)
                 return replace(event, failure=self.failure(event.failure), waiting=waiting, conversation=None)

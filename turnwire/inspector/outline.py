@@ -1,11 +1,11 @@
 """A trace's messages and blocks, each with the places where it began and ended."""
 
-from collections import defaultdict
 from typing import Literal
 
 from msgspec import Struct
 
 from turnwire.blocks import events as ev
+from turnwire.blocks.state import BlockState, MessageState, TurnState
 from turnwire.inspector.trace import Ending, Place, Trace
 
 
@@ -61,89 +61,87 @@ class NoticeOutline(Struct):
 
 
 class Outline:
-    """Any run of events will do, even one that begins or stops in the middle of a block."""
+    """The state that a trace's events lead to, with the places where each part of it came."""
 
     def __init__(self, trace: Trace) -> None:
-        self.messages: list[MessageOutline] = []
+        self.state = state = TurnState()
         self.notices: list[NoticeOutline] = []
         self.stray_results: list[ResultOutline] = []
         self.endings: list[tuple[Ending, int]] = []
         """Each with its frame."""
         self._last = trace.place(len(trace.frames))
-        self._messages: dict[str, MessageOutline] = {}
-        self._blocks: dict[str, BlockOutline] = {}
-        self._deltas: dict[str, list[str]] = defaultdict(list)
+        self._places: dict[int, Place] = {}  # By the identity of an event: files that were joined repeat their ids.
+        self._blocks: dict[BlockState | None, BlockOutline] = {}
         for event, frame in zip(trace.events, trace.origins, strict=True):
-            if isinstance(event, ev.BlockDelta):
-                self._deltas[event.block].append(event.delta)
-            elif isinstance(event, Ending):
+            block = state.blocks.get(event.block) if isinstance(event, ev.BlockEnd) else None
+            deltas = block.deltas if block else []
+            state.extend((event,))
+            if isinstance(event, Ending):
                 self.endings.append((event, frame))
-            elif not isinstance(event, ev.Native):
-                self._add(event, trace.place(frame))
-        for block in self._blocks.values():
-            if block.status == "open":
-                block.text, block.deltas = "".join(self._deltas[block.block]), len(self._deltas[block.block])
+            elif not isinstance(event, (ev.BlockDelta, ev.Native)):
+                self._note(event, trace.place(frame), deltas)
+        self.messages = [self._message(message) for attempt in state.attempts for message in attempt.messages]
 
-    def _add(self, event: ev.Event, place: Place) -> None:
+    def _note(self, event: ev.Event, place: Place, deltas: list[str]) -> None:
+        self._places[id(event)], blocks = place, self.state.blocks
         match event:
-            case ev.MessageStart():
-                self._messages.pop(event.message, None)  # Files that were joined use the same ids again.
-                message = self._message(event.message, place)
-                message.native_id, message.model = event.native_id, event.model
-                message.dialect, message.parent = event.dialect, event.parent
-            case ev.MessageEnd():
-                message = self._message(event.message, place)
-                message.stop, message.native_stop = event.stop, event.native_stop
-                message.usage, message.end = event.usage, place
-            case ev.BlockStart():
-                self._start(event, event.message, place)
             case ev.BlockEnd():
-                self._end(self._blocks.get(event.block) or self._start(event, "", place), event, place)
+                self._blocks[blocks[event.block]] = self._block(blocks[event.block], deltas)
             case ev.ToolResult():
-                self._result(event, place)
+                result = ResultOutline(
+                    id=event.id,
+                    text=event.text,
+                    shown=event.shown,
+                    is_error=event.is_error,
+                    truncated=event.truncated,
+                    place=place,
+                )
+                if (call := blocks.get(event.block or "")) in self._blocks:
+                    self._blocks[call].result = result
+                else:
+                    self.stray_results.append(result)
             case ev.BlocksWithdrawn():
-                for block in filter(None, map(self._blocks.get, event.blocks)):
-                    block.withdrawn = place
+                for block in filter(self._blocks.__contains__, map(blocks.get, event.blocks)):
+                    self._blocks[block].withdrawn = place
             case ev.Notice() | ev.Feedback():
                 self.notices.append(NoticeOutline(event.text, place))
 
-    def _message(self, message: str, place: Place) -> MessageOutline:
-        if message not in self._messages:
-            self._messages[message] = MessageOutline(message=message, start=place, end=self._last, blocks=[])
-            self.messages.append(self._messages[message])
-        return self._messages[message]
+    def _place(self, event: object) -> Place:
+        return self._places.get(id(event), self._last)
 
-    def _start(self, event: ev.BlockStart | ev.BlockEnd, message: str, place: Place) -> BlockOutline:
-        block = BlockOutline(
-            block=event.block, kind=event.kind, status="open", text="", deltas=0, start=place, end=self._last
+    def _message(self, message: MessageState) -> MessageOutline:
+        start, end = message.start, message.final
+        blocks = [self._blocks.get(block) or self._block(block, block.deltas) for block in message.blocks]
+        return MessageOutline(
+            message=start.message,
+            native_id=start.native_id,
+            model=start.model,
+            dialect=start.dialect,
+            parent=start.parent,
+            stop=end.stop,
+            native_stop=end.native_stop,
+            usage=end.usage,
+            start=self._places.get(id(start)) or (blocks[0].start if blocks else self._place(end)),
+            end=self._place(end),
+            blocks=blocks,
         )
-        if isinstance(event, ev.ToolCallStart):
-            block.id, block.name, block.executor = event.id, event.name, event.executor
-        self._blocks[event.block] = block
-        self._message(message, place).blocks.append(block)
-        return block
 
-    def _end(self, block: BlockOutline, event: ev.BlockEnd, place: Place) -> None:
-        deltas = self._deltas.pop(event.block, [])
-        block.status, block.text, block.native = event.status, event.text, event.native
-        block.deltas, block.end = len(deltas), place
-        if event.replaced:
-            block.streamed = "".join(deltas)
-        if isinstance(event, ev.ToolCallEnd):
-            block.id, block.name, block.executor = event.id, event.name, event.executor
-        elif isinstance(event, ev.TextEnd):
-            block.citations = len(event.citations or ())
-
-    def _result(self, event: ev.ToolResult, place: Place) -> None:
-        result = ResultOutline(
-            id=event.id,
-            text=event.text,
-            shown=event.shown,
-            is_error=event.is_error,
-            truncated=event.truncated,
-            place=place,
+    def _block(self, block: BlockState, deltas: list[str]) -> BlockOutline:
+        end = block.final
+        call = end if isinstance(end, ev.ToolCallEnd) else None
+        return BlockOutline(
+            block=end.block,
+            kind=end.kind,
+            id=call.id if call else None,
+            name=call.name if call else None,
+            executor=call.executor if call else None,
+            status=end.status if block.end else "open",
+            text=end.text,
+            deltas=len(deltas),
+            streamed="".join(deltas) if end.replaced else None,
+            native=end.native,
+            citations=len(end.citations or ()) if isinstance(end, ev.TextEnd) else 0,
+            start=self._places.get(id(block.start)) or self._place(end),
+            end=self._place(end),
+            withdrawn=self._last if block.withdrawn else None,
         )
-        if call := self._blocks.get(event.block or ""):
-            call.result = result
-        else:
-            self.stray_results.append(result)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from turnwire.blocks.events import Usage
+from turnwire.blocks.events import TurnEnd, Usage
 from turnwire.classification.failure import Failure
 from turnwire.inspector.findings import REMARKS, PlacedFinding, find
 from turnwire.inspector.outline import MessageOutline, NoticeOutline, Outline
@@ -33,8 +33,8 @@ def report(trace: Trace) -> Report:
     capture, outline = trace.capture, Outline(trace)
     found = find(trace, outline)
     endings = [ending for ending, _ in outline.endings]
-    # An ending's total also counts requests that no message shows.
-    usages = [each.usage for each in endings if each.usage] or [each.usage for each in outline.messages if each.usage]
+    turns = [end.usage for end in endings if isinstance(end, TurnEnd)]  # A file may hold many.
+    usages = list(filter(None, turns or [outline.state.usage]))
     return Report(
         source=capture.source,
         request=capture.request,

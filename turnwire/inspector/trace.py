@@ -10,7 +10,7 @@ from itertools import accumulate
 import msgspec
 
 from turnwire.adapters.dialects import detect, parser
-from turnwire.blocks.events import Event, StreamEnd, TurnEnd
+from turnwire.blocks.events import Event, StreamEnd, TurnEnd, from_lines
 from turnwire.blocks.findings import Finding
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_http
@@ -125,7 +125,7 @@ class Trace:
         for number, frame in enumerate(self.frames):
             self._frame = number
             try:
-                self._take([_decode_event(frame[1])] if frame[1].strip() else [])
+                self._take(from_lines(frame[1].replace(b"\n", b" ")))
             except (ValueError, RecursionError) as error:
                 self._report(Finding("unreadable", f"This line is not an event: {error}."))
         self._frame = len(self.frames)

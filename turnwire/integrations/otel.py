@@ -1,35 +1,29 @@
 """OpenTelemetry spans for turns, attempts and tools, by the GenAI semantic conventions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.request import Request
 from turnwire.adapters.settings import present
 from turnwire.blocks.events import (
-    Event,
+    AttemptEnd,
     Json,
-    MessageEnd,
-    MessageStart,
     StreamEnd,
     ToolCallEnd,
-    ToolResult,
     TurnEnd,
     Usage,
 )
-from turnwire.blocks.fold import fold
 from turnwire.blocks.jsontext import dumps, mend
 from turnwire.blocks.messages import History, parts_of
+from turnwire.blocks.state import MessageState, TurnState
 from turnwire.extras import needs_extra
-from turnwire.loop import observer
+from turnwire.loop import hooks
 
 with needs_extra("otel"):
     from opentelemetry import trace
-
-if TYPE_CHECKING:
-    from turnwire.loop.agent import Agent
 
 _PROVIDER_NAMES = {"openai-chat": "openai", "gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
 _FINISH_REASONS = {"end": "stop", "tool_use": "tool_call", "refusal": "content_filter", "filtered": "content_filter"}
@@ -37,50 +31,66 @@ _FINISH_REASONS = {"end": "stop", "tool_use": "tool_call", "refusal": "content_f
 
 def instrument(tracer_provider: trace.TracerProvider | None = None, *, content: bool = False) -> None:
     """Trace every agent and runtime in this process. With `content`, spans also hold messages and results."""
-    observer.current = _Spans(trace.get_tracer("turnwire", tracer_provider=tracer_provider), content)
+    hooks.observer = _Spans(trace.get_tracer("turnwire", tracer_provider=tracer_provider), content)
 
 
 def uninstrument() -> None:
-    observer.current = observer.Observer()
+    hooks.observer = hooks.Observer()
 
 
-class _Spans(observer.Observer):
+class _Spans(hooks.Observer):
     def __init__(self, tracer: trace.Tracer, content: bool) -> None:
         self._tracer = tracer
         self._content = content
 
     @contextmanager
-    def turn(self, agent: "Agent", session: str | None) -> Iterator[list[Event]]:
-        attributes = _model(agent.model) | {"gen_ai.conversation.id": session}
-        with self._span("invoke_agent", None, trace.SpanKind.INTERNAL, attributes) as (_, events):
-            yield events
+    def turn(self, state: TurnState, provider: Provider, session: str | None) -> Iterator[None]:
+        def describe(span: trace.Span) -> None:
+            if end := state.end:
+                self._describe_ending(span, end, end.usage)
+                _set(span, {"turnwire.waiting": [each.kind for each in end.waiting] if end.waiting else None})
+
+        attributes = _model(provider) | {"gen_ai.conversation.id": session}
+        with self._span("invoke_agent", None, trace.SpanKind.INTERNAL, attributes, describe):
+            yield
 
     @contextmanager
-    def attempt(self, provider: Provider, request: Request) -> Iterator[list[Event]]:
+    def attempt(self, state: TurnState, provider: Provider, request: Request) -> Iterator[None]:
+        def describe(span: trace.Span) -> None:
+            if end := state.attempt.end:
+                self._describe_ending(span, end, state.attempt.usage)
+                _set(span, _response(state.attempt.reply) | (_conversation(request, state) if self._content else {}))
+
         attributes = _model(provider) | _server(provider) | _settings(request)
-        with self._span("chat", provider.model, trace.SpanKind.CLIENT, attributes) as (span, events):
-            try:
-                yield events
-            finally:
-                if self._content and span.is_recording():
-                    _set(span, _conversation(request, events))
+        with self._span("chat", provider.model, trace.SpanKind.CLIENT, attributes, describe):
+            yield
 
     @contextmanager
-    def call(self, call: ToolCallEnd) -> Iterator[list[Event]]:
+    def call(self, state: TurnState, call: ToolCallEnd) -> Iterator[None]:
+        def describe(span: trace.Span) -> None:
+            if result := state.results.get(call.block):
+                _set(span, {"gen_ai.tool.call.result": result.text if self._content else None})
+                if result.is_error:
+                    self._fail(span, "tool_error", result.text)
+
         attributes = {
             "gen_ai.tool.name": call.name,
             "gen_ai.tool.type": "function",
             "gen_ai.tool.call.id": call.id,
             "gen_ai.tool.call.arguments": call.text if self._content else None,
         }
-        with self._span("execute_tool", call.name, trace.SpanKind.INTERNAL, attributes) as (_, events):
-            yield events
+        with self._span("execute_tool", call.name, trace.SpanKind.INTERNAL, attributes, describe):
+            yield
 
     @contextmanager
     def _span(
-        self, operation: str, subject: str | None, kind: trace.SpanKind, attributes: Json
-    ) -> Iterator[tuple[trace.Span, list[Event]]]:
-        events: list[Event] = []
+        self,
+        operation: str,
+        subject: str | None,
+        kind: trace.SpanKind,
+        attributes: Json,
+        describe: Callable[[trace.Span], None],
+    ) -> Iterator[None]:
         # An exception's message may quote content, so only its type is kept.
         with self._tracer.start_as_current_span(
             f"{operation} {subject}" if subject else operation,
@@ -90,28 +100,19 @@ class _Spans(observer.Observer):
             set_status_on_exception=False,
         ) as span:
             try:
-                yield span, events
+                yield
             except BaseException as error:
                 self._fail(span, type(error).__name__, str(error))
                 raise
             finally:
-                if events and span.is_recording():
-                    self._describe(span, events)
+                if span.is_recording():
+                    describe(span)
 
-    def _describe(self, span: trace.Span, events: list[Event]) -> None:
-        match events[-1]:
-            case ToolResult() as result:
-                _set(span, {"gen_ai.tool.call.result": result.text if self._content else None})
-                if result.is_error:
-                    self._fail(span, "tool_error", result.text)
-            case StreamEnd() | TurnEnd() as end:
-                _set(span, _response(events) | _usage(end.usage or _total(events)))
-                _set(span, {"turnwire.cost_usd": end.cost_usd})
-                if end.failure:
-                    span.set_attribute("turnwire.cause", end.failure.cause)
-                    self._fail(span, end.failure.code, end.failure.message)
-                elif isinstance(end, TurnEnd) and end.waiting:
-                    span.set_attribute("turnwire.waiting", [waiting.kind for waiting in end.waiting])
+    def _describe_ending(self, span: trace.Span, end: TurnEnd | AttemptEnd | StreamEnd, usage: Usage | None) -> None:
+        _set(span, _usage(usage or Usage()) | {"turnwire.cost_usd": end.cost_usd})
+        if end.failure:
+            span.set_attribute("turnwire.cause", end.failure.cause)
+            self._fail(span, end.failure.code, end.failure.message)
 
     def _fail(self, span: trace.Span, error_type: str, message: str) -> None:
         span.set_attribute("error.type", error_type)
@@ -140,24 +141,18 @@ def _settings(request: Request) -> Json:
     }
 
 
-def _response(events: Sequence[Event]) -> Json:
-    starts = {event.message: event for event in events if isinstance(event, MessageStart) and not event.parent}
-    ends = [event for event in events if isinstance(event, MessageEnd) and event.message in starts]
-    if not ends:
+def _response(reply: MessageState | None) -> Json:
+    if not reply:
         return {}
     return {
-        "gen_ai.response.id": starts[ends[-1].message].native_id,
-        "gen_ai.response.model": starts[ends[-1].message].model,
-        "gen_ai.response.finish_reasons": [_finish_reason(ends[-1].stop)],
+        "gen_ai.response.id": reply.start.native_id,
+        "gen_ai.response.model": reply.start.model,
+        "gen_ai.response.finish_reasons": [_finish_reason(reply.final.stop)],
     }
 
 
 def _finish_reason(stop: str | None) -> str:
     return _FINISH_REASONS.get(stop, stop) if stop and stop not in ("invalid", "other") else "error"
-
-
-def _total(events: Sequence[Event]) -> Usage:
-    return sum((event.usage for event in events if isinstance(event, MessageEnd) and event.usage), Usage())
 
 
 def _usage(usage: Usage) -> Json:
@@ -170,8 +165,10 @@ def _usage(usage: Usage) -> Json:
     }
 
 
-def _conversation(request: Request, events: list[Event]) -> Json:
-    said = fold(events)
+def _conversation(request: Request, state: TurnState) -> Json:
+    said = [
+        said for message in state.attempt.messages if not message.start.parent for said in state.messages_of(message)
+    ]
     output = [
         {**converted, "finish_reason": _finish_reason(message.get("stop"))}
         for message, converted in zip(said, _messages(said), strict=True)

@@ -1,20 +1,18 @@
 """The agent: a model, its tools and its limits."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, Self, Unpack
 
 from turnwire.adapters import blocking
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
 from turnwire.adapters.request import Request, Settings, sort_tools
-from turnwire.blocks.events import Json, TurnStart, Waiting
-from turnwire.blocks.messages import History, Message
-from turnwire.loop.budget import Budget
+from turnwire.blocks.events import Json, TurnStart
+from turnwire.blocks.messages import History
 from turnwire.loop.content import Input, checked_history, checked_input
-from turnwire.loop.execution import Execution, check_answers
+from turnwire.loop.engine import check_answers
+from turnwire.loop.limits import Budget, Retry
 from turnwire.loop.outcome import Outcome, TurnFailed
-from turnwire.loop.retry import Retry
 from turnwire.loop.tools import Tool
 from turnwire.loop.turn import LocalTurn, Turn
 
@@ -55,17 +53,18 @@ class Agent:
 
     def turn(self, input: Input, *, history: History | None = None, context: Any = None) -> Turn:
         """Start a turn, to read its events as they come. Use it in `async with`."""
-        return self._start(checked_input(input), checked_history(history or ()), context)
+        return LocalTurn(self, TurnStart(checked_input(input)), checked_history(history or ()), context)
 
     def turn_after(self, outcome: Outcome, answers: Mapping[str, Any] | None = None) -> Turn:
         """`turn` for a successor: it gives `answers` to a waiting turn, or without them resumes a spent budget."""
         if answers is None:
             _check_resumable(outcome)
-            return self._start(None, outcome.stored_history(), outcome.context)
+            return LocalTurn(self, TurnStart(), outcome.stored_history(), outcome.context)
         check_answers(outcome.waiting, answers)
         if outcome.answered:
             raise ValueError("This outcome was answered already. Go on from the outcome that the answer gave.")
-        turn = self._start(None, outcome.stored_history(), outcome.context, tuple(outcome.waiting), dict(answers))
+        start = TurnStart(answers=dict(answers))
+        turn = LocalTurn(self, start, outcome.stored_history(), outcome.context, tuple(outcome.waiting))
         outcome.answered = True
         return turn
 
@@ -102,20 +101,6 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<agent on {self.model.name}:{self.model.model} with tools {list(self.tools)}>"
-
-    def _start(
-        self,
-        input: str | list[Json] | None,
-        history: list[Message],
-        context: Any,
-        waiting: Sequence[Waiting] = (),
-        answers: Mapping[str, Any] | None = None,
-    ) -> Turn:
-        execution_for = partial(
-            Execution, self, history=history, input=input, context=context, waiting=waiting, answers=answers
-        )
-        outcome_of = partial(Outcome.of, history, output_type=self.output, context=context)
-        return LocalTurn(TurnStart(input), execution_for, outcome_of)
 
     def _check_support(self, model: Provider) -> None:
         if not isinstance(model, Provider):
@@ -163,6 +148,6 @@ def _sorted_tools(given: Iterable[Tool | Callable[..., Any] | Json]) -> tuple[di
 def _output_schema(output: type | None) -> Json | None:
     if output is None:
         return None
-    from turnwire.loop.output import schema_of
+    from turnwire.loop.validation import output_schema
 
-    return schema_of(output)
+    return output_schema(output)

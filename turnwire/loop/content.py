@@ -1,19 +1,17 @@
 """Text, content parts and histories, as callers and tools hand them to the loop."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 
 from turnwire.adapters.validation import is_media, validate
-from turnwire.blocks.events import BaseEvent, BlockDelta, Json, TurnEnd
+from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import mend
 from turnwire.blocks.messages import History, Message
 
 Input = str | Sequence[str | Mapping[str, Any]]
 """Text, or a list of text and content parts."""
-
-E = TypeVar("E", bound=BaseEvent)
 
 
 def checked_input(input: Input) -> str | list[Json]:
@@ -49,15 +47,6 @@ def checked_history(history: History) -> list[Message]:
 
 def copy_of(history: History) -> list[Message]:
     return cast(list[Message], msgspec.to_builtins(list(history)))
-
-
-def detached(event: E) -> E:
-    """The event with its own copy of any JSON in it, so that a reader who changes that changes nothing else."""
-    if isinstance(event, (BlockDelta, TurnEnd)):
-        return cast(E, event)
-    fields = msgspec.structs.asdict(event)
-    copies = {name: msgspec.to_builtins(value) for name, value in fields.items() if isinstance(value, (dict, list))}
-    return msgspec.structs.replace(event, **copies) if copies else event
 
 
 def parts_from(items: Sequence[Any]) -> list[Any]:

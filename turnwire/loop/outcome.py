@@ -1,29 +1,30 @@
 """What a turn came to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
 
-from turnwire.blocks.events import BlockEnd, Event, MessageEnd, MessageStart, Stop, TurnEnd, Usage
-from turnwire.blocks.fold import FinalText, Fold
+from turnwire.blocks.events import BlockEnd, Event, Stop, TurnEnd, Usage, detached
 from turnwire.blocks.messages import History, Message
-from turnwire.loop.content import copy_of, detached
+from turnwire.blocks.state import FinalText, TurnState
+from turnwire.loop.content import copy_of
+from turnwire.loop.leniency import unfenced
 
 
 class Outcome:
     """A turn's partial or whole output, however it ended."""
 
-    def __init__(self, history: History, events: list[Event], output_type: type | None, context: Any) -> None:
+    def __init__(self, history: History, state: TurnState, output_type: type | None, context: Any) -> None:
         self._earlier = history
-        self._events = events
+        self._state = state
         self._output_type = output_type
-        self._end = events[-1] if events and isinstance(events[-1], TurnEnd) else TurnEnd()
-        self.failure = self._end.failure
-        self.usage = self._end.usage or Usage()
-        self.cost_usd = self._end.cost_usd
-        self.structured_output = self._end.structured_output
-        """A CLI's structured answer, as JSON. An API's is `text`."""
-        self.waiting = list(self._end.waiting or ())
+        end = state.end or TurnEnd()
+        self.failure = end.failure
+        self.usage = end.usage or Usage()
+        self.cost_usd = end.cost_usd
+        self.structured_output = end.structured_output
+        """The structured answer as JSON, where `text` is not simply that: a CLI's, or one that was read leniently."""
+        self.waiting = list(end.waiting or ())
         self.context = context
         """What the turn's tools were given. A successor turn gets it too."""
         self.answered = False
@@ -34,7 +35,7 @@ class Outcome:
         cls, history: History, events: Iterable[Event], output_type: type | None = None, context: Any = None
     ) -> Self:
         """From the history before a turn, and that turn's events. The deltas may be left out."""
-        return cls(history, list(events), output_type, context)
+        return cls(history, TurnState(events), output_type, context)
 
     @cached_property
     def history(self) -> list[Message]:
@@ -43,12 +44,12 @@ class Outcome:
 
     def stored_history(self) -> list[Message]:
         """A new copy of the history as the turn left it, whatever has been done to `history` since."""
-        return copy_of([*self._earlier, *self._messages])
+        return copy_of([*self._earlier, *self._state.messages()])
 
     @cached_property
     def blocks(self) -> list[BlockEnd]:
         """Every standing block of this turn."""
-        return [detached(block) for block in self._fold.blocks()]
+        return [detached(block) for block in self._state.standing]
 
     @cached_property
     def text(self) -> str:
@@ -58,7 +59,7 @@ class Outcome:
     @cached_property
     def stop(self) -> Stop | None:
         """Why the last top-level message stopped."""
-        return last_stop(self._events)
+        return self._state.stop
 
     @property
     def cut(self) -> bool:
@@ -70,21 +71,13 @@ class Outcome:
         """The answer as the agent's `output` type. None without one, and when the turn failed or is waiting."""
         if self._output_type is None or self.failure or self.waiting:
             return None
-        from turnwire.loop.output import read_output
+        from turnwire.loop.validation import read_output
 
-        return read_output(self._output_type, self.text, self.structured_output)
-
-    @cached_property
-    def _fold(self) -> Fold:
-        return Fold(self._events)
-
-    @cached_property
-    def _messages(self) -> list[Message]:
-        return self._fold.messages()
+        return read_output(self._output_type, unfenced(self.text), self.structured_output)
 
     @cached_property
     def _answer(self) -> FinalText:
-        return self._fold.answer(self.failure)
+        return self._state.answer()
 
     def __repr__(self) -> str:
         facts = {"failure": self.failure and str(self.failure), "waiting": self.waiting, "cut": self.cut}
@@ -101,14 +94,3 @@ class TurnFailed(Exception):
 
     def __str__(self) -> str:
         return str(self.outcome.failure)
-
-
-def last_stop(events: Sequence[Event]) -> Stop | None:
-    """The stop of the last message that is not a subagent's."""
-    stops: dict[str, Stop | None] = {}
-    for event in reversed(events):
-        if isinstance(event, MessageEnd):
-            stops[event.message] = event.stop
-        elif isinstance(event, MessageStart) and not event.parent:
-            return stops.get(event.message)
-    return None

@@ -1,4 +1,4 @@
-"""The results that the loop gives to calls."""
+"""From what a tool returned or raised to its call's result."""
 
 import logging
 import traceback
@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
+from turnwire.blocks.events import Json, ToolCallEnd, ToolResult, error_result
 from turnwire.blocks.jsontext import dumps, mend
 from turnwire.classification.redaction import redact_text
 from turnwire.loop.content import is_part, parts_from
@@ -21,16 +21,6 @@ class ToolError(Exception):
     def __init__(self, content: Any) -> None:
         super().__init__(content)
         self.content = content
-
-
-def not_run(call: ToolCallEnd, reason: str) -> ToolResult:
-    """For a call that had no effect. The reason is a whole sentence."""
-    return error_result(call, f"The tool was not run. {reason}")
-
-
-def outcome_unknown(call: ToolCallEnd, reason: str) -> ToolResult:
-    """For a call that was stopped after it may have started. The reason is a whole sentence."""
-    return error_result(call, f"Tool outcome unknown: it was stopped, and may or may not have taken effect. {reason}")
 
 
 def raised(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) -> ToolResult:
@@ -49,10 +39,6 @@ def reported(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) ->
         record.exc_text = redact_text("".join(traceback.format_exception(error)).rstrip(), secrets)
         logger.handle(record)
     return redact_text(_described(error), secrets)
-
-
-def error_result(call: ToolCallEnd, text: str) -> ToolResult:
-    return ToolResult(block=call.block, id=call.id, text=mend(text), is_error=True)
 
 
 def returned(call: ToolCallEnd, value: Any) -> ToolResult:

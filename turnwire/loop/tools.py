@@ -54,7 +54,7 @@ class Tool:
         self._fixed = fixed
         """A partial's keywords, such as a user's id or a key. The model neither sees nor sets them."""
         if schema is None:
-            from turnwire.loop.signature import Signature
+            from turnwire.loop.validation import Signature
 
             signature = Signature(function, name, origin, fixed)
             schema, self._validate, self._supplied = signature.schema(), signature.validate, signature.supplied

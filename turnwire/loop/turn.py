@@ -6,13 +6,16 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
-from turnwire.blocks.events import Event, TurnStart
-from turnwire.loop.content import detached
-from turnwire.loop.execution import Execution
+from turnwire.blocks.events import Event, TurnStart, Waiting, detached
+from turnwire.blocks.messages import History
+from turnwire.classification.failure import aborted
+from turnwire.loop.engine import AgentSetup, Engine
+from turnwire.loop.hooks import Recorder
+from turnwire.loop.limits import Halt
 from turnwire.loop.outcome import Outcome
-from turnwire.loop.recorder import Recorder
 
 
 class Turn(ABC):
@@ -57,21 +60,21 @@ class LocalTurn(Turn):
     """A turn that is kept in memory. It runs from the moment that it is made."""
 
     def __init__(
-        self,
-        start: TurnStart,
-        execution_for: Callable[[Recorder], Execution],
-        outcome_of: Callable[[list[Event]], Outcome],
+        self, agent: AgentSetup, start: TurnStart, history: History, context: Any, waiting: Sequence[Waiting] = ()
     ) -> None:
         self.id = os.urandom(12).hex()
         self._thread = threading.get_ident()
-        self._memory = _Memory(start)
-        self._execution = execution_for(self._memory)
-        self._task = asyncio.create_task(self._run(outcome_of))
-        self._task.add_done_callback(lambda _: self._memory.changed.set())
+        self._memory, self._halt = _Memory(start), Halt()
+        engine = Engine(agent, self._memory, self._halt, start, history=history, waiting=waiting, context=context)
+        self._task = asyncio.create_task(
+            self._run(engine, partial(Outcome, history, engine.state, agent.output, context))
+        )
+        changed = self._memory.changed
+        self._task.add_done_callback(lambda _: changed.set())
 
-    async def _run(self, outcome_of: Callable[[list[Event]], Outcome]) -> Outcome:
-        self._memory.append([await self._execution.run()])
-        return outcome_of(self._memory.events)
+    async def _run(self, engine: Engine, outcome: Callable[[], Outcome]) -> Outcome:
+        self._memory.append([await engine.run()])
+        return outcome()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         events, changed, seen = self._memory.events, self._memory.changed, 0
@@ -86,10 +89,10 @@ class LocalTurn(Turn):
 
     def abort(self) -> None:
         if threading.get_ident() == self._thread:
-            self._execution.abort()
+            self._halt.stop(aborted())
         else:
             with suppress(RuntimeError):  # The loop has closed, so the turn is over.
-                self._task.get_loop().call_soon_threadsafe(self._execution.abort)
+                self._task.get_loop().call_soon_threadsafe(self._halt.stop, aborted())
 
     async def outcome(self) -> Outcome:
         return await asyncio.shield(self._task)

@@ -10,16 +10,17 @@ from turnwire.adapters.validation import validate
 from turnwire.blocks.events import (
     BlockDelta,
     BlockEnd,
-    BlockStart,
     Event,
+    Json,
+    Native,
     StreamEnd,
     ToolCallEnd,
     ToolResult,
     TurnEnd,
     TurnStart,
+    from_lines,
 )
-from turnwire.blocks.fold import fold
-from turnwire.blocks.unfinished import closing_events
+from turnwire.blocks.state import TurnState
 from turnwire.loop.content import checked_input
 from turnwire.runtime.codec import encode, encode_events
 from turnwire.runtime.entries import Batch
@@ -37,7 +38,7 @@ _Plain = Annotated[str, Meta(pattern=r"^[^\x00]*$")]  # It goes into a text colu
 
 
 class SessionLine(Struct, tag="session"):
-    format: Literal[1]
+    format: Literal[1, 2]
     id: str
     stash: _Plain | None
     quarantine: _Plain | None
@@ -72,12 +73,11 @@ class EndLine(Struct, tag="end"):
 
 Line = SessionLine | TurnLine | CallLine | EntryLine | EndLine
 _lines = msgspec.json.Decoder(Line)
-_events = msgspec.json.Decoder(Event)
 _decode = msgspec.json.decode
 
 
 def first_line(session: SessionRow) -> bytes:
-    return _text(SessionLine(1, session.id, session.stash, session.quarantine, _decode(session.releases)))
+    return _text(SessionLine(2, session.id, session.stash, session.quarantine, _decode(session.releases)))
 
 
 def last_line(session: SessionRow) -> bytes:
@@ -114,9 +114,8 @@ class CheckpointParser:
         self._turn_ids: set[str] = set()
         self._turn: TurnLine | None = None
         self._row: TurnRow | None = None
-        self._kept: list[Event] = []
-        self._deltas: dict[str, list[str]] = {}  # Of each open block.
-        self._run: list[Event] = []  # Entries with one time, which become a batch.
+        self._state = TurnState()
+        self._run: list[Event | Json] = []  # Entries with one time, which become a batch.
         self._time = 0.0
 
     def feed(self, line: bytes | str) -> None:
@@ -158,7 +157,7 @@ class CheckpointParser:
                 key = self._session.id, self._open_turn().id, line.call.block
                 self._contents.calls.append(CallRow(*key, line.started, encode(line.call), encode(line.result)))
             case EntryLine():
-                self._add_entry(line, _events.decode(line.event))
+                self._add_entry(line, *from_lines(bytes(line.event)))
             case EndLine():
                 self._finish(line)
 
@@ -177,24 +176,22 @@ class CheckpointParser:
             self._end_batch(turn.id)
         if isinstance(event, TurnStart):
             self._row = self._start_turn(turn, event, line.time)
-        self._check_block(event)
-        if not isinstance(event, BlockDelta):
-            self._kept.append(event)
-        self._run.append(event)
+        if isinstance(event, (BlockDelta, BlockEnd)):
+            self._check_block(event)
+        self._state.extend([event])
+        # A later release's event is stored as it came, for that release to read.
+        is_unknown = isinstance(event, Native) and _decode(line.event)["type"] != event.type
+        self._run.append(_decode(line.event) if is_unknown else event)
         session.last_seq, self._time = line.seq, line.time
         if self._row and isinstance(event, TurnEnd):
             self._end_turn(self._row, event)
 
-    def _check_block(self, event: Event) -> None:
-        if isinstance(event, BlockStart):
-            self._deltas[event.block] = []
-        elif isinstance(event, (BlockDelta, BlockEnd)):
-            _require(event.block in self._deltas, "its block is not open")
-            if isinstance(event, BlockDelta):
-                self._deltas[event.block].append(event.delta)
-            else:
-                streamed = "".join(self._deltas.pop(event.block))
-                _require(event.replaced or event.text == streamed, "its text is not its block's deltas joined")
+    def _check_block(self, event: BlockDelta | BlockEnd) -> None:
+        block = self._state.blocks.get(event.block)
+        if not block or block.end:
+            raise ValueError("its block is not open.")
+        if isinstance(event, BlockEnd):
+            _require(event.replaced or event.text == "".join(block.deltas), "its text is not its block's deltas joined")
 
     def _start_turn(self, turn: TurnLine, start: TurnStart, time: float) -> TurnRow:
         _require(start.previous == self._session.head, "its predecessor is not the turn before it")
@@ -208,12 +205,12 @@ class CheckpointParser:
         return open_turn(self._session, turn.id, start, turn.digest, encode(turn.context), supplied, time)
 
     def _end_turn(self, row: TurnRow, end: TurnEnd) -> None:
-        _require(not closing_events(self._kept), "the turn ends with a block or a message still open")
+        _require(not self._state.attempt_ending(None), "the turn ends with a block or a message still open")
         self._end_batch(row.id)
-        row.ending, row.messages = encode(end), encode(fold(self._kept))
+        row.ending, row.messages = encode(end), encode(self._state.messages())
         close_turn(self._session, row, end, self._time)
         self._contents.turns.append(row)
-        self._turn, self._row, self._kept = None, None, []
+        self._turn, self._row, self._state = None, None, TurnState()
 
     def _end_batch(self, turn: str) -> None:
         if self._run:

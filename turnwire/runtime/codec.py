@@ -5,11 +5,10 @@ from typing import Any
 
 import msgspec
 
-from turnwire.blocks.events import Event
+from turnwire.blocks.events import Event, Json
 from turnwire.blocks.jsontext import mend
 
 _encoder = msgspec.json.Encoder()
-_events = msgspec.json.Decoder(Event)
 _items = msgspec.json.Decoder(list[msgspec.Raw])
 
 
@@ -20,16 +19,12 @@ def encode(value: Any) -> bytes:
         return _encoder.encode(mend(msgspec.to_builtins(value)))
 
 
-def encode_events(events: Sequence[Event]) -> bytes:
+def encode_events(events: Sequence[Event | Json]) -> bytes:
     """One event a line."""
     try:
         return _encoder.encode_lines(events)
     except UnicodeEncodeError:
         return b"".join(encode(event) + b"\n" for event in events)
-
-
-def decode_events(lines: bytes) -> list[Event]:
-    return _events.decode_lines(lines)
 
 
 def count(array: bytes) -> int:

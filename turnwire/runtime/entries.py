@@ -3,8 +3,8 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnwire.blocks.events import Event
-from turnwire.runtime.codec import decode_events, encode
+from turnwire.blocks.events import Event, from_lines
+from turnwire.runtime.codec import encode
 
 
 class Entry(Struct, frozen=True):
@@ -27,7 +27,7 @@ class Batch(Struct, frozen=True, gc=False):
     """The JSON of each event, followed by a newline."""
 
     def events(self) -> list[Event]:
-        return decode_events(self.lines)
+        return from_lines(self.lines)
 
     def entries(self) -> list[Entry]:
         return [Entry(seq, self.turn, event, self.time) for seq, event in enumerate(self.events(), self.first_seq)]

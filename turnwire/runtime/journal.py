@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from turnwire.blocks.events import BlockDelta, Event, ToolCallEnd, ToolResult
-from turnwire.loop.recorder import Recorder
+from turnwire.blocks.events import Event, ToolCallEnd, ToolResult
+from turnwire.loop.hooks import Recorder
 from turnwire.runtime import processes
 from turnwire.runtime.codec import encode, encode_events
 from turnwire.runtime.database import Writing
@@ -25,8 +25,6 @@ MAX_BACKLOG_BYTES = 2**20
 
 class Journal(Recorder):
     def __init__(self, claim: Claim, last_seq: int, commit: Callable[[Append], Awaitable[None]]) -> None:
-        self.outline: list[Event] = []
-        """The events that are not deltas."""
         self._claim = claim
         self._last_seq = last_seq
         self._commit = commit
@@ -44,7 +42,6 @@ class Journal(Recorder):
         self._lines.append(encode_events(events))
         self._backlog += len(events)
         self._bytes += len(self._lines[-1])
-        self.outline += [event for event in events if not isinstance(event, BlockDelta)]
         self._flush_on_the_tick()
 
     async def pace(self) -> None:

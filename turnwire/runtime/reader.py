@@ -107,8 +107,8 @@ class Reader:
         ended = await self.read(lambda tx: reading.ended(tx, session, turn))
         if not ended:
             return None
-        earlier, events, context = ended
-        return Outcome.of(earlier, events, context=context)
+        earlier, state, context = ended
+        return Outcome(earlier, state, None, context)
 
     async def history(self, session: str, turn: str) -> list[Message]:
         """The conversation with which a turn began, whether or not that turn has ended."""

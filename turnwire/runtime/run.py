@@ -1,22 +1,24 @@
 """A turn that this process owns, from its admission until its last worker has stopped."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakMethod
 
 from msgspec.json import decode
 from msgspec.structs import replace
 
-from turnwire.blocks.events import Event, TurnEnd, Waiting
-from turnwire.blocks.fold import fold
+from turnwire.blocks.events import Waiting, from_lines
 from turnwire.blocks.messages import Message
+from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, interrupted
 from turnwire.loop.agent import Agent
-from turnwire.loop.execution import Execution
+from turnwire.loop.engine import Engine
+from turnwire.loop.executor import RunningTools
+from turnwire.loop.limits import Halt
 from turnwire.loop.outcome import Outcome
-from turnwire.runtime.codec import decode_events, encode, encode_events
+from turnwire.runtime.codec import encode
 from turnwire.runtime.committer import Committer
 from turnwire.runtime.database import StorageError
 from turnwire.runtime.histories import Known
@@ -31,13 +33,13 @@ from turnwire.runtime.work import logger
 
 class _Ended(NamedTuple):
     earlier: Known
-    events: list[Event]
+    state: TurnState
     turn: TurnRow
     """With its outcome."""
 
 
 class Run:
-    def __init__(self, services: Services, admitted: Admitted, agent: Agent, answers: Mapping[str, Any] | None) -> None:
+    def __init__(self, services: Services, admitted: Admitted, agent: Agent) -> None:
         self.claim = admitted.claim
         self.first_seq = admitted.turn.first_seq
         self.live = True
@@ -47,12 +49,11 @@ class Run:
         self._services = services
         self._admitted = admitted
         self._agent = agent
-        self._answers = answers
         # Weakly, or the run and its outcome's history would wait for a full collection, which may be far off.
         self._committer = Committer(services, self.claim, partial(_tell, WeakMethod(self._refuse)))
         self._journal = Journal(self.claim, self.first_seq, self._committer.append)
-        self._execution: Execution | None = None
-        self._stopping: Failure | None = None
+        self._halt = Halt()
+        self._tools: RunningTools | None = None
         self._outcome: Outcome | None = None
         self._decided = asyncio.Event()
 
@@ -65,17 +66,13 @@ class Run:
         return self._outcome
 
     def stop(self, failure: Failure) -> None:
-        self._stopping = self._stopping or failure
-        if self._execution:
-            self._execution.abort(failure)
+        self._halt.stop(failure)
 
     def leave(self) -> None:
         """Its task has ended. If that was cancelled, as by a program that cancels every task, nobody may wait on."""
         if not (self._outcome or self.refusal):
             message = f"The task that ran turn {self.claim.turn} was stopped. The next runtime will end the turn."
             self._refuse(Refused("OWNERSHIP_LOST", message, self.claim.turn))
-        self._journal.outline.clear()
-        self._execution = None
         self._services.histories.collect()
 
     async def complete(self) -> None:
@@ -83,7 +80,7 @@ class Run:
         worker, released = WorkerRow(self.claim.session, self.claim.turn, "run"), False
         try:
             ended = await self._finish()
-            stopped = await self._tools_have_stopped()
+            stopped = not self._tools or self._tools.have_stopped
             release = [partial(running.end_worker, worker=worker)] if stopped else []
             last = await self._journal.close(*release)
             if isinstance(ended, Failure):
@@ -94,8 +91,8 @@ class Run:
             await self._conclude(settled, ended)
         except Refused as refusal:
             self._refuse(refusal)
-        if self._execution:
-            await self._execution.stopped()
+        if self._tools:
+            await self._tools.until_stopped()
         if not released:
             await self._services.work.end_worker(worker)
 
@@ -103,11 +100,10 @@ class Run:
         """Execute the turn, and give its outcome, or else why it broke down."""
         try:
             earlier = await self._history()
-            end = await self._execute(earlier.messages)
-            # As a reader will get them, so that the live outcome is the stored one.
-            events = decode_events(encode_events([self._admitted.start, *self._journal.outline, end]))
-            turn = replace(self._admitted.turn, ending=encode(end), messages=encode(fold(events)))
-            return _Ended(earlier, events, turn)
+            state = await self._execute(earlier.messages)
+            turn = replace(self._admitted.turn, ending=encode(state.end), messages=encode(state.messages()))
+            state.extend(from_lines(turn.ending))  # As a reader will get it, so that the two outcomes are equal.
+            return _Ended(earlier, state, turn)
         except (asyncio.CancelledError, GeneratorExit):
             raise
         except BaseException as error:  # Whatever a provider raises, the turn gets its ending.
@@ -127,39 +123,32 @@ class Run:
         messages = await self._committer.read(partial(history.before, turn=row))
         return Known(row.previous, messages, len(encode(messages)))
 
-    async def _execute(self, earlier: list[Message]) -> TurnEnd:
+    async def _execute(self, earlier: list[Message]) -> TurnState:
         admitted, row = self._admitted, self._admitted.turn
-        if admitted.stash and not self._stopping:
+        if admitted.stash and not self._halt.reason:
             await self._journal.record(partial(running.consume_stash, version=admitted.stash))
-        self._execution = Execution(
+        engine = Engine(
             self._agent,
             self._journal,
+            self._halt,
+            admitted.start,
             history=earlier,
-            input=admitted.start.input,
             context=decode(row.context),
             session=self.claim.session,
             waiting=decode(row.pending, type=list[Waiting]),
-            answers=self._answers,
         )
-        if self._stopping:
-            self._execution.abort(self._stopping)
-        return await self._execution.run()
-
-    async def _tools_have_stopped(self) -> bool:
-        if not self._execution:
-            return True
-        stopped = self._services.work.spawn(self._execution.stopped())
-        await asyncio.sleep(0)
-        return stopped.done()
+        self._tools = engine.executor.running
+        await engine.run()
+        return engine.state
 
     async def _conclude(self, settled: ending.Settled, ended: _Ended | Failure) -> None:
         services, row = self._services, settled.turn
         self.refusal = None
         services.hooks.deliver(row.session, row.id)
-        outcome_of = partial(Outcome.of, output_type=self._agent.output, context=decode(row.context))
+        outcome_of = partial(Outcome, output_type=self._agent.output, context=decode(row.context))
         if isinstance(ended, _Ended) and settled.batch:
             earlier = ended.earlier
-            outcome = outcome_of(earlier.messages, ended.events)
+            outcome = outcome_of(earlier.messages, ended.state)
             known = Known(row.id, earlier.messages + decode(row.messages), earlier.size + len(row.messages))
             services.histories.put(row.session, known, outcome)
         else:  # Only the log knows what was published.

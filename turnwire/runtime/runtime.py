@@ -179,17 +179,17 @@ class Runtime(Store):
         ended = await self.read(lambda tx: reading.ended(tx, session, turn))
         if not ended:
             return None
-        earlier, events, context = ended
-        outcome = Outcome.of(earlier, events, context=context)
+        earlier, state, context = ended
+        outcome = Outcome(earlier, state, None, context)
         if outcome.failure or outcome.waiting:
             return outcome
         try:
             agent = await self._agent_for(context)
         except Exception as error:  # The context may name a user who has gone, and the rest can still be read.
-            untyped = _Untyped.of(earlier, events, context=context)
+            untyped = _Untyped(earlier, state, None, context)
             untyped.error = error
             return untyped
-        return Outcome.of(earlier, events, agent.output, context)
+        return Outcome(earlier, state, agent.output, context)
 
     async def drain(self, timeout: float | None = None) -> None:
         await super().drain(timeout)
@@ -234,7 +234,7 @@ class Runtime(Store):
         except AmbiguousCommit as error:
             admitted = await self._resolve(request, error, started)
         self._database.feed.announce(request.session, admitted.batch)
-        return Run(self._services, admitted, agent, request.answers)
+        return Run(self._services, admitted, agent)
 
     async def _with_inherited_context(self, request: Admission) -> Admission:
         if request.kind == "send" or decode(request.context) is not None:

@@ -84,6 +84,8 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (session, turn, kind, name)
         )""",
     ],
+    # Format 2 logs attempts and answers. It has the same tables, but a reader of format 1 would fail on those events.
+    [],
 ]
 """A store's version is the number of these that it has had. Only ever append."""
 
@@ -100,5 +102,5 @@ def require_current(version: int, place: str) -> None:
     """For a passive reader, which cannot migrate."""
     if version == 0:
         raise Unusable(f"There is no Turnwire store in {place}.")
-    if version < len(MIGRATIONS):
+    if any(MIGRATIONS[version:]):
         raise Unusable(f"The store in {place} has an older format. Start a runtime on it to migrate it.")

@@ -11,7 +11,7 @@ from turnwire.runtime.entries import Entry
 from turnwire.runtime.rows import WorkerKind
 
 SessionState = Literal["idle", "running", "finalizing", "waiting", "error", "uncertain", "quarantined", "deleting"]
-TurnState = Literal["running", "finalizing", "ended", "uncertain"]
+TurnStatus = Literal["running", "finalizing", "ended", "uncertain"]
 
 
 class Summary(Struct, frozen=True):
@@ -74,7 +74,7 @@ class Snapshot(Summary, frozen=True):
 class TurnRecord(Struct, frozen=True):
     session: str
     id: str
-    state: TurnState
+    state: TurnStatus
     previous: str | None
     request_id: str | None
     context: Any

@@ -10,6 +10,9 @@ import msgspec
 
 from turnwire.adapters import dialects
 from turnwire.blocks.events import (
+    AttemptEnd,
+    AttemptStart,
+    AttemptUpdate,
     BlockDelta,
     BlockEnd,
     BlockStart,
@@ -119,7 +122,7 @@ def _require(condition: object, promise: str) -> None:
 
 class _Lifecycle:
     def __init__(self) -> None:
-        self.ended = False
+        self.ended = self._in_attempt = False
         self._messages: dict[str, set[str] | None] = {}  # The open blocks of each; None once it has ended.
         self._starts: dict[str, BlockStart] = {}
         self._deltas: dict[str, list[str]] = {}  # Only open blocks are here.
@@ -157,7 +160,14 @@ class _Lifecycle:
                     _require(block in self._starts and block not in self._deltas, f"{block} is no ended block.")
                     _require(block not in self._withdrawn, f"{block} was withdrawn already.")
                     self._withdrawn.add(block)
+            case AttemptStart():
+                _require(not self._in_attempt, "an attempt is still open.")
+                self._in_attempt = True
+            case AttemptUpdate() | AttemptEnd():
+                _require(self._in_attempt, "no attempt is open.")
+                self._in_attempt = isinstance(event, AttemptUpdate)
             case StreamEnd() | TurnEnd():
+                _require(not self._in_attempt, "an attempt is still open.")
                 _require(all(blocks is None for blocks in self._messages.values()), "a message is still open.")
                 self.ended = True
 

@@ -10,6 +10,9 @@ from typing import Any
 from syrupy.extensions.amber import AmberSnapshotExtension
 
 from turnwire.blocks.events import (
+    AttemptEnd,
+    AttemptStart,
+    AttemptUpdate,
     BaseEvent,
     BlockDelta,
     BlockEnd,
@@ -28,7 +31,8 @@ from turnwire.blocks.events import (
 )
 
 _UNSTABLE = {"type", "block", "message", "id", "native_id", "request_id", "previous", "conversation", "issuer"}
-_NOISE = {"native", "dialect", "native_stop", "data"}
+_NOISE = {"native", "dialect", "native_stop", "data", "answers"}
+_LEFT_OUT = (BlockStart, BlockDelta, AttemptStart, AttemptUpdate, AttemptEnd)
 
 
 class EventSnapshot(AmberSnapshotExtension):
@@ -41,10 +45,10 @@ class EventSnapshot(AmberSnapshotExtension):
 
 
 def outline(events: Sequence[BaseEvent]) -> str:
-    """One line for each event but starts and deltas of blocks. Blocks are numbered in the order of their starts."""
+    """One line for each event but attempts, and blocks' starts and deltas. Blocks are numbered as they start."""
     starts = [event.block for event in events if isinstance(event, BlockStart)]
     numbers = {block: f"#{number}" for number, block in enumerate(starts, 1)}
-    return "\n".join(_line(event, numbers) for event in events if not isinstance(event, BlockStart | BlockDelta))
+    return "\n".join(_line(event, numbers) for event in events if not isinstance(event, _LEFT_OUT))
 
 
 def _line(event: BaseEvent, numbers: dict[str, str]) -> str:

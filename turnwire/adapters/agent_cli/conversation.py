@@ -12,8 +12,8 @@ from turnwire.adapters.agent_cli.transcript import transcript
 from turnwire.adapters.history import CONTINUE
 from turnwire.adapters.validation import validate
 from turnwire.blocks.events import BlockDelta, BlockStart, Event, Json, MessageStart, Native, Notice, ToolResult
-from turnwire.blocks.fold import fold
 from turnwire.blocks.messages import History, Part, parts_of
+from turnwire.blocks.state import fold
 
 _CHECKPOINT = "turnwire.checkpoint"
 _MEANING = ("type", "id", "name", "text", "input", "url", "data")

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from turnwire.adapters.anthropic.reader import MessageReader, figures_of
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.block import Block
-from turnwire.blocks.events import Json, Usage
+from turnwire.blocks.events import AttemptUpdate, Json, Usage
 
 
 class _ApiReader(MessageReader):
@@ -64,6 +64,11 @@ class AnthropicParser(Parser):
                 self.error(frame.get("error") or frame)
             case _:
                 self.unknown(frame)
+
+    def take_update(self) -> AttemptUpdate | None:
+        if self._reader and self._reader.message.stop:
+            self._reader.count_iterations()
+        return super().take_update()
 
     def flush(self) -> None:
         if self._reader:

@@ -9,7 +9,7 @@ from typing import Any
 from turnwire.adapters.gemini.partial_args import PartialArgs
 from turnwire.adapters.parser import Parser
 from turnwire.blocks.block import Block, Call
-from turnwire.blocks.events import Json, Kind
+from turnwire.blocks.events import AttemptUpdate, Json, Kind
 from turnwire.blocks.jsontext import count_of, dumps, latest_figures
 from turnwire.blocks.tracker import TrackedMessage
 
@@ -66,6 +66,15 @@ class GeminiParser(Parser):
             message.native["citations"] = self._citations
             if self._prose:
                 self._prose.citations = self._citations
+        self._count(message)
+
+    def take_update(self) -> AttemptUpdate | None:
+        if message := self.tracker.open_messages.get(None):
+            self._count(message)
+        return super().take_update()
+
+    def _count(self, message: TrackedMessage) -> None:
+        """Every frame has the usage so far, so it is read only when someone needs it."""
         usage = self._usage
         names = ("candidates", "thoughts", "prompt", "toolUsePrompt")
         answer, thoughts, prompt, tool_use = (count_of(usage.get(f"{name}TokenCount")) for name in names)

@@ -230,6 +230,7 @@ class AcpParser(Parser):
         if message := self.tracker.open_messages.get(None):
             rest = total.input_tokens and max(total.input_tokens - self._counted, 0)
             message.usage = replace(total, input_tokens=rest)
+            self.tracker.changed[message] = None
         self._counted = 0
 
 

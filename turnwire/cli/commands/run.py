@@ -66,7 +66,7 @@ def command(
     import asyncio
 
     from turnwire.loop.agent import Agent
-    from turnwire.loop.budget import Budget
+    from turnwire.loop.limits import Budget
 
     if session is not None and db is None:
         raise CommandError("--session needs --db, the store that keeps the session.")

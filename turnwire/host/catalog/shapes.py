@@ -57,6 +57,8 @@ class _Struct:
 
     def _read(self, value: object) -> object:
         fields = msgspec.to_builtins(value)
+        if self.type is events.Event and (event := events.from_dict(fields)).type != fields["type"]:
+            return event  # A later release's.
         struct = msgspec.convert(fields, self.type)
         if extra := fields.keys() - {*struct.__struct_fields__, struct.__struct_config__.tag_field}:
             raise ValueError(f"there is no field {min(extra)!r}")

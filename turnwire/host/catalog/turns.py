@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from turnwire.blocks.events import Json, Stop
 from turnwire.host.catalog.operation import ABSENT, ENTRIES, OPEN, READY, AnyOperation, Operation
 from turnwire.host.catalog.shapes import Failure, Id, InSession, Model, Usage, Waiting
-from turnwire.runtime.views import TurnState
+from turnwire.runtime.views import TurnStatus
 
 ADMISSION_REFUSALS = (
     "SESSION_BUSY",
@@ -88,7 +88,7 @@ class Outcome(Model):
     stop: Stop | None
     cost_usd: float | None
     structured_output: Any
-    """A CLI's structured answer. An API's is `text`."""
+    """The structured answer, where `text` is not simply its JSON: a CLI's, or one that was read leniently."""
 
 
 class Aborted(Model):
@@ -98,7 +98,7 @@ class Aborted(Model):
 
 class Turn(Model):
     turn_id: str
-    state: TurnState
+    state: TurnStatus
     previous: str | None
     request_id: str | None
     first_seq: int

@@ -13,10 +13,8 @@ from turnwire.blocks.events import (
     BlocksWithdrawn,
     Event,
     Json,
-    MessageEnd,
     MessageStart,
     Notice,
-    Stop,
     StreamEnd,
     TextEnd,
     ToolCallEnd,
@@ -24,9 +22,9 @@ from turnwire.blocks.events import (
     ToolResult,
     TurnEnd,
     TurnStart,
-    Usage,
 )
 from turnwire.blocks.messages import History
+from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, interrupted
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.ui.run_request import RunRequest
@@ -55,11 +53,8 @@ class Encoder(ABC):
         self._input: str | list[Json] | None = None
         self._blocks: dict[str, Block] = {}  # Those that the client was shown, in that order.
         self._nameless: dict[str, Block] = {}
-        self._withdrawn: set[str] = set()
         self._earlier_results: dict[str, Result] = {}
-        self._parents: dict[str, str | None] = {}
-        self._stop: Stop | None = None
-        self._usage: Usage | None = None
+        self._state = TurnState()  # Without the deltas, which `_blocks` has.
 
     def feed(self, event: Event) -> list[Json]:
         """The chunks for one event. After the ending there are none."""
@@ -107,25 +102,19 @@ class Encoder(ABC):
         return None if self._history and self._history[-1]["role"] == "user" else self._request.input
 
     def _translate(self, event: Event) -> list[Json]:
+        if isinstance(event, MessageStart):
+            self._message_starts(event.parent)
+        self._state.extend((event,))
         match event:
-            case MessageStart():
-                self._parents[event.message] = event.parent
-                return self._message_started(event.parent)
-            case MessageEnd():
-                if event.usage:
-                    self._usage = (self._usage or Usage()) + event.usage
-                if not self._parents.get(event.message):
-                    self._stop = event.stop
             case BlockStart():
                 return self._start(event)
             case BlockDelta() if event.block in self._nameless:
                 self._nameless[event.block].pieces.append(event.delta)
             case BlockEnd():
                 return self._end(event)
-            case ToolResult() if event.block not in self._withdrawn:
+            case ToolResult() if not self._is_withdrawn(event.block):
                 return self._take_result(event)
             case BlocksWithdrawn():
-                self._withdrawn.update(event.blocks)
                 gone = [self._blocks.pop(block) for block in event.blocks if block in self._blocks]
                 return self._corrected(gone) if gone else []
             case Notice() if self._details:
@@ -135,7 +124,7 @@ class Encoder(ABC):
         return []
 
     def _start(self, event: BlockStart) -> list[Json]:
-        block = Block(event.block, event.kind, parent=self._parents.get(event.message), is_open=True)
+        block = Block(event.block, event.kind, parent=self._state.blocks[event.block].parent, is_open=True)
         if isinstance(event, ToolCallStart):
             block.name, block.by_provider = event.name, event.executor == "provider"
             if not block.name:  # Neither protocol can open a call without its name.
@@ -184,7 +173,7 @@ class Encoder(ABC):
         if event.block:
             call = self._blocks[event.block]
         else:  # Both clients need a call to hang a result on.
-            id = f"unannounced-{len(self._history)}-{len(self._blocks) + len(self._withdrawn)}"
+            id = f"unannounced-{len(self._history)}-{len(self._blocks) + len(self._state.blocks)}"
             call = Block(id, "tool_call", ["{}"], name=UNNAMED, by_provider=True, input={})
             chunks = self._show(call) + self._closer(call)
         call.result = result
@@ -199,7 +188,7 @@ class Encoder(ABC):
                 chunks += self._shut(block)
         end = TurnEnd(
             failure=event.failure and self._disclosed(event.failure),
-            usage=event.usage or self._usage,
+            usage=self._state.usage,
             waiting=event.waiting if isinstance(event, TurnEnd) else None,
             structured_output=event.structured_output,
         )
@@ -208,8 +197,12 @@ class Encoder(ABC):
     def _disclosed(self, failure: Failure) -> Failure:
         return msgspec.structs.replace(Disclosure(self._details).failure(failure), native=None)
 
-    def _message_started(self, parent: str | None) -> list[Json]:
-        return []
+    def _is_withdrawn(self, block: str | None) -> bool:
+        return bool((known := self._state.blocks.get(block or "")) and known.withdrawn)
+
+    def _message_starts(self, parent: str | None) -> None:
+        """Called while the state still ends on the message before."""
+        return
 
     def _before(self, block: Block) -> list[Json]:
         """What must precede a block the first time that it is shown."""

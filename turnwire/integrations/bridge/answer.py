@@ -1,28 +1,23 @@
 """What one hop gave, in the terms that every framework has."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from turnwire.adapters.request import Request
 from turnwire.adapters.settings import present
 from turnwire.blocks.events import (
     BlockEnd,
-    BlockStart,
-    Event,
     Json,
     MessageEnd,
     MessageStart,
-    Notice,
     StreamEnd,
     TextEnd,
     ToolCallEnd,
-    ToolResult,
-    Usage,
 )
-from turnwire.blocks.fold import Fold, is_commentary
 from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.messages import History, parts_of
+from turnwire.blocks.state import TurnState, is_commentary
 
 RECORD = "turnwire"
 """The key under which a framework's message holds `Answer.record`."""
@@ -61,26 +56,24 @@ class Delta(NamedTuple):
 
 
 class Answer:
-    """The standing, top-level output of an attempt, whose events need not include the deltas."""
+    """The standing, top-level output of a request, with its retries and pauses."""
 
-    def __init__(self, events: Sequence[Event], request: Request, *, is_cli: bool) -> None:
-        folded = Fold(events)
-        starts = {event.message: event for event in events if isinstance(event, MessageStart) and not event.parent}
-        ends = [event for event in events if isinstance(event, MessageEnd)]
-        last = next((end for end in reversed(ends) if end.message in starts), MessageEnd(""))
-        start = starts.get(last.message, MessageStart(""))
+    def __init__(self, state: TurnState, request: Request, homes: dict[str, str]) -> None:
+        start, last = (reply.start, reply.final) if (reply := state.reply) else (MessageStart(""), MessageEnd(""))
         self.native_id, self.model = start.native_id, start.model
         self.stop, self.native_stop = last.stop, last.native_stop
-        self.end = next((event for event in reversed(events) if isinstance(event, StreamEnd)), StreamEnd())
-        self.usage = _usage_of(events)
-        self.notices = [event.text for event in events if isinstance(event, Notice)]
-        self.homes = {event.block: event.message for event in events if isinstance(event, BlockStart)}
+        self.end = state.attempt.end or StreamEnd()
+        self.usage = state.usage
+        self.refused = state.attempt.refused
+        self.notices = state.notices
+        self.homes = dict(homes)
         """Each block's message."""
-        self.results = {event.block: event for event in events if isinstance(event, ToolResult)}
+        self.results = state.results
         """What the provider's own calls gave, by block."""
 
-        standing = [block for block in folded.blocks() if self.homes[block.block] in starts]
-        ours = [] if is_cli else [b for b in standing if isinstance(b, ToolCallEnd) and b.executor == "client"]
+        standing = [block for block in state.standing if block.block in homes]
+        calls = [] if state.attempt.is_cli else [block for block in standing if isinstance(block, ToolCallEnd)]
+        ours = [call for call in calls if call.executor == "client"]
         self._calls = _offered(ours, request.history)
         self.calls = [] if self.refused else self._calls
         self.blocks: list[BlockEnd] = [block for block in standing if block not in ours]
@@ -90,11 +83,7 @@ class Answer:
             self.blocks = [block for block in self.blocks if not is_commentary(block)]
         if request.output_schema and self.end.structured_output is not None:
             self._answer_with(dumps(self.end.structured_output), last.message)
-        self._messages = folded.messages()
-
-    @property
-    def refused(self) -> bool:
-        return self.stop in ("refusal", "filtered")
+        self._messages = state.messages()
 
     @property
     def details(self) -> Json:
@@ -130,20 +119,6 @@ def digest(text: str) -> str:
 def signature_of(block: BlockEnd) -> Any:
     native = block.native or {}
     return native.get("signature") or native.get("encrypted_content")
-
-
-def _usage_of(events: Iterable[Event]) -> Usage | None:
-    """The usage of every attempt. A stream's own total takes the place of its messages' figures."""
-    spent: list[Usage] = []
-    attempt_began = 0
-    for event in events:
-        if isinstance(event, MessageEnd) and event.usage:
-            spent.append(event.usage)
-        elif isinstance(event, StreamEnd):
-            if event.usage:
-                spent[attempt_began:] = [event.usage]
-            attempt_began = len(spent)
-    return sum(spent, Usage()) if spent else None
 
 
 def _offered(calls: Iterable[ToolCallEnd], history: History) -> list[OfferedCall]:

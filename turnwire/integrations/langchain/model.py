@@ -35,7 +35,7 @@ from turnwire.integrations.langchain.structured import (
     structured,
     text_parser,
 )
-from turnwire.loop.retry import Retry
+from turnwire.loop.limits import Retry
 
 _ERRORS: dict[Code, type[exceptions.ModelError]] = {
     "PROVIDER_BAD_REQUEST": exceptions.ModelInvalidRequestError,

@@ -21,7 +21,7 @@ from turnwire.integrations.bridge.hop import Hop
 from turnwire.integrations.bridge.settings import check_tools, provider_for, with_wire_settings
 from turnwire.integrations.openai_agents.history import history_of
 from turnwire.integrations.openai_agents.output import StreamEvents, items_of, usage_of
-from turnwire.loop.retry import Retry
+from turnwire.loop.limits import Retry
 
 _WIRE_SETTINGS = (
     "top_p",

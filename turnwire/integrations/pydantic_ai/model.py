@@ -25,7 +25,7 @@ from turnwire.integrations.pydantic_ai.errors import translated
 from turnwire.integrations.pydantic_ai.messages import has_cache_point, history_of, response_of, without_provider_runs
 from turnwire.integrations.pydantic_ai.stream import Stream
 from turnwire.integrations.pydantic_ai.tools import tools_of
-from turnwire.loop.retry import Retry
+from turnwire.loop.limits import Retry
 
 _WIRE_SETTINGS = (
     "top_p",

@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.json import decode
 
 from turnwire.blocks.events import Json, TurnStart, Waiting
-from turnwire.blocks.fold import fold
-from turnwire.loop.execution import check_answers
+from turnwire.blocks.state import fold
+from turnwire.loop.engine import check_answers
 from turnwire.runtime.codec import count, encode
 from turnwire.runtime.database import Transaction
 from turnwire.runtime.entries import Batch
@@ -48,7 +48,7 @@ class Admitted(NamedTuple):
 
 async def admit(tx: Transaction, session: SessionRow, request: Admission, callbacks: Callbacks) -> Admitted:
     await _check(tx, session, request)
-    start = TurnStart(request.input, request.request_id, session.head)
+    start = TurnStart(request.input, request.request_id, session.head, request.answers)
     turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now)
     same_owner, session.owner = session.owner == tx.owner, tx.owner
     session.fence += 1
@@ -67,7 +67,7 @@ async def find_admitted(tx: Transaction, session: SessionRow, request: Admission
     if not turn:
         return None
     fence = session.fence if session.phase == "running" else -1  # If it was recovered meanwhile, no write may pass.
-    start = TurnStart(request.input, request.request_id, turn.previous)
+    start = TurnStart(request.input, request.request_id, turn.previous, request.answers)
     return Admitted(Claim(session.id, turn.id, fence), turn, start, session.stash)
 
 

@@ -1,25 +1,20 @@
 """Reading sessions and turns, each from one consistent view."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from msgspec.json import decode
 from msgspec.structs import asdict
 
 from turnwire.blocks.events import (
-    BlockDelta,
-    BlockEnd,
-    BlockStart,
-    Event,
     ToolCallEnd,
     ToolResult,
     TurnEnd,
     Usage,
     Waiting,
 )
-from turnwire.blocks.fold import fold
 from turnwire.blocks.messages import Message
-from turnwire.blocks.unfinished import closing_events
+from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
 from turnwire.runtime.database import Transaction
 from turnwire.runtime.entries import Batch, Entry
@@ -34,7 +29,7 @@ from turnwire.runtime.views import (
     Snapshot,
     Summary,
     TurnRecord,
-    TurnState,
+    TurnStatus,
     Worker,
 )
 
@@ -76,7 +71,8 @@ async def snapshot(tx: Transaction, id: str, before: int | None, limit: int, poi
     session = await get_session(tx, id)
     living = await tx.living_owners()
     entries = await _unfinished_entries(tx, session)
-    open_blocks, newest = _split([entry.event for entry in entries])
+    state = TurnState(entry.event for entry in entries)
+    newest = state.messages(open_blocks=False)
     settled, total = session.message_count, session.message_count + len(newest)
     stop = total if before is None else min(before, total)
     start = max(0, stop - limit)
@@ -85,7 +81,7 @@ async def snapshot(tx: Transaction, id: str, before: int | None, limit: int, poi
         **asdict(_summary(session, _owned(session, living, poisoned))),
         messages=messages + newest[max(0, start - settled) : max(0, stop - settled)],
         first_message=start,
-        open_blocks=open_blocks,
+        open_blocks=[OpenBlock(block.start, "".join(block.deltas)) for block in state.blocks.values() if not block.end],
         entries=entries,
         workers=[_worker(row, living) for row in await select(tx, WorkerRow, "session = ?", id)],
         releases=decode(session.releases, type=list[Release]),
@@ -98,8 +94,8 @@ async def turn(tx: Transaction, id: str, turn_id: str | None, poisoned: Poisoned
     return record_of(row, owned=_owned(session, await tx.living_owners(), poisoned))
 
 
-async def ended(tx: Transaction, id: str, turn_id: str) -> tuple[list[Message], list[Event], Any] | None:
-    """The earlier history, events and context of a turn whose ending is committed."""
+async def ended(tx: Transaction, id: str, turn_id: str) -> tuple[list[Message], TurnState, Any] | None:
+    """The earlier history, state and context of a turn whose ending is committed."""
     row = await _standing_turn(tx, id, turn_id)
     return (*await replay(tx, row), decode(row.context)) if row.phase == "settled" else None
 
@@ -108,10 +104,10 @@ async def history_before(tx: Transaction, id: str, turn_id: str) -> list[Message
     return await history.before(tx, await _standing_turn(tx, id, turn_id))
 
 
-async def replay(tx: Transaction, turn: TurnRow) -> tuple[list[Message], list[Event]]:
-    """The history before a turn, and its events without their deltas."""
+async def replay(tx: Transaction, turn: TurnRow) -> tuple[list[Message], TurnState]:
+    """The history before a turn, and the state that its events lead to."""
     events = (event for batch in await log.of_turn(tx, turn) for event in batch.events())
-    return await history.before(tx, turn), [event for event in events if not isinstance(event, BlockDelta)]
+    return await history.before(tx, turn), TurnState(events)
 
 
 async def calls(tx: Transaction, id: str, turn_id: str) -> list[CallRecord]:
@@ -124,7 +120,7 @@ async def calls(tx: Transaction, id: str, turn_id: str) -> list[CallRecord]:
 
 
 def record_of(turn: TurnRow, *, owned: bool) -> TurnRecord:
-    states: dict[str, TurnState] = {"running": "running", "staged": "finalizing", "settled": "ended"}
+    states: dict[str, TurnStatus] = {"running": "running", "staged": "finalizing", "settled": "ended"}
     return TurnRecord(
         session=turn.session,
         id=turn.id,
@@ -194,13 +190,3 @@ async def _unfinished_entries(tx: Transaction, session: SessionRow) -> list[Entr
         return []
     head = await get_turn(tx, session.id, session.head or "")
     return [entry for batch in await log.of_turn(tx, head) for entry in batch.entries()]
-
-
-def _split(events: Sequence[Event]) -> tuple[list[OpenBlock], list[Message]]:
-    """A turn's open blocks, and the messages that the rest of it makes."""
-    texts = {end.block: end.text for end in closing_events(events) if isinstance(end, BlockEnd)}
-    starts = [event for event in events if isinstance(event, BlockStart) and event.block in texts]
-    return (
-        [OpenBlock(start, texts[start.block]) for start in starts],
-        fold(event for event in events if event not in starts),
-    )

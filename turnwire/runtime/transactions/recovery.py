@@ -1,15 +1,8 @@
 """Taking over from a dead owner. Any owner may do it, and to do it again changes nothing."""
 
-from collections.abc import Sequence
-
-from msgspec.json import decode
-
-from turnwire.blocks.events import BlocksWithdrawn, Event, MessageEnd, ToolCallEnd, ToolResult, TurnEnd, Usage
-from turnwire.blocks.fold import fold
-from turnwire.blocks.unfinished import closing_events
+from turnwire.blocks.events import AttemptStart
+from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, interrupted
-from turnwire.loop.results import not_run, outcome_unknown
-from turnwire.loop.transcript import unanswered_calls
 from turnwire.runtime.codec import encode
 from turnwire.runtime.database import Transaction
 from turnwire.runtime.refused import corrupt
@@ -17,7 +10,6 @@ from turnwire.runtime.rows import Claim, SessionRow, TurnRow, WorkerRow
 from turnwire.runtime.transactions import chain, ending, history, log
 from turnwire.runtime.transactions.tables import find, get_turn, remove, save, select
 
-INTERRUPTED = "The turn was interrupted."
 _FAILED_OVER = "The database failed over, and may have lost the turn's last events, tool calls included."
 
 
@@ -59,7 +51,7 @@ async def take_over(tx: Transaction, session: SessionRow, id: str) -> Claim | No
     if turn.phase == "settled":
         return None
     await chain.verify(tx, session)
-    if await _mend_ledger(tx, session, turn):
+    if await _mend_row(tx, session, turn):
         return None
     if (turn.id, turn.phase) != (session.head, session.phase):
         raise corrupt(session.id, f"turn {turn.id} has no ending")
@@ -80,16 +72,20 @@ async def interrupt(tx: Transaction, session: SessionRow, id: str, failure: Fail
         return
     turn = await get_turn(tx, session.id, id)
     events = [event for batch in await log.of_turn(tx, turn) for event in batch.events()]
-    closing = closing_events(events)
-    closing += await _owed_results(tx, turn, events)
+    # A turn deals with the calls that it inherits before its first attempt.
+    earlier = [] if any(isinstance(event, AttemptStart) for event in events) else await history.before(tx, turn)
+    state = TurnState(events, earlier)
+    intents = await tx.fetch("SELECT block FROM turnwire_calls WHERE session = ? AND turn = ?", session.id, id)
+    started = {block for (block,) in intents}
+    if await tx.failed_over_since(turn.started):  # An intent may have been lost, though its tool ran.
+        started |= {*state.open_calls, *state.blocks}
+    *closing, end = state.close(failure, started=started)
     if closing:
         await log.add(tx, session, id, closing)
-    spent = [event.usage for event in events if isinstance(event, MessageEnd) and event.usage]
-    end = TurnEnd(failure, sum(spent, Usage()) if spent else None)
-    await ending.stage(tx, session, encode(end), encode(fold([*events, *closing, end])))
+    await ending.stage(tx, session, encode(end), encode(state.messages()))
 
 
-async def _mend_ledger(tx: Transaction, session: SessionRow, turn: TurnRow) -> bool:
+async def _mend_row(tx: Transaction, session: SessionRow, turn: TurnRow) -> bool:
     """If the log already holds the turn's ending, make its row say so."""
     batches = await log.of_turn(tx, turn)
     if not batches or not batches[-1].ends_turn:
@@ -101,25 +97,3 @@ async def _mend_ledger(tx: Transaction, session: SessionRow, turn: TurnRow) -> b
         session.phase = "settled"
         await save(tx, session)
     return True
-
-
-async def _owed_results(tx: Transaction, turn: TurnRow, events: Sequence[Event]) -> list[ToolResult]:
-    """A result for each whole call that has none, those that the turn was to answer or deny included."""
-    earlier = await history.before(tx, turn) if decode(turn.pending) else []
-    calls = {call.block: call for call in unanswered_calls(earlier)}
-    for event in events:
-        match event:
-            case ToolCallEnd(status="complete"):
-                calls[event.block] = event
-            case ToolResult(block=str(block)):
-                calls.pop(block, None)
-            case BlocksWithdrawn():
-                calls = {block: call for block, call in calls.items() if block not in event.blocks}
-    rows = await tx.fetch("SELECT block FROM turnwire_calls WHERE session = ? AND turn = ?", turn.session, turn.id)
-    started = {block for (block,) in rows}
-    if await tx.failed_over_since(turn.started):  # An intent may have been lost, though its tool ran.
-        started |= calls.keys()
-    return [
-        (outcome_unknown if block in started or call.executor == "provider" else not_run)(call, INTERRUPTED)
-        for block, call in calls.items()
-    ]

@@ -134,7 +134,10 @@ class AgUiEncoder(Encoder):
         if end.waiting:
             outcome = {"type": "interrupt", "interrupts": interrupts(end.waiting)}
         facts = {"outcome": outcome, "result": end.structured_output, "usage": usage}
-        return [*chunks, _event("RUN_FINISHED", **self._run, **facts, metadata=self._stop and {"stop": self._stop})]
+        return [
+            *chunks,
+            _event("RUN_FINISHED", **self._run, **facts, metadata=self._state.stop and {"stop": self._state.stop}),
+        ]
 
 
 def _event(type: str, subagent: str | None = None, /, **fields: Any) -> Json:

@@ -17,6 +17,7 @@ HEADERS = SSE_HEADERS | {"x-vercel-ai-ui-message-stream": "v1"}
 
 _NO_RESULT = Result("The turn ended before this call had a result.", [], is_error=True, truncated=False)
 _FINISH_REASONS = {
+    "invalid": "error",
     "end": "stop",
     "tool_use": "tool-calls",
     "length": "length",
@@ -64,16 +65,15 @@ class AiSdkEncoder(Encoder):
         """Each standing block as far as it has come."""
         chunks = []
         for block in blocks:
-            if block.id not in self._withdrawn:
+            if not self._is_withdrawn(block.id):
                 chunks += self._opened(block) + ([] if block.is_open else self._closer(block))
                 chunks += self._result_chunks(block, block.result) if block.result else []
         return chunks
 
-    def _message_started(self, parent: str | None) -> list[Json]:
-        if self._step_is_settled and self._stop and not parent:
+    def _message_starts(self, parent: str | None) -> None:
+        if self._step_is_settled and self._state.stop and not parent:
             # The client would make a second part for a call that went on into another step.
             self._step_is_due = not any(block.is_open for block in self._steps[-1])
-        return []
 
     def _before(self, block: Block) -> list[Json]:
         chunks = []
@@ -149,7 +149,7 @@ class AiSdkEncoder(Encoder):
         if facts:
             chunks.append({"type": "message-metadata", "messageMetadata": facts})
         if not end.failure:
-            reason = "tool-calls" if end.waiting else _FINISH_REASONS.get(self._stop or "", "other")
+            reason = "tool-calls" if end.waiting else _FINISH_REASONS.get(self._state.stop or "", "other")
             return [*chunks, {"type": "finish", "finishReason": reason}]
         if end.failure.code == "ABORTED":
             return [*chunks, {"type": "abort", "reason": end.failure.message}]

@@ -1,17 +1,22 @@
-"""A function's parameters as a JSON schema, and a call's arguments as Python values."""
+"""Validation by pydantic: a function's parameters and an output type as schemas, and JSON as their Python values."""
 
 import inspect
 import sys
 from collections.abc import Callable, Container
+from contextlib import suppress
+from functools import lru_cache
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import Field, ValidationError, create_model
+from pydantic import Field, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from turnwire.blocks.events import Json
-from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.jsontext import dumps, is_json, parse
 from turnwire.loop.call import Ask, Call
+from turnwire.loop.leniency import fitted, unfenced
+
+_adapter = lru_cache(TypeAdapter[Any])
 
 
 class Signature:
@@ -83,6 +88,38 @@ def _annotation_of(parameter: inspect.Parameter, origin: Callable[..., Any], too
 def _supplied_type(annotation: Any) -> type | None:
     options = get_args(annotation) if get_origin(annotation) in (Union, UnionType, Annotated) else (annotation,)
     return next((kind for kind in (Call, Ask) if kind in options), None)
+
+
+def output_schema(output_type: type) -> Json:
+    return _adapter(output_type).json_schema()
+
+
+def checked_output(output_type: type, text: str, structured_output: Any) -> Any:
+    """The JSON that a CLI's structured output, or else the answer's text, means. Raises ValueError unless it fits.
+
+    None if the text is that JSON as it stands.
+    """
+    with suppress(ValueError):
+        read_output(output_type, text, structured_output)
+        return structured_output
+    text = unfenced(text) if structured_output is None else dumps(structured_output)
+    try:
+        read_output(output_type, text, None)
+        return parse(text)
+    except ValueError:
+        if not is_json(text):
+            raise
+    value = fitted(parse(text), output_schema(output_type))
+    read_output(output_type, dumps(value), None)
+    return value
+
+
+def read_output(output_type: type, text: str, structured_output: Any) -> Any:
+    """The structured output, or else the answer's text, as that type. Raises ValueError."""
+    try:
+        return _adapter(output_type).validate_json(text if structured_output is None else dumps(structured_output))
+    except ValidationError as error:
+        raise ValueError(explain(error)) from None
 
 
 def explain(error: ValidationError) -> str:

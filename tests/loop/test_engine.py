@@ -4,9 +4,10 @@ import threading
 import pytest
 
 import turnwire as tw
-from turnwire.classification.failure import interrupted
-from turnwire.loop.execution import Execution
-from turnwire.loop.recorder import Recorder
+from turnwire.classification.failure import aborted, interrupted
+from turnwire.loop.engine import Engine
+from turnwire.loop.hooks import Recorder
+from turnwire.loop.limits import Halt
 from turnwire.testing import Call, Reply, ScriptedProvider
 
 
@@ -44,8 +45,8 @@ class Log(Recorder):
         self.step("process_ended")
 
 
-def execution_of(model, log, *tools):
-    return Execution(tw.Agent(model, tools=tools), log, history=[], input="Hi")
+def engine_of(model, log, *tools, halt=None):
+    return Engine(tw.Agent(model, tools=tools), log, halt or Halt(), tw.TurnStart("Hi"), history=[])
 
 
 def calling(name):
@@ -54,9 +55,9 @@ def calling(name):
 
 async def test_the_intent_is_recorded_before_a_tool_runs_and_the_result_after():
     log = Log()
-    end = await execution_of(calling("act"), log, tw.tool(lambda: log.step("ran"), name="act")).run()
+    end = await engine_of(calling("act"), log, tw.tool(lambda: log.step("ran"), name="act")).run()
     place = log.steps.index("call_started")
-    assert log.steps[place : place + 5] == ["call_started", "ran", "tool.result", "call_finished", "message.start"]
+    assert log.steps[place : place + 5] == ["call_started", "ran", "tool.result", "call_finished", "attempt.start"]
     assert {"turn.start", "turn.end", "stream.end"}.isdisjoint(log.steps)
     assert end.failure is None
 
@@ -71,7 +72,7 @@ async def test_a_recorders_error_stops_the_turn_and_is_raised(fake_cli, weather,
         model = tw.provider("claude-cli:", binary=fake_cli("claude", always=Reply(Call("weather", {}), "Done.")).path)
     log, before = Log(step), asyncio.all_tasks()
     with pytest.raises(OSError, match="disk is full"):
-        await execution_of(model, log, weather).run()
+        await engine_of(model, log, weather).run()
     assert (len(ran), asyncio.all_tasks()) == (runs, before)
     assert log.steps.count("process_ended") == log.steps.count("process_started") == cli
 
@@ -79,33 +80,33 @@ async def test_a_recorders_error_stops_the_turn_and_is_raised(fake_cli, weather,
 async def test_a_process_that_cannot_be_recorded_is_given_no_work(fake_cli):
     model = tw.provider("claude-cli:", binary=fake_cli("claude").path)
     with pytest.raises(OSError, match="disk is full"):
-        await execution_of(model, Log("process_started")).run()
+        await engine_of(model, Log("process_started")).run()
 
 
 async def test_an_abort_while_the_intent_is_recorded_says_not_run(weather, ran):
     class Aborting(Log):
         async def call_started(self, call):
-            execution.abort()
+            halt.stop(aborted())
 
-    log = Aborting()
-    execution = execution_of(calling("weather"), log, weather)
-    assert (await execution.run()).failure.code == "ABORTED"
+    log, halt = Aborting(), Halt()
+    engine = engine_of(calling("weather"), log, weather, halt=halt)
+    assert (await engine.run()).failure.code == "ABORTED"
     assert (ran, log.results) == ([], ["The tool was not run. The caller aborted the turn."])
 
 
 async def test_the_first_abort_decides_even_before_the_run():
-    log = Log()
-    execution = execution_of(ScriptedProvider(), log)
-    execution.abort(interrupted("Draining."))
-    execution.abort()
-    assert ((await execution.run()).failure.cause, log.steps) == ("interrupted", [])
+    log, halt = Log(), Halt()
+    engine = engine_of(ScriptedProvider(), log, halt=halt)
+    halt.stop(interrupted("Draining."))
+    halt.stop(aborted())
+    assert ((await engine.run()).failure.cause, log.steps) == ("interrupted", [])
 
 
 async def test_stopped_waits_for_a_thread_that_outlives_the_turn_and_its_result_is_not_recorded():
     release, log = threading.Event(), Log()
-    execution = execution_of(calling("slow"), log, tw.tool(lambda: release.wait(30), name="slow", timeout=0.01))
-    await execution.run()
-    stopped = asyncio.create_task(execution.stopped())
+    engine = engine_of(calling("slow"), log, tw.tool(lambda: release.wait(30), name="slow", timeout=0.01))
+    await engine.run()
+    stopped = asyncio.create_task(engine.executor.running.until_stopped())
     assert not (await asyncio.wait([stopped], timeout=0.02))[0]
     release.set()
     await stopped

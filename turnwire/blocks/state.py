@@ -1,0 +1,562 @@
+"""What a turn has done so far, as a pure fold of its events.
+
+The loop asks this state for its next step, and an abort, a drain and a crash all have it close the turn. Outcomes,
+snapshots, bridges, front ends, tracing and the inspector read it too, so none of them keeps books of its own.
+
+    TurnState
+      AttemptState      one request to a provider
+        MessageState    one message, the model's or a subagent's
+          BlockState    one block
+
+Any run of events will do: a turn, a bare stream, or a part of either. The deltas of a block that ends can be left out.
+"""
+
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple, cast
+
+from msgspec.structs import replace
+
+from turnwire.blocks.events import (
+    BLOCK_EVENTS,
+    AttemptEnd,
+    AttemptStart,
+    AttemptUpdate,
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    BlocksWithdrawn,
+    Event,
+    Feedback,
+    Json,
+    MessageEnd,
+    MessageStart,
+    Native,
+    Notice,
+    Stop,
+    StreamEnd,
+    ToolCallEnd,
+    ToolCallStart,
+    ToolResult,
+    TurnEnd,
+    TurnStart,
+    Usage,
+    Waiting,
+    not_run,
+    outcome_unknown,
+    to_dict,
+)
+from turnwire.blocks.jsontext import input_of
+from turnwire.blocks.messages import History, Message, Part, unanswered_calls
+from turnwire.blocks.stops import FINISHED
+from turnwire.classification.failure import Failure
+
+NextStep = Literal["ask", "retry", "correct", "continue", "call", "answer"]
+ENDED_FIRST = "The turn ended first."
+
+
+def fold(events: Iterable[Event]) -> list[Message]:
+    """Make the messages that `events`, of a stream or a turn, add to a conversation.
+
+    Withdrawn blocks and subagents' messages are left out, and a block that never ended is kept as cut.
+    """
+    return TurnState(events).messages()
+
+
+def is_commentary(block: BlockEnd) -> bool:
+    """Whether the model marked this text as a remark on the way to its answer, as OpenAI's do."""
+    return block.kind == "text" and (block.native or {}).get("phase") == "commentary"
+
+
+class FinalText(NamedTuple):
+    text: str
+    cut: bool
+
+
+@dataclass(slots=True, eq=False)
+class BlockState:
+    start: BlockStart
+    parent: str | None
+    """The call that started the subagent which wrote it."""
+    deltas: list[str] = field(default_factory=list)
+    """Kept only while it is open."""
+    end: BlockEnd | None = None
+    withdrawn: bool = False
+    draft: BlockEnd | None = None
+    """Its end as the last `attempt.update` foresaw it, after `drafted_at` deltas."""
+    drafted_at: int = 0
+
+    @property
+    def final(self) -> BlockEnd:
+        """Its end, or the one that it gets if nothing more comes."""
+        if self.end:
+            return self.end
+        start, draft, text = self.start, self.draft, "".join(self.deltas)
+        if draft and self.drafted_at == len(self.deltas):
+            return replace(draft, replaced=draft.text != text)
+        call = draft or start
+        if not isinstance(call, (ToolCallStart, ToolCallEnd)):
+            return cast(BlockEnd, BLOCK_EVENTS[start.kind].end(start.block, text, "cut"))
+        executor, input = call.executor or "client", input_of(text, "cut")
+        return ToolCallEnd(start.block, text, "cut", id=call.id, name=call.name, executor=executor, input=input)
+
+
+@dataclass(slots=True, eq=False)
+class MessageState:
+    start: MessageStart
+    final: MessageEnd
+    """Its end, or the one that it gets if nothing more comes."""
+    ended: bool = False
+    content: list[BlockState | ToolResult | Native] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
+    """Those of its calls' results that are not part of a message."""
+    folded: list[Message] | None = None
+    """What it adds to the history, kept because each hop asks again."""
+
+    @property
+    def blocks(self) -> list[BlockState]:
+        return [item for item in self.content if isinstance(item, BlockState)]
+
+    @property
+    def standing(self) -> list[BlockEnd]:
+        """The ends of the blocks that were not withdrawn."""
+        return [block.final for block in self.blocks if not block.withdrawn]
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.final.usage
+
+    @property
+    def runs_on(self) -> bool:
+        """The provider paused it in mid-answer, so the next message goes on with its text."""
+        if self.final.stop != "pause" or self.start.dialect == "anthropic":  # It pauses only between its own tools.
+            return False
+        return all(block.kind != "tool_call" for block in self.standing[-1:])
+
+
+@dataclass(slots=True, eq=False)
+class AttemptState:
+    start: AttemptStart | None = None
+    """None for a bare stream, and in a log of format 1."""
+    messages: list[MessageState] = field(default_factory=list)
+    totals: AttemptUpdate | AttemptEnd | StreamEnd = field(default_factory=AttemptUpdate)
+    """The wire's latest word on the whole attempt."""
+    end: AttemptEnd | StreamEnd | None = None
+    has_result: bool = False
+    """A result came before its end."""
+    followed_by: Literal["result", "feedback"] | None = None
+    """What the loop has given the model since its end."""
+
+    @property
+    def is_cli(self) -> bool:
+        return bool(self.start and self.start.cli)
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.end.failure if self.end else None
+
+    @property
+    def reply(self) -> MessageState | None:
+        """Its last message that is not a subagent's."""
+        return next((message for message in reversed(self.messages) if not message.start.parent), None)
+
+    @property
+    def stop(self) -> Stop | None:
+        return reply.final.stop if (reply := self.reply) else None
+
+    @property
+    def refused(self) -> bool:
+        return self.stop in ("refusal", "filtered")
+
+    @property
+    def rejection(self) -> Failure | None:
+        """The failure, if an API rejected what the model wrote. That calls for a correction, not a retry."""
+        failure = self.failure
+        return (
+            failure if failure and failure.cause == "provider" and self.stop == "invalid" and not self.is_cli else None
+        )
+
+    @property
+    def standing(self) -> list[BlockEnd]:
+        return [block for message in self.messages for block in message.standing]
+
+    @property
+    def provider_calls(self) -> list[ToolCallEnd]:
+        return [call for call in self.standing if isinstance(call, ToolCallEnd) and call.executor == "provider"]
+
+    @property
+    def usage(self) -> Usage | None:
+        """The wire's own total takes the place of the messages' figures, because it counts more than they show."""
+        return self.totals.usage or _total(message.usage for message in self.messages)
+
+
+class TurnState:
+    """The state after `events`. `history` is the conversation before the turn, which may end on unanswered calls."""
+
+    def __init__(self, events: Iterable[Event] = (), history: History = ()) -> None:
+        self.start: TurnStart | None = None
+        self.end: TurnEnd | None = None
+        self.attempts: list[AttemptState] = []
+        self.blocks: dict[str, BlockState] = {}
+        """By id, in the order of their starts, withdrawn ones included."""
+        self.results: dict[str | None, ToolResult] = {}
+        """By the call's block."""
+        self.open_calls = {call.block: call for call in unanswered_calls(history)}
+        """The standing calls that are ours to run and have no result yet, by block."""
+        self.notices: list[str] = []
+        self.round = 0
+        """Goes up when the model calls a tool after it was given a result."""
+        self._round_is_over = True
+        self._messages: dict[str, MessageState] = {}
+        self._entries: list[MessageState | Message | str] = []  # A string is the conversation that ended there.
+        self._earlier_results: list[ToolResult] = []
+        self._conversation: str | None = None
+        self._earlier_usage: Usage | None = None  # Of every attempt but the latest.
+        self._earlier_cost: float | None = None
+        self.extend(events)
+
+    def extend(self, events: Iterable[Event]) -> None:
+        """Take the next events into account."""
+        blocks = self.blocks
+        for event in events:
+            if not isinstance(event, BlockDelta):
+                self._add(event)
+            elif block := blocks.get(event.block):
+                block.deltas.append(event.delta)
+
+    # What the turn has done.
+
+    @property
+    def attempt(self) -> AttemptState:
+        """The latest attempt, or an empty one before the first."""
+        return self.attempts[-1] if self.attempts else AttemptState()
+
+    @property
+    def hops(self) -> int:
+        """How many hops have begun. A CLI makes one for each of its messages."""
+        attempt = self.attempt
+        messages = sum(not message.start.parent for message in attempt.messages) if attempt.is_cli else 1
+        return attempt.start.hop + max(messages, 1) - 1 if attempt.start else 0
+
+    @property
+    def usage(self) -> Usage | None:
+        """The tokens of every attempt, withdrawn and unfinished ones included."""
+        return (self.end and self.end.usage) or _total((self._earlier_usage, self.attempt.usage))
+
+    @property
+    def cost_usd(self) -> float | None:
+        latest = self.attempt.totals.cost_usd
+        return self._earlier_cost if latest is None else (self._earlier_cost or 0) + latest
+
+    @property
+    def reply(self) -> MessageState | None:
+        """The last message that is not a subagent's."""
+        return next((entry for entry in reversed(self._entries) if isinstance(entry, MessageState)), None)
+
+    @property
+    def stop(self) -> Stop | None:
+        return reply.final.stop if (reply := self.reply) else None
+
+    @property
+    def standing(self) -> list[BlockEnd]:
+        """The end of each block that was not withdrawn, subagents' too, in the order of their starts."""
+        return [block.final for block in self.blocks.values() if not block.withdrawn]
+
+    def messages(self, *, open_blocks: bool = True) -> list[Message]:
+        """What the turn adds to the history. An open block is there as cut, or left out. Do not change them."""
+        # Answers to the previous turn's calls come before this turn's input, right after the calls themselves.
+        messages = _tool_messages(self._earlier_results)
+        for entry in (*self._entries, self._conversation):
+            if isinstance(entry, MessageState):
+                messages += self.messages_of(entry, open_blocks=open_blocks)
+            elif isinstance(entry, dict):
+                messages.append(entry)
+            elif entry and messages:
+                messages[-1] = {**messages[-1], "conversation": entry}
+        return messages
+
+    def messages_of(self, message: MessageState, *, open_blocks: bool = True) -> list[Message]:
+        """One message as the history holds it, followed by the results of its calls."""
+        if message.folded is not None:
+            return message.folded
+        start, end = message.start, message.final
+        items = [item for item in message.content if self._stands(item, open_blocks)]
+        order = {item.start.block: place for place, item in enumerate(items) if isinstance(item, BlockState)}
+        folded: list[Message] = []
+        # Native parts stand alone only in a message that came to its stop and had nothing withdrawn.
+        if order or (items and end.stop and len(items) == len(message.content)):
+            content = [_part_of(item.final if isinstance(item, BlockState) else item) for item in items]
+            facts = {"dialect": start.dialect, "issuer": start.issuer, "model": start.model}
+            facts |= {"stop": end.stop, "native": cast(Any, end.native)}
+            said = {"role": "assistant", "content": content} | {key: fact for key, fact in facts.items() if fact}
+            results = sorted(
+                (each for each in message.results if each.block in order), key=lambda r: order[r.block or ""]
+            )
+            folded = [cast(Message, said), *_tool_messages(results)]
+        message.folded = folded if message.ended else None
+        return folded
+
+    def answer(self, *, fall_back: bool = True) -> FinalText:
+        """The text that answers the user, and whether it stopped short.
+
+        With `fall_back`, an earlier message's text stands in if the last finished with none.
+        """
+        messages = [entry for entry in self._entries if isinstance(entry, MessageState)]
+        if not messages:
+            return FinalText("", cut=False)
+        stop, kinds = messages[-1].final.stop, {block.kind for block in messages[-1].standing}
+        failed = self.end.failure if self.end else self.attempt.failure
+        if failed and failed.cause == "provider" and stop and stop in FINISHED and messages[-1].results:
+            return FinalText("", cut=True)  # The message that was to follow these results never began.
+        cut = stop not in FINISHED or bool(stop is None and failed) or (stop == "tool_use" and "tool_call" not in kinds)
+        fall_back = fall_back and not cut and "refusal" not in kinds
+        texts: list[BlockEnd] = []
+        while messages:
+            texts[:0] = (block for block in messages.pop().standing if block.kind == "text" and block.text)
+            if (texts or not fall_back) and not (messages and messages[-1].runs_on):
+                break
+        texts = [block for block in texts if not is_commentary(block)] or texts
+        return FinalText("".join(block.text for block in texts), cut or any(block.status == "cut" for block in texts))
+
+    # What comes next.
+
+    def next_step(self) -> NextStep:
+        """What the turn needs now that its latest attempt has ended. The limits on each step are the loop's."""
+        attempt = self.attempt
+        if not attempt.end or attempt.followed_by == "feedback":
+            return "ask"
+        if attempt.failure:
+            return "correct" if attempt.rejection else "retry"
+        if attempt.is_cli:  # It has dealt with calls and pauses by itself.
+            return "answer"
+        if self.open_calls and not attempt.refused:
+            return "call"
+        if attempt.followed_by:
+            return "ask"
+        return "continue" if attempt.stop == "pause" else "answer"
+
+    def hops_in_a_row(self, stop: Stop) -> int:
+        """How many of the latest hops came to this stop. Attempts that were retried do not count."""
+        hops = (attempt for attempt in reversed(self.attempts) if not attempt.failure or attempt.rejection)
+        return sum(1 for _ in takewhile(lambda attempt: attempt.stop == stop, hops))
+
+    @property
+    def corrected_answers(self) -> int:
+        """How often the model has been told that its finished answer was invalid."""
+        return sum(attempt.followed_by == "feedback" and not attempt.failure for attempt in self.attempts)
+
+    @property
+    def has_called(self) -> bool:
+        """The model has made a call for us that stands, or the turn goes on from an earlier one."""
+        calls = (block for block in self.standing if isinstance(block, ToolCallEnd))
+        return bool(self.start and self.start.input is None) or any(call.executor == "client" for call in calls)
+
+    def withdrawal(self) -> list[Event]:
+        """The event that takes back the latest attempt, except for calls that ran."""
+        blocks = [block.block for block in self.attempt.standing if block.block not in self.results]
+        return [BlocksWithdrawn(blocks)] if blocks else []
+
+    # How it ends.
+
+    def attempt_ending(self, failure: Failure | None) -> list[Event]:
+        """The events that end the latest attempt where it stands, if it is still open."""
+        attempt, totals = self.attempt, self.attempt.totals
+        events: list[Any] = []
+        for message in attempt.messages:
+            events += (block.final for block in message.blocks if not block.end)
+            events += () if message.ended else (message.final,)
+        if attempt.start and not attempt.end:
+            events.append(AttemptEnd(failure, totals.conversation, totals.cost_usd, usage=totals.usage))
+        return events
+
+    def close(
+        self,
+        failure: Failure | None,
+        *,
+        waiting: Mapping[str, Waiting] | None = None,
+        started: Container[str] = (),
+        structured_output: Any = None,
+    ) -> list[Event]:
+        """End the turn here. Returns the events that this has added, of which the last is `turn.end`.
+
+        Calls that are `waiting` stay open, unless the turn failed. Those that were `started` may have taken effect.
+        """
+        events = self.attempt_ending(failure)
+        self.extend(events)
+        waiting = {} if failure else waiting or {}
+        reason = failure.message if failure else ENDED_FIRST
+        results = [
+            (outcome_unknown if block in started else not_run)(call, reason)
+            for block, call in self.open_calls.items()
+            if call.status == "complete" and block not in waiting  # A cut call is dropped from later requests.
+        ]
+        results += (outcome_unknown(call, reason) for call in self._calls_that_died())
+        self.extend(results)
+        end = TurnEnd(
+            failure=failure,
+            usage=self.usage,
+            waiting=[waiting[block] for block in self.open_calls if block in waiting] or None,
+            conversation=self._conversation,
+            cost_usd=self.cost_usd,
+            structured_output=structured_output,
+        )
+        self._add(end)
+        return [*events, *results, end]
+
+    def _calls_that_died(self) -> list[ToolCallEnd]:
+        """A CLI's own tools die with it, unless it stopped in good order at a limit of its own.
+
+        An API's need no result from us. Where the log does not say which it was, the outcome is unknown.
+        """
+        attempt = self.attempt
+        died = attempt.is_cli and attempt.failure and attempt.failure.cause not in ("budget-hop", "budget-cost")
+        calls = attempt.provider_calls if died or not attempt.start else []
+        return [call for call in calls if call.status == "complete" and call.block not in self.results]
+
+    # The fold.
+
+    def _add(self, event: Event) -> None:
+        match event:
+            case BlockStart():
+                self._start_block(event)
+            case BlockEnd():
+                self._end_block(event)
+            case MessageStart():
+                self._start_message(event)
+            case MessageEnd():
+                message = self._message(event.message)
+                message.final, message.ended, message.folded = event, True, None
+            case AttemptUpdate():
+                self._update(event)
+            case AttemptStart():
+                self._start_attempt(event)
+            case AttemptEnd() | StreamEnd():
+                attempt = self._open_attempt()
+                attempt.end = attempt.totals = event
+                self._conversation = event.conversation
+            case ToolResult():
+                self._add_result(event)
+            case TurnStart():
+                self.start, self.end = event, None
+                if event.input is not None:
+                    parts = [{"type": "text", "text": event.input}] if isinstance(event.input, str) else event.input
+                    self._entries.append({"role": "user", "content": cast(list[Part], parts)})
+            case TurnEnd():
+                self.end, self._conversation = event, event.conversation
+            case Native(message=str(id)) if id in self._messages:
+                self._add_content(self._messages[id], event)
+            case Notice():
+                self.notices.append(event.text)
+            case BlocksWithdrawn():
+                self._withdraw(event.blocks)
+            case Feedback():
+                self.attempt.followed_by = "feedback"
+                if self._conversation:  # A CLI's conversation ends before these words.
+                    self._entries.append(self._conversation)
+                    self._conversation = None
+                self._entries.append(
+                    {"role": "user", "content": [{"type": "text", "text": event.text}], "feedback": True}
+                )
+
+    def _start_attempt(self, start: AttemptStart | None) -> AttemptState:
+        self._earlier_usage, self._earlier_cost = _total((self._earlier_usage, self.attempt.usage)), self.cost_usd
+        self.attempts.append(AttemptState(start))
+        return self.attempts[-1]
+
+    def _open_attempt(self) -> AttemptState:
+        return self.attempts[-1] if self.attempts and not self.attempts[-1].end else self._start_attempt(None)
+
+    def _update(self, update: AttemptUpdate) -> None:
+        self._open_attempt().totals = update
+        for end in update.ends:
+            if isinstance(end, MessageEnd):
+                if (message := self._messages.get(end.message)) and not message.ended:
+                    message.final = end
+            elif block := self.blocks.get(end.block):
+                block.draft, block.drafted_at = end, len(block.deltas)
+
+    def _start_message(self, start: MessageStart) -> MessageState:
+        self._messages[start.message] = message = MessageState(start, MessageEnd(start.message))
+        self._open_attempt().messages.append(message)
+        if not start.parent:
+            self._entries.append(message)
+        return message
+
+    def _message(self, id: str) -> MessageState:
+        return self._messages.get(id) or self._start_message(MessageStart(id))
+
+    def _add_content(self, message: MessageState, item: BlockState | ToolResult | Native) -> None:
+        message.content.append(item)
+        message.folded = None
+
+    def _start_block(self, start: BlockStart) -> BlockState:
+        message = self._message(start.message)
+        self.blocks[start.block] = block = BlockState(start, message.start.parent)
+        self._add_content(message, block)
+        return block
+
+    def _end_block(self, end: BlockEnd) -> None:
+        block = self.blocks.get(end.block) or self._start_block(
+            cast(BlockStart, BLOCK_EVENTS[end.kind].start(end.block, ""))
+        )
+        block.end, block.deltas, block.draft = end, [], None
+        self._messages[block.start.message].folded = None
+        if isinstance(end, ToolCallEnd) and end.executor == "client":
+            self.open_calls[end.block] = end
+            self.round += self._round_is_over
+            self._round_is_over = False
+
+    def _add_result(self, result: ToolResult) -> None:
+        attempt, call = self.attempt, self.blocks.get(result.block or "")
+        if attempt.end:
+            attempt.followed_by = attempt.followed_by or "result"
+        else:
+            attempt.has_result = True
+        if result.block:
+            self.results[result.block] = result
+            self.open_calls.pop(result.block, None)
+            self._round_is_over = True
+        if result.message in self._messages:
+            self._add_content(self._messages[result.message], result)
+        elif call:
+            home = self._messages[call.start.message]
+            home.results.append(result)
+            home.folded = None
+        elif result.block:
+            self._earlier_results.append(result)
+
+    def _withdraw(self, blocks: list[str]) -> None:
+        for id in blocks:
+            self.open_calls.pop(id, None)
+            if block := self.blocks.get(id):
+                block.withdrawn = True
+        for message in self._messages.values():  # A withdrawn call's result may be in a later message.
+            message.folded = None
+
+    def _stands(self, item: BlockState | ToolResult | Native, open_blocks: bool) -> bool:
+        block = self.blocks.get(item.block or "") if isinstance(item, ToolResult) else item
+        return not isinstance(block, BlockState) or (not block.withdrawn and (open_blocks or block.end is not None))
+
+
+def _total(usages: Iterable[Usage | None]) -> Usage | None:
+    total = None
+    for usage in usages:
+        total = total + usage if total and usage else total or usage
+    return total
+
+
+def _tool_messages(results: list[ToolResult]) -> list[Message]:
+    return [{"role": "tool", "content": [_part_of(result) for result in results]}] if results else []
+
+
+def _part_of(event: BlockEnd | ToolResult | Native) -> Part:
+    part: Json = to_dict(event)
+    part["type"] = event.kind if isinstance(event, BlockEnd) else event.type.replace(".", "_")
+    part.pop("message", None)
+    part.pop("replaced", None)
+    if part.get("status") == "complete":
+        del part["status"]
+    if part["type"] not in ("tool_call", "tool_result"):
+        part.pop("block", None)
+    return cast(Part, part)

@@ -1,0 +1,81 @@
+"""The loop's side of a CLI, which runs a whole turn by itself and calls back for our tools."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import replace
+
+from turnwire.adapters.request import Request
+from turnwire.blocks.events import BlocksWithdrawn, Event, MessageStart, ToolCallEnd, ToolResult, Waiting
+from turnwire.blocks.state import AttemptState, MessageState, TurnState
+from turnwire.classification.failure import Failure
+from turnwire.loop.executor import ToolExecutor
+from turnwire.loop.hooks import Recorder
+from turnwire.loop.hops import ApiDriver
+from turnwire.loop.limits import Budget, Halt
+
+
+class CliDriver(ApiDriver):
+    """Drives a CLI's hops, and is the `Supervisor` of its requests."""
+
+    def __init__(
+        self, state: TurnState, executor: ToolExecutor, recorder: Recorder, budget: Budget, halt: Halt
+    ) -> None:
+        self._state = state
+        self._executor = executor
+        self._recorder = recorder
+        self._budget = budget
+        self._halt = halt
+        self._calls: dict[str, asyncio.Task[ToolResult | Waiting]] = {}
+
+    def prepare(self, request: Request) -> Request:
+        """A CLI enforces by itself what is left of these limits."""
+        state, hops, cost = self._state, self._budget.hops, self._budget.cost
+        hops_done = state.hops - (state.next_step() == "retry")  # As a fallback, it takes over a hop that has begun.
+        hops_left, cost_left = hops and hops - hops_done, cost and cost - (state.cost_usd or 0)
+        return replace(request, supervisor=self, max_hops=hops_left, max_cost=cost_left)
+
+    def kept(self, batch: list[Event]) -> list[Event]:
+        """Our record of a call that we ran stands: the CLI can neither report its result again nor withdraw it."""
+        kept: list[Event] = []
+        for event in batch:
+            if isinstance(event, BlocksWithdrawn):
+                if blocks := [block for block in event.blocks if block not in self._calls]:
+                    kept.append(BlocksWithdrawn(blocks))
+            elif not (isinstance(event, ToolResult) and event.block in self._calls):
+                kept.append(event)
+        return kept
+
+    def overrun(self, batch: list[Event]) -> Failure | None:
+        """A CLI is stopped where an API would be: when it begins another message with the tokens spent."""
+        if self._budget.tokens is None or not any(isinstance(event, MessageStart) for event in batch):
+            return None
+        *earlier, attempt = self._state.attempts
+        done: list[AttemptState | MessageState] = [*earlier, *(each for each in attempt.messages[:-1] if each.ended)]
+        tokens = sum(each.usage.total_tokens for each in done if each.usage)
+        return None if attempt.end else self._budget.spent(tokens=tokens)
+
+    def may_repeat(self, attempt: AttemptState) -> bool:
+        return False
+
+    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
+        if call.block not in self._calls:
+            self._calls[call.block] = self._executor.start(call)
+        result = await asyncio.shield(self._calls[call.block])
+        assert isinstance(result, ToolResult), "an agent on a CLI has no tool that waits"
+        if failure := self._executor.out_of_corrections():
+            self._halt.stop(failure)
+        return result
+
+    async def process_started(self, pid: int) -> None:
+        await self._guarded(self._recorder.process_started(pid))
+
+    async def process_ended(self, pid: int) -> None:
+        await self._guarded(self._recorder.process_ended(pid))
+
+    async def _guarded(self, step: Awaitable[None]) -> None:
+        """A recorder's error passes through the provider, and must not be taken for the provider's failure."""
+        try:
+            await step
+        except Exception as error:
+            self._halt.break_down(error)
+            raise

@@ -1,0 +1,197 @@
+"""The loop: it asks the turn's state for the next step, takes that step, and has the state close the turn."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+
+import msgspec
+
+from turnwire.adapters.provider import Provider
+from turnwire.adapters.request import Request
+from turnwire.blocks.events import Event, Feedback, TurnEnd, TurnStart, Waiting, not_run
+from turnwire.blocks.messages import History
+from turnwire.blocks.state import TurnState
+from turnwire.classification.failure import ProviderError, aborted, tool_invalid
+from turnwire.loop import hooks
+from turnwire.loop.cli_driver import CliDriver
+from turnwire.loop.executor import ToolExecutor
+from turnwire.loop.hooks import Recorder
+from turnwire.loop.hops import ApiDriver, Hops
+from turnwire.loop.limits import MAX_CORRECTIONS, Budget, Halt, Retry
+from turnwire.loop.tools import Tool
+
+
+class AgentSetup(Protocol):
+    """What the loop needs of an agent."""
+
+    providers: list[Provider]
+    request: Request
+    tools: dict[str, Tool]
+    budget: Budget
+    retry: Retry
+
+    @property
+    def output(self) -> type | None: ...
+
+
+class Engine:
+    """Runs one turn of an agent, from after its `start`. Make it on the event loop that will run it.
+
+    `history` excludes the input. With no input the turn resumes the previous one, or answers what is `waiting` there.
+    """
+
+    def __init__(
+        self,
+        agent: AgentSetup,
+        recorder: Recorder,
+        halt: Halt,
+        start: TurnStart,
+        *,
+        history: History,
+        waiting: Sequence[Waiting] = (),
+        context: Any = None,
+        session: str | None = None,
+    ) -> None:
+        self.state = state = TurnState([start], history)
+        self._emit = emit = partial(_emit, state, recorder)
+        self.executor = ToolExecutor(agent.tools, state, emit, recorder, halt, context, session)
+        self._agent = agent
+        self._recorder = recorder
+        self._halt = halt
+        self._start = start
+        self._waiting = waiting
+        self._session = session
+        cli = CliDriver(state, self.executor, recorder, agent.budget, halt)
+        self._hops = Hops(
+            agent.providers,
+            replace(agent.request, history=history),
+            agent.retry,
+            state=state,
+            emit=emit,
+            driver_for=lambda provider: cli if provider.is_cli else ApiDriver(),
+            budget=agent.budget,
+            halt=halt,
+            observer=hooks.observer,
+        )
+
+    async def run(self) -> TurnEnd:
+        """Record everything between `turn.start` and `turn.end`, and return the `turn.end`."""
+        with hooks.observer.turn(self.state, self._agent.providers[0], self._session):
+            steps, wall = asyncio.create_task(self._take_steps()), self._agent.budget.wall
+            timer = asyncio.get_running_loop().call_later(wall, self._reach_wall, steps) if wall else None
+            with self._halt.calling(self.executor.stop, steps.cancel):
+                try:
+                    await asyncio.wait([steps])
+                except asyncio.CancelledError:
+                    self._halt.stop(aborted())
+                    await asyncio.wait([steps])
+                    await self._end(steps)
+                    raise
+                finally:
+                    if timer:
+                        timer.cancel()
+                return await self._end(steps)
+
+    async def _take_steps(self) -> Any:
+        """Go on until the model has answered, or a call waits. Gives the structured output, or raises ProviderError."""
+        state, executor = self.state, self.executor
+        if not self._halt.reason:
+            self._take_answers()
+        while True:
+            await executor.until_idle()
+            if failure := self._halt.reason or executor.out_of_corrections():
+                raise ProviderError(failure)
+            if executor.waiting:
+                return None
+            async with aclosing(self._hops.reply()) as batches:
+                async for _ in batches:
+                    await self._recorder.pace()
+            if state.next_step() == "call":
+                for call in state.open_calls.values():
+                    executor.start(call)
+                continue
+            try:
+                return self._structured_output()
+            except ValueError as fault:
+                if state.attempt.refused or state.corrected_answers == MAX_CORRECTIONS:
+                    failure = tool_invalid(f"The answer is not the structured output that was asked for: {fault}")
+                    raise ProviderError(failure) from None
+                why = f"That answer does not follow the schema: {fault}. Answer again, with the JSON only."
+                self._emit([Feedback(why)])
+
+    def _take_answers(self) -> None:
+        """Deal with the calls that the previous turn left open."""
+        calls, answers = self.state.open_calls, self._start.answers or {}
+        if self._start.input is not None:
+            self._emit([not_run(call, "The user sent a new message instead of answering.") for call in calls.values()])
+            return
+        for item in self._waiting:
+            if item.block not in answers:
+                self.executor.keep_waiting(item)
+            elif item.kind != "approval":
+                self.executor.start(calls[item.block], (*item.answers, answers[item.block]))
+            elif answers[item.block] is True:
+                self.executor.start(calls[item.block], ())
+            else:
+                self._emit([not_run(calls[item.block], "The user denied it.")])
+
+    def _structured_output(self) -> Any:
+        """The answer as JSON, where that is not simply its text. Raises ValueError if it does not fit the schema."""
+        attempt = self.state.attempt
+        given = attempt.end.structured_output if attempt.end else None
+        if self._agent.output is None:
+            return given
+        from turnwire.loop.validation import checked_output
+
+        try:
+            return checked_output(self._agent.output, self.state.answer(fall_back=False).text, given)
+        except Exception as error:  # A user's validator may raise anything.
+            cut = attempt.stop == "length"
+            raise ValueError("the output limit cut it off, so it has to be shorter" if cut else error) from None
+
+    def _reach_wall(self, steps: asyncio.Task[Any]) -> None:
+        if not steps.done() and (failure := self._agent.budget.spent(seconds=float("inf"))):
+            self._halt.stop(failure)
+
+    async def _end(self, steps: asyncio.Task[Any]) -> TurnEnd:
+        error = ProviderError(aborted()) if steps.cancelled() else steps.exception()
+        if error and not isinstance(error, ProviderError):
+            self._halt.break_down(error)
+        self.executor.stop()
+        await self.executor.until_idle()
+        if self._halt.error:
+            raise self._halt.error
+        failure = self._halt.reason or (error.failure if isinstance(error, ProviderError) else None)
+        output = None if failure else steps.result()
+        *closing, end = self.state.close(failure, waiting=self.executor.waiting, structured_output=output)
+        if closing:
+            self._recorder.append(closing)
+        assert isinstance(end, TurnEnd)
+        return end
+
+
+def check_answers(waiting: Sequence[Waiting], answers: Mapping[str, Any]) -> None:
+    """Raise ValueError unless `answers` maps some of the waiting blocks to answers that suit them."""
+    kinds = {item.block: item.kind for item in waiting}
+    if not kinds:
+        raise ValueError("Nothing is waiting for an answer.")
+    if not isinstance(answers, Mapping) or not answers:
+        raise ValueError(f"The answers must map at least one waiting block to its answer: {list(kinds)}.")
+    for block, answer in answers.items():
+        if block not in kinds:
+            raise ValueError(f"The block {block!r} is not waiting. These are: {list(kinds)}.")
+        if kinds[block] == "approval" and not isinstance(answer, bool):
+            raise ValueError(f"The block {block!r} waits for approval: answer true or false, not {answer!r:.80}.")
+        try:
+            msgspec.json.encode(answer)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"The answer for the block {block!r} is not JSON: {error}") from None
+
+
+def _emit(state: TurnState, recorder: Recorder, events: Sequence[Event]) -> None:
+    if events:
+        state.extend(events)
+        recorder.append(events)

@@ -1,0 +1,262 @@
+"""The one place where tools run."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+from typing import Any, TypeVar
+
+from turnwire.blocks.events import Json, ToolCallEnd, ToolResult, Waiting, not_run, outcome_unknown
+from turnwire.blocks.state import ENDED_FIRST, TurnState
+from turnwire.classification.failure import Failure, tool_invalid
+from turnwire.classification.redaction import redact_text
+from turnwire.loop import hooks
+from turnwire.loop.call import Ask, Call, Unanswered
+from turnwire.loop.hooks import Emit, Recorder
+from turnwire.loop.limits import MAX_CORRECTIONS, Halt
+from turnwire.loop.results import raised, reported, returned
+from turnwire.loop.tools import Tool
+
+T = TypeVar("T")
+
+MAX_THREADS_OF_A_TURN = 64
+"""A turn's further calls of plain functions wait for one of these to end or time out."""
+MAX_THREADS = 2048
+"""In the process, those that outlived their calls included."""
+_free_threads = threading.Semaphore(MAX_THREADS)
+GRACE = 0.25
+"""Seconds that a cancelled tool has to unwind before the turn goes on without it."""
+
+
+class ToolExecutor:
+    """Runs one turn's calls, each once, and gives each a result or lets it wait."""
+
+    def __init__(
+        self,
+        tools: Mapping[str, Tool],
+        state: TurnState,
+        emit: Emit,
+        recorder: Recorder,
+        halt: Halt,
+        context: Any,
+        session: str | None,
+    ) -> None:
+        self._tools = tools
+        self._state = state
+        self._emit = emit
+        self._recorder = recorder
+        self._halt = halt
+        self._context = context
+        self._session = session
+        self._calls: set[asyncio.Task[ToolResult | Waiting]] = set()
+        self._is_open = True
+        # One for each running tool. Leaving a shared future takes time in the number of its waiters.
+        self._stops: set[asyncio.Future[None]] = set()
+        self._invalid_rounds: list[int] = []
+        self._last_fault = ""
+        self._threads = asyncio.Semaphore(MAX_THREADS_OF_A_TURN)
+        self.running = RunningTools()
+        self.waiting: dict[str, Waiting] = {}
+
+    def start(self, call: ToolCallEnd, answers: Sequence[Any] | None = None) -> asyncio.Task[ToolResult | Waiting]:
+        """Start the call. With `answers`, even none, it has waited before and needs no further approval."""
+        task = asyncio.create_task(self._run(call, answers))
+        self._calls.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def keep_waiting(self, waiting: Waiting) -> Waiting:
+        self.waiting[waiting.block] = waiting
+        return waiting
+
+    def stop(self) -> None:
+        """Start no more tools, and stop those that are running."""
+        self._is_open = False
+        while self._stops:
+            self._stops.pop().set_result(None)
+
+    async def until_idle(self) -> None:
+        """Wait until each started call has its result or is waiting."""
+        if self._calls:
+            await asyncio.wait(self._calls)
+
+    def out_of_corrections(self) -> Failure | None:
+        """The failure, once the model has made invalid calls in too many rounds in a row."""
+        if (times := len(self._invalid_rounds)) <= MAX_CORRECTIONS:
+            return None
+        return tool_invalid(f"The model made invalid calls {times} times. {self._last_fault}")
+
+    @property
+    def _why_stopped(self) -> str | None:
+        return self._halt.reason.message if self._halt.reason else None if self._is_open else ENDED_FIRST
+
+    def _reap(self, task: asyncio.Task[ToolResult | Waiting]) -> None:
+        self._calls.discard(task)
+        if not task.cancelled() and (error := task.exception()):  # The recorder's: a tool's own is its result.
+            self._halt.break_down(error)
+
+    async def _run(self, call: ToolCallEnd, answers: Sequence[Any] | None) -> ToolResult | Waiting:
+        try:
+            tool = self._tool_for(call)
+            arguments = tool.arguments(call)
+        except _InvalidCall as error:
+            return self._invalid(call, str(error))
+        except ValueError as error:
+            return self._invalid(
+                call, redact_text(f"The arguments for {call.name} are invalid: {error}.", tool.secrets())
+            )
+        except Exception as error:  # A user's validator may raise anything.
+            fault = reported(call, error, tool.secrets())
+            return self._invalid(call, f"The arguments for {call.name} are invalid: {fault}.")
+        try:
+            prompt = tool.approval_prompt(arguments, call.input) if answers is None else None
+        except Exception as error:
+            return self._finish(not_run(call, f"Its approval check raised {reported(call, error, tool.secrets())}."))
+        if prompt:
+            return self.keep_waiting(Waiting(call.block, "approval", prompt, "INPUT_REQUIRED"))
+
+        async with nullcontext() if tool.is_async else self._threads:
+            return await self._start(call, tool, arguments, answers)
+
+    async def _start(
+        self, call: ToolCallEnd, tool: Tool, arguments: Json, answers: Sequence[Any] | None
+    ) -> ToolResult | Waiting:
+        await self._recorder.call_started(call)
+        ask = Ask(call.block, answers or ())
+        invocation = Call(block=call.block, id=call.id, context=self._context, session=self._session)
+        with hooks.observer.call(self._state, call):
+            result = await self._invoke(call, tool, tool.bind(arguments, invocation, ask))
+            if ask.waiting:
+                return self.keep_waiting(ask.waiting)
+            self._finish(result)
+        await self._recorder.call_finished(result)
+        return result
+
+    def _tool_for(self, call: ToolCallEnd) -> Tool:
+        if call.status == "cut":
+            raise _InvalidCall("The output limit cut the call off before its arguments were whole. Make it shorter.")
+        if not call.name or call.name not in self._tools:
+            raise _InvalidCall(f"There is no tool named {call.name!r}. The tools are: {list(self._tools)}.")
+        return self._tools[call.name]
+
+    async def _invoke(self, call: ToolCallEnd, tool: Tool, function: Callable[[], Any]) -> ToolResult:
+        work = self.running.start(self._work(call, tool, function))
+        stop = asyncio.get_running_loop().create_future()
+        self._stops.add(stop)
+        either: list[asyncio.Future[Any]] = [work, stop]
+        await asyncio.wait(either, timeout=tool.timeout, return_when=asyncio.FIRST_COMPLETED)
+        self._stops.discard(stop)
+        if work.done():
+            return outcome_unknown(call, "Its task was cancelled.") if work.cancelled() else work.result()
+        reason = self._why_stopped or f"It timed out after {tool.timeout:g} seconds."
+        work.cancel()
+        await asyncio.wait([work], timeout=GRACE)
+        return outcome_unknown(call, reason)
+
+    async def _work(self, call: ToolCallEnd, tool: Tool, function: Callable[[], Any]) -> ToolResult:
+        if reason := self._why_stopped:
+            return not_run(call, reason)
+        try:
+            return returned(call, await self.running.call(function))
+        except _TooManyThreads as error:
+            return not_run(call, str(error))
+        except Unanswered:  # The call goes on to wait, so this result is not used.
+            return not_run(call, "It waits for an answer.")
+        except BaseException as error:  # A tool's `sys.exit()` must not end the process.
+            if isinstance(error, asyncio.CancelledError) or _is_ctrl_c(error, function):
+                raise
+            return raised(call, error, tool.secrets())
+
+    def _invalid(self, call: ToolCallEnd, reason: str) -> ToolResult:
+        rounds, now = self._invalid_rounds, self._state.round
+        if now not in rounds and len(rounds) <= MAX_CORRECTIONS:
+            self._invalid_rounds = [*rounds, now] if now - 1 in rounds else [now]
+        result = not_run(call, reason)
+        self._last_fault = result.text
+        return self._finish(result)
+
+    def _finish(self, result: ToolResult) -> ToolResult:
+        self._emit([result])
+        return result
+
+
+class _TooManyThreads(Exception):
+    """The process has as many tool threads as it may."""
+
+
+class RunningTools:
+    """The tasks and threads that tools run in. A turn may end before they do."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Future[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._track(task)
+        return task
+
+    async def call(self, function: Callable[[], Any]) -> Any:
+        """The function's result. A sync one runs in a thread, which goes on if this is cancelled.
+
+        A generator is work yet to be done, so it is run to its end here, and gives a list.
+        """
+        value = function() if inspect.iscoroutinefunction(function) else await self._in_thread(function)
+        if inspect.isawaitable(value):
+            value = await value
+        return [item async for item in value] if inspect.isasyncgen(value) else value
+
+    @property
+    def have_stopped(self) -> bool:
+        return all(work.done() for work in self._running)
+
+    async def until_stopped(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    def _track(self, work: asyncio.Future[Any]) -> None:
+        self._running.add(work)
+        work.add_done_callback(self._running.discard)
+
+    async def _in_thread(self, function: Callable[[], Any]) -> Any:
+        # Not a pool: it would queue calls behind hung ones, and the interpreter waits for its threads at exit.
+        free = _free_threads
+        if not free.acquire(blocking=False):
+            raise _TooManyThreads(
+                f"The limit of {MAX_THREADS} tool threads is reached: earlier calls are still running."
+            )
+        loop = asyncio.get_running_loop()
+        ended = loop.create_future()
+        result: Future[Any] = Future()
+
+        def work() -> None:
+            try:
+                value = function()
+                result.set_result(list(value) if isinstance(value, Iterator) else value)
+            except BaseException as error:
+                result.set_exception(error)
+            free.release()
+            with suppress(RuntimeError):  # The event loop may have closed by now.
+                loop.call_soon_threadsafe(ended.set_result, None)
+
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[work], name="turnwire-tool", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:  # The system's own limit came first.
+            free.release()
+            raise _TooManyThreads(f"No thread could be started for it: {error}.") from error
+        self._track(ended)
+        await asyncio.shield(ended)
+        return result.result()
+
+
+def _is_ctrl_c(error: BaseException, function: Callable[[], Any]) -> bool:
+    """Signals reach only the main thread. Anywhere else, the tool raised it."""
+    on_main_thread = inspect.iscoroutinefunction(function) and threading.current_thread() is threading.main_thread()
+    return on_main_thread and isinstance(error, KeyboardInterrupt)
+
+
+class _InvalidCall(Exception):
+    """The call is not one that any tool could take."""

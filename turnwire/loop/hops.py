@@ -1,0 +1,148 @@
+"""Asking the model: retries, fallbacks, pauses and rejected replies, for the loop and for the framework bridges."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from time import monotonic
+
+from msgspec import structs
+
+from turnwire.adapters.attempt import Attempt
+from turnwire.adapters.provider import Provider
+from turnwire.adapters.request import Request
+from turnwire.blocks.events import AttemptEnd, AttemptStart, Event, Feedback, Notice, StreamEnd
+from turnwire.blocks.state import AttemptState, NextStep, TurnState
+from turnwire.classification.failure import Failure, ProviderError, aborted, over_budget, tool_invalid
+from turnwire.loop.hooks import Emit, Observer
+from turnwire.loop.limits import MAX_CORRECTIONS, MAX_PAUSES, Budget, Halt, Retry
+
+
+class ApiDriver:
+    """How a hop goes on a model API. A CLI's driver, and the bridges', change what differs for them."""
+
+    updates = True
+    """Whether to emit `attempt.update`, which only a turn that may have to be closed from its events needs."""
+
+    def prepare(self, request: Request) -> Request:
+        return request
+
+    def kept(self, batch: list[Event]) -> list[Event]:
+        """The events of a batch that enter the turn."""
+        return batch
+
+    def overrun(self, batch: list[Event]) -> Failure | None:
+        """The limit, if any, at which the attempt is to be stopped after this batch."""
+        return None
+
+    def may_repeat(self, attempt: AttemptState) -> bool:
+        """Whether a failed attempt can be made again, here or on a fallback, with no tool running twice."""
+        return not (attempt.has_result or attempt.provider_calls)
+
+
+class Hops:
+    """Makes one turn's requests, within its budget. `request.history` is the conversation before the turn."""
+
+    def __init__(
+        self,
+        providers: Sequence[Provider],
+        request: Request,
+        retry: Retry,
+        *,
+        state: TurnState,
+        emit: Emit,
+        driver_for: Callable[[Provider], ApiDriver],
+        budget: Budget,
+        halt: Halt,
+        observer: Observer,
+    ) -> None:
+        self._provider, *self._fallbacks = providers
+        self._request = request
+        self._retry = retry
+        self._state = state
+        self._emit = emit
+        self._driver_for = driver_for
+        self._budget = budget
+        self._halt = halt
+        self._observer = observer
+        self._began = monotonic()
+
+    async def reply(self) -> AsyncGenerator[list[Event]]:
+        """Ask until the model has made calls or answered, and yield each batch once emitted. Raises ProviderError."""
+        state, retries = self._state, 0
+        while (step := state.next_step()) not in ("call", "answer"):
+            if reason := self._halt.reason:  # A provider's cleanup can turn a cancellation into a mere failure.
+                raise ProviderError(reason)
+            if step == "retry":
+                retries = await self._prepare_retry(retries)
+            else:
+                retries = 0
+                self._prepare_hop(step)
+            provider, driver = self._provider, self._driver_for(self._provider)
+            request, overrun = driver.prepare(self._next_request()), None
+            attempt = Attempt(provider, request, updates=driver.updates)
+            hop = state.hops if step == "retry" else state.hops + 1
+            with self._observer.attempt(state, provider, request):
+                self._emit([AttemptStart(hop, provider.name, provider.model, provider.is_cli)])
+                try:
+                    async with aclosing(attempt.batches()) as batches:
+                        async for batch in batches:
+                            if isinstance(batch[-1], StreamEnd):
+                                batch[-1] = AttemptEnd(*structs.astuple(batch[-1]))
+                            self._emit(driver.kept(batch))
+                            if overrun := driver.overrun(batch):
+                                raise ProviderError(overrun)
+                            yield batch
+                finally:
+                    if not state.attempt.end:
+                        self._emit(state.attempt_ending(overrun or self._halt.reason or aborted()))
+
+    def _prepare_hop(self, step: NextStep) -> None:
+        state = self._state
+        if step == "correct" and (rejection := state.attempt.rejection):
+            self._emit(state.withdrawal())
+            if (times := state.hops_in_a_row("invalid")) > MAX_CORRECTIONS:
+                failure = tool_invalid(f"The provider rejected the model's reply {times} times. {rejection.message}")
+                raise ProviderError(structs.replace(failure, native=rejection.native))
+            why = "Your last reply was invalid and was discarded, so none of its calls ran. Try again."
+            self._emit([Feedback(f"{why} {rejection.message}")])
+        elif step == "continue" and (times := state.hops_in_a_row("pause")) > MAX_PAUSES:
+            raise ProviderError(over_budget("budget-hop", f"The provider paused the turn {times} times in a row."))
+        if spent := self._spent(state.hops):
+            raise ProviderError(spent)
+
+    async def _prepare_retry(self, retries: int) -> int:
+        """Wait, or change to a fallback, and give the number of retries on the provider that is then next."""
+        state, failure = self._state, self._state.attempt.failure
+        assert failure
+        if not self._driver_for(self._provider).may_repeat(state.attempt):
+            raise ProviderError(failure)
+        wait = self._retry.wait(failure, retries)
+        if wait is not None and not self._spent(state.hops - 1, after=wait):
+            retries += 1
+            self._emit([Notice(f"Retry {retries} of {self._retry.times} in {wait:.1f} seconds, after {failure}")])
+            await asyncio.sleep(wait)
+        elif self._fallbacks and _may_fall_back(failure) and not self._spent(state.hops - 1):
+            retries, self._provider = 0, self._fallbacks.pop(0)
+            self._emit([Notice(f"Falling back to {self._provider.name}:{self._provider.model}, after {failure}")])
+        else:
+            raise ProviderError(failure)
+        self._emit(state.withdrawal())  # Only now, so that a turn which is aborted during the wait keeps its output.
+        return retries
+
+    def _next_request(self) -> Request:
+        request, choice = self._request, self._request.tool_choice
+        if choice not in (None, "auto", "none") and self._state.has_called:
+            choice = None  # A model that must always call could never answer.
+        return replace(request, history=[*request.history, *self._state.messages()], tool_choice=choice)
+
+    def _spent(self, hops: int, *, after: float = 0) -> Failure | None:
+        """The limit that forbids another request, now or `after` so many seconds."""
+        usage, seconds = self._state.usage, monotonic() + after - self._began
+        tokens = usage.total_tokens if usage else 0
+        return self._budget.spent(hops=hops, tokens=tokens, seconds=seconds, cost=self._state.cost_usd or 0)
+
+
+def _may_fall_back(failure: Failure) -> bool:
+    """Whether the fault lies with this provider, rather than with the request."""
+    return failure.cause == "provider" and failure.code not in ("PROVIDER_BAD_REQUEST", "PROVIDER_CONTENT_FILTERED")

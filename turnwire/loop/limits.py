@@ -1,0 +1,114 @@
+"""What stops a turn before the model has answered: its budget, the end of its retries, or a halt."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
+
+from turnwire.classification.failure import BudgetCause, Failure, interrupted, over_budget
+
+MAX_CORRECTIONS = 3
+"""How many times in a row the model is told what was invalid, and may try again."""
+MAX_PAUSES = 10
+"""How many times in a row a turn that the provider paused is sent again."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    """Limits what one turn may spend. A turn that ends at a limit can be resumed, with a fresh budget.
+
+    Args:
+        hops: Requests to the model, not counting retries. Here as below, None is no limit.
+        tokens: Input and output tokens. No hop starts once they are spent.
+        wall: Seconds, tools and retry waits included.
+        cost: US dollars, for a provider that enforces a cost limit.
+    """
+
+    hops: int | None = 50
+    tokens: int | None = None
+    wall: float | None = None
+    cost: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("hops", "tokens", "wall", "cost"):
+            limit = getattr(self, name)
+            if limit is not None and not (isinstance(limit, (int, float)) and limit >= 0):
+                raise ValueError(f"A budget's {name} must be None or a number that is not negative; got {limit!r}.")
+
+    def spent(self, *, hops: int = 0, tokens: int = 0, seconds: float = 0, cost: float = 0) -> Failure | None:
+        """Give the failure for the first limit that these amounts reach, or None."""
+        amounts: list[tuple[BudgetCause, float, float | None, str]] = [
+            ("budget-wall", seconds, self.wall, "seconds"),
+            ("budget-hop", hops, self.hops, "hops"),
+            ("budget-token", tokens, self.tokens, "tokens"),
+            ("budget-cost", cost, self.cost, "US dollars"),
+        ]
+        for cause, amount, limit, unit in amounts:
+            if limit is not None and amount >= limit:
+                return over_budget(cause, f"The turn spent its budget of {limit} {unit}.")
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Says how often, and how soon, a failed request is made again.
+
+    Args:
+        times: Retries of one hop on one provider.
+        delay: Seconds before the first retry. It doubles each time, less up to half for jitter.
+        max_delay: The longest wait. A provider that asks for a longer one is not retried.
+    """
+
+    times: int = 2
+    _: KW_ONLY
+    delay: float = 0.5
+    max_delay: float = 120
+
+    def __post_init__(self) -> None:
+        if not (self.times >= 0 and self.delay >= 0 and self.max_delay >= 0):
+            raise ValueError(f"Retries and their delays cannot be negative; got {self}.")
+
+    def wait(self, failure: Failure, retries: int) -> float | None:
+        """Give the seconds to wait after `failure` and so many earlier `retries`, or None to give up."""
+        if not failure.retryable or retries >= self.times:
+            return None
+        if failure.retry_after is not None:
+            return failure.retry_after * random.uniform(1, 1.1) if failure.retry_after <= self.max_delay else None
+        return min(self.delay * 2.0 ** min(retries, 32), self.max_delay) * random.uniform(0.5, 1)
+
+
+class Halt:
+    """The one reason for which a turn is being stopped. Every part of the loop reads it, and none keeps its own."""
+
+    def __init__(self) -> None:
+        self.reason: Failure | None = None
+        self.error: BaseException | None = None
+        """What broke, if that is the reason. The engine raises it once it has cleaned up."""
+        self._actions: tuple[Callable[[], object], ...] = ()
+
+    def stop(self, reason: Failure) -> None:
+        """Stop the turn. The first reason stands, except that an abort or an interruption wins over a limit."""
+        earlier = self.reason
+        if not earlier or (_is_from_outside(reason) and not _is_from_outside(earlier)):
+            self.reason = reason
+        if not earlier:  # A second cancellation would break into the provider's cleanup.
+            for action in self._actions:
+                action()
+
+    def break_down(self, error: BaseException) -> None:
+        """Stop the turn for an error of the recorder's, or of the loop's own."""
+        self.error = self.error or error
+        self.stop(interrupted("The turn could not be recorded."))
+
+    @contextmanager
+    def calling(self, *actions: Callable[[], object]) -> Iterator[None]:
+        """Have the first reason that comes within the block call these."""
+        self._actions = actions
+        try:
+            yield
+        finally:
+            self._actions = ()
+
+
+def _is_from_outside(reason: Failure) -> bool:
+    return reason.cause in ("caller-abort", "interrupted")
