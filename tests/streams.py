@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 import turnwire as tw
-from turnwire.adapters.dialects import DIALECTS
+from turnwire.adapters.registry import DIALECTS
 from turnwire.testing import check_events
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 # A name is imported on first use, so that a program pays only for the parts that it needs.
 _EXPORTS = {
     "adapters.agent_cli.permission": ("Permission",),
-    "adapters.dialects": ("detect", "parser"),
-    "adapters.openai_chat.messages": ("from_openai", "to_openai"),
-    "adapters.parser": ("Parser",),
+    "adapters.registry": ("detect", "parser", "provider"),
+    "adapters.wires.openai_chat.messages": ("from_openai", "to_openai"),
+    "adapters.parsing.parser": ("Parser",),
     "adapters.provider": ("Provider",),
-    "adapters.registry": ("provider",),
-    "adapters.request": ("Request", "ToolSpec"),
+    "adapters.building.request": ("Request", "ToolSpec"),
     "blocks.events": (
         "AttemptEnd",
         "AttemptStart",
@@ -50,17 +49,16 @@ _EXPORTS = {
     "blocks.state": ("fold",),
     "blocks.media": ("file", "image"),
     "blocks.messages": ("Message",),
-    "blocks.partial": ("partial_input",),
+    "blocks.arguments": ("partial_input",),
     "classification.exceptions": ("classify",),
     "classification.failure": ("Failure", "ProviderError"),
     "classification.http": ("classify_http",),
     "integrations.responses": ("events_of",),
     "loop.agent": ("Agent",),
     "loop.limits": ("Budget", "Retry"),
-    "loop.call": ("Ask", "Call"),
+    "loop.tools": ("Ask", "Call", "Tool", "tool"),
     "loop.outcome": ("Outcome", "TurnFailed"),
-    "loop.results": ("ToolError",),
-    "loop.tools": ("Tool", "tool"),
+    "loop.executor": ("ToolError",),
     "loop.turn": ("Turn",),
     "runtime.entries": ("Entry",),
     "runtime.reader": ("Reader",),
@@ -71,15 +69,16 @@ _MODULES = {name: module for module, names in _EXPORTS.items() for name in names
 
 if TYPE_CHECKING:
     from turnwire.adapters.agent_cli.permission import Permission as Permission
-    from turnwire.adapters.dialects import detect as detect
-    from turnwire.adapters.dialects import parser as parser
-    from turnwire.adapters.openai_chat.messages import from_openai as from_openai
-    from turnwire.adapters.openai_chat.messages import to_openai as to_openai
-    from turnwire.adapters.parser import Parser as Parser
+    from turnwire.adapters.building.request import Request as Request
+    from turnwire.adapters.building.request import ToolSpec as ToolSpec
+    from turnwire.adapters.parsing.parser import Parser as Parser
     from turnwire.adapters.provider import Provider as Provider
+    from turnwire.adapters.registry import detect as detect
+    from turnwire.adapters.registry import parser as parser
     from turnwire.adapters.registry import provider as provider
-    from turnwire.adapters.request import Request as Request
-    from turnwire.adapters.request import ToolSpec as ToolSpec
+    from turnwire.adapters.wires.openai_chat.messages import from_openai as from_openai
+    from turnwire.adapters.wires.openai_chat.messages import to_openai as to_openai
+    from turnwire.blocks.arguments import partial_input as partial_input
     from turnwire.blocks.events import AttemptEnd as AttemptEnd
     from turnwire.blocks.events import AttemptStart as AttemptStart
     from turnwire.blocks.events import AttemptUpdate as AttemptUpdate
@@ -116,7 +115,6 @@ if TYPE_CHECKING:
     from turnwire.blocks.media import file as file
     from turnwire.blocks.media import image as image
     from turnwire.blocks.messages import Message as Message
-    from turnwire.blocks.partial import partial_input as partial_input
     from turnwire.blocks.state import fold as fold
     from turnwire.classification.exceptions import classify as classify
     from turnwire.classification.failure import Failure as Failure
@@ -124,13 +122,13 @@ if TYPE_CHECKING:
     from turnwire.classification.http import classify_http as classify_http
     from turnwire.integrations.responses import events_of as events_of
     from turnwire.loop.agent import Agent as Agent
-    from turnwire.loop.call import Ask as Ask
-    from turnwire.loop.call import Call as Call
+    from turnwire.loop.executor import ToolError as ToolError
     from turnwire.loop.limits import Budget as Budget
     from turnwire.loop.limits import Retry as Retry
     from turnwire.loop.outcome import Outcome as Outcome
     from turnwire.loop.outcome import TurnFailed as TurnFailed
-    from turnwire.loop.results import ToolError as ToolError
+    from turnwire.loop.tools import Ask as Ask
+    from turnwire.loop.tools import Call as Call
     from turnwire.loop.tools import Tool as Tool
     from turnwire.loop.tools import tool as tool
     from turnwire.loop.turn import Turn as Turn

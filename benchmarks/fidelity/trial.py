@@ -14,7 +14,7 @@ from benchmarks.fidelity.reading import PIPE_TEXT, Call, Reading
 from benchmarks.fidelity.streams import API_DIALECTS, DIALECTS, Stream
 from benchmarks.fidelity.verdict import Grade, Verdict, judge
 from turnwire import testing
-from turnwire.adapters.sidecar import Sidecar
+from turnwire.recording.tape import Sidecar
 
 ROOT = Path(__file__).parents[2]
 QUIET = {

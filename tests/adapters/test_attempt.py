@@ -3,7 +3,6 @@ import asyncio
 import pytest
 
 import turnwire as tw
-from turnwire.adapters import attempt
 from turnwire.testing import Call, Gate, HttpError, Reply, ScriptedProvider, check_events
 
 WORDS = Reply("It rains a lot")
@@ -77,7 +76,7 @@ async def test_the_callers_own_timeout_is_not_swallowed():
 
 @pytest.mark.parametrize("script", [WORDS.stall("message_stop"), WORDS.drop("message_stop")])
 async def test_nothing_is_lost_when_a_connection_idles_or_breaks_after_the_ending(monkeypatch, script):
-    monkeypatch.setattr(attempt, "LINGER", 0.01)
+    monkeypatch.setattr("turnwire.adapters.provider.LINGER", 0.01)
     assert await failure_of(ScriptedProvider(script)) is None
 
 

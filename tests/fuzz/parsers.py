@@ -16,7 +16,7 @@ import atheris
 with atheris.instrument_imports(include=["turnwire"]):
     import turnwire as tw
     from tests.streams import RECORDINGS, check_storable, damaged
-    from turnwire.adapters.dialects import DIALECTS
+    from turnwire.adapters.registry import DIALECTS
 
     for dialect in DIALECTS:
         tw.parser(dialect)  # Parsers are imported on first use.

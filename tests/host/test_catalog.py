@@ -8,13 +8,12 @@ import pytest
 from tests.host.support import ONE_STORE, TOKEN, refusal
 from tests.runtime.support import agent
 from turnwire.host import Client, app
-from turnwire.host.catalog import OPERATIONS
-from turnwire.host.catalog.service import STATUS, Status
-from turnwire.host.catalog.turns import Accepted
+from turnwire.host.app import HANDLERS, OPERATIONS
 from turnwire.host.client import UndeclaredResponse
 from turnwire.host.errors import STATUSES
-from turnwire.host.handlers import HANDLERS
 from turnwire.host.permissions import PERMISSIONS, Permission
+from turnwire.host.routes.service import STATUS, Status
+from turnwire.host.routes.turns import Accepted
 from turnwire.runtime.refused import RefusalCode, Refused
 
 OTHERS = [pair for pair in HANDLERS if pair[0] is not STATUS]

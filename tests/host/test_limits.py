@@ -6,7 +6,7 @@ import pytest
 import turnwire as tw
 from tests.host.support import ONE_STORE, TOKEN
 from tests.runtime.support import until
-from turnwire.host import Host, app, requests
+from turnwire.host import Host, app
 from turnwire.testing import FakeCli, Reply, ScriptedProvider
 
 pytestmark = ONE_STORE
@@ -21,7 +21,7 @@ async def test_an_answer_that_was_cut_says_so(start):
 
 @pytest.mark.parametrize("drip", [False, True])
 async def test_a_stalled_or_dripping_upload_is_refused_and_closed(start, monkeypatch, drip):
-    monkeypatch.setattr(requests, "UPLOAD_SECONDS", 0.1)
+    monkeypatch.setattr("turnwire.host.dispatch.UPLOAD_SECONDS", 0.1)
     site = await start()
     reader, writer = await asyncio.open_connection("127.0.0.1", site.base_url.port)
     head = f"POST /sessions/s/messages HTTP/1.1\r\nhost: h\r\nauthorization: Bearer {TOKEN}\r\n"

@@ -11,9 +11,9 @@ from tests.runtime.support import Faults, agent, refused, talk
 from turnwire.blocks import events as ev
 from turnwire.blocks.events import outcome_unknown
 from turnwire.host import Host, HostError
-from turnwire.host.catalog import OPERATIONS
+from turnwire.host.app import OPERATIONS
 from turnwire.host.disclosure import Disclosure
-from turnwire.runtime.transactions.tables import save
+from turnwire.runtime.sql.tables import save
 from turnwire.testing import Call, Gate, HttpError, Reasoning, Reply
 
 SECRETS = ("signature-secret", "/srv/tool-secret.py", "retry-secret", "failure-secret", "system-secret")

@@ -7,7 +7,7 @@ import pytest
 from tests import postgres
 from tests.host.support import ONE_STORE, STREAM, entries_in, read_until, refusal
 from tests.runtime.support import until
-from turnwire.host.catalog import OPERATIONS
+from turnwire.host.app import OPERATIONS
 from turnwire.testing import Gate, Reply
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from turnwire.adapters.dialects import DIALECTS
+from turnwire.adapters.registry import DIALECTS
 from turnwire.testing import Call, Reply
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"

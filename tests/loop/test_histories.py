@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import turnwire as tw
-from turnwire.adapters.anthropic import request as anthropic
-from turnwire.adapters.gemini import request as gemini
-from turnwire.adapters.openai_chat import request as openai_chat
-from turnwire.adapters.openai_responses import request as openai_responses
+from turnwire.adapters.wires.anthropic import request as anthropic
+from turnwire.adapters.wires.gemini import request as gemini
+from turnwire.adapters.wires.openai_chat import request as openai_chat
+from turnwire.adapters.wires.openai_responses import request as openai_responses
 from turnwire.testing import Call, HttpError, Reasoning, Reply, ScriptedProvider, check_events
 
 

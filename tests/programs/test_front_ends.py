@@ -12,7 +12,7 @@ from tests.programs.front_ends.clients import drive, transcript
 from turnwire.blocks import events as ev
 from turnwire.classification.failure import aborted
 from turnwire.host.ui.run_request import RunRequest
-from turnwire.loop.call import Ask
+from turnwire.loop.tools import Ask
 from turnwire.testing import Call, HttpError, Reasoning, Reply, ScriptedProvider
 
 pytestmark = pytest.mark.programs

@@ -5,7 +5,7 @@ import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, exported, refused, talk, until
-from turnwire.runtime.transactions import upkeep
+from turnwire.runtime.sql import upkeep
 from turnwire.testing import Call, Gate, Reply
 
 

@@ -5,7 +5,7 @@ import pytest
 import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, events, reaches, refused, talk, until
 from turnwire.loop.engine import Engine
-from turnwire.runtime.transactions import running
+from turnwire.runtime.sql import running
 from turnwire.testing import Call, Gate, HttpError, Reply
 
 

@@ -9,7 +9,7 @@ from contextlib import aclosing
 import pytest
 
 from tests.runtime.support import agent, entries, talk, until
-from turnwire.runtime import histories, hooks, sweeper
+from turnwire.runtime.live import histories, sweeper
 from turnwire.testing import Call, Reply
 
 MEGABYTE = 10**6
@@ -82,8 +82,8 @@ async def test_a_reader_that_stalls_holds_one_page_and_later_gets_the_rest(start
 
 
 async def test_a_hook_that_hangs_has_few_calls_in_flight_and_holds_up_no_other(start, monkeypatch):
-    monkeypatch.setattr(hooks, "MAX_CALLS", 2)
-    monkeypatch.setattr(hooks, "MAX_TAKEN", 4)
+    monkeypatch.setattr("turnwire.runtime.live.work.MAX_CALLS", 2)
+    monkeypatch.setattr("turnwire.runtime.live.work.MAX_TAKEN", 4)
     begun, quick, free = [], set(), asyncio.Event()
 
     async def slow(turn):

@@ -7,7 +7,7 @@ import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, events, refused, talk, until
-from turnwire.runtime import feed, journal
+from turnwire.runtime import feed
 from turnwire.testing import Call, Gate, Reply, Text
 from turnwire.testing.waiting import PATIENCE
 
@@ -96,7 +96,7 @@ async def test_a_slow_reader_neither_stalls_the_turn_nor_holds_its_events(start,
 
 
 async def test_a_slow_store_holds_the_provider_back(start, faults, monkeypatch):
-    monkeypatch.setattr(journal, "MAX_BACKLOG", 10)
+    monkeypatch.setattr("turnwire.runtime.live.run.MAX_BACKLOG", 10)
     reply = Reply(Text(*"x" * 500, "y")).hold(gate := Gate(), '"y"')
     runtime = await start(agent(reply), database=faults.database)
     faults.fail("commit")

@@ -8,7 +8,7 @@ import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, events, reaches, recovered, refused, talk, until
-from turnwire.runtime import processes
+from turnwire.runtime.live import processes
 from turnwire.testing import Reply
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 import turnwire as tw
-from turnwire.adapters.process import running
+from turnwire.adapters.agent_cli.process import running
 from turnwire.runtime.reader import database_at
 from turnwire.testing import Call, Reasoning, Reply, ScriptedProvider
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import turnwire as tw
-from turnwire.adapters.dialects import DIALECTS, detect
+from turnwire.adapters.registry import DIALECTS, detect
 from turnwire.blocks.events import BlockEnd, MessageEnd, ToolCallEnd, ToolResult
 from turnwire.testing import Call, HttpError, Reasoning, Refusal, ReplayServer, Reply, Text, Usage, check_parser
 from turnwire.testing.wires import API_DIALECTS, CLI_DIALECTS

@@ -1,18 +1,190 @@
 """The provider protocol. A provider says how to get bytes and how to parse them; the rest is shared."""
 
+import asyncio
+import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Generator, Sequence
-from contextlib import aclosing, closing
-from typing import Self, Unpack
+from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager
+from dataclasses import replace
+from math import inf
+from time import monotonic
+from types import TracebackType
+from typing import Any, Self, Unpack
+
+import msgspec
 
 from turnwire.adapters import blocking
-from turnwire.adapters.attempt import Attempt
-from turnwire.adapters.parser import Parser
-from turnwire.adapters.request import HasSpec, Request, Settings, ToolSpec, sort_tools
-from turnwire.blocks.events import Event, Json
+from turnwire.adapters.building.request import HasSpec, Request, Settings, Supervisor, ToolSpec, sort_tools
+from turnwire.adapters.parsing.parser import Parser
+from turnwire.blocks.events import Event, Json, StreamEnd, ToolCallEnd, ToolResult
 from turnwire.blocks.messages import History
 from turnwire.classification.exceptions import classify
-from turnwire.classification.failure import Failure
+from turnwire.classification.failure import Failure, ProviderError, provider_failure
+from turnwire.classification.redaction import redact
+
+# The limits on a stream's silence, kept by one timer: a timeout around each read would triple a stream's cost.
+
+BLOCKED = 0.05
+"""A timer this many seconds late means that our own event loop was blocked, as by an SDK's import, and read nothing.
+
+The provider is then given its time again, but only once: a loop that is always busy must still notice a dead stream.
+"""
+
+
+class Silence(Exception):
+    def __init__(self, what: str, seconds: float) -> None:
+        self.failure = provider_failure("PROVIDER_TIMEOUT", f"The provider sent {what} for {seconds:g} seconds.")
+
+
+class Watchdog:
+    """Enter it around each read. Only time spent inside counts, so a slow reader is never blamed on the provider."""
+
+    def __init__(self, idle_timeout: float | None, progress_timeout: float | None) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._idle_timeout = inf if idle_timeout is None else idle_timeout
+        self._progress_timeout = inf if progress_timeout is None else progress_timeout
+        self._linger: float | None = None
+        self._reader: asyncio.Task[Any] | None = None
+        self._cancelling = 0  # The reader's count before this read, to tell our cancellation from anyone else's.
+        self._read_began = 0.0
+        self._waited = 0.0  # In finished reads, since the last progress.
+        self._pauses = 0
+        self._forgiven = False
+        self._silence: Silence | None = None
+        self._arm(min(self._limits()))
+
+    def __enter__(self) -> None:
+        self._reader = reader = asyncio.current_task(self._loop)
+        self._cancelling = reader.cancelling() if reader else 0
+        self._read_began = monotonic()
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+        reader, self._reader = self._reader, None
+        self._waited += monotonic() - self._read_began
+        if self._silence and reader and reader.uncancel() <= self._cancelling:
+            raise self._silence from None
+
+    def progress(self) -> None:
+        self._waited = 0.0
+        self._forgiven = False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While the provider waits for us. Both limits start again afterwards."""
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            self._read_began = monotonic()
+            self.progress()
+
+    def linger(self, seconds: float | None) -> None:
+        """Wait at most this long for progress, or with None, as long as before."""
+        if seconds != self._linger:
+            self._linger = seconds
+            self.stop()
+            self._arm(min(self._limits()))
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _limits(self) -> tuple[float, float]:
+        return self._idle_timeout, min(self._progress_timeout, self._linger or inf)
+
+    def _arm(self, seconds: float) -> None:
+        self._timer = self._loop.call_later(seconds, self._check, monotonic() + seconds)
+
+    def _check(self, due: float) -> None:
+        idle_limit, progress_limit = self._limits()
+        now = monotonic()
+        if now - due > BLOCKED and not self._forgiven:
+            self._forgiven, self._read_began = True, now
+        reader = None if self._pauses else self._reader
+        idle = now - self._read_began if reader else 0.0
+        left = min(idle_limit - idle, progress_limit - self._waited - idle)
+        if left > 0 or not reader:
+            self._arm(max(left, 0.01))
+            return
+        self._silence = Silence("nothing", idle_limit) if idle >= idle_limit else Silence("no output", progress_limit)
+        reader.cancel()
+
+
+# One request to a provider, from its first byte to its `stream.end`.
+
+LINGER = 5.0
+"""Seconds that an API may stay silent after its own ending. Some gateways never close the response."""
+
+
+class Attempt:
+    """With `updates`, its events include `attempt.update`."""
+
+    def __init__(self, provider: "Provider", request: Request, *, updates: bool = False) -> None:
+        self._provider = provider
+        self._request = request
+        self._updates = updates
+        self._parser = provider.parser(os.urandom(6).hex() + "-")
+
+    async def batches(self) -> AsyncGenerator[list[Event]]:
+        """The events, as many at a time as arrived together. The last is `stream.end`, and nothing is raised."""
+        provider, parser, request = self._provider, self._parser, self._request
+        idle_timeout = provider.idle_timeout
+        if request.whole:  # It is silent until it is finished, so silence is no sign of a fault.
+            idle_timeout = provider.progress_timeout or idle_timeout
+        watchdog = Watchdog(idle_timeout, provider.progress_timeout)
+        if request.supervisor:
+            request = replace(request, supervisor=_Unhurried(request.supervisor, watchdog))
+        failure = None
+        try:
+            async with aclosing(provider.read(request, parser)) as reads:
+                while not parser.closed:
+                    with watchdog:
+                        batch = await anext(reads, None)
+                    if batch is None:
+                        break
+                    if not provider.is_cli:
+                        watchdog.linger(LINGER if parser.ended else None)
+                    if batch:
+                        watchdog.progress()
+                    if self._updates and not parser.closed and (update := parser.take_update()):
+                        batch = [*batch, update]
+                    if batch:
+                        yield self._redacted(batch) if parser.closed else batch
+        except ProviderError as error:
+            failure = error.failure
+        except Exception as error:
+            # A connection that breaks or idles after the wire's own ending has lost nothing.
+            if provider.is_cli or not parser.ended:
+                failure = error.failure if isinstance(error, Silence) else provider.classify(error)
+        finally:
+            watchdog.stop()
+        if batch := self._redacted(parser.close(failure)):
+            yield batch
+
+    def _redacted(self, batch: list[Event]) -> list[Event]:
+        if batch and isinstance(end := batch[-1], StreamEnd) and end.failure:
+            batch[-1] = msgspec.structs.replace(end, failure=redact(end.failure, self._provider.secrets()))
+        return batch
+
+
+class _Unhurried:
+    """A CLI is silent while it waits for one of our tools, and that is no fault of its own."""
+
+    def __init__(self, supervisor: Supervisor, watchdog: Watchdog) -> None:
+        self._supervisor = supervisor
+        self._watchdog = watchdog
+
+    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
+        with self._watchdog.paused():
+            return await self._supervisor.call_tool(call)
+
+    async def process_started(self, pid: int) -> None:
+        with self._watchdog.paused():
+            await self._supervisor.process_started(pid)
+
+    async def process_ended(self, pid: int) -> None:
+        with self._watchdog.paused():
+            await self._supervisor.process_ended(pid)
 
 
 class Provider(ABC):

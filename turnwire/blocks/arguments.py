@@ -1,9 +1,12 @@
-"""Telling a call's resent arguments from its next fragment."""
+"""A call's arguments while they stream: telling a resend from the next fragment, and a view for display."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from turnwire.blocks.jsontext import Nesting, is_json, parse
+
+# Telling a call's resent arguments from its next fragment.
 
 PLACEHOLDER = "{}"
 """What some gateways send for arguments that they do not have yet, or have already sent."""
@@ -88,3 +91,16 @@ class _Standing:
         self._nesting.read("".join(self._pieces[self._pieces_read :]))
         self._pieces_read = len(self._pieces)
         return self._nesting.is_closed
+
+
+# A view of a call's arguments while they stream. It is for display only: a tool never gets it.
+
+
+def partial_input(text: str) -> Any:
+    """What the argument text so far says, with open strings, lists and objects closed. None if it says nothing yet."""
+    from pydantic_core import from_json
+
+    try:
+        return from_json(text, allow_partial="trailing-strings", allow_inf_nan=False)
+    except ValueError:
+        return None

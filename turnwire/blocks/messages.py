@@ -1,9 +1,12 @@
 """Messages: a conversation as plain JSON, which can be stored and sent again to any provider."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NotRequired, TypedDict, cast
+
+import msgspec
 
 from turnwire.blocks.events import Executor, Json, Status, Stop, ToolCallEnd
+from turnwire.blocks.jsontext import mend
 
 
 class TextPart(TypedDict):
@@ -113,3 +116,120 @@ def unanswered_calls(history: History) -> list[ToolCallEnd]:
                 and answered.isdisjoint((part["block"], part.get("id", "")))
             ]
     return []
+
+
+# The check that a history has the documented shape, with errors that say where it does not.
+
+_PART_TYPES = {
+    "system": ("text",),
+    "user": ("text", "image", "file", "tool_result"),
+    "assistant": ("text", "tool_call", "reasoning", "refusal", "tool_result", "native"),
+    "tool": ("tool_result",),
+}
+_ROLES = ", ".join(_PART_TYPES)
+_WITHOUT_TEXT = ("tool_call", "native", "image", "file")
+_OPENAI_PART_TYPES = ("image_url", "input_audio")
+_CONVERT = "is in OpenAI's style. Convert the list with turnwire.from_openai()"
+
+
+def validate(history: Any) -> None:
+    """Raise ValueError for the first message that is malformed."""
+    if isinstance(history, str) or not isinstance(history, Sequence):
+        raise ValueError(f"A history is a list of messages, not a {type(history).__name__}.")
+    for index, message in enumerate(history):
+        if fault := _message_fault(message):
+            raise ValueError(f"Message {index} of the history {fault}.")
+
+
+def is_media(part: Any) -> bool:
+    if not isinstance(part, dict) or part.get("type") not in ("image", "file"):
+        return False
+    return bool(part["url"] if "url" in part else part.get("data") and part.get("media_type"))
+
+
+def _message_fault(message: Any) -> str | None:
+    if not isinstance(message, dict):
+        return f"is a {type(message).__name__}, not a dict with a role and content"
+    role, content = message.get("role"), message.get("content")
+    if "tool_call_id" in message or message.get("tool_calls"):
+        return _CONVERT
+    if not isinstance(role, str) or role not in _PART_TYPES:
+        return _CONVERT if role == "developer" else f"has the role {role!r}, which is not one of {_ROLES}"
+    if isinstance(content, str) and role != "tool":
+        return None
+    if not isinstance(content, list):
+        needed = "a list of tool_result parts" if role == "tool" else "a string or a list of parts"
+        return f"needs {needed} as its content"
+    for part in content:
+        if fault := _part_fault(part, _PART_TYPES[role]):
+            return fault
+    return None
+
+
+def _part_fault(part: Any, allowed: tuple[str, ...]) -> str | None:
+    if not isinstance(part, dict):
+        return f"has a part that is a {type(part).__name__}, not a dict with a type"
+    kind = part.get("type")
+    if kind not in allowed:
+        if kind in _OPENAI_PART_TYPES:
+            return _CONVERT
+        return f"has a part of type {kind!r} where only {', '.join(allowed)} can stand"
+    if kind not in _WITHOUT_TEXT:
+        return None if isinstance(part.get("text"), str) else f"has a {kind} part whose text is not a string"
+    if kind in ("image", "file") and not is_media(part):
+        return _CONVERT if "file" in part else f"has a part of type {kind!r} with neither url, nor data and media_type"
+    return None
+
+
+# Text, content parts and histories, as callers and tools hand them to the loop.
+
+Input = str | Sequence[str | Mapping[str, Any]]
+"""Text, or a list of text and content parts."""
+
+
+def checked_input(input: Input) -> str | list[Json]:
+    """A copy of the input that every store and wire accepts. Raises ValueError, naming the fault."""
+    if isinstance(input, str):
+        if not input.strip():
+            raise ValueError("The input is empty.")
+        return cast(str, mend(input))
+    if not isinstance(input, (list, tuple)):
+        raise ValueError(f"The input must be text or a list of content parts; got {type(input).__name__}.")
+    parts = parts_from(input)
+    for place, part in enumerate(parts):
+        if not is_part(part):
+            raise ValueError(
+                f"Part {place} of the input is not text, an image or a file: {part!r:.80}. "
+                "Use a string, tw.image() or tw.file(); earlier messages go in history=."
+            )
+    if not any(part["type"] != "text" or part["text"].strip() for part in parts):
+        raise ValueError("The input is empty.")
+    return cast(list[Json], mend(parts))
+
+
+def checked_history(history: History) -> list[Message]:
+    """A copy of the history, which its owner's later changes cannot reach. Raises ValueError, naming the fault."""
+    if isinstance(history, str) or not isinstance(history, Sequence):
+        raise ValueError(f"A history is a list of messages, such as outcome.history; got {type(history).__name__}.")
+    validate(history)
+    try:
+        return copy_of(history)
+    except TypeError as error:
+        raise ValueError(f"The history is not plain JSON: {error}.") from None
+
+
+def copy_of(history: History) -> list[Message]:
+    return cast(list[Message], msgspec.to_builtins(list(history)))
+
+
+def parts_from(items: Sequence[Any]) -> list[Any]:
+    return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]
+
+
+def is_part(value: Any) -> bool:
+    """Exact keys, because a tool's own JSON may well hold {"type": "file", "url": ..., "size": ...}."""
+    if not (isinstance(value, dict) and all(isinstance(field, str) for field in value.values())):
+        return False
+    if value.get("type") == "text":
+        return value.keys() == {"type", "text"}
+    return is_media(value) and value.keys() <= {"type", "url", "data", "media_type", "name"}

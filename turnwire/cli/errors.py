@@ -1,11 +1,19 @@
-"""How a command ends when it cannot do its job."""
+"""How a command ends when it cannot do its job, as when its options name no provider."""
 
+import re
 from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from turnwire import extras
 from turnwire.cli.escaping import one_line
+
+if TYPE_CHECKING:
+    from turnwire.adapters.provider import Provider
+
+
+# How a command ends when it cannot do its job.
 
 FAILED = 1
 BAD_USAGE = 2
@@ -25,3 +33,24 @@ class CommandError(click.ClickException):
 def needs_extra(extra: str) -> AbstractContextManager[None]:
     """Wrap a command's imports, so that a missing extra ends it with the install command."""
     return extras.needs_extra(extra, CommandError)
+
+
+# From command-line options to the objects that they describe.
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user set, so that the rest keep the library's defaults."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def open_provider(spec: str, **options: Any) -> "Provider":
+    from turnwire.adapters.registry import provider
+
+    try:
+        return provider(spec, **given(options))
+    except (ValueError, OSError) as error:
+        raise CommandError(error) from error
+    except TypeError as error:
+        if refused := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+            raise CommandError(f"--{refused[1].replace('_', '-')} does not apply to {spec}.") from error
+        raise

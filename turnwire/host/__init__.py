@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from turnwire.extras import needs_extra
 
 # Imported on first use, because the encoders and the client work without the `host` extra.
-_MODULES = {"Access": "guard", "Client": "client", "Host": "app", "HostError": "errors"}
+_MODULES = {"Access": "security", "Client": "client", "Host": "app", "HostError": "errors"}
 
 if TYPE_CHECKING:
     from turnwire.host.app import Host as Host
     from turnwire.host.client import Client as Client
     from turnwire.host.errors import HostError as HostError
-    from turnwire.host.guard import Access as Access
+    from turnwire.host.security import Access as Access
 else:
     __all__ = sorted(_MODULES)
 

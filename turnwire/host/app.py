@@ -14,15 +14,16 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from turnwire.host.catalog import OPERATIONS
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.dispatch import Dispatcher
-from turnwire.host.guard import Authorize, Context, Guard
-from turnwire.host.handlers import HANDLERS
-from turnwire.host.handlers.handler import bind
 from turnwire.host.permissions import Permission
+from turnwire.host.routes import front_ends, service, sessions, turns
+from turnwire.host.routes.handler import bind
+from turnwire.host.security import Authorize, Context, Guard
 from turnwire.runtime.runtime import Runtime
 
+OPERATIONS = (*service.OPERATIONS, *turns.OPERATIONS, *sessions.OPERATIONS, *front_ends.OPERATIONS)
+HANDLERS = (*service.handles, *turns.handles, *sessions.handles, *front_ends.handles)
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 OPENING_SECONDS = 0.5
 """How long a start waits for the runtime. After that the host serves, as `starting`."""
@@ -67,7 +68,9 @@ class Host:
         self._opening: asyncio.Task[None] | None = None
         self._draining: asyncio.Task[None] | None = None
         disclosure, handlers = Disclosure("details" in guard.allowed), bind(OPERATIONS, HANDLERS)
-        self._http: ASGIApp = Dispatcher(runtime, guard, disclosure, handlers, max_body, max_import, keep_alive)
+        self._http: ASGIApp = Dispatcher(
+            runtime, guard, disclosure, OPERATIONS, handlers, max_body, max_import, keep_alive
+        )
         if origins := [cors] if isinstance(cors, str) else list(cors):
             self._http = CORSMiddleware(self._http, origins, ["GET", "POST", "DELETE"], allow_headers=["*"])
 

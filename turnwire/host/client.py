@@ -8,12 +8,12 @@ from urllib.parse import quote
 import httpx
 from pydantic import ValidationError
 
-from turnwire.host.catalog.operation import JSON, AnyOperation, Operation, Out, P
-from turnwire.host.catalog.service import STATUS
-from turnwire.host.catalog.sessions import DELETE, EVENTS, EXPORT, IMPORT, RELEASE, SESSIONS, SNAPSHOT
-from turnwire.host.catalog.shapes import Entry, ErrorBody, Model, explain
-from turnwire.host.catalog.turns import ABORT, ANSWER, RESUME, SEND, TURN
 from turnwire.host.errors import STATUSES, HostError
+from turnwire.host.routes.operation import JSON, AnyOperation, Operation, Out, P
+from turnwire.host.routes.service import STATUS
+from turnwire.host.routes.sessions import DELETE, EVENTS, EXPORT, IMPORT, RELEASE, SESSIONS, SNAPSHOT
+from turnwire.host.routes.shapes import Entry, ErrorBody, Model, explain
+from turnwire.host.routes.turns import ABORT, ANSWER, RESUME, SEND, TURN
 
 M = TypeVar("M", bound=Model)
 

@@ -31,8 +31,7 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.messages import Message, parts_of
 from turnwire.classification.failure import Failure
-from turnwire.runtime.codec import encode
-from turnwire.runtime.entries import Batch
+from turnwire.runtime.entries import Batch, encode
 from turnwire.runtime.refused import Refused
 
 F = TypeVar("F", Failure, Failure | None)

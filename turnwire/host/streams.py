@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING
 
-from starlette.types import Receive, Send
-
-from turnwire.host.catalog.operation import SSE
 from turnwire.host.disclosure import Disclosure
+from turnwire.host.routes.operation import SSE
 from turnwire.host.ui.encoder import SSE_HEADERS
 from turnwire.runtime.entries import Batch
+
+if TYPE_CHECKING:
+    from starlette.types import Receive, Send
 
 Body = AsyncGenerator[bytes, None]
 
@@ -24,7 +26,7 @@ class Stream:
         self._first = first
         self._is_quiet = True
 
-    async def play(self, send: Send, gone: asyncio.Future[None], keep_alive: float) -> None:
+    async def play(self, send: "Send", gone: asyncio.Future[None], keep_alive: float) -> None:
         """Send it until it ends, or until the client is `gone`."""
         with suppress(OSError):  # Some servers report a disconnect in this way.
             pump = asyncio.create_task(self._pump(send))
@@ -37,7 +39,7 @@ class Stream:
                 pump.result()
                 await send({"type": "http.response.body", "body": b""})
 
-    async def _pump(self, send: Send) -> None:
+    async def _pump(self, send: "Send") -> None:
         headers = [(name.encode(), value.encode()) for name, value in self._headers.items()]
         async with aclosing(self.body):
             await send({"type": "http.response.start", "status": 200, "headers": headers})
@@ -46,7 +48,9 @@ class Stream:
                 self._is_quiet = False
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
 
-    async def _watch(self, pump: asyncio.Task[None], send: Send, gone: asyncio.Future[None], keep_alive: float) -> None:
+    async def _watch(
+        self, pump: asyncio.Task[None], send: "Send", gone: asyncio.Future[None], keep_alive: float
+    ) -> None:
         # One timer serves the whole stream: a timeout around each read would cost more than the read.
         while True:
             self._is_quiet = True
@@ -68,6 +72,6 @@ def entries(batches: AsyncGenerator[Batch], disclosure: Disclosure) -> Stream:
     return Stream(body(), SSE_HEADERS)
 
 
-async def until_disconnect(receive: Receive) -> None:
+async def until_disconnect(receive: "Receive") -> None:
     while (await receive())["type"] != "http.disconnect":
         pass

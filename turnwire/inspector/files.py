@@ -8,13 +8,13 @@ from typing import BinaryIO
 
 import msgspec
 
-from turnwire.adapters.dialects import detect
-from turnwire.adapters.sidecar import read_sidecar
+from turnwire.adapters.registry import detect
 from turnwire.blocks.jsontext import mend
 from turnwire.inspector.archives.cassette import cassette_exchanges
 from turnwire.inspector.archives.exchange import read_archive
 from turnwire.inspector.archives.har import har_exchanges
 from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate, unwrap
+from turnwire.recording.tape import read_sidecar
 
 # A damaged archive must not pass for a stream, whose every line the page would show, headers included.
 _HAR = re.compile(rb'\{\s*"log"\s*:')

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from turnwire.blocks.events import Usage, to_dict
 from turnwire.inspector.compare import Comparison, Difference
 from turnwire.inspector.diff import Diff
-from turnwire.inspector.findings import PlacedFinding, alike
 from turnwire.inspector.outline import BlockOutline, MessageOutline
-from turnwire.inspector.report import Report
+from turnwire.inspector.report import PlacedFinding, Report, alike
 from turnwire.inspector.trace import Place
 
 Span = tuple[str, str | None]

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from turnwire.adapters.settings import present
+from turnwire.adapters.building.request import present
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.extras import needs_extra
-from turnwire.loop.results import ToolError
+from turnwire.loop.executor import ToolError
 from turnwire.loop.tools import Approval, Tool
 
 with needs_extra("mcp"):

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
+from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.provider import Provider
-from turnwire.adapters.request import Request
-from turnwire.adapters.settings import present
 from turnwire.blocks.events import (
     AttemptEnd,
     Json,

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnwire.adapters import dialects
-from turnwire.adapters.http import MAX_ERROR_BYTES
-from turnwire.adapters.parser import Parser
+from turnwire.adapters import registry
+from turnwire.adapters.http.driver import MAX_ERROR_BYTES
+from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import Event, StreamEnd
 from turnwire.classification.exceptions import classify, request_keys
 from turnwire.classification.http import classify_http
@@ -38,8 +38,8 @@ class ResponseEvents:
         self._response = response
         self._owner = owner  # An SDK's stream may close the response when it is collected.
         self._options = {"prefix": os.urandom(6).hex() + "-", **options}
-        self._parser = dialects.parser(dialect, **self._options) if dialect else None
-        self._detector = dialects.Detector()
+        self._parser = registry.parser(dialect, **self._options) if dialect else None
+        self._detector = registry.Detector()
         self._error_body = bytearray()
 
     def __iter__(self) -> Generator[Event]:
@@ -94,7 +94,7 @@ class ResponseEvents:
     def _begin(self) -> tuple[Parser, list[Event]]:
         head, dialect = self._detector.close()
         # Where no dialect fits, any parser will say that the bytes are not a model's stream.
-        self._parser = dialects.parser(dialect or "openai-chat", **self._options)
+        self._parser = registry.parser(dialect or "openai-chat", **self._options)
         return self._parser, self._parser.feed(head)
 
     def _has_enough(self) -> bool:

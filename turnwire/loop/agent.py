@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from turnwire.adapters import blocking
+from turnwire.adapters.building.request import Request, Settings, sort_tools
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
-from turnwire.adapters.request import Request, Settings, sort_tools
 from turnwire.blocks.events import Json, TurnStart
-from turnwire.blocks.messages import History
-from turnwire.loop.content import Input, checked_history, checked_input
+from turnwire.blocks.messages import History, Input, checked_history, checked_input
 from turnwire.loop.engine import check_answers
 from turnwire.loop.limits import Budget, Retry
 from turnwire.loop.outcome import Outcome, TurnFailed

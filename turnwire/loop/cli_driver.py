@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from dataclasses import replace
 
-from turnwire.adapters.request import Request
+from turnwire.adapters.building.request import Request
 from turnwire.blocks.events import BlocksWithdrawn, Event, MessageStart, ToolCallEnd, ToolResult, Waiting
 from turnwire.blocks.state import AttemptState, MessageState, TurnState
 from turnwire.classification.failure import Failure

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import msgspec
 
+from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
-from turnwire.adapters.request import Request
 from turnwire.blocks.events import Event, Feedback, TurnEnd, TurnStart, Waiting, not_run
 from turnwire.blocks.messages import History
 from turnwire.blocks.state import TurnState

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
-from turnwire.adapters.request import Request
 from turnwire.blocks.events import Event, ToolCallEnd, ToolResult
 from turnwire.blocks.state import TurnState
 

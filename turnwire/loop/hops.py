@@ -8,9 +8,8 @@ from time import monotonic
 
 from msgspec import structs
 
-from turnwire.adapters.attempt import Attempt
-from turnwire.adapters.provider import Provider
-from turnwire.adapters.request import Request
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.provider import Attempt, Provider
 from turnwire.blocks.events import AttemptEnd, AttemptStart, Event, Feedback, Notice, StreamEnd
 from turnwire.blocks.state import AttemptState, NextStep, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, over_budget, tool_invalid

@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from turnwire.blocks.events import BlockEnd, Event, Stop, TurnEnd, Usage, detached
-from turnwire.blocks.messages import History, Message
+from turnwire.blocks.messages import History, Message, copy_of
 from turnwire.blocks.state import FinalText, TurnState
-from turnwire.loop.content import copy_of
 from turnwire.loop.leniency import unfenced
 
 

@@ -3,17 +3,68 @@
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from turnwire.adapters.agent_cli.secrets import secrets_of
-from turnwire.adapters.request import ToolSpec
-from turnwire.blocks.events import Json, ToolCallEnd
+from turnwire.adapters.building.request import ToolSpec
+from turnwire.blocks.events import Json, ToolCallEnd, Waiting
 from turnwire.blocks.jsontext import dumps, mend
-from turnwire.loop.call import Ask, Call
 from turnwire.loop.leniency import fitted
+
+# What a tool can ask the loop for, by annotating a parameter.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call:
+    """One invocation of a tool."""
+
+    block: str
+    id: str | None = None
+    """The provider's own id, which may repeat or be missing."""
+    context: Any = None
+    session: str | None = None
+
+    @property
+    def key(self) -> str:
+        """An idempotency key: no other invocation has it, and it is the same after a wait."""
+        return self.block
+
+
+class Unanswered(BaseException):
+    """Unwinds a tool that has to wait. It is no Exception, so that the tool's own handlers let it pass."""
+
+
+class Ask:
+    """A tool's questions. Each answer runs the tool again from its start, so ask before any side effect."""
+
+    def __init__(self, block: str, answers: Sequence[Any] = ()) -> None:
+        self._block = block
+        self._answers = tuple(answers)
+        self._asked = 0
+        self.waiting: Waiting | None = None
+        """The first question that had no answer."""
+
+    def input(self, prompt: str) -> Any:
+        """The answer to this question. Without one, the turn ends as waiting with `INPUT_REQUIRED`."""
+        return self._answer("input", prompt, "INPUT_REQUIRED")
+
+    def authorisation(self, prompt: str) -> Any:
+        """Like `input`, with `AUTH_REQUIRED`: the user must sign in or grant access."""
+        return self._answer("authorisation", prompt, "AUTH_REQUIRED")
+
+    def _answer(
+        self, kind: Literal["input", "authorisation"], prompt: str, code: Literal["INPUT_REQUIRED", "AUTH_REQUIRED"]
+    ) -> Any:
+        if self._asked == len(self._answers):
+            self.waiting = self.waiting or Waiting(self._block, kind, mend(str(prompt)), code, self._answers)
+            raise Unanswered(prompt)
+        self._asked += 1
+        return self._answers[self._asked - 1]
+
 
 Approval = bool | str | Callable[..., bool | str | None]
 """Whether to wait for approval, or the prompt to wait with, or a function from the arguments to either."""
@@ -56,7 +107,7 @@ class Tool:
         if schema is None:
             from turnwire.loop.validation import Signature
 
-            signature = Signature(function, name, origin, fixed)
+            signature = Signature(function, name, origin, fixed, (Call, Ask))
             schema, self._validate, self._supplied = signature.schema(), signature.validate, signature.supplied
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)

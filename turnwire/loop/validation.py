@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from types import SimpleNamespace, UnionType
@@ -13,7 +13,6 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, is_json, parse
-from turnwire.loop.call import Ask, Call
 from turnwire.loop.leniency import fitted, unfenced
 
 _adapter = lru_cache(TypeAdapter[Any])
@@ -21,9 +20,17 @@ _adapter = lru_cache(TypeAdapter[Any])
 
 class Signature:
     def __init__(
-        self, function: Callable[..., Any], name: str, origin: Callable[..., Any], fixed: Container[str]
+        self,
+        function: Callable[..., Any],
+        name: str,
+        origin: Callable[..., Any],
+        fixed: Container[str],
+        supplied: Sequence[type],
     ) -> None:
-        """`origin` is the function inside a partial, and `fixed` holds the keywords that the partial gives it."""
+        """`origin` is the function inside a partial, and `fixed` holds the keywords that the partial gives it.
+
+        The loop fills a parameter whose type is one of `supplied`.
+        """
         self.supplied: dict[str, type] = {}
         """The parameters that the loop fills, not the model."""
         self._names: dict[str, str] = {}
@@ -37,7 +44,7 @@ class Signature:
                 raise TypeError(f"The tool {name} takes {parameter.name} by position, but arguments come by name.")
             if parameter.kind is parameter.VAR_KEYWORD:
                 takes_more = True
-            elif kind := _supplied_type(annotation):
+            elif kind := _supplied_type(annotation, supplied):
                 self.supplied[parameter.name] = kind
             else:
                 # Under an alias, because pydantic reserves names such as `schema` and `_private`.
@@ -85,9 +92,9 @@ def _annotation_of(parameter: inspect.Parameter, origin: Callable[..., Any], too
         ) from None
 
 
-def _supplied_type(annotation: Any) -> type | None:
+def _supplied_type(annotation: Any, supplied: Sequence[type]) -> type | None:
     options = get_args(annotation) if get_origin(annotation) in (Union, UnionType, Annotated) else (annotation,)
-    return next((kind for kind in (Call, Ask) if kind in options), None)
+    return next((kind for kind in supplied if kind in options), None)
 
 
 def output_schema(output_type: type) -> Json:

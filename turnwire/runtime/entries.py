@@ -1,10 +1,39 @@
 """The log as readers get it: entries, in the batches in which they were committed."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnwire.blocks.events import Event, from_lines
-from turnwire.runtime.codec import encode
+from turnwire.blocks.events import Event, Json, from_lines
+from turnwire.blocks.jsontext import mend
+
+# Values as they are stored: JSON in bytes, which keeps NUL whole on any database.
+
+_encoder = msgspec.json.Encoder()
+_items = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:  # A user or a tool gave half a surrogate pair.
+        return _encoder.encode(mend(msgspec.to_builtins(value)))
+
+
+def encode_events(events: Sequence[Event | Json]) -> bytes:
+    """One event a line."""
+    try:
+        return _encoder.encode_lines(events)
+    except UnicodeEncodeError:
+        return b"".join(encode(event) + b"\n" for event in events)
+
+
+def count(array: bytes) -> int:
+    """The length of a JSON array, whose items stay undecoded."""
+    return len(_items.decode(array))
 
 
 class Entry(Struct, frozen=True):

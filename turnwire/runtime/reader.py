@@ -12,17 +12,15 @@ from turnwire.adapters.agent_cli.secrets import hide_store
 from turnwire.blocks.messages import Message
 from turnwire.extras import needs_extra
 from turnwire.loop.outcome import Outcome
-from turnwire.runtime import checkpoint
 from turnwire.runtime.database import LEASE_SECONDS, Database, Reading, T, Transaction, Unreachable, Unusable
 from turnwire.runtime.entries import Batch, Entry
 from turnwire.runtime.feed import Watch
-from turnwire.runtime.names import check_id, check_ids
-from turnwire.runtime.refused import Refused, not_ready, session_deleted, session_not_found
+from turnwire.runtime.refused import Refused, check_id, check_ids, not_ready, session_deleted, session_not_found
 from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.sql import export, reading
+from turnwire.runtime.sql.log import MAX_SEQ, require_shown
+from turnwire.runtime.sql.tables import get_session
 from turnwire.runtime.sqlite.database import SqliteDatabase
-from turnwire.runtime.transactions import moving, reading
-from turnwire.runtime.transactions.log import MAX_SEQ, require_shown
-from turnwire.runtime.transactions.tables import get_session
 from turnwire.runtime.views import CallRecord, Snapshot, Summary, TurnRecord
 
 Location = str | os.PathLike[str] | Database
@@ -178,14 +176,14 @@ class Reader:
         """A consistent checkpoint of a session that has no unsettled turn, as lines of JSON."""
         check_ids(session)
         async with self._exporting(session) as boundary:
-            yield checkpoint.first_line(boundary)
+            yield export.first_line(boundary)
             after = 0
             while after < boundary.last_seq:
-                stretch = await self.read(partial(moving.stretch, boundary=boundary, after=after))
+                stretch = await self.read(partial(export.stretch, boundary=boundary, after=after))
                 after = stretch.batches[-1].last_seq
-                for line in checkpoint.lines_of(stretch):
+                for line in export.lines_of(stretch):
                     yield line
-            yield checkpoint.last_line(boundary)
+            yield export.last_line(boundary)
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy a SQLite store to one file, as it stands at one moment. It may be in use, and need not be open here."""
@@ -229,7 +227,7 @@ class Reader:
     @asynccontextmanager
     async def _exporting(self, session: str) -> AsyncIterator[SessionRow]:
         async def begin(tx: Transaction) -> SessionRow:
-            return await moving.begin_export(tx, await get_session(tx, session), None)
+            return await export.begin_export(tx, await get_session(tx, session), None)
 
         yield await self.read(begin)
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -11,27 +12,63 @@ from weakref import WeakValueDictionary
 from msgspec.json import decode
 from msgspec.structs import replace
 
-from turnwire.blocks.messages import History
+from turnwire.blocks.events import Event
+from turnwire.blocks.messages import History, Input
 from turnwire.classification.failure import Failure, aborted, interrupted
 from turnwire.loop.agent import Agent
-from turnwire.loop.content import Input
 from turnwire.loop.outcome import Outcome
-from turnwire.runtime import requests
-from turnwire.runtime.codec import encode
+from turnwire.loop.turn import Turn
 from turnwire.runtime.database import LEASE_SECONDS, AmbiguousCommit, StorageError
-from turnwire.runtime.histories import Histories
-from turnwire.runtime.hooks import Hooks
-from turnwire.runtime.names import check_ids
-from turnwire.runtime.reader import Location, database_at
-from turnwire.runtime.refused import Refused, not_ready, turn_ended
-from turnwire.runtime.run import Run
-from turnwire.runtime.services import Services
+from turnwire.runtime.entries import encode
+from turnwire.runtime.live.histories import Histories
+from turnwire.runtime.live.run import Run
+from turnwire.runtime.live.sweeper import Sweeper
+from turnwire.runtime.live.work import Hooks, Services
+from turnwire.runtime.reader import Location, Reader, database_at
+from turnwire.runtime.refused import Refused, check_ids, not_ready, turn_ended
+from turnwire.runtime.sql import admission, reading, running
+from turnwire.runtime.sql.admission import Admission, Admitted
+from turnwire.runtime.sql.callbacks import Hook, TurnCallback
 from turnwire.runtime.store import Store
-from turnwire.runtime.sweeper import Sweeper
-from turnwire.runtime.transactions import admission, reading, running
-from turnwire.runtime.transactions.admission import Admission, Admitted
-from turnwire.runtime.transactions.callbacks import Hook, TurnCallback
-from turnwire.runtime.turn import DurableTurn
+
+# A durable turn as its caller holds it.
+
+
+class DurableTurn(Turn):
+    """Its events and its outcome are given only once they are committed."""
+
+    def __init__(self, run: Run, reader: Reader) -> None:
+        self.id = run.claim.turn
+        self.session = run.claim.session
+        self.first_seq = run.first_seq
+        self._run = run
+        self._reader = reader
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        async with aclosing(self._reader.batches(self.session, turn=self.id, follow=True)) as batches:
+            async for batch in batches:
+                for event in batch.events():
+                    yield event
+
+    def abort(self) -> None:
+        if threading.get_ident() == self._thread:
+            self._run.stop(aborted())
+        elif self._run.live:
+            self._loop.call_soon_threadsafe(self._run.stop, aborted())
+
+    async def outcome(self) -> Outcome:
+        """Wait for the ending's commit. After `FINALIZATION_PENDING`, ask again later."""
+        return await self._run.outcome()
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        try:
+            await super().__aexit__(*exc_info)
+        except Refused:
+            if not exc_info[1]:  # It must not hide the block's own error, or its cancellation.
+                raise
+
 
 AgentSource = Agent | Callable[[Any], Agent | Awaitable[Agent]]
 H = TypeVar("H", bound=Hook)
@@ -116,7 +153,7 @@ class Runtime(Store):
     ) -> DurableTurn:
         """Admit a message and start its turn. A `history` takes the place of the session's, from here on."""
         self._accept(session)
-        request = requests.admission(
+        request = admission.admission(
             "send", session, request_id=request_id, context=context, input=input, history=history
         )
         return await self._start(request)
@@ -126,7 +163,7 @@ class Runtime(Store):
     ) -> DurableTurn:
         """Go on from a turn that spent its budget, with a fresh one. The context defaults to that turn's."""
         self._accept(session)
-        request = requests.admission(
+        request = admission.admission(
             "resume", session, request_id=request_id, context=context, expected_turn_id=expected_turn_id
         )
         return await self._start(request)
@@ -142,7 +179,7 @@ class Runtime(Store):
     ) -> DurableTurn:
         """Go on from a waiting turn. `answers` maps a block to its answer: a bool for an approval."""
         self._accept(session)
-        request = requests.admission(
+        request = admission.admission(
             "answer",
             session,
             request_id=request_id,

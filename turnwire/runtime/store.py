@@ -7,17 +7,15 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from turnwire.blocks.jsontext import mend
-from turnwire.runtime import deletion
-from turnwire.runtime.checkpoint import CheckpointParser
 from turnwire.runtime.database import Reading, T, Transaction, Writing
-from turnwire.runtime.names import check_ids
+from turnwire.runtime.live.work import Work
 from turnwire.runtime.reader import Location, Reader
-from turnwire.runtime.refused import Refused, draining, not_ready
+from turnwire.runtime.refused import Refused, check_ids, draining, not_ready
 from turnwire.runtime.rows import SessionRow, WorkerRow
-from turnwire.runtime.transactions import moving, upkeep
-from turnwire.runtime.transactions.callbacks import Callbacks, SessionCallback, forget
-from turnwire.runtime.transactions.rule import require_free
-from turnwire.runtime.work import Work
+from turnwire.runtime.sql import export, upkeep
+from turnwire.runtime.sql.callbacks import Callbacks, SessionCallback, forget
+from turnwire.runtime.sql.export import CheckpointParser
+from turnwire.runtime.sql.rules import require_free
 
 Lines = Iterable[bytes | str] | AsyncIterable[bytes | str]
 
@@ -90,7 +88,7 @@ class Store(Reader):
         """Remove a session and all that is stored about it. To delete one that is gone succeeds."""
         self._accept(session)
         with self._work.hold():
-            await deletion.delete(self._database, self._callbacks, session)
+            await upkeep.delete(self._database, self._callbacks, session)
 
     async def release(self, session: str, reason: str) -> None:
         """End a quarantine, on an operator's word that the worker has stopped."""
@@ -122,7 +120,7 @@ class Store(Reader):
                 parser.feed(line)
             contents = parser.close()
             id = contents.session.id
-            await self._transact(id, partial(moving.restore, contents=contents))
+            await self._transact(id, partial(export.restore, contents=contents))
             self._database.feed.announce(id)
             return id
 
@@ -180,7 +178,7 @@ class Store(Reader):
         self._accept(session)
         worker = WorkerRow(session, "", "export", secrets.token_hex(8))
         try:
-            yield await self._write(session, partial(moving.begin_export, worker=worker))
+            yield await self._write(session, partial(export.begin_export, worker=worker))
         finally:
             await asyncio.shield(self._work.spawn(self._work.end_worker(worker)))
 

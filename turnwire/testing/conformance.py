@@ -8,7 +8,7 @@ from typing import Protocol
 
 import msgspec
 
-from turnwire.adapters import dialects
+from turnwire.adapters import registry
 from turnwire.blocks.events import (
     AttemptEnd,
     AttemptStart,
@@ -52,7 +52,7 @@ def check_parser(parser: str | Callable[[], Parses], body: bytes, *, samples: in
 
     Prefixes end at `samples` offsets, half of them line ends, or at every byte if that is None.
     """
-    make = functools.partial(dialects.parser, parser) if isinstance(parser, str) else parser
+    make = functools.partial(registry.parser, parser) if isinstance(parser, str) else parser
     events = _read(make, [body], "the whole body")
     for event in events:
         stored = from_dict(msgspec.json.decode(msgspec.json.encode(to_dict(event))))

@@ -13,7 +13,7 @@ import respx
 from respx.mocks import HTTPCoreMocker
 
 from turnwire.adapters import blocking
-from turnwire.adapters.sdk import SdkProvider
+from turnwire.adapters.http.sdk import SdkProvider
 from turnwire.testing.exchange import HttpRequest, answer
 from turnwire.testing.playlist import Playlist
 from turnwire.testing.steps import End, Send, Step, play

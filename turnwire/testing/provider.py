@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from turnwire.adapters import dialects
-from turnwire.adapters.parser import Parser
+from turnwire.adapters import registry
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
-from turnwire.adapters.request import Request
 from turnwire.blocks.events import Event
 from turnwire.classification.failure import ProviderError
 from turnwire.classification.http import classify_http
@@ -36,7 +36,7 @@ class ScriptedProvider(Playlist[Request], Provider):
         """The attempts that are being read now."""
 
     def parser(self, prefix: str) -> Parser:
-        return dialects.parser(self.dialect, prefix=prefix)
+        return registry.parser(self.dialect, prefix=prefix)
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
         self.requests.append(request)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from turnwire.adapters.dialects import detect, parser
-from turnwire.adapters.sidecar import Sidecar, read_sidecar
+from turnwire.adapters.registry import detect, parser
+from turnwire.recording.tape import Sidecar, read_sidecar
 from turnwire.testing.parts import Cue
 from turnwire.testing.script import Head, Script
 from turnwire.testing.steps import End, Pause, Send, Step

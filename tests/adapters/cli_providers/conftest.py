@@ -1,6 +1,6 @@
 import pytest
 
-from turnwire.adapters import process
+from turnwire.adapters.agent_cli import process
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,7 @@ import json
 import pytest
 
 import turnwire as tw
-from turnwire.adapters import process
-from turnwire.adapters.claude_cli import control
+from turnwire.adapters.agent_cli import process
 from turnwire.testing import Call, Gate, Recording, Reply, Text, check_events
 
 
@@ -83,7 +82,7 @@ async def test_calls_that_share_a_native_id_each_run_once(fake_cli):
 
 
 async def test_a_background_command_that_wakes_nobody_does_not_hang_the_turn(fake_cli, monkeypatch):
-    monkeypatch.setattr(control, "WAKING", 0.05)
+    monkeypatch.setattr("turnwire.adapters.wires.claude_cli.provider.WAKING", 0.05)
     changed = {"type": "system", "subtype": "background_tasks_changed"}
     *turn, result = lines_of(Reply("Started."))
     lines = [*turn, changed | {"tasks": [{"task_type": "local_bash"}]}, result, changed | {"tasks": []}]

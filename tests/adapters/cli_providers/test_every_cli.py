@@ -6,8 +6,7 @@ import psutil
 import pytest
 
 import turnwire as tw
-from turnwire.adapters import process
-from turnwire.adapters.agent_cli import dialogue
+from turnwire.adapters.agent_cli import dialogue, process
 from turnwire.testing import Call, Reply, Usage, check_events
 
 

@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 import turnwire as tw
-from turnwire.adapters import process
-from turnwire.adapters.attempt import Attempt
-from turnwire.adapters.request import Request
+from turnwire.adapters.agent_cli import process
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.provider import Attempt
 from turnwire.testing import Call, Gate, HttpError, Recording, Reply, Text, check_events
 
 

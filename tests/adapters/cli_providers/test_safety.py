@@ -9,9 +9,9 @@ import pytest
 
 import turnwire as tw
 from turnwire.adapters.agent_cli import secrets
-from turnwire.adapters.agent_cli.mcp_server import McpServer
+from turnwire.adapters.agent_cli.jsonrpc import McpServer
 from turnwire.adapters.agent_cli.permission import Permission, is_permitted
-from turnwire.adapters.gemini_cli import tool_server
+from turnwire.adapters.wires.acp import tool_server
 from turnwire.blocks.events import ToolResult
 from turnwire.testing import FakeCli, Reply
 

@@ -7,7 +7,7 @@ import pytest
 
 import turnwire as tw
 from tests.streams import RECORDINGS, Reading, check_storable, damaged
-from turnwire.adapters.dialects import DIALECTS
+from turnwire.adapters.registry import DIALECTS
 from turnwire.testing import check_parser
 
 every_recording = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: f"{path.parent.name}/{path.stem}")

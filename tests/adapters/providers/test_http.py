@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import turnwire as tw
-from turnwire.adapters import http
+from turnwire.adapters.http import driver
 from turnwire.testing import Call, Gate, HttpError, Reasoning, Recording, Reply, Text
 
 HELLO = Reply("Hello there, friend.")
@@ -127,16 +127,16 @@ async def test_silence_is_a_timeout_and_closes_the_connection(replay_server, spe
 
 
 async def test_an_endless_error_body_is_left_unread(replay_server, spec, ask, monkeypatch):
-    monkeypatch.setattr(http, "ERROR_BODY_TIMEOUT", None)
-    server = replay_server(HttpError(500, body=b"x" * 2 * http.MAX_ERROR_BYTES).stall(None))
+    monkeypatch.setattr("turnwire.adapters.http.driver.ERROR_BODY_TIMEOUT", None)
+    server = replay_server(HttpError(500, body=b"x" * 2 * driver.MAX_ERROR_BYTES).stall(None))
     _, failure = await ask(server.provider(spec))
-    assert (failure.code, len(failure.native)) == ("PROVIDER_SERVER_ERROR", http.MAX_ERROR_BYTES)
+    assert (failure.code, len(failure.native)) == ("PROVIDER_SERVER_ERROR", driver.MAX_ERROR_BYTES)
     await server.requests[0].closed
 
 
 @pytest.mark.parametrize("script", [HttpError(429).stall(0), HttpError(429).drop(byte=9)], ids=["stalls", "breaks"])
 async def test_an_unfinished_error_body_does_not_hide_the_status(replay_server, spec, ask, monkeypatch, script):
-    monkeypatch.setattr(http, "ERROR_BODY_TIMEOUT", 0.05)
+    monkeypatch.setattr("turnwire.adapters.http.driver.ERROR_BODY_TIMEOUT", 0.05)
     assert (await ask(replay_server(script).provider(spec)))[1].code == "PROVIDER_RATE_LIMITED"
 
 
@@ -152,7 +152,7 @@ async def test_an_unfinished_error_body_does_not_hide_the_status(replay_server, 
     ids=["history", "body", "header", "system", "size"],
 )
 async def test_a_bad_request_is_not_sent(replay_server, spec, ask, monkeypatch, history, settings, cause):
-    monkeypatch.setattr(http, "MAX_REQUEST_BYTES", 1000)
+    monkeypatch.setattr("turnwire.adapters.http.driver.MAX_REQUEST_BYTES", 1000)
     server = replay_server()
     _, failure = await ask(server.provider(spec), history, **settings)
     assert (failure.code, server.requests) == ("PROVIDER_BAD_REQUEST", [])

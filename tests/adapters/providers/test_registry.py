@@ -1,7 +1,7 @@
 import pytest
 
 import turnwire as tw
-from turnwire.adapters.vendors import VENDORS
+from turnwire.adapters.models.vendors import VENDORS
 
 
 @pytest.mark.parametrize("spec", ["gpt-5", "antropic:claude", ":m", ""])

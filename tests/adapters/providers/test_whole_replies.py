@@ -6,7 +6,7 @@ import openai
 import pytest
 
 import turnwire as tw
-from turnwire.adapters.request import Request, ToolSpec
+from turnwire.adapters.building.request import Request, ToolSpec
 from turnwire.testing import Recording, Reply
 
 HELLO = Reply("Hello there.")

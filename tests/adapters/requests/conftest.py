@@ -4,8 +4,8 @@ from importlib import import_module
 import pytest
 
 from tests.wire_rules import check_request
-from turnwire.adapters.request import Request
-from turnwire.adapters.vendors import VENDORS
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.models.vendors import VENDORS
 
 
 @pytest.fixture(scope="session")

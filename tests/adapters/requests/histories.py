@@ -2,7 +2,7 @@
 
 import json
 
-from turnwire.adapters.request import ToolSpec
+from turnwire.adapters.building.request import ToolSpec
 
 WIRES = ["anthropic", "openai-chat", "openai-responses", "gemini"]
 WEATHER = ToolSpec("weather", "Today's weather.", {"type": "object", "properties": {"city": {"type": "string"}}})

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import turnwire as tw
 from tests.adapters.requests.histories import WEATHER, WIRES, assistant, call, exchanges, reasoning, result, tool, user
 from tests.wire_rules import Refused, check_request
-from turnwire.adapters.vendors import VENDORS
+from turnwire.adapters.models.vendors import VENDORS
 from turnwire.testing import Call, Reasoning, Reply
 
 SIGNATURE = "U0lHTkVE"

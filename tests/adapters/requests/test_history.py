@@ -16,7 +16,7 @@ from tests.adapters.requests.histories import (
     user,
 )
 from turnwire.adapters.agent_cli.transcript import transcript
-from turnwire.adapters.calls import NO_RESULT
+from turnwire.adapters.building.history import NO_RESULT
 
 every_wire = pytest.mark.parametrize("wire", WIRES)
 

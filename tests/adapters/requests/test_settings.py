@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.adapters.requests.histories import WEATHER, WIRES, assistant, call, result, text, tool, user
-from turnwire.adapters.request import ToolSpec, sort_tools
+from turnwire.adapters.building.request import ToolSpec, sort_tools
 
 ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 

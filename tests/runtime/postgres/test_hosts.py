@@ -10,7 +10,7 @@ import pytest
 import turnwire as tw
 from tests.postgres import query
 from tests.runtime.support import agent, check_session, entries, exported, reaches, recovered, refused, talk, until
-from turnwire.runtime import processes
+from turnwire.runtime.live import processes
 from turnwire.runtime.postgres import database, wakeups
 from turnwire.testing import Call, Gate, Reply
 

@@ -10,8 +10,8 @@ import pytest
 import turnwire as tw
 from tests.postgres import PASSWORD, query
 from tests.runtime.support import agent, refused, talk
-from turnwire.runtime import schema
 from turnwire.runtime.reader import Reader
+from turnwire.runtime.sql import schema
 
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 

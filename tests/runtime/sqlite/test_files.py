@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from tests.runtime.support import agent, check_session, entries, exported, reaches, refused, talk
-from turnwire.runtime import schema
 from turnwire.runtime.entries import Entry
+from turnwire.runtime.sql import schema
 from turnwire.runtime.sqlite.writer import Writer
 from turnwire.testing import Gate, Reply, Text
 

@@ -7,7 +7,7 @@ import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, events, refused
-from turnwire.runtime.schema import MIGRATIONS
+from turnwire.runtime.sql.schema import MIGRATIONS
 
 every_version = pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
 

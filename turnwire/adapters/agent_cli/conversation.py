@@ -9,10 +9,9 @@ import json
 from dataclasses import dataclass
 
 from turnwire.adapters.agent_cli.transcript import transcript
-from turnwire.adapters.history import CONTINUE
-from turnwire.adapters.validation import validate
+from turnwire.adapters.building.history import CONTINUE
 from turnwire.blocks.events import BlockDelta, BlockStart, Event, Json, MessageStart, Native, Notice, ToolResult
-from turnwire.blocks.messages import History, Part, parts_of
+from turnwire.blocks.messages import History, Part, parts_of, validate
 from turnwire.blocks.state import fold
 
 _CHECKPOINT = "turnwire.checkpoint"

@@ -13,12 +13,12 @@ from typing import ClassVar
 from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening, anew
 from turnwire.adapters.agent_cli.dialogue import Dialogue
 from turnwire.adapters.agent_cli.permission import Permit
+from turnwire.adapters.agent_cli.process import running
 from turnwire.adapters.agent_cli.secrets import inheritable, secrets_of, store_in
-from turnwire.adapters.framing import MAX_FRAME
-from turnwire.adapters.parser import Parser
-from turnwire.adapters.process import running
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.parsing.framing import MAX_FRAME
+from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
-from turnwire.adapters.request import Request
 from turnwire.blocks.events import Event, Notice
 from turnwire.classification.failure import Failure, ProviderCode, ProviderError, provider_failure
 from turnwire.classification.redaction import redact_text

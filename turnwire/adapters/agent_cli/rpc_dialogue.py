@@ -8,8 +8,8 @@ from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening
 from turnwire.adapters.agent_cli.dialogue import Dialogue, frame_in
 from turnwire.adapters.agent_cli.jsonrpc import reply_to
 from turnwire.adapters.agent_cli.permission import Permission, Permit
-from turnwire.adapters.parser import Parser
-from turnwire.adapters.request import Request
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import Event, Json, MessageEnd, MessageStart, ToolCallEnd, ToolResult
 from turnwire.classification.failure import Failure, ProviderError, over_budget
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from turnwire.adapters.request import Request
+from turnwire.adapters.building.request import Request
 from turnwire.blocks.events import Json
 from turnwire.blocks.messages import parts_of
 

@@ -4,8 +4,17 @@ import re
 from collections.abc import Iterable
 from typing import cast
 
-from turnwire.adapters.calls import Call, IdRule
-from turnwire.adapters.history import Prompt, Reply, Step, Target, arrange, continuation, not_empty
+from turnwire.adapters.building.history import (
+    Call,
+    IdRule,
+    Prompt,
+    Reply,
+    Step,
+    Target,
+    arrange,
+    continuation,
+    not_empty,
+)
 from turnwire.blocks.messages import History, Part
 
 _NOBODY = Target("transcript", None, IdRule(re.compile(".+"), stem=31))

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from turnwire.adapters.dialects import DIALECTS
+from turnwire.adapters.registry import DIALECTS
 from turnwire.cli.errors import FAILED, CommandError
 from turnwire.cli.escaping import printable, printable_json
 from turnwire.inspector.capture import BadInput, Capture

@@ -8,7 +8,7 @@ from itertools import chain
 import click
 from msgspec.structs import replace
 
-from turnwire.adapters.dialects import DIALECTS, Detector, parser
+from turnwire.adapters.registry import DIALECTS, Detector, parser
 from turnwire.blocks.events import Event, MessageStart, Notice, StreamEnd
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.cli.errors import FAILED, CommandError

@@ -32,7 +32,7 @@ def command(out: Path, program: tuple[str, ...], upstream: str | None, port: int
 
 
 def _record_api(folder: Path, upstream: str, port: int) -> None:
-    from turnwire.testing.recorder.proxy import RecordingProxy
+    from turnwire.testing.proxy import RecordingProxy
 
     with explained():
         proxy = RecordingProxy(upstream, folder, port=port, on_save=_announce)
@@ -42,8 +42,7 @@ def _record_api(folder: Path, upstream: str, port: int) -> None:
 
 def _record_program(out: Path, program: tuple[str, ...]) -> None:
     from turnwire.adapters.agent_cli.secrets import secrets_of
-    from turnwire.testing.recorder.tape import Tape, next_tape
-    from turnwire.testing.recorder.wrapper import record_program
+    from turnwire.recording.tape import Tape, next_tape, record_program
 
     secrets = secrets_of(program, os.environ)
     with explained():

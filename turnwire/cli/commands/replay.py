@@ -20,7 +20,7 @@ def command(path: Path, port: int, fast: bool) -> None:
 
     Each request gets the next recording, in name order, and after the last it starts again.
     """
-    from turnwire.adapters.replay import recordings_in
+    from turnwire.recording.replay import recordings_in
     from turnwire.testing.exchange import HttpRequest
     from turnwire.testing.recording import Recording
     from turnwire.testing.server import ReplayServer

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from turnwire.adapters.request import Effort
+from turnwire.adapters.building.request import Effort
 from turnwire.blocks.events import TurnStart
 from turnwire.blocks.jsontext import mend
-from turnwire.cli.errors import FAILED, CommandError
-from turnwire.cli.options import given, open_provider
+from turnwire.cli.errors import FAILED, CommandError, given, open_provider
 from turnwire.cli.render import JsonLines, Printer, printer
 from turnwire.cli.signals import on_stop_signals
 

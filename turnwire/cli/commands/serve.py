@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from turnwire.cli.commands._listening import explained
-from turnwire.cli.errors import CommandError, needs_extra
+from turnwire.cli.errors import CommandError, given, needs_extra, open_provider
 from turnwire.cli.escaping import one_line
-from turnwire.cli.options import given, open_provider
 from turnwire.cli.signals import on_stop_signals
 from turnwire.host.permissions import PERMISSIONS, Permission
 
@@ -78,7 +77,7 @@ def command(
         raise click.UsageError("Give either MODULE:AGENT or --model.")
     with needs_extra("host"):
         from turnwire.host.app import Host
-        from turnwire.host.guard import TOKEN_VARIABLE
+        from turnwire.host.security import TOKEN_VARIABLE
         from turnwire.host.server import Server
 
     inherited = os.environ.pop(TOKEN_VARIABLE, None)  # With it, an agent's CLI could approve its own calls.

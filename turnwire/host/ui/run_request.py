@@ -8,7 +8,7 @@ from msgspec import Struct
 from turnwire.blocks.events import Json, Waiting
 from turnwire.blocks.jsontext import parse
 from turnwire.blocks.media import from_url
-from turnwire.loop.content import checked_input
+from turnwire.blocks.messages import checked_input
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from turnwire.adapters.dialects import detect
+from turnwire.adapters.registry import detect
 from turnwire.blocks.jsontext import mend
 from turnwire.classification.redaction import redact_text
 from turnwire.inspector.capture import HEAD, BadInput, Capture, unwrap

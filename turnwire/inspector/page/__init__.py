@@ -9,8 +9,7 @@ from string import Template
 import msgspec
 
 from turnwire.blocks.events import Json
-from turnwire.inspector.findings import alike
-from turnwire.inspector.report import Report
+from turnwire.inspector.report import Report, alike
 from turnwire.inspector.terminal import tokens, totals
 from turnwire.inspector.trace import Trace
 

@@ -6,12 +6,11 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from turnwire.adapters import schemas
-from turnwire.adapters.anthropic.models import claude
+from turnwire.adapters.building import schemas
+from turnwire.adapters.building.request import Request, ToolSpec, merged
+from turnwire.adapters.models.claude import claude
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
-from turnwire.adapters.request import Request, ToolSpec
-from turnwire.adapters.settings import merged
 from turnwire.blocks.events import Json
 
 

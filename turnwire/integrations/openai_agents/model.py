@@ -14,13 +14,12 @@ from agents.retry import ModelRetryAdvice, ModelRetryAdviceRequest
 from agents.tracing import SpanError, generation_span
 from agents.usage import model_usage_to_span_usage
 
+from turnwire.adapters.building.request import Request, ToolSpec
 from turnwire.adapters.provider import Provider
-from turnwire.adapters.request import Request, ToolSpec
 from turnwire.classification.failure import Failure, ProviderError
 from turnwire.integrations.bridge.hop import Hop
 from turnwire.integrations.bridge.settings import check_tools, provider_for, with_wire_settings
-from turnwire.integrations.openai_agents.history import history_of
-from turnwire.integrations.openai_agents.output import StreamEvents, items_of, usage_of
+from turnwire.integrations.openai_agents.items import StreamEvents, history_of, items_of, usage_of
 from turnwire.loop.limits import Retry
 
 _WIRE_SETTINGS = (

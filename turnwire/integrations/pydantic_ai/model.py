@@ -1,31 +1,122 @@
-"""The model."""
+"""The model, with its choice of tools, its errors and its streamed response."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, asynccontextmanager
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any, Self
 
 from pydantic_ai import RunContext
+from pydantic_ai import exceptions as ai
 from pydantic_ai.exceptions import UserError
-from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse, ModelResponseStreamEvent
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, check_allow_model_requests
 from pydantic_ai.profiles import ModelProfile
-from pydantic_ai.settings import ModelSettings
+from pydantic_ai.settings import ModelSettings, ToolChoice, ToolOrOutput
+from pydantic_ai.tools import ToolDefinition
 
+from turnwire.adapters.building.request import Reasoning, Request, ToolSpec
 from turnwire.adapters.provider import Provider
-from turnwire.adapters.request import Reasoning, Request
-from turnwire.integrations.bridge.hop import Hop
+from turnwire.classification.failure import Code, Failure, ProviderError
+from turnwire.integrations.bridge.hop import Delta, Hop
 from turnwire.integrations.bridge.settings import (
     check_tools,
     provider_for,
+    strict,
     takes_forced_call,
     varied,
     with_wire_settings,
 )
-from turnwire.integrations.pydantic_ai.errors import translated
-from turnwire.integrations.pydantic_ai.messages import has_cache_point, history_of, response_of, without_provider_runs
-from turnwire.integrations.pydantic_ai.stream import Stream
-from turnwire.integrations.pydantic_ai.tools import tools_of
+from turnwire.integrations.pydantic_ai.messages import (
+    has_cache_point,
+    history_of,
+    keyed_parts,
+    response_of,
+    without_provider_runs,
+)
 from turnwire.loop.limits import Retry
+
+# The model.
+
+# Failures as the exceptions that pydantic-ai's fallbacks and retries look for.
+
+_CATEGORIES: dict[Code, Any] = {
+    "PROVIDER_BAD_REQUEST": ai.ModelRequestRejectedError,
+    "PROVIDER_AUTH": ai.ModelAuthenticationError,
+    "PROVIDER_PERMISSION": ai.ModelAuthenticationError,
+    "PROVIDER_NOT_FOUND": ai.ModelNotFoundError,
+    "PROVIDER_CONTEXT_OVERFLOW": ai.ModelContextWindowExceededError,
+    "PROVIDER_RATE_LIMITED": ai.ModelRateLimitError,
+    "PROVIDER_QUOTA_EXHAUSTED": ai.ModelQuotaExceededError,
+    "PROVIDER_OVERLOADED": ai.ModelOverloadedError,
+    "PROVIDER_SERVER_ERROR": ai.ModelServerError,
+    "PROVIDER_TIMEOUT": ai.ModelTimeoutError,
+}
+
+
+@contextmanager
+def translated(model: str) -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        raise _exception_for(error.failure, model) from error
+
+
+def _exception_for(failure: Failure, model: str) -> Exception:
+    if failure.code == "BUDGET_EXCEEDED":
+        return ai.UsageLimitExceeded(str(failure))
+    if failure.code == "TOOL_INVALID":
+        return ai.UnexpectedModelBehavior(str(failure))
+    if failure.code == "PROVIDER_CONTENT_FILTERED":
+        return ai.ContentFilterError(str(failure))
+    if failure.code in ("PROVIDER_UNREACHABLE", "PROVIDER_STREAM_CUT"):
+        return ai.ModelConnectionError(model, str(failure))
+    category = _CATEGORIES.get(failure.code)
+    facts: dict[str, Any] = {"body": failure.native or failure.message, "retry_after": failure.retry_after}
+    if failure.status:
+        return ai.ModelHTTPError.for_category(category, status_code=failure.status, model_name=model, **facts)
+    error: Exception = (category or ai.ModelAPIError)(model, str(failure), **facts)
+    return error
+
+
+# Which tools the model is offered, and whether it must call one.
+
+
+def tools_of(
+    model: Provider, choice: ToolChoice, parameters: ModelRequestParameters
+) -> tuple[list[ToolSpec], str | None]:
+    """A request's `tools` and `tool_choice`."""
+    declared = {name: _spec_of(model, tool) for name, tool in parameters.declared_tool_defs.items()}
+    outputs = [tool.name for tool in parameters.output_tools]
+    match choice:
+        case "required":
+            return list(declared.values()), "required"
+        case [_, *_]:
+            return _among(declared, choice), "required"
+        case "none" | []:
+            names = outputs
+        case ToolOrOutput():
+            names = [*choice.function_tools, *outputs]
+        case _:
+            names = list(declared)
+    if not names:  # The tools stay, since the history may hold calls to them.
+        return list(declared.values()), "none" if declared else None
+    must_call = not parameters.allow_text_output and takes_forced_call(model)
+    return _among(declared, names), "required" if must_call else None
+
+
+def _among(declared: dict[str, ToolSpec], names: list[str]) -> list[ToolSpec]:
+    """A name may be absent, since a toolset can offer other tools at each step."""
+    if tools := [tool for name, tool in declared.items() if name in names]:
+        return tools
+    raise UserError(f"tool_choice names {names}, but the tools are {list(declared)}.")
+
+
+def _spec_of(model: Provider, tool: ToolDefinition) -> ToolSpec:
+    spec = ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema)
+    return strict(model, spec) if tool.strict else spec
+
 
 _WIRE_SETTINGS = (
     "top_p",
@@ -138,3 +229,83 @@ def _reasoning(parameters: ModelRequestParameters) -> Reasoning | None:
     if isinstance(thinking, bool):
         return "medium" if thinking else "none"
     return thinking
+
+
+# A hop as a streamed response.
+
+
+class Stream(StreamedResponse):
+    def __init__(self, parameters: ModelRequestParameters, model: Provider, hop: Hop) -> None:
+        super().__init__(parameters)
+        self._model = model
+        self._hop = hop
+        self._deltas = hop.deltas()
+        self._batch: list[Delta] | None = None
+        self._reading: asyncio.Future[list[Delta] | None] | None = None
+        self._began = datetime.now(UTC)
+        self._final: ModelResponse | None = None
+
+    @property
+    def model_name(self) -> str:
+        return (self._final and self._final.model_name) or self._model.model
+
+    @property
+    def provider_name(self) -> str:
+        return self._model.name
+
+    @property
+    def provider_url(self) -> None:
+        return None
+
+    @property
+    def timestamp(self) -> datetime:
+        return self._began
+
+    def get(self) -> ModelResponse:
+        """The parts manager can neither drop a part nor put one between others, so the answer overrules it."""
+        response = super().get()
+        return replace(response, parts=self._final.parts) if self._final else response
+
+    async def read(self) -> None:
+        """Wait for the next deltas, in a task that `aclose` can cancel from another."""
+        self._reading = asyncio.ensure_future(anext(self._deltas, None))
+        with translated(self._model.model):
+            try:
+                self._batch = await self._reading
+            except asyncio.CancelledError:
+                task = asyncio.current_task()
+                if not self.cancelled or (task and task.cancelling()):
+                    raise
+
+    async def aclose(self) -> None:
+        if self._reading and self._reading.cancel():
+            await asyncio.wait([self._reading])
+        await self._deltas.aclose()
+
+    async def close_stream(self) -> None:
+        await self.aclose()
+
+    async def _get_event_iterator(self) -> AsyncIterator[ModelResponseStreamEvent]:
+        parts = self._parts_manager
+        streamed: set[str] = set()
+        while self._batch and not self.cancelled:
+            for delta in self._batch:
+                streamed.add(delta.block)
+                handle = parts.handle_text_delta if delta.kind == "text" else parts.handle_thinking_delta
+                for event in handle(vendor_part_id=delta.block, content=delta.text):
+                    yield event
+            await self.read()
+        if not self.cancelled:
+            for event in self._ending(streamed):
+                yield event
+
+    def _ending(self, streamed: set[str]) -> Iterator[ModelResponseStreamEvent]:
+        answer = self._hop.answer()
+        final = response_of(answer, self._model.model, self._model.name)
+        self._usage, self.finish_reason = final.usage, final.finish_reason
+        self.provider_response_id, self.provider_details = final.provider_response_id, final.provider_details
+        for key, part in keyed_parts(answer, self._model.name):
+            start = self._parts_manager.handle_part(vendor_part_id=key, part=part)
+            if key not in streamed:  # Readers would take a second start for more text.
+                yield start
+        self._final = final

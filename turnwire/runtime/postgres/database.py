@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnwire.runtime.database import (
     AmbiguousCommit,
@@ -16,17 +16,69 @@ from turnwire.runtime.database import (
     Unusable,
     Writing,
 )
-from turnwire.runtime.postgres import catalog
 from turnwire.runtime.postgres.connections import Pool, Server
 from turnwire.runtime.postgres.lease import Lease
-from turnwire.runtime.postgres.statements import CLOCK
-from turnwire.runtime.postgres.transaction import PostgresTransaction, transaction
+from turnwire.runtime.postgres.transaction import CLOCK, PostgresTransaction, transaction
 from turnwire.runtime.postgres.url import parse_url
 from turnwire.runtime.postgres.wakeups import Wakeups
 from turnwire.runtime.postgres.writer import Writer
 from turnwire.runtime.refused import store_closed
 from turnwire.runtime.rows import SessionRow
-from turnwire.runtime.transactions.tables import select
+from turnwire.runtime.sql.schema import MIGRATIONS, require_current, require_known
+from turnwire.runtime.sql.tables import select
+
+# Finding the store in a database, and bringing it up to date.
+
+PLACE = "this PostgreSQL database"
+MIGRATION_LOCK = int.from_bytes(b"turnwire")
+
+_FOUNDATION = [
+    "CREATE TABLE turnwire_format AS SELECT 0 AS version",
+    "ALTER TABLE turnwire_format ADD PRIMARY KEY (version)",  # Logical replication refuses updates without one.
+    "CREATE TABLE turnwire_leases (name TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL)",
+]
+
+
+class Found(NamedTuple):
+    id: int
+    """Tells it from the stores in other schemas, with which it shares advisory locks and channels."""
+    version: int
+
+
+async def find_current(tx: PostgresTransaction) -> Found:
+    await tx.begin("READ COMMITTED READ ONLY")
+    found = await _find(tx)
+    require_current(found.version, PLACE)
+    return found
+
+
+async def migrate(tx: PostgresTransaction) -> Found:
+    """Hosts that start together queue for the lock, and all but the first find nothing left to do."""
+    await tx.begin(then=f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
+    found = await _find(tx)
+    if found.version == len(MIGRATIONS):
+        return found
+    statements = [statement for migration in MIGRATIONS[found.version :] for statement in migration]
+    script = ";".join(statements if found.version else _FOUNDATION + statements)
+    # Ids sort by their bytes, as on SQLite, whatever the database's locale.
+    await tx.execute(script.replace(" TEXT", ' TEXT COLLATE "C"'))
+    await tx.execute("UPDATE turnwire_format SET version = ?", len(MIGRATIONS))
+    return await _find(tx)
+
+
+async def _find(tx: PostgresTransaction) -> Found:
+    # Not `to_regclass`, whose cache may not yet know of a table that another host has just made.
+    tables = await tx.fetch(
+        "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+        " WHERE relname = 'turnwire_format' AND nspname = ANY (current_schemas(false))"
+        " ORDER BY array_position(current_schemas(false), nspname)"
+    )
+    if not tables:
+        return Found(0, 0)
+    [(version,)] = await tx.fetch("SELECT version FROM turnwire_format")
+    require_known(version, PLACE)
+    return Found(tables[0][0], version)
+
 
 POOL_SIZE = 8
 SWEEP_SECONDS = 1
@@ -60,10 +112,10 @@ class PostgresDatabase(Database):
         self._called = asyncio.Event()
 
     async def open_passively(self) -> None:
-        await self._see_through(self._open(catalog.find_current, writable=False))
+        await self._see_through(self._open(find_current, writable=False))
 
     async def open(self, *, wait: bool) -> None:
-        await self._see_through(self._open(catalog.migrate, writable=True))
+        await self._see_through(self._open(migrate, writable=True))
         await self._see_through(self._take_lease())
 
     async def close(self) -> None:
@@ -101,7 +153,7 @@ class PostgresDatabase(Database):
         if not task.cancelled():
             task.exception()  # Its caller may have gone, and asyncio would log an error that nobody had looked at.
 
-    async def _open(self, find: Callable[[PostgresTransaction], Awaitable[catalog.Found]], *, writable: bool) -> None:
+    async def _open(self, find: Callable[[PostgresTransaction], Awaitable[Found]], *, writable: bool) -> None:
         server = Server(self._address, self._lease_seconds, self._hear_change, writable=writable)
         self._pool = Pool(server, POOL_SIZE)
         self._opened.push_async_callback(self._pool.close)

@@ -10,10 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from turnwire.runtime.database import Database, StorageError, Unreachable
+from turnwire.runtime.live.work import logger
 from turnwire.runtime.postgres.connections import STARTED, Pool, Server, translated
-from turnwire.runtime.postgres.statements import CLOCK, numbered
-from turnwire.runtime.postgres.transaction import transaction
-from turnwire.runtime.work import logger
+from turnwire.runtime.postgres.transaction import CLOCK, numbered, transaction
 
 RENEWALS = 10
 """How many there are in a lease's length. The server may be away for nearly all of the rest, at no cost to a turn."""

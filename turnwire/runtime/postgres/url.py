@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import certifi
 
 from turnwire.runtime.database import Unusable
-from turnwire.runtime.work import logger
+from turnwire.runtime.live.work import logger
 
 CONNECT_SECONDS = 10
 

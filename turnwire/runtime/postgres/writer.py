@@ -8,15 +8,14 @@ from copy import copy
 from weakref import WeakValueDictionary
 
 from turnwire.runtime.database import T, Transaction, Writing
+from turnwire.runtime.live.work import logger
 from turnwire.runtime.postgres.append import Batcher, NeedsTransaction, Statement
 from turnwire.runtime.postgres.connections import Pool
 from turnwire.runtime.postgres.lease import Lease
-from turnwire.runtime.postgres.statements import CLOCK
-from turnwire.runtime.postgres.transaction import transaction
+from turnwire.runtime.postgres.transaction import CLOCK, transaction
 from turnwire.runtime.postgres.wakeups import Wakeups
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import SessionRow
-from turnwire.runtime.work import logger
 
 MAX_REMEMBERED = 20_000
 

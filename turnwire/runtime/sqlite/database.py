@@ -12,11 +12,10 @@ from pathlib import Path
 from turnwire.runtime.database import Database, Reading, T, Transaction, Unusable, Writing
 from turnwire.runtime.refused import Refused, store_closed
 from turnwire.runtime.rows import SessionRow
-from turnwire.runtime.schema import require_current
+from turnwire.runtime.sql.schema import require_current
+from turnwire.runtime.sql.tables import find
 from turnwire.runtime.sqlite import files, locks
-from turnwire.runtime.sqlite.transaction import SqliteTransaction, storage_error
-from turnwire.runtime.sqlite.writer import Writer
-from turnwire.runtime.transactions.tables import find
+from turnwire.runtime.sqlite.writer import SqliteTransaction, Writer, storage_error
 
 POLL_SECONDS = 0.05
 SWEEP_SECONDS = 1

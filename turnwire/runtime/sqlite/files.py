@@ -8,7 +8,7 @@ from pathlib import Path
 
 from turnwire.runtime.database import StorageError, Unusable
 from turnwire.runtime.refused import Refused
-from turnwire.runtime.schema import MIGRATIONS, require_known
+from turnwire.runtime.sql.schema import MIGRATIONS, require_known
 from turnwire.runtime.sqlite import locks
 
 APPLICATION_ID = int.from_bytes(b"Twre")

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import parse
-from turnwire.testing.cli.mcp_client import list_tools
-from turnwire.testing.cli.player import Player, ProtocolPlayer, awaiting_answer, frame_of
+from turnwire.testing.cli.player import Player, ProtocolPlayer, awaiting_answer, frame_of, list_tools
 from turnwire.testing.cli.process import Invocation, Process
 from turnwire.testing.parts import Cue, text_of
 from turnwire.testing.playlist import Playlist

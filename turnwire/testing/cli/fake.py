@@ -9,11 +9,11 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
-from turnwire.testing.background import Background
 from turnwire.testing.cli.claude import Claude, ClaudeControl
 from turnwire.testing.cli.player import Player
 from turnwire.testing.cli.process import Invocation, Process, receive
 from turnwire.testing.cli.rpc import CodexAppServer, GeminiAcp
+from turnwire.testing.loopback import Background
 from turnwire.testing.playlist import Item, Playlist
 from turnwire.testing.steps import End, Send
 from turnwire.testing.wires import claude_cli, codex_cli, gemini_cli

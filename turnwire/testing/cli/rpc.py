@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from turnwire.blocks.events import Json
-from turnwire.testing.cli.mcp_client import McpClient
-from turnwire.testing.cli.player import ProtocolPlayer, awaiting_answer, frame_of
+from turnwire.testing.cli.player import McpClient, ProtocolPlayer, awaiting_answer, frame_of
 from turnwire.testing.cli.process import Invocation, Process
 from turnwire.testing.parts import Cue, Text, text_of
 from turnwire.testing.playlist import Playlist

@@ -1,0 +1,1 @@
+"""What every request builder shares. Nothing here does I/O."""

@@ -1,0 +1,178 @@
+"""What a provider is asked for, in words that belong to no wire."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypedDict
+
+from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
+from turnwire.blocks.messages import History
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Reasoning = Effort | int | Json
+"""An effort, a budget in tokens, or the wire's own settings."""
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_SPEC_KEYS = frozenset({"type", "function", "name", "description", *_SCHEMA_KEYS})
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A function that the model may call."""
+
+    name: str
+    description: str
+    parameters: Json
+    """A JSON schema."""
+    options: Json = field(default_factory=dict)
+    """Other keys of the tool's definition, such as `strict`. Each wire takes those that it has."""
+    read_only: bool = False
+    """The tool changes nothing, so a CLI may run it in its plan mode."""
+
+    def options_among(self, *names: str) -> Json:
+        return {name: self.options[name] for name in names if self.options.get(name) is not None}
+
+
+class HasSpec(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+
+class Settings(TypedDict, total=False):
+    """The keywords that `stream` and `Agent` share."""
+
+    system: str | None
+    tool_choice: str | None
+    """`auto`, `none`, `required`, or the name of one tool."""
+    max_tokens: int | None
+    temperature: float | None
+    reasoning: Reasoning | None
+    cache: bool
+    """Mark the prompt for caching, on wires that need to be asked."""
+    extra_body: Mapping[str, Any] | None
+    extra_headers: Mapping[str, str] | None
+
+
+class Supervisor(Protocol):
+    """The loop's side of an attempt, for a CLI, which runs a whole turn by itself."""
+
+    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
+        """Run one of the request's tools. The batch that holds `call` must have been yielded already."""
+
+    async def process_started(self, pid: int) -> None:
+        """Record the leader of a process group. Await it before the process is given any work."""
+
+    async def process_ended(self, pid: int) -> None:
+        """Record that nothing of that group is left."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    history: History
+    tools: Sequence[ToolSpec] = ()
+    native_tools: Sequence[Json] = ()
+    """Tools in the wire's own form, such as a provider's web search."""
+    output_schema: Json | None = None
+    """The JSON schema that the answer must follow."""
+
+    system: str | None = None
+    tool_choice: str | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    reasoning: Reasoning | None = None
+    cache: bool = False
+    extra_body: Mapping[str, Any] | None = None
+    extra_headers: Mapping[str, str] | None = field(default=None, repr=False)
+    whole: bool = False
+    """Ask for one JSON body, which costs less to read than a stream. `HttpProvider.answers_whole` says where to."""
+
+    supervisor: Supervisor | None = None
+    max_hops: int | None = None
+    max_cost: float | None = None
+    """With `max_hops`, the limits that a CLI enforces by itself."""
+
+
+def sort_tools(tools: Sequence[ToolSpec | HasSpec | Json]) -> tuple[list[ToolSpec], list[Json]]:
+    """Split tools as people write them into functions and the wire's own tools."""
+    specs, native = [], []
+    for tool in tools:
+        if isinstance(spec := getattr(tool, "spec", tool), ToolSpec):
+            specs.append(spec)
+        elif not isinstance(tool, dict):
+            raise TypeError(f"A tool is a dict with a JSON schema, or a function under @tw.tool, and not {tool!r}.")
+        elif _is_function(tool):
+            specs.append(_spec_of(tool))
+        else:
+            native.append(tool)
+    return specs, native
+
+
+def _is_function(tool: Json) -> bool:
+    if "type" in tool:
+        return tool["type"] in ("function", "object") or "input_schema" in tool
+    return "properties" in tool or not _SPEC_KEYS.isdisjoint(tool)  # Gemini's own are like {"googleSearch": {}}.
+
+
+def _spec_of(tool: Json) -> ToolSpec:
+    """Read OpenAI's two forms, Anthropic's, MCP's, or a bare schema with a title."""
+    tool = tool.get("function", tool)
+    if tool.get("type") == "object" or "properties" in tool:
+        name, parameters, options = tool.get("title"), tool, {}
+    else:
+        name = tool.get("name")
+        parameters = next(filter(None, map(tool.get, _SCHEMA_KEYS)), {"type": "object", "properties": {}})
+        options = {key: value for key, value in tool.items() if key not in _SPEC_KEYS}
+    if not name:
+        raise ValueError(f"A tool needs a name, or a title if it is a bare schema; this one has only {sorted(tool)}.")
+    return ToolSpec(name, tool.get("description") or "", parameters, options)
+
+
+# A request's settings, read the same way for every wire.
+
+BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 30000}
+"""Reasoning tokens for each effort. The largest fits the smallest output limit of a model that takes a budget."""
+
+
+def effort_of(reasoning: str | int) -> str:
+    """The effort itself, or the one that a budget comes to, among those that every reasoning model has."""
+    if isinstance(reasoning, str) and reasoning in BUDGETS:
+        return reasoning
+    if type(reasoning) is not int or reasoning < 0:
+        raise ValueError(f"reasoning is one of {', '.join(BUDGETS)}, a number of tokens or a dict, not {reasoning!r}.")
+    return next((effort for effort in ("none", "low", "medium") if reasoning <= BUDGETS[effort]), "high")
+
+
+def budget_of(reasoning: str | int) -> int:
+    effort = effort_of(reasoning)
+    return reasoning if isinstance(reasoning, int) else BUDGETS[effort]
+
+
+def tool_choice_of(request: Request) -> str | None:
+    """The choice to send. Wires refuse one that comes without tools."""
+    choice = request.tool_choice
+    has_tools = request.tools or request.native_tools or "tools" in (request.extra_body or ())
+    if choice in (None, "auto", "none"):
+        return choice if has_tools else None
+    if not has_tools:
+        raise ValueError(f"tool_choice is {choice!r}, but the request has no tools.")
+    names = [tool.name for tool in request.tools]
+    if not isinstance(choice, str) or (names and not request.native_tools and choice not in ("required", *names)):
+        raise ValueError(f"tool_choice is auto, none, required or a tool's name ({', '.join(names)}), not {choice!r}.")
+    return choice
+
+
+def present(**fields: Any) -> Json:
+    """The fields that are not None."""
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def merged(body: Json, extra: Mapping[str, Any] | None) -> Json:
+    """`extra` laid over `body`: objects merge, None removes a field of ours, and anything else replaces."""
+    body = dict(body)
+    for key, value in (extra or {}).items():
+        if value is None and key in body:
+            del body[key]
+        elif isinstance(value, Mapping) and isinstance(body.get(key), dict):
+            body[key] = merged(body[key], value)
+        else:
+            body[key] = value
+    return body

@@ -1,0 +1,1 @@
+"""The driver for model APIs: one request out, raw bytes in."""

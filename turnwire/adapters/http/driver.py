@@ -1,0 +1,218 @@
+"""The HTTP driver: one request out, raw bytes in."""
+
+import asyncio
+import os
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from ssl import SSLContext
+from typing import Any, Generic, Protocol, TypedDict, Unpack
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.http.pool import Client, Pool
+from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.provider import Provider
+from turnwire.blocks.events import Event, Json
+from turnwire.blocks.jsontext import mend
+from turnwire.classification.failure import ProviderError, provider_failure
+
+MAX_REQUEST_BYTES = 128 * 2**20
+MAX_ERROR_BYTES = 64 * 2**10
+ERROR_BODY_TIMEOUT = 5.0
+CONNECT_TIMEOUT = 10.0
+USUAL_WAIT = 600
+"""Seconds that the SDKs wait for a whole reply, and that we wait for a byte unless told otherwise."""
+
+_STREAM_FIELDS = frozenset({"stream", "stream_options", "background"})
+"""Fields of an `extra_body` that count on a stream. In the background, Responses would answer only `queued`."""
+
+
+class Timeouts(TypedDict, total=False):
+    idle_timeout: float | None
+    progress_timeout: float | None
+
+
+class Response(Protocol):
+    """What we use of a streaming response, whether from httpx or from the SDKs' httpx2."""
+
+    def aiter_bytes(self) -> AsyncIterator[bytes]: ...
+
+    async def aclose(self) -> None: ...
+
+
+class HttpProvider(Provider, Generic[Client]):
+    """A wire says how to build a body and a client, and how to send the one through the other."""
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        name: str,
+        base_url: str,
+        api_key: str | None,
+        client: Client | None,
+        **timeouts: Unpack[Timeouts],
+    ) -> None:
+        super().__init__(model, name=name, **timeouts)
+        if not model:
+            raise ValueError(f"Name a model: {name}:MODEL.")
+        url = urlsplit(base_url)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("The base URL needs http:// or https:// and a host, as in http://localhost:8000/v1.")
+        if url.query:
+            raise ValueError("The base URL cannot hold a query. Set that on a client, and pass it as client=.")
+        self.base_url = base_url
+        self.issuer = url.hostname
+        self._api_key = (api_key or "").strip()  # A key that was read from a file ends in a newline.
+        self._given_client = client
+        self._pool: Pool[Client] = Pool()
+
+    @abstractmethod
+    def endpoint(self, request: Request) -> str:
+        """The URL that the request goes to."""
+
+    @abstractmethod
+    def body(self, request: Request) -> Json:
+        """The request in the wire's form. Raises ValueError if it has none."""
+
+    @abstractmethod
+    def connect(self) -> Client:
+        """Build a client. It runs in a thread, so it may import what it needs."""
+
+    @staticmethod
+    @abstractmethod
+    async def disconnect(client: Any) -> None:
+        """Close a client that `connect` built."""
+
+    @abstractmethod
+    async def send(self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
+        """Post the body, once. Return a successful response with its body unread, or raise."""
+
+    @abstractmethod
+    def has_own_timeout(self, client: Client) -> bool:
+        """The user set a timeout on the client. Its library's default gives way to the watchdog."""
+
+    def headers(self, body: Json) -> dict[str, str]:
+        """The headers that this body calls for."""
+        return {}
+
+    def chunks(self, request: Request, response: Response) -> AsyncIterator[bytes]:
+        """The bytes for the parser."""
+        return response.aiter_bytes()
+
+    def answers_whole(self, request: Request) -> bool:
+        """Whether a reader that wants only the finished reply loses nothing by setting `request.whole`."""
+        return not self._limits_silence() and _STREAM_FIELDS.isdisjoint(request.extra_body or ())
+
+    async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
+        content, headers = self._encode(request)
+        client, lease = self._given_client, None
+        try:
+            if client is None:
+                lease = await self._pool.lease(self.connect, self.disconnect)
+                lease.streams += 1
+                while not lease.client.done():
+                    await asyncio.wait([lease.client], timeout=0.02)
+                    yield []  # A keep-alive: the time that an import takes is not the provider's silence.
+                client = lease.client.result()
+            response = await self._request(client, request, content, headers)
+            if lease:
+                lease.responses.add(response)
+            try:
+                async for chunk in self.chunks(request, response):
+                    yield parser.feed(chunk)
+            finally:
+                with suppress(Exception):  # A failure to close must not replace the reason for leaving.
+                    await response.aclose()
+        finally:
+            if lease:
+                lease.streams -= 1
+
+    def secrets(self) -> Sequence[str]:
+        return [secret for secret in (self._api_key, urlsplit(self.base_url).password) if secret]
+
+    async def aclose(self) -> None:
+        """Close the clients that we built. One passed as `client=` stays open."""
+        await self._pool.aclose()
+
+    def require_key(self, variable: str) -> str:
+        if not self._api_key:
+            fault = f"There is no key for {self.name}. Set {variable}, or pass api_key=."
+        elif not (self._api_key.isascii() and self._api_key.isprintable()):
+            fault = f"The key for {self.name} holds a line break or a character outside ASCII. Check {variable}."
+        else:
+            return self._api_key
+        raise ProviderError(provider_failure("PROVIDER_AUTH", fault))
+
+    def _limits_silence(self) -> bool:
+        """The user chose a limit on silence, and a whole reply could break it with nothing amiss."""
+        if self._given_client is not None and self.has_own_timeout(self._given_client):
+            return True
+        return self.idle_timeout not in (None, USUAL_WAIT) or (self.progress_timeout or USUAL_WAIT) < USUAL_WAIT
+
+    async def _request(self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
+        try:
+            return await self.send(client, request, content, headers)
+        except Exception as error:
+            failure = self.classify(error)
+            # A server says only "Not found" of a path with `/v1` once too often, or once too few.
+            wrong_path = failure.status in (404, 405) and "model" not in failure.message.lower()
+            if wrong_path and self._given_client is None:  # A cloud's client rewrites the path.
+                failure = replace(failure, message=f"{failure.message} (the request went to {self.endpoint(request)})")
+            raise ProviderError(failure) from error
+
+    def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:
+        try:
+            body = self.body(request)
+            headers = self.headers(body) | _checked(request.extra_headers or {})
+            try:
+                content = msgspec.json.encode(body)
+            except UnicodeEncodeError:
+                content = msgspec.json.encode(mend(body))
+            if len(content) > MAX_REQUEST_BYTES:
+                raise ValueError(f"It is {len(content):,} bytes, and the limit is {MAX_REQUEST_BYTES:,}.")
+        except (ValueError, TypeError) as error:
+            raise ProviderError(
+                provider_failure("PROVIDER_BAD_REQUEST", f"The request was not sent. {error}")
+            ) from error
+        return content, headers
+
+
+def given_or_env(given: object, *variables: str) -> str | None:
+    """The value that was given, or else the first of these environment variables that is set."""
+    return str(given) if given is not None else next(filter(None, map(os.environ.get, variables)), None)
+
+
+def certificates(load: Callable[[], SSLContext]) -> SSLContext:
+    """The result of httpx's `create_ssl_context`. It takes as long as thirty requests, so clients share it."""
+    return _certificates(load, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _certificates(load: Callable[[], SSLContext], *variables: str | None) -> SSLContext:
+    return load()
+
+
+async def read_error_body(chunks: AsyncIterable[bytes]) -> bytes:
+    """The start of an error's body. The status is the news, so a body that is endless, slow or cut cannot hide it."""
+    body = bytearray()
+    with suppress(Exception):
+        async with asyncio.timeout(ERROR_BODY_TIMEOUT):
+            async for chunk in chunks:
+                body += chunk
+                if len(body) >= MAX_ERROR_BYTES:
+                    break
+    return bytes(body[:MAX_ERROR_BYTES])
+
+
+def _checked(headers: Mapping[str, str]) -> dict[str, str]:
+    """The transports refuse these too, but as a failure to connect, and with the value in their message."""
+    for name, value in headers.items():
+        if not (isinstance(value, str) and (line := name + value).isascii() and line.isprintable()):
+            raise ValueError(f"The header {name!r} must be one line of ASCII text.")
+    return {name.lower(): value for name, value in headers.items()}

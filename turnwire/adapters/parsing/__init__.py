@@ -1,0 +1,1 @@
+"""What every parser shares. Nothing here does I/O."""

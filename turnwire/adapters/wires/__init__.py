@@ -1,0 +1,1 @@
+"""One folder for each maker's dialects: its parser, its request builder and its provider."""

@@ -1,0 +1,89 @@
+"""`anthropic:`: the Messages API, directly or on Bedrock, Vertex and Foundry."""
+
+import os
+from collections.abc import AsyncIterator
+from typing import Any, Unpack
+
+from turnwire.adapters import registry
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.http.driver import Response, Timeouts, given_or_env
+from turnwire.adapters.http.sdk import SdkProvider
+from turnwire.adapters.models.claude import claude
+from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.wires.anthropic import bedrock
+from turnwire.adapters.wires.anthropic.request import build, is_short
+from turnwire.blocks.events import Json
+
+BASE_URL = "https://api.anthropic.com"
+KEY_VARIABLE = "ANTHROPIC_API_KEY"
+
+
+class AnthropicProvider(SdkProvider):
+    package = "anthropic"
+    async_class = "AsyncAnthropic"
+    path = "/v1/messages"
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        name: str = "anthropic",
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: Any = None,
+        **timeouts: Unpack[Timeouts],
+    ) -> None:
+        if client is None:
+            base_url, api_key = given_or_env(base_url, "ANTHROPIC_BASE_URL"), given_or_env(api_key, KEY_VARIABLE)
+        else:
+            base_url = self.base_url_of(client, base_url=base_url, api_key=api_key)
+        super().__init__(model, name=name, base_url=base_url or BASE_URL, api_key=api_key, client=client, **timeouts)
+        self._chosen_url = base_url or None  # Left unsaid, it may come from the SDK's profile.
+        self._auth_token = os.environ.get("ANTHROPIC_AUTH_TOKEN")
+
+    def parser(self, prefix: str) -> Parser:
+        return registry.parser("anthropic", prefix=prefix, issuer=self.issuer)
+
+    def body(self, request: Request) -> Json:
+        body = build(request, self.model, issuer=self.issuer)
+        if self._client_is("AsyncAnthropicBedrock") and (_samples(body) or claude(self.model).temperature):
+            # Bedrock serves the models that still take a temperature under its first version alone.
+            body.setdefault("anthropic_version", "bedrock-2023-05-31")
+        elif self._client_is("AsyncAnthropicVertex") and _samples(body):
+            body.setdefault("anthropic_version", "vertex-2023-10-16")
+        return body
+
+    def headers(self, body: Json) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} if _samples(body) and "anthropic_version" not in body else {}
+
+    def answers_whole(self, request: Request) -> bool:
+        # A whole reply holds a call's arguments as an object, which hides that the token limit cut them.
+        may_call = request.tools or request.native_tools or "tools" in (request.extra_body or ())
+        return not may_call and is_short(request, self.model) and super().answers_whole(request)
+
+    def connect(self) -> Any:
+        from anthropic import AsyncAnthropic
+
+        api_key = self.require_key(KEY_VARIABLE) if self._api_key else None
+        client = AsyncAnthropic(base_url=self._chosen_url, api_key=api_key, http_client=self.http_client())
+        # Without a key, the SDK may still have found a token, a profile or a federated identity.
+        if not (client.api_key or client.auth_token or client.credentials):
+            self.require_key(KEY_VARIABLE)
+        return client
+
+    def chunks(self, request: Request, response: Response) -> AsyncIterator[bytes]:
+        chunks = super().chunks(request, response)
+        # A whole reply has no frames, and with middleware the SDK has unwrapped them already.
+        is_plain = request.whole or getattr(self._given_client, "middleware", None)
+        return bedrock.as_sse(chunks) if self._client_is("AsyncAnthropicBedrock") and not is_plain else chunks
+
+    def secrets(self) -> list[str]:
+        return [*super().secrets(), *filter(None, [self._auth_token])]
+
+    def _client_is(self, name: str) -> bool:
+        return any(base.__name__ == name for base in type(self._given_client).__mro__)
+
+
+def _samples(body: Json) -> bool:
+    """The API's version 2026-10-21, which the SDK asks for, refuses these settings. The one before takes them."""
+    return not body.keys().isdisjoint(("temperature", "top_p", "top_k"))

@@ -1,0 +1,199 @@
+"""`claude-cli:MODEL` runs Claude Code. With no model, the CLI chooses."""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening, opening
+from turnwire.adapters.agent_cli.dialogue import Dialogue, frame_in
+from turnwire.adapters.agent_cli.jsonrpc import SERVER, McpServer
+from turnwire.adapters.agent_cli.permission import Permission, Permit, is_permitted
+from turnwire.adapters.agent_cli.provider import CliProvider, Start
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.wires.claude_cli.parser import ClaudeParser
+from turnwire.adapters.wires.claude_cli.permissions import Permissions
+from turnwire.adapters.wires.claude_cli.request import (
+    HOST_PREFIX,
+    LIMITS,
+    TOOL_META,
+    arguments,
+    check,
+    initialize_line,
+    prompt_line,
+    variables,
+)
+from turnwire.blocks.events import Event, Json, Notice, ToolResult
+from turnwire.classification.failure import Failure, ProviderError
+
+# The Claude CLI's control protocol, over which it lists and calls our tools.
+
+WAKING = 5.0
+"""Seconds within which the end of a background command wakes the model, if it is going to."""
+
+_CONTROL = ("control_request", "control_response", "control_cancel_request")
+_COMMAND = "local_bash"
+_VERSION = "get_binary_version"
+_GONE = b"No conversation found"
+_BAD_KEY = "The API refused the Claude CLI's key (HTTP 401). Check ANTHROPIC_API_KEY, or run `claude auth login`."
+
+
+class ClaudeDialogue(Dialogue):
+    package = "@anthropic-ai/claude-code"
+    oldest = "2.1.330"
+
+    def __init__(
+        self, request: Request, opening: Opening, parser: Parser, permit: Permit | None, *, has_key: bool
+    ) -> None:
+        super().__init__(request, opening, parser, permit)
+        self._prompt = prompt_line(opening.prompt)
+        self._server = McpServer(request.tools, self._call, meta=TOOL_META)
+        self._last_try = 1 if has_key else 2  # A sign-in may only need refreshing.
+        self._state = "idle"
+        self._background: set[str | None] = set()  # The types of the tasks that run there.
+
+    async def begin(self, resources: AsyncExitStack) -> None:
+        self.send(initialize_line(self.request))
+
+    def _greeted(self, request_id: str, details: Json) -> None:
+        """The prompt waits for the version, since an old CLI would read the files that it names."""
+        version = details.get("claude_code_version") or details.get("version")
+        if not version and request_id == "initialize":
+            self.send({"type": "control_request", "request_id": _VERSION, "request": {"subtype": _VERSION}})
+            return
+        self.check_version(version)
+        self.send(self._prompt)
+        if not (self.request.tools or self.permit):
+            self.process.end_input()
+
+    def is_control(self, line: Json) -> bool:
+        return line.get("type") in _CONTROL or line.get("subtype") == "session_state_changed"
+
+    def respond(self, lines: list[Json]) -> None:
+        for line in lines:
+            match line:
+                case {"type": "control_request", "request_id": request_id, "request": dict(request)}:
+                    self.spawn(self._answer(request_id, request))
+                case {"response": {"subtype": "success", "request_id": "initialize" | "get_binary_version" as asked}}:
+                    self._greeted(asked, line["response"].get("response") or {})
+                case {"response": {"subtype": "error", "request_id": "get_binary_version"}}:
+                    raise self.too_old("a release that cannot tell its version")
+                case {"subtype": "init", "claude_code_version": version}:
+                    self.check_version(version)
+                case {"type": "control_response", "response": {"subtype": "error", "error": error}}:
+                    message = f"The Claude CLI refused the turn's settings: {error}"
+                    self.process.fail(ProviderError(Failure("provider", "PROVIDER_BAD_REQUEST", message, native=line)))
+                case {"subtype": "session_state_changed", "state": state}:
+                    self._state = state
+                case {"subtype": "background_tasks_changed", "tasks": list(tasks)}:
+                    self._tasks_changed(tasks)
+                # Left alone, the CLI tries a bad key again for three minutes.
+                case {"subtype": "api_retry", "error_status": 401, "attempt": int(tries)} if tries >= self._last_try:
+                    failure = Failure("provider", "PROVIDER_AUTH", _BAD_KEY, status=401, native=line)
+                    self.process.fail(ProviderError(failure))
+        self._end_if_done()
+
+    def _end_if_done(self) -> None:
+        """A result is not the end while a subagent or a command runs in the background.
+
+        Its end wakes the model, which may call our tools again. The CLI's state covers subagents, but not commands.
+        """
+        done = self.parser.ended and self._state == "idle" and _COMMAND not in self._background
+        if done:
+            self.process.end_input()
+        self.process.expect_exit(done and not self._background)
+
+    def _tasks_changed(self, tasks: list[Json]) -> None:
+        before, self._background = self._background, {task.get("task_type") for task in tasks}
+        if _COMMAND in before - self._background and self._state == "idle":
+            self._state = "waking"
+            self.spawn(self._give_up_waking())
+
+    async def _give_up_waking(self) -> None:
+        await asyncio.sleep(WAKING)
+        if self._state == "waking":
+            self._state = "idle"
+            self._end_if_done()
+
+    def feed(self, lines: bytes) -> list[Event]:
+        if self.opening.conversation and _GONE in lines and any(map(_says_gone, lines.split(b"\n"))):
+            raise ConversationGone
+        return self.parser.feed(lines)
+
+    async def _answer(self, request_id: str, request: Json) -> None:
+        response: Json = {"subtype": "success", "request_id": request_id}
+        match request:
+            case {"subtype": "mcp_message", "server_name": server, "message": dict(message)} if server == SERVER:
+                # The CLI waits for a reply even to a notification.
+                reply = await self._server.answer(message) or {"jsonrpc": "2.0", "result": {}}
+                response["response"] = {"mcp_response": reply}
+            case {"subtype": "can_use_tool"}:
+                response["response"] = await self._decision(request)
+            case _:
+                response |= {"subtype": "error", "error": f"Turnwire does not serve this {request.get('subtype')}."}
+        self.send({"type": "control_response", "response": response})
+
+    async def _decision(self, request: Json) -> Json:
+        permission = Permission(request.get("tool_use_id"), request.get("tool_name"), request.get("input"), request)
+        if await is_permitted(self.permit or _is_ours, permission):
+            return {"behavior": "allow", "updatedInput": permission.input}
+        return {"behavior": "deny", "message": "This tool has not been allowed."}
+
+    async def _call(self, params: Json) -> ToolResult:
+        native_id = params.get("_meta", {}).get("claudecode/toolUseId")
+        return await self.calls.run(native_id, params.get("name"), params.get("arguments", {}))
+
+
+def _says_gone(line: bytes) -> bool:
+    return _GONE in line and frame_in(line).items() >= {"type": "result", "is_error": True, "num_turns": 0}.items()
+
+
+def _is_ours(permission: Permission) -> bool:
+    return (permission.name or "").startswith(HOST_PREFIX)
+
+
+_BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
+
+
+class ClaudeProvider(CliProvider):
+    program = "claude"
+    package = ClaudeDialogue.package
+    own_keys = ("ANTHROPIC_", "CLAUDE_")
+    enforces_cost = True
+
+    def parser(self, prefix: str) -> Parser:
+        return ClaudeParser(prefix=prefix, issuer=self.name, host_prefix=HOST_PREFIX, max_frame=self.max_frame)
+
+    def environment(self) -> dict[str, str]:
+        env = super().environment()
+        if env.get("CLAUDE_CODE_USE_BEDROCK") and self._inherit_env and _BEDROCK_KEY in os.environ:
+            env.setdefault(_BEDROCK_KEY, os.environ[_BEDROCK_KEY])
+        if self.base_url:
+            env["ANTHROPIC_BASE_URL"] = self.base_url
+        if self._api_key:
+            env["ANTHROPIC_API_KEY"] = self._api_key
+            env.pop("ANTHROPIC_AUTH_TOKEN", None)  # It would be sent too, perhaps to another host.
+        return env
+
+    def opening(self, request: Request) -> Opening:
+        check(request)
+        return opening(request.history)
+
+    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Start:
+        asking = ["--permission-prompt-tool", "stdio"] if self.permit else []
+        env = LIMITS | self.environment() | variables(request)
+        if request.tools or self.permit:
+            env["CLAUDE_CODE_SDK_READS_SESSION_STATE"] = "1"  # It tells us when stdin may close.
+        permissions = Permissions(Path(self.directory()), env, self.args)
+        args = arguments(self.model, request, opening, [*permissions.arguments(), *asking, *self.args])
+        has_key = bool(env.get("ANTHROPIC_API_KEY") or env.get("ANTHROPIC_AUTH_TOKEN"))
+        dialogue = ClaudeDialogue(request, opening, parser, self.permit, has_key=has_key)
+        return Start(dialogue, args, env, _untrusted(permissions.ignored) if permissions.ignored else None)
+
+
+def _untrusted(ignored: Path) -> Notice:
+    return Notice(
+        f"This folder is not trusted, so {ignored} and CLAUDE.md are left out, but for the rules that restrict. To "
+        "trust it, say so in the CLI, or pass args=['--setting-sources', 'user,project,local']."
+    )

@@ -1,0 +1,131 @@
+"""`codex:MODEL` runs `codex app-server`. With no model, the CLI chooses."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from turnwire.adapters.agent_cli.conversation import Opening, opening
+from turnwire.adapters.agent_cli.permission import Permit, is_permitted
+from turnwire.adapters.agent_cli.provider import CliProvider, Start
+from turnwire.adapters.agent_cli.rpc_dialogue import CLIENT, RpcDialogue
+from turnwire.adapters.agent_cli.settings import body_settings, check
+from turnwire.adapters.building.request import Request, present
+from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.wires.codex.parser import AppServerParser
+from turnwire.adapters.wires.codex.permissions import Permissions
+from turnwire.adapters.wires.codex.request import call_response, dynamic_tools, instructions, turn_params
+from turnwire.blocks.events import Json
+
+# The client's side of `codex app-server`.
+
+INTERRUPTING = 2.0
+"""Seconds in which an interrupted turn reports its last hop's usage."""
+
+
+class CodexDialogue(RpcDialogue):
+    package = "@openai/codex"
+    oldest = "0.165.0"
+
+    def __init__(
+        self,
+        request: Request,
+        opening: Opening,
+        parser: Parser,
+        permit: Permit | None,
+        cwd: str,
+        thread: Json,
+        permissions: Permissions,
+    ) -> None:
+        super().__init__(request, opening, parser, permit)
+        self._thread_params = thread | present(developerInstructions=instructions(request) or None)
+        # Given a directory when a thread starts, Codex may record in the user's config that it is trusted.
+        self._turn_params = turn_params(request, opening) | {"cwd": cwd}
+        self._permissions = permissions
+        self._turn: Json = {}
+
+    async def begin(self, resources: AsyncExitStack) -> None:
+        self.spawn(self._converse())
+
+    async def _converse(self) -> None:
+        greeting = await self.ask("initialize", {"clientInfo": CLIENT, "capabilities": {"experimentalApi": True}})
+        self.check_version(greeting.get("userAgent"))
+        self.send({"method": "initialized"})
+        if self.opening.conversation:
+            # A fork leaves the conversation as it is, so that its history can be continued again.
+            source = {"threadId": self.opening.conversation, "excludeTurns": True}
+            opened = await self.resume("thread/fork", self._thread_params | source)
+        else:
+            opened = await self.ask("thread/start", self._thread_params | {"dynamicTools": dynamic_tools(self.request)})
+        self._turn["threadId"] = opened["thread"]["id"]
+        asking = self._permissions.for_turn(opened)
+        if asking and opened.get("approvalPolicy") == "never":  # The user chose to approve nothing.
+            self.permit = None
+        started = await self.ask("turn/start", self._turn | self._turn_params | asking)
+        self._turn["turnId"] = started["turn"]["id"]
+
+    async def serve(self, method: str, params: Json) -> Json | None:
+        match method, params:
+            case "item/tool/call", _:
+                return call_response(await self.call(params["callId"], params["tool"], params["arguments"]))
+            case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval", _:
+                return {"decision": "accept" if await self._allows(params) else "decline"}
+            case "item/permissions/requestApproval", _:
+                return {"permissions": params["permissions"] if await self._allows(params) else {}, "scope": "turn"}
+            case "mcpServer/elicitation/request", {"_meta": {"codex_approval_kind": "mcp_tool_call"}}:
+                allowed = await is_permitted(self.permit, self.permission(self._mcp_call(params), params))
+                return {"action": "accept" if allowed else "decline"}
+        return None
+
+    async def _allows(self, params: Json) -> bool:
+        if self._permissions.forbids(str(params.get("command") or "")):
+            return False
+        return await is_permitted(self.permit, self.permission(params.get("itemId"), params))
+
+    def _mcp_call(self, params: Json) -> str | None:
+        """The id of the call that an MCP approval is about. The request tells it only by its arguments."""
+        ids = [call.id for call in self.running.values() if call.input == params["_meta"].get("tool_params", {})]
+        return ids[0] if len(ids) == 1 else None
+
+    async def hold_last_result(self) -> None:
+        """Codex reports a hop's usage only when its calls are settled, which an interrupt does too."""
+        self.parser.tracker.fail(self.hop_failure())
+        self.send({"id": "interrupt", "method": "turn/interrupt", "params": self._turn})
+        await asyncio.sleep(INTERRUPTING)
+        self.out_of_hops()
+
+
+_KEY = "OPENAI_API_KEY"
+_BOUNDED_RETRIES = ["-c", "features.unbounded_connection_retries=false"]
+"""Otherwise Codex waits for ever for an API that it cannot reach."""
+
+
+class CodexProvider(CliProvider):
+    program = "codex"
+    package = CodexDialogue.package
+    own_keys = ("OPENAI_", "CODEX_")
+
+    def parser(self, prefix: str) -> Parser:
+        return AppServerParser(prefix=prefix, issuer=self.name, max_frame=self.max_frame)
+
+    def environment(self) -> dict[str, str]:
+        return super().environment() | present(**{_KEY: self._api_key})
+
+    def opening(self, request: Request) -> Opening:
+        check(request, "Codex", body_settings(request))
+        return opening(request.history, fixed=[instructions(request), dynamic_tools(request)])
+
+    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Start:
+        env, folder = self.environment(), self.directory()
+        permissions = Permissions(Path(folder), env, self.args)
+        thread = present(model=self.model or None) | self._endpoint()
+        dialogue = CodexDialogue(request, opening, parser, self.permit, folder, thread, permissions)
+        return Start(dialogue, ["app-server", *_BOUNDED_RETRIES, *permissions.arguments(), *self.args], env)
+
+    def _endpoint(self) -> Json:
+        """A model provider for this thread alone. Signing in with the key would replace the user's own sign-in."""
+        if not (self.base_url or self._api_key):
+            return {}
+        env = self.environment()
+        base_url = self.base_url or env.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+        provider = present(name="turnwire", base_url=base_url, env_key=_KEY if env.get(_KEY) else None)
+        return {"modelProvider": "turnwire", "config": {"model_providers.turnwire": provider}}

@@ -1,0 +1,47 @@
+"""`openai-chat:` and the vendors' prefixes: Chat Completions."""
+
+from typing import Any, Unpack
+
+from turnwire.adapters import registry
+from turnwire.adapters.building.request import Request
+from turnwire.adapters.http.driver import Timeouts
+from turnwire.adapters.http.sdk import OpenAISdkProvider
+from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS
+from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.wires.openai_chat.request import build
+from turnwire.blocks.events import Json
+
+
+class ChatProvider(OpenAISdkProvider):
+    """`think_tags` and `cumulative_text` override the vendor's profile."""
+
+    path = "/chat/completions"
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        name: str = "openai-chat",
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: Any = None,
+        think_tags: bool | None = None,
+        cumulative_text: bool | None = None,
+        **timeouts: Unpack[Timeouts],
+    ) -> None:
+        super().__init__(model, name=name, base_url=base_url, api_key=api_key, client=client, **timeouts)
+        overrides = {"think_tags": think_tags, "cumulative_text": cumulative_text}
+        self._overrides = {option: value for option, value in overrides.items() if value is not None}
+
+    @property
+    def needs_key(self) -> bool:
+        """A server that we do not know may be a local one, so it gets to say for itself."""
+        return self.vendor is not None and super().needs_key
+
+    def parser(self, prefix: str) -> Parser:
+        return registry.parser("openai-chat", prefix=prefix, issuer=self.issuer, vendor=self.vendor, **self._overrides)
+
+    def body(self, request: Request) -> Json:
+        return build(
+            request, self.model, issuer=self.issuer, vendor=VENDORS[self.vendor] if self.vendor else COMPATIBLE
+        )

@@ -1,0 +1,165 @@
+"""OpenAI's Responses stream: what each frame says of an item, and how the response ends."""
+
+from typing import Any, NamedTuple, cast
+
+from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.wires.openai_responses.items import CallItem, Output, ProseItem
+from turnwire.blocks.events import Json, Kind
+from turnwire.blocks.tracker import Block
+
+
+class _Stream(NamedTuple):
+    """A run of `.delta` frames and the `.done` frame after it."""
+
+    item_type: str
+    kind: Kind
+    whole: str
+    """The key of the text in the `.done` frame."""
+    parts: str = "content"
+    """The item's list that holds the part, for prose."""
+
+
+_STREAMS = {
+    "response.output_text": _Stream("message", "text", "text"),
+    "response.refusal": _Stream("message", "refusal", "refusal"),
+    "response.reasoning_summary_text": _Stream("reasoning", "reasoning", "text", "summary"),
+    "response.reasoning_text": _Stream("reasoning", "reasoning", "text"),
+    "response.reasoning": _Stream("reasoning", "reasoning", "text"),
+    "response.function_call_arguments": _Stream("function_call", "tool_call", "arguments"),
+    "response.custom_tool_call_input": _Stream("custom_tool_call", "tool_call", "input"),
+    "response.mcp_call_arguments": _Stream("mcp_call", "tool_call", "arguments"),
+    "response.code_interpreter_call_code": _Stream("code_interpreter_call", "tool_call", "code"),
+}
+_DELTAS = {f"{name}.delta": stream for name, stream in _STREAMS.items()}
+_PARTS = {"response.content_part": "content", "response.reasoning_summary_part": "summary"}
+_FAILURES = ("failed", "cancelled")
+_ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
+
+
+class ResponsesParser(Parser):
+    dialect = "openai-responses"
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._output = Output(self.tracker)
+        self._going_on: tuple[tuple[Any, ...], Block] | None = None  # The last frame's address and block, if a delta.
+
+    def translate(self, frame: Json) -> None:
+        get = frame.get
+        address = get("type"), get("item_id"), get("output_index"), get("content_index"), get("summary_index")
+        if self._going_on and self._going_on[0] == address and not get("logprobs"):  # Nearly every frame.
+            self._going_on[1].add(frame["delta"])
+            return
+        self._going_on = None
+        name = self.type_of(frame)
+        if stream := _DELTAS.get(name):
+            block = self._delta(stream, frame)
+            if get("type") and get("item_id") and not block.ended:
+                self._going_on = address, block
+            return
+        subject, _, phase = name.rpartition(".")
+        match subject, phase:
+            case "response.output_item", "added" if frame.get("item"):
+                self._output.added(frame.get("output_index"), frame["item"])
+            case "response.output_item", "done" if frame.get("item"):
+                self._output.done(frame.get("output_index"), frame["item"])
+            case _, "done" if subject in _STREAMS:
+                self._whole(_STREAMS[subject], frame)
+            case _, "added" | "done" if subject in _PARTS and frame.get("part"):
+                self._part(_PARTS[subject], frame, done=phase == "done")
+            case "response.output_text.annotation", "added":
+                self._prose(frame, "message").cite(frame.get("content_index") or 0, frame["annotation"])
+            case "response", "created" | "queued" | "in_progress":
+                response = frame.get("response") or {}
+                self.tracker.message(response.get("id"), response.get("model"))
+            case "response", _ if phase in _ENDINGS:
+                self._ending(frame, frame.get("response") or {}, phase)
+            case _:
+                self._other(name, frame)
+
+    def flush(self) -> None:
+        for item in self._output.items:
+            item.flush()
+
+    def _other(self, name: str, frame: Json) -> None:
+        if frame.get("object") == "response" and frame.get("status") in _ENDINGS:
+            self.not_streamed()
+            self._ending(frame, frame, frame["status"])
+        elif name in ("error", "response.error") or (frame.get("error") and not name):
+            self.error(frame.get("error") or frame)
+        elif name.startswith("response.") and ("item_id" in frame or "output_index" in frame):
+            self.tracker.keep(frame)  # A tool's progress, such as `searching` or a partial image.
+        else:
+            self.unknown(frame)
+
+    def _delta(self, stream: _Stream, frame: Json) -> Block:
+        block = self._block(stream, frame, adds=True)
+        if block.ended:
+            self.tracker.find("delta-late", "A delta came for an item that was already done.", block)
+        else:
+            block.add(frame["delta"])
+        if block.ended or frame.get("logprobs"):
+            self.tracker.keep(frame)
+        return block
+
+    def _whole(self, stream: _Stream, frame: Json) -> None:
+        block, text = self._block(stream, frame, adds=False), frame.get(stream.whole)
+        if block.is_empty and text:
+            self.tracker.find("deltas-missing", "The block came only whole, with no delta before it.", block)
+        block.snapshot(text)
+        if stream.kind != "tool_call":
+            block.hold()
+
+    def _block(self, stream: _Stream, frame: Json, *, adds: bool) -> Block:
+        item_type, kind, _, parts = stream
+        item = self._output.streaming(frame, item_type, "call" if kind == "tool_call" else item_type, adds=adds)
+        if isinstance(item, CallItem):
+            return item.call
+        place = frame.get("content_index" if parts == "content" else "summary_index") or 0
+        return cast(ProseItem, item).part(parts, place, kind)
+
+    def _part(self, parts: str, frame: Json, *, done: bool) -> None:
+        part = frame["part"]
+        thinks = parts == "summary" or part.get("type") == "reasoning_text"
+        item = self._prose(frame, "reasoning" if thinks else "message")
+        item.read_part(parts, frame.get(f"{parts}_index") or 0, part, done=done)
+
+    def _prose(self, frame: Json, item_type: str) -> ProseItem:
+        return cast(ProseItem, self._output.streaming(frame, item_type, item_type))
+
+    def _ending(self, frame: Json, response: Json, phase: str) -> None:
+        status = response.get("status") or phase
+        failed = phase in _FAILURES or status in _FAILURES or bool(response.get("error"))
+        error = response.get("error") or frame.get("error") or f"The response ended with the status {status}."
+        if self.tracker.ended:  # A second ending adds nothing, unless it is the first word of a failure.
+            if failed:
+                self.error(error)
+            return
+        message = self.tracker.message(response.get("id"), response.get("model"))
+        # Gateways reuse the opening snapshot, status and all, so the frame's name counts as well.
+        ending = phase if phase == "incomplete" or status in ("queued", "in_progress") else status
+        message.stop_with((response.get("incomplete_details") or {}).get("reason") or ending)
+        items, listed = self._output.items, response.get("output") or []
+        if items and not failed and not listed:
+            self.tracker.find("output-missing", "The final response lists none of the items that were streamed.")
+        self._output.reconcile([raw for raw in listed if raw], done=not failed)
+        if failed:
+            self.error(error)
+        if message.stop == "end" and any(isinstance(item, CallItem) and item.is_ours for item in items):
+            message.stop = "tool_use"
+        if usage := response.get("usage") or frame.get("usage"):
+            message.count(**_figures_of(usage))
+        self.flush()
+        self._output = Output(self.tracker)
+        self.tracker.finish()
+
+
+def _figures_of(usage: Json) -> Json:
+    cache = usage.get("input_tokens_details") or {}
+    return {
+        "input_tokens": usage.get("input_tokens"),
+        "output_tokens": usage.get("output_tokens"),
+        "reasoning_tokens": (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+        "cache_read_tokens": cache.get("cached_tokens"),
+        "cache_write_tokens": cache.get("cache_write_tokens"),
+    }

@@ -1,0 +1,211 @@
+"""The body of a Responses request. Nothing is stored with the provider, so each request carries the whole history."""
+
+import mimetypes
+import re
+from typing import Any
+
+from turnwire.adapters.building import schemas
+from turnwire.adapters.building.history import Call, HostedResult, IdRule, Prompt, Reply, Step, Target, for_request
+from turnwire.adapters.building.request import Reasoning, Request, effort_of, merged, present, tool_choice_of
+from turnwire.blocks.events import Json
+from turnwire.blocks.jsontext import input_of
+from turnwire.blocks.media import media_type_of, text_of, url_of
+from turnwire.blocks.messages import MediaPart
+
+_IDS = IdRule(re.compile(r".{1,64}"), stem=55)
+_NEVER_REASONS = re.compile(r"(ft:)?(chatgpt|gpt-[34])")
+_NEEDS_NO_ID = ("message", "reasoning", "function_call", "custom_tool_call")
+
+
+def build(request: Request, model: str, *, issuer: str | None) -> Json:
+    """The finished body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
+    json_schema = None
+    if request.output_schema is not None:
+        json_schema = schemas.openai_format(request.output_schema)
+        request = request if json_schema else schemas.asked_in_words(request)
+    steps = for_request(request, Target("openai-responses", issuer, _IDS))
+    instructions = request.system if request.system and request.system.strip() else None
+    # Models that cannot reason have answered the request for encrypted reasoning with a 400.
+    reasons = request.reasoning is not None or not _NEVER_REASONS.match(model)
+    body = present(
+        model=model,
+        stream=not request.whole,
+        store=False,
+        include=["reasoning.encrypted_content"] if reasons else None,
+        instructions=instructions,
+        input=_items(steps[1:] if instructions else steps),
+        max_output_tokens=request.max_tokens,
+        temperature=request.temperature,
+        reasoning=_reasoning(request.reasoning),
+        text={"format": {"type": "json_schema", **json_schema}} if json_schema else None,
+    )
+    extra = dict(request.extra_body or {})
+    if reasons and extra.get("include"):  # Asking for one more thing must not lose the reasoning.
+        extra["include"] = list(dict.fromkeys([*body["include"], *extra["include"]]))
+    return merged(body | _tools(request), extra)
+
+
+def _items(steps: list[Step]) -> list[Json]:
+    items: list[Json] = []
+    for step in steps:
+        if isinstance(step, Prompt):
+            items.append({"role": step.role, "content": _content(step)})
+        else:
+            items += _reply_items(step)
+    return _without_repeated_ids(items)
+
+
+def _without_repeated_ids(items: list[Json]) -> list[Json]:
+    """The API refuses two items with one id, and some servers number each response's items afresh."""
+    seen: set[str] = set()
+    for index, item in enumerate(items):
+        if (item_id := item.get("id")) in seen:
+            needs_id = item.get("type") not in _NEEDS_NO_ID
+            items[index] = {**item, "id": f"{item_id}{index}"} if needs_id else _without_id(item)
+        elif item_id:
+            seen.add(item_id)
+    return items
+
+
+def _without_id(item: Json) -> Json:
+    return {key: value for key, value in item.items() if key != "id"}
+
+
+def _content(prompt: Prompt) -> str | list[Json]:
+    if prompt.is_plain:
+        return prompt.text
+    return [_text(part["text"]) if part["type"] == "text" else _media(part) for part in prompt.parts]
+
+
+def _reply_items(reply: Reply) -> list[Json]:
+    items: list[Json] = []
+    outputs = []
+    lost_reasoning = False
+    for part in reply.parts:
+        if isinstance(part, Call) and part.hosted:
+            items += [_with_call_id(native, part)] if (native := reply.native(part.part)) else []
+        elif isinstance(part, Call):
+            call, output = _call_and_output(part, reply.native(part.part))
+            items.append(call)
+            outputs.append(output)
+        elif isinstance(part, HostedResult):
+            items.append(_with_call_id(part.native, part.call))
+        elif part["type"] == "native":
+            items.append(part["data"])
+            if part["data"].get("type") == "mcp_approval_request":  # Left unanswered, it fails every later request.
+                denial = {"type": "mcp_approval_response", "approval_request_id": part["data"]["id"], "approve": False}
+                outputs.append(denial)
+        elif part["type"] != "reasoning":
+            _add_text(items, part, reply)
+        elif (native := reply.native(part)).get("encrypted_content") or native.get("content"):
+            items.append(native)
+        elif native:  # With only an id, it names something that was never stored.
+            lost_reasoning = True
+    while items and items[-1].get("type") == "reasoning":  # It is refused without the item that it led to.
+        items.pop()
+    if lost_reasoning:  # And an item with an id is refused without the reasoning that led to it.
+        items = [_without_id(item) if item.get("type") in _NEEDS_NO_ID else item for item in items]
+    return items + outputs
+
+
+def _with_call_id(item: Json, call: Call) -> Json:
+    return {**item, "call_id": call.id} if item.get("call_id") else item
+
+
+def _add_text(items: list[Json], part: Json, reply: Reply) -> None:
+    native = reply.native(part)
+    if not native.get("id"):
+        if part["text"]:
+            items.append({"type": "message", "role": "assistant", **native, "content": part["text"]})
+        return
+    if not items or items[-1].get("type") != "message" or items[-1].get("id") != native["id"]:
+        items.append({"type": "message", "role": "assistant", **native, "status": "completed", "content": []})
+    if part["type"] == "refusal":
+        content = {"type": "refusal", "refusal": part["text"]}
+    else:
+        content = {"type": "output_text", "text": part["text"], "annotations": part.get("citations") or []}
+    items[-1]["content"].append(content)
+
+
+def _call_and_output(call: Call, native: Json) -> tuple[Json, Json]:
+    kind = native.get("type", "function_call")
+    if kind == "function_call":
+        item = {**native, "type": kind, "call_id": call.id, "name": call.name, "arguments": call.arguments}
+    elif kind == "custom_tool_call":
+        item = {**native, "call_id": call.id, "name": call.name, "input": call.part.get("text", "")}
+    elif call.part.get("status") == "cut":
+        return _call_and_output(call, {})
+    else:
+        item = {**native, "call_id": call.id}
+    output_type = "tool_search_output" if kind == "tool_search_call" else f"{kind}_output"
+    given = call.result.get("native") if call.result else None
+    fields = given if isinstance(given, dict) and given.get("type") == output_type else _output_fields(kind, call)
+    if fields is None:  # As a plain function's call, it can still say what went wrong.
+        return _call_and_output(call, {})
+    output = {"type": output_type, **fields, "call_id": call.id}
+    if native.get("caller"):
+        output["caller"] = native["caller"]
+    return item, output
+
+
+def _output_fields(kind: str, call: Call) -> Json | None:
+    """A result in the form that this kind of call demands, or None if it cannot take that form."""
+    text, media = call.output, call.media(_media, _text)
+    match kind:
+        case "function_call" | "custom_tool_call" if media:
+            return {"output": [_text(text), *media] if text else media}
+        case "shell_call":
+            stdout, stderr = ("", text) if call.is_error else (text, "")
+            outcome = {"type": "exit", "exit_code": int(call.is_error)}
+            return {"output": [{"stdout": stdout, "stderr": stderr, "outcome": outcome}]}
+        case "apply_patch_call":
+            return {"status": "failed" if call.is_error else "completed", "output": text}
+        case "computer_call":
+            urls = [part["image_url"] for part in media if "image_url" in part]
+            return {"output": {"type": "computer_screenshot", "image_url": urls[-1]}} if urls else None
+        case "tool_search_call":
+            tools = input_of(text, "complete")
+            return {"execution": "client", "tools": tools} if isinstance(tools, list) else None
+    return {"output": text}
+
+
+def _text(text: str) -> Json:
+    return {"type": "input_text", "text": text}
+
+
+def _media(part: MediaPart) -> Json:
+    media_type = media_type_of(part) or ""
+    if part["type"] == "image" or media_type.startswith("image/"):
+        return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
+    if media_type.startswith(("audio/", "video/")):
+        raise ValueError(f"The Responses API takes images and documents, not {media_type}.")
+    if "url" in part:
+        return {"type": "input_file", "file_url": part["url"]}
+    if (text := text_of(part)) is not None:
+        return _text(f"{part['name']}:\n{text}" if "name" in part else text)
+    name = part.get("name") or f"document{mimetypes.guess_extension(media_type) or ''}"
+    return {"type": "input_file", "filename": name, "file_data": url_of(part)}
+
+
+def _tools(request: Request) -> Json:
+    # Left unsaid, `strict` is on, and the model must then fill in every optional parameter.
+    functions = [
+        {"type": "function", "name": tool.name, "description": tool.description, "strict": False}
+        | {"parameters": schemas.parameters_of(tool.parameters)}
+        | tool.options_among("strict", "allowed_callers", "defer_loading")
+        for tool in request.tools
+    ]
+    tools = [*functions, *request.native_tools]
+    choice: Any = tool_choice_of(request)
+    if choice not in (None, "auto", "none", "required"):
+        named = (tool for tool in tools if tool.get("name", tool.get("type")) == choice)
+        tool = next(named, {"type": "function", "name": choice})
+        choice = present(type=tool["type"], name=tool.get("name"))
+    return present(tools=tools or None, tool_choice=choice)
+
+
+def _reasoning(reasoning: Reasoning | None) -> Json | None:
+    if reasoning is None or isinstance(reasoning, dict):
+        return reasoning
+    effort = effort_of(reasoning)
+    return {"effort": effort} if effort == "none" else {"effort": effort, "summary": "auto"}

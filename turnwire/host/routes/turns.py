@@ -1,0 +1,312 @@
+"""Operations that start, stop and look up a turn."""
+
+import asyncio
+import base64
+import logging
+from contextlib import aclosing, suppress
+from typing import Annotated, Any, Literal, Self, cast
+
+from pydantic import Field, model_validator
+
+from turnwire.blocks.events import Json, Stop
+from turnwire.blocks.media import text_of
+from turnwire.blocks.messages import History, MediaPart
+from turnwire.host import streams
+from turnwire.host.errors import invalid
+from turnwire.host.routes.handler import Handlers, Visit
+from turnwire.host.routes.operation import ABSENT, ENTRIES, OPEN, READY, SSE, AnyOperation, Operation
+from turnwire.host.routes.shapes import Failure, Id, InSession, Model, Usage, Waiting
+from turnwire.host.streams import Stream
+from turnwire.loop import outcome as loop
+from turnwire.runtime.reader import Reader
+from turnwire.runtime.refused import Refused
+from turnwire.runtime.runtime import DurableTurn
+from turnwire.runtime.views import TurnStatus
+
+ADMISSION_REFUSALS = (
+    "SESSION_BUSY",
+    "REQUEST_ALREADY_ADMITTED",
+    "REQUEST_ID_REUSE",
+    "SESSION_DELETED",
+    "SESSION_CORRUPT",
+    "QUARANTINED",
+    "FINALIZATION_PENDING",
+    "STALE_TURN",  # With the next two: a failover can take back a turn whose entries are being sent.
+    "SESSION_NOT_FOUND",
+    "TURN_NOT_FOUND",
+)
+ANSWER_REFUSALS = (*ADMISSION_REFUSALS, "NOTHING_TO_ANSWER", "INVALID_ANSWERS")
+
+
+class Start(InSession):
+    request_id: Id | None = None
+    """Makes the request safe to send again."""
+    wait: bool = True
+    abort_on_disconnect: bool = False
+    context: Any = None
+    """Needs the `context` permission."""
+
+    @model_validator(mode="after")
+    def _stays_to_disconnect(self) -> Self:
+        if self.abort_on_disconnect and not self.wait:
+            raise ValueError("abort_on_disconnect needs a request that waits")
+        return self
+
+
+class Attachment(Model):
+    """Base64 `data` with its `media_type`, or a `url`, which needs the `urls` permission."""
+
+    type: Literal["image", "file"]
+    data: str | None = None
+    media_type: str | None = None
+    url: Annotated[str, Field(pattern="^https?://")] | None = None
+    name: str | None = None
+
+
+class Send(Start):
+    text: str
+    attachments: list[Attachment] = Field(default_factory=list)
+    history: list[Json] | None = None
+    """Takes the place of the session's. Needs the `history` permission."""
+
+
+class Resume(Start):
+    expected_turn_id: Id | None = None
+
+
+class Answer(Resume):
+    answers: Annotated[Json, Field(min_length=1)]
+    """By block: true or false for an approval, and any JSON for input or authorisation."""
+
+
+class Abort(InSession):
+    expected_turn_id: Id | None = None
+
+
+class FindTurn(InSession):
+    turn: Id
+
+
+class Accepted(Model):
+    turn_id: str
+
+
+class Outcome(Model):
+    turn_id: str
+    text: str
+    failure: Failure | None
+    cut: bool
+    """The token limit, a filter or a failure stopped the answer short."""
+    usage: Usage
+    waiting: list[Waiting]
+    stop: Stop | None
+    cost_usd: float | None
+    structured_output: Any
+    """The structured answer, where `text` is not simply its JSON: a CLI's, or one that was read leniently."""
+
+
+class Aborted(Model):
+    turn_id: str | None
+    """Null if no turn was live."""
+
+
+class Turn(Model):
+    turn_id: str
+    state: TurnStatus
+    previous: str | None
+    request_id: str | None
+    first_seq: int
+    last_seq: int | None
+    outcome: Outcome | None
+    """Null until the ending is committed."""
+
+
+_STARTED: dict[int, type[Outcome | Accepted]] = {200: Outcome, 202: Accepted}
+
+SEND = Operation(
+    name="send",
+    summary="Start a turn with a message. The first one makes the session.",
+    kind="command",
+    method="POST",
+    path="/sessions/{session}/messages",
+    states=READY,
+    input=Send,
+    outputs=_STARTED,
+    streamed=ENTRIES,
+    refusals=ADMISSION_REFUSALS,
+)
+RESUME = Operation(
+    name="resume",
+    summary="Go on from a turn that spent its budget.",
+    kind="command",
+    method="POST",
+    path="/sessions/{session}/resume",
+    states=READY,
+    input=Resume,
+    outputs=_STARTED,
+    streamed=ENTRIES,
+    refusals=(*ADMISSION_REFUSALS, "NOTHING_TO_RESUME"),
+)
+ANSWER = Operation(
+    name="answer",
+    summary="Go on from a turn that waits for approval, input or authorisation.",
+    kind="command",
+    method="POST",
+    path="/sessions/{session}/answers",
+    states=READY,
+    input=Answer,
+    outputs=_STARTED,
+    streamed=ENTRIES,
+    refusals=ANSWER_REFUSALS,
+)
+ABORT = Operation(
+    name="abort",
+    summary="Stop the live turn.",
+    kind="command",
+    method="POST",
+    path="/sessions/{session}/abort",
+    states=OPEN,
+    input=Abort,
+    outputs={200: Aborted},
+    refusals=("SESSION_NOT_FOUND", "STALE_TURN"),
+)
+TURN = Operation(
+    name="turn",
+    summary="A turn's state and outcome.",
+    kind="query",
+    method="GET",
+    path="/sessions/{session}/turns/{turn}",
+    states=OPEN,
+    input=FindTurn,
+    outputs={200: Turn},
+    refusals=(*ABSENT, "TURN_NOT_FOUND"),
+)
+
+OPERATIONS: tuple[AnyOperation, ...] = (SEND, RESUME, ANSWER, ABORT, TURN)
+
+
+# Handlers that start, stop and look up a turn.
+
+ABORT_SECONDS = 5
+"""How long an abort's answer waits for the ending, so that the session is free when the client next sends."""
+
+logger = logging.getLogger("turnwire.host")
+handles = Handlers()
+_reports: set[asyncio.Task[None]] = set()
+
+
+@handles(SEND)
+async def send(visit: Visit, input: Send) -> Outcome | Accepted | Stream:
+    if input.history is not None:
+        visit.guard.require("history")
+    content: str | list[Json] = input.text
+    if input.attachments:
+        text = [{"type": "text", "text": input.text}] if input.text else []
+        content = text + [attachment.model_dump(exclude_none=True) for attachment in input.attachments]
+    check_attachments(visit, content)
+    options = await _options(visit, input)
+    turn = await visit.runtime.send(input.session, content, history=cast(History | None, input.history), **options)
+    return await _respond(visit, input, turn)
+
+
+@handles(RESUME)
+async def resume(visit: Visit, input: Resume) -> Outcome | Accepted | Stream:
+    options = await _options(visit, input)
+    turn = await visit.runtime.resume(input.session, expected_turn_id=input.expected_turn_id, **options)
+    return await _respond(visit, input, turn)
+
+
+@handles(ANSWER)
+async def answer(visit: Visit, input: Answer) -> Outcome | Accepted | Stream:
+    options = await _options(visit, input)
+    turn = await visit.runtime.answer(input.session, input.answers, expected_turn_id=input.expected_turn_id, **options)
+    return await _respond(visit, input, turn)
+
+
+@handles(ABORT)
+async def abort(visit: Visit, input: Abort) -> Aborted:
+    turn = await visit.runtime.abort(input.session, expected_turn_id=input.expected_turn_id)
+    if turn:
+        batches = visit.runtime.batches(input.session, turn=turn, follow=True)
+        with suppress(Refused, TimeoutError):  # The abort stands, whatever becomes of the ending.
+            async with asyncio.timeout(ABORT_SECONDS), aclosing(batches):
+                async for _ in batches:
+                    pass
+    return Aborted(turn_id=turn)
+
+
+@handles(TURN)
+async def find_turn(visit: Visit, input: FindTurn) -> Turn:
+    record = await visit.runtime.turn(input.session, input.turn)
+    # A reader's outcome, which has no typed output, so that polling does not run the application's agent function.
+    outcome = await Reader.outcome(visit.runtime, input.session, input.turn) if record.end else None
+    return Turn(
+        turn_id=record.id,
+        state=record.state,
+        previous=record.previous,
+        request_id=record.request_id,
+        first_seq=record.first_seq,
+        last_seq=record.last_seq,
+        outcome=_outcome(visit, record.id, outcome) if outcome else None,
+    )
+
+
+def check_attachments(visit: Visit, content: str | list[Json]) -> None:
+    for part in content if isinstance(content, list) else ():
+        if "url" in part:  # A provider on the server's own network would fetch whatever address a client named.
+            visit.guard.require("urls")
+        try:  # Once in the history, an attachment that cannot be read would fail every later turn.
+            if part.keys() >= {"data", "media_type"}:
+                base64.b64decode(part["data"], validate=True)
+                text_of(cast(MediaPart, part))
+        except ValueError as error:
+            raise invalid(f"An attachment's data cannot be read: {error}") from None
+
+
+def log_failure(turn: DurableTurn) -> None:
+    """Clients are not told a failure's own words, so the operator is."""
+
+    async def report() -> None:
+        with suppress(Refused):  # The runtime has logged why.
+            failure = (await turn.outcome()).failure
+            if failure and failure.code != "ABORTED":
+                logger.warning("Turn %s of session %r failed: %r", turn.id, turn.session, str(failure))
+
+    _reports.add(task := asyncio.create_task(report()))
+    task.add_done_callback(_reports.discard)
+
+
+async def _options(visit: Visit, input: Start) -> Json:
+    return {"request_id": input.request_id, "context": await visit.guard.context(visit.access, input.context)}
+
+
+async def _respond(visit: Visit, input: Start, turn: DurableTurn) -> Outcome | Accepted | Stream:
+    def abort_if_gone(gone: asyncio.Future[None]) -> None:
+        if not gone.cancelled():
+            turn.abort()  # Through its own handle, which can reach no later turn.
+
+    log_failure(turn)
+    if not input.wait:
+        return Accepted(turn_id=turn.id)
+    if input.abort_on_disconnect:
+        visit.gone.add_done_callback(abort_if_gone)
+    if SSE in visit.access.request.headers.get("accept", "").lower():
+        return streams.entries(visit.runtime.batches(turn.session, turn=turn.id, follow=True), visit.disclosure)
+    try:
+        return _outcome(visit, turn.id, await turn.outcome())
+    except Refused as refusal:  # Whatever went wrong, the client must learn that the turn was admitted.
+        raise Refused(refusal.code, refusal.message, turn.id) from refusal
+
+
+def _outcome(visit: Visit, turn: str, outcome: loop.Outcome) -> Outcome:
+    return Outcome(
+        turn_id=turn,
+        text=outcome.text,
+        failure=visit.disclosure.failure(outcome.failure),
+        cut=outcome.cut,
+        usage=outcome.usage,
+        waiting=visit.disclosure.waiting(outcome.waiting),
+        stop=outcome.stop,
+        cost_usd=outcome.cost_usd,
+        structured_output=outcome.structured_output,
+    )

@@ -1,0 +1,93 @@
+"""Who may ask for what."""
+
+import inspect
+import os
+import re
+import secrets
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from starlette.requests import Request
+
+from turnwire.adapters.agent_cli.secrets import hide_token
+from turnwire.host.errors import HostError, invalid
+from turnwire.host.permissions import PERMISSIONS, Permission
+from turnwire.host.routes.operation import BYTES, JSON
+
+TOKEN_VARIABLE = "TURNWIRE_TOKEN"
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a request asks for, as the application's `authorize` and `context` functions see it."""
+
+    request: Request
+    """For its headers, cookies and state. The body is the host's to read."""
+    operation: str
+    kind: Literal["command", "query"]
+    session: str | None
+    """None for the status, the OpenAPI document and the list of sessions."""
+
+
+Authorize = Callable[[Access], bool | Awaitable[bool]]
+Context = Callable[[Access], Any]
+
+
+class Guard:
+    def __init__(
+        self, token: str | None, authorize: Authorize | None, context: Context | None, allow: Iterable[Permission]
+    ) -> None:
+        self.allowed = frozenset([allow] if isinstance(allow, str) else allow)
+        if unknown := self.allowed - PERMISSIONS.keys():
+            raise ValueError(f"There is no permission {min(unknown)!r}. There are: {', '.join(PERMISSIONS)}.")
+        if context and "context" in self.allowed:
+            raise ValueError("A turn's context comes from your function or from the client. Choose one of the two.")
+        self.token = None if token is None and authorize else _token(token)
+        self._authorize = authorize
+        self._context = context
+
+    def authenticate(self, request: Request) -> None:
+        """What can be checked before anything is read."""
+        if not self.token:
+            _refuse_forms(request)
+            return
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if not (secrets.compare_digest(given.strip().encode(), self.token.encode()) and scheme.lower() == "bearer"):
+            raise HostError("UNAUTHORIZED", "Send this host's token as `Authorization: Bearer TOKEN`.")
+
+    async def admits(self, access: Access) -> bool:
+        return not self._authorize or await _result(self._authorize(access)) is True
+
+    def require(self, permission: Permission) -> None:
+        if permission not in self.allowed:
+            action = PERMISSIONS[permission]
+            raise HostError("FORBIDDEN", f"Clients may not {action}, unless the host allows `{permission}`.")
+
+    async def context(self, access: Access, sent: Any = None) -> Any:
+        """A context may choose the agent, and tools trust it, so by default it is not the client's to give."""
+        if sent is not None:
+            self.require("context")
+        return await _result(self._context(access)) if self._context else sent
+
+
+def _token(given: str | None) -> str:
+    token = os.environ.get(TOKEN_VARIABLE) if given is None else given
+    if token is None:
+        token = secrets.token_hex(24)
+        print(f"Token: {token}", flush=True)
+    if not re.fullmatch(r"[!-~]+", token := token.strip()):
+        raise ValueError("A token must be one or more visible ASCII characters, with no space.")
+    hide_token(token)
+    return token
+
+
+def _refuse_forms(request: Request) -> None:
+    """Any web page can post a form with the user's cookies. To post JSON, it needs CORS."""
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if request.method == "POST" and media_type not in (JSON, BYTES):
+        raise invalid(f"A POST needs `Content-Type: {JSON}`, or {BYTES} for an import.")
+
+
+async def _result(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

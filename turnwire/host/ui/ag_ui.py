@@ -1,0 +1,345 @@
+"""AG-UI 1.0: its requests, its messages and its events."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from dataclasses import replace
+from typing import Annotated, Any, Literal, cast
+
+from msgspec import Meta, Struct
+
+from turnwire.blocks.events import Event, Json, TurnEnd, Usage, Waiting
+from turnwire.blocks.media import media_type_of
+from turnwire.blocks.messages import History, MediaPart
+from turnwire.host.ui.encoder import (
+    SSE_HEADERS,
+    UNNAMED,
+    Block,
+    Encoder,
+    Result,
+    count_user_messages,
+    exchanges,
+    input_parts,
+)
+from turnwire.host.ui.run_request import (
+    Question,
+    RunRequest,
+    attachment,
+    question_id,
+    read_body,
+    require_answers,
+    shaped,
+    user_input,
+    without_none,
+)
+
+# AG-UI's RunAgentInput, read for what is new in it.
+
+
+class _Resume(Struct, rename="camel"):
+    interrupt_id: str
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+
+class RunAgentInput(Struct, rename="camel"):
+    thread_id: Annotated[str, Meta(min_length=1)]
+    run_id: Annotated[str, Meta(min_length=1)]
+    messages: list[Json]
+    resume: list[_Resume] | None = None
+
+
+class _UserMessage(Struct):
+    content: str | list[Json]
+
+
+def read_request(body: bytes | str) -> RunRequest:
+    """The last message if it is the user's, or else the answers in `resume`. Raises ValueError, naming the fault."""
+    run = read_body(body, RunAgentInput, "AG-UI")
+    resume = run.resume or []
+    if run.messages and run.messages[-1].get("role") == "user":
+        # The client must cancel its interrupts to send a message, which denies them here too.
+        if any(entry.status == "resolved" for entry in resume):
+            raise ValueError("Send a new message or resolve interrupts, not both: a new message denies what waits.")
+        content = shaped(run.messages[-1], _UserMessage, "The user's message is malformed").content
+        input = user_input([_part(part) for part in input_parts(content)])
+        return RunRequest(run.thread_id, run.run_id, input=input, held=run.messages)
+    if not resume:
+        raise ValueError("There is nothing to run: the last message is not the user's, and `resume` is empty.")
+    return RunRequest(run.thread_id, run.run_id, answers=_answers(resume), held=run.messages)
+
+
+def read_reconnect(body: bytes | str) -> RunRequest:
+    """The two ids alone, for a client that comes back to a turn."""
+    run = read_body(body, RunAgentInput, "AG-UI")
+    return RunRequest(run.thread_id, run.run_id)
+
+
+def _part(part: Json) -> Json:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return {"type": "text", "text": text}
+        case {"type": "image" | "document" | "audio" | "video" as kind, "source": source}:
+            match source:
+                case {"type": "data", "value": str(data), "mimeType": str(media_type)}:
+                    return attachment(f"data:;base64,{data}", media_type, is_image=kind == "image")
+                case {"type": "url", "value": str(url)} if isinstance(source.get("mimeType", ""), str):
+                    return attachment(url, source.get("mimeType"), is_image=kind == "image")
+    raise ValueError(f"A part of the user's message is not text, or media with data or a URL: {part!r:.80}.")
+
+
+def _answers(resume: list[_Resume]) -> dict[str, Any]:
+    answers: dict[str, Any] = {}
+    for entry in resume:
+        question = Question.of(entry.interrupt_id)
+        if question.is_approval:
+            answers[question.block] = entry.status == "resolved" and _approved(entry.payload)
+        elif entry.status == "resolved":
+            answers[question.block] = entry.payload
+    return require_answers(answers)
+
+
+def _approved(payload: Any) -> bool:
+    match payload:
+        case {"editedArgs": _}:
+            raise ValueError("A call runs with its stored arguments, so an approval cannot have `editedArgs`.")
+        case bool(approved) | {"approved": bool(approved)}:
+            return approved
+    raise ValueError(f"An approval's payload needs `approved`, true or false; got {payload!r:.80}.")
+
+
+# AG-UI's messages. Each block is a message of its own, so no two are ever glued together.
+
+_REASONS = {"approval": "tool_call", "input": "input_required", "authorisation": "turnwire:authorisation"}
+_APPROVAL = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
+
+
+def messages(history: History, *, details: bool = False) -> list[Json]:
+    """A whole history as `initialMessages`. `details` shows what failed tools said."""
+    found = []
+    for exchange in exchanges(history, details):
+        if exchange.input:
+            found.append(user_message(exchange.number, exchange.input))
+        found += [message for reply in exchange.replies for block in reply for message in block_messages(block)]
+    return found
+
+
+def interrupts(waiting: Iterable[Waiting]) -> list[Json]:
+    """What is waiting, as `pendingInterrupts`."""
+    return [
+        without_none(
+            id=question_id(item),
+            reason=_REASONS[item.kind],
+            message=item.prompt,
+            toolCallId=item.block,
+            responseSchema=_APPROVAL if item.kind == "approval" else None,
+        )
+        for item in waiting
+    ]
+
+
+def user_message(number: int, parts: list[Json]) -> Json:
+    return {"id": f"user-{number}", "role": "user", "content": _content(parts)}
+
+
+def block_messages(block: Block) -> list[Json]:
+    """The block's message, and its result's if it has one."""
+    role = "reasoning" if block.kind == "reasoning" else "assistant"
+    message = without_none(id=block.id, role=role, subagentRunId=block.parent)
+    if block.kind != "tool_call":
+        return [message | without_none(content=block.text, metadata=metadata(block))]
+    function = {"name": block.name, "arguments": block.text}
+    message["toolCalls"] = [without_none(id=block.id, type="function", function=function, metadata=metadata(block))]
+    return [message, result_message(block.id, block.result, block.parent)] if block.result else [message]
+
+
+def result_message(call: str, result: Result, parent: str | None = None) -> Json:
+    text = [{"type": "text", "text": result.text}] if result.text or not result.media else []
+    return without_none(
+        id=f"{call}-result",
+        role="tool",
+        toolCallId=call,
+        content=_content(text + result.media),
+        error=result.text if result.is_error else None,
+        metadata=without_none(isError=result.is_error or None, truncated=result.truncated or None) or None,
+        subagentRunId=parent,
+    )
+
+
+def metadata(block: Block) -> Json | None:
+    return block.marks | without_none(sources=block.sources or None, providerExecuted=block.by_provider or None) or None
+
+
+def _content(parts: list[Json]) -> str | list[Json]:
+    match parts:
+        case [{"type": "text", "text": str(text)}]:
+            return text
+    return [{"type": "text", "text": part["text"]} if part["type"] == "text" else _media(part) for part in parts]
+
+
+def _media(part: Json) -> Json:
+    media_type = media_type_of(cast(MediaPart, part))
+    family = (media_type or "").partition("/")[0]
+    kind = "image" if part["type"] == "image" else family if family in ("audio", "video") else "document"
+    holder = "url" if "url" in part else "data"
+    return {"type": kind, "source": without_none(type=holder, value=part[holder], mimeType=media_type)}
+
+
+# Our events as one AG-UI run.
+
+HEADERS = SSE_HEADERS
+
+
+def encode(
+    events: AsyncIterable[Event], request: RunRequest, history: History, *, details: bool = False
+) -> AsyncGenerator[bytes, None]:
+    """A turn or a bare stream as the body of a response, to send with `HEADERS`."""
+    return AgUiEncoder(request, history, details=details).stream(events)
+
+
+class AgUiEncoder(Encoder):
+    headers = HEADERS
+
+    def __init__(self, request: RunRequest, history: History, *, details: bool = False) -> None:
+        super().__init__(request, history, details=details)
+        self._run = {"threadId": request.session, "runId": request.request_id}
+        self._subagents: dict[str, Json] = {}  # Each one's opener, by the call that started it.
+        self._finished: set[str] = set()
+
+    def _begin(self) -> list[Json]:
+        chunks = [_event("RUN_STARTED", **self._run, protocolVersion="1.0")]
+        if self._held is not None:
+            return chunks
+        # Open blocks are left empty and sent again, as the client's verifier knows nothing of an earlier run.
+        blocks = self._blocks.values()
+        chunks += _afresh(self._messages([replace(block, pieces=[]) if block.is_open else block for block in blocks]))
+        chunks += self._subagents.values()
+        chunks += [_event("SUBAGENT_FINISHED", call) for call in self._subagents if call in self._finished]
+        return chunks + [chunk for block in blocks if block.is_open for chunk in self._opened(block)]
+
+    def _messages(self, blocks: list[Block]) -> list[Json]:
+        """All that the client should hold: a snapshot removes whatever it leaves out."""
+        earlier = messages(self._history, details=self._details) if self._held is None else self._held
+        found = earlier + [result_message(call, result) for call, result in self._earlier_results.items()]
+        if self._held is None and self._input is not None:
+            number = 1 + count_user_messages(self._history)
+            found.append(user_message(number, input_parts(self._input)))
+        return found + [message for block in blocks for message in block_messages(block)]
+
+    def _message_started(self, parent: str | None) -> list[Json]:
+        if not parent or parent in self._subagents:
+            return []
+        call = self._blocks.get(parent)
+        self._subagents[parent] = opener = _event(
+            "SUBAGENT_STARTED",
+            parent,
+            name=call.name if call else UNNAMED,
+            parentToolCallId=parent,
+            parentSubagentRunId=call.parent if call else None,
+        )
+        return [opener]
+
+    def _opener(self, block: Block) -> list[Json]:
+        id, parent = block.id, block.parent
+        if block.kind == "tool_call":
+            return [_event("TOOL_CALL_START", parent, toolCallId=id, toolCallName=block.name, parentMessageId=id)]
+        if block.kind == "reasoning":
+            message = _event("REASONING_MESSAGE_START", parent, messageId=id, role="reasoning")
+            return [_event("REASONING_START", parent, messageId=id), message]
+        return [_event("TEXT_MESSAGE_START", parent, messageId=id, role="assistant", metadata=metadata(block))]
+
+    def _delta(self, block: Block, delta: str) -> list[Json]:
+        if block.kind == "tool_call":
+            chunk = {"type": "TOOL_CALL_ARGS", "toolCallId": block.id, "delta": delta}
+        else:
+            type = "REASONING_MESSAGE_CONTENT" if block.kind == "reasoning" else "TEXT_MESSAGE_CONTENT"
+            chunk = {"type": type, "messageId": block.id, "delta": delta}
+        if block.parent:
+            chunk["subagentRunId"] = block.parent
+        return [chunk]
+
+    def _closer(self, block: Block) -> list[Json]:
+        id, parent = block.id, block.parent
+        if block.kind == "tool_call":
+            return [_event("TOOL_CALL_END", parent, toolCallId=id, metadata=metadata(block))]
+        if block.kind == "reasoning":
+            message = _event("REASONING_MESSAGE_END", parent, messageId=id, metadata=metadata(block))
+            return [message, _event("REASONING_END", parent, messageId=id)]
+        return [_event("TEXT_MESSAGE_END", parent, messageId=id, metadata=metadata(block))]
+
+    def _replaced(self, block: Block) -> list[Json]:
+        # In this order, so that subscribers to the block's end are given its true text.
+        return self._corrected([block]) + self._closer(block)
+
+    def _corrected(self, blocks: list[Block]) -> list[Json]:
+        standing = self._messages(list(self._blocks.values()))
+        # The client keeps its own reasoning messages unless the snapshot has at least one.
+        lost_reasoning = any(block.kind == "reasoning" for block in blocks)
+        if lost_reasoning and not any(message.get("role") == "reasoning" for message in standing):
+            return _afresh(standing)
+        return [_snapshot(standing)]
+
+    def _result(self, call: Block, result: Result) -> list[Json]:
+        chunks = []
+        if call.id in self._subagents and call.id not in self._finished:
+            self._finished.add(call.id)
+            chunks.append(_subagent_ending(call.id, result.text if result.is_error else None))
+        return [*chunks, _result_event(result_message(call.id, result, call.parent))]
+
+    def _earlier_result(self, call: str, result: Result) -> list[Json]:
+        return [_result_event(result_message(call, result))]
+
+    def _notice(self, text: str) -> Json:
+        return _event("CUSTOM", name="turnwire.notice", value={"text": text})
+
+    def _ending(self, end: TurnEnd) -> list[Json]:
+        failure, usage = end.failure, [_usage(end.usage)] if end.usage else None
+        error = failure.message if failure else None
+        chunks = [_subagent_ending(call, error) for call in self._subagents if call not in self._finished]
+        if failure and failure.code != "ABORTED":
+            facts = without_none(cause=failure.cause, retryable=failure.retryable, retryAfter=failure.retry_after)
+            return [*chunks, _event("RUN_ERROR", message=error, code=failure.code, usage=usage, metadata=facts)]
+        outcome: Json = {"type": "cancelled" if failure else "success"}
+        if end.waiting:
+            outcome = {"type": "interrupt", "interrupts": interrupts(end.waiting)}
+        facts = {"outcome": outcome, "result": end.structured_output, "usage": usage}
+        return [
+            *chunks,
+            _event("RUN_FINISHED", **self._run, **facts, metadata=self._state.stop and {"stop": self._state.stop}),
+        ]
+
+
+def _event(type: str, subagent: str | None = None, /, **fields: Any) -> Json:
+    return without_none(type=type, **fields, subagentRunId=subagent)
+
+
+def _snapshot(messages: list[Json]) -> Json:
+    return {"type": "MESSAGES_SNAPSHOT", "messages": messages}
+
+
+def _afresh(messages: list[Json]) -> list[Json]:
+    """Snapshots that leave exactly these messages, in order, whatever the client held.
+
+    One is not enough: the client keeps its own order, appends unknown ids, and may keep its reasoning. So a lone
+    reasoning message clears the list first, under an id that the next snapshot overwrites.
+    """
+    blank = {"id": messages[0].get("id") if messages else "blank", "role": "reasoning", "content": ""}
+    overwrite = [] if messages else [_snapshot([blank | {"role": "assistant"}])]
+    return [_snapshot([blank]), *overwrite, _snapshot(messages)]
+
+
+def _result_event(message: Json) -> Json:
+    fields = {key: value for key, value in message.items() if key not in ("id", "error")}
+    return {"type": "TOOL_CALL_RESULT", "messageId": message["id"], **fields}
+
+
+def _subagent_ending(call: str, error: str | None) -> Json:
+    return _event("SUBAGENT_FINISHED" if error is None else "SUBAGENT_ERROR", call, message=error)
+
+
+def _usage(usage: Usage) -> Json:
+    return without_none(
+        inputTokens=usage.input_tokens,
+        outputTokens=usage.output_tokens,
+        reasoningTokens=usage.reasoning_tokens,
+        cachedInputTokens=usage.cache_read_tokens,
+        cacheWriteInputTokens=usage.cache_write_tokens,
+    )

@@ -1,0 +1,353 @@
+"""The Vercel AI SDK's UI message stream: its requests, its messages and its chunks."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from hashlib import sha256
+from typing import Annotated, Any, cast
+
+from msgspec import Meta, Struct
+
+from turnwire.blocks.events import Event, Json, TurnEnd, Waiting, to_dict
+from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.media import media_type_of, url_of
+from turnwire.blocks.messages import History, MediaPart
+from turnwire.host.ui.encoder import SSE_HEADERS, Block, Encoder, Result, count_user_messages, exchanges
+from turnwire.host.ui.run_request import (
+    Question,
+    RunRequest,
+    attachment,
+    question_id,
+    read_body,
+    require_answers,
+    shaped,
+    user_input,
+    without_none,
+)
+
+# The body that the AI SDK's chat transport posts, read for what is new in it.
+
+
+class ChatBody(Struct, rename="camel"):
+    id: Annotated[str, Meta(min_length=1)]
+    messages: Annotated[list[Json], Meta(min_length=1)]
+    trigger: str = "submit-message"
+    message_id: str | None = None
+
+
+class _Message(Struct):
+    id: Annotated[str, Meta(min_length=1)]
+    role: str
+    parts: list[Json]
+
+
+class _Approval(Struct):
+    id: str
+    approved: bool
+    reason: str | None = None
+
+
+class _File(Struct, rename="camel"):
+    url: str
+    media_type: str
+    filename: str | None = None
+
+
+def read_request(body: bytes | str) -> RunRequest:
+    """The last message if it is the user's, or else the approvals in it. Raises ValueError, naming the fault."""
+    chat = read_body(body, ChatBody, "AI SDK chat")
+    last = shaped(chat.messages[-1], _Message, "The last message is malformed")
+    is_edit = last.role == "user" and chat.message_id == last.id
+    if chat.trigger != "submit-message" or is_edit:
+        raise ValueError("The server keeps the history, so no message can be regenerated or edited. Send a new one.")
+    if chat.message_id not in (None, last.id):
+        raise ValueError("Only the last message can be answered: a new message denies what was waiting before it.")
+    if last.role == "user":
+        return RunRequest(chat.id, last.id, input=user_input([_part(part) for part in last.parts]), held=chat.messages)
+    responses = [part.get("approval") for part in last.parts if part.get("state") == "approval-responded"]
+    approvals = shaped(responses, list[_Approval], "An approval is malformed")
+    if last.role != "assistant" or not approvals:
+        raise ValueError("There is nothing to run: the last message is not the user's, and answers no approval.")
+    # The client sends no id for this request, so one is made that is the same when it tries again.
+    request_id = sha256(dumps([(each.id, each.approved, each.reason) for each in approvals]).encode()).hexdigest()
+    return RunRequest(chat.id, request_id, answers=_answers(approvals), held=chat.messages)
+
+
+def _part(part: Json) -> Json:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return {"type": "text", "text": text}
+        case {"type": "file"}:
+            file = shaped(part, _File, "A file in the user's message is malformed")
+            return attachment(file.url, file.media_type, file.filename)
+    raise ValueError(f"A part of the user's message is not text or a file: {part!r:.80}.")
+
+
+def _answers(approvals: list[_Approval]) -> dict[str, Any]:
+    answers: dict[str, Any] = {}
+    for approval in approvals:
+        question = Question.of(approval.id)
+        if question.is_approval:
+            answers[question.block] = approval.approved
+        elif approval.approved:  # The reason is the only text that the client can send back.
+            answers[question.block] = approval.reason
+    return require_answers(answers)
+
+
+# The AI SDK's messages: one from the assistant for each of the user's, with a part for each block.
+
+CUT_CALL = "The call was cut off before its arguments were whole."
+
+
+def messages(history: History, waiting: Iterable[Waiting] = (), *, details: bool = False) -> list[Json]:
+    """A whole history as the chat's `messages`. `details` shows what failed tools said."""
+    questions = {item.block: item for item in waiting}
+    found: list[Json] = []
+    for exchange in exchanges(history, details):
+        if exchange.input:
+            parts = [_user_part(part) for part in exchange.input]
+            found.append({"id": f"user-{exchange.number}", "role": "user", "parts": parts})
+        if exchange.replies:
+            parts = [part for reply in exchange.replies for part in _step(reply, questions)]
+            found.append({"id": reply_id(exchange.number), "role": "assistant", "parts": parts})
+    return found
+
+
+def reply_id(number: int) -> str:
+    return f"assistant-{number}"
+
+
+def part_type(block: Block) -> str:
+    return "reasoning" if block.kind == "reasoning" else "text"
+
+
+def marks(block: Block) -> Json:
+    return {"providerMetadata": {"turnwire": block.marks}} if block.marks else {}
+
+
+def sources(block: Block) -> list[Json]:
+    """These are both chunks and parts."""
+    return [{"type": "source-url", "sourceId": f"{block.id}-{n}", **page} for n, page in enumerate(block.sources)]
+
+
+def call_input(call: Block) -> Any:
+    return call.text if call.input is None else call.input
+
+
+def outcome(result: Result) -> Json:
+    """The fields that hold a result, in a chunk or a part."""
+    if result.is_error:
+        return {"errorText": result.text}
+    if not (result.media or result.truncated):
+        return {"output": result.text}
+    files = [_file(part) for part in result.media]
+    return {"output": without_none(text=result.text, files=files or None, truncated=result.truncated or None)}
+
+
+def _step(blocks: list[Block], questions: dict[str, Waiting]) -> list[Json]:
+    parts: list[Json] = [{"type": "step-start"}]
+    for block in blocks:
+        if block.kind == "tool_call":
+            parts.append(_call_part(block, questions.get(block.id)))
+        else:
+            parts += [{"type": part_type(block), "text": block.text, "state": "done", **marks(block)}, *sources(block)]
+    return parts
+
+
+def _call_part(call: Block, waiting: Waiting | None) -> Json:
+    part = {"type": f"tool-{call.name}", "toolCallId": call.id, "input": call_input(call)}
+    part |= without_none(providerExecuted=call.by_provider or None)
+    if call.result:
+        return part | outcome(call.result) | {"state": "output-error" if call.result.is_error else "output-available"}
+    if call.is_cut:
+        return part | {"state": "output-error", "errorText": CUT_CALL}
+    if waiting:
+        approval = {"id": question_id(waiting), "descriptor": {"kind": waiting.kind}, "requestReason": waiting.prompt}
+        return part | {"state": "approval-requested", "approval": approval}
+    return part | {"state": "input-available"}
+
+
+def _user_part(part: Json) -> Json:
+    return {"type": "text", "text": part["text"]} if part["type"] == "text" else _file(part)
+
+
+def _file(part: Json) -> Json:
+    media = cast(MediaPart, part)
+    media_type = media_type_of(media) or ("image/*" if part["type"] == "image" else "application/octet-stream")
+    return without_none(type="file", mediaType=media_type, url=url_of(media), filename=part.get("name"))
+
+
+# Our events as one UI message of the AI SDK.
+#
+# `reset-step` is the only way to take text back, and it clears the last step alone. So a new step begins only after a
+# hop whose calls the loop has answered, since no retry reaches back past that. A CLI's own calls share one step.
+
+HEADERS = SSE_HEADERS | {"x-vercel-ai-ui-message-stream": "v1"}
+
+_NO_RESULT = Result("The turn ended before this call had a result.", [], is_error=True, truncated=False)
+_FINISH_REASONS = {
+    "invalid": "error",
+    "end": "stop",
+    "tool_use": "tool-calls",
+    "length": "length",
+    "refusal": "content-filter",
+    "filtered": "content-filter",
+}
+
+
+def encode(
+    events: AsyncIterable[Event], request: RunRequest, history: History, *, details: bool = False
+) -> AsyncGenerator[bytes, None]:
+    """A turn or a bare stream as the body of a response, to send with `HEADERS`."""
+    return AiSdkEncoder(request, history, details=details).stream(events)
+
+
+class AiSdkEncoder(Encoder):
+    headers = HEADERS
+
+    def __init__(self, request: RunRequest, history: History, *, details: bool = False) -> None:
+        super().__init__(request, history, details=details)
+        self._steps: list[list[Block]] = []
+        self._step_is_settled = False
+        self._step_is_due = True
+
+    def sse(self, chunks: list[Json]) -> bytes:
+        body = super().sse(chunks)
+        return body + b"data: [DONE]\n\n" if chunks and chunks[-1]["type"] in ("finish", "abort") else body
+
+    def _begin(self) -> list[Json]:
+        if self._held and self._held[-1].get("role") == "assistant":
+            return [{"type": "start", "messageId": self._held[-1]["id"]}]
+        is_new = self._input is not None
+        number = is_new + count_user_messages(self._history)
+        chunks: list[Json] = [{"type": "start", "messageId": reply_id(number)}]
+        if not is_new:  # A successor goes on with the previous turn's message, which this client has not got.
+            for reply in exchanges(self._history, self._details)[-1].replies:
+                chunks += [{"type": "start-step"}, *self._whole(reply), {"type": "finish-step"}]
+        for call, result in self._earlier_results.items():
+            chunks += self._earlier_result(call, result)
+        for place, step in enumerate(self._steps):
+            chunks += _step_boundary(place) + self._whole(step)
+        return chunks
+
+    def _whole(self, blocks: list[Block]) -> list[Json]:
+        """Each standing block as far as it has come."""
+        chunks = []
+        for block in blocks:
+            if not self._is_withdrawn(block.id):
+                chunks += self._opened(block) + ([] if block.is_open else self._closer(block))
+                chunks += self._result_chunks(block, block.result) if block.result else []
+        return chunks
+
+    def _message_starts(self, parent: str | None) -> None:
+        if self._step_is_settled and self._state.stop and not parent:
+            # The client would make a second part for a call that went on into another step.
+            self._step_is_due = not any(block.is_open for block in self._steps[-1])
+
+    def _before(self, block: Block) -> list[Json]:
+        chunks = []
+        if self._step_is_due:
+            chunks = _step_boundary(len(self._steps))
+            self._steps.append([])
+            self._step_is_due = self._step_is_settled = False
+        self._steps[-1].append(block)
+        return chunks
+
+    def _opener(self, block: Block) -> list[Json]:
+        if block.parent:
+            return []
+        if block.kind == "tool_call":
+            return [{"type": "tool-input-start", **_call(block)}]
+        return [{"type": f"{part_type(block)}-start", "id": block.id, **marks(block)}]
+
+    def _delta(self, block: Block, delta: str) -> list[Json]:
+        if block.parent:
+            return []
+        if block.kind == "tool_call":
+            return [{"type": "tool-input-delta", "toolCallId": block.id, "inputTextDelta": delta}]
+        return [
+            {"type": "reasoning-delta" if block.kind == "reasoning" else "text-delta", "id": block.id, "delta": delta}
+        ]
+
+    def _closer(self, block: Block) -> list[Json]:
+        if block.parent:
+            return [_subagent_part(block)]
+        if block.kind != "tool_call":
+            return [{"type": f"{part_type(block)}-end", "id": block.id, **marks(block)}, *sources(block)]
+        if block.is_cut:
+            return [{"type": "tool-input-error", **_call(block), "input": call_input(block), "errorText": CUT_CALL}]
+        return [{"type": "tool-input-available", **_call(block), "input": call_input(block)}]
+
+    def _replaced(self, block: Block) -> list[Json]:
+        is_sent_whole = block.kind == "tool_call" or block.parent
+        return self._closer(block) if is_sent_whole else self._corrected([block])
+
+    def _corrected(self, blocks: list[Block]) -> list[Json]:
+        return [{"type": "reset-step"}, *self._whole(self._steps[-1])]
+
+    def _result(self, call: Block, result: Result) -> list[Json]:
+        self._step_is_settled |= not (call.by_provider or call.parent)
+        return self._result_chunks(call, result)
+
+    def _result_chunks(self, call: Block, result: Result) -> list[Json]:
+        return [_subagent_part(call) if call.parent else _output(call.id, result)]
+
+    def _earlier_result(self, call: str, result: Result) -> list[Json]:
+        if self._input is not None:  # The call is in an earlier message, and the client throws on a result for it.
+            return [{"type": "data-result", "data": {"toolCallId": call, **outcome(result)}, "transient": True}]
+        if result.is_error and (self._request.answers or {}).get(call) is False:
+            return [{"type": "tool-output-denied", "toolCallId": call}]
+        return [_output(call, result)]
+
+    def _notice(self, text: str) -> Json:
+        return {"type": "data-notice", "data": {"text": text}, "transient": True}
+
+    def _ending(self, end: TurnEnd) -> list[Json]:
+        chunks = [_approval_request(item) for item in end.waiting or ()]
+        if end.failure:  # Or they would be shown as running for ever.
+            calls = [block for block in self._blocks.values() if block.kind == "tool_call" and not block.parent]
+            chunks += [_output(call.id, _NO_RESULT) for call in calls if not (call.result or call.is_cut)]
+        if self._steps:
+            chunks.append({"type": "finish-step"})
+        # Sent apart from `finish`, because a chat stops reading at an error.
+        facts = without_none(
+            failure=end.failure and to_dict(end.failure),
+            usage=end.usage and to_dict(end.usage),
+            output=end.structured_output,
+        )
+        if facts:
+            chunks.append({"type": "message-metadata", "messageMetadata": facts})
+        if not end.failure:
+            reason = "tool-calls" if end.waiting else _FINISH_REASONS.get(self._state.stop or "", "other")
+            return [*chunks, {"type": "finish", "finishReason": reason}]
+        if end.failure.code == "ABORTED":
+            return [*chunks, {"type": "abort", "reason": end.failure.message}]
+        return [*chunks, {"type": "error", "errorText": str(end.failure)}, {"type": "finish", "finishReason": "error"}]
+
+
+def _step_boundary(steps_before: int) -> list[Json]:
+    return [{"type": "finish-step"}, {"type": "start-step"}] if steps_before else [{"type": "start-step"}]
+
+
+def _call(call: Block) -> Json:
+    return without_none(toolCallId=call.id, toolName=call.name, providerExecuted=call.by_provider or None)
+
+
+def _output(call: str, result: Result) -> Json:
+    type = "tool-output-error" if result.is_error else "tool-output-available"
+    return {"type": type, "toolCallId": call, **outcome(result)}
+
+
+def _approval_request(waiting: Waiting) -> Json:
+    return {
+        "type": "tool-approval-request",
+        "approvalId": question_id(waiting),
+        "toolCallId": waiting.block,
+        "approvalDescriptor": {"kind": waiting.kind},
+        "reason": waiting.prompt,
+    }
+
+
+def _subagent_part(block: Block) -> Json:
+    """The protocol has no subagents, and a text part would pass for the answer. A data part is sent whole."""
+    data = without_none(parentToolCallId=block.parent, kind=block.kind, text=block.text, toolName=block.name)
+    data |= block.marks | (outcome(block.result) if block.result else {})
+    return {"type": "data-subagent", "id": block.id, "data": data}

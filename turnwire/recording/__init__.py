@@ -1,0 +1,1 @@
+"""Making recordings and replaying them, for the kit, the inspector and `replay:`."""

@@ -1,0 +1,151 @@
+"""Making a recording: its files, the timing that is kept beside it, and a CLI's output on its way through."""
+
+import itertools
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+# The file that `turnwire record` writes beside a recording.
+
+SIDECAR_SUFFIX = ".timing.json"
+
+
+class Sidecar(msgspec.Struct, omit_defaults=True):
+    """What the bytes of a recording do not say."""
+
+    chunks: list[tuple[float, int]] = []
+    """For each read: the seconds since the request or the program's start, and the number of bytes."""
+    status: int | None = None
+    headers: dict[str, str] = {}
+    exit_code: int | None = None
+    """Negative for a signal."""
+    dropped: bool = False
+    """The upstream connection broke before the response had ended."""
+
+
+def sidecar_path(recording: Path) -> Path:
+    return recording.with_name(recording.name + SIDECAR_SUFFIX)
+
+
+def read_sidecar(recording: Path) -> Sidecar | None:
+    path = sidecar_path(recording)
+    if not path.exists():
+        return None
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Sidecar)
+    except ValueError as error:
+        raise ValueError(f"{path} is not a timing sidecar: {error}") from error
+
+
+# One recording in the making, in files that only their owner can read.
+
+SHORTEST_SECRET = 8
+"""Anything shorter is a placeholder such as `dummy`, and masking it would damage the model's words."""
+
+
+class Tape:
+    """Claims its file at once, but keeps the bytes until `save`, since a secret may span two reads."""
+
+    def __init__(self, path: Path, secrets: Iterable[str]) -> None:
+        """Raises FileExistsError: a recording is never overwritten."""
+        self.path = path
+        self.body = bytearray()
+        self.sidecar = Sidecar()
+        self.secrets = set(secrets)
+        self._file = _create(path)
+        self._started = time.monotonic()
+
+    def add(self, chunk: bytes) -> None:
+        self.body += chunk
+        self.sidecar.chunks.append((round(time.monotonic() - self._started, 4), len(chunk)))
+
+    def save(self) -> None:
+        with self._file:
+            self._file.write(self._masked(bytes(self.body)))
+        sidecar_path(self.path).unlink(missing_ok=True)  # Left by a recording that has since been deleted.
+        with _create(sidecar_path(self.path)) as file:
+            file.write(self._masked(msgspec.json.encode(self.sidecar)) + b"\n")
+
+    def discard(self) -> None:
+        self._file.close()
+        self.path.unlink()
+
+    def _masked(self, data: bytes) -> bytes:
+        """The mask has the secret's length, so the sidecar's sizes still hold."""
+        for secret in sorted((os.fsencode(secret.strip()) for secret in self.secrets), key=len, reverse=True):
+            if len(secret) >= SHORTEST_SECRET:
+                data = data.replace(secret, b"*" * len(secret))
+        return data
+
+
+def make_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def next_tape(folder: Path, suffix: str, secrets: list[str]) -> Tape:
+    """A tape that comes after every recording in the folder, even one that another recorder has just begun."""
+    make_folder(folder)
+    last = max((int(file.stem) for file in folder.iterdir() if file.stem.isdecimal()), default=0)
+    numbers = itertools.count(last + 1)
+    while True:
+        with suppress(FileExistsError):
+            return Tape(folder / f"{next(numbers):03}{suffix}", secrets)
+
+
+def _create(path: Path) -> BinaryIO:
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+# Runs a CLI in our place, and records its stdout on the way through.
+
+_PIPE_SIZE = 1 << 20
+"""The most that a pipe holds, so one read after the exit gets all that the program wrote."""
+_POLL = 0.2
+"""Seconds between looks at whether the program has exited, since its children may hold the pipe open."""
+
+
+def record_program(argv: Sequence[str], tape: Tape) -> int:
+    """The program's exit code, negative for a signal. It has our stdin and stderr, and gets our signals."""
+    try:
+        process = subprocess.Popen(argv, stdout=subprocess.PIPE)
+    except OSError:
+        tape.discard()
+        raise
+
+    def forward(number: int, frame: object) -> None:
+        if not (number == signal.SIGINT and sys.stderr.isatty()):  # A terminal has sent Ctrl-C to both of us.
+            process.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, forward)
+    try:
+        with process, suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+            for chunk in _output(process):
+                tape.add(chunk)
+                stdout.write(chunk)
+                stdout.flush()
+    finally:
+        tape.sidecar.exit_code = process.returncode
+        tape.save()
+    return process.returncode
+
+
+def _output(process: subprocess.Popen[bytes]) -> Iterator[bytes]:
+    assert process.stdout
+    pipe = process.stdout.fileno()
+    while process.poll() is None:
+        if select.select([pipe], [], [], _POLL)[0]:
+            if not (chunk := os.read(pipe, _PIPE_SIZE)):
+                return
+            yield chunk
+    if select.select([pipe], [], [], _POLL)[0] and (rest := os.read(pipe, _PIPE_SIZE)):
+        yield rest

@@ -1,0 +1,1 @@
+"""What a process does while it owns turns: running them, and background maintenance."""

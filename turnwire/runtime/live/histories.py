@@ -1,0 +1,63 @@
+"""The histories of recent sessions, so that a turn need not read its whole conversation again."""
+
+import gc
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from turnwire.blocks.messages import Message
+from turnwire.loop.outcome import Outcome
+from turnwire.runtime.entries import encode
+
+MAX_BYTES = 32 * 2**20
+MAX_SESSIONS = 2000
+COLLECT_BYTES = 128 * 2**20
+
+
+class Known(NamedTuple):
+    through: str | None
+    """The turn after which this was the history. A settled turn never changes, but an import may reuse its id."""
+    messages: list[Message]
+    size: int
+
+
+class Histories:
+    def __init__(self) -> None:
+        self._known: dict[str, Known] = {}  # Oldest first.
+        self._bytes = 0
+        self._used = 0
+        self._outcomes: WeakValueDictionary[tuple[str, str | None], Outcome] = WeakValueDictionary()
+
+    def take(self, session: str, through: str | None) -> Known | None:
+        """Remove a session's history, and give it if it is the right one. It comes back when a turn has ended."""
+        known, outcome = self._remove(session), self._outcomes.pop((session, through), None)
+        if known and known.through == through:
+            return known
+        if not outcome:
+            return None
+        # A caller still holds this history, so the turn shares its strings and reads no second copy.
+        messages = outcome.stored_history()
+        return Known(through, messages, len(encode(messages)))
+
+    def put(self, session: str, known: Known, outcome: Outcome) -> None:
+        self._remove(session)
+        self._outcomes[session, known.through] = outcome
+        self._used += known.size
+        if known.size <= MAX_BYTES:
+            self._known[session] = known
+            self._bytes += known.size
+        while self._bytes > MAX_BYTES or len(self._known) > MAX_SESSIONS:
+            self._remove(next(iter(self._known)))
+
+    def collect(self) -> None:
+        """Free what ended turns have left in reference cycles, as an SDK's exception does with a whole request.
+
+        Python's collector counts objects, not bytes, so it would let gigabytes of photos wait.
+        """
+        if self._used >= COLLECT_BYTES and gc.isenabled():
+            self._used = 0
+            gc.collect()
+
+    def _remove(self, session: str) -> Known | None:
+        known = self._known.pop(session, None)
+        self._bytes -= known.size if known else 0
+        return known

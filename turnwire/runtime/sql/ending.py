@@ -1,0 +1,82 @@
+"""Ending a turn. Staging makes its outcome final, and settling publishes it."""
+
+from copy import copy
+from typing import NamedTuple
+
+from msgspec.json import decode
+
+from turnwire.blocks.events import TurnEnd, Usage
+from turnwire.runtime.database import Transaction
+from turnwire.runtime.entries import Batch, count, encode
+from turnwire.runtime.refused import session_deleted
+from turnwire.runtime.rows import Claim, SessionRow, TurnRow, WorkerRow
+from turnwire.runtime.sql import log
+from turnwire.runtime.sql.callbacks import Callbacks
+from turnwire.runtime.sql.reading import record_of
+from turnwire.runtime.sql.rules import require_claim
+from turnwire.runtime.sql.tables import find, save
+
+
+class Settled(NamedTuple):
+    turn: TurnRow
+    batch: Batch | None
+    """None if it had been published already."""
+
+
+async def stage(tx: Transaction, session: SessionRow, ending: bytes, messages: bytes) -> None:
+    """Store the running turn's `turn.end` and messages where no reader looks. The first staging stands."""
+    if session.phase != "running":
+        return
+    session.phase, session.updated = "staged", tx.now
+    await save(tx, session)
+    sql = "UPDATE turnwire_turns SET phase = 'staged', ending = ?, messages = ? WHERE session = ? AND id = ?"
+    await tx.execute(sql, ending, messages, session.id, session.head)
+
+
+async def settle(tx: Transaction, session: SessionRow, claim: Claim, callbacks: Callbacks) -> Settled:
+    """Publish a staged outcome, and queue the hooks as this owner's."""
+    turn = await find(tx, TurnRow, session.id, claim.turn)
+    if not turn:
+        raise session_deleted(session.id, claim.turn)
+    if turn.phase == "settled":
+        return Settled(turn, None)
+    require_claim(session, claim)
+    return await _publish(tx, session, turn, callbacks)
+
+
+async def stage_and_settle(
+    tx: Transaction, session: SessionRow, last: log.Append, turn: TurnRow, callbacks: Callbacks
+) -> tuple[Batch | None, Settled]:
+    """Both steps at once, for a running turn whose row, with its outcome, is at hand."""
+    return await last.commit(tx, session), await _publish(tx, session, copy(turn), callbacks)
+
+
+def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> None:
+    """Account for an ending that is now the log's last entry."""
+    turn.phase, turn.last_seq, turn.ended = "settled", session.last_seq, now
+    session.phase, session.updated = "settled", now
+    session.message_count += count(turn.messages)
+    session.failure, session.waiting = encode(end.failure), encode(end.waiting or [])
+    if end.usage:
+        session.usage = encode(decode(session.usage, type=Usage) + end.usage)
+    if end.cost_usd is not None:
+        session.cost_usd = (session.cost_usd or 0) + end.cost_usd
+    if end.failure and end.failure.resumable:
+        session.stash = turn.id
+
+
+async def _publish(tx: Transaction, session: SessionRow, turn: TurnRow, callbacks: Callbacks) -> Settled:
+    end = decode(turn.ending, type=TurnEnd)
+    batch = await log.add(tx, session, turn.id, [end])
+    close_turn(session, turn, end, tx.now)
+    await save(tx, session)
+    await tx.execute(
+        "UPDATE turnwire_turns SET phase = 'settled', last_seq = ?, ended = ?, ending = ?, messages = ?"
+        " WHERE session = ? AND id = ?",
+        *(turn.last_seq, turn.ended, turn.ending, turn.messages, session.id, turn.id),
+    )
+    for name in callbacks.hooks:
+        await save(tx, WorkerRow(session.id, turn.id, "hook", name, tx.owner))
+    for callback in callbacks.settle:
+        await callback(tx, record_of(turn, owned=True))
+    return Settled(turn, batch)

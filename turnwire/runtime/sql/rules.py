@@ -1,0 +1,99 @@
+"""Who may touch a session: the one admission rule, and the fence that stops a former owner."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from turnwire.runtime.database import Transaction
+from turnwire.runtime.refused import Refused, corrupt, session_deleted
+from turnwire.runtime.rows import Claim, SessionRow, WorkerRow
+from turnwire.runtime.sql.tables import select
+
+Purpose = Literal["send", "write", "export", "expire", "delete"]
+
+SETTLING_SECONDS = 1
+"""Every outcome is staged for a moment. Only one that stays so for longer is in trouble."""
+
+
+async def require_free(tx: Transaction, session: SessionRow, purpose: Purpose) -> None:
+    if session.deleting:
+        raise session_deleted(session.id)
+    if session.quarantine and purpose != "export":
+        raise Refused("QUARANTINED", f"{session.quarantine} Make sure that it has stopped, then release the session.")
+    if session.phase != "settled":
+        owned = session.owner in await tx.living_owners()
+        if purpose != "delete":
+            raise _unsettled(tx, session, owned=owned)
+        if session.phase == "running" and owned:
+            raise _busy(session)
+    if purpose in ("expire", "delete"):
+        await _require_no_workers(tx, session, purpose)
+
+
+def require_claim(session: SessionRow, claim: Claim) -> None:
+    if session.deleting:
+        raise session_deleted(session.id, claim.turn)
+    if not session.exists:
+        raise Refused("SESSION_DELETED", f"Session {session.id!r} has been deleted, or lost in a failover.", claim.turn)
+    if (session.head, session.fence) != (claim.turn, claim.fence):
+        raise claim_lost(claim)
+
+
+def claim_lost(claim: Claim) -> Refused:
+    cause = "It was taken over, or the database lost part of it in a failover."
+    return Refused("OWNERSHIP_LOST", f"Turn {claim.turn} no longer belongs to this process. {cause}", claim.turn)
+
+
+def require_head(session: SessionRow, expected: str | None) -> None:
+    if expected is not None and expected != session.head:
+        raise Refused("STALE_TURN", f"{expected!r} is not the latest turn of session {session.id!r}.", session.head)
+
+
+def _unsettled(tx: Transaction, session: SessionRow, *, owned: bool) -> Refused:
+    if session.phase == "running" or (owned and tx.now - session.updated < SETTLING_SECONDS):
+        return _busy(session)
+    return Refused("FINALIZATION_PENDING", f"The ending of turn {session.head} is not committed yet.", session.head)
+
+
+def _busy(session: SessionRow) -> Refused:
+    return Refused("SESSION_BUSY", f"Session {session.id!r} is busy with turn {session.head}.", session.head)
+
+
+async def _require_no_workers(tx: Transaction, session: SessionRow, purpose: Purpose) -> None:
+    living = await tx.living_owners()
+    for worker in await select(tx, WorkerRow, "session = ?", session.id):
+        # A process outlives its owner, and only a deliberate deletion may drop a hook that is still owed.
+        if worker.owner in living or worker.kind == "process" or purpose == "expire":
+            message = f"Session {session.id!r} has a worker that has not stopped ({worker.kind})."
+            raise Refused("SESSION_BUSY", message, worker.turn)
+
+
+# The order of a session's turns, which only their links to their predecessors give.
+
+
+async def verify(tx: Transaction, session: SessionRow) -> None:
+    rows = await tx.fetch("SELECT id, previous FROM turnwire_turns WHERE session = ? ORDER BY first_seq", session.id)
+    try:
+        chain = rebuild([(id, previous) for id, previous in rows])
+        if chain != [id for id, _ in rows] or chain[-1:] != [session.head]:
+            raise ValueError("its turns' links disagree with its log")
+    except ValueError as flaw:
+        raise corrupt(session.id, str(flaw)) from None
+
+
+def rebuild(links: Sequence[tuple[str, str | None]]) -> list[str]:
+    """Order turns, each given with its predecessor. Raises ValueError unless they form one line."""
+    turns = {turn for turn, _ in links}
+    successors: dict[str | None, str] = {}
+    for turn, previous in links:
+        if previous is not None and previous not in turns:
+            raise ValueError(f"turn {turn} has a missing predecessor, {previous}")
+        if previous in successors:
+            shape = "two roots" if previous is None else f"a branch after {previous}"
+            raise ValueError(f"turns {successors[previous]} and {turn} form {shape}")
+        successors[previous] = turn
+    chain: list[str] = []
+    while (last := chain[-1] if chain else None) in successors:
+        chain.append(successors.pop(last))
+    if successors:
+        raise ValueError(f"turn {min(successors.values())} is in a cycle")
+    return chain

@@ -1,0 +1,54 @@
+"""What is recorded while a turn runs. Each of these is safe to repeat."""
+
+from turnwire.runtime.database import Transaction
+from turnwire.runtime.refused import session_not_found, turn_ended
+from turnwire.runtime.rows import CallRow, Claim, SessionRow, WorkerRow
+from turnwire.runtime.sql.rules import require_head
+from turnwire.runtime.sql.tables import remove, save
+
+
+async def consume_stash(tx: Transaction, session: SessionRow, version: str) -> None:
+    session.stash = None
+    await tx.execute("UPDATE turnwire_sessions SET stash = NULL WHERE id = ? AND stash = ?", session.id, version)
+
+
+async def start_call(tx: Transaction, session: SessionRow, turn: str, block: str, intent: bytes) -> None:
+    await save(tx, CallRow(session.id, turn, block, tx.now, intent))
+
+
+async def finish_call(tx: Transaction, session: SessionRow, turn: str, block: str, result: bytes) -> None:
+    sql = "UPDATE turnwire_calls SET result = ? WHERE session = ? AND turn = ? AND block = ?"
+    await tx.execute(sql, result, session.id, turn, block)
+
+
+async def start_worker(tx: Transaction, session: SessionRow, worker: WorkerRow) -> None:
+    worker.owner = tx.owner
+    await save(tx, worker)
+
+
+async def end_worker(tx: Transaction, session: SessionRow, worker: WorkerRow) -> None:
+    await remove(tx, worker)
+
+
+async def request_abort(tx: Transaction, session: SessionRow, expected_turn_id: str | None) -> str | None:
+    """Leave word for whichever process runs the session's turn. Give that turn, if it can still be stopped."""
+    if not session.exists or session.deleting:
+        raise session_not_found(session.id)
+    require_head(session, expected_turn_id)
+    if session.phase != "running":
+        if expected_turn_id is not None:
+            raise turn_ended(expected_turn_id)
+        return None
+    session.aborting = True
+    await save(tx, session)
+    return session.head
+
+
+async def claims(tx: Transaction) -> dict[Claim, bool]:
+    """The claims that this owner still holds, each with whether an abort has been requested."""
+    rows = await tx.fetch(
+        "SELECT s.id, head, fence, aborting FROM turnwire_turns t JOIN turnwire_sessions s ON s.id = t.session"
+        " WHERE t.phase <> 'settled' AND owner = ?",
+        tx.owner,
+    )
+    return {Claim(session, turn, fence): bool(aborting) for session, turn, fence, aborting in rows}

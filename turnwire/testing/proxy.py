@@ -1,0 +1,113 @@
+"""A loopback proxy that passes every request to one upstream, and records the model's replies."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import httpx
+from aiohttp import web
+
+from turnwire.classification.redaction import KEY_HEADERS, redact_text
+from turnwire.recording.tape import Tape, make_folder, next_tape
+from turnwire.testing.exchange import HttpRequest
+from turnwire.testing.loopback import Loopback, drop
+
+UPSTREAMS = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+}
+_SAVED_HEADER = re.compile(r"content-type|retry-after(-ms)?|x-should-retry|(x-)?request-id|.*ratelimit.*")
+# These describe one connection or one encoding of the body, and the proxy has its own of each.
+_NOT_FORWARDED = {
+    *("host", "connection", "keep-alive", "transfer-encoding", "upgrade", "te", "expect", "proxy-authorization"),
+    *("content-length", "content-encoding", "accept-encoding"),
+}
+_SECRET_NAME = re.compile(r"key|token|secret|auth|sig", re.IGNORECASE)
+_TIMEOUT = httpx.Timeout(None, connect=30)
+
+
+class RecordingProxy:
+    def __init__(self, upstream: str, folder: Path, *, port: int, on_save: Callable[[Path], None]) -> None:
+        try:
+            self.upstream = httpx.URL(UPSTREAMS.get(upstream, upstream))
+        except httpx.InvalidURL as error:
+            raise ValueError(f"The upstream is not a URL: {error}") from error
+        if self.upstream.scheme not in ("http", "https") or not self.upstream.host or self.upstream.query:
+            raise ValueError(f"The upstream is one of {', '.join(UPSTREAMS)}, or an http(s) URL with no query.")
+        make_folder(folder)
+        self._folder = folder
+        self._on_save = on_save
+        self._tls = httpx.create_ssl_context()  # Slow to make, so that is not left to each request.
+        self._loopback = Loopback(self._forward, port)
+        self.url = self._loopback.url
+
+    def close(self) -> None:
+        """Replies that are still streaming are saved as far as they came."""
+        self._loopback.close()
+
+    async def _forward(self, request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:
+        target = self.upstream.raw_path.rstrip(b"/") + incoming.rel_url.raw_path_qs.encode()
+        headers = [*_forwarded(request.headers.items()), ("accept-encoding", "identity")]
+        outgoing = httpx.Request(
+            request.method, self.upstream.copy_with(raw_path=target), headers=headers, content=request.body
+        )
+        # Other endpoints are never saved: some of them hand out credentials.
+        tape = (
+            next_tape(self._folder, ".sse", [*_secrets(request), self.upstream.password]) if request.dialect else None
+        )
+        try:
+            async with httpx.AsyncClient(verify=self._tls, timeout=_TIMEOUT) as client:
+                return await _relay(await client.send(outgoing, stream=True), incoming, tape)
+        except httpx.TransportError as error:
+            message = f"turnwire record cannot reach {self.upstream.host}: {type(error).__name__}."
+            return web.json_response({"error": {"type": "api_error", "message": message}}, status=502)
+        finally:
+            if tape:
+                self._finish(tape)
+
+    def _finish(self, tape: Tape) -> None:
+        if tape.sidecar.status is None:
+            tape.discard()
+            return
+        if tape.sidecar.status >= 400:  # An error may quote a key that a gateway added, which we never saw.
+            tape.body[:] = redact_text(tape.body.decode("latin-1")).encode("latin-1")
+        tape.save()
+        self._on_save(tape.path)
+
+
+async def _relay(upstream: httpx.Response, incoming: web.BaseRequest, tape: Tape | None) -> web.StreamResponse:
+    response = web.StreamResponse(status=upstream.status_code, headers=_forwarded(upstream.headers.multi_items()))
+    if tape:
+        tape.secrets.update(_cookie_value(line.partition(";")[0]) for line in upstream.headers.get_list("set-cookie"))
+        tape.sidecar.status = upstream.status_code
+        tape.sidecar.headers = {
+            name: value for name, value in upstream.headers.items() if _SAVED_HEADER.fullmatch(name)
+        }
+    await response.prepare(incoming)
+    try:
+        async for chunk in upstream.aiter_bytes():
+            if tape:
+                tape.add(chunk)
+            await response.write(chunk)
+    except httpx.RequestError:
+        if tape:
+            tape.sidecar.dropped = True
+        drop(incoming)
+    return response
+
+
+def _forwarded(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in headers if name.lower() not in _NOT_FORWARDED]
+
+
+def _cookie_value(cookie: str) -> str:
+    return cookie.partition("=")[2].strip(' "')
+
+
+def _secrets(request: HttpRequest) -> Iterator[str]:
+    for name, value in [*request.headers.items(), *request.query.items()]:
+        if name.lower() == "cookie":
+            yield from map(_cookie_value, value.split(";"))
+        elif name.lower() in KEY_HEADERS or _SECRET_NAME.search(name):
+            yield value.rpartition(" ")[2]  # Without a scheme such as `Bearer`.

@@ -1,1 +1,0 @@
-"""`turnwire record`: saves what an API or a CLI really sends."""
