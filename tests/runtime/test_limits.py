@@ -115,7 +115,7 @@ async def test_an_expiry_that_never_ends_delays_neither_the_start_nor_another_ch
     first = await start()
     await talk(first, "old")
     await first.close()
-    monkeypatch.setattr(sweeper.deletion, "delete", endless)
+    monkeypatch.setattr(sweeper.upkeep, "delete", endless)
     calls = []
     runtime = await start(expire_after=1e-6, after_turn=fail_once)
     await reached.wait()

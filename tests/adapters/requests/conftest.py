@@ -17,7 +17,7 @@ def build():
         model = model or {"anthropic": "claude-sonnet-4-5", "gemini": "gemini-3-flash"}.get(dialect, "gpt-5")
         request = Request(history=history, **settings)
         before = deepcopy(request)
-        builder = import_module(f"turnwire.adapters.{dialect.replace('-', '_')}.request")
+        builder = import_module(f"turnwire.adapters.wires.{dialect.replace('-', '_')}.request")
         profile = {"vendor": VENDORS[vendor]} if vendor and dialect == "openai-chat" else {}
         body = builder.build(request, model, issuer=issuer, **profile)
         assert request == before
