@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDER ?= ../shared
+# More than the cores of a small machine, because many tests wait for a server or a process.
+WORKERS ?= 4
 
 # The llama-server tests need a model at .programs/smol.gguf. MAKE_GGUF names a script that writes one.
 MODEL := $(if $(MAKE_GGUF),.programs/smol.gguf,$(wildcard .programs/smol.gguf))
 
-.PHONY: demo test test-programs test-versions chaos soak fuzz lint programs bench fidelity
+.PHONY: demo test test-slow test-programs test-versions chaos soak fuzz lint programs bench fidelity
 
 demo: .venv/base
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n $(WORKERS)
+
+test-slow: .venv/dev
+	$(BIN)/pytest -n 2 -m slow
 
 test-programs: .venv/dev programs
 	$(if $(MODEL),,@echo "Left out: the llama-server tests, because there is no .programs/smol.gguf.")

@@ -1,4 +1,4 @@
-"""Every example in the manual runs, and every link between its pages leads somewhere."""
+"""Every example in the manual runs and is well typed, and every link between its pages leads somewhere."""
 
 import os
 import re
@@ -27,6 +27,16 @@ def test_the_example_runs(code, tmp_path):
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
     run = subprocess.run([sys.executable, *runner, example], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, ""), run.stdout
+
+
+@pytest.mark.slow
+def test_the_examples_pass_mypy(tmp_path):
+    for example in EXAMPLES:
+        (tmp_path / f"{example.id.replace('-', '_')}.py").write_text(*example.values)
+    options = ["--config-file=", "--check-untyped-defs", "--warn-unused-ignores", "--follow-imports=silent"]
+    command = [sys.executable, "-m", "mypy", *options, tmp_path, ROOT / "tests/typing_sample.py"]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

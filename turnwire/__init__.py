@@ -5,71 +5,44 @@ from typing import TYPE_CHECKING
 
 # A name is imported on first use, so that a program pays only for the parts that it needs.
 _EXPORTS = {
-    "adapters.agent_cli.permission": ("Permission",),
-    "adapters.registry": ("detect", "parser", "provider"),
-    "adapters.wires.openai_chat.messages": ("from_openai", "to_openai"),
-    "adapters.parsing.parser": ("Parser",),
-    "adapters.provider": ("Provider",),
-    "adapters.building.request": ("Request", "ToolSpec"),
-    "blocks.events": (
-        "AttemptEnd",
-        "AttemptStart",
-        "AttemptUpdate",
-        "BlockDelta",
-        "BlockEnd",
-        "BlockStart",
-        "BlocksWithdrawn",
-        "Event",
-        "Feedback",
-        "MessageEnd",
-        "MessageStart",
-        "Native",
-        "Notice",
-        "ReasoningDelta",
-        "ReasoningEnd",
-        "ReasoningStart",
-        "RefusalDelta",
-        "RefusalEnd",
-        "RefusalStart",
-        "StreamEnd",
-        "TextDelta",
-        "TextEnd",
-        "TextStart",
-        "ToolCallDelta",
-        "ToolCallEnd",
-        "ToolCallStart",
-        "ToolResult",
-        "TurnEnd",
-        "TurnStart",
-        "Usage",
-        "Waiting",
-        "from_dict",
-        "to_dict",
-    ),
-    "blocks.state": ("fold",),
-    "blocks.media": ("file", "image"),
-    "blocks.messages": ("Message",),
-    "blocks.arguments": ("partial_input",),
-    "classification.exceptions": ("classify",),
-    "classification.failure": ("Failure", "ProviderError"),
-    "classification.http": ("classify_http",),
-    "integrations.responses": ("events_of",),
-    "loop.agent": ("Agent",),
-    "loop.limits": ("Budget", "Retry"),
-    "loop.tools": ("Ask", "Call", "Tool", "tool"),
-    "loop.outcome": ("Outcome", "TurnFailed"),
-    "loop.executor": ("ToolError",),
-    "loop.turn": ("Turn",),
-    "runtime.entries": ("Entry",),
-    "runtime.reader": ("Reader",),
-    "runtime.refused": ("Refused",),
-    "runtime.runtime": ("Runtime",),
+    "adapters.agent_cli.permission": "Permission",
+    "adapters.building.request": "Request Settings ToolSpec",
+    "adapters.parsing.parser": "Parser",
+    "adapters.provider": "Provider",
+    "adapters.registry": "detect parser provider",
+    "adapters.wires.openai_chat.messages": "from_openai to_openai",
+    "blocks.arguments": "partial_input",
+    "blocks.events": """AttemptEnd AttemptStart AttemptUpdate BaseEvent BlockDelta BlockEnd BlockStart
+        BlocksWithdrawn Event Feedback Json MessageEnd MessageStart Native Notice ReasoningDelta
+        ReasoningEnd ReasoningStart RefusalDelta RefusalEnd RefusalStart Stop StreamEnd TextDelta
+        TextEnd TextStart ToolCallDelta ToolCallEnd ToolCallStart ToolResult TurnEnd TurnStart Usage
+        Waiting from_dict to_dict""",
+    "blocks.media": "file image",
+    "blocks.messages": """CallPart History Input MediaPart Message NativePart Part ResultPart TextPart calls_of
+        parts_of text_of""",
+    "blocks.state": "fold",
+    "classification.exceptions": "classify",
+    "classification.failure": "Failure ProviderError",
+    "classification.http": "classify_http",
+    "integrations.responses": "events_of",
+    "loop.agent": "Agent",
+    "loop.limits": "Budget Retry",
+    "loop.outcome": "Outcome TurnFailed",
+    "loop.tools": "Approval Ask Call Tool ToolError ToolOptions tool",
+    "loop.turn": "Turn",
+    "runtime.database": "Database Transaction",
+    "runtime.entries": "Batch Entry",
+    "runtime.reader": "Reader",
+    "runtime.refused": "Refused",
+    "runtime.runtime": "DurableTurn Runtime",
+    "runtime.views": "CallRecord OpenBlock Release Snapshot Summary TurnRecord Worker",
 }
-_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if TYPE_CHECKING:
     from turnwire.adapters.agent_cli.permission import Permission as Permission
     from turnwire.adapters.building.request import Request as Request
+    from turnwire.adapters.building.request import Settings as Settings
     from turnwire.adapters.building.request import ToolSpec as ToolSpec
     from turnwire.adapters.parsing.parser import Parser as Parser
     from turnwire.adapters.provider import Provider as Provider
@@ -82,12 +55,14 @@ if TYPE_CHECKING:
     from turnwire.blocks.events import AttemptEnd as AttemptEnd
     from turnwire.blocks.events import AttemptStart as AttemptStart
     from turnwire.blocks.events import AttemptUpdate as AttemptUpdate
+    from turnwire.blocks.events import BaseEvent as BaseEvent
     from turnwire.blocks.events import BlockDelta as BlockDelta
     from turnwire.blocks.events import BlockEnd as BlockEnd
     from turnwire.blocks.events import BlockStart as BlockStart
     from turnwire.blocks.events import BlocksWithdrawn as BlocksWithdrawn
     from turnwire.blocks.events import Event as Event
     from turnwire.blocks.events import Feedback as Feedback
+    from turnwire.blocks.events import Json as Json
     from turnwire.blocks.events import MessageEnd as MessageEnd
     from turnwire.blocks.events import MessageStart as MessageStart
     from turnwire.blocks.events import Native as Native
@@ -98,6 +73,7 @@ if TYPE_CHECKING:
     from turnwire.blocks.events import RefusalDelta as RefusalDelta
     from turnwire.blocks.events import RefusalEnd as RefusalEnd
     from turnwire.blocks.events import RefusalStart as RefusalStart
+    from turnwire.blocks.events import Stop as Stop
     from turnwire.blocks.events import StreamEnd as StreamEnd
     from turnwire.blocks.events import TextDelta as TextDelta
     from turnwire.blocks.events import TextEnd as TextEnd
@@ -114,7 +90,18 @@ if TYPE_CHECKING:
     from turnwire.blocks.events import to_dict as to_dict
     from turnwire.blocks.media import file as file
     from turnwire.blocks.media import image as image
+    from turnwire.blocks.messages import CallPart as CallPart
+    from turnwire.blocks.messages import History as History
+    from turnwire.blocks.messages import Input as Input
+    from turnwire.blocks.messages import MediaPart as MediaPart
     from turnwire.blocks.messages import Message as Message
+    from turnwire.blocks.messages import NativePart as NativePart
+    from turnwire.blocks.messages import Part as Part
+    from turnwire.blocks.messages import ResultPart as ResultPart
+    from turnwire.blocks.messages import TextPart as TextPart
+    from turnwire.blocks.messages import calls_of as calls_of
+    from turnwire.blocks.messages import parts_of as parts_of
+    from turnwire.blocks.messages import text_of as text_of
     from turnwire.blocks.state import fold as fold
     from turnwire.classification.exceptions import classify as classify
     from turnwire.classification.failure import Failure as Failure
@@ -122,20 +109,33 @@ if TYPE_CHECKING:
     from turnwire.classification.http import classify_http as classify_http
     from turnwire.integrations.responses import events_of as events_of
     from turnwire.loop.agent import Agent as Agent
-    from turnwire.loop.executor import ToolError as ToolError
     from turnwire.loop.limits import Budget as Budget
     from turnwire.loop.limits import Retry as Retry
     from turnwire.loop.outcome import Outcome as Outcome
     from turnwire.loop.outcome import TurnFailed as TurnFailed
+    from turnwire.loop.tools import Approval as Approval
     from turnwire.loop.tools import Ask as Ask
     from turnwire.loop.tools import Call as Call
     from turnwire.loop.tools import Tool as Tool
+    from turnwire.loop.tools import ToolError as ToolError
+    from turnwire.loop.tools import ToolOptions as ToolOptions
     from turnwire.loop.tools import tool as tool
     from turnwire.loop.turn import Turn as Turn
+    from turnwire.runtime.database import Database as Database
+    from turnwire.runtime.database import Transaction as Transaction
+    from turnwire.runtime.entries import Batch as Batch
     from turnwire.runtime.entries import Entry as Entry
     from turnwire.runtime.reader import Reader as Reader
     from turnwire.runtime.refused import Refused as Refused
+    from turnwire.runtime.runtime import DurableTurn as DurableTurn
     from turnwire.runtime.runtime import Runtime as Runtime
+    from turnwire.runtime.views import CallRecord as CallRecord
+    from turnwire.runtime.views import OpenBlock as OpenBlock
+    from turnwire.runtime.views import Release as Release
+    from turnwire.runtime.views import Snapshot as Snapshot
+    from turnwire.runtime.views import Summary as Summary
+    from turnwire.runtime.views import TurnRecord as TurnRecord
+    from turnwire.runtime.views import Worker as Worker
 else:
     __all__ = sorted(_MODULES)
 

@@ -65,7 +65,7 @@ async def test_a_history_is_plain_json(weather):
 @pytest.mark.parametrize(
     ("history", "cause"),
     [
-        (iter([{"role": "user", "content": "Hi"}]), "got list_iterator"),
+        (iter([{"role": "user", "content": "Hi"}]), "not a list_iterator"),
         ([{"role": "user", "content": "Hi", "seen": object()}], "not plain JSON"),
     ],
 )

@@ -1,9 +1,12 @@
 import asyncio
 import os
 
+import pytest
+
 from tests.soak.soak import SLACK_BLOCKS, Held, soak
 
 
+@pytest.mark.slow
 async def test_turns_with_aborts_and_faults_leave_nothing_behind():
     before, after, endings = await soak(200, warm_up=200)
     assert endings.total() == 200

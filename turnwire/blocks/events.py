@@ -33,7 +33,7 @@ OUTCOME_UNKNOWN = "Tool outcome unknown: it was stopped, and may or may not have
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """Token counts. Unknown is None, never zero."""
+    """Counts the tokens of a message, a request or a turn. Unknown is None, never zero."""
 
     input_tokens: int | None = None
     """Cached tokens included."""
@@ -54,7 +54,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
 
 
 class Waiting(Struct, frozen=True, omit_defaults=True):
-    """A call that cannot go on until someone answers."""
+    """Describes a call that cannot go on until someone answers: its `block`, the `kind` of answer, and the `prompt`."""
 
     block: str
     kind: Literal["approval", "input", "authorisation"]
@@ -65,10 +65,14 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
 
 
 class BaseEvent(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    """Is the base of every event. `type` is its name in JSON."""
+
     type: ClassVar[str]
 
 
 class MessageStart(BaseEvent, frozen=True, tag="message.start"):
+    """Opens a `message` of the model's, or of a subagent's, with the wire's own id and the model's name."""
+
     type: ClassVar[Literal["message.start"]] = "message.start"
     message: str
     native_id: str | None = None
@@ -81,6 +85,8 @@ class MessageStart(BaseEvent, frozen=True, tag="message.start"):
 
 
 class MessageEnd(BaseEvent, frozen=True, tag="message.end"):
+    """Closes a `message`, with why it came to a `stop` and its `usage`."""
+
     type: ClassVar[Literal["message.end"]] = "message.end"
     message: str
     stop: Stop | None = None
@@ -90,18 +96,24 @@ class MessageEnd(BaseEvent, frozen=True, tag="message.end"):
 
 
 class BlockStart(BaseEvent, frozen=True):
+    """Matches the start of a `block` of any kind, in a `message`."""
+
     kind: ClassVar[Kind]
     block: str
     message: str
 
 
 class BlockDelta(BaseEvent, frozen=True, gc=False):
+    """Matches a `delta` of a `block` of any kind."""
+
     kind: ClassVar[Kind]
     block: str
     delta: str
 
 
 class BlockEnd(BaseEvent, frozen=True):
+    """Matches the end of a `block` of any kind, with its whole `text` and a `status` of complete or cut."""
+
     kind: ClassVar[Kind]
     block: str
     text: str
@@ -112,16 +124,22 @@ class BlockEnd(BaseEvent, frozen=True):
 
 
 class TextStart(BlockStart, frozen=True, tag="text.start"):
+    """Opens a `block` of text in a `message`."""
+
     type: ClassVar[Literal["text.start"]] = "text.start"
     kind = "text"
 
 
 class TextDelta(BlockDelta, frozen=True, tag="text.delta"):
+    """Brings the next piece of a text `block`, as `delta`."""
+
     type: ClassVar[Literal["text.delta"]] = "text.delta"
     kind = "text"
 
 
 class TextEnd(BlockEnd, frozen=True, tag="text.end"):
+    """Closes a text `block`, with its whole `text` and its `status`."""
+
     type: ClassVar[Literal["text.end"]] = "text.end"
     kind = "text"
     citations: list[Any] | None = None
@@ -129,36 +147,50 @@ class TextEnd(BlockEnd, frozen=True, tag="text.end"):
 
 
 class ReasoningStart(BlockStart, frozen=True, tag="reasoning.start"):
+    """Opens a `block` of reasoning in a `message`."""
+
     type: ClassVar[Literal["reasoning.start"]] = "reasoning.start"
     kind = "reasoning"
 
 
 class ReasoningDelta(BlockDelta, frozen=True, tag="reasoning.delta"):
+    """Brings the next piece of a reasoning `block`, as `delta`."""
+
     type: ClassVar[Literal["reasoning.delta"]] = "reasoning.delta"
     kind = "reasoning"
 
 
 class ReasoningEnd(BlockEnd, frozen=True, tag="reasoning.end"):
+    """Closes a reasoning `block`, with its whole `text` and its `status`."""
+
     type: ClassVar[Literal["reasoning.end"]] = "reasoning.end"
     kind = "reasoning"
 
 
 class RefusalStart(BlockStart, frozen=True, tag="refusal.start"):
+    """Opens a `block` that holds a refusal, in a `message`."""
+
     type: ClassVar[Literal["refusal.start"]] = "refusal.start"
     kind = "refusal"
 
 
 class RefusalDelta(BlockDelta, frozen=True, tag="refusal.delta"):
+    """Brings the next piece of a refusal `block`, as `delta`."""
+
     type: ClassVar[Literal["refusal.delta"]] = "refusal.delta"
     kind = "refusal"
 
 
 class RefusalEnd(BlockEnd, frozen=True, tag="refusal.end"):
+    """Closes a refusal `block`, with its whole `text` and its `status`."""
+
     type: ClassVar[Literal["refusal.end"]] = "refusal.end"
     kind = "refusal"
 
 
 class ToolCallStart(BlockStart, frozen=True, tag="tool_call.start"):
+    """Opens a call's `block`, with its `id`, `name` and `executor` as far as they are known."""
+
     type: ClassVar[Literal["tool_call.start"]] = "tool_call.start"
     kind = "tool_call"
     id: str | None = None
@@ -168,11 +200,15 @@ class ToolCallStart(BlockStart, frozen=True, tag="tool_call.start"):
 
 
 class ToolCallDelta(BlockDelta, frozen=True, tag="tool_call.delta"):
+    """Brings the next piece of a call's argument text, as `delta`."""
+
     type: ClassVar[Literal["tool_call.delta"]] = "tool_call.delta"
     kind = "tool_call"
 
 
 class ToolCallEnd(BlockEnd, frozen=True, kw_only=True, tag="tool_call.end"):
+    """Closes a call's `block`, with its `id`, `name`, parsed `input`, and the `executor` that runs it."""
+
     type: ClassVar[Literal["tool_call.end"]] = "tool_call.end"
     kind = "tool_call"
     id: str | None = None
@@ -183,6 +219,8 @@ class ToolCallEnd(BlockEnd, frozen=True, kw_only=True, tag="tool_call.end"):
 
 
 class ToolResult(BaseEvent, frozen=True, kw_only=True, tag="tool.result"):
+    """Gives a call's whole result, as `text` and `parts`, and says whether it `is_error`."""
+
     type: ClassVar[Literal["tool.result"]] = "tool.result"
     block: str | None = None
     """The call's block, or None if the wire never announced the call."""
@@ -201,26 +239,28 @@ class ToolResult(BaseEvent, frozen=True, kw_only=True, tag="tool.result"):
 
 
 class BlocksWithdrawn(BaseEvent, frozen=True, tag="blocks.withdrawn"):
+    """Takes back ended `blocks`, which a retry or a correction replaces. Remove them from what you show."""
+
     type: ClassVar[Literal["blocks.withdrawn"]] = "blocks.withdrawn"
     blocks: list[str]
 
 
 class Notice(BaseEvent, frozen=True, tag="notice"):
-    """The CLI's or the library's own words, never the model's."""
+    """Tells the reader something, as `text`, in the CLI's or the library's own words and never the model's."""
 
     type: ClassVar[Literal["notice"]] = "notice"
     text: str
 
 
 class Feedback(BaseEvent, frozen=True, tag="feedback"):
-    """The loop's words to the model, such as why its structured output was refused. They enter the history."""
+    """Records the loop's words to the model, such as why its output was refused. The `text` enters the history."""
 
     type: ClassVar[Literal["feedback"]] = "feedback"
     text: str
 
 
 class Native(BaseEvent, frozen=True, tag="native"):
-    """A frame or block with no event of its own, as it came."""
+    """Keeps, as `data`, a frame, block or event for which this release has no event of its own."""
 
     type: ClassVar[Literal["native"]] = "native"
     data: Any = None
@@ -272,6 +312,8 @@ class AttemptEnd(_RequestEnd, frozen=True, tag="attempt.end"):
 
 
 class TurnStart(BaseEvent, frozen=True, tag="turn.start"):
+    """Opens a turn, with its `input` and, on a runtime, its `request_id` and the `previous` turn."""
+
     type: ClassVar[Literal["turn.start"]] = "turn.start"
     input: str | list[Json] | None = None
     """The user's text or content parts. None when the turn resumes or answers the previous one."""
@@ -282,6 +324,8 @@ class TurnStart(BaseEvent, frozen=True, tag="turn.start"):
 
 
 class TurnEnd(BaseEvent, frozen=True, tag="turn.end"):
+    """Closes a turn, with its `failure` or what is `waiting`, and its totals."""
+
     type: ClassVar[Literal["turn.end"]] = "turn.end"
     failure: Failure | None = None
     usage: Usage | None = None
@@ -338,7 +382,7 @@ BLOCK_EVENTS: dict[Kind, BlockEvents] = {
 
 
 def to_dict(value: BaseEvent | Failure | Usage | Waiting) -> Json:
-    """The JSON form of an event or a failure. Keys that are null or false are left out."""
+    """Give the JSON form of a `value`: an event, a failure or a usage. Keys that are null or false are left out."""
     return cast(Json, msgspec.to_builtins(value))
 
 

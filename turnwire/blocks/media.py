@@ -23,7 +23,10 @@ _SIGNATURES = {
 
 
 def image(source: Source, *, media_type: str | None = None) -> MediaPart:
-    """An image from a path, bytes or a URL. A path is read now; a URL is left for the provider to fetch."""
+    """Make an image part from a `source`: a path, which is read now, bytes, or a URL, which the provider fetches.
+
+    `media_type` is needed only where the bytes and the name do not show it.
+    """
     part = _part("image", source, media_type)
     if "data" in part and not part["media_type"].startswith("image/"):
         raise ValueError(f"This is {part['media_type']}, not an image. Use file() for it.")
@@ -31,7 +34,10 @@ def image(source: Source, *, media_type: str | None = None) -> MediaPart:
 
 
 def file(source: Source, *, media_type: str | None = None, name: str | None = None) -> MediaPart:
-    """A PDF or other file from a path, bytes or a URL. `name` is what the model sees it called."""
+    """Make a part for a PDF or other file from a `source`: a path, bytes or a URL.
+
+    `name` is what the model sees it called. `media_type` is needed only where the bytes and the name do not show it.
+    """
     part = _part("file", source, media_type)
     if name := name or (None if isinstance(source, bytes) or _is_url(source) else Path(source).name):
         part["name"] = name
@@ -57,7 +63,7 @@ def media_type_of(part: MediaPart) -> str | None:
     return part.get("media_type") or mimetypes.guess_type(urlsplit(part["url"]).path)[0]
 
 
-def text_of(part: MediaPart) -> str | None:
+def file_text(part: MediaPart) -> str | None:
     """What a text file says, or None for any other part."""
     if "data" in part and (part["media_type"].startswith("text/") or part["media_type"] == "application/json"):
         try:

@@ -1,4 +1,4 @@
-"""Messages: a conversation as plain JSON, which can be stored and sent again to any provider."""
+"""Messages: a conversation as plain JSON, which can be stored and sent to any provider, and the checks of its shape."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, cast
@@ -10,6 +10,8 @@ from turnwire.blocks.jsontext import mend
 
 
 class TextPart(TypedDict):
+    """Holds text, reasoning or a refusal in a message."""
+
     type: Literal["text", "reasoning", "refusal"]
     text: str
     status: NotRequired[Status]
@@ -29,6 +31,8 @@ class MediaPart(TypedDict):
 
 
 class CallPart(TypedDict):
+    """Holds a tool call in an assistant message."""
+
     type: Literal["tool_call"]
     block: NotRequired[str]
     id: NotRequired[str]
@@ -42,7 +46,7 @@ class CallPart(TypedDict):
 
 
 class ResultPart(TypedDict):
-    """Names its call by `block`, or else by `id`."""
+    """Holds a call's result in a message. It names its call by `block`, or else by `id`."""
 
     type: Literal["tool_result"]
     block: NotRequired[str]
@@ -66,7 +70,10 @@ Part = TextPart | MediaPart | CallPart | ResultPart | NativePart
 
 
 class Message(TypedDict):
-    """Results of calls sit in `tool` messages, except those that a provider wrote into its own message."""
+    """Holds one message of a conversation, as plain JSON: a `role`, and its `content`.
+
+    Results of calls sit in `tool` messages, except those that a provider wrote into its own message.
+    """
 
     role: Literal["system", "user", "assistant", "tool"]
     content: str | list[Part]
@@ -84,11 +91,26 @@ class Message(TypedDict):
 
 
 History = Sequence[Message]
+Input = str | Sequence[str | Mapping[str, Any]]
+"""Text, or a list of text and content parts."""
 
 
 def parts_of(message: Message) -> list[Part]:
+    """Give a `message`'s content as a list of parts, also where it is a plain string."""
     content = message["content"]
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def text_of(message: Message) -> str:
+    """Give what a `message` says: its text parts joined or, for a tool message, its results' text, one a line."""
+    if message["role"] == "tool":
+        return "\n".join(part["text"] for part in parts_of(message) if part["type"] == "tool_result")
+    return "".join(part["text"] for part in parts_of(message) if part["type"] == "text")
+
+
+def calls_of(message: Message) -> list[CallPart]:
+    """Give the tool calls in a `message`."""
+    return [part for part in parts_of(message) if part["type"] == "tool_call"]
 
 
 def unanswered_calls(history: History) -> list[ToolCallEnd]:
@@ -118,8 +140,6 @@ def unanswered_calls(history: History) -> list[ToolCallEnd]:
     return []
 
 
-# The check that a history has the documented shape, with errors that say where it does not.
-
 _PART_TYPES = {
     "system": ("text",),
     "user": ("text", "image", "file", "tool_result"),
@@ -135,7 +155,9 @@ _CONVERT = "is in OpenAI's style. Convert the list with turnwire.from_openai()"
 def validate(history: Any) -> None:
     """Raise ValueError for the first message that is malformed."""
     if isinstance(history, str) or not isinstance(history, Sequence):
-        raise ValueError(f"A history is a list of messages, not a {type(history).__name__}.")
+        raise ValueError(
+            f"A history is a list of messages, not a {type(history).__name__}. Pass one such as outcome.history."
+        )
     for index, message in enumerate(history):
         if fault := _message_fault(message):
             raise ValueError(f"Message {index} of the history {fault}.")
@@ -181,12 +203,6 @@ def _part_fault(part: Any, allowed: tuple[str, ...]) -> str | None:
     return None
 
 
-# Text, content parts and histories, as callers and tools hand them to the loop.
-
-Input = str | Sequence[str | Mapping[str, Any]]
-"""Text, or a list of text and content parts."""
-
-
 def checked_input(input: Input) -> str | list[Json]:
     """A copy of the input that every store and wire accepts. Raises ValueError, naming the fault."""
     if isinstance(input, str):
@@ -209,8 +225,6 @@ def checked_input(input: Input) -> str | list[Json]:
 
 def checked_history(history: History) -> list[Message]:
     """A copy of the history, which its owner's later changes cannot reach. Raises ValueError, naming the fault."""
-    if isinstance(history, str) or not isinstance(history, Sequence):
-        raise ValueError(f"A history is a list of messages, such as outcome.history; got {type(history).__name__}.")
     validate(history)
     try:
         return copy_of(history)

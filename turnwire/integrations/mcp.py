@@ -10,8 +10,7 @@ from turnwire.adapters.building.request import present
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.extras import needs_extra
-from turnwire.loop.executor import ToolError
-from turnwire.loop.tools import Approval, Tool
+from turnwire.loop.tools import Approval, Tool, ToolError
 
 with needs_extra("mcp"):
     from mcp import Client, StdioServerParameters, types
@@ -24,9 +23,13 @@ _LONGEST_NAME = 64
 async def mcp_tools(
     server: Any, *, prefix: str = "", timeout: float | None = None, approval: Approval = False
 ) -> AsyncIterator[list[Tool]]:
-    """Connect, and give the server's tools for as long as the block lasts.
+    """Give an MCP server's tools, for an agent, for as long as the `async with` block lasts.
 
-    `server` is a URL, a command as a list, an `mcp.Client` that is not yet open, or whatever that class takes.
+    Args:
+        server: A URL, a command as a list, an `mcp.Client` that is not yet open, or whatever that class takes.
+        prefix: Goes before each tool's name, to keep two servers apart.
+        timeout: Seconds for one call.
+        approval: Whether each call waits for approval, as for `tool`.
     """
     if isinstance(server, str) and not server.startswith(("http://", "https://")):
         raise ValueError(f"{server!r} is not an HTTP URL. Give a command as a list, such as {server.split()}.")

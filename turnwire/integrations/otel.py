@@ -29,11 +29,17 @@ _FINISH_REASONS = {"end": "stop", "tool_use": "tool_call", "refusal": "content_f
 
 
 def instrument(tracer_provider: trace.TracerProvider | None = None, *, content: bool = False) -> None:
-    """Trace every agent and runtime in this process. With `content`, spans also hold messages and results."""
+    """Trace every agent and runtime in this process.
+
+    Args:
+        tracer_provider: Where the spans go. By default, the global one.
+        content: Whether spans also hold messages, arguments and results.
+    """
     hooks.observer = _Spans(trace.get_tracer("turnwire", tracer_provider=tracer_provider), content)
 
 
 def uninstrument() -> None:
+    """Stop tracing."""
     hooks.observer = hooks.Observer()
 
 

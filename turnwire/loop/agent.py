@@ -1,7 +1,7 @@
 """The agent: a model, its tools and its limits."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, Unpack
+from typing import Any, Generic, Self, Unpack
 
 from turnwire.adapters import blocking
 from turnwire.adapters.building.request import Request, Settings, sort_tools
@@ -11,13 +11,23 @@ from turnwire.blocks.events import Json, TurnStart
 from turnwire.blocks.messages import History, Input, checked_history, checked_input
 from turnwire.loop.engine import check_answers
 from turnwire.loop.limits import Budget, Retry
-from turnwire.loop.outcome import Outcome, TurnFailed
+from turnwire.loop.outcome import Outcome, Output, TurnFailed
 from turnwire.loop.tools import Tool
 from turnwire.loop.turn import LocalTurn, Turn
 
 
-class Agent:
-    """It keeps nothing between turns, so one agent can run many at once."""
+class Agent(Generic[Output]):
+    """Runs a model with tools until it answers. An agent is stateless, so it can run many turns at once.
+
+    Args:
+        model: A provider, or its name, such as "anthropic:claude-sonnet-4-6".
+        tools: Tools, plain functions, and dicts for a wire's own tools, such as web search.
+        budget: The limits of each turn. By default, 50 hops.
+        retries: How often a failed request is made again: a number, or a `Retry`.
+        fallbacks: Providers that take over, in order, when one has no retry left.
+        output: A type, such as a pydantic model, that the answer must fit. It is the type of `Outcome.output`.
+        **settings: What each request asks for, as for `Provider.stream`: `system`, `max_tokens` and so on.
+    """
 
     def __init__(
         self,
@@ -27,7 +37,7 @@ class Agent:
         budget: Budget | None = None,
         retries: int | Retry = 2,
         fallbacks: Sequence[Provider | str] = (),
-        output: type | None = None,
+        output: type[Output] | None = None,
         **settings: Unpack[Settings],
     ) -> None:
         if unknown := sorted(settings.keys() - Settings.__annotations__.keys()):
@@ -48,14 +58,24 @@ class Agent:
 
     @property
     def model(self) -> Provider:
+        """The provider that each turn starts with."""
         return self.providers[0]
 
-    def turn(self, input: Input, *, history: History | None = None, context: Any = None) -> Turn:
-        """Start a turn, to read its events as they come. Use it in `async with`."""
+    def turn(self, input: Input, *, history: History | None = None, context: Any = None) -> Turn[Output]:
+        """Start a turn whose events you can read as they come. Use it in `async with`.
+
+        Args:
+            input: Text, or a list of text, `image(...)` and `file(...)`.
+            history: The conversation so far, such as an earlier `outcome.history`.
+            context: Anything that the turn's tools need. They get it as `Call.context`.
+        """
         return LocalTurn(self, TurnStart(checked_input(input)), checked_history(history or ()), context)
 
-    def turn_after(self, outcome: Outcome, answers: Mapping[str, Any] | None = None) -> Turn:
-        """`turn` for a successor: it gives `answers` to a waiting turn, or without them resumes a spent budget."""
+    def turn_after(self, outcome: Outcome, answers: Mapping[str, Any] | None = None) -> Turn[Output]:
+        """Start a turn that goes on from `outcome`, and whose events you can read.
+
+        With `answers`, by block, it answers what is waiting there. Without, it resumes a spent budget.
+        """
         if answers is None:
             _check_resumable(outcome)
             return LocalTurn(self, TurnStart(), outcome.stored_history(), outcome.context)
@@ -69,22 +89,35 @@ class Agent:
 
     async def run(
         self, input: Input, *, history: History | None = None, context: Any = None, check: bool = True
-    ) -> Outcome:
-        """Run a turn to its ending. A failure is raised as `TurnFailed`, unless `check` is false."""
+    ) -> Outcome[Output]:
+        """Run a turn to its ending, and give its outcome.
+
+        Args:
+            input: Text, or a list of text, `image(...)` and `file(...)`.
+            history: The conversation so far, such as an earlier `outcome.history`.
+            context: Anything that the turn's tools need. They get it as `Call.context`.
+            check: Whether a failure raises `TurnFailed`. If not, it is the outcome's `failure`.
+        """
         return await _finish(self.turn(input, history=history, context=context), check)
 
     def run_sync(
         self, input: Input, *, history: History | None = None, context: Any = None, check: bool = True
-    ) -> Outcome:
-        """`run` for code that has no event loop."""
+    ) -> Outcome[Output]:
+        """Run a turn and block until its ending, with or without an event loop. The arguments are those of `run`."""
         return blocking.wait(self.run(input, history=history, context=context, check=check))
 
-    async def resume(self, outcome: Outcome, *, check: bool = True) -> Outcome:
-        """Go on from a turn that spent its budget, with a fresh budget and the same context."""
+    async def resume(self, outcome: Outcome, *, check: bool = True) -> Outcome[Output]:
+        """Go on from an `outcome` that spent its budget, with a fresh one. `check` is as for `run`."""
         return await _finish(self.turn_after(outcome), check)
 
-    async def answer(self, outcome: Outcome, answers: Mapping[str, Any], *, check: bool = True) -> Outcome:
-        """Go on from a waiting turn, once. `answers` maps a block to its answer: a bool for an approval."""
+    async def answer(self, outcome: Outcome, answers: Mapping[str, Any], *, check: bool = True) -> Outcome[Output]:
+        """Go on from a waiting turn, once.
+
+        Args:
+            outcome: That turn's outcome.
+            answers: The answer for each waiting block: a bool for an approval. Blocks that are left out go on waiting.
+            check: Whether a failure raises `TurnFailed`.
+        """
         return await _finish(self.turn_after(outcome, answers or {}), check)
 
     async def aclose(self) -> None:
@@ -110,7 +143,7 @@ class Agent:
             raise ValueError(f"{model.name} cannot enforce a cost budget. Use a budget of tokens instead.")
 
 
-async def _finish(turn: Turn, check: bool) -> Outcome:
+async def _finish(turn: Turn[Output], check: bool) -> Outcome[Output]:
     async with turn:
         outcome = await turn.outcome()
     if check and outcome.failure:

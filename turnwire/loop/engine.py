@@ -57,7 +57,7 @@ class Engine:
     ) -> None:
         self.state = state = TurnState([start], history)
         self._emit = emit = partial(_emit, state, recorder)
-        self.executor = ToolExecutor(agent.tools, state, emit, recorder, halt, context, session)
+        self.executor = ToolExecutor(agent.tools, agent.providers, state, emit, recorder, halt, context, session)
         self._agent = agent
         self._recorder = recorder
         self._halt = halt

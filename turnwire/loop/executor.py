@@ -1,4 +1,4 @@
-"""The one place where tools run."""
+"""The one place where tools run, and where what they return or raise becomes a result."""
 
 import asyncio
 import contextvars
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json, ToolCallEnd, ToolResult, Waiting, error_result, not_run, outcome_unknown
 from turnwire.blocks.jsontext import dumps, mend
 from turnwire.blocks.messages import is_part, parts_from
@@ -22,74 +23,9 @@ from turnwire.classification.redaction import redact_text
 from turnwire.loop import hooks
 from turnwire.loop.hooks import Emit, Recorder
 from turnwire.loop.limits import MAX_CORRECTIONS, Halt
-from turnwire.loop.tools import Ask, Call, Tool, Unanswered
-
-# From what a tool returned or raised to its call's result.
+from turnwire.loop.tools import AnswerNeeded, Ask, Call, Tool, ToolError
 
 logger = logging.getLogger("turnwire.tools")
-
-
-class ToolError(Exception):
-    """Raise it in a tool for an error result that holds just `content`: anything that the tool could return."""
-
-    def __init__(self, content: Any) -> None:
-        super().__init__(content)
-        self.content = content
-
-
-def raised(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) -> ToolResult:
-    if isinstance(error, ToolError):
-        return replace(returned(call, error.content), is_error=True)
-    return error_result(call, reported(call, error, secrets))
-
-
-def reported(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) -> str:
-    """Log an exception from a tool's code with its traceback, and describe it for the model. Neither holds a key."""
-    if logger.isEnabledFor(logging.ERROR):
-        details = (type(error), error, error.__traceback__)
-        record = logger.makeRecord(
-            logger.name, logging.ERROR, __file__, 0, "The tool %r raised.", (call.name,), details
-        )
-        record.exc_text = redact_text("".join(traceback.format_exception(error)).rstrip(), secrets)
-        logger.handle(record)
-    return redact_text(_described(error), secrets)
-
-
-def returned(call: ToolCallEnd, value: Any) -> ToolResult:
-    """The whole of what a tool returned: text as it is, images and files as parts, anything else as JSON."""
-    if value is None or isinstance(value, str):
-        return _from_parts(call, parts_from([value or ""]))
-    items = value if isinstance(value, (list, tuple)) else [value]
-    if any(map(is_part, items)) and all(isinstance(item, str) or is_part(item) for item in items):
-        return _from_parts(call, parts_from(items))
-    try:
-        return ToolResult(block=call.block, id=call.id, text=_json_of(value))
-    except (ValueError, TypeError, RecursionError) as error:
-        return error_result(call, f"The tool ran, but its result cannot be written as JSON: {error}")
-
-
-def _described(error: BaseException) -> str:
-    if isinstance(error, BaseExceptionGroup):  # Its own text only counts its errors.
-        return "; ".join(map(_described, error.exceptions))
-    try:
-        return f"{type(error).__name__}: {error}".removesuffix(": ")
-    except Exception:  # Its `__str__` is the tool's code too.
-        return type(error).__name__
-
-
-def _from_parts(call: ToolCallEnd, parts: list[Json]) -> ToolResult:
-    text = "\n".join(part["text"] for part in parts if part["type"] == "text")
-    media = [part for part in parts if part["type"] != "text"]
-    return ToolResult(block=call.block, id=call.id, text=mend(text), parts=mend(media) or None)
-
-
-def _json_of(value: Any) -> str:
-    from pydantic_core import to_jsonable_python
-
-    plain = to_jsonable_python(mend(value), bytes_mode="base64", inf_nan_mode="null", fallback=str)
-    return str(mend(dumps(plain)))
-
-
 T = TypeVar("T")
 
 MAX_THREADS_OF_A_TURN = 64
@@ -107,6 +43,7 @@ class ToolExecutor:
     def __init__(
         self,
         tools: Mapping[str, Tool],
+        providers: Sequence[Provider],
         state: TurnState,
         emit: Emit,
         recorder: Recorder,
@@ -115,6 +52,7 @@ class ToolExecutor:
         session: str | None,
     ) -> None:
         self._tools = tools
+        self._providers = providers
         self._state = state
         self._emit = emit
         self._recorder = recorder
@@ -163,6 +101,9 @@ class ToolExecutor:
     def _why_stopped(self) -> str | None:
         return self._halt.reason.message if self._halt.reason else None if self._is_open else ENDED_FIRST
 
+    def _secrets(self, tool: Tool) -> list[str]:
+        return [*tool.secrets(), *(secret for provider in self._providers for secret in provider.secrets())]
+
     def _reap(self, task: asyncio.Task[ToolResult | Waiting]) -> None:
         self._calls.discard(task)
         if not task.cancelled() and (error := task.exception()):  # The recorder's: a tool's own is its result.
@@ -176,15 +117,17 @@ class ToolExecutor:
             return self._invalid(call, str(error))
         except ValueError as error:
             return self._invalid(
-                call, redact_text(f"The arguments for {call.name} are invalid: {error}.", tool.secrets())
+                call, redact_text(f"The arguments for {call.name} are invalid: {error}.", self._secrets(tool))
             )
         except Exception as error:  # A user's validator may raise anything.
-            fault = reported(call, error, tool.secrets())
+            fault = _reported(call, error, self._secrets(tool))
             return self._invalid(call, f"The arguments for {call.name} are invalid: {fault}.")
         try:
             prompt = tool.approval_prompt(arguments, call.input) if answers is None else None
         except Exception as error:
-            return self._finish(not_run(call, f"Its approval check raised {reported(call, error, tool.secrets())}."))
+            return self._finish(
+                not_run(call, f"Its approval check raised {_reported(call, error, self._secrets(tool))}.")
+            )
         if prompt:
             return self.keep_waiting(Waiting(call.block, "approval", prompt, "INPUT_REQUIRED"))
 
@@ -230,15 +173,15 @@ class ToolExecutor:
         if reason := self._why_stopped:
             return not_run(call, reason)
         try:
-            return returned(call, await self.running.call(function))
+            return _returned(call, await self.running.call(function))
         except _TooManyThreads as error:
             return not_run(call, str(error))
-        except Unanswered:  # The call goes on to wait, so this result is not used.
+        except AnswerNeeded:  # The call goes on to wait, so this result is not used.
             return not_run(call, "It waits for an answer.")
         except BaseException as error:  # A tool's `sys.exit()` must not end the process.
             if isinstance(error, asyncio.CancelledError) or _is_ctrl_c(error, function):
                 raise
-            return raised(call, error, tool.secrets())
+            return _raised(call, error, self._secrets(tool))
 
     def _invalid(self, call: ToolCallEnd, reason: str) -> ToolResult:
         rounds, now = self._invalid_rounds, self._state.round
@@ -320,6 +263,59 @@ class RunningTools:
         self._track(ended)
         await asyncio.shield(ended)
         return result.result()
+
+
+def _raised(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) -> ToolResult:
+    if isinstance(error, ToolError):
+        return replace(_returned(call, error.content), is_error=True)
+    return error_result(call, _reported(call, error, secrets))
+
+
+def _reported(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) -> str:
+    """Log an exception from a tool's code with its traceback, and describe it for the model. Neither holds a key."""
+    if logger.isEnabledFor(logging.ERROR):
+        details = (type(error), error, error.__traceback__)
+        record = logger.makeRecord(
+            logger.name, logging.ERROR, __file__, 0, "The tool %r raised.", (call.name,), details
+        )
+        record.exc_text = redact_text("".join(traceback.format_exception(error)).rstrip(), secrets)
+        logger.handle(record)
+    return redact_text(_described(error), secrets)
+
+
+def _returned(call: ToolCallEnd, value: Any) -> ToolResult:
+    """The whole of what a tool returned: text as it is, images and files as parts, anything else as JSON."""
+    if value is None or isinstance(value, str):
+        return _from_parts(call, parts_from([value or ""]))
+    items = value if isinstance(value, (list, tuple)) else [value]
+    if any(map(is_part, items)) and all(isinstance(item, str) or is_part(item) for item in items):
+        return _from_parts(call, parts_from(items))
+    try:
+        return ToolResult(block=call.block, id=call.id, text=_json_of(value))
+    except (ValueError, TypeError, RecursionError) as error:
+        return error_result(call, f"The tool ran, but its result cannot be written as JSON: {error}")
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):  # Its own text only counts its errors.
+        return "; ".join(map(_described, error.exceptions))
+    try:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # Its `__str__` is the tool's code too.
+        return type(error).__name__
+
+
+def _from_parts(call: ToolCallEnd, parts: list[Json]) -> ToolResult:
+    text = "\n".join(part["text"] for part in parts if part["type"] == "text")
+    media = [part for part in parts if part["type"] != "text"]
+    return ToolResult(block=call.block, id=call.id, text=mend(text), parts=mend(media) or None)
+
+
+def _json_of(value: Any) -> str:
+    from pydantic_core import to_jsonable_python
+
+    plain = to_jsonable_python(mend(value), bytes_mode="base64", inf_nan_mode="null", fallback=str)
+    return str(mend(dumps(plain)))
 
 
 def _is_ctrl_c(error: BaseException, function: Callable[[], Any]) -> bool:

@@ -2,18 +2,36 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from turnwire.blocks.events import BlockEnd, Event, Stop, TurnEnd, Usage, detached
 from turnwire.blocks.messages import History, Message, copy_of
 from turnwire.blocks.state import FinalText, TurnState
 from turnwire.loop.leniency import unfenced
 
+if TYPE_CHECKING:  # `typing` has no defaults before Python 3.13.
+    import typing_extensions
 
-class Outcome:
-    """A turn's partial or whole output, however it ended."""
+    Output = typing_extensions.TypeVar("Output", covariant=True, default=Any)
+else:
+    Output = TypeVar("Output", covariant=True)
 
-    def __init__(self, history: History, state: TurnState, output_type: type | None, context: Any) -> None:
+
+class Outcome(Generic[Output]):
+    """Holds what a turn left, however it ended: its answer, its usage, and a history that any provider accepts.
+
+    Agents and runtimes give one. `Outcome.of` makes one from stored events.
+
+    Attributes:
+        failure: Why the turn did not succeed, or None.
+        usage: The tokens of every attempt, withdrawn ones included.
+        cost_usd: The cost, where the provider reports it.
+        waiting: The calls that need an answer before the conversation can go on.
+    """
+
+    def __init__(
+        self, history: History, state: TurnState, output_type: type[Output] | Exception | None, context: Any
+    ) -> None:
         self._earlier = history
         self._state = state
         self._output_type = output_type
@@ -31,9 +49,16 @@ class Outcome:
 
     @classmethod
     def of(
-        cls, history: History, events: Iterable[Event], output_type: type | None = None, context: Any = None
-    ) -> Self:
-        """From the history before a turn, and that turn's events. The deltas may be left out."""
+        cls, history: History, events: Iterable[Event], output_type: type[Output] | None = None, context: Any = None
+    ) -> "Outcome[Output]":
+        """Rebuild an outcome, for instance to answer it in another process.
+
+        Args:
+            history: The conversation before the turn.
+            events: The turn's events. The deltas may be left out.
+            output_type: The type that `output` is read as.
+            context: What the tools of a successor turn get.
+        """
         return cls(history, TurnState(events), output_type, context)
 
     @cached_property
@@ -66,13 +91,18 @@ class Outcome:
         return self._answer.cut
 
     @cached_property
-    def output(self) -> Any:
+    def output(self) -> Output | None:
         """The answer as the agent's `output` type. None without one, and when the turn failed or is waiting."""
         if self._output_type is None or self.failure or self.waiting:
             return None
+        if isinstance(self._output_type, Exception):  # A stored turn whose agent could not be chosen.
+            raise RuntimeError(
+                "The output's type is unknown: the runtime's agent function failed."
+            ) from self._output_type
         from turnwire.loop.validation import read_output
 
-        return read_output(self._output_type, unfenced(self.text), self.structured_output)
+        output: Output = read_output(self._output_type, unfenced(self.text), self.structured_output)
+        return output
 
     @cached_property
     def _answer(self) -> FinalText:
@@ -85,7 +115,7 @@ class Outcome:
 
 
 class TurnFailed(Exception):
-    """Raised in place of returning an outcome that has a failure."""
+    """Says that a turn had a failure. Its `outcome` has that failure, and the partial output and history."""
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome)

@@ -7,7 +7,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.adapters.building.request import ToolSpec
@@ -15,12 +28,25 @@ from turnwire.blocks.events import Json, ToolCallEnd, Waiting
 from turnwire.blocks.jsontext import dumps, mend
 from turnwire.loop.leniency import fitted
 
-# What a tool can ask the loop for, by annotating a parameter.
+if TYPE_CHECKING:  # `typing` has no defaults before Python 3.13.
+    import typing_extensions
+
+    P = typing_extensions.ParamSpec("P", default=...)
+    R = typing_extensions.TypeVar("R", covariant=True, default=Any)
+else:
+    P, R = ParamSpec("P"), TypeVar("R", covariant=True)
+Rest = ParamSpec("Rest")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Call:
-    """One invocation of a tool."""
+    """Tells a tool about the call that it is running for. Annotate a parameter with it, and the loop fills that.
+
+    Attributes:
+        block: The call's block.
+        context: What the turn was given as its context.
+        session: The session's id, on a runtime.
+    """
 
     block: str
     id: str | None = None
@@ -34,12 +60,23 @@ class Call:
         return self.block
 
 
-class Unanswered(BaseException):
+class ToolError(Exception):
+    """Gives the model an error result that holds just `content`, which is anything that the tool could return."""
+
+    def __init__(self, content: Any) -> None:
+        super().__init__(content)
+        self.content = content
+
+
+class AnswerNeeded(BaseException):
     """Unwinds a tool that has to wait. It is no Exception, so that the tool's own handlers let it pass."""
 
 
 class Ask:
-    """A tool's questions. Each answer runs the tool again from its start, so ask before any side effect."""
+    """Lets a tool ask the user a question. Annotate a parameter with it, and the loop fills that.
+
+    The turn ends as waiting, and each answer runs the tool again from its start, so ask before any side effect.
+    """
 
     def __init__(self, block: str, answers: Sequence[Any] = ()) -> None:
         self._block = block
@@ -49,11 +86,11 @@ class Ask:
         """The first question that had no answer."""
 
     def input(self, prompt: str) -> Any:
-        """The answer to this question. Without one, the turn ends as waiting with `INPUT_REQUIRED`."""
+        """Give the user's answer to `prompt`. While there is none, the turn ends as waiting with `INPUT_REQUIRED`."""
         return self._answer("input", prompt, "INPUT_REQUIRED")
 
     def authorisation(self, prompt: str) -> Any:
-        """Like `input`, with `AUTH_REQUIRED`: the user must sign in or grant access."""
+        """Like `input`, for a `prompt` to sign in or grant access. The turn waits with `AUTH_REQUIRED`."""
         return self._answer("authorisation", prompt, "AUTH_REQUIRED")
 
     def _answer(
@@ -61,7 +98,7 @@ class Ask:
     ) -> Any:
         if self._asked == len(self._answers):
             self.waiting = self.waiting or Waiting(self._block, kind, mend(str(prompt)), code, self._answers)
-            raise Unanswered(prompt)
+            raise AnswerNeeded(prompt)
         self._asked += 1
         return self._answers[self._asked - 1]
 
@@ -74,12 +111,22 @@ _SHORTEST_SECRET = 8
 """A shorter value under a name such as `SORT_KEY` is an ordinary word."""
 
 
-class Tool:
-    """A typed function, sync or async. Given a `schema`, the function gets the arguments unchecked, as keywords."""
+class Tool(Generic[P, R]):
+    """Offers a function to the model. It can still be called as the function itself.
+
+    Args:
+        function: Sync or async. Its annotations give the parameters' schema, and validate each call's arguments.
+        name: What the model calls it. By default, the function's name.
+        description: What the model is told about it. By default, the function's docstring.
+        schema: A JSON schema in place of annotations. The function then gets the arguments unchecked, as keywords.
+        timeout: Seconds for one call.
+        approval: Whether a call waits for approval: a bool, a prompt, or a function from the arguments to either.
+        read_only: It changes nothing, so a CLI may run it in its plan mode.
+    """
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[P, R],
         *,
         name: str | None = None,
         description: str | None = None,
@@ -109,7 +156,7 @@ class Tool:
 
             signature = Signature(function, name, origin, fixed, (Call, Ask))
             schema, self._validate, self._supplied = signature.schema(), signature.validate, signature.supplied
-        self.function = function
+        self.function = self.__wrapped__ = function  # For `inspect.signature`.
         self.is_async = inspect.iscoroutinefunction(function)
         description = (inspect.getdoc(origin) or "") if description is None else description
         self.spec = ToolSpec(name, description, schema, read_only=read_only)
@@ -118,10 +165,12 @@ class Tool:
 
     @property
     def name(self) -> str:
+        """What the model calls it."""
         return self.spec.name
 
     @property
     def may_wait(self) -> bool:
+        """Whether a call of it can end a turn as waiting."""
         return bool(self.approval) or Ask in self._supplied.values()
 
     def arguments(self, call: ToolCallEnd) -> Json:
@@ -148,19 +197,28 @@ class Tool:
         return [secret for secret in secrets_of((), {**os.environ, **fixed}) if len(secret) >= _SHORTEST_SECRET]
 
     def bind(self, arguments: Json, call: Call, ask: Ask) -> Callable[[], Any]:
+        """Give the function with these `arguments`, and with `call` and `ask` where it takes them."""
         supplied = {name: call if kind is Call else ask for name, kind in self._supplied.items()}
-        return partial(self.function, **arguments | self._fixed | supplied)
+        return partial(cast(Callable[..., Any], self.function), **arguments | self._fixed | supplied)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function itself, as if it had not been decorated."""
         return self.function(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, Rest], R]", instance: object, owner: type | None = None
+    ) -> "Tool[Rest, R]": ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         """A decorated method is a tool of each instance."""
         if instance is None or next(iter(self.spec.parameters.get("properties", ())), None) != "self":
             return self
         return Tool(
-            partial(self.function, instance),
+            partial(cast(Callable[..., Any], self.function), instance),
             name=self.name,
             description=self.spec.description,
             timeout=self.timeout,
@@ -172,7 +230,9 @@ class Tool:
         return f"<tool {self.name}>"
 
 
-class _Options(TypedDict, total=False):
+class ToolOptions(TypedDict, total=False):
+    """The keywords of `tool`, which mean what they do for `Tool`."""
+
     name: str
     description: str
     timeout: float | None
@@ -181,11 +241,14 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def tool(function: Callable[..., Any], /, **options: Unpack[_Options]) -> Tool: ...
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 @overload
-def tool(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
-    function: Callable[..., Any] | None = None, /, **options: Unpack[_Options]
+    function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
-    """Make a function a tool. Its name, docstring and annotations describe it to the model."""
+    """Make a `function` a tool, as `@tool` or `@tool(...)`. Its name, docstring and types describe it.
+
+    The `options` are those of `Tool`: `name`, `description`, `timeout`, `approval` and `read_only`.
+    """
     return partial(Tool, **options) if function is None else Tool(function, **options)

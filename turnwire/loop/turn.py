@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, Generic, Self
 
 from turnwire.blocks.events import Event, TurnStart, Waiting, detached
 from turnwire.blocks.messages import History
@@ -15,11 +15,14 @@ from turnwire.classification.failure import aborted
 from turnwire.loop.engine import AgentSetup, Engine
 from turnwire.loop.hooks import Recorder
 from turnwire.loop.limits import Halt
-from turnwire.loop.outcome import Outcome
+from turnwire.loop.outcome import Outcome, Output
 
 
-class Turn(ABC):
-    """A running or ended turn. Leaving its `async with` before the ending aborts it."""
+class Turn(ABC, Generic[Output]):
+    """Lets you follow, abort and await one running turn. Leaving its `async with` before the ending aborts it.
+
+    Iterate it with `async for` to get its events.
+    """
 
     id: str
 
@@ -32,7 +35,7 @@ class Turn(ABC):
         """Stop the turn, from any thread. After its ending this does nothing."""
 
     @abstractmethod
-    async def outcome(self) -> Outcome:
+    async def outcome(self) -> Outcome[Output]:
         """Wait for the ending. A failure is a value on the outcome."""
 
     async def __aenter__(self) -> Self:

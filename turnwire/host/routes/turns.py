@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import Field, model_validator
 
 from turnwire.blocks.events import Json, Stop
-from turnwire.blocks.media import text_of
+from turnwire.blocks.media import file_text
 from turnwire.blocks.messages import History, MediaPart
 from turnwire.host import streams
 from turnwire.host.errors import invalid
@@ -258,7 +258,7 @@ def check_attachments(visit: Visit, content: str | list[Json]) -> None:
         try:  # Once in the history, an attachment that cannot be read would fail every later turn.
             if part.keys() >= {"data", "media_type"}:
                 base64.b64decode(part["data"], validate=True)
-                text_of(cast(MediaPart, part))
+                file_text(cast(MediaPart, part))
         except ValueError as error:
             raise invalid(f"An attachment's data cannot be read: {error}") from None
 

@@ -19,7 +19,7 @@ from turnwire.adapters.building.history import (
 from turnwire.adapters.building.request import Request, budget_of, effort_of, merged, present, tool_choice_of
 from turnwire.adapters.models.claude import Claude, claude
 from turnwire.blocks.events import Json
-from turnwire.blocks.media import media_type_of, text_of
+from turnwire.blocks.media import file_text, media_type_of
 from turnwire.blocks.messages import MediaPart
 
 _IDS = IdRule(re.compile(r"[a-zA-Z0-9_-]{1,64}"), stem=55)
@@ -183,7 +183,7 @@ def _media(part: MediaPart) -> Json:
     if "url" in part:
         kind = "image" if part["type"] == "image" or media_type in _IMAGES else "document"
         source = {"type": "url", "url": part["url"]}
-    elif (text := text_of(part)) is not None:
+    elif (text := file_text(part)) is not None:
         kind, source = "document", {"type": "text", "media_type": "text/plain", "data": text}
     elif media_type in (*_IMAGES, "application/pdf"):
         kind = "image" if media_type in _IMAGES else "document"

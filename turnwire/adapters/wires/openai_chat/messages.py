@@ -10,7 +10,7 @@ from turnwire.adapters.building.request import present
 from turnwire.adapters.models.vendors import COMPATIBLE, Vendor
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
-from turnwire.blocks.media import from_url, media_type_of, text_of, url_of
+from turnwire.blocks.media import file_text, from_url, media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart, Message
 
 IDS = IdRule(re.compile(r".{1,40}"), stem=31)
@@ -122,7 +122,7 @@ def _media(part: MediaPart, vendor: Vendor) -> Json:
     media_type = media_type_of(part) or ""
     if part["type"] == "image" or media_type.startswith("image/"):
         return {"type": "image_url", "image_url": {"url": url_of(part)}}
-    if (text := text_of(part)) is not None:
+    if (text := file_text(part)) is not None:
         return text_part(f"{part['name']}:\n{text}" if "name" in part else text)
     if media_type in _AUDIO and "data" in part:
         return {"type": "input_audio", "input_audio": {"data": part["data"], "format": _AUDIO[media_type]}}

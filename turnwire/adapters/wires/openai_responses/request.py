@@ -9,7 +9,7 @@ from turnwire.adapters.building.history import Call, HostedResult, IdRule, Promp
 from turnwire.adapters.building.request import Reasoning, Request, effort_of, merged, present, tool_choice_of
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import input_of
-from turnwire.blocks.media import media_type_of, text_of, url_of
+from turnwire.blocks.media import file_text, media_type_of, url_of
 from turnwire.blocks.messages import MediaPart
 
 _IDS = IdRule(re.compile(r".{1,64}"), stem=55)
@@ -181,7 +181,7 @@ def _media(part: MediaPart) -> Json:
         raise ValueError(f"The Responses API takes images and documents, not {media_type}.")
     if "url" in part:
         return {"type": "input_file", "file_url": part["url"]}
-    if (text := text_of(part)) is not None:
+    if (text := file_text(part)) is not None:
         return _text(f"{part['name']}:\n{text}" if "name" in part else text)
     name = part.get("name") or f"document{mimetypes.guess_extension(media_type) or ''}"
     return {"type": "input_file", "filename": name, "file_data": url_of(part)}
