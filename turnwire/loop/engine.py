@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -67,7 +66,8 @@ class Engine:
         cli = CliDriver(state, self.executor, recorder, agent.budget, halt)
         self._hops = Hops(
             agent.providers,
-            replace(agent.request, history=history),
+            agent.request,
+            history,
             agent.retry,
             state=state,
             emit=emit,

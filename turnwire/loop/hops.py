@@ -11,6 +11,7 @@ from msgspec import structs
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Attempt, Provider
 from turnwire.blocks.events import AttemptEnd, AttemptStart, Event, Feedback, Notice, StreamEnd
+from turnwire.blocks.messages import History
 from turnwire.blocks.state import AttemptState, NextStep, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, over_budget, tool_invalid
 from turnwire.loop.hooks import Emit, Observer
@@ -40,12 +41,13 @@ class ApiDriver:
 
 
 class Hops:
-    """Makes one turn's requests, within its budget. `request.history` is the conversation before the turn."""
+    """Makes one turn's requests, within its budget. `history` is the conversation before the turn."""
 
     def __init__(
         self,
         providers: Sequence[Provider],
         request: Request,
+        history: History,
         retry: Retry,
         *,
         state: TurnState,
@@ -57,6 +59,7 @@ class Hops:
     ) -> None:
         self._provider, *self._fallbacks = providers
         self._request = request
+        self._history = history
         self._retry = retry
         self._state = state
         self._emit = emit
@@ -133,7 +136,7 @@ class Hops:
         request, choice = self._request, self._request.tool_choice
         if choice not in (None, "auto", "none") and self._state.has_called:
             choice = None  # A model that must always call could never answer.
-        return replace(request, history=[*request.history, *self._state.messages()], tool_choice=choice)
+        return replace(request, history=[*self._history, *self._state.messages()], tool_choice=choice)
 
     def _spent(self, hops: int, *, after: float = 0) -> Failure | None:
         """The limit that forbids another request, now or `after` so many seconds."""

@@ -50,13 +50,29 @@ class _Memory(Recorder):
     def __init__(self, start: TurnStart) -> None:
         self.events: list[Event] = [start]
         self.changed = asyncio.Event()
+        self._is_read = False
+        self._batches = 0
 
     def append(self, events: Sequence[Event]) -> None:
         self.events += events
         self.changed.set()
 
     async def pace(self) -> None:
-        await asyncio.sleep(0)  # Readers see each batch, and may abort, before the loop acts on it.
+        # Readers see each batch, and may abort, before the loop acts on it. Other tasks need a turn only now and then.
+        self._batches += 1
+        if self._is_read or self._batches % 16 == 1:
+            await asyncio.sleep(0)
+
+    async def follow(self, task: asyncio.Task[Outcome]) -> AsyncIterator[Event]:
+        self._is_read, seen = True, 0
+        while seen < len(self.events) or not task.done():
+            if seen == len(self.events):
+                self.changed.clear()
+                await self.changed.wait()
+            batch, seen = self.events[seen:], len(self.events)
+            for event in batch:
+                yield detached(event)
+        task.result()
 
 
 class LocalTurn(Turn):
@@ -79,16 +95,8 @@ class LocalTurn(Turn):
         self._memory.append([await engine.run()])
         return outcome()
 
-    async def __aiter__(self) -> AsyncIterator[Event]:
-        events, changed, seen = self._memory.events, self._memory.changed, 0
-        while seen < len(events) or not self._task.done():
-            if seen == len(events):
-                changed.clear()
-                await changed.wait()
-            batch, seen = events[seen:], len(events)
-            for event in batch:
-                yield detached(event)
-        self._task.result()
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self._memory.follow(self._task)
 
     def abort(self) -> None:
         if threading.get_ident() == self._thread:

@@ -187,6 +187,7 @@ class Hop:
         return Hops(
             [self.provider],
             request,
+            request.history,
             self._retry,
             state=self._state,
             emit=self._take,
