@@ -64,13 +64,13 @@ async def test_an_unsettled_outcome_blocks_all_but_an_explicit_deletion(start, f
     for call in (runtime.send("s", "Hi"), exported(runtime), runtime.write("s", lambda tx: tx.fetch("SELECT 1"))):
         with refused("FINALIZATION_PENDING"):
             await call
-    await runtime.import_session(await checkpoint_of(start), session="expires")
+    await runtime.import_session(await export_of(start), session="expires")
     await until(lambda: only(runtime, "s"))
     await runtime.delete("s")
     assert await rows_left(runtime) == []
 
 
-async def checkpoint_of(start):
+async def export_of(start):
     source = await start(database=":memory:")
     await talk(source)
     return await exported(source)

@@ -9,27 +9,27 @@ from turnwire.runtime.sql import running
 from turnwire.testing import Call, Gate, HttpError, Reply
 
 
-class Ledger:
+class Bills:
     """A settling callback that writes a row, and then fails while it is broken."""
 
     broken = False
 
     async def __call__(self, tx, turn):
-        await tx.execute("CREATE TABLE IF NOT EXISTS ledger (turn TEXT)")
-        await tx.execute("INSERT INTO ledger VALUES (?)", turn.id)
+        await tx.execute("CREATE TABLE IF NOT EXISTS bills (turn TEXT)")
+        await tx.execute("INSERT INTO bills VALUES (?)", turn.id)
         if self.broken:
             raise OSError("secret")
 
     async def rows(self, runtime):
-        return [turn for (turn,) in await runtime.read(lambda tx: tx.fetch("SELECT turn FROM ledger"))]
+        return [turn for (turn,) in await runtime.read(lambda tx: tx.fetch("SELECT turn FROM bills"))]
 
 
 async def test_a_failed_settle_rolls_back_whole_is_never_a_success_and_heals(start):
-    hooked, ledger = [], Ledger()
-    runtime = await start(model := agent(), on_settle=ledger, after_turn=hooked.append)
+    hooked, bills = [], Bills()
+    runtime = await start(model := agent(), on_settle=bills, after_turn=hooked.append)
     first = await runtime.send("s", "Hi")
     await first.outcome()
-    ledger.broken = True
+    bills.broken = True
     turn = await runtime.send("s", "Again")
     for waiting in (turn.outcome(), entries(runtime, turn=turn.id, follow=True), runtime.send("s", "More")):
         with refused("FINALIZATION_PENDING") as caught:
@@ -38,13 +38,13 @@ async def test_a_failed_settle_rolls_back_whole_is_never_a_success_and_heals(sta
     snapshot, record = await runtime.snapshot("s"), await runtime.turn("s")
     assert (snapshot.state, snapshot.live_turn, snapshot.usage.total_tokens) == ("finalizing", None, 15)
     assert (record.state, record.end, await runtime.outcome("s", turn.id)) == ("finalizing", None, None)
-    assert (len(await events(runtime, kind=tw.TurnEnd)), await ledger.rows(runtime)) == (1, [first.id])
+    assert (len(await events(runtime, kind=tw.TurnEnd)), await bills.rows(runtime)) == (1, [first.id])
 
     assert await runtime.abort("s") is None
     turn.abort()
-    ledger.broken = False
+    bills.broken = False
     await until(lambda: len(hooked) == 2)
-    assert ((await turn.outcome()).failure, await ledger.rows(runtime)) == (None, [first.id, turn.id])
+    assert ((await turn.outcome()).failure, await bills.rows(runtime)) == (None, [first.id, turn.id])
     await talk(runtime)
     assert len(model.model.requests[-1].history) == 5
     await check_session(runtime)
@@ -54,15 +54,15 @@ async def test_a_failed_settle_rolls_back_whole_is_never_a_success_and_heals(sta
 @pytest.mark.parametrize("fault", ["committed", "lost"])
 @pytest.mark.parametrize("callback", [False, True])
 async def test_a_commit_that_may_have_happened_is_retried_and_counts_once(start, faults, name, fault, callback):
-    hooked, ledger = [], Ledger()
-    options = {"on_settle": ledger} if callback else {}
+    hooked, bills = [], Bills()
+    options = {"on_settle": bills} if callback else {}
     model = agent(Reply("a b").pause(0.01, "a"))
     runtime = await start(model, database=faults.database, after_turn=hooked.append, **options)
     faults.fail(name, fault, times=2)
     assert (await talk(runtime)).text == "a b"
     await runtime.drain()
     assert ((await runtime.snapshot("s")).usage.total_tokens, len(hooked)) == (15, 1)
-    assert not callback or len(await ledger.rows(runtime)) == 1
+    assert not callback or len(await bills.rows(runtime)) == 1
     await check_session(runtime)
 
 
@@ -172,7 +172,7 @@ async def end_turn(runtime, kind):
     if kind == "caller-abort":
         turn.abort()
     elif kind == "interrupted":
-        runtime._runs[turn.id].stop(tw.Failure("interrupted", "EXECUTION_INTERRUPTED", "Stopped."))
+        runtime._work.runs[turn.id].stop(tw.Failure("interrupted", "EXECUTION_INTERRUPTED", "Stopped."))
     return turn
 
 
@@ -203,9 +203,9 @@ async def test_once_deletion_has_begun_a_late_settle_publishes_nothing(start, fa
 
 @pytest.mark.parametrize("kind", ENDINGS)
 async def test_a_settle_that_was_published_before_deletion_began_stays_idempotent(start, faults, kind):
-    ledger = Ledger()
+    bills = Bills()
     faults.database.patience = 60
-    runtime = await start(ENDINGS[kind](), database=faults.database, on_settle=ledger)
+    runtime = await start(ENDINGS[kind](), database=faults.database, on_settle=bills)
     faults.fail("settle", "committed")
     turn = await end_turn(runtime, kind)
     await reaches(runtime, "idle", "error", "waiting")
@@ -214,7 +214,7 @@ async def test_a_settle_that_was_published_before_deletion_began_stays_idempoten
     with refused("STORAGE_FAILED"):
         await runtime.delete("s")
     faults.fail("clean_up")
-    assert ((await turn.outcome()).failure, await ledger.rows(runtime)) == (published.failure, [turn.id])
+    assert ((await turn.outcome()).failure, await bills.rows(runtime)) == (published.failure, [turn.id])
     faults.heal()
     await runtime.delete("s")
     assert await runtime.sessions() == []

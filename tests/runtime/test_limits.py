@@ -82,8 +82,8 @@ async def test_a_reader_that_stalls_holds_one_page_and_later_gets_the_rest(start
 
 
 async def test_a_hook_that_hangs_has_few_calls_in_flight_and_holds_up_no_other(start, monkeypatch):
-    monkeypatch.setattr("turnwire.runtime.live.work.MAX_CALLS", 2)
-    monkeypatch.setattr("turnwire.runtime.live.work.MAX_TAKEN", 4)
+    monkeypatch.setattr("turnwire.runtime.live.hooks.MAX_CALLS", 2)
+    monkeypatch.setattr("turnwire.runtime.live.hooks.MAX_TAKEN", 4)
     begun, quick, free = [], set(), asyncio.Event()
 
     async def slow(turn):
@@ -101,7 +101,7 @@ async def test_a_hook_that_hangs_has_few_calls_in_flight_and_holds_up_no_other(s
     assert sorted(begun) == list("abcdef")
 
 
-async def test_an_expiry_that_never_ends_delays_neither_the_start_nor_another_chore(start, monkeypatch):
+async def test_an_expiry_that_never_ends_delays_neither_the_start_nor_another_job(start, monkeypatch):
     reached = asyncio.Event()
 
     async def endless(*_):

@@ -35,7 +35,7 @@ async def test_a_session_moves_whole_and_goes_on_where_it_was(start, source):
     assert (await (await runtime.answer("s", {here.waiting[0].block: True})).outcome()).text == "Paid."
 
 
-async def test_a_stash_and_a_long_log_move_too(start):
+async def test_a_resumable_turn_and_a_long_log_move_too(start):
     reply = Reply(Text(*"x" * 5000), Call("look", {}))
     runtime = await start(agent(reply, "Done.", tools=[LOOK], budget=tw.Budget(hops=1)))
     await talk(runtime)
@@ -79,7 +79,7 @@ async def test_a_file_with_a_bom_crlf_and_blank_lines_reads_like_a_clean_one(sta
     assert await entries(runtime) == await entries(source)
 
 
-async def test_a_checkpoint_that_is_cut_anywhere_is_refused(start, source):
+async def test_an_export_that_is_cut_anywhere_is_refused(start, source):
     runtime, lines = await start(), await exported(source)
     for length in range(len(lines)):
         with refused("INVALID_IMPORT", f"line {length + 1}:"):

@@ -75,7 +75,7 @@ async def test_a_recovery_whose_callback_fails_blocks_one_session_and_is_tried_a
     await check_session(runtime)
 
 
-async def test_a_turn_that_had_ended_only_has_its_ledger_row_mended(start, tamper):
+async def test_a_turn_that_had_ended_only_has_its_row_mended(start, tamper):
     runtime = await start()
     await talk(runtime)
     before = await entries(runtime), await runtime.snapshot("s"), await runtime.turn("s")

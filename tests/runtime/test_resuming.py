@@ -30,7 +30,7 @@ async def test_resume_starts_a_successor_with_a_fresh_budget_and_the_same_contex
 
 
 @pytest.mark.parametrize("script", ["Hello.", HttpError(400), Reply("a b").cut("a")])
-async def test_only_a_budget_ending_leaves_a_stash_and_any_other_turn_voids_it(start, script):
+async def test_only_a_budget_ending_can_be_resumed_and_any_other_turn_voids_it(start, script):
     runtime = await start(agent(Reply(Call("step", {})), script, tools=[step], budget=tw.Budget(hops=1), retries=0))
     await talk(runtime)
     await talk(runtime)
@@ -38,7 +38,7 @@ async def test_only_a_budget_ending_leaves_a_stash_and_any_other_turn_voids_it(s
         await runtime.resume("s")
 
 
-async def test_two_resumes_cannot_share_a_stash(start):
+async def test_two_resumes_cannot_both_go_on_from_one_turn(start):
     runtime = await start(limited(Reply("Done.").hold(gate := Gate(), 0)))
     await talk(runtime)
     turn, loser = await asyncio.gather(runtime.resume("s"), runtime.resume("s"), return_exceptions=True)
@@ -47,7 +47,7 @@ async def test_two_resumes_cannot_share_a_stash(start):
     assert not (await runtime.snapshot("s")).resumable
 
 
-async def test_a_resume_that_is_refused_aborted_or_lost_before_it_starts_keeps_the_stash(start, faults):
+async def test_a_resume_that_is_refused_aborted_or_lost_before_it_starts_can_be_made_again(start, faults):
     faults.database.trusts_rereads = False
     runtime = await start(limited(), database=faults.database)
     await talk(runtime, request_id="r")
@@ -67,7 +67,7 @@ async def test_a_resume_that_is_refused_aborted_or_lost_before_it_starts_keeps_t
     assert (await (await runtime.resume("s")).outcome()).text == "Done."
 
 
-async def test_a_resume_that_started_has_used_the_stash_however_it_ends(start):
+async def test_a_resume_that_started_is_used_up_however_it_ends(start):
     runtime = await start(limited(HttpError(400)))
     await talk(runtime)
     await (await runtime.resume("s")).outcome()

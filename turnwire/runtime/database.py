@@ -1,20 +1,27 @@
 """The seam between the runtime's logic and a database: locking, the clock, ownership and wake-ups."""
 
+import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from turnwire.runtime.feed import Feed
-from turnwire.runtime.refused import Refused
+from turnwire.runtime.refused import FailedWrites, Refused
 from turnwire.runtime.rows import SessionRow
 
 T = TypeVar("T")
 
 LEASE_SECONDS = 10
 
+logger = logging.getLogger("turnwire.runtime")
+
 
 class Transaction(Protocol):
-    """Statements mark their arguments with `?`. Await nothing else while one is open."""
+    """Runs SQL inside one of the store's transactions. Callbacks, `read` and `write` are given one.
+
+    Statements mark their arguments with `?`. Await nothing else while one is open.
+    """
 
     now: float
     """The database's clock, in seconds since 1970."""
@@ -24,7 +31,8 @@ class Transaction(Protocol):
     async def execute(self, sql: str, *args: Any) -> None:
         """Run a statement that gives no rows. It may be held back until the next read or the commit."""
 
-    async def fetch(self, sql: str, *args: Any) -> Sequence[Sequence[Any]]: ...
+    async def fetch(self, sql: str, *args: Any) -> Sequence[Sequence[Any]]:
+        """Run a statement, and give its rows."""
 
     async def living_owners(self) -> Collection[str]:
         """The owners that are provably alive."""
@@ -60,7 +68,10 @@ class Unusable(Refused):
 
 
 class Database(ABC):
-    """A driver's errors leave here as `StorageError`. Whatever else a transaction raises passes through."""
+    """What the runtime needs of a database. Implement it to keep a store somewhere new.
+
+    A driver's errors leave here as `StorageError`. Whatever else a transaction raises passes through.
+    """
 
     one_machine: ClassVar[bool]
     """Every owner ran on this machine, so a process recorded before the last boot is dead."""
@@ -68,14 +79,28 @@ class Database(ABC):
     """After an ambiguous commit, the next locked read shows what really happened."""
     patience: float
     """For how many seconds a turn's writes may keep failing before the turn is stopped."""
+    poll: float | None = None
+    """Seconds after which a follower looks at the log unprompted, where not every commit is announced."""
 
     def __init__(self) -> None:
         self.feed = Feed()
         """The runtime announces its own commits here. Announce other processes' commits, or set `poll`."""
-        self.away = False
-        """The database is out of reach, or takes no writes, just now."""
-        self.on_lapse: Callable[[], None] = lambda: None
-        """Called when this owner can no longer prove that it lives, so that others may take its turns."""
+        self.failed_writes = FailedWrites()
+        self._on_lapse: list[Callable[[], None]] = []
+
+    @property
+    def away(self) -> bool:
+        """Whether the database is out of reach, or takes no writes, just now."""
+        return False
+
+    def on_lapse(self, callback: Callable[[], None]) -> None:
+        """Have `callback` called by each `report_lapse`."""
+        self._on_lapse.append(callback)
+
+    def report_lapse(self) -> None:
+        """Say that this owner can no longer prove that it lives, so that others may take its turns."""
+        for callback in self._on_lapse:
+            callback()
 
     @abstractmethod
     async def open_passively(self) -> None:
@@ -106,3 +131,18 @@ class Database(ABC):
     @abstractmethod
     async def until_sweep(self) -> None:
         """Return when it is time to look again for dead owners, requested aborts and overdue work."""
+
+
+async def take_store(attempt: Callable[[], Awaitable[T]], *, wait: bool, every: float) -> T:
+    """Make an attempt to open a store. With `wait`, repeat it for as long as another process is in the way."""
+    reported = False
+    while True:
+        try:
+            return await attempt()
+        except Refused as refusal:
+            if not (wait and refusal.code == "EXECUTOR_ACTIVE"):
+                raise
+            if not reported:
+                logger.warning("Waiting for the store. %s", refusal.message)
+            reported = True
+        await asyncio.sleep(every)

@@ -70,14 +70,12 @@ class Watch:
 
 class Feed:
     def __init__(self) -> None:
-        self.poll: float | None = None
-        """Seconds after which a reader looks at the log unprompted, where not every commit is announced."""
         self._watches: dict[str, set[Watch]] = {}
         self._closed = False
 
     @contextmanager
-    def watch(self, session: str) -> Iterator[Watch]:
-        watch = Watch(self.poll)
+    def watch(self, session: str, poll: float | None) -> Iterator[Watch]:
+        watch = Watch(poll)
         if self._closed:
             watch.close()
         watches = self._watches.setdefault(session, set())

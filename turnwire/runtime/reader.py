@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing
 from functools import partial
 from typing import Literal, Self
 
@@ -47,12 +47,18 @@ def database_at(location: Location, lease: float = LEASE_SECONDS) -> Database:
 
 
 class Reader:
-    """A passive view of a store. It never recovers or changes anything."""
+    """Reads, follows, exports and backs up a store, beside whatever runs it. It never recovers or changes anything.
+
+    Use it in `async with`, or call `open` and `close`.
+
+    Args:
+        database: The path of a SQLite file, or a `postgresql://` URL.
+    """
 
     def __init__(self, database: Location) -> None:
         self.state: State = "starting"
+        """It is `starting` until it has opened, then `ready`, then `draining`."""
         self._database = database_at(database)
-        self._poisoned: dict[str, Refused] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
 
     @property
@@ -61,12 +67,14 @@ class Reader:
         return self._database.away
 
     async def open(self) -> None:
+        """Connect to the store, which must exist."""
         self._check_loop()
         self._loop = asyncio.get_running_loop()
         await self._database.open_passively()
         self.state = "ready"
 
     async def close(self) -> None:
+        """Disconnect, and end the streams of all followers."""
         self.state = "draining"
         self._database.feed.close()
         await self._database.close()
@@ -83,24 +91,39 @@ class Reader:
         await self.close()
 
     async def sessions(self, *, after: str | None = None, limit: int = 100) -> list[Summary]:
-        """One page of the sessions, by id. Pass the last id as `after` to get the next."""
+        """List one page of the sessions, by id.
+
+        Args:
+            after: The last id of the page before.
+            limit: The most that the page may hold.
+        """
         if after:
             check_id(after, "session")
-        return await self.read(lambda tx: reading.summaries(tx, after or "", _count(limit), self._poisoned))
+        return await self.read(
+            lambda tx: reading.summaries(tx, after or "", _count(limit), self._database.failed_writes.poisoned)
+        )
 
     async def snapshot(self, session: str, *, before: int | None = None, limit: int = 100) -> Snapshot:
-        """A session at one boundary, with its last `limit` messages, or those that precede position `before`."""
+        """Read a session as it stands at one moment, to show it and then follow it from its `last_seq`.
+
+        Args:
+            session: The session's id.
+            before: Give the messages that precede this position, in place of the last ones.
+            limit: The most messages to give.
+        """
         check_ids(session)
         stop = None if before is None else _count(before)
-        return await self.read(lambda tx: reading.snapshot(tx, session, stop, _count(limit), self._poisoned))
+        return await self.read(
+            lambda tx: reading.snapshot(tx, session, stop, _count(limit), self._database.failed_writes.poisoned)
+        )
 
     async def turn(self, session: str, turn: str | None = None) -> TurnRecord:
-        """A turn's line of the ledger: by default, the latest."""
+        """Read the record of one of a session's turns: by default, the latest."""
         check_ids(session, turn)
-        return await self.read(lambda tx: reading.turn(tx, session, turn, self._poisoned))
+        return await self.read(lambda tx: reading.turn(tx, session, turn, self._database.failed_writes.poisoned))
 
     async def outcome(self, session: str, turn: str) -> Outcome | None:
-        """A turn's outcome, or None until its ending is committed. Only a runtime knows the type of its `output`."""
+        """Read a turn's outcome, or None until its ending is committed. Only a runtime can type its `output`."""
         check_ids(session, turn)
         ended = await self.read(lambda tx: reading.ended(tx, session, turn))
         if not ended:
@@ -109,21 +132,25 @@ class Reader:
         return Outcome(earlier, state, None, context)
 
     async def history(self, session: str, turn: str) -> list[Message]:
-        """The conversation with which a turn began, whether or not that turn has ended."""
+        """Read the conversation with which a turn began, whether or not that turn has ended."""
         check_ids(session, turn)
         return await self.read(lambda tx: reading.history_before(tx, session, turn))
 
     async def calls(self, session: str, turn: str) -> list[CallRecord]:
-        """The invocations of the agent's tools that a turn began."""
+        """List the invocations of the agent's tools that a turn began."""
         check_ids(session, turn)
         return await self.read(lambda tx: reading.calls(tx, session, turn))
 
     async def events(
         self, session: str, *, after: int = 0, follow: bool = False, turn: str | None = None
     ) -> AsyncGenerator[Entry]:
-        """The committed entries whose seq is above `after`, of the whole session or of one turn.
+        """Stream a session's committed entries.
 
-        With `follow` it waits for more: until that turn ends, or else until the store is drained or closed.
+        Args:
+            session: The session's id. One that does not exist has no entries.
+            after: Give only the entries whose seq is above this.
+            follow: Wait for more, until `turn` ends or else until the store is drained or closed.
+            turn: Give only this turn's entries.
         """
         async with aclosing(self.batches(session, after=after, follow=follow, turn=turn)) as batches:
             async for batch in batches:
@@ -133,20 +160,20 @@ class Reader:
     async def batches(
         self, session: str, *, after: int = 0, follow: bool = False, turn: str | None = None
     ) -> AsyncGenerator[Batch]:
-        """`events`, a commit at a time and not yet decoded."""
+        """Stream what `events` does, for the same arguments, but a commit at a time and not yet decoded."""
         check_ids(session, turn)
-        if follow and self._database.feed.poll is None:  # No wake-up would reach another loop.
+        if follow and self._database.poll is None:  # No wake-up would reach another loop.
             self._check_loop()
         after, root = _count(after), None
         shown: Shown | None = None
-        with self._database.feed.watch(session) as watch:
+        with self._database.feed.watch(session, self._database.poll) as watch:
             while True:
                 try:
                     page = await self._page(watch, session, after, turn, root, shown)
                 except Unreachable:
                     if not follow or watch.closed:
                         raise
-                    self._check_stalled(turn)
+                    self._database.failed_writes.check_turn(turn)
                     await asyncio.sleep(RECONNECT_SECONDS)
                     continue
                 root = page.root
@@ -157,7 +184,7 @@ class Reader:
                     continue
                 if page.closed or not follow:
                     return
-                self._check_stalled(turn)
+                self._database.failed_writes.check_turn(turn)
                 seen = page.through  # A cursor may be ahead of the log, and must not hide the turn's ending.
                 while (fresh := await watch.next(seen)) and root:
                     seen = fresh.last_seq
@@ -173,17 +200,14 @@ class Reader:
                     return
 
     async def export_session(self, session: str) -> AsyncGenerator[bytes]:
-        """A consistent checkpoint of a session that has no unsettled turn, as lines of JSON."""
+        """Stream a session as lines of JSON, which `import_session` takes. It must have no unsettled turn."""
+
+        async def begin(tx: Transaction) -> SessionRow:
+            return await export.begin_export(tx, await get_session(tx, session), None)
+
         check_ids(session)
-        async with self._exporting(session) as boundary:
-            yield export.first_line(boundary)
-            after = 0
-            while after < boundary.last_seq:
-                stretch = await self.read(partial(export.stretch, boundary=boundary, after=after))
-                after = stretch.batches[-1].last_seq
-                for line in export.lines_of(stretch):
-                    yield line
-            yield export.last_line(boundary)
+        async for line in self._export_lines(await self.read(begin)):
+            yield line
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy a SQLite store to one file, as it stands at one moment. It may be in use, and need not be open here."""
@@ -221,15 +245,15 @@ class Reader:
                 " one loop. From another thread, use asyncio.run_coroutine_threadsafe()."
             )
 
-    def _check_stalled(self, turn: str | None) -> None:
-        """Raise if this process knows that a reader would wait in vain for the turn's ending."""
-
-    @asynccontextmanager
-    async def _exporting(self, session: str) -> AsyncIterator[SessionRow]:
-        async def begin(tx: Transaction) -> SessionRow:
-            return await export.begin_export(tx, await get_session(tx, session), None)
-
-        yield await self.read(begin)
+    async def _export_lines(self, boundary: SessionRow) -> AsyncIterator[bytes]:
+        yield export.first_line(boundary)
+        after = 0
+        while after < boundary.last_seq:
+            stretch = await self.read(partial(export.stretch, boundary=boundary, after=after))
+            after = stretch.batches[-1].last_seq
+            for line in export.lines_of(stretch):
+                yield line
+        yield export.last_line(boundary)
 
 
 def _count(number: int) -> int:

@@ -1,4 +1,4 @@
-"""The one exception with which the runtime says no."""
+"""How the runtime says no: its one exception, and the refusals that several places give."""
 
 from typing import Literal
 
@@ -28,17 +28,23 @@ RefusalCode = Literal[
     "EXECUTOR_ACTIVE",
     "STORE_UNUSABLE",
 ]
+MAX_ID_LENGTH = 256
 
 
 class Refused(Exception):
-    """An operation was not accepted. The runtime's manual lists what each code means."""
+    """Raised when the runtime does not accept an operation. Its manual lists what each code means.
+
+    Args:
+        code: Why, for a program to act on.
+        message: Why, and what to do about it, for a person.
+        turn_id: The turn that stands in the way, or that the request already started.
+    """
 
     def __init__(self, code: RefusalCode, message: str, turn_id: str | None = None) -> None:
         super().__init__(code, message, turn_id)
         self.code = code
         self.message = message
         self.turn_id = turn_id
-        """The turn that stands in the way, or that the request already started."""
 
     def again(self) -> "Refused":
         """A copy to raise, since an exception that is raised many times gathers all their tracebacks."""
@@ -46,6 +52,34 @@ class Refused(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+class FailedWrites:
+    """What this process knows of its own failed writes, and the store cannot show."""
+
+    def __init__(self) -> None:
+        self.poisoned: dict[str, Refused] = {}
+        """By session: an admission failed but may have happened, so its row may name a turn that never started."""
+        self._stalled: dict[str | None, Refused] = {}
+
+    def poison(self, session: str, refusal: Refused) -> None:
+        self.poisoned[session] = refusal
+
+    def note(self, turn: str, refusal: Refused | None) -> None:
+        """Say why a turn of this process has no outcome, or None once that no longer holds."""
+        if refusal and refusal.code == "FINALIZATION_PENDING":
+            self._stalled[turn] = refusal
+        else:
+            self._stalled.pop(turn, None)
+
+    def check_session(self, session: str) -> None:
+        if session in self.poisoned:
+            raise self.poisoned[session].again()
+
+    def check_turn(self, turn: str | None) -> None:
+        """Raise if a caller would wait in vain for the turn's ending."""
+        if turn in self._stalled:
+            raise self._stalled[turn].again()
 
 
 def session_not_found(session: str) -> Refused:
@@ -74,11 +108,6 @@ def store_closed() -> Refused:
 
 def not_ready() -> Refused:
     return Refused("HOST_NOT_READY", "The store is not open yet. Enter its `async with`, or await `open()`.")
-
-
-# The limits on ids that callers choose.
-
-MAX_ID_LENGTH = 256
 
 
 def check_id(id: str, what: str) -> None:

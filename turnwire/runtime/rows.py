@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Phase = Literal["running", "staged", "settled"]
 WorkerKind = Literal["run", "process", "hook", "export"]
@@ -34,7 +34,7 @@ class SessionRow(Row):
     """The `first_seq` of the turn at which the history starts: the latest whose caller supplied one."""
     message_count: int = 0
     """The length of the settled history."""
-    stash: str | None = None
+    resumable: str | None = field(default=None, name="stash")
     """The turn that a budget stopped, while it can be resumed."""
     quarantine: str | None = None
     created: float = 0
@@ -51,7 +51,7 @@ class SessionRow(Row):
 
 
 class TurnRow(Row):
-    """A line of the ledger. It is also the request's receipt, and holds the turn's part of the history."""
+    """One turn. It is also the request's receipt, and holds the turn's part of the history."""
 
     table = "turnwire_turns"
     key = ("session", "id")

@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from msgspec.json import decode
@@ -14,16 +14,15 @@ from msgspec.structs import replace
 
 from turnwire.blocks.events import Event
 from turnwire.blocks.messages import History, Input
-from turnwire.classification.failure import Failure, aborted, interrupted
+from turnwire.classification.failure import aborted
 from turnwire.loop.agent import Agent
-from turnwire.loop.outcome import Outcome
+from turnwire.loop.outcome import Outcome, Output
 from turnwire.loop.turn import Turn
 from turnwire.runtime.database import LEASE_SECONDS, AmbiguousCommit, StorageError
 from turnwire.runtime.entries import encode
-from turnwire.runtime.live.histories import Histories
+from turnwire.runtime.live.hooks import Hooks
 from turnwire.runtime.live.run import Run
 from turnwire.runtime.live.sweeper import Sweeper
-from turnwire.runtime.live.work import Hooks, Services
 from turnwire.runtime.reader import Location, Reader, database_at
 from turnwire.runtime.refused import Refused, check_ids, not_ready, turn_ended
 from turnwire.runtime.sql import admission, reading, running
@@ -31,11 +30,17 @@ from turnwire.runtime.sql.admission import Admission, Admitted
 from turnwire.runtime.sql.callbacks import Hook, TurnCallback
 from turnwire.runtime.store import Store
 
-# A durable turn as its caller holds it.
+AgentSource = Agent[Output] | Callable[[Any], Agent[Output] | Awaitable[Agent[Output]]]
+H = TypeVar("H", bound=Hook)
+
+MAX_LEASE_SECONDS = 86_400
 
 
-class DurableTurn(Turn):
-    """Its events and its outcome are given only once they are committed."""
+class DurableTurn(Turn[Output]):
+    """A turn that a runtime has admitted: iterate it for its events, abort it, or await its outcome.
+
+    Events and the outcome are given only once they are committed. It has its `id`, `session` and `first_seq`.
+    """
 
     def __init__(self, run: Run, reader: Reader) -> None:
         self.id = run.claim.turn
@@ -53,12 +58,13 @@ class DurableTurn(Turn):
                     yield event
 
     def abort(self) -> None:
+        """Stop the turn, from any thread. After its ending this does nothing."""
         if threading.get_ident() == self._thread:
             self._run.stop(aborted())
         elif self._run.live:
             self._loop.call_soon_threadsafe(self._run.stop, aborted())
 
-    async def outcome(self) -> Outcome:
+    async def outcome(self) -> Outcome[Output]:
         """Wait for the ending's commit. After `FINALIZATION_PENDING`, ask again later."""
         return await self._run.outcome()
 
@@ -70,38 +76,25 @@ class DurableTurn(Turn):
                 raise
 
 
-AgentSource = Agent | Callable[[Any], Agent | Awaitable[Agent]]
-H = TypeVar("H", bound=Hook)
+class Runtime(Store, Generic[Output]):
+    """Runs an agent's turns in named sessions, and commits every event before anyone sees it.
 
-MAX_LEASE_SECONDS = 86_400
+    Use it in `async with`, or call `open` and `close`. Opening recovers whatever a crash has left.
 
-_SHUT_DOWN = interrupted("The runtime was shut down before the turn had ended.")
-_LAPSED = interrupted("The process that ran this turn could not renew its lease in time.")
-
-
-class _Untyped(Outcome):
-    """A stored outcome whose agent could not be chosen."""
-
-    error: Exception
-
-    @property
-    def output(self) -> Any:
-        raise RuntimeError("The output's type is unknown, because the runtime's agent function failed.") from self.error
-
-
-class Runtime(Store):
-    """Runs durable turns. `agent` may be a function from a turn's context to its agent.
-
-    With `wait`, opening waits for another process to give up the store instead of being refused. With
-    `expire_after`, a session that has been idle for so many seconds is deleted. On PostgreSQL, other hosts take over
-    this one's turns once it has been silent for `lease` seconds. A `guest` is not the store's application: if that
-    has callbacks, the guest leaves recovery to it.
+    Args:
+        database: The path of a SQLite file, `":memory:"`, or a `postgresql://` URL.
+        agent: An agent, or a function (plain or async) from a turn's context to its agent.
+        wait: On opening, wait for another process to give up the store, instead of being refused.
+        drain_timeout: The seconds that `drain` and `close` give to live turns and hooks. None waits for ever.
+        expire_after: Delete a session once it has been idle for so many seconds.
+        lease: On PostgreSQL, the seconds of silence after which other hosts take over this one's turns.
+        guest: This process is not the store's application. If that has callbacks, recovery is left to it.
     """
 
     def __init__(
         self,
         database: Location,
-        agent: AgentSource,
+        agent: AgentSource[Output],
         *,
         wait: bool = False,
         drain_timeout: float | None = 30,
@@ -116,13 +109,10 @@ class Runtime(Store):
         if not 0 < lease <= MAX_LEASE_SECONDS:
             raise ValueError(f"lease must be a positive number of seconds, up to {MAX_LEASE_SECONDS}; got {lease!r}.")
         super().__init__(database_at(database, lease), wait=wait, drain_timeout=drain_timeout, guest=guest)
-        self._database.on_lapse = partial(self._stop_runs, _LAPSED)
         self._agent = agent
-        self._runs: dict[str, Run] = {}
         self._admitting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._hooks = Hooks(self._database, self._work, self._callbacks.hooks)
-        self._services = Services(self._database, self._work, self._callbacks, self._hooks, Histories())
-        self._sweeper = Sweeper(self._services, self._runs.values(), expire_after)
+        self._hooks = Hooks(self._work)
+        self._sweeper = Sweeper(self._work, self._hooks, expire_after)
         self._sweeping: asyncio.Task[None] | None = None
 
     def on_admit(self, callback: TurnCallback) -> TurnCallback:
@@ -136,7 +126,12 @@ class Runtime(Store):
         return callback
 
     def after_turn(self, hook: H, *, name: str | None = None) -> H:
-        """Call `hook(turn)` at least once after each ending. The queue knows it by its name, across restarts."""
+        """Have a function called at least once after each ending, also across restarts.
+
+        Args:
+            hook: Plain or async. It gets the turn's `TurnRecord`, and is called again if it raises.
+            name: What the store knows it by. The default is the function's name.
+        """
         name = name or getattr(hook, "__name__", type(hook).__name__)
         if self._callbacks.hooks.setdefault(name, hook) is not hook:
             raise ValueError(f"Two hooks are named {name}. Give one another name with name=.")
@@ -150,8 +145,16 @@ class Runtime(Store):
         request_id: str | None = None,
         context: Any = None,
         history: History | None = None,
-    ) -> DurableTurn:
-        """Admit a message and start its turn. A `history` takes the place of the session's, from here on."""
+    ) -> DurableTurn[Output]:
+        """Admit a message and start its turn. A session that is busy refuses it.
+
+        Args:
+            session: The session's id. The first message makes the session.
+            input: Text, or a list of content parts.
+            request_id: Makes the request safe to send again, also after a restart.
+            context: Any JSON. It is stored with the turn, and given to the agent function and to tools.
+            history: Takes the place of the session's history, from this turn on.
+        """
         self._accept(session)
         request = admission.admission(
             "send", session, request_id=request_id, context=context, input=input, history=history
@@ -160,8 +163,15 @@ class Runtime(Store):
 
     async def resume(
         self, session: str, *, request_id: str | None = None, context: Any = None, expected_turn_id: str | None = None
-    ) -> DurableTurn:
-        """Go on from a turn that spent its budget, with a fresh one. The context defaults to that turn's."""
+    ) -> DurableTurn[Output]:
+        """Go on from a turn that spent its budget, with a fresh budget.
+
+        Args:
+            session: The session's id.
+            request_id: Makes the request safe to send again.
+            context: Takes the place of that turn's context.
+            expected_turn_id: Refuse with `STALE_TURN` unless this is the session's latest turn.
+        """
         self._accept(session)
         request = admission.admission(
             "resume", session, request_id=request_id, context=context, expected_turn_id=expected_turn_id
@@ -176,8 +186,16 @@ class Runtime(Store):
         request_id: str | None = None,
         context: Any = None,
         expected_turn_id: str | None = None,
-    ) -> DurableTurn:
-        """Go on from a waiting turn. `answers` maps a block to its answer: a bool for an approval."""
+    ) -> DurableTurn[Output]:
+        """Go on from a turn that is waiting for approvals or answers.
+
+        Args:
+            session: The session's id.
+            answers: Maps a waiting block to its answer: a bool for an approval. Those left out go on waiting.
+            request_id: Makes the request safe to send again.
+            context: Takes the place of that turn's context.
+            expected_turn_id: Refuse with `STALE_TURN` unless this is the session's latest turn.
+        """
         self._accept(session)
         request = admission.admission(
             "answer",
@@ -190,17 +208,22 @@ class Runtime(Store):
         return await self._start(request)
 
     async def abort(self, session: str, *, expected_turn_id: str | None = None) -> str | None:
-        """Stop the session's live turn, and give its id, or None if it has none. Its ending follows in the log."""
+        """Stop the session's live turn, and give its id, or None if it has none. Its ending follows in the log.
+
+        Args:
+            session: The session's id.
+            expected_turn_id: Refuse with `STALE_TURN` unless this is the live turn.
+        """
         if self.state == "starting":
             raise not_ready()
         self._check_loop()
         check_ids(session, expected_turn_id)
-        self._check_poison(session)
+        self._database.failed_writes.check_session(session)
         # A turn of this process is stopped without the store, which may be what has gone wrong.
-        run = next((run for run in self._runs.values() if run.claim.session == session and run.live), None)
+        run = next((run for run in self._work.runs.values() if run.claim.session == session and run.live), None)
         if not run or expected_turn_id not in (None, run.claim.turn):
             id = await self._database.write(session, partial(running.request_abort, expected_turn_id=expected_turn_id))
-            run = self._runs.get(id or "")
+            run = self._work.runs.get(id or "")
             if not run:
                 return id
         if run.live:
@@ -210,32 +233,33 @@ class Runtime(Store):
             raise turn_ended(expected_turn_id)
         return None
 
-    async def outcome(self, session: str, turn: str) -> Outcome | None:
-        """A turn's outcome, or None until its ending is committed. Its agent gives the type of its `output`."""
+    async def outcome(self, session: str, turn: str) -> Outcome[Output] | None:
+        """Read a turn's outcome, or None until its ending is committed. Its agent gives the type of its `output`."""
         check_ids(session, turn)
         ended = await self.read(lambda tx: reading.ended(tx, session, turn))
         if not ended:
             return None
         earlier, state, context = ended
-        outcome = Outcome(earlier, state, None, context)
-        if outcome.failure or outcome.waiting:
-            return outcome
-        try:
-            agent = await self._agent_for(context)
-        except Exception as error:  # The context may name a user who has gone, and the rest can still be read.
-            untyped = _Untyped(earlier, state, None, context)
-            untyped.error = error
-            return untyped
-        return Outcome(earlier, state, agent.output, context)
+        output: type | Exception | None = None
+        if state.end and not (state.end.failure or state.end.waiting):
+            try:
+                output = (await self._agent_for(context)).output
+            except Exception as error:  # The context may name a user who has gone, and the rest can still be read.
+                output = error
+        return Outcome(earlier, state, output, context)
 
     async def drain(self, timeout: float | None = None) -> None:
+        """Refuse new work, and wait for live turns and hooks. After `timeout` seconds, interrupt them.
+
+        The default is the `drain_timeout`. Reading and `abort` still work afterwards.
+        """
         await super().drain(timeout)
         if self._sweeping and not self._sweeping.done():
             self._sweeping.cancel()
             await asyncio.wait([self._sweeping])
         self._hooks.close()
 
-    async def _start(self, request: Admission) -> DurableTurn:
+    async def _start(self, request: Admission) -> DurableTurn[Output]:
         # In a task of its own, so that a caller who goes away leaves no turn admitted and never run.
         started: asyncio.Future[DurableTurn] = asyncio.get_running_loop().create_future()
         serving = self._work.spawn(self._serve(request, started))
@@ -244,26 +268,20 @@ class Runtime(Store):
 
     async def _serve(self, request: Admission, started: asyncio.Future[DurableTurn]) -> None:
         try:
-            self._runs[request.turn] = run = await self._admit(request, started)
+            run = await self._admit(request, started)
         except Exception as error:
             if not started.done():
                 started.set_exception(error)
             return
         if not started.done():
             started.set_result(DurableTurn(run, self))
-        if self._work.overdue.is_set():
-            run.stop(_SHUT_DOWN)
-        try:
-            await asyncio.sleep(0)  # The caller may abort before anything is used up or requested.
-            await run.complete()
-        finally:
-            self._runs.pop(request.turn).leave()
+        await self._work.see_through(run)
 
     async def _admit(self, request: Admission, started: asyncio.Future[DurableTurn]) -> Run:
         await self._sweeper.declare_callbacks()  # Some may have been registered since the opening.
         try:
             async with self._admitting.setdefault(request.session, asyncio.Lock()):
-                self._check_poison(request.session)
+                self._database.failed_writes.check_session(request.session)
                 request = await self._with_inherited_context(request)
                 agent = await self._agent_for(decode(request.context), self._work.unless_overdue)
                 admit = partial(admission.admit, request=request, callbacks=self._callbacks)
@@ -271,7 +289,7 @@ class Runtime(Store):
         except AmbiguousCommit as error:
             admitted = await self._resolve(request, error, started)
         self._database.feed.announce(request.session, admitted.batch)
-        return Run(self._services, admitted, agent)
+        return Run(self._work, admitted, agent, self._hooks.deliver)
 
     async def _with_inherited_context(self, request: Admission) -> Admission:
         if request.kind == "send" or decode(request.context) is not None:
@@ -296,7 +314,8 @@ class Runtime(Store):
         """Learn whether an admission happened, where the database can tell, however long that takes."""
         if not self._database.trusts_rereads:
             message = f"{error.message} The turn may have been admitted; restart the runtime to learn whether it was."
-            self._poisoned[request.session] = poison = Refused("SESSION_POISONED", message, request.turn)
+            poison = Refused("SESSION_POISONED", message, request.turn)
+            self._database.failed_writes.poison(request.session, poison)
             raise poison.again() from error
 
         def answer_caller(_: Exception, waited: float) -> None:
@@ -309,19 +328,7 @@ class Runtime(Store):
             raise error
         return admitted
 
-    def _check_stalled(self, turn: str | None) -> None:
-        run = self._runs.get(turn or "")
-        if run and run.refusal and run.refusal.code == "FINALIZATION_PENDING":
-            raise run.refusal.again()
-
-    async def _prepare(self) -> None:
+    async def _open(self) -> None:
+        await super()._open()
         await self._sweeper.recover()
         self._sweeping = asyncio.create_task(self._sweeper.keep_sweeping())
-
-    def _stop_work(self) -> None:
-        super()._stop_work()
-        self._stop_runs(_SHUT_DOWN)
-
-    def _stop_runs(self, failure: Failure) -> None:
-        for run in self._runs.values():
-            run.stop(failure)

@@ -2,28 +2,31 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
 from functools import partial
 
 from turnwire.blocks.jsontext import mend
 from turnwire.runtime.database import Reading, T, Transaction, Writing
-from turnwire.runtime.live.work import Work
+from turnwire.runtime.live.run import Work
 from turnwire.runtime.reader import Location, Reader
 from turnwire.runtime.refused import Refused, check_ids, draining, not_ready
 from turnwire.runtime.rows import SessionRow, WorkerRow
 from turnwire.runtime.sql import export, upkeep
 from turnwire.runtime.sql.callbacks import Callbacks, SessionCallback, forget
-from turnwire.runtime.sql.export import CheckpointParser
+from turnwire.runtime.sql.export import ExportParser
 from turnwire.runtime.sql.rules import require_free
 
 Lines = Iterable[bytes | str] | AsyncIterable[bytes | str]
 
 
 class Store(Reader):
-    """A store opened for upkeep. It takes the election, but runs no turn and recovers none.
+    """Opens a store for maintenance: it can also delete, import and release sessions, but runs no turns.
 
-    A `guest` is not the store's application, and leaves to that whatever would run its callbacks.
+    Args:
+        database: The path of a SQLite file, `":memory:"`, or a `postgresql://` URL.
+        wait: On opening, wait for another process to give up the store, instead of being refused.
+        drain_timeout: The seconds that `drain` and `close` give to work under way. None waits for ever.
+        guest: This process is not the store's application, and leaves to that whatever would run its callbacks.
     """
 
     def __init__(
@@ -33,7 +36,7 @@ class Store(Reader):
         self._wait = wait
         self.drain_timeout = drain_timeout
         self._callbacks = Callbacks(guest=guest)
-        self._work = Work(self._database)
+        self._work = Work(self._database, self._callbacks)
         self._opening: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
 
@@ -43,11 +46,12 @@ class Store(Reader):
         return callback
 
     async def open(self) -> None:
+        """Make or migrate the store, and take the right to write to it."""
         if self.state == "draining":
             raise draining()
         self._check_loop()
         self._loop = asyncio.get_running_loop()
-        self._opening = self._opening or self._work.spawn(self._open())
+        self._opening = self._opening or self._work.spawn(self._become_ready())
         try:
             await self._opening
         except asyncio.CancelledError:
@@ -69,19 +73,19 @@ class Store(Reader):
             async with asyncio.timeout(self.drain_timeout if timeout is None else timeout):
                 await self._work.until_idle()
         except TimeoutError:
-            self._stop_work()
+            self._work.reach_deadline()
             await self._work.until_idle()
         self._database.feed.close()
 
     async def close(self) -> None:
-        """Drain, then give up the election."""
+        """Drain, then give up the right to write. To call it again does no harm."""
         self._check_loop_unless_closed()
         self._closing = self._closing or asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
     async def __aexit__(self, *exc_info: object) -> None:
         if isinstance(exc_info[1], (asyncio.CancelledError, KeyboardInterrupt)):
-            self._stop_work()
+            self._work.reach_deadline()
         await self.close()
 
     async def delete(self, session: str) -> None:
@@ -91,7 +95,7 @@ class Store(Reader):
             await upkeep.delete(self._database, self._callbacks, session)
 
     async def release(self, session: str, reason: str) -> None:
-        """End a quarantine, on an operator's word that the worker has stopped."""
+        """End a session's quarantine, on an operator's word that its processes have stopped. The `reason` is kept."""
         if not reason.strip():
             raise Refused("INVALID_INPUT", "Give a reason for the release. It is kept with the session.")
         await self._write(session, partial(upkeep.release, reason=mend(reason)))
@@ -112,10 +116,15 @@ class Store(Reader):
         return await self._write(session, if_free)
 
     async def import_session(self, lines: Lines, *, session: str | None = None) -> str:
-        """Store an exported session, whole or not at all, and give its id. To import it again changes nothing."""
+        """Store an exported session, whole or not at all, and give its id. To import it again changes nothing.
+
+        Args:
+            lines: What `export_session` gave, as text or bytes.
+            session: An id to store it under, in place of its own.
+        """
         self._accept(session)
         with self._work.hold():
-            parser = CheckpointParser(session)
+            parser = ExportParser(session)
             async for line in _each(lines):
                 parser.feed(line)
             contents = parser.close()
@@ -124,16 +133,24 @@ class Store(Reader):
             self._database.feed.announce(id)
             return id
 
-    async def _open(self) -> None:
-        await self._database.open(wait=self._wait)
-        await self._prepare()
+    async def export_session(self, session: str) -> AsyncGenerator[bytes]:
+        """Stream a session as lines of JSON, which `import_session` takes. It cannot be deleted meanwhile."""
+        check_ids(session)
+        self._accept(session)
+        worker = WorkerRow(session, "", "export", secrets.token_hex(8))
+        try:
+            boundary = await self._write(session, partial(export.begin_export, worker=worker))
+            async for line in self._export_lines(boundary):
+                yield line
+        finally:
+            await asyncio.shield(self._work.spawn(self._work.end_worker(worker)))
+
+    async def _become_ready(self) -> None:
+        await self._open()
         self.state = "ready"
 
-    async def _prepare(self) -> None:
-        """What must happen between the election and the first operation."""
-
-    def _stop_work(self) -> None:
-        self._work.reach_deadline()
+    async def _open(self) -> None:
+        await self._database.open(wait=self._wait)
 
     async def _close(self) -> None:
         await self.drain()
@@ -148,16 +165,12 @@ class Store(Reader):
         self._check_loop()
         if session is not None:
             check_ids(session)
-            self._check_poison(session)
+            self._database.failed_writes.check_session(session)
 
     def _check_loop_unless_closed(self) -> None:
         """A store whose loop has gone can still be closed, which gives up the election."""
         if self._loop and not self._loop.is_closed():
             self._check_loop()
-
-    def _check_poison(self, session: str) -> None:
-        if session in self._poisoned:
-            raise self._poisoned[session].again()
 
     async def _write(self, session: str, work: Writing[T]) -> T:
         self._accept(session)
@@ -165,22 +178,13 @@ class Store(Reader):
             return await self._transact(session, work)
 
     async def _transact(self, session: str, work: Writing[T], *, pure: bool = False) -> T:
-        self._check_poison(session)
+        self._database.failed_writes.check_session(session)
         try:
             return await self._database.write(session, work, pure=pure)
         except Refused as refusal:
             if refusal.code == "SESSION_BUSY":  # A turn's owner knows sooner than the store that it is stuck.
-                self._check_stalled(refusal.turn_id)
+                self._database.failed_writes.check_turn(refusal.turn_id)
             raise
-
-    @asynccontextmanager
-    async def _exporting(self, session: str) -> AsyncIterator[SessionRow]:
-        self._accept(session)
-        worker = WorkerRow(session, "", "export", secrets.token_hex(8))
-        try:
-            yield await self._write(session, partial(export.begin_export, worker=worker))
-        finally:
-            await asyncio.shield(self._work.spawn(self._work.end_worker(worker)))
 
 
 async def _each(lines: Lines) -> AsyncIterator[bytes | str]:

@@ -7,14 +7,15 @@ import pytest
 import turnwire as tw
 from tests.postgres import query
 from tests.runtime.support import agent, check_session, entries, talk
-from turnwire.runtime.postgres.writer import Writer
+from turnwire.runtime.postgres.writer import PostgresWriter
+from turnwire.runtime.sql.log import ADVANCE
 from turnwire.testing import Call, Reply
 
 
 async def test_a_turn_with_a_tool_needs_no_ordinary_transaction(start, monkeypatch):
     runtime = await start(agent("One.", Reply(Call("f", {})), "Two.", tools=[tw.Tool(lambda: "", name="f")]))
     await talk(runtime, "earlier")
-    monkeypatch.delattr(Writer, "_by_transaction")
+    monkeypatch.delattr(PostgresWriter, "_by_transaction")
     assert (await talk(runtime, request_id="r")).text == "Two."
     await check_session(runtime)
 
@@ -46,6 +47,7 @@ async def test_times_are_the_databases_however_wrong_the_hosts_idea_of_them(star
     [
         ("UPDATE turnwire_sessions SET stash = ? WHERE id = 's'", "SELECT stash FROM turnwire_sessions WHERE id = 's'"),
         ("UPDATE turnwire_sessions SET stash = ? WHERE id = 'b'", "SELECT stash FROM turnwire_sessions WHERE id = 'b'"),
+        ("DELETE FROM turnwire_sessions WHERE id <> ? AND id = 's'", "SELECT 'x' FROM turnwire_sessions"),
         ("INSERT INTO turnwire_leases VALUES (?, 1e12)", "SELECT name FROM turnwire_leases WHERE expires = 1e12"),
     ],
 )
@@ -67,3 +69,25 @@ async def test_a_change_to_the_row_that_was_not_saved_is_not_stored(start):
     await talk(runtime)
     await runtime._database.write("s", forgetful, pure=True)
     assert (await runtime.snapshot("s")).quarantine is None
+
+
+async def test_a_write_that_the_append_does_not_know_is_stored_beside_one_that_it_does(start):
+    async def both(tx, session):
+        await tx.execute("UPDATE turnwire_sessions SET quarantine = ? WHERE id = ?", "Kept.", session.id)
+        await tx.execute(ADVANCE, session.last_seq, 1e10, session.id)
+
+    runtime = await start()
+    await talk(runtime)
+    await runtime._database.write("s", both, pure=True)
+    snapshot = await runtime.snapshot("s")
+    assert (snapshot.quarantine, snapshot.updated) == ("Kept.", 1e10)
+
+
+async def test_a_work_that_needs_the_rows_of_its_read_gets_them(start):
+    async def count(tx, session):
+        [(turns,)] = await tx.fetch("SELECT count(*) FROM turnwire_turns")
+        return turns
+
+    runtime = await start()
+    await talk(runtime)
+    assert await runtime._database.write("s", count, pure=True) == 1

@@ -147,7 +147,7 @@ async def test_a_host_that_is_cut_off_stops_its_provider_without_being_told(star
     await recovered(other)
     log = await check_session(other)
     link.flowing.set()
-    await until(lambda: turn.id not in cut_off._runs)
+    await until(lambda: turn.id not in cut_off._work.runs)
     with refused("OWNERSHIP_LOST"):
         await turn.outcome()
     assert await entries(other) == log
@@ -158,7 +158,7 @@ async def test_a_cli_on_another_machine_quarantines_its_session(start, victim, t
     dying = await victim("with_process", pid=2**22 + 1)
     await dying.until("ready")
     await dying.kill()
-    elsewhere = processes.Process(2**22 + 1, "elsewhere", "another boot", 1.0)
+    elsewhere = processes.GroupLeader(2**22 + 1, "elsewhere", "another boot", 1.0)
     await tamper("UPDATE turnwire_workers SET detail = ? WHERE kind = 'process'", msgspec.json.encode(elsewhere))
     runtime = await start()
     assert "on elsewhere" in (await reaches(runtime, "quarantined")).quarantine

@@ -17,7 +17,8 @@ TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
 
 async def test_hosts_that_start_together_migrate_once(start, location):
-    await asyncio.gather(*(start() for _ in range(3)))
+    for host in await asyncio.gather(*(start() for _ in range(3))):
+        await host.close()
     schema.MIGRATIONS.append(["CREATE TABLE turnwire_later (n BIGINT)", "INSERT INTO turnwire_later VALUES (1)"])
     try:
         with refused("STORE_UNUSABLE", "older format"):

@@ -9,7 +9,7 @@ import pytest
 from tests.runtime.support import agent, check_session, entries, exported, reaches, refused, talk
 from turnwire.runtime.entries import Entry
 from turnwire.runtime.sql import schema
-from turnwire.runtime.sqlite.writer import Writer
+from turnwire.runtime.sqlite.writer import SqliteWriter
 from turnwire.testing import Gate, Reply, Text
 
 
@@ -90,7 +90,9 @@ async def test_memory_works_through_the_same_code(start):
 
 async def test_many_sessions_share_a_commit(start, monkeypatch):
     runtime, commits = await start(), []
-    monkeypatch.setattr(Writer, "_commit", lambda writer, commit=Writer._commit: commits.append(commit(writer)))
+    monkeypatch.setattr(
+        SqliteWriter, "_commit", lambda writer, commit=SqliteWriter._commit: commits.append(commit(writer))
+    )
     await asyncio.gather(*(talk(runtime, f"s{number}") for number in range(200)))
     assert len(commits) < 200
 

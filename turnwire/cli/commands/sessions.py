@@ -107,7 +107,7 @@ async def tail(db: str, session: str, after: int | None, follow: bool, as_json: 
 @click.option("--output", "-o", type=Path, default="-", metavar="FILE", help="A file, in place of stdout.")
 @_on_a_store
 async def export(db: str, session: str, output: Path) -> None:
-    """Write a session's checkpoint, as JSON lines."""
+    """Write a whole session as JSON lines."""
     async with _reader(db) as reader:
         if output != Path("-"):
             await _export_to(_replaceable(output, db), reader, session)
@@ -129,7 +129,7 @@ async def backup(db: str, file: Path) -> None:
 @click.option("--as", "session", metavar="SESSION", help="Another id for the session.")
 @_on_a_store
 async def import_session(db: str, file: BinaryIO, session: str | None) -> None:
-    """Store the checkpoint in FILE, or on stdin for -, and print the session's id."""
+    """Store the export in FILE, or on stdin for -, and print the session's id."""
     from turnwire.runtime.store import Store
 
     async with Store(db) as store:

@@ -15,7 +15,7 @@ from turnwire.adapters.agent_cli.process import Descendants
 KILL_SECONDS = 5
 
 
-class Process(Struct, frozen=True):
+class GroupLeader(Struct, frozen=True):
     """The leader of a process group."""
 
     pid: int
@@ -31,23 +31,23 @@ class Process(Struct, frozen=True):
 class _Survivors(Descendants):
     """What a dead owner's program started. Agent CLIs give each command a group of its own, and may exit before it."""
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: GroupLeader) -> None:
         super().__init__()
         self.mark = process.mark or self.mark
         self._leader, self._since = 0, 0  # They are older than this process, and their leader may be gone.
 
 
-def identify(pid: int) -> Process:
+def identify(pid: int) -> GroupLeader:
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip() if psutil.LINUX else None
     try:
         # Linux counts from the boot, and its dates move whenever the clock is set.
         started = round(psutil.Process(pid).create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)
     except psutil.Error:
         started = None
-    return Process(pid, socket.gethostname(), boot, started, _mark_of(pid))
+    return GroupLeader(pid, socket.gethostname(), boot, started, _mark_of(pid))
 
 
-async def end(process: Process, *, one_machine: bool) -> str | None:
+async def end(process: GroupLeader, *, one_machine: bool) -> str | None:
     """Make sure that nothing of the group is left. If that cannot be made sure, say why."""
     pid, now = process.pid, identify(process.pid)
     if not one_machine and now.machine != process.machine:

@@ -1,221 +1,424 @@
-"""A turn that this process owns, from its admission until its last worker has stopped."""
+"""Running turns durably: the `Work` that a process has under way, and the `Run` of one turn within it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
-from weakref import WeakMethod
+from typing import Any, NamedTuple
 
 from msgspec.json import decode
 from msgspec.structs import replace
 
 from turnwire.blocks.events import Event, ToolCallEnd, ToolResult, Waiting, from_lines
-from turnwire.blocks.messages import Message
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, interrupted
-from turnwire.loop.agent import Agent
-from turnwire.loop.engine import Engine
+from turnwire.loop.engine import AgentSetup, Engine
 from turnwire.loop.executor import RunningTools
 from turnwire.loop.hooks import Recorder
 from turnwire.loop.limits import Halt
 from turnwire.loop.outcome import Outcome
-from turnwire.runtime.database import AmbiguousCommit, Reading, StorageError, T, Unreachable, Writing
+from turnwire.runtime.database import AmbiguousCommit, Database, Reading, StorageError, T, Unreachable, Writing, logger
 from turnwire.runtime.entries import encode, encode_events
 from turnwire.runtime.live import processes
-from turnwire.runtime.live.histories import Known
-from turnwire.runtime.live.work import Services, logger
-from turnwire.runtime.refused import Refused
-from turnwire.runtime.rows import Claim, TurnRow, WorkerRow
+from turnwire.runtime.live.histories import Histories, Known
+from turnwire.runtime.refused import Refused, draining
+from turnwire.runtime.rows import TurnRow, WorkerRow
 from turnwire.runtime.sql import ending, log, reading, recovery, running
 from turnwire.runtime.sql.admission import Admitted
+from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.ending import Settled
 from turnwire.runtime.sql.log import Append
 
-# A live turn's way into the log. One commit is in flight at a time, and all that arrives meanwhile joins the next.
-
 TICK = 0.02
-"""Seconds between commits of streamed events. All turns keep the same beat, so that they share a commit and a wake-up.
+"""Seconds between commits of streamed events. All turns tick together, so that they share a commit and a wake-up.
 
 A call's intent, a result and the ending do not wait for it.
 """
 MAX_BACKLOG = 2000
 MAX_BACKLOG_BYTES = 2**20
 """The provider's stream is held back while so many events, or bytes, wait."""
+FIRST_DELAY = 0.01
+MAX_DELAY = 1
+REREAD_SECONDS = 0.1
+
+_SHUT_DOWN = interrupted("The runtime was shut down before the turn had ended.")
+_LAPSED = interrupted("The process that ran this turn could not renew its lease in time.")
 
 
-class Journal(Recorder):
-    def __init__(self, claim: Claim, last_seq: int, commit: Callable[[Append], Awaitable[None]]) -> None:
-        self._claim = claim
-        self._last_seq = last_seq
-        self._commit = commit
-        self._loop = asyncio.get_running_loop()
-        self._lines: list[bytes] = []
-        self._backlog = 0
-        self._bytes = 0
+class Work:
+    """All that a process has under way in a store. A drain waits for it, and stops it at its deadline."""
+
+    def __init__(self, database: Database, callbacks: Callbacks) -> None:
+        self.database = database
+        self.callbacks = callbacks
+        self.histories = Histories()
+        self.runs: dict[str, Run] = {}
+        """By the turn's id."""
+        self.overdue = asyncio.Event()
+        """Set once a drain's deadline has passed. Nothing is retried after that."""
+        self._under_way: set[object] = set()
+        self._idle = asyncio.Event()
+        self._deadlines: set[asyncio.Timeout] = set()
+        database.on_lapse(partial(self.stop_runs, _LAPSED))
+
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(coroutine)
+        self._under_way.add(task)
+        task.add_done_callback(self._finish)
+        return task
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        """Count a caller's own task as work, for the length of a block."""
+        token = object()
+        self._under_way.add(token)
+        try:
+            yield
+        finally:
+            self._finish(token)
+
+    async def see_through(self, run: "Run") -> None:
+        """Take an admitted turn to its end. Until then it is one of the `runs`."""
+        self.runs[run.claim.turn] = run
+        if self.overdue.is_set():
+            run.stop(_SHUT_DOWN)
+        try:
+            await asyncio.sleep(0)  # The caller may abort before anything is used up or requested.
+            await run.complete()
+        finally:
+            self.runs.pop(run.claim.turn).leave()
+
+    @asynccontextmanager
+    async def unless_overdue(self) -> AsyncIterator[None]:
+        """Cancel the block at a drain's deadline, and refuse with `DRAINING`. It is for an application's own code."""
+        deadline = asyncio.timeout(0 if self.overdue.is_set() else None)
+        self._deadlines.add(deadline)
+        try:
+            async with deadline:
+                yield
+        except TimeoutError:
+            if deadline.expired():
+                raise draining() from None
+            raise
+        finally:
+            self._deadlines.remove(deadline)
+
+    def stop_runs(self, failure: Failure) -> None:
+        for run in self.runs.values():
+            run.stop(failure)
+
+    def reach_deadline(self) -> None:
+        self.overdue.set()
+        self.stop_runs(_SHUT_DOWN)
+        for deadline in self._deadlines:
+            if deadline.when() is None:
+                deadline.reschedule(0)
+
+    async def until_idle(self) -> None:
+        while self._under_way:
+            self._idle.clear()
+            await self._idle.wait()
+
+    async def persist(
+        self,
+        session: str,
+        work: Writing[T],
+        on_failure: Callable[[Exception, float], None] | None = None,
+        *,
+        pure: bool = False,
+    ) -> T:
+        """Repeat an idempotent write until it succeeds, the store refuses it, or the work is overdue.
+
+        `on_failure` gets each error, with the seconds spent waiting so far.
+        """
+        delay, waited = FIRST_DELAY, 0.0
+        while True:
+            try:
+                return await self.database.write(session, work, pure=pure)
+            except Exception as error:
+                if isinstance(error, Refused) and error.code in ("SESSION_DELETED", "OWNERSHIP_LOST", "DRAINING"):
+                    raise
+                if not waited:
+                    logger.warning("A write failed: %s", error, exc_info=not isinstance(error, StorageError))
+                if on_failure:
+                    on_failure(error, waited)
+                if self.overdue.is_set():
+                    raise StorageError(f"The runtime stopped before a write had succeeded: {error}") from error
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.overdue.wait(), delay)
+            delay, waited = min(2 * delay, MAX_DELAY), waited + delay
+
+    async def read(self, work: Reading[T]) -> T:
+        """Read for a turn, through as long an outage as its writes would ride out."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self.database.patience
+        while clock() < deadline and not self.overdue.is_set():
+            with suppress(Unreachable):
+                return await self.database.read(work)
+            await asyncio.sleep(REREAD_SECONDS)
+        return await self.database.read(work)
+
+    async def end_worker(self, worker: WorkerRow) -> None:
+        with suppress(Refused):  # Then it is the next owner's to retire.
+            await self.persist(worker.session, partial(running.end_worker, worker=worker))
+
+    def _finish(self, token: object) -> None:
+        self._under_way.discard(token)
+        if not self._under_way:
+            self._idle.set()
+
+
+class _Ended(NamedTuple):
+    earlier: Known
+    state: TurnState
+    turn: TurnRow
+    """With its outcome."""
+
+
+class Run(Recorder):
+    """One turn that this process owns, from its admission until its last tool has stopped.
+
+    It runs the loop and records it in the log. One commit is in flight at a time, and all that arrives meanwhile joins
+    the next. `on_settled` is given the session and the turn once the ending is published.
+    """
+
+    def __init__(
+        self, work: Work, admitted: Admitted, agent: AgentSetup, on_settled: Callable[[str, str], None]
+    ) -> None:
+        self.claim = admitted.claim
+        self.first_seq = admitted.turn.first_seq
+        self.live = True
+        """An abort can still change its outcome."""
+        self._work = work
+        self._database = work.database
+        self._admitted = admitted
+        self._agent = agent
+        self._on_settled = on_settled
+        self._announce = partial(work.database.feed.announce, self.claim.session)
+        self._halt = Halt()
+        self._tools = RunningTools()
+        self._outcome: Outcome | None = None
+        self._refusal: Refused | None = None  # Why there is no outcome, for now or for good.
+        self._decided = asyncio.Event()
+
+        # The next commit: the events after `_taken_seq`, the steps that follow them, and whoever waits for it.
+        self._taken_seq = self._last_seq = self.first_seq
+        self._lines = bytearray()
         self._steps: list[Writing[None]] = []
-        self._waiters: list[asyncio.Future[None]] = []
+        self._waiters: list[asyncio.Future[Refused | None]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._flushing: asyncio.Task[None] | None = None
-        self._error: Exception | None = None
+        self._gap: Refused | None = None  # Why a commit was given up. Nothing may follow it.
+
+    async def outcome(self) -> Outcome:
+        while not self._outcome:
+            if self._refusal:
+                raise self._refusal.again()
+            self._decided.clear()
+            await self._decided.wait()
+        return self._outcome
+
+    def stop(self, failure: Failure) -> None:
+        self._halt.stop(failure)
+
+    async def complete(self) -> None:
+        """Execute, stage, settle, and wait for the tools that are left."""
+        worker, released = WorkerRow(self.claim.session, self.claim.turn, "run"), False
+        try:
+            ended = await self._execute()
+            release = [partial(running.end_worker, worker=worker)] if self._tools.have_stopped else []
+            settled = await self._end(await self._last_append(*release), ended)
+            released = bool(release)
+            await self._conclude(settled, ended)
+        except Refused as refusal:
+            self._refuse(refusal)
+        await self._tools.until_stopped()
+        if not released:
+            await self._work.end_worker(worker)
+
+    def leave(self) -> None:
+        """Its task has ended. If that was cancelled, as by a program that cancels every task, nobody may wait on."""
+        if not (self._outcome or self._refusal):
+            message = f"The task that ran turn {self.claim.turn} was stopped. The next runtime will end the turn."
+            self._refuse(Refused("OWNERSHIP_LOST", message, self.claim.turn))
+        self._database.failed_writes.note(self.claim.turn, None)
+        self._work.histories.collect()
+
+    # Running the loop.
+
+    async def _execute(self) -> _Ended | Failure:
+        """Give the turn's outcome, or else why it broke down."""
+        admitted, row = self._admitted, self._admitted.turn
+        try:
+            earlier = await self._history()
+            if admitted.resumes and not self._halt.reason:
+                await self._record(partial(running.use_resume, turn=admitted.resumes))
+            engine = Engine(
+                self._agent,
+                self,
+                self._halt,
+                admitted.start,
+                history=earlier.messages,
+                context=decode(row.context),
+                session=self.claim.session,
+                waiting=decode(row.pending, type=list[Waiting]),
+            )
+            self._tools, state = engine.executor.running, engine.state
+            await engine.run()
+            turn = replace(row, ending=encode(state.end), messages=encode(state.messages()))
+            state.extend(from_lines(turn.ending))  # As a reader will get it, so that the two outcomes are equal.
+            return _Ended(earlier, state, turn)
+        except (asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:  # Whatever a provider raises, the turn gets its ending.
+            if not isinstance(error, Refused):
+                logger.exception("Turn %s broke down.", self.claim.turn)
+            return interrupted(f"The turn broke down with {type(error).__name__}.")
+        finally:
+            self.live = False
+
+    async def _history(self) -> Known:
+        row = self._admitted.turn
+        known = self._work.histories.take(self.claim.session, row.previous)
+        if row.history_seq == row.first_seq:
+            return Known(row.previous, decode(row.supplied), len(row.supplied))
+        if known and self._admitted.same_owner:
+            return known
+        messages = await self._work.read(partial(log.before, turn=row))
+        return Known(row.previous, messages, len(encode(messages)))
+
+    # Recording it.
 
     def append(self, events: Sequence[Event]) -> None:
-        self._lines.append(encode_events(events))
-        self._backlog += len(events)
-        self._bytes += len(self._lines[-1])
+        self._lines += encode_events(events)
+        self._last_seq += len(events)
         self._flush_on_the_tick()
 
     async def pace(self) -> None:
-        if self._backlog >= MAX_BACKLOG or self._bytes >= MAX_BACKLOG_BYTES:
-            await self.record()
+        if self._last_seq - self._taken_seq >= MAX_BACKLOG or len(self._lines) >= MAX_BACKLOG_BYTES:
+            await self._record()
 
     async def call_started(self, call: ToolCallEnd) -> None:
-        await self.record(partial(running.start_call, turn=self._claim.turn, block=call.block, intent=encode(call)))
+        await self._record(partial(running.start_call, turn=self.claim.turn, block=call.block, intent=encode(call)))
 
     async def call_finished(self, result: ToolResult) -> None:
-        turn, block = self._claim.turn, result.block or ""
-        await self.record(partial(running.finish_call, turn=turn, block=block, result=encode(result)))
+        turn, block = self.claim.turn, result.block or ""
+        await self._record(partial(running.finish_call, turn=turn, block=block, result=encode(result)))
 
     async def process_started(self, pid: int) -> None:
-        await self.record(partial(running.start_worker, worker=self._process(pid, processes.identify(pid))))
+        await self._record(partial(running.start_worker, worker=self._process(pid, processes.identify(pid))))
 
     async def process_ended(self, pid: int) -> None:
-        await self.record(partial(running.end_worker, worker=self._process(pid)))
+        await self._record(partial(running.end_worker, worker=self._process(pid)))
 
-    async def record(self, *steps: Writing[None]) -> None:
+    def _process(self, pid: int, identity: processes.GroupLeader | None = None) -> WorkerRow:
+        return WorkerRow(self.claim.session, self.claim.turn, "process", str(pid), detail=encode(identity))
+
+    async def _record(self, *steps: Writing[None]) -> None:
         """Commit these steps after the events so far, and wait. To cancel the wait does not take them back."""
         self._steps += steps
-        self._waiters.append(waiter := self._loop.create_future())
+        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
         self._flush()
-        await waiter
-
-    async def close(self, *steps: Writing[None]) -> Append:
-        """Give the last commit, with these steps, to a caller that will make it."""
-        if self._flushing:
-            await self._flushing
-        self._cancel_timer()
-        if self._error:
-            raise self._error
-        self._steps += steps
-        return self._take()
-
-    def _process(self, pid: int, identity: processes.Process | None = None) -> WorkerRow:
-        return WorkerRow(self._claim.session, self._claim.turn, "process", str(pid), detail=encode(identity))
+        if refusal := await waiter:
+            raise refusal
 
     def _flush_on_the_tick(self) -> None:
-        if self._backlog and not (self._flushing or self._timer):
-            self._timer = self._loop.call_at((self._loop.time() // TICK + 1) * TICK, self._flush)
+        if self._lines and not (self._flushing or self._timer):
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_at((loop.time() // TICK + 1) * TICK, self._flush)
 
     def _flush(self) -> None:
         self._cancel_timer()
-        self._flushing = self._flushing or self._loop.create_task(self._commit_all())
+        self._flushing = self._flushing or asyncio.create_task(self._commit_while_awaited())
 
     def _cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
 
-    async def _commit_all(self) -> None:
+    async def _commit_while_awaited(self) -> None:
         while self._flushing:
-            append, waiters = self._take(), self._waiters
-            self._waiters = []
-            if not self._error:  # Nothing may follow a gap.
-                try:
+            append, waiters, self._waiters = self._take(), self._waiters, []
+            try:
+                if not self._gap:
                     await self._commit(append)
-                except Exception as error:
-                    self._error = error
+            except Refused as refusal:
+                self._gap = refusal
+                self._refuse(refusal)
             for waiter in waiters:
-                self._answer(waiter)
+                if not waiter.cancelled():
+                    waiter.set_result(self._gap)
             if not self._waiters:
                 self._flushing = None
         self._flush_on_the_tick()
 
-    def _take(self) -> Append:
-        after, self._last_seq = self._last_seq, self._last_seq + self._backlog
-        append = Append(self._claim, after, self._last_seq, b"".join(self._lines), self._steps)
-        self._backlog, self._bytes, self._lines, self._steps = 0, 0, [], []
+    def _take(self, *steps: Writing[None]) -> Append:
+        append = Append(self.claim, self._taken_seq, self._last_seq, bytes(self._lines), [*self._steps, *steps])
+        self._taken_seq, self._lines, self._steps = self._last_seq, bytearray(), []
         return append
 
-    def _answer(self, waiter: asyncio.Future[None]) -> None:
-        if waiter.cancelled():
-            return
-        if self._error:
-            waiter.set_exception(self._error)
-        else:
-            waiter.set_result(None)
-
-
-# Getting one turn's writes committed, through whatever failures, and telling readers of each.
-
-REREAD_SECONDS = 0.1
-
-
-class Committer:
-    """`on_trouble` is told when the turn cannot go on, or its callers should wait no longer."""
-
-    def __init__(self, services: Services, claim: Claim, on_trouble: Callable[[Refused], None]) -> None:
-        self._database = services.database
-        self._work = services.work
-        self._callbacks = services.callbacks
-        self._claim = claim
-        self._on_trouble = on_trouble
-        self._announce = partial(self._database.feed.announce, claim.session)
-
-    async def read(self, work: Reading[T]) -> T:
-        """Read for the turn, through as long an outage as its writes would ride out."""
-        clock = asyncio.get_running_loop().time
-        deadline = clock() + self._database.patience
-        while clock() < deadline and not self._work.overdue.is_set():
-            with suppress(Unreachable):
-                return await self._database.read(work)
-            await asyncio.sleep(REREAD_SECONDS)
-        return await self._database.read(work)
-
-    async def append(self, append: Append) -> None:
-        try:
-            await self._append(append)
-        except Refused as refusal:
-            self._on_trouble(refusal)
-            raise
-
-    async def end(self, last: Append, turn: TurnRow) -> Settled:
-        """Make the last commit, and stage and settle the outcome that `turn` holds."""
-        stage = partial(ending.stage, ending=turn.ending, messages=turn.messages)
-        return await self._end_at_once(last, turn) or await self._end_in_steps(last, stage)
-
-    async def interrupt(self, last: Append, failure: Failure) -> Settled:
-        """End a turn that has no outcome, from what the log shows of it."""
-        return await self._end_in_steps(last, partial(recovery.interrupt, id=self._claim.turn, failure=failure))
-
-    async def _append(self, append: Append) -> None:
-        batch = await self._work.persist(self._claim.session, append.commit, self._append_failed, pure=True)
+    async def _commit(self, append: Append) -> None:
+        batch = await self._work.persist(self.claim.session, append.commit, self._append_failed, pure=True)
         if append.lines:
             self._announce(batch)
 
-    async def _end_at_once(self, last: Append, turn: TurnRow) -> Settled | None:
-        """With no callback that could fail or hang between them, the two steps can share a commit."""
-        if self._callbacks.settle:
-            return None
-        both = partial(ending.stage_and_settle, last=last, turn=turn, callbacks=self._callbacks)
+    # Ending it.
+
+    async def _last_append(self, *steps: Writing[None]) -> Append:
+        """What is left once no commit is in flight. The caller commits it."""
+        if self._flushing:
+            await self._flushing
+        self._cancel_timer()
+        if self._gap:
+            raise self._gap
+        return self._take(*steps)
+
+    async def _end(self, last: Append, ended: _Ended | Failure) -> Settled:
+        """Make the last commit, then stage and settle. A turn that broke down ends from what the log shows of it."""
+        if isinstance(ended, Failure):
+            stage = partial(recovery.interrupt, id=self.claim.turn, failure=ended)
+        elif settled := await self._end_at_once(last, ended.turn):
+            return settled
+        else:
+            stage = partial(ending.stage, ending=ended.turn.ending, messages=ended.turn.messages)
         try:
-            batch, settled = await self._database.write(self._claim.session, both, pure=True)
+            await self._commit(last._replace(steps=[*last.steps, stage]))
+        except Refused as refusal:
+            if refusal.code != "OWNERSHIP_LOST":  # It may have been settled already, which settling finds out.
+                raise
+        settle = partial(ending.settle, claim=self.claim, callbacks=self._work.callbacks)
+        return await self._work.persist(self.claim.session, settle, self._settle_failed)
+
+    async def _end_at_once(self, last: Append, turn: TurnRow) -> Settled | None:
+        """With no callback that could fail or hang between them, staging and settling can share a commit."""
+        if self._work.callbacks.settle:
+            return None
+        both = partial(ending.stage_and_settle, last=last, turn=turn, callbacks=self._work.callbacks)
+        try:
+            batch, settled = await self._database.write(self.claim.session, both, pure=True)
         except StorageError:
             return None
         if batch:
             self._announce(batch)
-        self._announce(settled.batch)
         return settled
 
-    async def _end_in_steps(self, last: Append, stage: Writing[None]) -> Settled:
-        try:
-            await self._append(last._replace(steps=[*last.steps, stage]))
-        except Refused as refusal:
-            if refusal.code != "OWNERSHIP_LOST":  # It may have been settled already, which settling finds out.
-                raise
-        settle = partial(ending.settle, claim=self._claim, callbacks=self._callbacks)
-        settled = await self._work.persist(self._claim.session, settle, self._settle_failed)
+    async def _conclude(self, settled: Settled, ended: _Ended | Failure) -> None:
+        row = settled.turn
         self._announce(settled.batch)
-        return settled
+        self._refusal = None
+        self._database.failed_writes.note(row.id, None)
+        self._on_settled(row.session, row.id)
+        if isinstance(ended, _Ended) and settled.batch:
+            earlier = ended.earlier
+            self._outcome = Outcome(earlier.messages, ended.state, self._agent.output, decode(row.context))
+            known = Known(row.id, earlier.messages + decode(row.messages), earlier.size + len(row.messages))
+            self._work.histories.put(row.session, known, self._outcome)
+        else:  # Only the log knows what was published.
+            history, state = await self._work.read(partial(reading.replay, turn=row))
+            self._outcome = Outcome(history, state, self._agent.output, decode(row.context))
+        self._decided.set()
+
+    # When the store fails.
 
     def _append_failed(self, error: Exception, waited: float) -> None:
         if waited >= self._database.patience:
@@ -230,142 +433,13 @@ class Committer:
         # An application's exception may hold anything, and this text reaches clients. The log has the rest.
         cause = error.message if isinstance(error, Refused) else f"A callback raised {type(error).__name__}."
         message = f"The turn could not be committed, and that is being tried again. {cause}"
-        self._on_trouble(Refused("FINALIZATION_PENDING", message, self._claim.turn))
-
-
-class _Ended(NamedTuple):
-    earlier: Known
-    state: TurnState
-    turn: TurnRow
-    """With its outcome."""
-
-
-class Run:
-    def __init__(self, services: Services, admitted: Admitted, agent: Agent) -> None:
-        self.claim = admitted.claim
-        self.first_seq = admitted.turn.first_seq
-        self.live = True
-        """An abort can still change its outcome."""
-        self.refusal: Refused | None = None
-        """Why there is no outcome, for now or for good."""
-        self._services = services
-        self._admitted = admitted
-        self._agent = agent
-        # Weakly, or the run and its outcome's history would wait for a full collection, which may be far off.
-        self._committer = Committer(services, self.claim, partial(_tell, WeakMethod(self._refuse)))
-        self._journal = Journal(self.claim, self.first_seq, self._committer.append)
-        self._halt = Halt()
-        self._tools: RunningTools | None = None
-        self._outcome: Outcome | None = None
-        self._decided = asyncio.Event()
-
-    async def outcome(self) -> Outcome:
-        while not self._outcome:
-            if self.refusal:
-                raise self.refusal.again()
-            self._decided.clear()
-            await self._decided.wait()
-        return self._outcome
-
-    def stop(self, failure: Failure) -> None:
-        self._halt.stop(failure)
-
-    def leave(self) -> None:
-        """Its task has ended. If that was cancelled, as by a program that cancels every task, nobody may wait on."""
-        if not (self._outcome or self.refusal):
-            message = f"The task that ran turn {self.claim.turn} was stopped. The next runtime will end the turn."
-            self._refuse(Refused("OWNERSHIP_LOST", message, self.claim.turn))
-        self._services.histories.collect()
-
-    async def complete(self) -> None:
-        """Execute, stage, settle, and wait for the tools that are left."""
-        worker, released = WorkerRow(self.claim.session, self.claim.turn, "run"), False
-        try:
-            ended = await self._finish()
-            stopped = not self._tools or self._tools.have_stopped
-            release = [partial(running.end_worker, worker=worker)] if stopped else []
-            last = await self._journal.close(*release)
-            if isinstance(ended, Failure):
-                settled = await self._committer.interrupt(last, ended)
-            else:
-                settled = await self._committer.end(last, ended.turn)
-            released = stopped
-            await self._conclude(settled, ended)
-        except Refused as refusal:
-            self._refuse(refusal)
-        if self._tools:
-            await self._tools.until_stopped()
-        if not released:
-            await self._services.work.end_worker(worker)
-
-    async def _finish(self) -> _Ended | Failure:
-        """Execute the turn, and give its outcome, or else why it broke down."""
-        try:
-            earlier = await self._history()
-            state = await self._execute(earlier.messages)
-            turn = replace(self._admitted.turn, ending=encode(state.end), messages=encode(state.messages()))
-            state.extend(from_lines(turn.ending))  # As a reader will get it, so that the two outcomes are equal.
-            return _Ended(earlier, state, turn)
-        except (asyncio.CancelledError, GeneratorExit):
-            raise
-        except BaseException as error:  # Whatever a provider raises, the turn gets its ending.
-            if not isinstance(error, Refused):
-                logger.exception("Turn %s broke down.", self.claim.turn)
-            return interrupted(f"The turn broke down with {type(error).__name__}.")
-        finally:
-            self.live = False
-
-    async def _history(self) -> Known:
-        row = self._admitted.turn
-        known = self._services.histories.take(self.claim.session, row.previous)
-        if row.history_seq == row.first_seq:
-            return Known(row.previous, decode(row.supplied), len(row.supplied))
-        if known and self._admitted.same_owner:
-            return known
-        messages = await self._committer.read(partial(log.before, turn=row))
-        return Known(row.previous, messages, len(encode(messages)))
-
-    async def _execute(self, earlier: list[Message]) -> TurnState:
-        admitted, row = self._admitted, self._admitted.turn
-        if admitted.stash and not self._halt.reason:
-            await self._journal.record(partial(running.consume_stash, version=admitted.stash))
-        engine = Engine(
-            self._agent,
-            self._journal,
-            self._halt,
-            admitted.start,
-            history=earlier,
-            context=decode(row.context),
-            session=self.claim.session,
-            waiting=decode(row.pending, type=list[Waiting]),
-        )
-        self._tools = engine.executor.running
-        await engine.run()
-        return engine.state
-
-    async def _conclude(self, settled: ending.Settled, ended: _Ended | Failure) -> None:
-        services, row = self._services, settled.turn
-        self.refusal = None
-        services.hooks.deliver(row.session, row.id)
-        outcome_of = partial(Outcome, output_type=self._agent.output, context=decode(row.context))
-        if isinstance(ended, _Ended) and settled.batch:
-            earlier = ended.earlier
-            outcome = outcome_of(earlier.messages, ended.state)
-            known = Known(row.id, earlier.messages + decode(row.messages), earlier.size + len(row.messages))
-            services.histories.put(row.session, known, outcome)
-        else:  # Only the log knows what was published.
-            outcome = outcome_of(*await self._committer.read(partial(reading.replay, turn=row)))
-        self._outcome = outcome
-        self._decided.set()
+        self._refuse(Refused("FINALIZATION_PENDING", message, self.claim.turn))
 
     def _refuse(self, refusal: Refused) -> None:
+        """Stop the turn, and let its callers wait no longer."""
         self.stop(interrupted(refusal.message))
-        if not (self.refusal and isinstance(refusal, StorageError)):  # The next owner will still end the turn.
-            self.refusal = refusal
+        if not (self._refusal and isinstance(refusal, StorageError)):  # The next owner will still end the turn.
+            self._refusal = refusal.again()
+            self._database.failed_writes.note(self.claim.turn, self._refusal)
         self._decided.set()
-        self._services.database.feed.announce(self.claim.session)
-
-
-def _tell(method: "WeakMethod[Callable[[Refused], None]]", refusal: Refused) -> None:
-    if refuse := method():
-        refuse(refusal)
+        self._announce()

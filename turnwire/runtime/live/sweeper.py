@@ -2,19 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from typing import TypeVarTuple
 
 from msgspec.json import decode
 
 from turnwire.classification.failure import aborted, interrupted
+from turnwire.runtime.database import logger
 from turnwire.runtime.live import processes
-from turnwire.runtime.live.run import Run
-from turnwire.runtime.live.work import Services, logger
+from turnwire.runtime.live.hooks import Hooks
+from turnwire.runtime.live.run import Work
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import WorkerRow
 from turnwire.runtime.sql import ending, recovery, running, upkeep
 from turnwire.runtime.sql.callbacks import declare
+
+Args = TypeVarTuple("Args")
 
 MAX_EXPIRY_INTERVAL = 60
 QUIET_SECONDS = 60
@@ -22,10 +26,11 @@ QUIET_SECONDS = 60
 
 
 class Sweeper:
-    def __init__(self, services: Services, runs: Collection[Run], expire_after: float | None) -> None:
-        self._services = services
-        self._database = services.database
-        self._runs = runs
+    def __init__(self, work: Work, hooks: Hooks, expire_after: float | None) -> None:
+        self._database = work.database
+        self._callbacks = work.callbacks
+        self._runs = work.runs.values()
+        self._hooks = hooks
         self._expire_after = expire_after
         self._next_expiry = 0.0
         self._errors: dict[str, float] = {}
@@ -33,27 +38,26 @@ class Sweeper:
         self._reported = False
 
     async def declare_callbacks(self) -> None:
-        if kinds := self._services.callbacks.kinds - self._declared:
+        if kinds := self._callbacks.kinds - self._declared:
             await self._database.write("", partial(declare, kinds=kinds))
             self._declared |= kinds
 
     async def recover(self) -> None:
         """One session's trouble stops no other's recovery, and is tried again on the next round."""
-        for chore in (self.declare_callbacks, self._retire_workers, self._recover_turns):
-            await self._try(chore())
-        await self._try(self._services.hooks.deliver_owed())
+        for job in (self.declare_callbacks, self._retire_workers, self._recover_turns, self._hooks.deliver_owed):
+            await self._try(job)
 
     async def keep_sweeping(self) -> None:
-        """Each round starts the chores that are not still running, so that a slow one holds up no other."""
+        """Each round starts the jobs that are not still running, so that a slow one holds up no other."""
         tasks: dict[Callable[[], Awaitable[None]], asyncio.Task[None]] = {}
-        chores: Iterable[Callable[[], Awaitable[None]]] = [self._clear]
+        jobs: Iterable[Callable[[], Awaitable[None]]] = [self._clear]
         async with asyncio.TaskGroup() as group:
             while True:
-                for chore in chores:
-                    if chore not in tasks or tasks[chore].done():
-                        tasks[chore] = group.create_task(self._run(chore))
+                for job in jobs:
+                    if job not in tasks or tasks[job].done():
+                        tasks[job] = group.create_task(self._try(job))
                 await self._database.until_sweep()
-                chores = self._check_claims, self.recover, self._clear
+                jobs = self._check_claims, self.recover, self._clear
                 recent = time.monotonic() - QUIET_SECONDS
                 self._errors = {error: last for error, last in self._errors.items() if last > recent}
 
@@ -68,29 +72,30 @@ class Sweeper:
                 run.stop(aborted())
 
     async def _retire_workers(self) -> None:
-        await self._try_all(map(self._retire, await self._database.read(recovery.orphaned_workers)))
+        orphans = await self._database.read(recovery.orphaned_workers)
+        await asyncio.gather(*(self._try(self._retire, worker) for worker in orphans))
 
     async def _recover_turns(self) -> None:
         orphans = await self._database.read(recovery.orphaned_turns)
         # Asked afterwards, since an application declares its callbacks before it admits a turn.
         if not (orphans and await self._lacks("on_settle", "after_turn")):
-            await self._try_all(self._recover(*turn) for turn in orphans)
+            await asyncio.gather(*(self._try(self._recover, *turn) for turn in orphans))
 
     async def _clear(self) -> None:
         """Delete one session at a time, so that live turns never queue behind more than one deletion."""
         begun = await self._database.read(upkeep.half_deleted)
         if begun and not await self._lacks("on_delete"):
             for id in begun:
-                await self._try(upkeep.finish(self._database, self._services.callbacks, id))
+                await self._try(upkeep.finish, self._database, self._callbacks, id)
         if self._expire_after is not None and time.monotonic() >= self._next_expiry:
             self._next_expiry = time.monotonic() + min(self._expire_after / 2, MAX_EXPIRY_INTERVAL)
             id = ""
             while page := await self._database.read(partial(upkeep.idle, seconds=self._expire_after, after=id)):
                 for id in page:
-                    await self._try(self._expire(id))
+                    await self._try(self._expire, id)
 
     async def _lacks(self, *kinds: str) -> bool:
-        lacking = (await self._database.read(self._services.callbacks.lacking)).intersection(kinds)
+        lacking = (await self._database.read(self._callbacks.lacking)).intersection(kinds)
         if lacking and not self._reported:
             self._reported = True
             logger.warning(
@@ -103,7 +108,7 @@ class Sweeper:
     async def _retire(self, worker: WorkerRow) -> None:
         doubt = None
         if worker.kind == "process":
-            process = decode(worker.detail, type=processes.Process)
+            process = decode(worker.detail, type=processes.GroupLeader)
             doubt = await processes.end(process, one_machine=self._database.one_machine)
         await self._database.write(worker.session, partial(recovery.retire, orphan=worker, doubt=doubt))
 
@@ -111,26 +116,20 @@ class Sweeper:
         write = partial(self._database.write, session)
         try:
             if claim := await write(partial(recovery.take_over, id=turn)):
-                await write(partial(ending.settle, claim=claim, callbacks=self._services.callbacks))
+                await write(partial(ending.settle, claim=claim, callbacks=self._callbacks))
         finally:
             self._database.feed.announce(session)
 
     async def _expire(self, session: str) -> None:
         try:
-            await upkeep.delete(self._database, self._services.callbacks, session, self._expire_after)
+            await upkeep.delete(self._database, self._callbacks, session, self._expire_after)
         except Refused as refusal:
             if refusal.code != "SESSION_BUSY":
                 raise
 
-    async def _run(self, chore: Callable[[], Awaitable[None]]) -> None:
-        await self._try(chore())
-
-    async def _try_all(self, chores: Iterable[Awaitable[None]]) -> None:
-        await asyncio.gather(*map(self._try, chores))
-
-    async def _try(self, chore: Awaitable[None]) -> None:
+    async def _try(self, job: Callable[[*Args], Awaitable[None]], *args: *Args) -> None:
         try:
-            await chore
+            await job(*args)
         except Exception as error:
             is_news = repr(error) not in self._errors
             self._errors[repr(error)] = time.monotonic()

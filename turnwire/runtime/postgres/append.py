@@ -16,23 +16,23 @@ from typing import Any, NamedTuple
 from msgspec.structs import astuple
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
-from turnwire.runtime.postgres.connections import Connection, Pool, discard, translated
+from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
 from turnwire.runtime.postgres.transaction import CLOCK, VALID_SECONDS, combined, table_written
 from turnwire.runtime.rows import SessionRow
 from turnwire.runtime.sql.log import ADVANCE
+from turnwire.runtime.sql.tables import upsert
 
 MAX_CONNECTIONS = 4
 """How many of the pool's connections it may use at once."""
 MAX_GROUP = 64
 """Each member takes a lock, and by default the server allows for 64 in a transaction."""
 
-_COLUMNS = SessionRow.__struct_fields__
-_MARKS = ", ".join("?" * len(_COLUMNS))
-_INTO = f"INSERT INTO {SessionRow.table} ({', '.join(_COLUMNS)})"
-_SAVE = f"{_INTO} VALUES ({_MARKS}) ON CONFLICT (id) DO UPDATE SET " + ", ".join(
-    f"{column} = excluded.{column}" for column in _COLUMNS[1:]
+_COLUMNS = SessionRow.__struct_encode_fields__
+_SAVE = upsert(SessionRow)
+_INSERT = (
+    f"INSERT INTO {SessionRow.table} ({', '.join(_COLUMNS)}) SELECT {', '.join('?' * len(_COLUMNS))}"
+    " WHERE {} ON CONFLICT DO NOTHING"
 )
-_INSERT = f"{_INTO} SELECT {_MARKS} WHERE {{}} ON CONFLICT DO NOTHING"
 _LOCKED_IN_TIME = (
     "CASE WHEN set_config('application_name', ?, true) <> '' AND pg_try_advisory_xact_lock(?)"
     f" THEN abs({CLOCK} - ?) < {VALID_SECONDS} END"
@@ -105,7 +105,7 @@ class _Pending(NamedTuple):
 class Batcher:
     """Statements of the same shape, from any sessions, share a round trip and a commit."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: ConnectionPool) -> None:
         self._pool = pool
         self._waiting: dict[str, list[_Pending]] = {}  # By statement, oldest first.
         self._tasks: set[asyncio.Task[None]] = set()

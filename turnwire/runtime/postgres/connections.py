@@ -38,7 +38,7 @@ class ReadOnly(StorageError):
     """A write was refused because the connection takes none."""
 
 
-class Server:
+class Connector:
     """Makes a process's connections: to whichever of the URL's hosts will do, through any pooler.
 
     `on_change` is called when they lead to another server than before, which may lack what that one had.
@@ -142,12 +142,12 @@ class Server:
         return f"SELECT {', '.join(calls)}; SELECT {durable}"
 
 
-class Pool:
+class ConnectionPool:
     """It connects on demand, so it heals by itself after a restart or a failover."""
 
-    def __init__(self, server: Server, size: int) -> None:
-        self.server = server
-        self._pool = asyncpg.create_pool(min_size=0, max_size=size, connect=server.connect, reset=_keep_settings)
+    def __init__(self, connector: Connector, size: int) -> None:
+        self.connector = connector
+        self._pool = asyncpg.create_pool(min_size=0, max_size=size, connect=connector.connect, reset=_keep_settings)
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:

@@ -1,4 +1,4 @@
-"""The seam, for a `postgresql://` URL."""
+"""A store on PostgreSQL: finding and migrating it, and the `Database` that a `postgresql://` URL gives."""
 
 import asyncio
 import time
@@ -15,23 +15,32 @@ from turnwire.runtime.database import (
     Unreachable,
     Unusable,
     Writing,
+    take_store,
 )
-from turnwire.runtime.postgres.connections import Pool, Server
-from turnwire.runtime.postgres.lease import Lease
-from turnwire.runtime.postgres.transaction import CLOCK, PostgresTransaction, transaction
+from turnwire.runtime.postgres.connections import ConnectionPool, Connector
+from turnwire.runtime.postgres.lease import EVICT, HostLease, of_older_format
+from turnwire.runtime.postgres.transaction import PostgresTransaction, transaction
 from turnwire.runtime.postgres.url import parse_url
 from turnwire.runtime.postgres.wakeups import Wakeups
-from turnwire.runtime.postgres.writer import Writer
+from turnwire.runtime.postgres.writer import PostgresWriter
 from turnwire.runtime.refused import store_closed
 from turnwire.runtime.rows import SessionRow
-from turnwire.runtime.sql.schema import MIGRATIONS, require_current, require_known
+from turnwire.runtime.sql.schema import MIGRATIONS, held_by_older, require_current, require_known
 from turnwire.runtime.sql.tables import select
-
-# Finding the store in a database, and bringing it up to date.
 
 PLACE = "this PostgreSQL database"
 MIGRATION_LOCK = int.from_bytes(b"turnwire")
+POOL_SIZE = 8
+SWEEP_SECONDS = 1
+POLL_SECONDS = 0.25
+"""How often to look again: at the log where a pooler lets nobody listen, and at older hosts' leases."""
+REREAD_DELAYS = (0, 0, 0.05, 0.2)
 
+_OWN_TURNS = "owner = ? AND id IN (SELECT session FROM turnwire_turns WHERE phase <> 'settled')"
+_REFUSE = """
+    CREATE OR REPLACE FUNCTION turnwire_refuse() RETURNS trigger LANGUAGE plpgsql
+    AS $$ BEGIN RAISE 'the store has been migrated to a later format, so upgrade this Turnwire'; END $$
+"""
 _FOUNDATION = [
     "CREATE TABLE turnwire_format AS SELECT 0 AS version",
     "ALTER TABLE turnwire_format ADD PRIMARY KEY (version)",  # Logical replication refuses updates without one.
@@ -58,12 +67,36 @@ async def migrate(tx: PostgresTransaction) -> Found:
     found = await _find(tx)
     if found.version == len(MIGRATIONS):
         return found
-    statements = [statement for migration in MIGRATIONS[found.version :] for statement in migration]
-    script = ";".join(statements if found.version else _FOUNDATION + statements)
-    # Ids sort by their bytes, as on SQLite, whatever the database's locale.
-    await tx.execute(script.replace(" TEXT", ' TEXT COLLATE "C"'))
+    if found.version:
+        await _shut_out_older_hosts(tx, found.version)
+    for migration in ([] if found.version else [_FOUNDATION]) + MIGRATIONS[found.version :]:
+        for statement in migration:
+            # Ids sort by their bytes, as on SQLite, whatever the database's locale.
+            await tx.execute(statement.replace(" TEXT", ' TEXT COLLATE "C"'))
     await tx.execute("UPDATE turnwire_format SET version = ?", len(MIGRATIONS))
     return await _find(tx)
+
+
+async def _shut_out_older_hosts(tx: PostgresTransaction, version: int) -> None:
+    """Refuse while one of them has a lease. Otherwise see that none ever writes again.
+
+    A host checks the format only on opening. One that was paused would take a new lease, or finish a write that it had
+    begun under the old one, so the server itself has to refuse both.
+    """
+    await tx.execute("LOCK TABLE turnwire_leases IN EXCLUSIVE MODE")
+    await tx.execute(EVICT)
+    if hosts := await tx.fetch("SELECT name FROM turnwire_leases ORDER BY name"):
+        names = ", ".join(name for (name,) in hosts)
+        raise held_by_older(version, PLACE, f"hosts of an earlier Turnwire hold leases on it ({names})")
+    await tx.execute(_REFUSE)
+    # After the statement, since a batched append sets its name as it runs.
+    writer = of_older_format("current_setting('application_name')")
+    write = f"AFTER INSERT OR UPDATE OR DELETE ON {{}} FOR EACH STATEMENT WHEN ({writer})"
+    events = {f"turnwire_{name}": write for name in ("sessions", "turns", "batches", "calls", "workers")}
+    events["turnwire_leases"] = f"BEFORE INSERT ON {{}} FOR EACH ROW WHEN ({of_older_format('NEW.name')})"
+    for table, event in events.items():
+        await tx.execute(f"DROP TRIGGER IF EXISTS older_hosts ON {table}")
+        await tx.execute(f"CREATE TRIGGER older_hosts {event.replace('{}', table)} EXECUTE FUNCTION turnwire_refuse()")
 
 
 async def _find(tx: PostgresTransaction) -> Found:
@@ -80,42 +113,39 @@ async def _find(tx: PostgresTransaction) -> Found:
     return Found(tables[0][0], version)
 
 
-POOL_SIZE = 8
-SWEEP_SECONDS = 1
-POLL_SECONDS = 0.25
-"""How often a follower looks at the log where a pooler lets nobody listen."""
-REREAD_DELAYS = (0, 0, 0.05, 0.2)
-
-_OWN_TURNS = "owner = ? AND id IN (SELECT session FROM turnwire_turns WHERE phase <> 'settled')"
-
-
 class PostgresDatabase(Database):
     one_machine = False
     trusts_rereads = True  # A commit holds the session's lock until it has either happened or failed.
 
-    _pool: Pool
+    _pool: ConnectionPool
     _wakeups: Wakeups
     _store: int
-    _writer: Writer
+    _writer: PostgresWriter
 
     def __init__(self, url: str, lease: float) -> None:
         super().__init__()
         self.patience = lease
-        self.feed.poll = lease / 2
+        self.poll = lease / 2
         self._address = parse_url(url)
         self._changed = False
         self._lease_seconds = lease
-        self._lease: Lease | None = None
+        self._lease: HostLease | None = None
         self._opened = AsyncExitStack()
         self._closed = False
         self._transactions: set[asyncio.Task[Any]] = set()
         self._called = asyncio.Event()
 
+    @property
+    def away(self) -> bool:
+        return bool(self._lease and self._lease.failing)
+
     async def open_passively(self) -> None:
-        await self._see_through(self._open(find_current, writable=False))
+        await self._see_through(self._connect(writable=False))
+        await self._see_through(self._open(find_current))
 
     async def open(self, *, wait: bool) -> None:
-        await self._see_through(self._open(migrate, writable=True))
+        await self._see_through(self._connect(writable=True))
+        await take_store(lambda: self._see_through(self._open(migrate)), wait=wait, every=POLL_SECONDS)
         await self._see_through(self._take_lease())
 
     async def close(self) -> None:
@@ -153,25 +183,28 @@ class PostgresDatabase(Database):
         if not task.cancelled():
             task.exception()  # Its caller may have gone, and asyncio would log an error that nobody had looked at.
 
-    async def _open(self, find: Callable[[PostgresTransaction], Awaitable[Found]], *, writable: bool) -> None:
-        server = Server(self._address, self._lease_seconds, self._hear_change, writable=writable)
-        self._pool = Pool(server, POOL_SIZE)
+    async def _connect(self, *, writable: bool) -> None:
+        connector = Connector(self._address, self._lease_seconds, self._hear_change, writable=writable)
+        self._pool = ConnectionPool(connector, POOL_SIZE)
         self._opened.push_async_callback(self._pool.close)
         with _opening():
-            await server.probe()
+            await connector.probe()
+        if connector.shared:
+            self.poll = POLL_SECONDS
+
+    async def _open(self, find: Callable[[PostgresTransaction], Awaitable[Found]]) -> None:
+        with _opening():
             async with transaction(self._pool) as tx:
                 self._store = (await find(tx)).id
-        if server.shared:
-            self.feed.poll = POLL_SECONDS
-        self._wakeups = Wakeups(Pool(server, 1), self._store, self.feed, self._hear_call)
+        self._wakeups = Wakeups(ConnectionPool(self._pool.connector, 1), self._store, self.feed, self._hear_call)
         self._opened.push_async_callback(self._wakeups.close)
 
     async def _take_lease(self) -> None:
-        self._lease = Lease(self, self._pool.server, self._lease_seconds)
+        self._lease = HostLease(self._pool.connector, self._lease_seconds, self.report_lapse)
         self._opened.push_async_callback(self._lease.give_up)
         with _opening():
             await self._lease.take()
-        self._writer = Writer(self._pool, self._store, self._lease, self._wakeups)
+        self._writer = PostgresWriter(self._pool, self._store, self._lease, self._wakeups)
 
     async def _read(self, work: Reading[T]) -> T:
         deadline = time.monotonic() + self.patience
@@ -187,8 +220,7 @@ class PostgresDatabase(Database):
     async def _read_once(self, work: Reading[T]) -> T:
         try:
             async with transaction(self._pool, self._lease.owner if self._lease else None) as tx:
-                await tx.begin("REPEATABLE READ READ ONLY")
-                [(tx.now,)] = await tx.fetch(f"SELECT {CLOCK}")
+                await tx.begin_reading()
                 return await work(tx)
         except AmbiguousCommit as error:  # There was nothing to commit.
             raise Unreachable("The connection to PostgreSQL was lost.") from error

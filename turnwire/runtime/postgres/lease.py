@@ -6,13 +6,14 @@ A lease that has run out is never revived, since others may have acted on that. 
 import asyncio
 import os
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from turnwire.runtime.database import Database, StorageError, Unreachable
-from turnwire.runtime.live.work import logger
-from turnwire.runtime.postgres.connections import STARTED, Pool, Server, translated
+from turnwire.runtime.database import StorageError, Unreachable, logger
+from turnwire.runtime.postgres.connections import STARTED, ConnectionPool, Connector, translated
 from turnwire.runtime.postgres.transaction import CLOCK, numbered, transaction
+from turnwire.runtime.sql.schema import MIGRATIONS
 
 RENEWALS = 10
 """How many there are in a lease's length. The server may be away for nearly all of the rest, at no cost to a turn."""
@@ -22,19 +23,26 @@ MAX_RENEWAL_SECONDS = 1
 _TAKE = f"INSERT INTO turnwire_leases VALUES (?, {CLOCK} + ?)"
 _RENEW = f"UPDATE turnwire_leases SET expires = {CLOCK} + ? WHERE name = ? AND expires > {CLOCK} RETURNING {STARTED}"
 # A host that stopped half-way through a message holds its locks, and no timeout of the server's covers that.
-_EVICT = f"""
+EVICT = f"""
     WITH lapsed AS (DELETE FROM turnwire_leases WHERE expires <= {CLOCK} RETURNING name)
     SELECT pg_terminate_backend(pid) FROM lapsed JOIN pg_stat_activity ON application_name = name
     WHERE usename = current_user
 """
 
 
-class Lease:
-    def __init__(self, database: Database, server: Server, seconds: float) -> None:
+def of_older_format(name: str) -> str:
+    """SQL that says whether the expression `name` is an owner's, but does not end in this format's number."""
+    return f"{name} NOT LIKE '%-v{len(MIGRATIONS)}' AND {name} ~ '^turnwire-[0-9]+-[0-9a-f]{{16}}'"
+
+
+class HostLease:
+    def __init__(self, connector: Connector, seconds: float, on_lapse: Callable[[], None]) -> None:
         self.owner: str | None = None
-        self._pool = Pool(server, 1)  # Its own, so that no load can keep a renewal waiting.
+        self.failing = False
+        """The last renewal failed."""
+        self._pool = ConnectionPool(connector, 1)  # Its own, so that no load can keep a renewal waiting.
         self._seconds = seconds
-        self._database = database
+        self._on_lapse = on_lapse
         self._loop = asyncio.get_running_loop()
         self._renewing = asyncio.Lock()
         self._deadline = 0.0
@@ -67,12 +75,12 @@ class Lease:
             await asyncio.sleep(min(self._seconds / RENEWALS, MAX_RENEWAL_SECONDS))
             try:
                 await self._renew()
-                await self._query(_EVICT)
-                self._database.away = False
+                await self._query(EVICT)
+                self.failing = False
             except StorageError as error:
-                if not self._database.away:
+                if not self.failing:
                     logger.warning("The lease could not be renewed: %s", error)
-                self._database.away = True
+                self.failing = True
 
     async def _renew(self, *, unless_held: bool = False) -> None:
         async with self._renewing:
@@ -80,18 +88,18 @@ class Lease:
             if unless_held and began < self._deadline:
                 return
             if self.owner and (renewed := await self._query(_RENEW, self._seconds, self.owner)):
-                self._pool.server.note(renewed[0][0])  # A pooler may change servers and keep its clients.
+                self._pool.connector.note(renewed[0][0])  # A pooler may change servers and keep its clients.
             else:
                 await self._start_afresh()
             self._deadline = began + self._seconds
             if self._alarm:
                 self._alarm.cancel()
-            self._alarm = self._loop.call_at(self._deadline, self._database.on_lapse)
+            self._alarm = self._loop.call_at(self._deadline, self._on_lapse)
 
     async def _start_afresh(self) -> None:
         self._deadline = 0
-        self._database.on_lapse()
-        owner = f"turnwire-{os.getpid()}-{secrets.token_hex(8)}"
+        self._on_lapse()
+        owner = f"turnwire-{os.getpid()}-{secrets.token_hex(8)}-v{len(MIGRATIONS)}"
         await self._query(_TAKE, owner, self._seconds)
         self.owner = owner
 
@@ -100,7 +108,7 @@ class Lease:
         try:
             async with asyncio.timeout(max(self._seconds / 3, 2)):
                 # With no transaction where it can be, since a host that is paused in one would hold up evictions.
-                if not self._pool.server.shared:
+                if not self._pool.connector.shared:
                     async with self._pool.connection() as connection:
                         with translated():
                             return await connection.fetch(numbered(sql), *args)
@@ -108,5 +116,5 @@ class Lease:
                     await tx.begin()
                     return await tx.fetch(sql, *args)
         except TimeoutError:
-            self._pool.server.try_last()
+            self._pool.connector.try_last()
             raise Unreachable("PostgreSQL did not answer in time.") from None

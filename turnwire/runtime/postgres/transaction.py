@@ -8,15 +8,19 @@ from functools import lru_cache
 from typing import Any, Self
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
-from turnwire.runtime.postgres.connections import Connection, Pool, discard, translated
-
-# The runtime's portable SQL, as PostgreSQL takes it.
+from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
+from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.sql.tables import query
 
 CLOCK = "date_part('epoch', clock_timestamp())"
 """Not `now()`, which stands still while a transaction waits for its lock."""
 VALID_SECONDS = 1
 """How far a host's estimate of that clock may be out. A batched append that arrives any later does nothing."""
 
+_LOCK_ROW = (
+    f"SELECT {CLOCK}, locked.* FROM (SELECT) AS always"
+    f" LEFT JOIN ({query(SessionRow, 'id = ? FOR UPDATE')}) AS locked ON true"
+)
 _OWN_WRITE = re.compile(r"(?:INSERT INTO|UPDATE|DELETE FROM) (turnwire_\w+) (?!.*SELECT)", re.DOTALL)
 _MARK_OR_QUOTED = re.compile(r"""\?|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1""", re.DOTALL)
 
@@ -57,6 +61,17 @@ class PostgresTransaction:
         """Run `BEGIN` and whatever can share its round trip. Leaving the `async with` commits or rolls back."""
         with translated():
             await self._connection.execute(f"BEGIN ISOLATION LEVEL {mode}; {self._settings}; {then}")
+
+    async def begin_reading(self) -> None:
+        await self.begin("REPEATABLE READ READ ONLY")
+        [(self.now,)] = await self.fetch(f"SELECT {CLOCK}")
+
+    async def begin_writing(self, session: str, lock: int) -> SessionRow:
+        """Take the session's advisory lock, and give its row, or a blank one."""
+        # A host whose lease has lapsed is evicted by this name.
+        await self.begin(then=f"SET LOCAL application_name = '{self.owner}'; SELECT pg_advisory_xact_lock({lock})")
+        [(self.now, *values)] = await self.fetch(_LOCK_ROW, session)
+        return SessionRow(session) if values[0] is None else SessionRow(*values)
 
     async def execute(self, sql: str, *args: Any) -> None:
         table = table_written(sql)
@@ -125,10 +140,10 @@ class PostgresTransaction:
 
 
 @asynccontextmanager
-async def transaction(pool: Pool, owner: str | None = None) -> AsyncIterator[PostgresTransaction]:
+async def transaction(pool: ConnectionPool, owner: str | None = None) -> AsyncIterator[PostgresTransaction]:
     """A transaction on one of the pool's connections. Call its `begin` first."""
     async with (
         pool.connection() as connection,
-        PostgresTransaction(connection, owner, pool.server.local_settings) as tx,
+        PostgresTransaction(connection, owner, pool.connector.local_settings) as tx,
     ):
         yield tx

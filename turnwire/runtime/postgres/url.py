@@ -9,8 +9,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import certifi
 
-from turnwire.runtime.database import Unusable
-from turnwire.runtime.live.work import logger
+from turnwire.runtime.database import Unusable, logger
 
 CONNECT_SECONDS = 10
 

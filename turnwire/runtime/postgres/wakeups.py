@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from turnwire.runtime.database import StorageError
 from turnwire.runtime.feed import Feed
-from turnwire.runtime.postgres.connections import Connection, Pool, discard, translated
+from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
 
 GATHER_SECONDS = 0.01
 """The least time between two sendings."""
@@ -23,7 +23,7 @@ _NOTIFY = "SELECT pg_notify(channel, payload) FROM unnest($1::text[], $2::text[]
 class Wakeups:
     """A payload is one id, so it stays far below the limit of 8000 bytes."""
 
-    def __init__(self, pool: Pool, store: int, feed: Feed, on_call: Callable[[str], None]) -> None:
+    def __init__(self, pool: ConnectionPool, store: int, feed: Feed, on_call: Callable[[str], None]) -> None:
         self._pool = pool
         self._changes, self._calls = f"turnwire_{store}_changes", f"turnwire_{store}_calls"
         self._feed = feed
@@ -67,7 +67,7 @@ class Wakeups:
         try:
             with translated():
                 self._own_pid = connection.get_server_pid()
-                for channel in () if self._pool.server.shared else (self._changes, self._calls):
+                for channel in () if self._pool.connector.shared else (self._changes, self._calls):
                     await connection.add_listener(channel, self._hear)
             self._feed.announce_all()  # Nobody was listening until now.
             while self._pending or not self._closing:

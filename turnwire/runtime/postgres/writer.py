@@ -7,28 +7,21 @@ from collections import OrderedDict
 from copy import copy
 from weakref import WeakValueDictionary
 
-from turnwire.runtime.database import T, Transaction, Writing
-from turnwire.runtime.live.work import logger
-from turnwire.runtime.postgres.append import Batcher, NeedsTransaction, Statement
-from turnwire.runtime.postgres.connections import Pool
-from turnwire.runtime.postgres.lease import Lease
-from turnwire.runtime.postgres.transaction import CLOCK, transaction
+from turnwire.runtime.database import T, Transaction, Writing, logger
+from turnwire.runtime.postgres.append import Batcher, Statement
+from turnwire.runtime.postgres.connections import ConnectionPool
+from turnwire.runtime.postgres.lease import HostLease
+from turnwire.runtime.postgres.transaction import transaction
 from turnwire.runtime.postgres.wakeups import Wakeups
-from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import SessionRow
 
 MAX_REMEMBERED = 20_000
 
-_LOCK_ROW = (
-    f"SELECT {CLOCK}, locked.* FROM (SELECT) AS always LEFT JOIN"
-    f" (SELECT {', '.join(SessionRow.__struct_fields__)} FROM turnwire_sessions WHERE id = ? FOR UPDATE) AS locked"
-    " ON true"
-)
 _PHASES = ("running", "staged", "settled")
 
 
-class Writer:
-    def __init__(self, pool: Pool, store: int, lease: Lease, wakeups: Wakeups) -> None:
+class PostgresWriter:
+    def __init__(self, pool: ConnectionPool, store: int, lease: HostLease, wakeups: Wakeups) -> None:
         self._pool = pool
         self._batcher = Batcher(pool)
         self._store = store
@@ -62,13 +55,8 @@ class Writer:
     async def _by_transaction(self, owner: str, known: SessionRow, work: Writing[T]) -> tuple[SessionRow, T] | None:
         """Give None if it had to give up the session's turn first, in a commit that no refusal of `work` undoes."""
         async with transaction(self._pool, owner) as tx:
-            await tx.begin(
-                then=f"SET LOCAL application_name = '{owner}';"  # A lapsed host is evicted by this name.
-                f" SELECT pg_advisory_xact_lock({self._lock_of(known.id)})"
-            )
-            [(tx.now, *values)] = await tx.fetch(_LOCK_ROW, known.id)
+            row = await tx.begin_writing(known.id, self._lock_of(known.id))
             self._clock_offset = tx.now - time.monotonic()
-            row = SessionRow(known.id) if values[0] is None else SessionRow(*values)
             if not (row.owner and (row.owner == owner or row.head == known.head) and _went_back(row, known)):
                 result = await work(tx, row)
                 return copy(row), result
@@ -78,13 +66,13 @@ class Writer:
 
     async def _by_append(self, owner: str, known: SessionRow, work: Writing[T]) -> tuple[SessionRow, T] | None:
         # A shared connection gets its settings only inside a transaction.
-        if self._clock_offset is None or self._pool.server.shared:
+        if self._clock_offset is None or self._pool.connector.shared:
             return None
         statement = Statement(known, owner, max(known.updated, time.monotonic() + self._clock_offset))
         try:
             result = await work(statement, copy(known))
             sql, args = statement.build(self._lock_of(known.id))
-        except (NeedsTransaction, Refused):  # A refusal may rest on a row that has changed since.
+        except Exception:  # It does not fit, or it failed on a row or a read that only a transaction can confirm.
             return None
         return (statement.row, result) if await self._batcher.send(known.id, sql, args) else None
 

@@ -44,8 +44,8 @@ class Admitted(NamedTuple):
     claim: Claim
     turn: TurnRow
     start: TurnStart
-    stash: str | None
-    """The version of the stash that this turn is to consume."""
+    resumes: str | None
+    """The id of the turn being resumed."""
     batch: Batch | None = None
     same_owner: bool = False
     """This owner admitted the turn before too, so the session has not been imported afresh since."""
@@ -63,7 +63,7 @@ async def admit(tx: Transaction, session: SessionRow, request: Admission, callba
     await save(tx, WorkerRow(session.id, turn.id, "run", owner=tx.owner))
     for callback in callbacks.admit:
         await callback(tx, record_of(turn, owned=True))
-    return Admitted(Claim(session.id, turn.id, session.fence), turn, start, session.stash, batch, same_owner)
+    return Admitted(Claim(session.id, turn.id, session.fence), turn, start, session.resumable, batch, same_owner)
 
 
 async def find_admitted(tx: Transaction, session: SessionRow, request: Admission) -> Admitted | None:
@@ -73,7 +73,7 @@ async def find_admitted(tx: Transaction, session: SessionRow, request: Admission
         return None
     fence = session.fence if session.phase == "running" else -1  # If it was recovered meanwhile, no write may pass.
     start = TurnStart(request.input, request.request_id, turn.previous, request.answers)
-    return Admitted(Claim(session.id, turn.id, fence), turn, start, session.stash)
+    return Admitted(Claim(session.id, turn.id, fence), turn, start, session.resumable)
 
 
 def open_turn(
@@ -102,7 +102,7 @@ def open_turn(
         messages=encode(fold([start])),
     )
     if start.input is not None or session.waiting != b"[]":  # Only a resume keeps it.
-        session.stash = None
+        session.resumable = None
     session.message_count += count(turn.supplied)
     session.head, session.phase, session.aborting = id, "running", False
     session.failure, session.waiting = NULL, b"[]"
@@ -122,7 +122,7 @@ async def _check(tx: Transaction, session: SessionRow, request: Admission) -> No
         await rules.verify(tx, session)
     await require_free(tx, session, "send")
     require_head(session, request.expected_turn_id)
-    if request.kind == "resume" and not session.stash:
+    if request.kind == "resume" and not session.resumable:
         raise Refused("NOTHING_TO_RESUME", f"No budget stopped the last turn of session {session.id!r}.", session.head)
     if request.kind == "answer":
         _check_answers(session, request.answers)
@@ -146,9 +146,6 @@ def _check_answers(session: SessionRow, answers: Any) -> None:
         raise Refused("INVALID_ANSWERS", str(error), session.head) from error
 
 
-# Checking what a caller asks for, before the store is touched.
-
-
 def admission(
     kind: Literal["send", "resume", "answer"],
     session: str,
@@ -160,6 +157,7 @@ def admission(
     answers: Mapping[str, Any] | None = None,
     expected_turn_id: str | None = None,
 ) -> Admission:
+    """Check what a caller asks for, before the store is touched."""
     check_ids(session, expected_turn_id)
     if request_id is not None:
         check_id(request_id, "request")

@@ -62,7 +62,7 @@ def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> 
     if end.cost_usd is not None:
         session.cost_usd = (session.cost_usd or 0) + end.cost_usd
     if end.failure and end.failure.resumable:
-        session.stash = turn.id
+        session.resumable = turn.id
 
 
 async def _publish(tx: Transaction, session: SessionRow, turn: TurnRow, callbacks: Callbacks) -> Settled:

@@ -1,10 +1,13 @@
-"""Exporting and importing a session."""
+"""Exporting and importing a session, as JSON lines.
+
+An export holds only facts: the history and the totals are worked out again on import.
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from turnwire.blocks.events import (
     BlockDelta,
@@ -85,8 +88,6 @@ async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> N
         await log.insert(tx, session.id, batch)
 
 
-# A session as JSON lines. It holds only facts: the history and the totals are worked out again on import.
-
 Time = Annotated[float, Meta(ge=0, le=2**35)]
 _Plain = Annotated[str, Meta(pattern=r"^[^\x00]*$")]  # It goes into a text column, which cannot hold NUL.
 
@@ -94,7 +95,7 @@ _Plain = Annotated[str, Meta(pattern=r"^[^\x00]*$")]  # It goes into a text colu
 class SessionLine(Struct, tag="session"):
     format: Literal[1, 2]
     id: str
-    stash: _Plain | None
+    resumable: _Plain | None = field(name="stash")
     quarantine: _Plain | None
     releases: list[Release]
 
@@ -131,7 +132,7 @@ _decode = msgspec.json.decode
 
 
 def first_line(session: SessionRow) -> bytes:
-    return _text(SessionLine(2, session.id, session.stash, session.quarantine, _decode(session.releases)))
+    return _text(SessionLine(2, session.id, session.resumable, session.quarantine, _decode(session.releases)))
 
 
 def last_line(session: SessionRow) -> bytes:
@@ -155,8 +156,8 @@ def _text(line: Line) -> bytes:
     return encode(line) + b"\n"
 
 
-class CheckpointParser:
-    """Checks a checkpoint line by line, and makes its rows. No I/O."""
+class ExportParser:
+    """Checks an export line by line, and makes its rows. No I/O."""
 
     def __init__(self, id: str | None) -> None:
         self._contents = Contents(SessionRow(id or ""), [], [], [])
@@ -184,20 +185,20 @@ class CheckpointParser:
 
     def close(self) -> Contents:
         if not self._header:
-            raise Refused("INVALID_IMPORT", "Cannot import line 1: the checkpoint is empty.")
+            raise Refused("INVALID_IMPORT", "Cannot import line 1: the export is empty.")
         if not self._ended:
-            raise Refused("INVALID_IMPORT", f"Cannot import line {self._number + 1}: the checkpoint was cut short.")
+            raise Refused("INVALID_IMPORT", f"Cannot import line {self._number + 1}: the export was cut short.")
         return self._contents
 
     def _add(self, line: Line) -> None:
-        _require(not self._ended, "it follows the end of the checkpoint")
+        _require(not self._ended, "it follows the end of the export")
         if isinstance(line, SessionLine):
-            _require(not self._header, "a checkpoint holds one session")
+            _require(not self._header, "an export holds one session")
             self._header, self._session.id = line, self._session.id or line.id
             check_id(self._session.id, "session")
             _require((line.quarantine or "").isprintable(), "its quarantine is not printable text")
             return
-        _require(self._header, "a checkpoint starts with a `session` line")
+        _require(self._header, "an export starts with a `session` line")
         match line:
             case TurnLine():
                 _require(not self._turn, "the turn before it has no `turn.end`")
@@ -278,8 +279,9 @@ class CheckpointParser:
         assert header
         _require(not self._turn, "the last turn has no `turn.end`")
         _require(0 < line.last_seq == session.last_seq, f"{session.last_seq} entries came before it")
-        _require(header.stash is None or header.stash in self._turn_ids, "the session's stash names none of its turns")
-        session.stash, session.quarantine, session.releases = header.stash, header.quarantine, encode(header.releases)
+        _require(header.resumable in (None, *self._turn_ids), "the session's `stash` names none of its turns")
+        session.resumable, session.quarantine = header.resumable, header.quarantine
+        session.releases = encode(header.releases)
         self._ended = True
 
 

@@ -157,7 +157,7 @@ def _summary(session: SessionRow, owned: bool) -> Summary:
         last_turn=session.head or "",
         failure=failure,
         waiting=waiting,
-        resumable=session.stash is not None and session.phase == "settled",
+        resumable=session.resumable is not None and session.phase == "settled",
         quarantine=session.quarantine,
         usage=decode(session.usage, type=Usage),
         cost_usd=session.cost_usd,

@@ -7,9 +7,10 @@ from turnwire.runtime.sql.rules import require_head
 from turnwire.runtime.sql.tables import remove, save
 
 
-async def consume_stash(tx: Transaction, session: SessionRow, version: str) -> None:
-    session.stash = None
-    await tx.execute("UPDATE turnwire_sessions SET stash = NULL WHERE id = ? AND stash = ?", session.id, version)
+async def use_resume(tx: Transaction, session: SessionRow, turn: str) -> None:
+    """The turn that a budget stopped has now been resumed, which can be done only once."""
+    session.resumable = None
+    await tx.execute("UPDATE turnwire_sessions SET stash = NULL WHERE id = ? AND stash = ?", session.id, turn)
 
 
 async def start_call(tx: Transaction, session: SessionRow, turn: str, block: str, intent: bytes) -> None:

@@ -4,6 +4,7 @@ Their prefix lets them share a database with an application, which may well have
 """
 
 from turnwire.runtime.database import Unusable
+from turnwire.runtime.refused import Refused
 
 MIGRATIONS: list[list[str]] = [
     [
@@ -96,6 +97,14 @@ def require_known(version: int, place: str) -> None:
             f"The store in {place} has format {version}, and this Turnwire reads up to {len(MIGRATIONS)}."
             " Upgrade Turnwire."
         )
+
+
+def held_by_older(version: int, place: str, holder: str) -> Refused:
+    return Refused(
+        "EXECUTOR_ACTIVE",
+        f"The store in {place} cannot be migrated from format {version} to {len(MIGRATIONS)} while {holder}, which"
+        " could not read the new format. Stop every such process first.",
+    )
 
 
 def require_current(version: int, place: str) -> None:

@@ -14,7 +14,7 @@ R = TypeVar("R", bound=Row)
 
 
 async def select(tx: Transaction, kind: type[R], where: str, *args: Any) -> list[R]:
-    return [kind(*values) for values in await tx.fetch(_select(kind, where), *args)]
+    return [kind(*values) for values in await tx.fetch(query(kind, where), *args)]
 
 
 async def find(tx: Transaction, kind: type[R], *key: str) -> R | None:
@@ -24,7 +24,7 @@ async def find(tx: Transaction, kind: type[R], *key: str) -> R | None:
 
 async def save(tx: Transaction, row: Row) -> None:
     """Insert the row, or replace the one with its key."""
-    await tx.execute(_upsert(type(row)), *astuple(row))
+    await tx.execute(upsert(type(row)), *astuple(row))
 
 
 async def remove(tx: Transaction, row: Row) -> None:
@@ -50,13 +50,13 @@ def _match(columns: Sequence[str]) -> str:
 
 
 @cache
-def _select(kind: type[Row], where: str) -> str:
-    return f"SELECT {', '.join(kind.__struct_fields__)} FROM {kind.table} WHERE {where}"
+def query(kind: type[Row], where: str) -> str:
+    return f"SELECT {', '.join(kind.__struct_encode_fields__)} FROM {kind.table} WHERE {where}"
 
 
 @cache
-def _upsert(kind: type[Row]) -> str:
-    columns = kind.__struct_fields__
+def upsert(kind: type[Row]) -> str:
+    columns = kind.__struct_encode_fields__
     updates = ", ".join(f"{column} = excluded.{column}" for column in columns if column not in kind.key)
     return (
         f"INSERT INTO {kind.table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"

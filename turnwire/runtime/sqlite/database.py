@@ -1,4 +1,4 @@
-"""The seam, for a SQLite file or `:memory:`."""
+"""The `Database` that a SQLite file, or `:memory:`, gives."""
 
 import asyncio
 import os
@@ -9,13 +9,13 @@ from contextlib import ExitStack, closing
 from contextvars import copy_context
 from pathlib import Path
 
-from turnwire.runtime.database import Database, Reading, T, Transaction, Unusable, Writing
+from turnwire.runtime.database import Database, Reading, T, Transaction, Unusable, Writing, take_store
 from turnwire.runtime.refused import Refused, store_closed
 from turnwire.runtime.rows import SessionRow
-from turnwire.runtime.sql.schema import require_current
+from turnwire.runtime.sql.schema import MIGRATIONS, held_by_older, require_current
 from turnwire.runtime.sql.tables import find
 from turnwire.runtime.sqlite import files, locks
-from turnwire.runtime.sqlite.writer import SqliteTransaction, Writer, storage_error
+from turnwire.runtime.sqlite.writer import SqliteTransaction, SqliteWriter, storage_error
 
 POLL_SECONDS = 0.05
 SWEEP_SECONDS = 1
@@ -33,21 +33,18 @@ class SqliteDatabase(Database):
         self._opened.callback(locks.close_spares)
         self._reading: sqlite3.Connection | None = None
         self._index: int | None = None
-        self._writer: Writer | None = None
+        self._writer: SqliteWriter | None = None
         # Opening, reading and closing take turns on one thread, so a cancelled open still precedes the close.
         self._thread = ThreadPoolExecutor(1, "turnwire-reader")
         self._closed = False
 
     async def open_passively(self) -> None:
-        self.feed.poll = POLL_SECONDS
+        self.poll = POLL_SECONDS
         await self._open(self._connect_passively)
 
     async def open(self, *, wait: bool) -> None:
-        while not (elected := await self._open(self._connect)):
-            if not wait:
-                raise Refused("EXECUTOR_ACTIVE", f"Another runtime is running {self._path}. Stop it first.")
-            await asyncio.sleep(POLL_SECONDS)
-        self._writer = Writer(*elected, self._path, self._index)
+        elected = await take_store(lambda: self._open(self._connect), wait=wait, every=POLL_SECONDS)
+        self._writer = SqliteWriter(*elected, self._path, self._index)
 
     async def close(self) -> None:
         if self._closed:
@@ -99,11 +96,13 @@ class SqliteDatabase(Database):
         require_current(version, str(self._path or ":memory:"))
         self._connect_reader()
 
-    def _connect(self) -> tuple[sqlite3.Connection, int] | None:
+    def _connect(self) -> tuple[sqlite3.Connection, int]:
         if self._path:
-            files.inspect(self._path)
+            version = files.inspect(self._path)
             if not files.elect(self._path, self._opened):
-                return None
+                if 0 < version < len(MIGRATIONS):
+                    raise held_by_older(version, str(self._path), "a runtime of an earlier Turnwire has it")
+                raise Refused("EXECUTOR_ACTIVE", f"Another runtime is running {self._path}. Stop it first.")
         # The writing connection folds the WAL into the file if it closes last, and the election must outlast both.
         writing, epoch = files.begin_epoch(self._path)
         self._opened.callback(writing.close)

@@ -72,7 +72,7 @@ class _Job:
     error: BaseException | None = None
 
 
-class Writer:
+class SqliteWriter:
     def __init__(self, connection: sqlite3.Connection, epoch: int, path: Path | None, index: int | None) -> None:
         self.owner = f"epoch-{epoch}"
         self._connection = connection
