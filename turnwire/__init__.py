@@ -30,10 +30,11 @@ _EXPORTS = {
     "loop.outcome": "Outcome TurnFailed",
     "loop.tools": "Approval Ask Call Tool ToolError ToolOptions tool",
     "loop.turn": "Turn",
-    "runtime.database": "Database Transaction",
+    "runtime.database": "Database",
     "runtime.entries": "Batch Entry",
     "runtime.reader": "Reader",
     "runtime.refused": "Refused",
+    "runtime.rows": "Transaction",
     "runtime.runtime": "DurableTurn Runtime",
     "runtime.views": "CallRecord OpenBlock Release Snapshot Summary TurnRecord Worker",
 }
@@ -122,11 +123,11 @@ if TYPE_CHECKING:
     from turnwire.loop.tools import tool as tool
     from turnwire.loop.turn import Turn as Turn
     from turnwire.runtime.database import Database as Database
-    from turnwire.runtime.database import Transaction as Transaction
     from turnwire.runtime.entries import Batch as Batch
     from turnwire.runtime.entries import Entry as Entry
     from turnwire.runtime.reader import Reader as Reader
     from turnwire.runtime.refused import Refused as Refused
+    from turnwire.runtime.rows import Transaction as Transaction
     from turnwire.runtime.runtime import DurableTurn as DurableTurn
     from turnwire.runtime.runtime import Runtime as Runtime
     from turnwire.runtime.views import CallRecord as CallRecord

@@ -7,7 +7,7 @@ import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, events, refused, talk, until
-from turnwire.runtime import feed
+from turnwire.runtime import database
 from turnwire.testing import Call, Gate, Reply, Text
 from turnwire.testing.waiting import PATIENCE
 
@@ -84,14 +84,14 @@ async def test_a_passive_reader_follows_too(start, passively):
 async def test_a_slow_reader_neither_stalls_the_turn_nor_holds_its_events(start, monkeypatch):
     watches = []
     monkeypatch.setattr(
-        feed.Watch, "reset", lambda watch, reset=feed.Watch.reset: reset(watch) or watches.append(watch)
+        database.Watch, "reset", lambda watch, reset=database.Watch.reset: reset(watch) or watches.append(watch)
     )
     runtime = await start(agent(Reply(Text(*["x" * 200] * 5000))))
     turn = await runtime.send("s", "Hi")
     async with aclosing(runtime.events("s", turn=turn.id, follow=True)) as slow:
         first = await anext(slow)
         assert len((await turn.outcome()).text) == 1_000_000
-        assert sum(len(batch.lines) for batch in watches[0]._backlog) <= feed.BACKLOG_BYTES
+        assert sum(len(batch.lines) for batch in watches[0]._backlog) <= database.BACKLOG_BYTES
         assert [first] + [entry async for entry in slow] == await entries(runtime)
 
 

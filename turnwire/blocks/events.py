@@ -364,7 +364,6 @@ Event = (
 )
 E = TypeVar("E", bound=BaseEvent)
 _TYPES = frozenset(event.type for event in get_args(Event))
-_decode_lines = msgspec.json.Decoder(Event).decode_lines
 
 
 class BlockEvents(NamedTuple):
@@ -394,14 +393,6 @@ def from_dict(data: Json) -> Event:
     if isinstance(data, dict) and isinstance(kind := data.get("type"), str) and kind not in _TYPES:
         return Native(data)
     return cast(Event, msgspec.convert(data, Event))
-
-
-def from_lines(lines: bytes) -> list[Event]:
-    """`from_dict` for JSON text with one event a line."""
-    try:
-        return _decode_lines(lines)
-    except msgspec.ValidationError:
-        return [from_dict(data) for data in msgspec.json.Decoder().decode_lines(lines)]
 
 
 def detached(event: E) -> E:

@@ -27,11 +27,10 @@ from turnwire.blocks.events import (
     TurnEnd,
     TurnStart,
     Waiting,
-    from_lines,
 )
 from turnwire.blocks.messages import Message, parts_of
 from turnwire.classification.failure import Failure
-from turnwire.runtime.entries import Batch, encode
+from turnwire.runtime.entries import Batch, encode, from_lines
 from turnwire.runtime.refused import Refused
 
 F = TypeVar("F", Failure, Failure | None)

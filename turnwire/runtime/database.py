@@ -1,48 +1,126 @@
-"""The seam between the runtime's logic and a database: locking, the clock, ownership and wake-ups."""
+"""What the runtime needs of a database: locking, the clock, ownership, and wake-ups for followers.
+
+The log is the truth, so any wake-up may be dropped.
+"""
 
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import Any, ClassVar, Protocol, TypeVar
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import ClassVar, TypeVar
 
-from turnwire.runtime.feed import Feed
+from turnwire.runtime.entries import Batch
 from turnwire.runtime.refused import FailedWrites, Refused
-from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.rows import SessionRow, Transaction
+
+BACKLOG_BYTES = 256 * 1024
 
 T = TypeVar("T")
+Reading = Callable[[Transaction], Awaitable[T]]
+Writing = Callable[[Transaction, SessionRow], Awaitable[T]]
+
+
+class Watch:
+    """One reader's view of the feed. It holds a few fresh batches, so that a quick reader needs no query."""
+
+    def __init__(self, poll: float | None) -> None:
+        self._poll = poll
+        self._woken = asyncio.Event()
+        self._backlog: deque[Batch] = deque()
+        self._bytes = 0
+        self._missed = False
+        self.closed = False
+
+    @property
+    def exhausted(self) -> bool:
+        """The feed has closed, and this reader has been given all that it announced."""
+        return self.closed and not self._backlog and not self._missed
+
+    def close(self) -> None:
+        self.closed = True
+        self._woken.set()
+
+    def offer(self, batch: Batch | None) -> None:
+        if batch is None:  # The log has all of the backlog, unless a failover lost it.
+            self._backlog.clear()
+            self._bytes = 0
+        if batch is None or self._bytes + len(batch.lines) > BACKLOG_BYTES:
+            self._missed = True
+        elif not self._missed:
+            self._backlog.append(batch)
+            self._bytes += len(batch.lines)
+        self._woken.set()
+
+    async def next(self, after: int) -> Batch | None:
+        """Wait for news. Give the entries that follow `after`, or None if they must be read from the log."""
+        while True:
+            while self._backlog:
+                batch = self._backlog.popleft()
+                self._bytes -= len(batch.lines)
+                if batch.last_seq > after:
+                    return batch.after(after) if batch.first_seq <= after + 1 else None
+            if self._missed or self.closed:
+                return None
+            await self._sleep()
+
+    def reset(self) -> None:
+        """Call this before reading the log, which holds whatever was missed."""
+        self._missed = False
+
+    async def _sleep(self) -> None:
+        self._woken.clear()
+        if self._poll is None:
+            await self._woken.wait()
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._poll):
+                await self._woken.wait()
+        self._missed |= not self._backlog
+
+
+class Feed:
+    """Wakes the readers that follow a session."""
+
+    def __init__(self) -> None:
+        self._watches: dict[str, set[Watch]] = {}
+        self._closed = False
+
+    @contextmanager
+    def watch(self, session: str, poll: float | None) -> Iterator[Watch]:
+        watch = Watch(poll)
+        if self._closed:
+            watch.close()
+        watches = self._watches.setdefault(session, set())
+        watches.add(watch)
+        try:
+            yield watch
+        finally:
+            watches.remove(watch)
+            if not watches:
+                del self._watches[session]
+
+    def announce(self, session: str, batch: Batch | None = None) -> None:
+        """Say that a session has changed, with the batch that was committed if it is at hand."""
+        for watch in self._watches.get(session, ()):
+            watch.offer(batch)
+
+    def announce_all(self) -> None:
+        """Say that any session may have changed."""
+        for session in self._watches:
+            self.announce(session)
+
+    def close(self) -> None:
+        self._closed = True
+        for watches in self._watches.values():
+            for watch in watches:
+                watch.close()
+
 
 LEASE_SECONDS = 10
 
 logger = logging.getLogger("turnwire.runtime")
-
-
-class Transaction(Protocol):
-    """Runs SQL inside one of the store's transactions. Callbacks, `read` and `write` are given one.
-
-    Statements mark their arguments with `?`. Await nothing else while one is open.
-    """
-
-    now: float
-    """The database's clock, in seconds since 1970."""
-    owner: str | None
-    """The name under which this process owns turns and workers. A passive reader has none."""
-
-    async def execute(self, sql: str, *args: Any) -> None:
-        """Run a statement that gives no rows. It may be held back until the next read or the commit."""
-
-    async def fetch(self, sql: str, *args: Any) -> Sequence[Sequence[Any]]:
-        """Run a statement, and give its rows."""
-
-    async def living_owners(self) -> Collection[str]:
-        """The owners that are provably alive."""
-
-    async def failed_over_since(self, time: float) -> bool:
-        """Whether a standby has been promoted since then, and so may lack commits that were acknowledged."""
-
-
-Reading = Callable[[Transaction], Awaitable[T]]
-Writing = Callable[[Transaction, SessionRow], Awaitable[T]]
 
 
 class StorageError(Refused):

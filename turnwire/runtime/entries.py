@@ -1,4 +1,7 @@
-"""The log as readers get it: entries, in the batches in which they were committed."""
+"""The log's entries, and the batches in which they are committed.
+
+Values are stored as JSON in bytes, which keeps NUL whole on any database.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +10,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnwire.blocks.events import Event, Json, from_lines
+from turnwire.blocks.events import Event, Json, from_dict
 from turnwire.blocks.jsontext import mend
 
-# Values as they are stored: JSON in bytes, which keeps NUL whole on any database.
-
 _encoder = msgspec.json.Encoder()
+_decode_lines = msgspec.json.Decoder(Event).decode_lines
 _items = msgspec.json.Decoder(list[msgspec.Raw])
 
 
@@ -31,12 +33,22 @@ def encode_events(events: Sequence[Event | Json]) -> bytes:
         return b"".join(encode(event) + b"\n" for event in events)
 
 
+def from_lines(lines: bytes) -> list[Event]:
+    """Read JSON text with one event a line. An event of an unknown type is read as `native`."""
+    try:
+        return _decode_lines(lines)
+    except msgspec.ValidationError:
+        return [from_dict(data) for data in msgspec.json.Decoder().decode_lines(lines)]
+
+
 def count(array: bytes) -> int:
     """The length of a JSON array, whose items stay undecoded."""
     return len(_items.decode(array))
 
 
 class Entry(Struct, frozen=True):
+    """One event in a session's log, with its place there."""
+
     seq: int
     """Counts from 1 in each session, with no gap."""
     turn: str
@@ -46,7 +58,7 @@ class Entry(Struct, frozen=True):
 
 
 class Batch(Struct, frozen=True, gc=False):
-    """Consecutive entries of one turn, still encoded."""
+    """Holds consecutive entries of one turn, still encoded, so that they can be passed on cheaply."""
 
     turn: str
     first_seq: int
@@ -56,9 +68,11 @@ class Batch(Struct, frozen=True, gc=False):
     """The JSON of each event, followed by a newline."""
 
     def events(self) -> list[Event]:
+        """Decode its events."""
         return from_lines(self.lines)
 
     def entries(self) -> list[Entry]:
+        """Decode its entries."""
         return [Entry(seq, self.turn, event, self.time) for seq, event in enumerate(self.events(), self.first_seq)]
 
     def encoded(self) -> list[tuple[int, bytes]]:
@@ -71,7 +85,7 @@ class Batch(Struct, frozen=True, gc=False):
 
     @property
     def ends_turn(self) -> bool:
-        """A `turn.end` is always stored alone."""
+        """Whether this is a turn's `turn.end`, which is always stored alone."""
         return self.lines.startswith(b'{"type":"turn.end"')
 
     def after(self, seq: int) -> "Batch":

@@ -12,14 +12,12 @@ from turnwire.adapters.agent_cli.secrets import hide_store
 from turnwire.blocks.messages import Message
 from turnwire.extras import needs_extra
 from turnwire.loop.outcome import Outcome
-from turnwire.runtime.database import LEASE_SECONDS, Database, Reading, T, Transaction, Unreachable, Unusable
+from turnwire.runtime.database import LEASE_SECONDS, Database, Reading, T, Unreachable, Unusable, Watch
 from turnwire.runtime.entries import Batch, Entry
-from turnwire.runtime.feed import Watch
 from turnwire.runtime.refused import Refused, check_id, check_ids, not_ready, session_deleted, session_not_found
-from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.rows import SessionRow, Transaction, get_session
 from turnwire.runtime.sql import export, reading
 from turnwire.runtime.sql.log import MAX_SEQ, require_shown
-from turnwire.runtime.sql.tables import get_session
 from turnwire.runtime.sqlite.database import SqliteDatabase
 from turnwire.runtime.views import CallRecord, Snapshot, Summary, TurnRecord
 

@@ -1,8 +1,13 @@
-"""A class for the rows of each table. A field of type bytes holds JSON."""
+"""The rows of each table, and how a transaction reads and saves them. A field of type bytes holds JSON."""
 
-from typing import ClassVar, Literal, NamedTuple
+from collections.abc import Collection, Sequence
+from functools import cache
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
+
+from turnwire.runtime.refused import Refused, session_deleted, session_not_found
 
 Phase = Literal["running", "staged", "settled"]
 WorkerKind = Literal["run", "process", "hook", "export"]
@@ -12,6 +17,9 @@ NULL = b"null"
 class Row(Struct):
     table: ClassVar[str]
     key: ClassVar[tuple[str, ...]]
+
+
+R = TypeVar("R", bound=Row)
 
 
 class SessionRow(Row):
@@ -117,3 +125,92 @@ class Claim(NamedTuple):
     session: str
     turn: str
     fence: int
+
+
+def require_claim(session: SessionRow, claim: Claim) -> None:
+    if session.deleting:
+        raise session_deleted(session.id, claim.turn)
+    if not session.exists:
+        raise Refused("SESSION_DELETED", f"Session {session.id!r} has been deleted, or lost in a failover.", claim.turn)
+    if (session.head, session.fence) != (claim.turn, claim.fence):
+        raise claim_lost(claim)
+
+
+def claim_lost(claim: Claim) -> Refused:
+    cause = "It was taken over, or the database lost part of it in a failover."
+    return Refused("OWNERSHIP_LOST", f"Turn {claim.turn} no longer belongs to this process. {cause}", claim.turn)
+
+
+class Transaction(Protocol):
+    """Runs SQL inside one of the store's transactions. Callbacks, `read` and `write` are given one.
+
+    Statements mark their arguments with `?`. Await nothing else while one is open.
+    """
+
+    now: float
+    """The database's clock, in seconds since 1970."""
+    owner: str | None
+    """The name under which this process owns turns and workers. A passive reader has none."""
+
+    async def execute(self, sql: str, *args: Any) -> None:
+        """Run a statement that gives no rows. It may be held back until the next read or the commit."""
+
+    async def fetch(self, sql: str, *args: Any) -> Sequence[Sequence[Any]]:
+        """Run a statement, and give its rows."""
+
+    async def living_owners(self) -> Collection[str]:
+        """The owners that are provably alive."""
+
+    async def failed_over_since(self, time: float) -> bool:
+        """Whether a standby has been promoted since then, and so may lack commits that were acknowledged."""
+
+
+async def select(tx: Transaction, kind: type[R], where: str, *args: Any) -> list[R]:
+    return [kind(*values) for values in await tx.fetch(query(kind, where), *args)]
+
+
+async def find(tx: Transaction, kind: type[R], *key: str) -> R | None:
+    rows = await select(tx, kind, _match(kind.key), *key)
+    return rows[0] if rows else None
+
+
+async def save(tx: Transaction, row: Row) -> None:
+    """Insert the row, or replace the one with its key."""
+    await tx.execute(upsert(type(row)), *astuple(row))
+
+
+async def remove(tx: Transaction, row: Row) -> None:
+    await tx.execute(f"DELETE FROM {row.table} WHERE {_match(row.key)}", *(getattr(row, name) for name in row.key))
+
+
+async def get_session(tx: Transaction, id: str) -> SessionRow:
+    session = await find(tx, SessionRow, id)
+    if not session or session.deleting:
+        raise session_not_found(id)
+    return session
+
+
+async def get_turn(tx: Transaction, session: str, id: str) -> TurnRow:
+    if turn := await find(tx, TurnRow, session, id):
+        return turn
+    raise Refused("TURN_NOT_FOUND", f"Session {session!r} has no turn {id!r}.")
+
+
+@cache
+def _match(columns: Sequence[str]) -> str:
+    return " AND ".join(f"{column} = ?" for column in columns)
+
+
+@cache
+def query(kind: type[Row], where: str) -> str:
+    return f"SELECT {', '.join(kind.__struct_encode_fields__)} FROM {kind.table} WHERE {where}"
+
+
+@cache
+def upsert(kind: type[Row]) -> str:
+    columns = kind.__struct_encode_fields__
+    updates = ", ".join(f"{column} = excluded.{column}" for column in columns if column not in kind.key)
+    return (
+        f"INSERT INTO {kind.table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        f" ON CONFLICT ({', '.join(kind.key)}) DO UPDATE SET {updates}"
+    )

@@ -6,11 +6,11 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterab
 from functools import partial
 
 from turnwire.blocks.jsontext import mend
-from turnwire.runtime.database import Reading, T, Transaction, Writing
+from turnwire.runtime.database import Reading, T, Writing
 from turnwire.runtime.live.run import Work
 from turnwire.runtime.reader import Location, Reader
 from turnwire.runtime.refused import Refused, check_ids, draining, not_ready
-from turnwire.runtime.rows import SessionRow, WorkerRow
+from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow
 from turnwire.runtime.sql import export, upkeep
 from turnwire.runtime.sql.callbacks import Callbacks, SessionCallback, forget
 from turnwire.runtime.sql.export import ExportParser

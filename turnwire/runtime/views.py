@@ -15,6 +15,8 @@ TurnStatus = Literal["running", "finalizing", "ended", "uncertain"]
 
 
 class Summary(Struct, frozen=True):
+    """Says how a session stands, without its messages. `sessions` lists these."""
+
     id: str
     state: SessionState
     last_seq: int
@@ -34,16 +36,21 @@ class Summary(Struct, frozen=True):
 
 
 class OpenBlock(Struct, frozen=True):
+    """A block that was still streaming when a snapshot was taken."""
+
     start: BlockStart
     text: str
     """Its deltas so far."""
 
 
 class Worker(Struct, frozen=True):
+    """Work under way in a session (a run, a CLI's process or an export), or a hook that is still to be called."""
+
     kind: WorkerKind
     turn: str
     name: str
     claimed: bool
+    """A process that is provably alive is seeing to it."""
     attempts: int
     error: str | None
     """Why a hook's last delivery failed."""
@@ -58,7 +65,7 @@ class Release(Struct, frozen=True):
 
 
 class Snapshot(Summary, frozen=True):
-    """A session as it stood at `last_seq`."""
+    """Holds all that a page needs to show a session, as it stood at `last_seq`."""
 
     messages: list[Message]
     """One page of the history. That of an unfinished turn is there too, but for its open blocks."""
@@ -72,6 +79,8 @@ class Snapshot(Summary, frozen=True):
 
 
 class TurnRecord(Struct, frozen=True):
+    """Says how one turn stands. `turn` gives one, and callbacks and hooks are called with one."""
+
     session: str
     id: str
     state: TurnStatus

@@ -8,7 +8,7 @@ import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, refused, talk
-from turnwire.runtime.sqlite import locks
+from turnwire.runtime.sqlite import files
 from turnwire.runtime.store import Store
 from turnwire.testing import Call, Gate, Reply
 
@@ -116,7 +116,7 @@ async def test_a_passive_reader_can_prove_no_owner_and_recovers_nothing(passivel
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
 async def test_the_election_that_other_systems_use_admits_one_runtime_at_a_time(start, monkeypatch, platform):
-    monkeypatch.setattr(locks, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(files, "sys", SimpleNamespace(platform=platform))
     if platform == "win32":
         monkeypatch.setitem(sys.modules, "fcntl", None)
     first = await start()

@@ -9,7 +9,7 @@ import pytest
 from tests.runtime.support import agent, check_session, entries, exported, reaches, refused, talk
 from turnwire.runtime.entries import Entry
 from turnwire.runtime.sql import schema
-from turnwire.runtime.sqlite.writer import SqliteWriter
+from turnwire.runtime.sqlite.database import SqliteWriter
 from turnwire.testing import Gate, Reply, Text
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec.json import decode
 from msgspec.structs import replace
 
-from turnwire.blocks.events import Event, ToolCallEnd, ToolResult, Waiting, from_lines
+from turnwire.blocks.events import Event, ToolCallEnd, ToolResult, Waiting
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, interrupted
 from turnwire.loop.engine import AgentSetup, Engine
@@ -18,7 +18,7 @@ from turnwire.loop.hooks import Recorder
 from turnwire.loop.limits import Halt
 from turnwire.loop.outcome import Outcome
 from turnwire.runtime.database import AmbiguousCommit, Database, Reading, StorageError, T, Unreachable, Writing, logger
-from turnwire.runtime.entries import encode, encode_events
+from turnwire.runtime.entries import encode, encode_events, from_lines
 from turnwire.runtime.live import processes
 from turnwire.runtime.live.histories import Histories, Known
 from turnwire.runtime.refused import Refused, draining

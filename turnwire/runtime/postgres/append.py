@@ -18,9 +18,8 @@ from msgspec.structs import astuple
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
 from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
 from turnwire.runtime.postgres.transaction import CLOCK, VALID_SECONDS, combined, table_written
-from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.rows import SessionRow, upsert
 from turnwire.runtime.sql.log import ADVANCE
-from turnwire.runtime.sql.tables import upsert
 
 MAX_CONNECTIONS = 4
 """How many of the pool's connections it may use at once."""

@@ -24,9 +24,8 @@ from turnwire.runtime.postgres.url import parse_url
 from turnwire.runtime.postgres.wakeups import Wakeups
 from turnwire.runtime.postgres.writer import PostgresWriter
 from turnwire.runtime.refused import store_closed
-from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.rows import SessionRow, select
 from turnwire.runtime.sql.schema import MIGRATIONS, held_by_older, require_current, require_known
-from turnwire.runtime.sql.tables import select
 
 PLACE = "this PostgreSQL database"
 MIGRATION_LOCK = int.from_bytes(b"turnwire")

@@ -9,8 +9,7 @@ from typing import Any, Self
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
 from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
-from turnwire.runtime.rows import SessionRow
-from turnwire.runtime.sql.tables import query
+from turnwire.runtime.rows import SessionRow, query
 
 CLOCK = "date_part('epoch', clock_timestamp())"
 """Not `now()`, which stands still while a transaction waits for its lock."""

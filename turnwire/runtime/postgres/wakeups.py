@@ -8,8 +8,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from turnwire.runtime.database import StorageError
-from turnwire.runtime.feed import Feed
+from turnwire.runtime.database import Feed, StorageError
 from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
 
 GATHER_SECONDS = 0.01

@@ -7,13 +7,13 @@ from collections import OrderedDict
 from copy import copy
 from weakref import WeakValueDictionary
 
-from turnwire.runtime.database import T, Transaction, Writing, logger
+from turnwire.runtime.database import T, Writing, logger
 from turnwire.runtime.postgres.append import Batcher, Statement
 from turnwire.runtime.postgres.connections import ConnectionPool
 from turnwire.runtime.postgres.lease import HostLease
 from turnwire.runtime.postgres.transaction import transaction
 from turnwire.runtime.postgres.wakeups import Wakeups
-from turnwire.runtime.rows import SessionRow
+from turnwire.runtime.rows import SessionRow, Transaction
 
 MAX_REMEMBERED = 20_000
 

@@ -3,9 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from turnwire.runtime.database import Transaction
-from turnwire.runtime.rows import SessionRow, WorkerRow
-from turnwire.runtime.sql.tables import save
+from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow, save
 from turnwire.runtime.views import TurnRecord
 
 TurnCallback = Callable[[Transaction, TurnRecord], Awaitable[None]]

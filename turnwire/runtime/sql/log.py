@@ -7,11 +7,10 @@ from msgspec.json import decode
 
 from turnwire.blocks.events import Event
 from turnwire.blocks.messages import Message
-from turnwire.runtime.database import Transaction, Writing
+from turnwire.runtime.database import Writing
 from turnwire.runtime.entries import Batch, encode_events
 from turnwire.runtime.refused import Refused
-from turnwire.runtime.rows import Claim, SessionRow, TurnRow
-from turnwire.runtime.sql.rules import claim_lost, require_claim
+from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, claim_lost, require_claim
 
 PAGE = 2000
 PAGE_BYTES = 2**20

@@ -16,11 +16,19 @@ from turnwire.blocks.events import (
 from turnwire.blocks.messages import Message
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
-from turnwire.runtime.database import Transaction
 from turnwire.runtime.entries import Batch, Entry
-from turnwire.runtime.rows import CallRow, SessionRow, TurnRow, WorkerRow
+from turnwire.runtime.rows import (
+    CallRow,
+    SessionRow,
+    Transaction,
+    TurnRow,
+    WorkerRow,
+    find,
+    get_session,
+    get_turn,
+    select,
+)
 from turnwire.runtime.sql import log
-from turnwire.runtime.sql.tables import find, get_session, get_turn, select
 from turnwire.runtime.views import (
     CallRecord,
     OpenBlock,

@@ -3,12 +3,21 @@
 from turnwire.blocks.events import AttemptStart
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, interrupted
-from turnwire.runtime.database import Transaction
 from turnwire.runtime.entries import encode
 from turnwire.runtime.refused import corrupt
-from turnwire.runtime.rows import Claim, SessionRow, TurnRow, WorkerRow
+from turnwire.runtime.rows import (
+    Claim,
+    SessionRow,
+    Transaction,
+    TurnRow,
+    WorkerRow,
+    find,
+    get_turn,
+    remove,
+    save,
+    select,
+)
 from turnwire.runtime.sql import ending, log, rules
-from turnwire.runtime.sql.tables import find, get_turn, remove, save, select
 
 _FAILED_OVER = "The database failed over, and may have lost the turn's last events, tool calls included."
 

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from turnwire.runtime.database import Transaction
 from turnwire.runtime.refused import Refused, corrupt, session_deleted
-from turnwire.runtime.rows import Claim, SessionRow, WorkerRow
-from turnwire.runtime.sql.tables import select
+from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow, select
 
 Purpose = Literal["send", "write", "export", "expire", "delete"]
 
@@ -27,20 +25,6 @@ async def require_free(tx: Transaction, session: SessionRow, purpose: Purpose) -
             raise _busy(session)
     if purpose in ("expire", "delete"):
         await _require_no_workers(tx, session, purpose)
-
-
-def require_claim(session: SessionRow, claim: Claim) -> None:
-    if session.deleting:
-        raise session_deleted(session.id, claim.turn)
-    if not session.exists:
-        raise Refused("SESSION_DELETED", f"Session {session.id!r} has been deleted, or lost in a failover.", claim.turn)
-    if (session.head, session.fence) != (claim.turn, claim.fence):
-        raise claim_lost(claim)
-
-
-def claim_lost(claim: Claim) -> Refused:
-    cause = "It was taken over, or the database lost part of it in a failover."
-    return Refused("OWNERSHIP_LOST", f"Turn {claim.turn} no longer belongs to this process. {cause}", claim.turn)
 
 
 def require_head(session: SessionRow, expected: str | None) -> None:

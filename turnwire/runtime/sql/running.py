@@ -1,10 +1,8 @@
 """What is recorded while a turn runs. Each of these is safe to repeat."""
 
-from turnwire.runtime.database import Transaction
 from turnwire.runtime.refused import session_not_found, turn_ended
-from turnwire.runtime.rows import CallRow, Claim, SessionRow, WorkerRow
+from turnwire.runtime.rows import CallRow, Claim, SessionRow, Transaction, WorkerRow, remove, save
 from turnwire.runtime.sql.rules import require_head
-from turnwire.runtime.sql.tables import remove, save
 
 
 async def use_resume(tx: Transaction, session: SessionRow, turn: str) -> None:

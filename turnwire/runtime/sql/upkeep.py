@@ -4,14 +4,13 @@ from functools import partial
 
 from msgspec.json import decode
 
-from turnwire.runtime.database import Database, Transaction
+from turnwire.runtime.database import Database
 from turnwire.runtime.entries import encode
 from turnwire.runtime.refused import Refused, session_not_found
-from turnwire.runtime.rows import SessionRow, WorkerRow
+from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow, find, get_turn, remove, save, select
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.reading import record_of
 from turnwire.runtime.sql.rules import require_free
-from turnwire.runtime.sql.tables import find, get_turn, remove, save, select
 from turnwire.runtime.views import Release, TurnRecord
 
 # Deleting, expiring and releasing sessions.

@@ -1,19 +1,39 @@
-"""The database file and its control file: creating, checking, migrating, copying, and the election."""
+"""A store's files: creating, checking, migrating, copying and locking them.
 
+SQLite uses POSIX locks, and a process loses all of those on a file when it closes any descriptor of that file, as a
+tool does that merely reads it. The locks here belong to one descriptor. On Windows, SQLite's own already do.
+"""
+
+import errno
 import os
 import sqlite3
+import struct
+import sys
 import tempfile
+import threading
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from turnwire.runtime.database import StorageError, Unusable
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.sql.schema import MIGRATIONS, require_known
-from turnwire.runtime.sqlite import locks
 
 APPLICATION_ID = int.from_bytes(b"Twre")
 BUSY_SECONDS = 5
 SUFFIXES = ("", "-wal", "-shm", "-executor")
+
+# Where a connection in WAL mode keeps a read lock for as long as it is open: https://sqlite.org/walformat.html.
+# A client that finds no other lock there resets the index when it opens, and deletes the WAL when it closes.
+_IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
+_WRITE_LOCK = (120, 1)
+_HEADER_BYTES = 96
+"""The start of the index, which every commit changes."""
+_FLOCK = struct.Struct("hhqqi4x")
+
+_guard = threading.Lock()
+_held: set[int] = set()
+_spare: set[int] = set()
+"""Unlocked descriptors. To close one while its file is in use would drop other connections' locks."""
 
 
 def connect(path: Path | None, options: str = "mode=rw") -> sqlite3.Connection:
@@ -37,7 +57,7 @@ def elect(path: Path, until: ExitStack) -> bool:
     control = Path(f"{path}-executor")
     _create(control)
     with ExitStack() as attempt:
-        if elected := locks.elect(control, attempt):
+        if elected := _lock_control(control, attempt):
             until.push(attempt.pop_all())
     return elected
 
@@ -52,7 +72,7 @@ def back_up(path: Path, destination: str | os.PathLike[str]) -> None:
             raise Unusable(f"There is no Turnwire store in {path}.")
         with tempfile.TemporaryDirectory(dir=target.parent) as folder, ExitStack() as opened:
             _create(draft := Path(folder, "backup"))
-            opened.callback(locks.close_spares)
+            opened.callback(close_spares)
             source = opened.enter_context(closing(connect(path, "mode=ro")))
             mark_in_use(source, path, opened)
             with closing(connect(draft)) as copy:
@@ -78,7 +98,7 @@ def why_not_replace(target: Path, store: Path) -> str | None:
 
 def mark_in_use(connection: sqlite3.Connection, path: Path, until: ExitStack) -> int | None:
     _version(connection, path)  # SQLite opens the WAL and its index at the first read.
-    return locks.mark_in_use(path, until)
+    return _double_locks(path, until)
 
 
 def identity(path: Path | None) -> list[int] | None:
@@ -137,3 +157,138 @@ def _create(path: Path) -> None:
     """Make the file private. Never open one that exists: to close it would drop this process's locks on it."""
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+
+def _lock_control(control: Path, until: ExitStack) -> bool:
+    """Take the election, unless another holds it. It lasts until the stack closes or the process dies."""
+    if sys.platform == "win32":
+        connection = until.enter_context(closing(sqlite3.connect(control, timeout=0, check_same_thread=False)))
+        try:
+            connection.execute("PRAGMA journal_mode = MEMORY")
+            connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            return False
+        return True
+    import fcntl
+
+    descriptor = os.open(control, os.O_RDWR)
+    _held.add(descriptor)
+    until.callback(_close, descriptor)
+    try:
+        # Either one also conflicts with the POSIX lock of a Turnwire 0.1 that has the store.
+        if not _lock(descriptor, fcntl.F_WRLCK):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _double_locks(path: Path, until: ExitStack) -> int | None:
+    """Double the locks of a connection that has read `path`. Close the stack just before that connection.
+
+    Gives the descriptor of the WAL's index, where such locks can be had.
+    """
+    if sys.platform != "linux" or not os.path.exists(f"{path}-shm"):
+        return None
+    import fcntl
+
+    for suffix, span in _IN_USE.items():
+        with _guard:
+            file = os.stat(f"{path}{suffix}")
+            spare = [descriptor for descriptor in _spare if os.path.samestat(os.fstat(descriptor), file)]
+            descriptor = spare[0] if spare else os.open(f"{path}{suffix}", os.O_RDONLY)
+            _spare.discard(descriptor)
+            _held.add(descriptor)
+        until.callback(_release, descriptor)
+        if not _lock(descriptor, fcntl.F_RDLCK, *span):
+            return None
+    return descriptor
+
+
+def begin_writing(connection: sqlite3.Connection, index: int | None) -> bool:
+    """Begin a transaction that keeps other writers out until `end_writing`. If one got in first, say False."""
+    if sys.platform != "linux" or index is None:
+        connection.execute("BEGIN IMMEDIATE")
+        return True
+    import fcntl
+
+    header = os.pread(index, _HEADER_BYTES, 0)
+    connection.execute("BEGIN IMMEDIATE")
+    with suppress(BlockingIOError, PermissionError):
+        # As a read lock, SQLite's lock still stops any writer, and leaves room for ours beside it.
+        fcntl.lockf(index, fcntl.LOCK_SH | fcntl.LOCK_NB, _WRITE_LOCK[1], _WRITE_LOCK[0])
+        _lock(index, fcntl.F_RDLCK, *_WRITE_LOCK)
+        if os.pread(index, _HEADER_BYTES, 0) == header:
+            return True
+    connection.rollback()
+    end_writing(index)
+    return False
+
+
+def end_writing(index: int | None) -> None:
+    if sys.platform == "linux" and index is not None:
+        import fcntl
+
+        _lock(index, fcntl.F_UNLCK, *_WRITE_LOCK)
+
+
+def close_spares() -> None:
+    """Close the descriptors of files on which nobody has a lock any more."""
+    if sys.platform != "linux":
+        return
+    import fcntl
+
+    with _guard:
+        for descriptor in list(_spare):
+            with suppress(OSError):
+                found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+                if _FLOCK.unpack(found)[0] == fcntl.F_UNLCK:
+                    _spare.remove(descriptor)
+                    os.close(descriptor)
+
+
+def _lock(descriptor: int, kind: int, start: int = 0, length: int = 0) -> bool:
+    """Set an open file description lock, by default on the whole file. False where the system has none."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return False
+    return True
+
+
+def _release(descriptor: int) -> None:
+    assert sys.platform == "linux"
+    import fcntl
+
+    with _guard:
+        if descriptor in _held:
+            _lock(descriptor, fcntl.F_UNLCK)
+            _held.remove(descriptor)
+            _spare.add(descriptor)
+
+
+def _close(descriptor: int) -> None:
+    if descriptor in _held:
+        _held.remove(descriptor)
+        os.close(descriptor)
+
+
+def _leave_to_parent() -> None:
+    """A forked child shares the descriptors, and would keep the election after its parent's death."""
+    global _guard
+    _guard = threading.Lock()
+    for descriptors in (_held, _spare):
+        while descriptors:
+            os.close(descriptors.pop())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_to_parent)
