@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -76,3 +76,19 @@ async def test_an_answer_in_one_whole_fence_is_the_output(answer, requests):
     outcome = await tw.Agent(model, output=Address).run("Where?")
     assert (outcome.output, len(model.requests)) == (Address(city="Oslo"), requests)
     assert outcome.structured_output == ({"city": "Oslo"} if requests == 1 else None)
+
+
+async def test_null_is_the_default_of_the_unions_member_that_was_named(play):
+    class Cat(pydantic.BaseModel):
+        kind: Literal["cat"]
+        lives: int = 9
+
+    class Dog(pydantic.BaseModel):
+        kind: Literal["dog"]
+        lives: int | None = None
+
+    @tw.tool
+    def adopt(pet: Cat | Dog, count: Annotated[int, pydantic.Field(default=4)]):
+        return [pet.lives, count]
+
+    assert await given(play, adopt, {"pet": {"kind": "cat", "lives": None}, "count": None}) == "[9,4]"

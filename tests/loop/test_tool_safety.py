@@ -82,3 +82,22 @@ async def test_a_question_is_not_logged_as_an_exception(play, caplog):
 
     played = await play(tw.Agent(ScriptedProvider(Reply(Call("ask_first", {}))), tools=[ask_first]))
     assert (len(played.outcome.waiting), caplog.text) == (1, "")
+
+
+class Keyed(ScriptedProvider):
+    def secrets(self):
+        return [PLAIN, FIXED]
+
+
+async def test_no_other_way_takes_an_exceptions_key_to_the_model(play):
+    class Checked(pydantic.BaseModel):
+        city: Annotated[str, pydantic.AfterValidator(lambda city: leak() if city == "Rome" else city)]
+
+    def gathered():
+        with pytest.raises(RuntimeError) as caught:
+            leak()
+        return [caught.value]
+
+    model = Keyed(Reply(Call("gathered", {})), '{"city": "Rome"}', '{"city": "Oslo"}')
+    history = str((await play(tw.Agent(model, tools=[gathered], output=Checked))).outcome.history)
+    assert history.count("refused [redacted], [redacted] and [redacted]") == 2

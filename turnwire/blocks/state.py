@@ -128,6 +128,17 @@ class MessageState:
         return self.final.usage
 
     @property
+    def last_words(self) -> list[BlockEnd]:
+        """Its text blocks, without those that only led up to a call of the provider's own."""
+        words: list[BlockEnd] = []
+        for block in reversed(self.standing):
+            if block.kind == "text" and block.text:
+                words.append(block)
+            elif words and isinstance(block, ToolCallEnd) and block.executor == "provider":
+                break
+        return words[::-1]
+
+    @property
     def runs_on(self) -> bool:
         """The provider paused it in mid-answer, so the next message goes on with its text."""
         if self.final.stop != "pause" or self.start.dialect == "anthropic":  # It pauses only between its own tools.
@@ -302,22 +313,38 @@ class TurnState:
 
         With `fall_back`, an earlier message's text stands in if the last finished with none.
         """
-        messages = [entry for entry in self._entries if isinstance(entry, MessageState)]
-        if not messages:
+        if not (messages := self._replies()):
             return FinalText("", cut=False)
-        stop, kinds = messages[-1].final.stop, {block.kind for block in messages[-1].standing}
-        failed = self.end.failure if self.end else self.attempt.failure
-        if failed and failed.cause == "provider" and stop and stop in FINISHED and messages[-1].results:
-            return FinalText("", cut=True)  # The message that was to follow these results never began.
-        cut = stop not in FINISHED or bool(stop is None and failed) or (stop == "tool_use" and "tool_call" not in kinds)
+        last, attempt = messages[-1], self.attempt
+        stop, kinds = last.final.stop, {block.kind for block in last.standing}
+        failure = self.end.failure if self.end else attempt.failure
+        if (
+            failure
+            and stop in FINISHED
+            and (not attempt.reply or (stop and last.results and failure.cause == "provider"))
+        ):
+            return FinalText("", cut=True)  # The message that was to follow this one never began.
+        cut = stop not in FINISHED or (stop == "tool_use" and "tool_call" not in kinds)
+        cut = cut or bool(failure and (stop != "end" or last.results or attempt.followed_by))
         fall_back = fall_back and not cut and "refusal" not in kinds
         texts: list[BlockEnd] = []
         while messages:
-            texts[:0] = (block for block in messages.pop().standing if block.kind == "text" and block.text)
+            texts[:0] = messages.pop().last_words
             if (texts or not fall_back) and not (messages and messages[-1].runs_on):
                 break
-        texts = [block for block in texts if not is_commentary(block)] or texts
+        texts = [block for block in texts if not is_commentary(block)] or ([] if cut else texts)
         return FinalText("".join(block.text for block in texts), cut or any(block.status == "cut" for block in texts))
+
+    @property
+    def paused(self) -> MessageState | None:
+        """The message whose text the latest attempt goes on with."""
+        earlier = (message for message in reversed(self._replies()) if message not in self.attempt.messages)
+        return message if (message := next(earlier, None)) and message.runs_on else None
+
+    def _replies(self) -> list[MessageState]:
+        """The messages that are not a subagent's, but for earlier ones of which nothing stands."""
+        messages = [entry for entry in self._entries if isinstance(entry, MessageState)]
+        return [message for message in messages[:-1] if message.standing] + messages[-1:]
 
     # What comes next.
 

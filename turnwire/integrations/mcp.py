@@ -9,8 +9,9 @@ from typing import Any
 from turnwire.adapters.building.request import present
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
+from turnwire.classification.redaction import redact_text
 from turnwire.extras import needs_extra
-from turnwire.loop.tools import Approval, Tool, ToolError
+from turnwire.loop.tools import Approval, Tool, ToolError, secrets_within_reach
 
 with needs_extra("mcp"):
     from mcp import Client, StdioServerParameters, types
@@ -74,8 +75,9 @@ def _tool(client: Client, listed: types.Tool, prefix: str, timeout: float | None
     async def call(**arguments: Any) -> list[Json]:
         result = await client.call_tool(listed.name, arguments)
         parts = _parts_of(result)
-        if result.is_error:
-            raise ToolError(parts)
+        if result.is_error:  # Servers put their exceptions here.
+            secrets = secrets_within_reach(None)
+            raise ToolError([_text(redact_text(part["text"], secrets)) if "text" in part else part for part in parts])
         return parts
 
     return Tool(

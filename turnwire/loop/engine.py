@@ -146,11 +146,14 @@ class Engine:
             return given
         from turnwire.loop.validation import checked_output
 
+        text, cut = self.state.answer(fall_back=False)
+        if cut and given is None:  # Even if what came happens to fit.
+            at_limit = attempt.stop == "length"
+            raise ValueError("the output limit cut it off, so it has to be shorter" if at_limit else "it is not whole")
         try:
-            return checked_output(self._agent.output, self.state.answer(fall_back=False).text, given)
+            return checked_output(self._agent.output, text, given)
         except Exception as error:  # A user's validator may raise anything.
-            cut = attempt.stop == "length"
-            raise ValueError("the output limit cut it off, so it has to be shorter" if cut else error) from None
+            raise ValueError(self.executor.explain(error, "The output's validation")) from None
 
     def _reach_wall(self, steps: asyncio.Task[Any]) -> None:
         if not steps.done() and (failure := self._agent.budget.spent(seconds=float("inf"))):

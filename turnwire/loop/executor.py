@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -22,8 +23,9 @@ from turnwire.classification.failure import Failure, tool_invalid
 from turnwire.classification.redaction import redact_text
 from turnwire.loop import hooks
 from turnwire.loop.hooks import Emit, Recorder
+from turnwire.loop.leniency import Invalid
 from turnwire.loop.limits import MAX_CORRECTIONS, Halt
-from turnwire.loop.tools import AnswerNeeded, Ask, Call, Tool, ToolError
+from turnwire.loop.tools import AnswerNeeded, Ask, Call, Tool, ToolError, secrets_within_reach
 
 logger = logging.getLogger("turnwire.tools")
 T = TypeVar("T")
@@ -97,12 +99,21 @@ class ToolExecutor:
             return None
         return tool_invalid(f"The model made invalid calls {times} times. {self._last_fault}")
 
+    def explain(self, error: BaseException, where: str, tool: Tool | None = None) -> str:
+        """Describe an exception from the user's code for the model, and log its traceback. Neither holds a key."""
+        secrets = secrets_within_reach(tool) + [secret for each in self._providers for secret in each.secrets()]
+        if isinstance(error, Invalid):  # The model's mistake, and not the code's.
+            return redact_text(str(error), secrets)
+        if logger.isEnabledFor(logging.ERROR):
+            details = (type(error), error, error.__traceback__)
+            record = logger.makeRecord(logger.name, logging.ERROR, __file__, 0, "%s raised.", (where,), details)
+            record.exc_text = redact_text("".join(traceback.format_exception(error)).rstrip(), secrets)
+            logger.handle(record)
+        return redact_text(_described(error), secrets)
+
     @property
     def _why_stopped(self) -> str | None:
         return self._halt.reason.message if self._halt.reason else None if self._is_open else ENDED_FIRST
-
-    def _secrets(self, tool: Tool) -> list[str]:
-        return [*tool.secrets(), *(secret for provider in self._providers for secret in provider.secrets())]
 
     def _reap(self, task: asyncio.Task[ToolResult | Waiting]) -> None:
         self._calls.discard(task)
@@ -110,24 +121,22 @@ class ToolExecutor:
             self._halt.break_down(error)
 
     async def _run(self, call: ToolCallEnd, answers: Sequence[Any] | None) -> ToolResult | Waiting:
-        try:
-            tool = self._tool_for(call)
-            arguments = tool.arguments(call)
-        except _InvalidCall as error:
-            return self._invalid(call, str(error))
-        except ValueError as error:
+        if call.status == "cut":
             return self._invalid(
-                call, redact_text(f"The arguments for {call.name} are invalid: {error}.", self._secrets(tool))
+                call, "The output limit cut the call off before its arguments were whole. Make it shorter."
             )
+        if not (tool := self._tools.get(call.name or "")):
+            return self._invalid(call, f"There is no tool named {call.name!r}. The tools are: {list(self._tools)}.")
+        try:
+            arguments = tool.arguments(call)
         except Exception as error:  # A user's validator may raise anything.
-            fault = _reported(call, error, self._secrets(tool))
+            fault = self.explain(error, f"The validation of {tool.name}", tool)
             return self._invalid(call, f"The arguments for {call.name} are invalid: {fault}.")
         try:
             prompt = tool.approval_prompt(arguments, call.input) if answers is None else None
         except Exception as error:
-            return self._finish(
-                not_run(call, f"Its approval check raised {_reported(call, error, self._secrets(tool))}.")
-            )
+            fault = self.explain(error, f"The approval check of {tool.name}", tool)
+            return self._finish(not_run(call, f"Its approval check raised {fault}."))
         if prompt:
             return self.keep_waiting(Waiting(call.block, "approval", prompt, "INPUT_REQUIRED"))
 
@@ -148,13 +157,6 @@ class ToolExecutor:
         await self._recorder.call_finished(result)
         return result
 
-    def _tool_for(self, call: ToolCallEnd) -> Tool:
-        if call.status == "cut":
-            raise _InvalidCall("The output limit cut the call off before its arguments were whole. Make it shorter.")
-        if not call.name or call.name not in self._tools:
-            raise _InvalidCall(f"There is no tool named {call.name!r}. The tools are: {list(self._tools)}.")
-        return self._tools[call.name]
-
     async def _invoke(self, call: ToolCallEnd, tool: Tool, function: Callable[[], Any]) -> ToolResult:
         work = self.running.start(self._work(call, tool, function))
         stop = asyncio.get_running_loop().create_future()
@@ -172,8 +174,11 @@ class ToolExecutor:
     async def _work(self, call: ToolCallEnd, tool: Tool, function: Callable[[], Any]) -> ToolResult:
         if reason := self._why_stopped:
             return not_run(call, reason)
+        explain = partial(self.explain, where=f"The tool {tool.name}", tool=tool)
         try:
-            return _returned(call, await self.running.call(function))
+            return _returned(call, await self.running.call(function), explain)
+        except ToolError as error:
+            return replace(_returned(call, error.content, explain), is_error=True)
         except _TooManyThreads as error:
             return not_run(call, str(error))
         except AnswerNeeded:  # The call goes on to wait, so this result is not used.
@@ -181,7 +186,7 @@ class ToolExecutor:
         except BaseException as error:  # A tool's `sys.exit()` must not end the process.
             if isinstance(error, asyncio.CancelledError) or _is_ctrl_c(error, function):
                 raise
-            return _raised(call, error, self._secrets(tool))
+            return error_result(call, explain(error))
 
     def _invalid(self, call: ToolCallEnd, reason: str) -> ToolResult:
         rounds, now = self._invalid_rounds, self._state.round
@@ -265,35 +270,23 @@ class RunningTools:
         return result.result()
 
 
-def _raised(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) -> ToolResult:
-    if isinstance(error, ToolError):
-        return replace(_returned(call, error.content), is_error=True)
-    return error_result(call, _reported(call, error, secrets))
-
-
-def _reported(call: ToolCallEnd, error: BaseException, secrets: Sequence[str]) -> str:
-    """Log an exception from a tool's code with its traceback, and describe it for the model. Neither holds a key."""
-    if logger.isEnabledFor(logging.ERROR):
-        details = (type(error), error, error.__traceback__)
-        record = logger.makeRecord(
-            logger.name, logging.ERROR, __file__, 0, "The tool %r raised.", (call.name,), details
-        )
-        record.exc_text = redact_text("".join(traceback.format_exception(error)).rstrip(), secrets)
-        logger.handle(record)
-    return redact_text(_described(error), secrets)
-
-
-def _returned(call: ToolCallEnd, value: Any) -> ToolResult:
+def _returned(call: ToolCallEnd, value: Any, explain: Callable[[BaseException], str]) -> ToolResult:
     """The whole of what a tool returned: text as it is, images and files as parts, anything else as JSON."""
     if value is None or isinstance(value, str):
         return _from_parts(call, parts_from([value or ""]))
     items = value if isinstance(value, (list, tuple)) else [value]
     if any(map(is_part, items)) and all(isinstance(item, str) or is_part(item) for item in items):
         return _from_parts(call, parts_from(items))
+    from pydantic_core import to_jsonable_python
+
+    def as_text(unknown: object) -> str:
+        return explain(unknown) if isinstance(unknown, BaseException) else str(unknown)  # As `gather` may return.
+
     try:
-        return ToolResult(block=call.block, id=call.id, text=_json_of(value))
+        plain = to_jsonable_python(mend(value), bytes_mode="base64", inf_nan_mode="null", fallback=as_text)
+        return ToolResult(block=call.block, id=call.id, text=mend(dumps(plain)))
     except (ValueError, TypeError, RecursionError) as error:
-        return error_result(call, f"The tool ran, but its result cannot be written as JSON: {error}")
+        return error_result(call, f"The tool ran, but its result cannot be written as JSON: {explain(error)}")
 
 
 def _described(error: BaseException) -> str:
@@ -311,18 +304,7 @@ def _from_parts(call: ToolCallEnd, parts: list[Json]) -> ToolResult:
     return ToolResult(block=call.block, id=call.id, text=mend(text), parts=mend(media) or None)
 
 
-def _json_of(value: Any) -> str:
-    from pydantic_core import to_jsonable_python
-
-    plain = to_jsonable_python(mend(value), bytes_mode="base64", inf_nan_mode="null", fallback=str)
-    return str(mend(dumps(plain)))
-
-
 def _is_ctrl_c(error: BaseException, function: Callable[[], Any]) -> bool:
     """Signals reach only the main thread. Anywhere else, the tool raised it."""
     on_main_thread = inspect.iscoroutinefunction(function) and threading.current_thread() is threading.main_thread()
     return on_main_thread and isinstance(error, KeyboardInterrupt)
-
-
-class _InvalidCall(Exception):
-    """The call is not one that any tool could take."""

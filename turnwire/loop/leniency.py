@@ -14,6 +14,10 @@ _FENCED = re.compile(r"\s*(`{3,})[ \t]*(?:json)?\s*(.*?)\s*\1\s*", re.DOTALL | r
 _TYPE_NAMES = {dict: "object", list: "array", str: "string", type(None): "null"}
 
 
+class Invalid(ValueError):
+    """What the model wrote does not fit its schema, even when it is read leniently."""
+
+
 def unfenced(text: str) -> str:
     """The inside of a Markdown code fence, if the text is nothing but that."""
     fenced = _FENCED.fullmatch(text) if text.rstrip().endswith("```") else None
@@ -36,6 +40,7 @@ def _fitted(value: Any, choices: list[Json], root: Json) -> Any:
         return value
     if isinstance(value, list):
         return [_fitted(item, _inside(choices, place, root), root) for place, item in enumerate(value)]
+    choices = [choice for choice in choices if _has_tags_of(choice, value)] or choices
     result = {}
     for name, item in value.items():
         inside = _inside(choices, name, root)
@@ -79,6 +84,13 @@ def _inside(choices: list[Json], key: str | int, root: Json) -> list[Json]:
         schemas = [choice["properties"][key] for choice in _declaring(key, choices)]
         schemas = schemas or [choice.get("additionalProperties") or {} for choice in choices]
     return [choice for schema in schemas for choice in _choices(schema, root)]
+
+
+def _has_tags_of(choice: Json, value: Json) -> bool:
+    """Whether the constants by which a union's members differ are the value's."""
+    properties = (choice.get("properties") or {}).items()
+    tags = ((name, schema["const"]) for name, schema in properties if isinstance(schema, dict) and "const" in schema)
+    return all(value.get(name, tag) == tag for name, tag in tags)
 
 
 def _declaring(name: str, choices: list[Json]) -> list[Json]:

@@ -26,7 +26,7 @@ from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.adapters.building.request import ToolSpec
 from turnwire.blocks.events import Json, ToolCallEnd, Waiting
 from turnwire.blocks.jsontext import dumps, mend
-from turnwire.loop.leniency import fitted
+from turnwire.loop.leniency import Invalid, fitted
 
 if TYPE_CHECKING:  # `typing` has no defaults before Python 3.13.
     import typing_extensions
@@ -149,7 +149,7 @@ class Tool(Generic[P, R]):
             raise TypeError(f"The approval of the tool {name} must be a plain function, not an async one.")
         self._validate: Callable[[Json], Json] | None = None
         self._supplied: dict[str, type] = {}
-        self._fixed = fixed
+        self.fixed = fixed
         """A partial's keywords, such as a user's id or a key. The model neither sees nor sets them."""
         if schema is None:
             from turnwire.loop.validation import Signature
@@ -176,12 +176,12 @@ class Tool(Generic[P, R]):
     def arguments(self, call: ToolCallEnd) -> Json:
         """A call's input as keyword arguments. Raises ValueError."""
         # A copy: the tool may change its arguments, but not the stored call. Some servers write no arguments as null.
-        input = {} if call.text.strip() == "null" else mend(call.input)
+        input = {} if call.text.strip() in ("null", "") else mend(call.input)
         if self._validate and isinstance(input, dict):
             with suppress(ValueError):  # As it came first, since a validator may take more than its schema says.
                 return self._validate(input)
         if not isinstance(input := fitted(input, {"type": "object"} | self.spec.parameters), dict):
-            raise ValueError("they must be one JSON object")
+            raise Invalid("they must be one JSON object")
         return self._validate(input) if self._validate else input
 
     def approval_prompt(self, arguments: Json, input: Json) -> str | None:
@@ -191,15 +191,10 @@ class Tool(Generic[P, R]):
             return None
         return str(mend(needed)) if isinstance(needed, str) else f"Run {self.name} with {dumps(input)}?"
 
-    def secrets(self) -> list[str]:
-        """The keys within the function's reach, in the environment or fixed by a partial, which it may quote."""
-        fixed = {name: value for name, value in self._fixed.items() if isinstance(value, str)}
-        return [secret for secret in secrets_of((), {**os.environ, **fixed}) if len(secret) >= _SHORTEST_SECRET]
-
     def bind(self, arguments: Json, call: Call, ask: Ask) -> Callable[[], Any]:
         """Give the function with these `arguments`, and with `call` and `ask` where it takes them."""
         supplied = {name: call if kind is Call else ask for name, kind in self._supplied.items()}
-        return partial(cast(Callable[..., Any], self.function), **arguments | self._fixed | supplied)
+        return partial(cast(Callable[..., Any], self.function), **arguments | self.fixed | supplied)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function itself, as if it had not been decorated."""
@@ -228,6 +223,12 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
+
+
+def secrets_within_reach(tool: Tool | None) -> list[str]:
+    """The keys that the user's code may quote: those in the environment, and those that a tool's partial fixes."""
+    fixed = {name: value for name, value in tool.fixed.items() if isinstance(value, str)} if tool else {}
+    return [secret for secret in secrets_of((), {**os.environ, **fixed}) if len(secret) >= _SHORTEST_SECRET]
 
 
 class ToolOptions(TypedDict, total=False):

@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, is_json, parse
-from turnwire.loop.leniency import fitted, unfenced
+from turnwire.loop.leniency import Invalid, fitted, unfenced
 
 _adapter = lru_cache(TypeAdapter[Any])
 
@@ -50,8 +50,8 @@ class Signature:
                 # Under an alias, because pydantic reserves names such as `schema` and `_private`.
                 field = f"parameter {len(fields)}"
                 self._names[field] = parameter.name
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[field] = Annotated[annotation, Field(alias=parameter.name)], default
+                aliased: Any = Annotated[annotation, Field(alias=parameter.name)]  # Its own `Field` may have a default.
+                fields[field] = aliased if parameter.default is parameter.empty else (aliased, parameter.default)
         self._model = create_model(name, __config__={"extra": "allow" if takes_more else "forbid"}, **fields)
 
     def schema(self) -> Json:
@@ -64,7 +64,7 @@ class Signature:
         try:
             values = self._model.model_validate_json(dumps(input))
         except ValidationError as error:
-            raise ValueError(explain(error)) from None
+            raise Invalid(_faults(error)) from None
         return (values.model_extra or {}) | {name: getattr(values, field) for field, name in self._names.items()}
 
 
@@ -126,10 +126,10 @@ def read_output(output_type: type, text: str, structured_output: Any) -> Any:
     try:
         return _adapter(output_type).validate_json(text if structured_output is None else dumps(structured_output))
     except ValidationError as error:
-        raise ValueError(explain(error)) from None
+        raise Invalid(_faults(error)) from None
 
 
-def explain(error: ValidationError) -> str:
+def _faults(error: ValidationError) -> str:
     """Each fault and its place, without pydantic's links and its copy of the input."""
     faults = ((".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors())
     return "; ".join(f"{place}: {message}" if place else message for place, message in faults)
