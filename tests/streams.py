@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 
 import turnwire as tw
-from turnwire.adapters.registry import DIALECTS
+from turnwire.adapters.wire import dialects
 from turnwire.testing import check_events
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 RECORDINGS = sorted(
-    path for dialect in DIALECTS for path in (FIXTURES / dialect).glob("*") if path.suffix in (".sse", ".jsonl")
+    path for dialect in dialects() for path in (FIXTURES / dialect).glob("*") if path.suffix in (".sse", ".jsonl")
 )
 ODD_VALUES = [None, True, -1, 1.5, 10**30, "", " ", "x", "\ud83d", [], [None], [{}], {}, {"type": "x"}, {"a": [1]}]
 

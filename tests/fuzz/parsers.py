@@ -16,9 +16,9 @@ import atheris
 with atheris.instrument_imports(include=["turnwire"]):
     import turnwire as tw
     from tests.streams import RECORDINGS, check_storable, damaged
-    from turnwire.adapters.registry import DIALECTS
+    from turnwire.adapters.wire import dialects
 
-    for dialect in DIALECTS:
+    for dialect in dialects():
         tw.parser(dialect)  # Parsers are imported on first use.
 
 MAX_INPUT = 32 * 1024
@@ -27,12 +27,12 @@ MAX_INPUT = 32 * 1024
 def check(data):
     if len(data) < 2:
         return
-    dialect, size, body = DIALECTS[data[0] % len(DIALECTS)], data[1] + 1, data[2:]
+    dialect, size, body = dialects()[data[0] % len(dialects())], data[1] + 1, data[2:]
     whole = check_storable(dialect, body)
     parser = tw.parser(dialect)
     split = [event for at in range(0, len(body), size) for event in parser.feed(body[at : at + size])]
     assert split + parser.close() == whole
-    assert tw.detect(body) in (*DIALECTS, None)
+    assert tw.detect(body) in (*dialects(), None)
 
 
 def mutate(data, max_size, seed):
@@ -46,7 +46,7 @@ def mutate(data, max_size, seed):
 def main():
     with tempfile.TemporaryDirectory() as seeds:
         for number, path in enumerate(RECORDINGS):
-            head = bytes([DIALECTS.index(path.parent.name), 200])
+            head = bytes([dialects().index(path.parent.name), 200])
             Path(seeds, str(number)).write_bytes(head + path.read_bytes())
         has_inputs = any(not argument.startswith("-") for argument in sys.argv[1:])
         atheris.Setup(

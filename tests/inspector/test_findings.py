@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from turnwire.adapters.registry import DIALECTS
+from turnwire.adapters.wire import dialects
 from turnwire.testing import Call, Reply
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -41,7 +41,7 @@ def test_a_fault_is_named_and_only_a_fault_trips_strict(name, inspect, reports):
     assert inspect(FIXTURES / name, "--strict").exit_code == bool(FAULTS[name])
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", dialects())
 def test_a_clean_stream_is_detected_and_has_no_finding(dialect, reports):
     (report,) = reports(Reply("Hello there.").encode(dialect))
     assert (report["dialect"], report["findings"], report["remarks"]) == (dialect, [], [])

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import turnwire as tw
-from turnwire.adapters.registry import DIALECTS, detect
+from turnwire.adapters.registry import detect
+from turnwire.adapters.wire import dialects
 from turnwire.blocks.events import BlockEnd, MessageEnd, ToolCallEnd, ToolResult
 from turnwire.testing import Call, HttpError, Reasoning, Refusal, ReplayServer, Reply, Text, Usage, check_parser
 from turnwire.testing.wires import API_DIALECTS, CLI_DIALECTS
@@ -60,7 +61,7 @@ def total_usage(events):
     return events[-1].usage or sum((e.usage for e in events if isinstance(e, MessageEnd) and e.usage), Usage())
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", dialects())
 @settings(max_examples=40, deadline=None)
 @given(data=st.data())
 def test_a_script_round_trips_through_every_parser(dialect, data):
@@ -120,14 +121,14 @@ def test_a_result_is_refused_where_the_wire_cannot_carry_it(dialect):
         Reply(Call("search", result="out")).encode(dialect)
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", dialects())
 def test_every_cut_is_a_failure_until_the_wires_own_ending(dialect):
     cuts = Reply("one two").cuts(dialect)
     unfinished = cuts[:-2] if dialect == "openai-chat" else cuts  # Its finish reason is an ending by itself.
     assert all(read(cut.encode(dialect), dialect)[-1].failure for cut in unfinished)
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", dialects())
 @pytest.mark.parametrize(
     ("status", "code"),
     [(401, "AUTH"), (429, "RATE_LIMITED"), (500, "SERVER_ERROR"), (529, "OVERLOADED")],

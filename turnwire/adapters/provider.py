@@ -1,4 +1,4 @@
-"""The provider protocol. A provider says how to get bytes and how to parse them; the rest is shared."""
+"""The provider protocol. A provider says how to get bytes; an attempt reads them, within its time limits."""
 
 import asyncio
 import os
@@ -14,21 +14,228 @@ from typing import Any, Self, Unpack
 import msgspec
 
 from turnwire.adapters import blocking
-from turnwire.adapters.building.request import HasSpec, Request, Settings, Supervisor, ToolSpec, sort_tools
+from turnwire.adapters.building.history import valid_history
+from turnwire.adapters.building.request import (
+    HasSpec,
+    Request,
+    Settings,
+    Supervisor,
+    ToolSpec,
+    body_for,
+    sort_tools,
+    warn_of_unsent,
+)
 from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.wire import Wire
 from turnwire.blocks.events import Event, Json, StreamEnd, ToolCallEnd, ToolResult
 from turnwire.blocks.messages import History
 from turnwire.classification.exceptions import classify
 from turnwire.classification.failure import Failure, ProviderError, provider_failure
 from turnwire.classification.redaction import redact
 
-# The limits on a stream's silence, kept by one timer: a timeout around each read would triple a stream's cost.
-
 BLOCKED = 0.05
 """A timer this many seconds late means that our own event loop was blocked, as by an SDK's import, and read nothing.
 
 The provider is then given its time again, but only once: a loop that is always busy must still notice a dead stream.
 """
+LINGER = 5.0
+"""Seconds that an API may stay silent after its own ending. Some gateways never close the response."""
+
+
+class Provider(ABC):
+    """A model behind one wire: stream from it, or give it to an agent.
+
+    `tw.provider("NAME:MODEL", **options)` calls `cls(MODEL, name=NAME, **options)`. A subclass sets `wire` and writes
+    `read`.
+
+    Args:
+        model: The model's name on its wire.
+        name: The prefix under which the provider was made.
+        idle_timeout: Seconds without a byte, after which an attempt fails. None for no limit.
+        progress_timeout: Seconds without an event. Keep-alives do not reset it.
+    """
+
+    wire: Wire | None = None
+    """Its dialect's record. A provider without one overrides `parser`, and has none of a wire's settings."""
+    issuer: str | None = None
+    """Who writes its replies, such as the API's host. Signatures and other native data go back only there."""
+    takes_stored_history = False
+    """`read` gets the history as it is stored, with cut calls and stray results, and has to make it valid itself."""
+    is_cli = False
+    """One attempt is a whole turn, with tools that the provider runs. It is never retried and cannot wait."""
+    enforces_cost = False
+    """It can stop at a limit in dollars, so an agent on it may have a cost budget."""
+
+    def __init__(
+        self, model: str, *, name: str, idle_timeout: float | None = 600, progress_timeout: float | None = 1800
+    ) -> None:
+        self.model = model
+        self.name = name
+        self.idle_timeout = idle_timeout
+        self.progress_timeout = progress_timeout
+
+    def parser(self, prefix: str) -> Parser:
+        """Make a parser for one attempt, whose ids start with `prefix`."""
+        return self._required_wire().new_parser(prefix=prefix, issuer=self.issuer, **self.parser_options())
+
+    def parser_options(self) -> Json:
+        """Give the options that this provider's parsers take beyond `prefix` and `issuer`."""
+        return {}
+
+    def body(self, request: Request) -> Json:
+        """Write a request in the wire's form, with its settings and `extra_body`. Raises ValueError if it has none."""
+        return body_for(self._required_wire(), request, self.model, issuer=self.issuer)
+
+    @abstractmethod
+    def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
+        """Send the request, and yield `parser.feed(chunk)` for each chunk of the reply, even if that is empty.
+
+        Raise to fail: a `ProviderError`, or whatever the transport raised. Do not close the parser.
+        """
+
+    def classify(self, error: Exception) -> Failure:
+        """Give the failure for an exception that `read` raised."""
+        return classify(error, vendor=self.name)
+
+    def secrets(self) -> Sequence[str]:
+        """Give the keys that must never appear in a failure."""
+        return ()
+
+    async def stream(
+        self, history: str | History, *, tools: Sequence[ToolSpec | HasSpec | Json] = (), **settings: Unpack[Settings]
+    ) -> AsyncGenerator[Event]:
+        """Ask the model once, and yield the reply's events. It runs no tool, and a failure comes in `stream.end`.
+
+        Args:
+            history: The conversation so far, or the text of one user's message.
+            tools: Functions under `@tw.tool`, definitions as dicts, or the provider's own tools.
+            settings: `system`, `max_tokens`, `temperature`, `top_p` and the other `Settings`.
+        """
+        async with aclosing(Attempt(self, _request(history, tools, settings)).batches()) as batches:
+            async for batch in batches:
+                for event in batch:
+                    yield event
+
+    def stream_sync(
+        self, history: str | History, *, tools: Sequence[ToolSpec | HasSpec | Json] = (), **settings: Unpack[Settings]
+    ) -> Generator[Event]:
+        """Do what `stream` does, with the same arguments, in code that has no event loop."""
+        with closing(blocking.iterate(Attempt(self, _request(history, tools, settings)).batches())) as batches:
+            for batch in batches:
+                yield from batch
+
+    async def aclose(self) -> None:  # noqa: B027 (most providers hold nothing between attempts)
+        """Release connections. The provider can still be used, and opens new ones."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<provider {self.name}:{self.model}>"
+
+    def _required_wire(self) -> Wire:
+        if self.wire is None:
+            raise TypeError(f"{type(self).__name__} has no wire. Set its `wire` to a tw.Wire.")
+        return self.wire
+
+
+def _request(history: str | History, tools: Sequence[ToolSpec | HasSpec | Json], settings: Settings) -> Request:
+    if unknown := sorted(settings.keys() - Request.__dataclass_fields__.keys()):
+        raise TypeError(f"A stream has no setting {unknown[0]!r}. A field of the wire's own goes in extra_body.")
+    if isinstance(history, str):
+        history = [{"role": "user", "content": history}]
+    specs, native_tools = sort_tools(tools)
+    return Request(history=history, tools=specs, native_tools=native_tools, **settings)
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Around code that raises ValueError for a request that cannot be sent."""
+    try:
+        yield
+    except ValueError as error:
+        raise ProviderError(provider_failure("PROVIDER_BAD_REQUEST", str(error))) from error
+
+
+class Attempt:
+    """One request to a provider, from its first byte to its `stream.end`. With `updates`, it gives `attempt.update`."""
+
+    def __init__(self, provider: Provider, request: Request, *, updates: bool = False) -> None:
+        self._provider = provider
+        self._request = request
+        self._updates = updates
+        self._parser = provider.parser(os.urandom(6).hex() + "-")
+        warn_of_unsent(request, provider.wire, provider.name)
+
+    async def batches(self) -> AsyncGenerator[list[Event]]:
+        """The events, as many at a time as arrived together. The last is `stream.end`, and nothing is raised."""
+        provider, parser, request = self._provider, self._parser, self._request
+        idle_timeout = provider.idle_timeout
+        if request.whole:  # It is silent until it is finished, so silence is no sign of a fault.
+            idle_timeout = provider.progress_timeout or idle_timeout
+        watchdog = Watchdog(idle_timeout, provider.progress_timeout)
+        if request.supervisor:
+            request = replace(request, supervisor=_Unhurried(request.supervisor, watchdog))
+        failure = None
+        try:
+            if not provider.takes_stored_history:
+                with refusing():
+                    names = {tool.name for tool in request.tools}
+                    history = valid_history(request.history, parser.dialect, parser.issuer, names)
+                request = replace(request, history=history)
+            async with aclosing(provider.read(request, parser)) as reads:
+                while not parser.closed:
+                    with watchdog:
+                        batch = await anext(reads, None)
+                    if batch is None:
+                        break
+                    if not provider.is_cli:
+                        watchdog.linger(LINGER if parser.ended else None)
+                    if batch:
+                        watchdog.progress()
+                    has_news = self._updates and parser.tracker.changed and not parser.closed
+                    if has_news and (update := parser.take_update()):
+                        batch = [*batch, update]
+                    if batch:
+                        yield self._redacted(batch) if parser.closed else batch
+        except ProviderError as error:
+            failure = error.failure
+        except Exception as error:
+            # A connection that breaks or idles after the wire's own ending has lost nothing.
+            if provider.is_cli or not parser.ended:
+                failure = error.failure if isinstance(error, Silence) else provider.classify(error)
+        finally:
+            watchdog.stop()
+        if batch := self._redacted(parser.close(failure)):
+            yield batch
+
+    def _redacted(self, batch: list[Event]) -> list[Event]:
+        if batch and isinstance(end := batch[-1], StreamEnd) and end.failure:
+            batch[-1] = msgspec.structs.replace(end, failure=redact(end.failure, self._provider.secrets()))
+        return batch
+
+
+class _Unhurried:
+    """A CLI is silent while it waits for one of our tools, and that is no fault of its own."""
+
+    def __init__(self, supervisor: Supervisor, watchdog: "Watchdog") -> None:
+        self._supervisor = supervisor
+        self._watchdog = watchdog
+
+    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
+        with self._watchdog.paused():
+            return await self._supervisor.call_tool(call)
+
+    async def process_started(self, pid: int) -> None:
+        with self._watchdog.paused():
+            await self._supervisor.process_started(pid)
+
+    async def process_ended(self, pid: int) -> None:
+        with self._watchdog.paused():
+            await self._supervisor.process_ended(pid)
 
 
 class Silence(Exception):
@@ -37,7 +244,10 @@ class Silence(Exception):
 
 
 class Watchdog:
-    """Enter it around each read. Only time spent inside counts, so a slow reader is never blamed on the provider."""
+    """Keeps the limits on a stream's silence with one timer: a timeout around each read would triple a stream's cost.
+
+    Enter it around each read. Only time spent inside counts, so a slow reader is never blamed on the provider.
+    """
 
     def __init__(self, idle_timeout: float | None, progress_timeout: float | None) -> None:
         self._loop = asyncio.get_running_loop()
@@ -108,156 +318,3 @@ class Watchdog:
             return
         self._silence = Silence("nothing", idle_limit) if idle >= idle_limit else Silence("no output", progress_limit)
         reader.cancel()
-
-
-# One request to a provider, from its first byte to its `stream.end`.
-
-LINGER = 5.0
-"""Seconds that an API may stay silent after its own ending. Some gateways never close the response."""
-
-
-class Attempt:
-    """With `updates`, its events include `attempt.update`."""
-
-    def __init__(self, provider: "Provider", request: Request, *, updates: bool = False) -> None:
-        self._provider = provider
-        self._request = request
-        self._updates = updates
-        self._parser = provider.parser(os.urandom(6).hex() + "-")
-
-    async def batches(self) -> AsyncGenerator[list[Event]]:
-        """The events, as many at a time as arrived together. The last is `stream.end`, and nothing is raised."""
-        provider, parser, request = self._provider, self._parser, self._request
-        idle_timeout = provider.idle_timeout
-        if request.whole:  # It is silent until it is finished, so silence is no sign of a fault.
-            idle_timeout = provider.progress_timeout or idle_timeout
-        watchdog = Watchdog(idle_timeout, provider.progress_timeout)
-        if request.supervisor:
-            request = replace(request, supervisor=_Unhurried(request.supervisor, watchdog))
-        failure = None
-        try:
-            async with aclosing(provider.read(request, parser)) as reads:
-                while not parser.closed:
-                    with watchdog:
-                        batch = await anext(reads, None)
-                    if batch is None:
-                        break
-                    if not provider.is_cli:
-                        watchdog.linger(LINGER if parser.ended else None)
-                    if batch:
-                        watchdog.progress()
-                    if self._updates and not parser.closed and (update := parser.take_update()):
-                        batch = [*batch, update]
-                    if batch:
-                        yield self._redacted(batch) if parser.closed else batch
-        except ProviderError as error:
-            failure = error.failure
-        except Exception as error:
-            # A connection that breaks or idles after the wire's own ending has lost nothing.
-            if provider.is_cli or not parser.ended:
-                failure = error.failure if isinstance(error, Silence) else provider.classify(error)
-        finally:
-            watchdog.stop()
-        if batch := self._redacted(parser.close(failure)):
-            yield batch
-
-    def _redacted(self, batch: list[Event]) -> list[Event]:
-        if batch and isinstance(end := batch[-1], StreamEnd) and end.failure:
-            batch[-1] = msgspec.structs.replace(end, failure=redact(end.failure, self._provider.secrets()))
-        return batch
-
-
-class _Unhurried:
-    """A CLI is silent while it waits for one of our tools, and that is no fault of its own."""
-
-    def __init__(self, supervisor: Supervisor, watchdog: Watchdog) -> None:
-        self._supervisor = supervisor
-        self._watchdog = watchdog
-
-    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
-        with self._watchdog.paused():
-            return await self._supervisor.call_tool(call)
-
-    async def process_started(self, pid: int) -> None:
-        with self._watchdog.paused():
-            await self._supervisor.process_started(pid)
-
-    async def process_ended(self, pid: int) -> None:
-        with self._watchdog.paused():
-            await self._supervisor.process_ended(pid)
-
-
-class Provider(ABC):
-    """A model behind one wire. `tw.provider("NAME:MODEL", **options)` calls `cls(MODEL, name=NAME, **options)`."""
-
-    is_cli = False
-    """One attempt is a whole turn, with tools that the provider runs. It is never retried and cannot wait."""
-    enforces_cost = False
-    """It can stop at a limit in dollars, so an agent on it may have a cost budget."""
-
-    def __init__(
-        self, model: str, *, name: str, idle_timeout: float | None = 600, progress_timeout: float | None = 1800
-    ) -> None:
-        self.model = model
-        self.name = name
-        self.idle_timeout = idle_timeout
-        """Seconds without a byte, after which an attempt fails."""
-        self.progress_timeout = progress_timeout
-        """Seconds without an event. Keep-alives do not reset it."""
-
-    @abstractmethod
-    def parser(self, prefix: str) -> Parser:
-        """A new parser for one attempt."""
-
-    @abstractmethod
-    def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
-        """Send the request, and yield `parser.feed(chunk)` for each chunk of the reply, even if that is empty.
-
-        Raise to fail: a `ProviderError`, or whatever the transport raised. Do not close the parser.
-        """
-
-    def classify(self, error: Exception) -> Failure:
-        """The failure for an exception that `read` raised."""
-        return classify(error, vendor=self.name)
-
-    def secrets(self) -> Sequence[str]:
-        """The keys that must never appear in a failure."""
-        return ()
-
-    async def stream(
-        self, history: str | History, *, tools: Sequence[ToolSpec | HasSpec | Json] = (), **settings: Unpack[Settings]
-    ) -> AsyncGenerator[Event]:
-        """Make one attempt and run no tool. A failure comes in `stream.end`."""
-        async with aclosing(Attempt(self, _request(history, tools, settings)).batches()) as batches:
-            async for batch in batches:
-                for event in batch:
-                    yield event
-
-    def stream_sync(
-        self, history: str | History, *, tools: Sequence[ToolSpec | HasSpec | Json] = (), **settings: Unpack[Settings]
-    ) -> Generator[Event]:
-        """`stream` for code that has no event loop."""
-        with closing(blocking.iterate(Attempt(self, _request(history, tools, settings)).batches())) as batches:
-            for batch in batches:
-                yield from batch
-
-    async def aclose(self) -> None:  # noqa: B027 (most providers hold nothing between attempts)
-        """Release connections. The provider can still be used, and opens new ones."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self.aclose()
-
-    def __repr__(self) -> str:
-        return f"<provider {self.name}:{self.model}>"
-
-
-def _request(history: str | History, tools: Sequence[ToolSpec | HasSpec | Json], settings: Settings) -> Request:
-    if unknown := sorted(settings.keys() - Request.__dataclass_fields__.keys()):
-        raise TypeError(f"A stream has no setting {unknown[0]!r}. A field of the wire's own goes in extra_body.")
-    if isinstance(history, str):
-        history = [{"role": "user", "content": history}]
-    specs, native_tools = sort_tools(tools)
-    return Request(history=history, tools=specs, native_tools=native_tools, **settings)

@@ -69,7 +69,7 @@ class State(Enum):
     CLOSED = auto()
 
 
-class Block:
+class TrackedBlock:
     """A block in progress. `native` and `citations` are the parser's to fill, and ride on the block's end."""
 
     def __init__(self, message: "TrackedMessage", kind: Kind) -> None:
@@ -171,7 +171,7 @@ class Block:
         return str(mend(delta.removesuffix(self._half_pair)))
 
 
-class Call(Block):
+class TrackedCall(TrackedBlock):
     """A tool call in progress. Its text is the argument text."""
 
     def __init__(self, message: "TrackedMessage", executor: Executor | None) -> None:
@@ -276,16 +276,16 @@ MAX_BLOCKS = 50_000
 class TrackedMessage:
     """A message in progress. A parser files its blocks under keys of the wire's own, such as indexes."""
 
-    def __init__(self, tracker: "Tracker", native_id: str | None, parent: Call | None) -> None:
+    def __init__(self, tracker: "Tracker", native_id: str | None, parent: TrackedCall | None) -> None:
         self.tracker = tracker
         self.message = tracker.new_id("m")
         self.native_id = native_id
         self.parent = parent
-        self.blocks: list[Block] = []
-        self.keyed: dict[Hashable, Block] = {}
+        self.blocks: list[TrackedBlock] = []
+        self.keyed: dict[Hashable, TrackedBlock] = {}
         """The latest block under each key, ended or not."""
-        self.last_call: Call | None = None
-        self.doubtful: list[Call] = []
+        self.last_call: TrackedCall | None = None
+        self.doubtful: list[TrackedCall] = []
         """Closed calls that the token limit may have stopped."""
         self.stop: Stop | None = None
         self.native_stop: str | None = None
@@ -296,21 +296,23 @@ class TrackedMessage:
         self.ended = False
         self._meaning = UNKNOWN
 
-    def block(self, key: Hashable, kind: Kind) -> Block:
+    def block(self, key: Hashable, kind: Kind) -> TrackedBlock:
         """The unended block under this key. One is started if need be, since a stream can begin in the middle."""
         block = self.keyed.get(key)
         if block and block.kind == kind and not block.ended:
             return block
         return self.start_call(key, executor=None) if kind == "tool_call" else self.start(key, kind)
 
-    def start(self, key: Hashable, kind: Kind) -> Block:
-        block = Block(self, kind)
+    def start(self, key: Hashable, kind: Kind) -> TrackedBlock:
+        block = TrackedBlock(self, kind)
         self._file(key, block)
         self.tracker.events.append(BLOCK_EVENTS[kind].start(block.block, self.message))
         return block
 
-    def start_call(self, key: Hashable, id: object = None, name: object = None, *, executor: Executor | None) -> Call:
-        call = Call(self, executor)
+    def start_call(
+        self, key: Hashable, id: object = None, name: object = None, *, executor: Executor | None
+    ) -> TrackedCall:
+        call = TrackedCall(self, executor)
         call.identify(id, name)
         self.tracker.changed.pop(call, None)  # Its start shows that much.
         self._file(key, call)
@@ -377,7 +379,7 @@ class TrackedMessage:
         """Its end, if it ended now."""
         return MessageEnd(self.message, self.stop, self.native_stop, self.usage, dict(self.native) or None)
 
-    def _file(self, key: Hashable, block: Block) -> None:
+    def _file(self, key: Hashable, block: TrackedBlock) -> None:
         if self.ended:
             raise ValueError("a block came for a message that had ended")
         if len(self.blocks) >= MAX_BLOCKS:
@@ -394,7 +396,7 @@ class TrackedMessage:
 class Tracker:
     def __init__(self, *, prefix: str, dialect: str, issuer: str | None, on_finding: OnFinding | None) -> None:
         self.events: list[Event] = []
-        self.open_messages: dict[Call | None, TrackedMessage] = {}
+        self.open_messages: dict[TrackedCall | None, TrackedMessage] = {}
         """By parent: the model and each of its subagents write one message at a time."""
         self.ended = False
         """The wire gave its own ending, and no output has come since."""
@@ -402,14 +404,14 @@ class Tracker:
         """The first error that the wire reported."""
         self.mending = False
         """The stream has held half a surrogate pair, so its strings need a look."""
-        self.changed: dict[TrackedMessage | Block, None] = {}
-        """The messages and blocks of which the wire has said something that only their ends will show."""
+        self.changed: dict[TrackedMessage | TrackedBlock | None, None] = {}
+        """What the wire has said something about that only its end will show. None stands for the whole stream."""
         self._prefix, self._dialect, self._issuer = prefix, dialect, issuer
         self._on_finding = on_finding
         self._summary: Json = {}
         self._reported: Json = {}
         self._counts = {"m": 0, "b": 0}
-        self._calls: dict[str, deque[Call]] = {}
+        self._calls: dict[str, deque[TrackedCall]] = {}
         self._last: TrackedMessage | None = None  # Of those that are not a subagent's.
 
     @property
@@ -420,7 +422,9 @@ class Tracker:
         self._counts[letter] += 1
         return f"{self._prefix}{letter}{self._counts[letter]}"
 
-    def message(self, native_id: object = None, model: object = None, parent: Call | None = None) -> TrackedMessage:
+    def message(
+        self, native_id: object = None, model: object = None, parent: TrackedCall | None = None
+    ) -> TrackedMessage:
         """The open message, which is started with these facts if there is none."""
         if message := self.open_messages.get(parent):
             return message
@@ -443,7 +447,7 @@ class Tracker:
         for message in list(self.open_messages.values()):
             message.end(cut=cut)
 
-    def register(self, id: str, call: Call) -> None:
+    def register(self, id: str, call: TrackedCall) -> None:
         """Let results find the call by its native id. An id that a later message uses again names the later call."""
         namesakes = self._calls.get(id)
         if namesakes and namesakes[0].message is call.message:
@@ -451,7 +455,7 @@ class Tracker:
         else:
             self._calls[id] = deque([call])
 
-    def call(self, id: object) -> Call | None:
+    def call(self, id: object) -> TrackedCall | None:
         """The call that a result with this native id belongs to: the first unanswered one, or else the last."""
         namesakes = self._calls.get(label(id) or "")
         if not namesakes:
@@ -460,7 +464,7 @@ class Tracker:
             namesakes.popleft()
         return namesakes[0]
 
-    def result(self, call: Call | None, *, text: str, id: object = None, **details: Any) -> None:
+    def result(self, call: TrackedCall | None, *, text: str, id: object = None, **details: Any) -> None:
         """A result, with `details` by `ToolResult`'s names. It proves that its call was whole."""
         text = text_only(text)
         if call:
@@ -470,9 +474,11 @@ class Tracker:
         block, id = (call.block, call.id) if call else (None, label(id))
         self.events.append(ToolResult(block=block, id=id, text=text, **details))
 
-    def withdraw(self, blocks: Iterable[Block]) -> None:
+    def withdraw(self, blocks: Iterable[TrackedBlock]) -> None:
         """Take back what a retry will replace, except calls that ran."""
-        taken = [block for block in blocks if not (block.withdrawn or (isinstance(block, Call) and block.answered))]
+        taken = [
+            block for block in blocks if not (block.withdrawn or (isinstance(block, TrackedCall) and block.answered))
+        ]
         for block in taken:
             block.end("cut")
             block.withdrawn = True
@@ -486,20 +492,21 @@ class Tracker:
         """Keep a frame that the wire is known to send, but that has no event of its own."""
         self.events.append(Native(frame))
 
-    def find(self, kind: str, text: str, block: Block | None = None) -> None:
+    def find(self, kind: str, text: str, block: TrackedBlock | None = None) -> None:
         if self._on_finding:
             self._on_finding(Finding(kind, mend(text), block.block if block else None))
 
     def summarise(self, **facts: Any) -> None:
         """Take what the wire says of the whole run, by `StreamEnd`'s names."""
         self._summary |= {name: fact for name, fact in facts.items() if fact is not None}
+        self.changed[None] = None
 
     def charge(self, cost_usd: float) -> None:
-        self._summary["cost_usd"] = self._summary.get("cost_usd", 0.0) + cost_usd
+        self.summarise(cost_usd=self._summary.get("cost_usd", 0.0) + cost_usd)
 
     def spend(self, usage: Usage, *, by_message: bool = True) -> None:
         """Add to a CLI's total, and to the open message's unless that has figures of its own."""
-        self._summary["usage"] = self._summary.get("usage", Usage()) + usage
+        self.summarise(usage=self._summary.get("usage", Usage()) + usage)
         if by_message and (message := self.open_messages.get(None)):
             message.usage = (message.usage or Usage()) + usage
             self.changed[message] = None
@@ -537,9 +544,7 @@ class Tracker:
 
     def take_update(self) -> AttemptUpdate | None:
         """What has changed since the last call that no event shows yet."""
-        if not self.changed and self._summary == self._reported:
-            return None
-        ends: Any = [each.draft() for each in self.changed if not each.ended]
+        ends: Any = [each.draft() for each in self.changed if each and not each.ended]
         summary, is_news = self._summary, self._summary != self._reported
         self.changed, self._reported = {}, dict(summary)
         update = AttemptUpdate(ends, summary.get("conversation"), summary.get("cost_usd"), summary.get("usage"))

@@ -30,7 +30,7 @@ _MAX_VALUES = 200
 _MAX_SEARCHED = 10_000
 
 
-class Report:
+class ErrorReport:
     """What an error says, outermost first."""
 
     def __init__(self, error: Any) -> None:
@@ -105,14 +105,14 @@ _AMOUNT = r"(\d{1,12}(?:\.\d+)?) ?(ms|milliseconds?|s|secs?|seconds?|m|mins?|min
 _STATED = rf"(?:try again|retry|resets?) (?:in|after) ((?:{_AMOUNT} ?)+)"
 
 
-def retry_after(headers: Mapping[str, str], report: Report) -> float | None:
+def retry_after(headers: Mapping[str, str], report: ErrorReport) -> float | None:
     """The stated delay in seconds. Header names are in lower case."""
     delays = [delay for delay in _stated_delays(headers, report) if delay is not None]
     # Azure sends `retry-after-ms: 0` beside `retry-after: 1`, so zero counts only when it stands alone.
     return next(filter(None, delays), 0.0) if delays else None
 
 
-def _stated_delays(headers: Mapping[str, str], report: Report) -> Iterator[float | None]:
+def _stated_delays(headers: Mapping[str, str], report: ErrorReport) -> Iterator[float | None]:
     for name in ("retry-after-ms", "x-ms-retry-after-ms"):
         if (milliseconds := _number(headers.get(name))) is not None:
             yield milliseconds / 1000
@@ -165,10 +165,10 @@ def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: 
     if re.match(r"(?i)\s*<(!doctype html|html|head|body|!--)", text):
         # Only the title is read: a page's scripts and links are full of words that mean something else here.
         title = re.search(r"(?i)<title[^<>]*>([^<]*)", text)
-        report = Report(None)
+        report = ErrorReport(None)
         message = f"HTTP {status} with a web page" + (f": {_excerpt(title[1])}" if title else ".")
     else:
-        report = Report(native)
+        report = ErrorReport(native)
         message = report.message if isinstance(native, (dict, list)) else ""
         message = message or f"HTTP {status}" + (f": {_excerpt(text)}" if text.strip() else " with no body.")
     if 300 <= status < 400 and "location" in headers:
@@ -180,7 +180,7 @@ def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: 
 
 def classify_error(error: Any, *, status: int | None = None, vendor: str | None = None) -> Failure:
     """The failure for an error inside a stream: an error object, an envelope that holds one, or a CLI's prose."""
-    report = Report(error)
+    report = ErrorReport(error)
     message = report.message or f"The provider reported an error: {', '.join(report.names) or 'no details given'}."
     return _failure(report, message, error, status, {}, vendor)
 
@@ -195,11 +195,11 @@ def is_error_report(body: Any) -> bool:
 
 def is_invalid_output(failure: Failure) -> bool:
     """Whether the server rejected what the model wrote, rather than the request."""
-    return failure.cause == "provider" and bool(re.search(tables.INVALID_OUTPUT, Report(failure.native).text))
+    return failure.cause == "provider" and bool(re.search(tables.INVALID_OUTPUT, ErrorReport(failure.native).text))
 
 
 def _failure(
-    report: Report, message: str, native: Any, status: int | None, headers: Mapping[str, str], vendor: str | None
+    report: ErrorReport, message: str, native: Any, status: int | None, headers: Mapping[str, str], vendor: str | None
 ) -> Failure:
     text = report.text
     code = _corrected(next(_readings(report, status, text), tables.FAILED), text, vendor)
@@ -215,7 +215,7 @@ def _is_retryable(code: ProviderCode, status: int | None, should_retry: str | No
     return code in RETRYABLE or (invited and code in (tables.BAD_REQUEST, tables.FAILED))
 
 
-def _readings(report: Report, status: int | None, text: str) -> Iterator[ProviderCode]:
+def _readings(report: ErrorReport, status: int | None, text: str) -> Iterator[ProviderCode]:
     """What the error may mean, by the best evidence first."""
     names = [re.sub(r"[\W_]", "", name).lower() for name in report.names]
     yield from (tables.NAMES[name] for name in names if name in tables.NAMES)

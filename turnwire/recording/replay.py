@@ -10,6 +10,7 @@ from turnwire.adapters import registry
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
+from turnwire.adapters.wire import wire_of
 from turnwire.blocks.events import Event, StreamEnd
 from turnwire.blocks.messages import History, parts_of
 from turnwire.classification.failure import Failure, ProviderError, provider_failure
@@ -21,7 +22,7 @@ SUFFIXES = (".sse", ".jsonl", ".ndjson")
 CHUNK = 64 * 1024
 
 
-class _Recording(NamedTuple):
+class _RecordedHop(NamedTuple):
     file: Path
     body: bytes
     from_proxy: bool
@@ -31,6 +32,8 @@ class _Recording(NamedTuple):
 
 class ReplayProvider(Provider):
     """`replay:PATH`: a recording, or a folder with one for each hop. Every turn starts at the first."""
+
+    takes_stored_history = True  # An empty reply counts as a hop too.
 
     def __init__(self, model: str, *, name: str = "replay", dialect: str | None = None, pace: float = 0) -> None:
         super().__init__(model, name=name, idle_timeout=None, progress_timeout=None)
@@ -42,12 +45,10 @@ class ReplayProvider(Provider):
             raise ValueError(f"Cannot replay {error.filename}: {error.strerror}.") from error
         self._pace = pace
         self.dialect = dialect or _dialect_of(recordings)
-        self.is_cli = self.enforces_cost = self.parser("").is_cli
+        self.wire = wire_of(self.dialect)
+        self.is_cli = self.enforces_cost = self.wire.is_cli
         *earlier, last = recordings
         self._recordings = [*(recording for recording in earlier if not self._was_retried(recording)), last]
-
-    def parser(self, prefix: str) -> Parser:
-        return registry.parser(self.dialect, prefix=prefix)
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
         hop = 0 if self.is_cli else _hops_so_far(request.history)
@@ -72,7 +73,7 @@ class ReplayProvider(Provider):
                 yield batch
                 await asyncio.sleep(self._pace)
 
-    def _was_retried(self, recording: _Recording) -> bool:
+    def _was_retried(self, recording: _RecordedHop) -> bool:
         """Whether it is a failed attempt, so that the next recording answers the same hop."""
         if not recording.from_proxy:
             return False
@@ -94,15 +95,15 @@ def recordings_in(path: Path) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
 
 
-def _load(file: Path) -> _Recording:
+def _load(file: Path) -> _RecordedHop:
     body, sidecar = file.read_bytes(), read_sidecar(file)
     if sidecar is None or sidecar.status is None:
-        return _Recording(file, body, from_proxy=False, http_error=None)
+        return _RecordedHop(file, body, from_proxy=False, http_error=None)
     error = classify_http(sidecar.status, sidecar.headers, body) if sidecar.status >= 300 else None
-    return _Recording(file, body, from_proxy=True, http_error=error)
+    return _RecordedHop(file, body, from_proxy=True, http_error=error)
 
 
-def _dialect_of(recordings: list[_Recording]) -> str:
+def _dialect_of(recordings: list[_RecordedHop]) -> str:
     """A recording of a failed hop may show no dialect, so one that does speaks for the folder."""
     streams = [recording for recording in recordings if not recording.http_error]
     if not streams:

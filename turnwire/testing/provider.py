@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from turnwire.adapters import registry
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
+from turnwire.adapters.wire import wire_of
 from turnwire.blocks.events import Event
 from turnwire.classification.failure import ProviderError
 from turnwire.classification.http import classify_http
@@ -18,7 +18,17 @@ from turnwire.testing.wires import api_wire
 
 
 class ScriptedProvider(Playlist[Request], Provider):
-    """Stands in for a model API. An attempt with no script left fails, and `verify` raises for it."""
+    """Stands in for a model API in a test. An attempt with no script left fails, and `verify` raises for it.
+
+    Args:
+        scripts: One for each attempt, in order: a `Reply`, an `HttpError`, a `Recording` or plain text.
+        always: Plays once the scripts have run out.
+        dialect: The wire in which they are encoded and then parsed.
+        model: The model's name. By default, a usual one for the dialect.
+        timeouts: `idle_timeout` and `progress_timeout`, as for any provider.
+    """
+
+    takes_stored_history = True
 
     def __init__(
         self,
@@ -31,12 +41,11 @@ class ScriptedProvider(Playlist[Request], Provider):
         Playlist.__init__(self, *scripts, always=always)
         Provider.__init__(self, model or api_wire(dialect).MODEL, name="scripted", **timeouts)
         self.dialect = dialect
+        self.wire = wire_of(dialect)
         self.requests: list[Request] = []
+        """What it was asked, with each history as it is stored."""
         self.active = 0
         """The attempts that are being read now."""
-
-    def parser(self, prefix: str) -> Parser:
-        return registry.parser(self.dialect, prefix=prefix)
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
         self.requests.append(request)

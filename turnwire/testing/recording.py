@@ -10,7 +10,6 @@ from turnwire.recording.tape import Sidecar, read_sidecar
 from turnwire.testing.parts import Cue
 from turnwire.testing.script import Head, Script
 from turnwire.testing.steps import End, Pause, Send, Step
-from turnwire.testing.wires import CLI_DIALECTS
 
 _SSE_FIELD = re.compile(rb"^(?:data|event):", re.MULTILINE)
 _SSE_FRAME = re.compile(rb".*?(?:\r?\n\r?\n|\r\r)|.+", re.DOTALL)
@@ -18,7 +17,13 @@ _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
 class Recording(Script):
-    """A file or bytes, played as they are. With `timed`, at the pace that its sidecar records."""
+    """A script that plays recorded bytes as they are.
+
+    Args:
+        source: A file, or the bytes themselves.
+        dialect: Detected if left out.
+        timed: Play at the pace that the file's sidecar records.
+    """
 
     def __init__(
         self, source: str | os.PathLike[str] | bytes, *, dialect: str | None = None, timed: bool = False
@@ -47,9 +52,9 @@ class Recording(Script):
 
     def _stops_in_mid_turn(self, dialect: str) -> bool:
         """Then the CLI exited there. A fake that waited for another prompt would hang its client."""
-        if dialect not in CLI_DIALECTS:
-            return False
         reader = parser(dialect)
+        if not reader.is_cli:
+            return False
         reader.feed(self.body)
         return not reader.ended
 

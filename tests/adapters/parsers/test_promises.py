@@ -7,7 +7,7 @@ import pytest
 
 import turnwire as tw
 from tests.streams import RECORDINGS, Reading, check_storable, damaged
-from turnwire.adapters.registry import DIALECTS
+from turnwire.adapters.wire import dialects
 from turnwire.testing import check_parser
 
 every_recording = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -58,7 +58,7 @@ def test_a_token_count_is_read_however_it_is_written(path, written):
     assert spent(re.sub(rb'("(?:\w*(?:okens|okenCount)|cached|used)": ?)(\d+)', written, body)) == spent(body)
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", dialects())
 def test_another_dialects_stream_never_passes_for_a_success(dialect):
     for path in RECORDINGS:
         if path.parent.name != dialect:

@@ -160,7 +160,7 @@ async def test_a_bad_request_is_not_sent(replay_server, spec, ask, monkeypatch, 
 
 
 async def test_an_unknown_setting_points_to_extra_body(spec, ask):
-    with pytest.raises(TypeError, match=r"'top_p'.*extra_body"):
+    with pytest.raises(TypeError, match=r"'min_p'.*extra_body"):
         await ask(tw.provider(spec), top_p=1)
 
 

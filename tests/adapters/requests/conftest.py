@@ -1,11 +1,11 @@
 from copy import deepcopy
-from importlib import import_module
 
 import pytest
 
 from tests.wire_rules import check_request
-from turnwire.adapters.building.request import Request
+from turnwire.adapters.building.request import Request, body_for
 from turnwire.adapters.models.vendors import VENDORS
+from turnwire.adapters.wire import wire_of
 
 
 @pytest.fixture(scope="session")
@@ -17,9 +17,8 @@ def build():
         model = model or {"anthropic": "claude-sonnet-4-5", "gemini": "gemini-3-flash"}.get(dialect, "gpt-5")
         request = Request(history=history, **settings)
         before = deepcopy(request)
-        builder = import_module(f"turnwire.adapters.wires.{dialect.replace('-', '_')}.request")
         profile = {"vendor": VENDORS[vendor]} if vendor and dialect == "openai-chat" else {}
-        body = builder.build(request, model, issuer=issuer, **profile)
+        body = body_for(wire_of(dialect), request, model, issuer=issuer, **profile)
         assert request == before
         check_request(dialect, body, vendor, model=model)
         return body

@@ -1,7 +1,7 @@
 """When a CLI's own conversation may stand in for a history.
 
 A CLI keeps its context itself, so resuming it ignores whatever the caller has done to the history since. Each turn
-therefore leaves a checkpoint in its last message: a digest of the whole history as the CLI has it.
+therefore leaves a mark in its last message: a digest of the whole history as the CLI has it.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from turnwire.blocks.events import BlockDelta, BlockStart, Event, Json, MessageS
 from turnwire.blocks.messages import History, Part, parts_of, validate
 from turnwire.blocks.state import fold
 
-_CHECKPOINT = "turnwire.checkpoint"
+_MARK = "turnwire.checkpoint"  # Stored histories hold this name.
 _MEANING = ("type", "id", "name", "text", "input", "url", "data")
 
 
@@ -47,10 +47,10 @@ def opening(history: History, *, fixed: object = None) -> Opening:
     settings, digest = _hash(fixed), _digest(history[:known])
     if not known:
         return Opening(prompt, fixed=settings)
-    conversation, checkpoint = history[known - 1].get("conversation"), _last_checkpoint(history)
-    if not conversation or checkpoint.get("digest") != digest:
+    conversation, mark = history[known - 1].get("conversation"), _last_mark(history)
+    if not conversation or mark.get("digest") != digest:
         return anew(history, "The history does not end where a conversation of the CLI did", settings)
-    if checkpoint.get("fixed") != settings:
+    if mark.get("fixed") != settings:
         return anew(history, "The CLI's conversation began with other tools or system text", settings)
     return Opening(prompt or [{"type": "text", "text": CONTINUE}], conversation, digest, settings)
 
@@ -65,7 +65,7 @@ def _without_system(history: History) -> History:
     return [message for message in history if message["role"] != "system"]
 
 
-class Checkpoint:
+class ConversationMark:
     """Follows a turn's events, to say at its end what the CLI's conversation holds."""
 
     def __init__(self, history: History, fixed: str) -> None:
@@ -83,22 +83,22 @@ class Checkpoint:
             self._events.append(event)
 
     def events(self) -> list[Event]:
-        """The checkpoint, as a part of the last top-level message that has any."""
+        """The mark, as a part of the last top-level message that has any."""
         top = {event.message for event in self._events if isinstance(event, MessageStart) and not event.parent}
         homes = [event.message for event in self._events if isinstance(event, BlockStart) and event.message in top]
         if not homes:
             return []
-        return [Native({"type": _CHECKPOINT, "digest": self.digest(), "fixed": self._fixed}, homes[-1])]
+        return [Native({"type": _MARK, "digest": self.digest(), "fixed": self._fixed}, homes[-1])]
 
     def digest(self) -> str:
         return _digest([*self._history, *fold(self._events)])
 
 
-def _last_checkpoint(history: History) -> Json:
+def _last_mark(history: History) -> Json:
     for message in reversed(history):
         for part in parts_of(message):
             match part:
-                case {"type": "native", "data": dict(data)} if data.get("type") == _CHECKPOINT:
+                case {"type": "native", "data": dict(data)} if data.get("type") == _MARK:
                     return data
     return {}
 

@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import Any, ClassVar
 
-from turnwire.adapters.agent_cli.conversation import Checkpoint, Opening
+from turnwire.adapters.agent_cli.conversation import ConversationMark, Opening
 from turnwire.adapters.agent_cli.permission import Permit
-from turnwire.adapters.agent_cli.process import Process
+from turnwire.adapters.agent_cli.process import CliProcess
 from turnwire.adapters.building.request import Request, Supervisor
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import BlocksWithdrawn, Event, Json, Native, ToolCallEnd, ToolResult
@@ -74,7 +74,7 @@ class Dialogue(ABC):
     """The npm package that installs the CLI."""
     oldest: ClassVar[str]
     """The first version that is known to keep the manual's promises."""
-    process: Process
+    process: CliProcess
     """Set by `batches`."""
 
     def __init__(self, request: Request, opening: Opening, parser: Parser, permit: Permit | None) -> None:
@@ -86,8 +86,8 @@ class Dialogue(ABC):
         self.began = False
         """The CLI has printed a frame."""
         self.closed = False
-        self.checkpoint = Checkpoint(request.history, opening.fixed)
-        self.calls = HostCalls(request.supervisor, self.checkpoint.add)
+        self.mark = ConversationMark(request.history, opening.fixed)
+        self.calls = HostCalls(request.supervisor, self.mark.add)
         self._tasks: set[asyncio.Task[None]] = set()
 
     @abstractmethod
@@ -122,9 +122,9 @@ class Dialogue(ABC):
 
     def finish(self) -> list[Event]:
         """The last events of a turn that came to its ending."""
-        return self.checkpoint.events()
+        return self.mark.events()
 
-    async def batches(self, process: Process, resources: AsyncExitStack) -> AsyncGenerator[list[Event]]:
+    async def batches(self, process: CliProcess, resources: AsyncExitStack) -> AsyncGenerator[list[Event]]:
         """The turn's events, without the protocol's own lines."""
         self.process = process
         try:
@@ -148,7 +148,7 @@ class Dialogue(ABC):
     def _delivered(self, batch: list[Event]) -> None:
         """Go on from a batch that the reader has seen. A call must not run before that."""
         for event in batch:
-            self.checkpoint.add(event)
+            self.mark.add(event)
             self.calls.add(event)
         self.respond([line for event in batch if (line := _line_of(event))])
 

@@ -70,8 +70,8 @@ UNREAD_LIMIT = 1 << 20
 _STDIN, _STDOUT = 0, 1
 
 
-class Process(asyncio.SubprocessProtocol):
-    """A running program. asyncio's own `Process` will not do: its `wait` also waits for whoever holds the pipes."""
+class CliProcess(asyncio.SubprocessProtocol):
+    """A running program. asyncio's own `CliProcess` will not do: its `wait` also waits for whoever holds the pipes."""
 
     def __init__(self) -> None:
         self.status: int | None = None
@@ -233,11 +233,11 @@ async def _at_most(seconds: float) -> AsyncIterator[None]:
 @asynccontextmanager
 async def running(
     argv: Sequence[str], *, cwd: str | None, env: Mapping[str, str], supervisor: Supervisor | None
-) -> AsyncIterator[Process]:
+) -> AsyncIterator[CliProcess]:
     """Run a program as the leader of a new process group, which is gone when the block is left."""
     descendants = Descendants()
     _, process = await asyncio.get_running_loop().subprocess_exec(
-        Process, *argv, cwd=cwd, env={**env, descendants.mark: "1"}, start_new_session=True
+        CliProcess, *argv, cwd=cwd, env={**env, descendants.mark: "1"}, start_new_session=True
     )
     try:
         descendants.watch(process.pid)

@@ -5,8 +5,8 @@ import re
 import shutil
 import sys
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, contextmanager
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -18,8 +18,8 @@ from turnwire.adapters.agent_cli.secrets import inheritable, secrets_of, store_i
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.framing import MAX_FRAME
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.provider import Provider
-from turnwire.blocks.events import Event, Notice
+from turnwire.adapters.provider import Provider, refusing
+from turnwire.blocks.events import Event, Json, Notice
 from turnwire.classification.failure import Failure, ProviderCode, ProviderError, provider_failure
 from turnwire.classification.redaction import redact_text
 
@@ -28,7 +28,7 @@ _LONGEST_CAUSE = 300
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class Launch:
     dialogue: Dialogue
     args: list[str]
     env: dict[str, str]
@@ -38,6 +38,7 @@ class Start:
 
 class CliProvider(Provider):
     is_cli = True
+    takes_stored_history = True  # A conversation's digest is of the history as it is stored.
     program: ClassVar[str]
     """The binary's usual name."""
     package: ClassVar[str]
@@ -68,6 +69,7 @@ class CliProvider(Provider):
         if not (permit is None or callable(permit)):
             raise TypeError(f"permit is a function, such as `lambda permission: True`, not {permit!r}.")
         super().__init__(model, name=name, idle_timeout=idle_timeout, progress_timeout=progress_timeout)
+        self.issuer = name
         self.binary = os.fspath(binary or self.program)
         self.cwd = os.fspath(cwd) if cwd else None
         self.args = list(args)
@@ -83,8 +85,11 @@ class CliProvider(Provider):
         """How the turn begins. This and `start` raise ValueError for what the CLI cannot honour."""
 
     @abstractmethod
-    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Start:
+    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         """What to run, and how to talk to it. `resources` are released once the process is gone."""
+
+    def parser_options(self) -> Json:
+        return {"max_frame": self.max_frame}
 
     def environment(self) -> dict[str, str]:
         """The environment that the caller asked for."""
@@ -98,7 +103,7 @@ class CliProvider(Provider):
         return [self._api_key or "", *secrets_of(self.args, self.environment())]
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
-        with _refusing():
+        with refusing():
             self._check(request)
             opening = self.opening(request)
         try:
@@ -113,7 +118,7 @@ class CliProvider(Provider):
 
     async def _run(self, request: Request, parser: Parser, opening: Opening) -> AsyncGenerator[list[Event]]:
         async with AsyncExitStack() as resources:
-            with _refusing():
+            with refusing():
                 if all(part["type"] == "text" and not part["text"].strip() for part in opening.prompt):
                     raise ValueError("There is nothing to send: the prompt is blank.")
                 start = self.start(request, opening, parser, resources)
@@ -163,14 +168,6 @@ class CliProvider(Provider):
         message = f"{self.program} {_ending(status)}{when}" + (f": {cause}" if cause else ".")
         code: ProviderCode = "PROVIDER_STREAM_CUT" if cut else "PROVIDER_FAILED"
         return provider_failure(code, message, native={"exit_status": status, "stderr": stderr})
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ProviderError(provider_failure("PROVIDER_BAD_REQUEST", str(error))) from error
 
 
 def _ending(status: int | None) -> str:

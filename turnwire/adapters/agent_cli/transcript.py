@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import cast
 
 from turnwire.adapters.building.history import (
-    Call,
-    IdRule,
-    Prompt,
-    Reply,
+    ANY_ID,
+    PairedCall,
+    PromptStep,
+    ReplyStep,
     Step,
     Target,
     arrange,
@@ -17,14 +17,14 @@ from turnwire.adapters.building.history import (
 )
 from turnwire.blocks.messages import History, Part
 
-_NOBODY = Target("transcript", None, IdRule(re.compile(".+"), stem=31))
+_NOBODY = Target("transcript", None, ANY_ID)
 _TAG = re.compile(r"<(?=\s*/?\s*(?:history|system|user|assistant|tool_call|tool_result)\b)", re.IGNORECASE)
 
 
 def transcript(history: History) -> list[Part]:
-    """The parts of one user message."""
+    """Write a history as the parts of one user message, for a model that takes only a prompt."""
     steps = not_empty(arrange(history, _NOBODY))
-    last = steps.pop() if isinstance(steps[-1], Prompt) and steps[-1].role == "user" else continuation()
+    last = steps.pop() if isinstance(steps[-1], PromptStep) and steps[-1].role == "user" else continuation()
     if not steps:
         return [*last.parts]
     parts: list[Part] = []
@@ -41,12 +41,12 @@ def transcript(history: History) -> list[Part]:
 def _rendered(step: Step) -> Iterable[str | Part]:
     yield f"<{step.role}>"
     for part in step.parts:
-        if isinstance(part, Call):
+        if isinstance(part, PairedCall):
             yield f'<tool_call name="{part.name}">{_inert(part.arguments)}</tool_call>'
         else:
             yield part if part["type"] in ("image", "file") else _inert(part["text"])
     yield f"</{step.role}>"
-    for call in step.calls if isinstance(step, Reply) else ():
+    for call in step.calls if isinstance(step, ReplyStep) else ():
         yield f'<tool_result name="{call.name}"' + (' error="true">' if call.is_error else ">")
         yield _inert(call.output)
         yield from cast(list[Part], call.media(dict, lambda note: {"type": "text", "text": note}))

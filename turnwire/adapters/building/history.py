@@ -5,15 +5,16 @@ Nothing stored is changed: the work is done again for each request, so any histo
 
 import re
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from turnwire.adapters.building.request import Request
+from turnwire.adapters.building.request import Request, present
+from turnwire.adapters.wire import find_wire
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import (
@@ -21,21 +22,22 @@ from turnwire.blocks.messages import (
     History,
     MediaPart,
     Message,
-    Part,
     ResultPart,
     is_media,
-    parts_of,
     validate,
 )
 
-# A stored call as a wire takes it back: with one result, an id of its own and a legal name.
-
 NO_RESULT = "This call has no result: the turn ended first. Whether it had any effect is unknown."
+CONTINUE = "Continue."
+"""Said for the user where a wire needs a user's message and the history has none."""
+_SAID = ("text", "refusal")
 _NOT_A_WORD = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 @dataclass(slots=True)
-class Call:
+class PairedCall:
+    """A stored call as a wire takes it back: with one result, an id of its own and a legal name."""
+
     part: CallPart
     id: str = ""
     name: str = ""
@@ -102,6 +104,9 @@ class IdRule:
     """How much of a refused id its substitute can keep, beside nine characters of a hash."""
 
 
+ANY_ID = IdRule(re.compile(".+"), stem=55)
+
+
 class Ids:
     """Hands out one request's ids. Each depends only on the calls before it, so a longer history keeps them all."""
 
@@ -127,12 +132,6 @@ def legal_name(name: str) -> str:
     return (name if name[0].isalpha() or name[0] == "_" else f"_{name}")[:64]
 
 
-CONTINUE = "Continue."
-"""Said for the user where a wire needs a user's message and the history has none."""
-
-_CLI_DIALECTS = frozenset({"claude-cli", "codex-cli", "codex-app-server", "gemini-cli", "gemini-acp"})
-
-
 class Target(NamedTuple):
     """Whom a request is for."""
 
@@ -140,21 +139,23 @@ class Target(NamedTuple):
     issuer: str | None
     ids: IdRule
 
+    def wrote(self, message: Message) -> bool:
+        return message.get("dialect") == self.dialect and message.get("issuer") in (None, self.issuer)
 
-class Prompt(Struct, gc=False):
+
+class PromptStep(Struct, gc=False):
     """A system or user message."""
 
-    role: Literal["system", "user"]
+    role: str
     parts: list[Any]
-    words: str = ""
-    """Its text, if that is all it holds and is not blank. Most messages are like this, and skip the other rules.
-
-    `parts` is then one new, bare text part, which a wire may put in its body as it is.
-    """
+    message: Message | None = None
+    """The stored message, if it is one."""
+    calls: Sequence[PairedCall] = ()
 
     @property
     def text(self) -> str:
-        return "\n\n".join([part["text"] for part in self.parts])
+        parts = self.parts
+        return parts[0]["text"] if len(parts) == 1 else "\n\n".join([part["text"] for part in parts])
 
     @property
     def is_plain(self) -> bool:
@@ -162,25 +163,25 @@ class Prompt(Struct, gc=False):
         return self.role == "system" or (len(self.parts) == 1 and self.parts[0]["type"] == "text")
 
 
-class Reply(Struct, gc=False):
+class ReplyStep(Struct, gc=False):
     """An assistant message, with the results of its calls."""
 
-    role: ClassVar[str] = "assistant"
     message: Message
     own: bool
     """The target wrote it, so its reasoning and native data go back."""
     parts: list[Any]
-    """Parts, with a `Call` for each call and a `HostedResult` for each result among them."""
-    calls: list[Call]
+    """Parts, with a `PairedCall` for each call and a `HostedResult` for each result among them."""
+    calls: list[PairedCall]
     """The calls whose results must follow this message."""
-    words: str = ""
-    """As for a prompt."""
+    role: str = "assistant"
 
     @property
     def is_paused(self) -> bool:
         """The target stopped here itself, and will go on unasked."""
-        resumes = self.message.get("dialect") == "anthropic" or self.continuation_token is not None
-        return self.own and self.message.get("stop") == "pause" and resumes
+        if not (self.own and self.message.get("stop") == "pause"):
+            return False
+        wire = find_wire(self.message["dialect"])
+        return bool(wire and wire.resumes_pause) or self.continuation_token is not None
 
     @property
     def continuation_token(self) -> str | None:
@@ -196,11 +197,11 @@ class Reply(Struct, gc=False):
 class HostedResult(NamedTuple):
     """Where a provider wrote the result of its own call."""
 
-    call: Call
+    call: PairedCall
     native: Any
 
 
-Step = Prompt | Reply
+Step = PromptStep | ReplyStep
 """Steps form no cycles, so they are kept from the garbage collector, which a long history would set off."""
 
 
@@ -210,30 +211,89 @@ def for_request(request: Request, target: Target) -> list[Step]:
         raise ValueError(f"system is a string, not a {type(request.system).__name__}.")
     steps = _with_continuations(not_empty(arrange(request.history, target, {tool.name for tool in request.tools})))
     if request.system and request.system.strip():
-        steps.insert(0, Prompt("system", [{"type": "text", "text": request.system}]))
+        steps.insert(0, PromptStep("system", [{"type": "text", "text": request.system}]))
     return steps
 
 
 def arrange(history: History, target: Target, tool_names: Container[str] = ()) -> list[Step]:
     """Pair results with calls, give each call an id and a name, and leave out what the target must not see."""
     validate(history)
-    ids = Ids(target.ids)
     steps: list[Step] = []
-    for step in _pair(history, target):
-        if not step.words and isinstance(step, Reply):
-            _settle(step, ids, tool_names)
-        if step.words or any(map(_has_substance, step.parts)):
+    pairing = _Pairing()
+    # This is one loop because a call for each message makes a long history's request a tenth slower.
+    for message in history:
+        role, content = message["role"], message["content"]
+        own = "dialect" in message and role == "assistant" and target.wrote(message)
+        parts: list[Any] = []
+        step = ReplyStep(message, own, parts, []) if role == "assistant" else PromptStep(role, parts, message)
+        has_substance = False
+        part: Any
+        for part in ({"type": "text", "text": content},) if isinstance(content, str) else content:
+            kind = part["type"]
+            if kind in _SAID:
+                if (text := part["text"]) and not text.isspace():
+                    has_substance = True
+                if text or own:  # Empty text may carry a signature.
+                    parts.append(part)
+            elif kind in ("tool_call", "tool_result"):
+                has_substance |= pairing.take(part, step)
+            elif own or role != "assistant":
+                has_substance |= kind != "reasoning"
+                parts.append(part)
+        if has_substance:  # Wires refuse a message that holds only blank text or reasoning, as an early abort leaves.
             steps.append(step)
-    return steps
+            if len(parts) > 1 and role == "assistant" and not own and id(step) not in pairing.replies:
+                step.parts = _join_cited(parts)
+    ids = Ids(target.ids)
+    # Only now is it known which calls have results, and so which go back.
+    emptied = {key for key, reply in pairing.replies.items() if not _fit_calls(reply, ids, tool_names)}
+    return [step for step in steps if id(step) not in emptied] if emptied else steps
+
+
+def valid_history(history: History, dialect: str, issuer: str | None, tool_names: Container[str]) -> list[Message]:
+    """The history by the same rules, as messages again, for a provider that does not apply them. Raises ValueError."""
+    messages: list[Any] = []
+    for step in arrange(history, Target(dialect, issuer, ANY_ID), tool_names):
+        stored: Any = step.message
+        own = isinstance(step, PromptStep) or step.own
+        parts = [spelled for part in step.parts for spelled in _as_parts(part, own)]
+        if parts:
+            content = stored["content"] if isinstance(stored["content"], str) else parts
+            messages.append({**_visible(stored, own), "content": content})
+        if isinstance(step, ReplyStep) and step.calls:
+            messages.append({"role": "tool", "content": [_result_part(call, own) for call in step.calls]})
+    return messages
+
+
+def _as_parts(part: Any, own: bool) -> list[Json]:
+    if isinstance(part, dict):
+        return [_visible(part, own)]
+    if isinstance(part, HostedResult) or (part.hosted and part.result is None):
+        return []
+    facts = {"id": part.id, "name": part.name, "text": part.arguments, "input": part.input}
+    call = {**_visible(part.part, own), **facts, "executor": "provider" if part.hosted else "client"}
+    call.pop("status", None)  # A cut call that is kept has a result, which says that it did not run.
+    return [call, _result_part(part, own)] if part.hosted else [call]
+
+
+def _result_part(call: PairedCall, own: bool) -> Json:
+    result = _visible(call.result or {}, own) | {"type": "tool_result", "id": call.id, "text": call.output}
+    result.pop("shown", None)
+    return result | present(block=call.part.get("block"), is_error=call.is_error or None)
+
+
+def _visible(holder: Any, own: bool) -> Json:
+    """A copy of a message or a part, without another provider's native data."""
+    return {key: value for key, value in holder.items() if own or key != "native"}
 
 
 def split_system(steps: list[Step]) -> tuple[list[str], list[Step]]:
     """For wires that keep system text apart from a conversation, which the user has to open."""
-    system = [step.text for step in steps if step.role == "system" and isinstance(step, Prompt)]
+    system = [step.text for step in steps if step.role == "system" and isinstance(step, PromptStep)]
     rest = [step for step in steps if step.role != "system"] if system else steps
     if not rest:
         raise ValueError("There is nothing to send: the history has only system messages.")
-    return system, [continuation(), *rest] if isinstance(rest[0], Reply) else rest
+    return system, [continuation(), *rest] if isinstance(rest[0], ReplyStep) else rest
 
 
 def not_empty(steps: list[Step]) -> list[Step]:
@@ -242,14 +302,30 @@ def not_empty(steps: list[Step]) -> list[Step]:
     return steps
 
 
-class _Unanswered:
+class _Pairing:
     """The calls that a result can still name. Blocks and ids may repeat, so the latest message's hide older ones."""
 
     def __init__(self) -> None:
-        self._by_block: dict[str, Call] = {}
-        self._by_id: dict[str, tuple[Reply, deque[Call]]] = {}
+        self.replies: dict[int, ReplyStep] = {}
+        """Those that hold a call or a result, by their identity."""
+        self._by_block: dict[str, PairedCall] = {}
+        self._by_id: dict[str, tuple[ReplyStep, deque[PairedCall]]] = {}
 
-    def add(self, call: Call, reply: Reply) -> None:
+    def take(self, part: Any, step: Step) -> bool:
+        """Take a call or a result, and say whether it has a place in this step."""
+        call = PairedCall(part) if part["type"] == "tool_call" else self._answer(part)
+        if call is None or isinstance(step, PromptStep):
+            return False
+        if call.part is part:
+            self._add(call, step)
+            step.parts.append(call)
+        else:  # After a pause, the call is in an earlier message.
+            call.answered_inside = True
+            step.parts.append(HostedResult(call, part.get("native")))
+        self.replies[id(step)] = step
+        return True
+
+    def _add(self, call: PairedCall, reply: ReplyStep) -> None:
         if block := call.part.get("block"):
             self._by_block[block] = call
         native_id = call.part.get("id") or ""
@@ -259,7 +335,7 @@ class _Unanswered:
         else:
             self._by_id[native_id] = (reply, deque((call,)))
 
-    def answer(self, result: Any) -> Call | None:
+    def _answer(self, result: Any) -> PairedCall | None:
         """Give the result to its call. None if it has none, or that has a result already."""
         block = result.get("block")
         call = self._by_block.get(block) or self._next_with(result.get("id") or "")
@@ -268,7 +344,7 @@ class _Unanswered:
         call.result = result
         return call
 
-    def _next_with(self, native_id: str) -> Call | None:
+    def _next_with(self, native_id: str) -> PairedCall | None:
         if native_id not in self._by_id:
             return None
         calls = self._by_id[native_id][1]
@@ -277,59 +353,11 @@ class _Unanswered:
         return calls[0] if calls else None
 
 
-def _pair(history: History, target: Target) -> list[Step]:
-    steps: list[Step] = []
-    unanswered = _Unanswered()
-    for message in history:
-        role, content = message["role"], message["content"]
-        text = content if isinstance(content, str) else _sole_text(content)
-        words = "" if text.isspace() else text
-        parts: list[Any] = [{"type": "text", "text": words}] if words else parts_of(message)
-        if role == "assistant":
-            own = message.get("dialect") == target.dialect and message.get("issuer") in (None, target.issuer)
-            steps.append(Reply(message, own, parts, [], words) if words else _reply(message, own, unanswered))
-        elif role == "tool":
-            _said(parts, unanswered)
-        else:
-            steps.append(Prompt(role, parts if words else _said(parts, unanswered), words))
-    return steps
-
-
-def _sole_text(parts: list[Any]) -> str:
-    is_bare = len(parts) == 1 and parts[0]["type"] == "text" and parts[0].keys() == {"type", "text"}
-    return parts[0]["text"] if is_bare else ""
-
-
-def _said(parts: list[Part], unanswered: _Unanswered) -> list[Part]:
-    """The parts that are left once each result has gone to its call."""
-    said: list[Part] = []
-    for part in parts:
-        if part["type"] == "tool_result":
-            unanswered.answer(part)
-        elif part["type"] != "text" or part["text"]:
-            said.append(part)
-    return said
-
-
-def _reply(message: Message, own: bool, unanswered: _Unanswered) -> Reply:
-    reply = Reply(message, own, [], [])
-    for part in parts_of(message):
-        if part["type"] == "tool_call":
-            call = Call(part)
-            unanswered.add(call, reply)
-            reply.parts.append(call)
-        elif part["type"] != "tool_result":
-            reply.parts.append(part)
-        elif answered := unanswered.answer(part):  # After a pause, the call is in an earlier message.
-            answered.answered_inside = True
-            reply.parts.append(HostedResult(answered, part.get("native")))
-    return reply
-
-
-def _settle(reply: Reply, ids: Ids, tool_names: Container[str]) -> None:
+def _fit_calls(reply: ReplyStep, ids: Ids, tool_names: Container[str]) -> bool:
+    """Leave out the calls that cannot go back, name the others, and say whether the reply still holds anything."""
     kept: list[Any] = []
     for part in reply.parts:
-        if isinstance(part, Call):
+        if isinstance(part, PairedCall):
             if _keep_call(part, reply):
                 name = part.part.get("name") or ""
                 part.name = name if part.hosted or name in tool_names else legal_name(name)
@@ -337,19 +365,24 @@ def _settle(reply: Reply, ids: Ids, tool_names: Container[str]) -> None:
                 kept.append(part)
                 if not part.hosted:
                     reply.calls.append(part)
-        elif isinstance(part, HostedResult):
-            if reply.own and part.call.hosted and part.call.id and part.native:
-                kept.append(part)
-        elif reply.own or (part["type"] in ("text", "refusal") and part["text"]):
+        elif not isinstance(part, HostedResult) or (reply.own and part.call.hosted and part.call.id and part.native):
             kept.append(part)
     reply.parts = kept if reply.own or len(kept) < 2 else _join_cited(kept)
+    return any(map(_has_substance, kept))
 
 
-def _keep_call(call: Call, reply: Reply) -> bool:
+def _has_substance(part: Any) -> bool:
+    if not isinstance(part, dict):
+        return True
+    return bool(part["text"].strip()) if part["type"] in _SAID else part["type"] != "reasoning"
+
+
+def _keep_call(call: PairedCall, reply: ReplyStep) -> bool:
     cut = call.part.get("status") == "cut"
     if call.part.get("executor") == "provider":
         # A CLI's call acted on the user's machine, so the next model hears of it even if no result came.
-        from_api = reply.message.get("dialect") not in _CLI_DIALECTS
+        wire = find_wire(reply.message.get("dialect") or "")
+        from_api = not (wire and wire.is_cli)
         call.hosted = call.answered_inside or (from_api and (reply.own or call.result is None))
     if call.hosted:
         return reply.own and not cut
@@ -368,13 +401,6 @@ def _join_cited(parts: list[Any]) -> list[Any]:
     return [run[0] if len(run) == 1 else {"type": "text", "text": "".join(p["text"] for p in run)} for run in runs]
 
 
-def _has_substance(part: Any) -> bool:
-    """Wires refuse a message that holds only blank text or reasoning, as an early abort leaves."""
-    if not isinstance(part, dict):
-        return True
-    return bool(part["text"].strip()) if part["type"] in ("text", "refusal") else part["type"] != "reasoning"
-
-
 def _with_continuations(steps: list[Step]) -> list[Step]:
     """Ask a model to go on after its own last words, which most would refuse or take for a prefill.
 
@@ -383,8 +409,8 @@ def _with_continuations(steps: list[Step]) -> list[Step]:
     backwards: list[Step] = []
     target_speaks_next = True
     for step in reversed(steps):
-        if isinstance(step, Reply):
-            if target_speaks_next and not step.calls and not step.is_paused and "dialect" in step.message:
+        if isinstance(step, ReplyStep):
+            if target_speaks_next and "dialect" in step.message and not step.calls and not step.is_paused:
                 backwards.append(continuation())
             target_speaks_next = step.own
         elif step.role == "user":
@@ -393,5 +419,5 @@ def _with_continuations(steps: list[Step]) -> list[Step]:
     return backwards[::-1]
 
 
-def continuation() -> Prompt:
-    return Prompt("user", [{"type": "text", "text": CONTINUE}])
+def continuation() -> PromptStep:
+    return PromptStep("user", [{"type": "text", "text": CONTINUE}])

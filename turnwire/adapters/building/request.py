@@ -1,9 +1,11 @@
-"""What a provider is asked for, in words that belong to no wire."""
+"""What a provider is asked for, in words that belong to no wire, and how that becomes a wire's body."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypedDict
 
+from turnwire.adapters.wire import Wire, imported
 from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
 from turnwire.blocks.messages import History
 
@@ -11,30 +13,42 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Reasoning = Effort | int | Json
 """An effort, a budget in tokens, or the wire's own settings."""
 
+BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 30000}
+"""Reasoning tokens for each effort. The largest fits the smallest output limit of a model that takes a budget."""
+
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _SPEC_KEYS = frozenset({"type", "function", "name", "description", *_SCHEMA_KEYS})
 
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A function that the model may call."""
+    """Describes a function that the model may call.
+
+    Args:
+        name: What the model calls it.
+        description: Tells the model what it is for.
+        parameters: The JSON schema of its arguments.
+        options: Other keys of the tool's definition, such as `strict`. Each wire takes those that it has.
+        read_only: The tool changes nothing, so a CLI may run it in its plan mode.
+    """
 
     name: str
     description: str
     parameters: Json
-    """A JSON schema."""
     options: Json = field(default_factory=dict)
-    """Other keys of the tool's definition, such as `strict`. Each wire takes those that it has."""
     read_only: bool = False
-    """The tool changes nothing, so a CLI may run it in its plan mode."""
 
     def options_among(self, *names: str) -> Json:
+        """Pick the options that a wire has, by their names."""
         return {name: self.options[name] for name in names if self.options.get(name) is not None}
 
 
 class HasSpec(Protocol):
+    """Anything that can be offered as a tool, such as a function under `@tw.tool`."""
+
     @property
-    def spec(self) -> ToolSpec: ...
+    def spec(self) -> ToolSpec:
+        """What the model is told of the tool."""
 
 
 class Settings(TypedDict, total=False):
@@ -48,6 +62,15 @@ class Settings(TypedDict, total=False):
     reasoning: Reasoning | None
     cache: bool
     """Mark the prompt for caching, on wires that need to be asked."""
+    top_p: float | None
+    top_k: int | None
+    stop: str | Sequence[str] | None
+    """Text at which the model is to stop."""
+    seed: int | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    parallel_tool_calls: bool | None
+    """False allows one call in a reply."""
     extra_body: Mapping[str, Any] | None
     extra_headers: Mapping[str, str] | None
 
@@ -67,6 +90,8 @@ class Supervisor(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
+    """What a provider is asked for in one attempt. The fields from `system` to `extra_headers` are the `Settings`."""
+
     history: History
     tools: Sequence[ToolSpec] = ()
     native_tools: Sequence[Json] = ()
@@ -80,8 +105,18 @@ class Request:
     temperature: float | None = None
     reasoning: Reasoning | None = None
     cache: bool = False
+    top_p: float | None = None
+    top_k: int | None = None
+    stop: str | Sequence[str] | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    parallel_tool_calls: bool | None = None
     extra_body: Mapping[str, Any] | None = None
     extra_headers: Mapping[str, str] | None = field(default=None, repr=False)
+
+    other_settings: Mapping[str, Any] = field(default_factory=dict)
+    """A framework's settings that have no field here, such as `service_tier`. Each wire takes those that it has."""
     whole: bool = False
     """Ask for one JSON body, which costs less to read than a stream. `HttpProvider.answers_whole` says where to."""
 
@@ -126,10 +161,42 @@ def _spec_of(tool: Json) -> ToolSpec:
     return ToolSpec(name, tool.get("description") or "", parameters, options)
 
 
-# A request's settings, read the same way for every wire.
+def body_for(wire: Wire, request: Request, model: str, **options: Any) -> Json:
+    """The finished body: what the wire builds, then its settings, then `extra_body`. Raises ValueError."""
+    if wire.build is None:
+        raise ValueError(f"The {wire.dialect} wire has no request builder.")
+    body = imported(wire.build)(request, model, **options)
+    for name, value in wire_settings(request).items():
+        if path := wire.settings.get(name):
+            for key in reversed(path.split(".")):
+                value = {key: value}
+            body = merged(body, value)
+    extra = dict(request.extra_body or {})
+    for key in wire.joined:
+        if body.get(key) and extra.get(key):
+            extra[key] = list(dict.fromkeys([*body[key], *extra[key]]))
+    return merged(body, extra)
 
-BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 30000}
-"""Reasoning tokens for each effort. The largest fits the smallest output limit of a model that takes a budget."""
+
+def wire_settings(request: Request) -> Json:
+    """The settings that were given, among those that only some wires have."""
+    is_serial = request.parallel_tool_calls is False and request.tools and request.tool_choice != "none"
+    return present(
+        top_p=request.top_p,
+        top_k=request.top_k,
+        stop=[request.stop] if isinstance(request.stop, str) else request.stop,
+        seed=request.seed,
+        presence_penalty=request.presence_penalty,
+        frequency_penalty=request.frequency_penalty,
+        parallel_tool_calls=False if is_serial else None,  # Wires refuse it without tools, and true is their default.
+        **request.other_settings,
+    )
+
+
+def warn_of_unsent(request: Request, wire: Wire | None, provider: str) -> None:
+    for name in wire_settings(request):
+        if wire is None or name not in wire.settings:
+            warnings.warn(f"{name!r} was not sent to {provider}. If its API has it, use extra_body.", stacklevel=2)
 
 
 def effort_of(reasoning: str | int) -> str:

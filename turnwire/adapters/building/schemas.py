@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from turnwire.adapters.building.request import Request
@@ -45,6 +46,10 @@ def closed(schema: Json, subset: Subset) -> Json | None:
         return _close(rooted(schema), subset)
     except _Inexpressible:
         return None
+
+
+strict_for_anthropic = partial(closed, subset=ANTHROPIC)
+strict_for_openai = partial(closed, subset=OPENAI)
 
 
 def rooted(schema: Json) -> Json:

@@ -3,7 +3,16 @@
 import asyncio
 import os
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import suppress
 from functools import cache
 from ssl import SSLContext
@@ -14,7 +23,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwire.adapters.building.request import Request
-from turnwire.adapters.http.pool import Client, Pool
+from turnwire.adapters.http.pool import Client, ClientPool
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Event, Json
@@ -37,7 +46,7 @@ class Timeouts(TypedDict, total=False):
     progress_timeout: float | None
 
 
-class Response(Protocol):
+class RawResponse(Protocol):
     """What we use of a streaming response, whether from httpx or from the SDKs' httpx2."""
 
     def aiter_bytes(self) -> AsyncIterator[bytes]: ...
@@ -46,7 +55,9 @@ class Response(Protocol):
 
 
 class HttpProvider(Provider, Generic[Client]):
-    """A wire says how to build a body and a client, and how to send the one through the other."""
+    """A provider of a model API. A subclass says how to build a client, and how to send a body through it."""
+
+    takes_stored_history = True
 
     def __init__(
         self,
@@ -70,15 +81,11 @@ class HttpProvider(Provider, Generic[Client]):
         self.issuer = url.hostname
         self._api_key = (api_key or "").strip()  # A key that was read from a file ends in a newline.
         self._given_client = client
-        self._pool: Pool[Client] = Pool()
+        self._pool: ClientPool[Client] = ClientPool()
 
     @abstractmethod
     def endpoint(self, request: Request) -> str:
         """The URL that the request goes to."""
-
-    @abstractmethod
-    def body(self, request: Request) -> Json:
-        """The request in the wire's form. Raises ValueError if it has none."""
 
     @abstractmethod
     def connect(self) -> Client:
@@ -90,7 +97,7 @@ class HttpProvider(Provider, Generic[Client]):
         """Close a client that `connect` built."""
 
     @abstractmethod
-    async def send(self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
+    async def send(self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]) -> RawResponse:
         """Post the body, once. Return a successful response with its body unread, or raise."""
 
     @abstractmethod
@@ -101,7 +108,7 @@ class HttpProvider(Provider, Generic[Client]):
         """The headers that this body calls for."""
         return {}
 
-    def chunks(self, request: Request, response: Response) -> AsyncIterator[bytes]:
+    def chunks(self, request: Request, response: RawResponse) -> AsyncIterator[bytes]:
         """The bytes for the parser."""
         return response.aiter_bytes()
 
@@ -155,7 +162,9 @@ class HttpProvider(Provider, Generic[Client]):
             return True
         return self.idle_timeout not in (None, USUAL_WAIT) or (self.progress_timeout or USUAL_WAIT) < USUAL_WAIT
 
-    async def _request(self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
+    async def _request(
+        self, client: Client, request: Request, content: bytes, headers: Mapping[str, str]
+    ) -> RawResponse:
         try:
             return await self.send(client, request, content, headers)
         except Exception as error:
@@ -196,6 +205,16 @@ def certificates(load: Callable[[], SSLContext]) -> SSLContext:
 @cache
 def _certificates(load: Callable[[], SSLContext], *variables: str | None) -> SSLContext:
     return load()
+
+
+async def read_body(read: Callable[[], Awaitable[bytes]], unread: Iterable[bytes]) -> AsyncIterator[bytes]:
+    """A body's chunks. If the connection breaks, the bytes that had arrived but were `unread` come before the error."""
+    try:
+        while chunk := await read():
+            yield chunk
+    except Exception:
+        yield b"".join(unread)
+        raise
 
 
 async def read_error_body(chunks: AsyncIterable[bytes]) -> bytes:

@@ -15,10 +15,10 @@ from typing import Any, Generic, TypeVar
 Client = TypeVar("Client")
 
 _building = threading.Lock()  # Two threads that import overlapping packages can each see the other's half made.
-_open: set["Lease[Any]"] = set()  # Keeps the collector from reaching a client before it is closed.
+_open: set["ClientLease[Any]"] = set()  # Keeps the collector from reaching a client before it is closed.
 
 
-class Lease(Generic[Client]):
+class ClientLease(Generic[Client]):
     """One loop's client. It is built in a thread, because importing an SDK would stall the loop for a second."""
 
     def __init__(self, build: Callable[[], Client], close: Callable[[Client], Awaitable[None]]) -> None:
@@ -75,19 +75,21 @@ class Lease(Generic[Client]):
             await self._close(self.client.result())
 
 
-class Pool(Generic[Client]):
+class ClientPool(Generic[Client]):
     def __init__(self) -> None:
-        self._leases: dict[asyncio.AbstractEventLoop, Lease[Client]] = {}
+        self._leases: dict[asyncio.AbstractEventLoop, ClientLease[Client]] = {}
         weakref.finalize(self, _close_idle, self._leases).atexit = False
 
-    async def lease(self, build: Callable[[], Client], close: Callable[[Client], Awaitable[None]]) -> Lease[Client]:
+    async def lease(
+        self, build: Callable[[], Client], close: Callable[[Client], Awaitable[None]]
+    ) -> ClientLease[Client]:
         """The running loop's lease. `close` must not refer to the pool's owner, which could then not be collected."""
         lease = self._leases.get(asyncio.get_running_loop())
         if lease is None or lease.closed or lease.failed:
             if lease:
                 lease.close_soon()
             self._forget_closed_loops()
-            lease = Lease(build, close)
+            lease = ClientLease(build, close)
             self._leases[lease.loop] = lease
             await lease.start()
         return lease
@@ -109,7 +111,7 @@ def _alone(build: Callable[[], Client]) -> Client:
         return build()
 
 
-def _close_idle(leases: dict[asyncio.AbstractEventLoop, Lease[Any]]) -> None:
+def _close_idle(leases: dict[asyncio.AbstractEventLoop, ClientLease[Any]]) -> None:
     for loop, lease in list(leases.items()):
         if not lease.streams:
             leases.pop(loop, None)

@@ -11,8 +11,9 @@ from typing import Any, ClassVar, Unpack
 from urllib.parse import urlsplit
 
 from turnwire.adapters.building.request import Request
-from turnwire.adapters.http.driver import CONNECT_TIMEOUT, HttpProvider, Response, Timeouts, given_or_env
+from turnwire.adapters.http.driver import CONNECT_TIMEOUT, HttpProvider, RawResponse, Timeouts, given_or_env
 from turnwire.adapters.models.vendors import VENDORS
+from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import decode
 from turnwire.classification.exceptions import classify
 from turnwire.classification.failure import Failure
@@ -20,6 +21,9 @@ from turnwire.classification.failure import Failure
 LARGE_BODY = 2**20
 """aiohttp warns of a body past this size that comes in one piece."""
 _CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")
+OPENAI = VENDORS["openai"]
+# A local vendor's address says nothing: anything may be listening on localhost:8000.
+_HOSTS = {urlsplit(vendor.base_url).hostname: name for name, vendor in VENDORS.items() if vendor.key_variable}
 
 
 class SdkProvider(HttpProvider[Any]):
@@ -69,7 +73,7 @@ class SdkProvider(HttpProvider[Any]):
             options["timeout"] = httpx2.Timeout(None, connect=CONNECT_TIMEOUT)  # The watchdog times the reads.
         return options
 
-    async def send(self, client: Any, request: Request, content: bytes, headers: Mapping[str, str]) -> Response:
+    async def send(self, client: Any, request: Request, content: bytes, headers: Mapping[str, str]) -> RawResponse:
         import httpx2
 
         payload: dict[str, Any]
@@ -84,7 +88,9 @@ class SdkProvider(HttpProvider[Any]):
         url = self.path if self._given_client else str(client.base_url).rstrip("/") + self.path
         # To the SDK this only means "leave the body unread", but for middleware it takes that body for events.
         stream = not (request.whole and getattr(client, "middleware", None))
-        response: Response = await client.post(url, cast_to=httpx2.Response, stream=stream, options=options, **payload)
+        response: RawResponse = await client.post(
+            url, cast_to=httpx2.Response, stream=stream, options=options, **payload
+        )
         return response
 
     def chunks(self, request: Request, response: Any) -> AsyncIterator[bytes]:
@@ -114,14 +120,9 @@ class _Pieces:
             yield self._content[start : start + LARGE_BODY]
 
 
-# What Chat Completions and Responses share: the `openai` client, and whose key it may carry.
-
-OPENAI = VENDORS["openai"]
-# A local vendor's address says nothing: anything may be listening on localhost:8000.
-_HOSTS = {urlsplit(vendor.base_url).hostname: name for name, vendor in VENDORS.items() if vendor.key_variable}
-
-
 class OpenAISdkProvider(SdkProvider):
+    """What Chat Completions and Responses share: the `openai` client, and whose key it may carry."""
+
     package = "openai"
     async_class = "AsyncOpenAI"
 
@@ -152,6 +153,9 @@ class OpenAISdkProvider(SdkProvider):
     @property
     def needs_key(self) -> bool:
         return self._key_variable is not None
+
+    def parser_options(self) -> Json:
+        return {"vendor": self.vendor}
 
     def connect(self) -> Any:
         key = self.require_key(self._key_variable or "api_key=") if self.needs_key or self._api_key else None

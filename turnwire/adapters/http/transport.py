@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 import httpx2
 
-from turnwire.adapters.http.driver import certificates, read_error_body
+from turnwire.adapters.http.driver import certificates, read_body, read_error_body
 
 MAX_CONNECTIONS = 2**16
 """No cap in effect. The transport takes None to mean 100."""
@@ -63,13 +63,8 @@ class _Body(httpx2.AsyncByteStream):
         # our reading of the frame. Each of our reads empties the buffer, so once at the end is enough.
         reader._low_water = 1
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        try:
-            while chunk := await self._reader.readany():
-                yield chunk
-        except aiohttp.ClientError:
-            yield b"".join(self._unread)
-            raise
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return read_body(self._reader.readany, self._unread)
 
     async def aclose(self) -> None:
         await self._stream.aclose()

@@ -9,7 +9,7 @@ _NAME = re.compile(r"claude-(?:([a-z]+)-)?(\d)(?:[-.](\d{1,2})(?!\d))?")
 
 
 @dataclass(frozen=True, slots=True)
-class Claude:
+class ClaudeTraits:
     """The defaults suit another maker's model behind the same wire."""
 
     max_tokens: int = 8192
@@ -28,22 +28,22 @@ class Claude:
 
 
 @lru_cache(maxsize=256)
-def claude(model: str) -> Claude:
+def claude(model: str) -> ClaudeTraits:
     if not (name := _NAME.search(model)):
-        return Claude()
+        return ClaudeTraits()
     family, version = name[1], (int(name[2]), int(name[3] or 0))
     if version < (3, 7):
-        return Claude(max_tokens=4096 if version < (3, 5) else 8192, output_schema=False)
+        return ClaudeTraits(max_tokens=4096 if version < (3, 5) else 8192, output_schema=False)
     if family == "opus" and version < (4, 5):
-        return Claude(max_tokens=32_000, unstreamed_tokens=8192, output_schema=version >= (4, 1))
+        return ClaudeTraits(max_tokens=32_000, unstreamed_tokens=8192, output_schema=version >= (4, 1))
     if version < (4, 6):
-        return Claude(max_tokens=32_000, output_schema=version >= (4, 1))
+        return ClaudeTraits(max_tokens=32_000, output_schema=version >= (4, 1))
     if version == (4, 6):
-        return Claude(max_tokens=32_000, efforts={"minimal": "low", "xhigh": "high"})
+        return ClaudeTraits(max_tokens=32_000, efforts={"minimal": "low", "xhigh": "high"})
     off: str | None = "disabled" if version < (5, 5) and family in ("opus", "sonnet") else None
     if version == (5, 5):
         off = {"sonnet": "between_tools", "haiku": "disabled"}.get(family)
-    return Claude(
+    return ClaudeTraits(
         max_tokens=64_000,
         budget=False,
         efforts={"minimal": "low"},

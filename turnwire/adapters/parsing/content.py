@@ -6,7 +6,7 @@ from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps
 
 
-class Content(NamedTuple):
+class ResultContent(NamedTuple):
     text: str
     parts: list[Json] | None = None
     """Images and files, as content parts."""
@@ -14,25 +14,25 @@ class Content(NamedTuple):
     """It also held something that is neither."""
 
 
-def read_content(content: Any) -> Content:
+def read_content(content: Any) -> ResultContent:
     """Text parts are joined by newlines, and anything that is not a string or a list of parts is its JSON."""
     if content is None or isinstance(content, str):
-        return Content(content or "")
+        return ResultContent(content or "")
     if type(content) is list and len(content) == 1:  # Nearly every result is one text part.
         part = content[0]
         if type(part) is dict and part.get("type") == "text" and type(text := part.get("text")) is str:
-            return Content(text)
+            return ResultContent(text)
     if not isinstance(content, list) or not all(isinstance(part, dict) and "type" in part for part in content):
-        return Content(dumps(content))
+        return ResultContent(dumps(content))
     texts = [part["text"] for part in content if isinstance(part.get("text"), str)]
     parts = [media for part in content if (media := _media(part))]
-    return Content("\n".join(texts), parts or None, len(texts) + len(parts) < len(content))
+    return ResultContent("\n".join(texts), parts or None, len(texts) + len(parts) < len(content))
 
 
-def whole_content(content: Any) -> Content:
+def whole_content(content: Any) -> ResultContent:
     """The same, but with the JSON of it all as the text where text and media would leave something out."""
     read = read_content(content)
-    return Content(dumps(content), read.parts) if read.has_more else read
+    return ResultContent(dumps(content), read.parts) if read.has_more else read
 
 
 def _media(part: Json) -> Json | None:

@@ -28,11 +28,17 @@ class Unreadable(Exception):
     """Bytes that no frame can be made of."""
 
 
-class Unfinished(Exception):
-    """The input stopped inside a frame."""
-
-
 class Framer(ABC):
+    """Cuts a stream's bytes into frames for a parser, wherever the chunks split.
+
+    A subclass says how bytes become frames in `frames`, and may change what counts as a line. It raises ValueError for
+    bytes that cannot be read.
+
+    Args:
+        tracker: The parser's tracker.
+        max_frame: The limit on a frame, in bytes.
+    """
+
     def __init__(self, tracker: Tracker, max_frame: int) -> None:
         self.offset = 0
         """Where the line being read begins."""
@@ -49,40 +55,45 @@ class Framer(ABC):
         return self.offset if self._frame_offset is None else self._frame_offset
 
     def feed(self, chunk: bytes) -> Iterator[Any]:
-        """The frames that this chunk completes."""
+        """Give the frames that this chunk completes."""
         if len(chunk) <= _SLICE:
             return self._feed(chunk)
         # In slices, so that a line past the limit is refused before the rest of it is copied.
         return (frame for at in range(0, len(chunk), _SLICE) for frame in self._feed(chunk[at : at + _SLICE]))
 
     def close(self) -> Iterator[Any]:
-        """The last frame, if it is whole without a line ending."""
-        return self._last_frames(self._take_line(b""))
+        """Give the last frame, if it is whole without a line ending."""
+        return self.last_frames(self._take_line(b""))
 
     def discard(self) -> None:
         """Let go of a frame that will never be read."""
         self._partial.clear()
 
-    @abstractmethod
-    def _split(self, chunk: bytes) -> list[bytes]:
-        """Lines, with their endings."""
+    def split(self, chunk: bytes) -> list[bytes]:
+        """Cut a chunk into lines, with their endings. By default only LF ends a line."""
+        return BytesIO(chunk).readlines()
+
+    def is_whole(self, line: bytes) -> bool:
+        """Say whether a chunk's last line has its ending. If not, it is joined to the next chunk's first."""
+        return line.endswith(b"\n")
 
     @abstractmethod
-    def _is_whole(self, line: bytes) -> bool: ...
+    def frames(self, lines: list[bytes]) -> Iterator[Any]:
+        """Yield the frames in these whole lines, as dicts, and add each line's length to `offset`."""
 
-    @abstractmethod
-    def _frames(self, lines: list[bytes]) -> Iterator[Any]: ...
-
-    @abstractmethod
-    def _last_frames(self, line: bytes) -> Iterator[Any]: ...
+    def last_frames(self, line: bytes) -> Iterator[Any]:
+        """Yield the frames in what follows the last line ending. Raise EOFError if the input stopped inside one."""
+        if line.strip():
+            raise EOFError
+        yield from ()
 
     def _feed(self, chunk: bytes) -> Iterator[Any]:
         self.has_text = self.has_text or bool(chunk.strip(b" \t\r\n" + BOM_UTF8))
-        lines = self._split(chunk)
-        rest = lines.pop() if lines and not self._is_whole(lines[-1]) else b""
+        lines = self.split(chunk)
+        rest = lines.pop() if lines and not self.is_whole(lines[-1]) else b""
         if lines and (self._partial or self.offset == 0):
             lines[0] = self._take_line(lines[0])
-        yield from self._frames(lines)
+        yield from self.frames(lines)
         if rest:
             self._check_size(len(self._partial) + len(rest))
             self._partial += rest
@@ -117,7 +128,7 @@ class Framer(ABC):
 
 
 class EventFramer(Framer):
-    """Server-sent events that hold JSON, and bare JSON where a server forgets that it is streaming.
+    """Reads server-sent events that hold JSON, and bare JSON where a server forgets that it is streaming.
 
     A data line that is whole JSON is a frame at once: no later line of its event could add to it.
     """
@@ -148,7 +159,7 @@ class EventFramer(Framer):
         super().discard()
         self._data.clear()
 
-    def _split(self, chunk: bytes) -> list[bytes]:
+    def split(self, chunk: bytes) -> list[bytes]:
         lines = chunk.splitlines(keepends=True)
         if lines:
             if self._after_cr and lines[0] == b"\n":  # The second half of a CRLF.
@@ -157,10 +168,10 @@ class EventFramer(Framer):
             self._after_cr = chunk.endswith(b"\r")
         return lines
 
-    def _is_whole(self, line: bytes) -> bool:
+    def is_whole(self, line: bytes) -> bool:
         return line[-1] in b"\r\n"
 
-    def _frames(self, lines: list[bytes]) -> Iterator[Any]:
+    def frames(self, lines: list[bytes]) -> Iterator[Any]:
         max_frame = self._max_frame
         for line in lines:
             size = len(line)
@@ -252,28 +263,25 @@ class EventFramer(Framer):
         says_so = isinstance(frame, dict) and (frame.get("error") or frame.get("type") == "error")
         return {"type": "error", "error": frame} if self.event == "error" and not says_so else frame
 
-    def _last_frames(self, line: bytes) -> Iterator[Any]:
+    def last_frames(self, line: bytes) -> Iterator[Any]:
         if begun := line.strip():
             if any(field.startswith(begun) for field in _FIELDS):
-                raise Unfinished
-            yield from self._frames([line])
+                raise EOFError
+            yield from self.frames([line])
         if self._data:
             # An error may be plain text, and then only its line ending shows that it is whole.
             yield from self._dispatch(only_if_whole=bool(begun) or self.event != "error")
         if self._data or (self.event and self.event not in KEEP_ALIVES):
-            raise Unfinished
+            raise EOFError
 
 
 class LineFramer(Framer):
-    """One JSON object a line. Only LF ends a line, because CLIs print U+2028 and U+0085 raw."""
+    """Reads one JSON object a line, and makes a notice of any other line.
 
-    def _split(self, chunk: bytes) -> list[bytes]:
-        return BytesIO(chunk).readlines()
+    Only LF ends a line, because CLIs print U+2028 and U+0085 raw.
+    """
 
-    def _is_whole(self, line: bytes) -> bool:
-        return line.endswith(b"\n")
-
-    def _frames(self, lines: list[bytes]) -> Iterator[Any]:
+    def frames(self, lines: list[bytes]) -> Iterator[Any]:
         for line in lines:
             if len(line) > self._max_frame:
                 self._check_size(len(line.rstrip(b"\n")))
@@ -283,10 +291,10 @@ class LineFramer(Framer):
                 self._tracker.notice(line.rstrip(b"\r\n").decode(errors="replace"))
             self.offset += len(line)
 
-    def _last_frames(self, line: bytes) -> Iterator[Any]:
+    def last_frames(self, line: bytes) -> Iterator[Any]:
         if line.lstrip().startswith(b"{") and self._object(line) is None:
-            raise Unfinished
-        yield from self._frames([line])
+            raise EOFError
+        yield from self.frames([line])
 
     def _object(self, line: bytes) -> Any:
         try:

@@ -2,18 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
-from turnwire.adapters.parsing.framing import (
-    DONE,
-    KEEP_ALIVES,
-    MAX_FRAME,
-    EventFramer,
-    Framer,
-    LineFramer,
-    Unfinished,
-    Unreadable,
-)
+from turnwire.adapters.parsing.framing import DONE, KEEP_ALIVES, MAX_FRAME, EventFramer, Framer, Unreadable
 from turnwire.blocks.events import AttemptUpdate, Event, Json
 from turnwire.blocks.tracker import OnFinding, Tracker
 from turnwire.classification.failure import Failure, provider_failure
@@ -26,11 +17,21 @@ _WRONG_SHAPE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueEr
 
 
 class Parser(ABC):
-    """Turns one stream's bytes into events, with no I/O. A subclass only translates frames for `self.tracker`."""
+    """Turns one stream's bytes into events, with no I/O. A subclass only translates frames for `self.tracker`.
 
-    dialect: ClassVar[str]
-    is_cli: ClassVar[bool] = False
-    """The frames are JSON lines, not server-sent events."""
+    Make one with `tw.parser` or `Wire.new_parser`, which give the wire's `dialect`, `framer` and `is_cli`. A subclass
+    that has no wire names its `dialect` in a class attribute.
+
+    Args:
+        prefix: Starts each message's and block's id, to keep those of several streams apart.
+        issuer: Who wrote the stream, such as a host. Signatures and other native data go back only there.
+        vendor: The vendor whose errors and habits to expect.
+        max_frame: The limit on a frame, in bytes.
+        max_stream: The limit on the whole stream, in bytes.
+        on_finding: Called with each fault in the stream that the parser made up for.
+    """
+
+    dialect: str
 
     def __init__(
         self,
@@ -41,12 +42,16 @@ class Parser(ABC):
         max_frame: int = MAX_FRAME,
         max_stream: int = MAX_STREAM,
         on_finding: OnFinding | None = None,
+        dialect: str | None = None,
+        framer: type[Framer] = EventFramer,
+        is_cli: bool = False,
     ) -> None:
+        self.dialect, self.is_cli, self.issuer = dialect or self.dialect, is_cli, issuer
         self.tracker = Tracker(prefix=prefix, dialect=self.dialect, issuer=issuer, on_finding=on_finding)
         self.vendor = vendor
         self.closed = False
         """`stream.end` is out."""
-        self._framer: Framer = (LineFramer if self.is_cli else EventFramer)(self.tracker, max_frame)
+        self._framer = framer(self.tracker, max_frame)
         self._max_stream = max_stream
         self._frames = 0
         self._unknown_frames = 0
@@ -62,7 +67,7 @@ class Parser(ABC):
         return self._frames == 1 and isinstance(self._framer, EventFramer) and self._framer.is_bare_object
 
     def feed(self, chunk: bytes) -> list[Event]:
-        """The events that these bytes complete. Chunks may split anywhere."""
+        """Read the next bytes, and give the events that they complete. Chunks may split anywhere."""
         if self.closed:
             return []
         failure = self._read(self._framer.feed(bytes(memoryview(chunk)) if type(chunk) is not bytes else chunk))
@@ -106,17 +111,18 @@ class Parser(ABC):
         self.tracker.fail(classify_error(error, status=status, vendor=self.vendor))
 
     def type_of(self, frame: Json) -> str:
-        """A frame's `type`, or else the name of its event."""
+        """Give a frame's `type`, or else the name of its event."""
         name = frame.get("type")
         if isinstance(name, str):
             return name
         return self._framer.event if isinstance(self._framer, EventFramer) else ""
 
     def not_streamed(self) -> None:
+        """Report to the inspector that the reply came whole."""
         self.tracker.find("not-streamed", "The server sent the whole reply as one JSON object, not as a stream.")
 
     def find_unnamed(self) -> None:
-        """For a wire whose own SDK goes by the `event:` lines."""
+        """Report to the inspector a frame with no `event:` line, on a wire whose own SDK goes by those lines."""
         if isinstance(self._framer, EventFramer) and self._framer.is_unnamed:
             text = f"The frames have no event: lines, and the {self.dialect} SDK skips such frames."
             self.tracker.find("event-unnamed", text)
@@ -132,7 +138,7 @@ class Parser(ABC):
                     self.done()
                 else:
                     self.unknown(frame)
-        except Unfinished:
+        except EOFError:
             where = f"inside the frame at byte {self._framer.position:,}"
             return provider_failure("PROVIDER_STREAM_CUT", f"The stream stopped {where}.")
         except Unreadable as error:

@@ -1,1 +1,88 @@
-"""One folder for each maker's dialects: its parser, its request builder and its provider."""
+"""The built-in wires' records. They name their code, so that detecting a dialect imports none of it.
+
+Inside a JSON string a quote is escaped, so the text that a model or a tool wrote cannot pass for one of the marks.
+"""
+
+from turnwire.adapters.parsing.framing import LineFramer
+from turnwire.adapters.wire import Wire
+
+_SCHEMAS = "turnwire.adapters.building.schemas"
+
+
+def _same(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+def _cli(dialect: str, parser: str, marks: bytes) -> Wire:
+    return Wire(dialect, f"{__name__}.{parser}", LineFramer, marks, is_cli=True)
+
+
+_OPENAI_SETTINGS = _same(
+    "top_p", "parallel_tool_calls", "service_tier", "metadata", "store", "top_logprobs", "prompt_cache_retention"
+)
+
+ANTHROPIC = Wire(
+    "anthropic",
+    parser=f"{__name__}.anthropic.parser:AnthropicParser",
+    marks=rb'("type":\s*"|^event:\s*)(message_(start|delta|stop)|content_block_\w+)\b|"stop_sequence":',
+    build=f"{__name__}.anthropic.request:build",
+    settings={**_same("top_p", "top_k"), "stop": "stop_sequences", "parallel_tool_calls": None},
+    strict_schema=f"{_SCHEMAS}:strict_for_anthropic",
+    resumes_pause=True,
+)
+OPENAI_CHAT = Wire(
+    "openai-chat",
+    parser=f"{__name__}.openai_chat.parser:ChatParser",
+    marks=rb'"choices":|"object":\s*"chat\.completion',
+    build=f"{__name__}.openai_chat.request:build",
+    settings=_OPENAI_SETTINGS
+    | _same("top_k", "stop", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "verbosity"),
+    strict_schema=f"{_SCHEMAS}:strict_for_openai",
+)
+OPENAI_RESPONSES = Wire(
+    "openai-responses",
+    parser=f"{__name__}.openai_responses.parser:ResponsesParser",
+    marks=rb'"type":\s*"response\.|^event:\s*response\.|"object":\s*"response"|"(sequence_number|output_index)":',
+    build=f"{__name__}.openai_responses.request:build",
+    settings=_OPENAI_SETTINGS
+    | {"truncation": "truncation", "verbosity": "text.verbosity", "reasoning_summary": "reasoning.summary"},
+    joined=("include",),  # Asking for one more thing must not lose the reasoning.
+    strict_schema=f"{_SCHEMAS}:strict_for_openai",
+)
+GEMINI = Wire(
+    "gemini",
+    parser=f"{__name__}.gemini.parser:GeminiParser",
+    marks=rb'"(candidates|promptFeedback|usageMetadata)":',
+    build=f"{__name__}.gemini.request:build",
+    settings={
+        "top_p": "generationConfig.topP",
+        "top_k": "generationConfig.topK",
+        "stop": "generationConfig.stopSequences",
+        "seed": "generationConfig.seed",
+        "presence_penalty": "generationConfig.presencePenalty",
+        "frequency_penalty": "generationConfig.frequencyPenalty",
+    },
+)
+
+CLAUDE_CLI = _cli(
+    "claude-cli",
+    "claude_cli.parser:ClaudeParser",
+    rb'"type":\s*"(stream_event|system|assistant|control_request|control_response)"'
+    rb'|"parent_tool_use_id":|^(?=.*"(session_id|subtype)":)(?=.*"is_error":)',
+)
+CODEX_APP_SERVER = _cli(
+    "codex-app-server",
+    "codex.parser:AppServerParser",
+    rb'"method":\s*"(thread|turn|item)/|"result":\s*\{\s*"(userAgent|thread)"',
+)
+CODEX_CLI = _cli("codex-cli", "codex.parser:ExecParser", rb'"type":\s*"(thread|turn|item)\.\w+"')
+GEMINI_ACP = _cli(
+    "gemini-acp",
+    "acp.parser:AcpParser",
+    rb'"method":\s*"session/|"agentCapabilities"|^(?=.*"stopReason":)(?=.*"jsonrpc":)',
+)
+GEMINI_CLI = _cli(
+    "gemini-cli",
+    "acp.stream_json:StreamJsonParser",
+    rb'"type":\s*"(init|message|tool_use|tool_result|result)",\s*"timestamp"',
+)

@@ -9,13 +9,13 @@ from pathlib import Path
 import click
 import msgspec
 
-from turnwire.adapters.registry import DIALECTS
+from turnwire.adapters.wire import dialects
 from turnwire.cli.errors import FAILED, CommandError
 from turnwire.cli.escaping import printable, printable_json
 from turnwire.inspector.capture import BadInput, Capture
 from turnwire.inspector.compare import compare
 from turnwire.inspector.files import read_file, read_path
-from turnwire.inspector.report import Report, report
+from turnwire.inspector.report import StreamReport, report
 from turnwire.inspector.terminal import Line, comparison_lines, report_lines
 from turnwire.inspector.trace import Trace
 
@@ -24,7 +24,7 @@ _NARROWEST, _WIDEST = 60, 160
 
 @click.command("inspect")
 @click.argument("files", metavar="[FILE|-] [OTHER]", nargs=-1)
-@click.option("--dialect", type=click.Choice(DIALECTS), metavar="NAME", help="Detected if left out.")
+@click.option("--dialect", type=click.Choice(dialects()), metavar="NAME", help="Detected if left out.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each stream or comparison.")
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), metavar="OUT", help="Also write a page.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on a finding, or on a difference in meaning.")
@@ -78,7 +78,7 @@ def _stored(db: str, session: str, turn: str | None) -> Capture:
     return asyncio.run(read_turn(db, session, turn))
 
 
-def _write_page(out: Path, streams: list[tuple[Trace, Report]], *, inputs: Sequence[str]) -> None:
+def _write_page(out: Path, streams: list[tuple[Trace, StreamReport]], *, inputs: Sequence[str]) -> None:
     from turnwire.inspector.page import page
 
     if out.exists() and any(Path(each).exists() and out.samefile(each) for each in inputs):
@@ -89,7 +89,7 @@ def _write_page(out: Path, streams: list[tuple[Trace, Report]], *, inputs: Seque
         raise CommandError(f"Cannot write {out}: {error.strerror}.") from error
 
 
-def _show_reports(reports: list[Report], *, as_json: bool) -> bool:
+def _show_reports(reports: list[StreamReport], *, as_json: bool) -> bool:
     """Returns whether there was a finding."""
     if as_json:
         _print_json(reports)
@@ -98,7 +98,7 @@ def _show_reports(reports: list[Report], *, as_json: bool) -> bool:
     return any(each.findings for each in reports)
 
 
-def _show_comparisons(a: list[Report], b: list[Report], *, as_json: bool) -> bool:
+def _show_comparisons(a: list[StreamReport], b: list[StreamReport], *, as_json: bool) -> bool:
     """Returns whether there was a difference."""
     comparisons = list(compare(a, b))
     if as_json:

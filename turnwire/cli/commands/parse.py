@@ -8,7 +8,8 @@ from itertools import chain
 import click
 from msgspec.structs import replace
 
-from turnwire.adapters.registry import DIALECTS, Detector, parser
+from turnwire.adapters.registry import Detector, parser
+from turnwire.adapters.wire import dialects
 from turnwire.blocks.events import Event, MessageStart, Notice, StreamEnd
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.cli.errors import FAILED, CommandError
@@ -20,7 +21,7 @@ _CHUNK = 64 * 1024
 @click.command("parse")
 @click.argument("file", metavar="FILE|-")
 @click.option(
-    "--dialect", type=click.Choice(DIALECTS), metavar="NAME", help=f"Detected if left out. {', '.join(DIALECTS)}."
+    "--dialect", type=click.Choice(dialects()), metavar="NAME", help=f"Detected if left out. {', '.join(dialects())}."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
 def command(file: str, dialect: str | None, as_json: bool) -> None:

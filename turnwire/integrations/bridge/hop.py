@@ -33,7 +33,7 @@ from turnwire.loop.limits import Budget, Halt, Retry
 # What one hop gave, in the terms that every framework has.
 
 RECORD = "turnwire"
-"""The key under which a framework's message holds `Answer.record`."""
+"""The key under which a framework's message holds `HopAnswer.record`."""
 
 
 class OfferedCall(NamedTuple):
@@ -68,7 +68,7 @@ class Delta(NamedTuple):
     text: str
 
 
-class Answer:
+class HopAnswer:
     """The standing, top-level output of a request, with its retries and pauses."""
 
     def __init__(self, state: TurnState, request: Request, homes: dict[str, str]) -> None:
@@ -154,7 +154,7 @@ class _FrameworkDriver(ApiDriver):
         return not (attempt.is_cli or attempt.standing)
 
 
-class Hop:
+class FrameworkHop:
     """Text and reasoning stream. Calls come only with the answer, since frameworks repair and run what they see."""
 
     def __init__(self, provider: Provider, request: Request, retries: int | Retry) -> None:
@@ -165,7 +165,7 @@ class Hop:
         self._homes: dict[str, str] = {}  # For each top-level block, the message that the framework shows it in.
         self._held: list[Delta] = []
 
-    async def run(self) -> Answer:
+    async def run(self) -> HopAnswer:
         """The answer, for a caller that does not stream. Raises ProviderError."""
         whole = isinstance(self.provider, HttpProvider) and self.provider.answers_whole(self._request)
         async for _ in self._batches(replace(self._request, whole=True) if whole else self._request):
@@ -180,8 +180,8 @@ class Hop:
                 if deltas := read(batch):
                     yield deltas
 
-    def answer(self) -> Answer:
-        return Answer(self._state, self._request, self._homes)
+    def answer(self) -> HopAnswer:
+        return HopAnswer(self._state, self._request, self._homes)
 
     def _batches(self, request: Request) -> AsyncGenerator[list[Event]]:
         return Hops(

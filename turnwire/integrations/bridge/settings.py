@@ -1,44 +1,15 @@
-"""A framework's model and settings, as a provider and the fields of its wire."""
+"""A framework's model and settings, as a provider and a request."""
 
-import warnings
 from collections.abc import Mapping, Sized
 from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from turnwire.adapters.building import schemas
-from turnwire.adapters.building.request import Request, ToolSpec, merged
+from turnwire.adapters.building.request import Request, Settings, ToolSpec
 from turnwire.adapters.models.claude import claude
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
-from turnwire.blocks.events import Json
-
-
-def _same(*names: str) -> dict[str, str]:
-    return {name: name for name in names}
-
-
-_OPENAI = _same(
-    "top_p", "parallel_tool_calls", "service_tier", "metadata", "store", "top_logprobs", "prompt_cache_retention"
-)
-# Where each wire takes the settings that a `Request` has no field for.
-_FIELDS = {
-    "anthropic": _same("top_p", "top_k") | {"stop": "stop_sequences"},
-    "openai-chat": _OPENAI
-    | _same("top_k", "stop", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "verbosity"),
-    "openai-responses": _OPENAI
-    | _same("truncation")
-    | {"verbosity": "text.verbosity", "reasoning_summary": "reasoning.summary"},
-    "gemini": {
-        "top_p": "generationConfig.topP",
-        "top_k": "generationConfig.topK",
-        "stop": "generationConfig.stopSequences",
-        "seed": "generationConfig.seed",
-        "presence_penalty": "generationConfig.presencePenalty",
-        "frequency_penalty": "generationConfig.frequencyPenalty",
-    },
-}
-_STRICT_SCHEMAS = {"anthropic": schemas.ANTHROPIC, "openai-chat": schemas.OPENAI, "openai-responses": schemas.OPENAI}
+from turnwire.adapters.wire import imported
 
 
 def provider_for(model: Provider | str, options: Mapping[str, Any]) -> Provider:
@@ -79,33 +50,13 @@ def takes_forced_call(model: Provider, reasoning: object = None) -> bool:
 
 def strict(model: Provider, tool: ToolSpec) -> ToolSpec:
     """The tool with its schema enforced, if the wire can enforce it."""
-    subset = _STRICT_SCHEMAS.get(_dialect_of(model))
-    schema = subset and schemas.closed(tool.parameters, subset)
+    close = model.wire and model.wire.strict_schema
+    schema = imported(close)(tool.parameters) if close else None
     return replace(tool, parameters=schema, options={"strict": True}) if schema else tool
 
 
-def with_wire_settings(model: Provider, request: Request, settings: Mapping[str, Any]) -> Request:
-    """The request with these settings under its `extra_body`, in the wire's spelling. Warns of any that has none."""
-    settings = {name: value for name, value in settings.items() if value is not None}
-    parallel = settings.pop("parallel_tool_calls", True)
-    if not parallel and request.tools and request.tool_choice != "none":
-        settings["parallel_tool_calls"] = False
-    dialect = _dialect_of(model) if settings else ""
-    body: Json = {}
-    for name, value in settings.items():
-        if path := _FIELDS.get(dialect, {}).get(name):
-            outer, _, inner = path.partition(".")
-            body = merged(body, {outer: {inner: value} if inner else value})
-        elif (dialect, name) == ("anthropic", "parallel_tool_calls"):
-            unforced = {"type": "auto"} if request.tool_choice in (None, "auto") else {}
-            body["tool_choice"] = {**unforced, "disable_parallel_tool_use": True}
-        else:
-            warnings.warn(f"{name!r} was not sent to {model.name}. If its API has it, use extra_body.", stacklevel=2)
-    extra = request.extra_body or {}
-    # A None in `extra_body` removes a field of the finished body, so it has to outlive this merge.
-    removals = {key: None for key, value in extra.items() if value is None}
-    return replace(request, extra_body=merged(body, extra) | removals or None)
-
-
-def _dialect_of(model: Provider) -> str:
-    return model.parser("").dialect
+def with_settings(request: Request, settings: Mapping[str, Any]) -> Request:
+    """The request with a framework's settings, each in its own field if it has one."""
+    others = dict(settings)
+    ours = {name: others.pop(name) for name in Settings.__annotations__ if name in others}
+    return replace(request, other_settings=others, **ours)

@@ -24,7 +24,7 @@ from turnwire.blocks.jsontext import dumps, mend
 from turnwire.blocks.media import from_url
 from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.history import call_part, recalled, result_message, said, text_part
-from turnwire.integrations.bridge.hop import RECORD, Answer, Delta, signature_of
+from turnwire.integrations.bridge.hop import RECORD, Delta, HopAnswer, signature_of
 
 # LangChain's messages as ours.
 
@@ -87,7 +87,7 @@ def _part_of(block: Json, *, from_tool: bool) -> Json:
 _FINISH_REASONS = {"end": "stop", "tool_use": "tool_calls", "refusal": "content_filter", "filtered": "content_filter"}
 
 
-def message_of(answer: Answer, model: Provider) -> AIMessage:
+def message_of(answer: HopAnswer, model: Provider) -> AIMessage:
     blocks: list[Any] = list(_blocks(answer).values())
     is_plain = len(blocks) < 2 and all(block.keys() == {"type", "text"} for block in blocks)
     return AIMessage(
@@ -104,7 +104,7 @@ def message_of(answer: Answer, model: Provider) -> AIMessage:
     )
 
 
-def _blocks(answer: Answer) -> dict[str, Json]:
+def _blocks(answer: HopAnswer) -> dict[str, Json]:
     """The standard content blocks, by the key that each streams under."""
     blocks: dict[str, Json] = {}
     for block in answer.blocks:
@@ -127,7 +127,7 @@ def _blocks(answer: Answer) -> dict[str, Json]:
     return blocks
 
 
-def _facts(answer: Answer, model: Provider) -> Json:
+def _facts(answer: HopAnswer, model: Provider) -> Json:
     stop = answer.stop or "end"
     metadata = present(
         id=answer.native_id, model_name=answer.model or model.model, finish_reason=_FINISH_REASONS.get(stop, stop)
@@ -164,7 +164,7 @@ class Chunks:
         self._streamed.setdefault(delta.block, []).append(delta.text)
         return self._chunk(delta.block, {"type": delta.kind, delta.kind: delta.text})
 
-    def ending(self, answer: Answer, model: Provider) -> Iterator[ChatGenerationChunk]:
+    def ending(self, answer: HopAnswer, model: Provider) -> Iterator[ChatGenerationChunk]:
         blocks = _blocks(answer)
         if all(key in blocks and _text(blocks[key]) == "".join(texts) for key, texts in self._streamed.items()):
             yield from self._rest(blocks)

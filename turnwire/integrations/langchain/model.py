@@ -23,18 +23,18 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, InstanceOf
 
 from turnwire.adapters import blocking
-from turnwire.adapters.building.request import Request, Settings, sort_tools
+from turnwire.adapters.building.request import Request, sort_tools
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json
 from turnwire.blocks.stops import FINISHED
 from turnwire.classification.failure import Code, ProviderError
-from turnwire.integrations.bridge.hop import Hop
+from turnwire.integrations.bridge.hop import FrameworkHop
 from turnwire.integrations.bridge.settings import (
     check_tools,
     provider_for,
     takes_forced_call,
     varied,
-    with_wire_settings,
+    with_settings,
 )
 from turnwire.integrations.langchain.messages import Chunks, has_cache_mark, history_of, message_of
 from turnwire.loop.limits import Retry
@@ -237,7 +237,7 @@ class ChatTurnwire(BaseChatModel):
                 for chunk in batch:
                     yield chunk
 
-    async def _chunks(self, hop: Hop, run_manager: Any) -> AsyncGenerator[Iterator[ChatGenerationChunk]]:
+    async def _chunks(self, hop: FrameworkHop, run_manager: Any) -> AsyncGenerator[Iterator[ChatGenerationChunk]]:
         # Only the event protocol passes a run manager. It can correct a block only if that has an index.
         chunks = Chunks(plain=run_manager is None and self.output_version != "v1")
         with _translated():
@@ -246,7 +246,7 @@ class ChatTurnwire(BaseChatModel):
                     yield map(chunks.delta, deltas)
         yield chunks.ending(hop.answer(), hop.provider)
 
-    def _hop(self, messages: list[BaseMessage], stop: list[str] | None, given: Json) -> Hop:
+    def _hop(self, messages: list[BaseMessage], stop: list[str] | None, given: Json) -> FrameworkHop:
         settings: Json = {name: getattr(self, name) for name in _SETTINGS}
         settings |= {"cache": self.prompt_cache or has_cache_mark(messages), **given, "stop": stop or self.stop}
         for name in ("stream", "ls_structured_output_format"):
@@ -262,9 +262,8 @@ class ChatTurnwire(BaseChatModel):
             tools=specs,
             native_tools=native_tools,
             output_schema=output_schema_of(settings.pop("response_format", None)),
-            **{name: settings.pop(name) for name in Settings.__annotations__ if name in settings},
         )
-        return Hop(provider, with_wire_settings(provider, request, settings), self.max_retries)
+        return FrameworkHop(provider, with_settings(request, settings), self.max_retries)
 
 
 def _tool_choice(choice: str | bool | Json | None) -> str | None:

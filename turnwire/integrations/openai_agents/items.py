@@ -18,7 +18,7 @@ from turnwire.blocks.events import Json
 from turnwire.blocks.media import from_url
 from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.history import call_part, recalled, result_message, said, text_part
-from turnwire.integrations.bridge.hop import RECORD, Answer, Delta
+from turnwire.integrations.bridge.hop import RECORD, Delta, HopAnswer
 
 # The SDK's input items as our messages.
 
@@ -86,7 +86,7 @@ def _part_of(part: Json) -> Json:
 # An answer as the items and events of the Responses API, which are the SDK's own.
 
 
-def items_of(answer: Answer, model: str) -> dict[str, Any]:
+def items_of(answer: HopAnswer, model: str) -> dict[str, Any]:
     """The output items by the key that each streams under: a message for its text, or else a block."""
     items: dict[str, Any] = {}
     for block in answer.blocks:
@@ -116,7 +116,7 @@ def items_of(answer: Answer, model: str) -> dict[str, Any]:
     return items
 
 
-def usage_of(answer: Answer) -> Usage:
+def usage_of(answer: HopAnswer) -> Usage:
     usage = answer.usage or events.Usage()
     return Usage(
         requests=1,
@@ -179,7 +179,7 @@ class StreamEvents:
             yield self._event(api.ResponseContentPartAddedEvent, "content_part.added", part=_text(""), **place)
         yield self._event(api.ResponseTextDeltaEvent, "output_text.delta", delta=delta.text, logprobs=[], **place)
 
-    def ending(self, answer: Answer) -> Iterator[Any]:
+    def ending(self, answer: HopAnswer) -> Iterator[Any]:
         items = items_of(answer, self._model)
         for key, item in items.items():
             if key not in self._indices:

@@ -17,8 +17,8 @@ from agents.usage import model_usage_to_span_usage
 from turnwire.adapters.building.request import Request, ToolSpec
 from turnwire.adapters.provider import Provider
 from turnwire.classification.failure import Failure, ProviderError
-from turnwire.integrations.bridge.hop import Hop
-from turnwire.integrations.bridge.settings import check_tools, provider_for, with_wire_settings
+from turnwire.integrations.bridge.hop import FrameworkHop
+from turnwire.integrations.bridge.settings import check_tools, provider_for, with_settings
 from turnwire.integrations.openai_agents.items import StreamEvents, history_of, items_of, usage_of
 from turnwire.loop.limits import Retry
 
@@ -109,9 +109,9 @@ class TurnwireModel(Model):
                 yield event
 
     @contextmanager
-    def _hop(self, request: Request, tracing: ModelTracing) -> Iterator[Hop]:
+    def _hop(self, request: Request, tracing: ModelTracing) -> Iterator[FrameworkHop]:
         """A hop inside the SDK's span for it, whose failure is raised as the SDK's own model would raise it."""
-        hop = Hop(self.provider, request, self._retries)
+        hop = FrameworkHop(self.provider, request, self._retries)
         with generation_span(model=self.provider.model, disabled=tracing.is_disabled()) as span:
             try:
                 yield hop
@@ -151,7 +151,7 @@ class TurnwireModel(Model):
         )
         others = {name: getattr(settings, name) for name in _WIRE_SETTINGS}
         others["reasoning_summary"] = settings.reasoning and settings.reasoning.summary
-        return with_wire_settings(self.provider, request, others)
+        return with_settings(request, others)
 
 
 def _spec_of(tool: Tool | Handoff, model: Provider) -> ToolSpec:

@@ -12,7 +12,7 @@ from turnwire.blocks.events import Json, ReasoningEnd, TextEnd, ToolCallEnd, Usa
 from turnwire.blocks.media import file, image
 from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.history import call_part, recalled, result_message, said, text_part
-from turnwire.integrations.bridge.hop import RECORD, Answer, signature_of
+from turnwire.integrations.bridge.hop import RECORD, HopAnswer, signature_of
 
 _FINISH_REASONS: dict[str | None, ai.FinishReason] = {
     "end": "stop",
@@ -77,7 +77,7 @@ def _part_of(item: ai.UserContent) -> Json:
     raise UserError(f"turnwire cannot send a {type(item).__name__}. Pass the file's bytes or its URL.")
 
 
-def keyed_parts(answer: Answer, system: str) -> Iterator[tuple[str, ai.ModelResponsePart]]:
+def keyed_parts(answer: HopAnswer, system: str) -> Iterator[tuple[str, ai.ModelResponsePart]]:
     """Each part, after the key that it streams under."""
     for block in answer.blocks:
         match block:
@@ -96,7 +96,7 @@ def keyed_parts(answer: Answer, system: str) -> Iterator[tuple[str, ai.ModelResp
         yield call.end.block, ai.ToolCallPart(call.name, arguments, call.id)
 
 
-def _provider_run(call: ToolCallEnd, answer: Answer, system: str) -> Iterator[tuple[str, ai.ModelResponsePart]]:
+def _provider_run(call: ToolCallEnd, answer: HopAnswer, system: str) -> Iterator[tuple[str, ai.ModelResponsePart]]:
     name, id = call.name or "", call.id or call.block
     arguments = call.input if isinstance(call.input, dict) else call.text
     yield call.block, ai.NativeToolCallPart(name, arguments, id, provider_name=system)
@@ -107,7 +107,7 @@ def _provider_run(call: ToolCallEnd, answer: Answer, system: str) -> Iterator[tu
         yield f"{call.block} result", part
 
 
-def response_of(answer: Answer, model: str, system: str) -> ai.ModelResponse:
+def response_of(answer: HopAnswer, model: str, system: str) -> ai.ModelResponse:
     refusal = "".join(block.text for block in answer.blocks if block.kind == "refusal")
     details = answer.details | present(finish_reason=answer.native_stop, refusal=refusal or None)
     return ai.ModelResponse(

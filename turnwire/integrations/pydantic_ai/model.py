@@ -19,14 +19,14 @@ from pydantic_ai.tools import ToolDefinition
 from turnwire.adapters.building.request import Reasoning, Request, ToolSpec
 from turnwire.adapters.provider import Provider
 from turnwire.classification.failure import Code, Failure, ProviderError
-from turnwire.integrations.bridge.hop import Delta, Hop
+from turnwire.integrations.bridge.hop import Delta, FrameworkHop
 from turnwire.integrations.bridge.settings import (
     check_tools,
     provider_for,
     strict,
     takes_forced_call,
     varied,
-    with_wire_settings,
+    with_settings,
 )
 from turnwire.integrations.pydantic_ai.messages import (
     has_cache_point,
@@ -192,13 +192,15 @@ class TurnwireModel(Model):
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
         settings, parameters = self.prepare_request(model_settings, model_request_parameters)
-        async with aclosing(Stream(parameters, self._model, self._hop(messages, settings, parameters))) as stream:
+        async with aclosing(
+            TurnwireStream(parameters, self._model, self._hop(messages, settings, parameters))
+        ) as stream:
             await stream.read()  # A fallback model moves on only for what is raised before the stream is handed over.
             yield stream
 
     def _hop(
         self, messages: list[ModelMessage], given: ModelSettings | None, parameters: ModelRequestParameters
-    ) -> Hop:
+    ) -> FrameworkHop:
         check_allow_model_requests()
         settings: dict[str, Any] = dict(given or {})
         tools, choice = tools_of(self._model, settings.get("tool_choice"), parameters)
@@ -221,7 +223,7 @@ class TurnwireModel(Model):
         others = {name: settings.get(name) for name in _WIRE_SETTINGS} | {"stop": settings.get("stop_sequences")}
         timeout = settings.get("timeout")  # A number, or an httpx.Timeout.
         model = varied(self._model, timeout=getattr(timeout, "read", timeout))
-        return Hop(model, with_wire_settings(model, request, others), settings.get("max_retries", self._retries))
+        return FrameworkHop(model, with_settings(request, others), settings.get("max_retries", self._retries))
 
 
 def _reasoning(parameters: ModelRequestParameters) -> Reasoning | None:
@@ -234,8 +236,8 @@ def _reasoning(parameters: ModelRequestParameters) -> Reasoning | None:
 # A hop as a streamed response.
 
 
-class Stream(StreamedResponse):
-    def __init__(self, parameters: ModelRequestParameters, model: Provider, hop: Hop) -> None:
+class TurnwireStream(StreamedResponse):
+    def __init__(self, parameters: ModelRequestParameters, model: Provider, hop: FrameworkHop) -> None:
         super().__init__(parameters)
         self._model = model
         self._hop = hop

@@ -3,14 +3,14 @@
 import re
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from turnwire.adapters.parsing.content import read_content
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.wires.acp.telemetry import Evidence
 from turnwire.blocks.events import Event, Executor, Json, Kind, Usage
 from turnwire.blocks.jsontext import count_of, label
-from turnwire.blocks.tracker import Block, Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
 from turnwire.classification.failure import Failure, aborted, over_budget, provider_failure
 from turnwire.classification.http import classify_error
 
@@ -27,16 +27,23 @@ _AUTH_REQUIRED = -32000
 _USAGE = ("inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
 
 
-class AcpParser(Parser):
-    dialect = "gemini-acp"
-    is_cli = True
+class Evidence(Struct):
+    """What is known of a turn's last reply."""
 
+    reason: str | None = None
+    """The finish reason, in OpenTelemetry's words."""
+    rejected: str | None = None
+    """Why the CLI gave up on the reply, such as `SAFETY_BLOCKED`."""
+    looped: bool = False
+
+
+class AcpParser(Parser):
     def __init__(self, *, host_prefix: str | None = None, **options: Any) -> None:
         """A call whose id starts with `host_prefix` is the client's to run, and stays open until `host_call`."""
         super().__init__(**options)
         self._host_prefix = host_prefix
         self._model: object = None
-        self._prose: list[Block] = []  # Since the last call: what a retry starts over.
+        self._prose: list[TrackedBlock] = []  # Since the last call: what a retry starts over.
         self._retrying = False
         self._retried = False  # Since the last whole reply.
         self._rejected: str | None = None  # Why the CLI asked again, until a reply has text or a call.
@@ -142,7 +149,7 @@ class AcpParser(Parser):
         self._prose = [block for block in self._prose if only_text and block.kind != "text"]
         self._retrying = False
 
-    def _call(self, update: Json) -> Call:
+    def _call(self, update: Json) -> TrackedCall:
         """A call has a title and a kind, but this CLI gives no input."""
         call = self.tracker.call(update.get("toolCallId"))
         if call and not (call.answered and update.get("sessionUpdate") != "tool_call_update"):
@@ -156,7 +163,7 @@ class AcpParser(Parser):
         call.end("complete")
         return call
 
-    def _start_call(self, id: str | None, name: object, executor: Executor) -> Call:
+    def _start_call(self, id: str | None, name: object, executor: Executor) -> TrackedCall:
         if self._retrying:
             self._start_over()
         self._prose, self._retried, self._rejected = [], False, None
@@ -164,7 +171,7 @@ class AcpParser(Parser):
         message.close("prose")
         return message.start_call("call", id, name, executor=executor)
 
-    def _result(self, call: Call | None, update: Json) -> None:
+    def _result(self, call: TrackedCall | None, update: Json) -> None:
         if message := self.tracker.open_messages.get(None):
             message.close("prose")
         if not call:

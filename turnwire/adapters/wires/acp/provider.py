@@ -9,11 +9,12 @@ from tempfile import TemporaryDirectory
 from turnwire.adapters.agent_cli.conversation import Opening, anew, opening
 from turnwire.adapters.agent_cli.jsonrpc import SERVER, McpServer
 from turnwire.adapters.agent_cli.permission import Permit, is_permitted
-from turnwire.adapters.agent_cli.provider import CliProvider, Start
+from turnwire.adapters.agent_cli.provider import CliProvider, Launch
 from turnwire.adapters.agent_cli.rpc_dialogue import CLIENT, RpcDialogue
 from turnwire.adapters.agent_cli.settings import option, setting
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.wires import GEMINI_ACP
 from turnwire.adapters.wires.acp import telemetry
 from turnwire.adapters.wires.acp.parser import AcpParser
 from turnwire.adapters.wires.acp.request import HOST_PREFIX, check, instructions, prompt
@@ -147,20 +148,21 @@ class GeminiDialogue(RpcDialogue):
         return bool(self.request.tools) and not self._server.was_asked
 
     def finish(self) -> list[Event]:
-        if checkpoint := super().finish():
-            self._tickets.leave(self._conversation or "", self.checkpoint.digest())
+        if mark := super().finish():
+            self._tickets.leave(self._conversation or "", self.mark.digest())
             if self._lacks_our_tools():
-                return [Notice(_UNSEEN), *checkpoint]
-        return checkpoint
+                return [Notice(_UNSEEN), *mark]
+        return mark
 
 
 class GeminiCliProvider(CliProvider):
+    wire = GEMINI_ACP
     program = "gemini"
     package = GeminiDialogue.package
     own_keys = ("GEMINI_", "GOOGLE_")
 
-    def parser(self, prefix: str) -> Parser:
-        return AcpParser(prefix=prefix, issuer=self.name, host_prefix=HOST_PREFIX, max_frame=self.max_frame)
+    def parser_options(self) -> Json:
+        return super().parser_options() | {"host_prefix": HOST_PREFIX}
 
     def environment(self) -> dict[str, str]:
         env = {"GEMINI_CLI_NO_RELAUNCH": "true"} | super().environment()  # A second node doubles the start-up.
@@ -179,7 +181,7 @@ class GeminiCliProvider(CliProvider):
             return anew(request.history, "The CLI's conversation may have gone on since this history", start.fixed)
         return start
 
-    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Start:
+    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         assert isinstance(parser, AcpParser)
         args, env = ["--acp", *(option("--model", self.model) if self.model else ())], self.environment()
         workspace = Workspace(Path(self.directory()), env, self.args)
@@ -193,4 +195,4 @@ class GeminiCliProvider(CliProvider):
                 env.setdefault("GEMINI_CLI_TRUST_WORKSPACE", "true")
             env["NO_PROXY"] = ",".join(filter(None, [env.get("NO_PROXY") or env.get("no_proxy"), HOST]))
         dialogue = GeminiDialogue(request, opening, parser, self.permit, workspace, Tickets(env), private)
-        return Start(dialogue, [*args, *workspace.policy_arguments(private), *self.args], env)
+        return Launch(dialogue, [*args, *workspace.policy_arguments(private), *self.args], env)

@@ -14,8 +14,6 @@ from turnwire.classification.http import classify_error
 
 
 class StreamJsonParser(Parser):
-    dialect = "gemini-cli"
-    is_cli = True
     _model: object = None
 
     def translate(self, frame: Json) -> None:

@@ -1,23 +1,12 @@
 """Why the model stopped. ACP drops that, but the CLI's telemetry has it, and can be written to a local file."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from turnwire.adapters.agent_cli.dialogue import frame_in
 from turnwire.adapters.agent_cli.settings import read_text, setting
+from turnwire.adapters.wires.acp.parser import Evidence
 
 FILE = "telemetry.json"
-
-
-@dataclass(slots=True)
-class Evidence:
-    """What is known of a turn's last reply."""
-
-    reason: str | None = None
-    """The finish reason, in OpenTelemetry's words."""
-    rejected: str | None = None
-    """Why the CLI gave up on the reply, such as `SAFETY_BLOCKED`."""
-    looped: bool = False
 
 
 def variables(private: Path) -> dict[str, str]:

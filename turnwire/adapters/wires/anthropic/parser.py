@@ -7,7 +7,7 @@ from turnwire.adapters.parsing.content import whole_content
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import AttemptUpdate, Executor, Json, Kind, Usage
 from turnwire.blocks.jsontext import count_of, latest_figures
-from turnwire.blocks.tracker import Block, Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
 
 # The frames of one Anthropic message. The API sends them bare, and the Claude CLI inside its own lines.
 
@@ -48,7 +48,7 @@ class MessageReader:
         for place, content in enumerate(contents, 1):
             block = self.start_block(("start", place), content)
             # The server closes an input that the limit stopped, so here the last one only looks whole.
-            if isinstance(block, Call) and place == len(contents) and self.message.stop == "length":
+            if isinstance(block, TrackedCall) and place == len(contents) and self.message.stop == "length":
                 block.end("cut")
             self.stop_block(("start", place))
 
@@ -68,7 +68,7 @@ class MessageReader:
             self._usage = latest_figures(self._usage, usage)
             self.message.count(**figures_of(self._usage))
 
-    def start_block(self, index: Hashable, content: Json) -> Block | None:
+    def start_block(self, index: Hashable, content: Json) -> TrackedBlock | None:
         if call := self._announced_again(index, content):
             call.announced_input = content.get("input") or call.announced_input
             return call
@@ -86,8 +86,8 @@ class MessageReader:
         self.snapshot(block, content)
         return block
 
-    def snapshot(self, block: Block, content: Json) -> None:
-        if isinstance(block, Call):
+    def snapshot(self, block: TrackedBlock, content: Json) -> None:
+        if isinstance(block, TrackedCall):
             block.identify(content.get("id"), block.name or content.get("name"))
             block.snapshot_input(content.get("input"))
         elif block.kind == "text":
@@ -127,7 +127,7 @@ class MessageReader:
 
     def find_unstreamed(self, index: Hashable) -> None:
         call = self.message.keyed.get(index)
-        if not (isinstance(call, Call) and call.is_open and call.is_empty and call.announced_input):
+        if not (isinstance(call, TrackedCall) and call.is_open and call.is_empty and call.announced_input):
             return
         # The API itself sends input this way for its own tools, and for calls that its sandbox makes.
         if call.executor == "client" and call.native.get("caller") in (None, {"type": "direct"}):
@@ -147,7 +147,7 @@ class MessageReader:
         """A call's name, and who runs it."""
         return content.get("name"), "client" if content["type"] == "tool_use" else "provider"
 
-    def _prose(self, index: Hashable, kind: Kind) -> Block:
+    def _prose(self, index: Hashable, kind: Kind) -> TrackedBlock:
         """The block for a delta. Gateways send prose under an open call's index, and that must not end the call."""
         block = self.message.keyed.get(index)
         if block and not block.ended:
@@ -157,9 +157,13 @@ class MessageReader:
                 index = ("stray", index)
         return self.message.block(index, kind)
 
-    def _announced_again(self, index: Hashable, content: Json) -> Call | None:
+    def _announced_again(self, index: Hashable, content: Json) -> TrackedCall | None:
         call = self.message.keyed.get(index)
-        return call if isinstance(call, Call) and call.is_open and call.id and call.id == content.get("id") else None
+        return (
+            call
+            if isinstance(call, TrackedCall) and call.is_open and call.id and call.id == content.get("id")
+            else None
+        )
 
     def _find_index_faults(self, index: Hashable) -> None:
         if type(index) is not int:
@@ -169,7 +173,7 @@ class MessageReader:
             self.message.tracker.find(fault, f"A block has the index {index}, where {self._next_index} was next.")
         self._next_index = index + 1
 
-    def _start_call(self, index: Hashable, content: Json) -> Call:
+    def _start_call(self, index: Hashable, content: Json) -> TrackedCall:
         name, executor = self.identity(content)
         call = self.message.start_call(index, content.get("id"), name, executor=executor)
         call.announced_input = content.get("input")
@@ -223,7 +227,7 @@ def _assembled(start: Json, *deltas: Json) -> Json:
 class _ApiReader(MessageReader):
     """Adds what the Claude CLI deals with by itself."""
 
-    def start_block(self, index: Hashable, content: Json) -> Block | None:
+    def start_block(self, index: Hashable, content: Json) -> TrackedBlock | None:
         if content["type"] == "fallback":
             # The model so far has declined. The next one never sees its calls, and may well make them again.
             calls = [block for block in self.message.blocks if block.kind == "tool_call"]
@@ -246,7 +250,6 @@ class _ApiReader(MessageReader):
 
 
 class AnthropicParser(Parser):
-    dialect = "anthropic"
     _reader: _ApiReader | None = None
 
     def translate(self, frame: Json) -> None:

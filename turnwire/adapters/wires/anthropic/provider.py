@@ -4,14 +4,13 @@ import os
 from collections.abc import AsyncIterator
 from typing import Any, Unpack
 
-from turnwire.adapters import registry
 from turnwire.adapters.building.request import Request
-from turnwire.adapters.http.driver import Response, Timeouts, given_or_env
+from turnwire.adapters.http.driver import RawResponse, Timeouts, given_or_env
 from turnwire.adapters.http.sdk import SdkProvider
 from turnwire.adapters.models.claude import claude
-from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.wires import ANTHROPIC
 from turnwire.adapters.wires.anthropic import bedrock
-from turnwire.adapters.wires.anthropic.request import build, is_short
+from turnwire.adapters.wires.anthropic.request import is_short
 from turnwire.blocks.events import Json
 
 BASE_URL = "https://api.anthropic.com"
@@ -19,6 +18,7 @@ KEY_VARIABLE = "ANTHROPIC_API_KEY"
 
 
 class AnthropicProvider(SdkProvider):
+    wire = ANTHROPIC
     package = "anthropic"
     async_class = "AsyncAnthropic"
     path = "/v1/messages"
@@ -41,11 +41,8 @@ class AnthropicProvider(SdkProvider):
         self._chosen_url = base_url or None  # Left unsaid, it may come from the SDK's profile.
         self._auth_token = os.environ.get("ANTHROPIC_AUTH_TOKEN")
 
-    def parser(self, prefix: str) -> Parser:
-        return registry.parser("anthropic", prefix=prefix, issuer=self.issuer)
-
     def body(self, request: Request) -> Json:
-        body = build(request, self.model, issuer=self.issuer)
+        body = super().body(request)
         if self._client_is("AsyncAnthropicBedrock") and (_samples(body) or claude(self.model).temperature):
             # Bedrock serves the models that still take a temperature under its first version alone.
             body.setdefault("anthropic_version", "bedrock-2023-05-31")
@@ -71,7 +68,7 @@ class AnthropicProvider(SdkProvider):
             self.require_key(KEY_VARIABLE)
         return client
 
-    def chunks(self, request: Request, response: Response) -> AsyncIterator[bytes]:
+    def chunks(self, request: Request, response: RawResponse) -> AsyncIterator[bytes]:
         chunks = super().chunks(request, response)
         # A whole reply has no frames, and with middleware the SDK has unwrapped them already.
         is_plain = request.whole or getattr(self._given_client, "middleware", None)

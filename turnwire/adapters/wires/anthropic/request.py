@@ -6,18 +6,26 @@ from typing import Any
 
 from turnwire.adapters.building import schemas
 from turnwire.adapters.building.history import (
-    Call,
     HostedResult,
     IdRule,
-    Prompt,
-    Reply,
+    PairedCall,
+    PromptStep,
+    ReplyStep,
     Step,
     Target,
     for_request,
     split_system,
 )
-from turnwire.adapters.building.request import Request, budget_of, effort_of, merged, present, tool_choice_of
-from turnwire.adapters.models.claude import Claude, claude
+from turnwire.adapters.building.request import (
+    Request,
+    budget_of,
+    effort_of,
+    merged,
+    present,
+    tool_choice_of,
+    wire_settings,
+)
+from turnwire.adapters.models.claude import ClaudeTraits, claude
 from turnwire.blocks.events import Json
 from turnwire.blocks.media import file_text, media_type_of
 from turnwire.blocks.messages import MediaPart
@@ -35,7 +43,7 @@ _ROOM_TO_ANSWER = 2000
 
 
 def build(request: Request, model: str, *, issuer: str | None) -> Json:
-    """The finished body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
+    """The body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     traits = claude(model)
     schema = None
     if request.output_schema is not None:
@@ -44,7 +52,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     system, steps = split_system(for_request(request, Target("anthropic", issuer, _IDS)))
     turn = _current_turn(steps)
     body: Json = {"model": model, "stream": not request.whole, "max_tokens": request.max_tokens or traits.max_tokens}
-    body["messages"] = _messages(steps, len(steps) - len(turn))
+    body["messages"] = _messages(steps, turn)
     body |= present(system=[_text(text) for text in system] or None, container=_container(turn)) | _tools(request)
     body |= _reasoning(request, traits, turn)
     if schema:
@@ -54,7 +62,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
         body["temperature"] = request.temperature
     if request.cache:
         _mark_for_caching(body)
-    return merged(body, request.extra_body)
+    return body
 
 
 def is_short(request: Request, model: str) -> bool:
@@ -66,40 +74,44 @@ def is_short(request: Request, model: str) -> bool:
     return isinstance(limit, int) and limit <= traits.unstreamed_tokens
 
 
-def _current_turn(steps: list[Step]) -> list[Reply]:
+def _current_turn(steps: list[Step]) -> list[ReplyStep]:
     """The replies since the user last spoke."""
-    latest = takewhile(lambda step: isinstance(step, Reply), reversed(steps))
-    return [step for step in latest if isinstance(step, Reply)][::-1]
+    latest = takewhile(lambda step: isinstance(step, ReplyStep), reversed(steps))
+    return [step for step in latest if isinstance(step, ReplyStep)][::-1]
 
 
-def _container(turn: list[Reply]) -> str | None:
+def _container(turn: list[ReplyStep]) -> str | None:
     """Code that waits for one of our tools lives in a container. An earlier turn's may have expired."""
     containers = (reply.native(reply.message).get("container") for reply in reversed(turn))
     return next((container.get("id") for container in containers if container), None)
 
 
-def _messages(steps: list[Step], turn_start: int) -> list[Json]:
+def _messages(steps: list[Step], turn: list[ReplyStep]) -> list[Json]:
     messages: list[Json] = []
     hosts: dict[str | None, str] = {}
-
-    def add(role: str, blocks: list[Json]) -> None:
-        if messages and messages[-1]["role"] == role:
+    in_turn = set(map(id, turn))
+    role = None
+    for step in steps:
+        blocks = step.parts
+        for part in blocks:  # A bare text part is a block as it is, and copies would set off the garbage collector.
+            if type(part) is not dict or len(part) > 2 or part["type"] != "text" or not part["text"].strip():
+                blocks = (
+                    user_blocks(blocks)
+                    if isinstance(step, PromptStep)
+                    else _reply_blocks(step, hosts, id(step) in in_turn)
+                )
+                break
+        if step.role == role:
             messages[-1]["content"] += blocks
         elif blocks:
+            role = step.role
             messages.append({"role": role, "content": blocks})
-
-    for index, step in enumerate(steps):
-        role = step.role
-        if step.words and messages and messages[-1]["role"] != role:
-            messages.append({"role": role, "content": step.parts})
-        elif isinstance(step, Prompt):
-            add("user", user_blocks(step.parts))
-        else:
-            add("assistant", _reply_blocks(step, hosts, in_turn=index >= turn_start))
-            add("user", [_result(call) for call in step.calls])
-            add("user", [block for call in step.calls if call.is_error for block in _error_media(call)])
+        if step.calls:
+            role = "user"
+            attached = [block for call in step.calls if call.is_error for block in _error_media(call)]
+            messages.append({"role": role, "content": [*map(_result, step.calls), *attached]})
     last = messages[-1]["content"][-1]
-    if messages[-1]["role"] == "assistant" and last["type"] == "text":  # It may not end in whitespace.
+    if role == "assistant" and last["type"] == "text":  # It may not end in whitespace.
         messages[-1]["content"][-1] = {**last, "text": last["text"].rstrip()}
     return messages
 
@@ -110,12 +122,12 @@ def user_blocks(parts: list[Any]) -> list[Json]:
     return [_text(part["text"]) if part["type"] == "text" else _media(part) for part in kept]
 
 
-def _reply_blocks(reply: Reply, hosts: dict[str | None, str], *, in_turn: bool) -> list[Json]:
+def _reply_blocks(reply: ReplyStep, hosts: dict[str | None, str], in_turn: bool) -> list[Json]:
     # The API refuses its own call without a result, unless it stopped there itself and is now to go on.
     resumes = in_turn and reply.message.get("stop") in ("pause", "tool_use")
     blocks: list[Json] = []
     for part in reply.parts:
-        if isinstance(part, Call):
+        if isinstance(part, PairedCall):
             if not part.hosted or part.answered_inside or resumes:
                 blocks.append(_call(part, reply, hosts))
         elif isinstance(part, HostedResult):
@@ -129,7 +141,7 @@ def _reply_blocks(reply: Reply, hosts: dict[str | None, str], *, in_turn: bool) 
     return blocks
 
 
-def _call(call: Call, reply: Reply, hosts: dict[str | None, str]) -> Json:
+def _call(call: PairedCall, reply: ReplyStep, hosts: dict[str | None, str]) -> Json:
     """`hosts` maps the native id of each of the API's own calls so far to the id that it is sent under."""
     block = {"type": "tool_use", **reply.native(call.part), "id": call.id, "name": call.name, "input": call.input}
     if call.hosted:
@@ -139,7 +151,7 @@ def _call(call: Call, reply: Reply, hosts: dict[str | None, str]) -> Json:
     return block
 
 
-def _block(part: Json, reply: Reply) -> Json | None:
+def _block(part: Json, reply: ReplyStep) -> Json | None:
     if part["type"] == "native":
         return part.get("data")
     if part["type"] == "reasoning":
@@ -156,7 +168,7 @@ def _block(part: Json, reply: Reply) -> Json | None:
     return block
 
 
-def _result(call: Call) -> Json:
+def _result(call: PairedCall) -> Json:
     text = call.output
     text = text if text.strip() else ""
     block: Json = {"type": "tool_result", "tool_use_id": call.id, "content": text}
@@ -168,7 +180,7 @@ def _result(call: Call) -> Json:
     return block
 
 
-def _error_media(call: Call) -> list[Json]:
+def _error_media(call: PairedCall) -> list[Json]:
     """The API takes only text in an error, so its images and files follow the results."""
     media = call.media(_media, _text)
     return [_text(f"From the error of call {call.id}:"), *media] if media else []
@@ -202,10 +214,12 @@ def _tools(request: Request) -> Json:
     fields = present(tools=[*tools, *request.native_tools] or None)
     if choice := tool_choice_of(request):
         fields["tool_choice"] = {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}
+    if "parallel_tool_calls" in wire_settings(request):
+        fields["tool_choice"] = {"type": "auto", **fields.get("tool_choice", {}), "disable_parallel_tool_use": True}
     return fields
 
 
-def _reasoning(request: Request, traits: Claude, turn: list[Reply]) -> Json:
+def _reasoning(request: Request, traits: ClaudeTraits, turn: list[ReplyStep]) -> Json:
     reasoning = request.reasoning
     if reasoning is None:
         return {}
@@ -230,11 +244,11 @@ def _reasoning(request: Request, traits: Claude, turn: list[Reply]) -> Json:
     return {"thinking": {"type": "enabled", "budget_tokens": budget}, "max_tokens": limit}
 
 
-def _limit_for(budget: int, traits: Claude) -> int:
+def _limit_for(budget: int, traits: ClaudeTraits) -> int:
     return max(traits.max_tokens, budget + _ROOM_TO_ANSWER)
 
 
-def _opens_with_thinking(reply: Reply) -> bool:
+def _opens_with_thinking(reply: ReplyStep) -> bool:
     return any(block["type"] in _THINKING for block in _reply_blocks(reply, {}, in_turn=True)[:1])
 
 

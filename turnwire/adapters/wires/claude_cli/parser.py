@@ -16,7 +16,7 @@ from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires.anthropic.parser import MessageReader, figures_of, kind_of
 from turnwire.blocks.events import BLOCK_EVENTS, Executor, Json, Kind, Usage
 from turnwire.blocks.jsontext import count_of, dumps, label
-from turnwire.blocks.tracker import Block, Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
 from turnwire.classification.failure import Failure, aborted, over_budget, provider_failure, tool_invalid
 from turnwire.classification.http import classify_error
 
@@ -131,12 +131,12 @@ class SnapshotReader(MessageReader):
     def __init__(self, message: TrackedMessage, host_prefix: str | None) -> None:
         super().__init__(message)
         self._host_prefix = host_prefix
-        self._streamed: list[tuple[Any, Block]] = []  # With their indexes.
+        self._streamed: list[tuple[Any, TrackedBlock]] = []  # With their indexes.
         self._streamed_others = 0
-        self._awaiting: defaultdict[Kind | None, deque[Block]] = defaultdict(deque)  # Their snapshots.
+        self._awaiting: defaultdict[Kind | None, deque[TrackedBlock]] = defaultdict(deque)  # Their snapshots.
         self._shown: Counter[_Mark] = Counter()  # The marks of the blocks that need no further snapshot.
         self._listed = 0  # How many of the message's blocks `_awaiting` has taken in.
-        self._blank: Block | None = None
+        self._blank: TrackedBlock | None = None
         self._stopped = False
 
     def identity(self, content: Json) -> tuple[Any, Executor]:
@@ -205,7 +205,7 @@ class SnapshotReader(MessageReader):
             self._blank.close()
             self._shown[_mark_of_block(self._blank)] += 1
 
-    def _read_block(self, block: Block | None, content: Json, *, aborted: bool) -> None:
+    def _read_block(self, block: TrackedBlock | None, content: Json, *, aborted: bool) -> None:
         if kind_of(content) is None and self._streamed_others:
             self._streamed_others -= 1
             return
@@ -216,7 +216,7 @@ class SnapshotReader(MessageReader):
         else:
             self.flush()
 
-    def _take_awaiting(self, mark: _Mark) -> Block | None:
+    def _take_awaiting(self, mark: _Mark) -> TrackedBlock | None:
         """The streamed block that a snapshot is of: the first that matches, or for prose simply the first."""
         kind, _ = mark
         blocks, matching = self._awaiting_blocks(kind), (mark, ("tool_call", None))
@@ -226,7 +226,7 @@ class SnapshotReader(MessageReader):
             return block
         return blocks.popleft() if blocks and kind != "tool_call" else None
 
-    def _awaiting_blocks(self, kind: Kind | None) -> deque[Block]:
+    def _awaiting_blocks(self, kind: Kind | None) -> deque[TrackedBlock]:
         for block in self.message.blocks[self._listed :]:
             self._awaiting[block.kind].append(block)
         self._listed = len(self.message.blocks)
@@ -250,8 +250,8 @@ def _mark_of(content: Json) -> _Mark:
     return kind, content.get("id") if kind == "tool_call" else content.get("text") or content.get("thinking") or ""
 
 
-def _mark_of_block(block: Block) -> _Mark:
-    return block.kind, block.id if isinstance(block, Call) else block.text
+def _mark_of_block(block: TrackedBlock) -> _Mark:
+    return block.kind, block.id if isinstance(block, TrackedCall) else block.text
 
 
 _KEPT = ("control_request", "control_response", "control_cancel_request", "rate_limit_event", "tool_progress")
@@ -259,9 +259,6 @@ _SPEAKING = ("informational", "model_fallback", "permission_denied", "model_refu
 
 
 class ClaudeParser(Parser):
-    dialect = "claude-cli"
-    is_cli = True
-
     def __init__(self, *, host_prefix: str | None = None, **options: Any) -> None:
         """Tools whose names start with `host_prefix` are the client's to run, and are reported without it."""
         super().__init__(**options)
@@ -395,7 +392,7 @@ class ClaudeParser(Parser):
         self._readers[parent_id] = reader = SnapshotReader(tracked, self._host_prefix)
         return reader
 
-    def _unannounced(self, id: str) -> Call:
+    def _unannounced(self, id: str) -> TrackedCall:
         """A stand-in for a subagent's call that came before the log began, so that its text is not the model's."""
         call = self._open({}).message.start_call(("unannounced", id), id, executor="provider")
         call.end("cut")

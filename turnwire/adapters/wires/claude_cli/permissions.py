@@ -17,7 +17,7 @@ _MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeC
 _OBEYED = (".claude", ".mcp.json")
 
 
-class Permissions:
+class ClaudePermissions:
     def __init__(self, folder: Path, env: Mapping[str, str], args: Sequence[str]) -> None:
         self._folder, self._args = folder, args
         home, moved = home_of(env), env.get("CLAUDE_CONFIG_DIR")

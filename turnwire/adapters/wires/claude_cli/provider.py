@@ -9,11 +9,11 @@ from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening, 
 from turnwire.adapters.agent_cli.dialogue import Dialogue, frame_in
 from turnwire.adapters.agent_cli.jsonrpc import SERVER, McpServer
 from turnwire.adapters.agent_cli.permission import Permission, Permit, is_permitted
-from turnwire.adapters.agent_cli.provider import CliProvider, Start
+from turnwire.adapters.agent_cli.provider import CliProvider, Launch
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.wires.claude_cli.parser import ClaudeParser
-from turnwire.adapters.wires.claude_cli.permissions import Permissions
+from turnwire.adapters.wires import CLAUDE_CLI
+from turnwire.adapters.wires.claude_cli.permissions import ClaudePermissions
 from turnwire.adapters.wires.claude_cli.request import (
     HOST_PREFIX,
     LIMITS,
@@ -157,13 +157,14 @@ _BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
 
 
 class ClaudeProvider(CliProvider):
+    wire = CLAUDE_CLI
     program = "claude"
     package = ClaudeDialogue.package
     own_keys = ("ANTHROPIC_", "CLAUDE_")
     enforces_cost = True
 
-    def parser(self, prefix: str) -> Parser:
-        return ClaudeParser(prefix=prefix, issuer=self.name, host_prefix=HOST_PREFIX, max_frame=self.max_frame)
+    def parser_options(self) -> Json:
+        return super().parser_options() | {"host_prefix": HOST_PREFIX}
 
     def environment(self) -> dict[str, str]:
         env = super().environment()
@@ -180,16 +181,16 @@ class ClaudeProvider(CliProvider):
         check(request)
         return opening(request.history)
 
-    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Start:
+    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         asking = ["--permission-prompt-tool", "stdio"] if self.permit else []
         env = LIMITS | self.environment() | variables(request)
         if request.tools or self.permit:
             env["CLAUDE_CODE_SDK_READS_SESSION_STATE"] = "1"  # It tells us when stdin may close.
-        permissions = Permissions(Path(self.directory()), env, self.args)
+        permissions = ClaudePermissions(Path(self.directory()), env, self.args)
         args = arguments(self.model, request, opening, [*permissions.arguments(), *asking, *self.args])
         has_key = bool(env.get("ANTHROPIC_API_KEY") or env.get("ANTHROPIC_AUTH_TOKEN"))
         dialogue = ClaudeDialogue(request, opening, parser, self.permit, has_key=has_key)
-        return Start(dialogue, args, env, _untrusted(permissions.ignored) if permissions.ignored else None)
+        return Launch(dialogue, args, env, _untrusted(permissions.ignored) if permissions.ignored else None)
 
 
 def _untrusted(ignored: Path) -> Notice:

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnwire.adapters.parsing.content import Content, read_content
+from turnwire.adapters.parsing.content import ResultContent, read_content
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import Json, Kind, Usage
 from turnwire.blocks.jsontext import count_of, dumps, label
-from turnwire.blocks.tracker import Block, Call, Tracker
+from turnwire.blocks.tracker import TrackedBlock, TrackedCall, Tracker
 from turnwire.classification.failure import Failure, aborted, provider_failure
 from turnwire.classification.http import classify_error
 
@@ -59,7 +59,7 @@ def read_call(tracker: Tracker, item: Json, *, done: bool) -> None:
         _read_result(tracker, call, item, family)
 
 
-def _read_result(tracker: Tracker, call: Call, item: Json, family: str) -> None:
+def _read_result(tracker: Tracker, call: TrackedCall, item: Json, family: str) -> None:
     text, parts, has_more = _output_of(item)
     failed = item.get("status") in ("failed", "declined") or item.get("success") is False or bool(item.get("error"))
     native = {key: item[key] for key in ("exit_code", "server") if item.get(key) is not None}
@@ -74,15 +74,15 @@ def _input_of(item: Json, family: str) -> Json:
     return {key: item[key] for key in keys if item.get(key) is not None}
 
 
-def _output_of(item: Json) -> Content:
+def _output_of(item: Json) -> ResultContent:
     if error := item.get("error"):
-        return Content(str(error.get("message") or dumps(error)) if isinstance(error, dict) else str(error))
+        return ResultContent(str(error.get("message") or dumps(error)) if isinstance(error, dict) else str(error))
     result = item.get("result")
     if isinstance(result, dict) and "content" in result:
         content = read_content(result["content"])
         structured = result.get("structured_content") or result.get("structuredContent")
         if structured and not result["content"]:
-            return Content(dumps(structured))
+            return ResultContent(dumps(structured))
         return content._replace(has_more=True) if structured else content
     return read_content(item.get("aggregated_output") or item.get("content_items") or result)
 
@@ -121,9 +121,6 @@ _KINDS: dict[str, Kind] = {"agent_message": "text", "reasoning": "reasoning"}
 
 
 class ExecParser(Parser):
-    dialect = "codex-cli"
-    is_cli = True
-
     def translate(self, frame: Json) -> None:
         tracker = self.tracker
         match frame.get("type"):
@@ -172,16 +169,13 @@ _DELTAS: dict[str, tuple[Kind, str, str]] = {
 
 
 class AppServerParser(Parser):
-    dialect = "codex-app-server"
-    is_cli = True
-
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._thread: str | None = None
         self._model: object = None
         self._before_turn = self._is_fork = False
         self._total: Json | None = None
-        self._unfinished: dict[Hashable, dict[tuple[str, int], Block]] = {}  # Each item's blocks.
+        self._unfinished: dict[Hashable, dict[tuple[str, int], TrackedBlock]] = {}  # Each item's blocks.
 
     def translate(self, frame: Json) -> None:
         method, params = frame.get("method"), frame.get("params") or {}
@@ -265,7 +259,7 @@ class AppServerParser(Parser):
             for block in self._unfinished.pop(item.get("id"), {}).values():
                 block.close()
 
-    def _block(self, item: Hashable, kind: Kind, parts: str, place: int) -> Block:
+    def _block(self, item: Hashable, kind: Kind, parts: str, place: int) -> TrackedBlock:
         blocks = self._unfinished.setdefault(item, {})
         if (parts, place) not in blocks:
             # A call's item can start while the text before it is still unfinished.

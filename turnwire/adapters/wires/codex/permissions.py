@@ -15,7 +15,7 @@ from turnwire.blocks.events import Json
 _PROFILES = {"read-only": ":read-only", "workspace-write": ":workspace"}
 
 
-class Permissions:
+class CodexPermissions:
     def __init__(self, folder: Path, env: Mapping[str, str], args: Sequence[str]) -> None:
         self._home = (folder / (env.get("CODEX_HOME") or home_of(env) / ".codex")).resolve()
         pairs = (value.partition("=") for value in values_of(args, "-c", "--config"))

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from turnwire.adapters.agent_cli.conversation import Opening, opening
 from turnwire.adapters.agent_cli.permission import Permit, is_permitted
-from turnwire.adapters.agent_cli.provider import CliProvider, Start
+from turnwire.adapters.agent_cli.provider import CliProvider, Launch
 from turnwire.adapters.agent_cli.rpc_dialogue import CLIENT, RpcDialogue
 from turnwire.adapters.agent_cli.settings import body_settings, check
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.wires.codex.parser import AppServerParser
-from turnwire.adapters.wires.codex.permissions import Permissions
+from turnwire.adapters.wires import CODEX_APP_SERVER
+from turnwire.adapters.wires.codex.permissions import CodexPermissions
 from turnwire.adapters.wires.codex.request import call_response, dynamic_tools, instructions, turn_params
 from turnwire.blocks.events import Json
 
@@ -34,7 +34,7 @@ class CodexDialogue(RpcDialogue):
         permit: Permit | None,
         cwd: str,
         thread: Json,
-        permissions: Permissions,
+        permissions: CodexPermissions,
     ) -> None:
         super().__init__(request, opening, parser, permit)
         self._thread_params = thread | present(developerInstructions=instructions(request) or None)
@@ -100,12 +100,10 @@ _BOUNDED_RETRIES = ["-c", "features.unbounded_connection_retries=false"]
 
 
 class CodexProvider(CliProvider):
+    wire = CODEX_APP_SERVER
     program = "codex"
     package = CodexDialogue.package
     own_keys = ("OPENAI_", "CODEX_")
-
-    def parser(self, prefix: str) -> Parser:
-        return AppServerParser(prefix=prefix, issuer=self.name, max_frame=self.max_frame)
 
     def environment(self) -> dict[str, str]:
         return super().environment() | present(**{_KEY: self._api_key})
@@ -114,12 +112,12 @@ class CodexProvider(CliProvider):
         check(request, "Codex", body_settings(request))
         return opening(request.history, fixed=[instructions(request), dynamic_tools(request)])
 
-    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Start:
+    def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         env, folder = self.environment(), self.directory()
-        permissions = Permissions(Path(folder), env, self.args)
+        permissions = CodexPermissions(Path(folder), env, self.args)
         thread = present(model=self.model or None) | self._endpoint()
         dialogue = CodexDialogue(request, opening, parser, self.permit, folder, thread, permissions)
-        return Start(dialogue, ["app-server", *_BOUNDED_RETRIES, *permissions.arguments(), *self.args], env)
+        return Launch(dialogue, ["app-server", *_BOUNDED_RETRIES, *permissions.arguments(), *self.args], env)
 
     def _endpoint(self) -> Json:
         """A model provider for this thread alone. Signing in with the key would replace the user's own sign-in."""

@@ -10,7 +10,7 @@ from typing import Any
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import AttemptUpdate, Json, Kind
 from turnwire.blocks.jsontext import MAX_DEPTH, count_of, dumps, latest_figures, mend
-from turnwire.blocks.tracker import Block, Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
 
 # Gemini streams a call's arguments as values at JSON paths. This writes them out as argument text.
 
@@ -22,7 +22,7 @@ _MAX_GAP = 1000
 class PartialArgs:
     """Paths nearly always come in the text's order. Where they do not, the whole value replaces the text at the end."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: TrackedCall) -> None:
         self.call = call
         self._values: dict[Path, Any] = {}  # A string is held as the list of its pieces.
         self._path: Path = ()
@@ -101,13 +101,11 @@ _KEPT = ("groundingMetadata", "urlContextMetadata", "finishMessage", "logprobsRe
 
 
 class GeminiParser(Parser):
-    dialect = "gemini"
-
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._prose: Block | None = None
+        self._prose: TrackedBlock | None = None
         self._streaming: PartialArgs | None = None
-        self._unanswered: list[Call] = []
+        self._unanswered: list[TrackedCall] = []
         self._usage: Json = {}
         self._citations: list[Any] = []
         self._has_client_call = False
@@ -128,6 +126,7 @@ class GeminiParser(Parser):
                 self._candidate(message, candidate)
         if usage := frame.get("usageMetadata"):
             self._usage = latest_figures(self._usage, usage)
+            self.tracker.changed[None] = None  # `take_update` will count it.
         if (feedback := frame.get("promptFeedback")) and feedback.get("blockReason"):
             message.stop_with(feedback["blockReason"], {str(feedback["blockReason"]): "filtered"})
             message.native["promptFeedback"] = feedback

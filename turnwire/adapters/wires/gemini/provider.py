@@ -8,20 +8,17 @@ from urllib.parse import quote
 # Not left to `connect` and its thread: the openai SDK uses httpx if it finds it loaded, even half-way.
 import httpx
 
-from turnwire.adapters import registry
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.http.driver import (
     CONNECT_TIMEOUT,
     HttpProvider,
-    Response,
+    RawResponse,
     Timeouts,
     certificates,
     given_or_env,
     read_error_body,
 )
-from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.wires.gemini.request import build
-from turnwire.blocks.events import Json
+from turnwire.adapters.wires import GEMINI
 from turnwire.classification.failure import ProviderError
 from turnwire.classification.http import classify_http
 
@@ -30,6 +27,8 @@ KEY_VARIABLE = "GEMINI_API_KEY"
 
 
 class GeminiProvider(HttpProvider[httpx.AsyncClient]):
+    wire = GEMINI
+
     def __init__(
         self,
         model: str,
@@ -58,12 +57,6 @@ class GeminiProvider(HttpProvider[httpx.AsyncClient]):
         action = "generateContent" if request.whole else "streamGenerateContent?alt=sse"
         return f"{base_url}/{collection}/{quote(name, safe='')}:{action}"
 
-    def parser(self, prefix: str) -> Parser:
-        return registry.parser("gemini", prefix=prefix, issuer=self.issuer)
-
-    def body(self, request: Request) -> Json:
-        return build(request, self.model, issuer=self.issuer)
-
     def connect(self) -> httpx.AsyncClient:
         self.require_key(KEY_VARIABLE)
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=100)
@@ -78,7 +71,7 @@ class GeminiProvider(HttpProvider[httpx.AsyncClient]):
 
     async def send(
         self, client: httpx.AsyncClient, request: Request, content: bytes, headers: Mapping[str, str]
-    ) -> Response:
+    ) -> RawResponse:
         ours = {"content-type": "application/json"}
         # The user's client may sign requests itself, as Vertex needs.
         if self._api_key or not (client.auth or {"authorization", "x-goog-api-key"} & client.headers.keys()):

@@ -4,11 +4,11 @@ import re
 
 from turnwire.adapters.building import schemas
 from turnwire.adapters.building.history import (
-    Call,
+    ANY_ID,
     HostedResult,
-    IdRule,
-    Prompt,
-    Reply,
+    PairedCall,
+    PromptStep,
+    ReplyStep,
     Step,
     Target,
     for_request,
@@ -20,7 +20,6 @@ from turnwire.adapters.building.request import (
     Request,
     budget_of,
     effort_of,
-    merged,
     present,
     tool_choice_of,
 )
@@ -28,7 +27,6 @@ from turnwire.blocks.events import Json
 from turnwire.blocks.media import media_type_of
 from turnwire.blocks.messages import MediaPart
 
-_IDS = IdRule(re.compile(r".+"), stem=55)
 _PLACEHOLDER = "skip_thought_signature_validator"  # Google's documented signature for a call that never had one.
 _BEFORE_3 = re.compile(r"gemini-[12]\b|gemma")
 _LEVELS = {
@@ -45,11 +43,11 @@ _IN_RESPONSE = ("image/png", "image/jpeg", "image/webp", "application/pdf", "tex
 
 
 def build(request: Request, model: str, *, issuer: str | None) -> Json:
-    """The whole body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
+    """The body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     before_3 = bool(_BEFORE_3.search(model))
     if request.output_schema is not None and before_3 and (request.tools or request.native_tools):
         request = schemas.asked_in_words(request)  # These models refuse a JSON answer beside tools.
-    system, steps = split_system(for_request(request, Target("gemini", issuer, _IDS)))
+    system, steps = split_system(for_request(request, Target("gemini", issuer, ANY_ID)))
     token = _continuation_token(steps[-1])
     while _continuation_token(steps[-1]):  # The token stands for the reply so far, and goes with the same contents.
         steps.pop()
@@ -66,11 +64,11 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
         generationConfig=config or None,
         continuationToken=token,
     )
-    return merged(body | _tools(request, before_3=before_3), request.extra_body)
+    return body | _tools(request, before_3=before_3)
 
 
 def _continuation_token(step: Step) -> str | None:
-    return step.continuation_token if isinstance(step, Reply) and not step.calls else None
+    return step.continuation_token if isinstance(step, ReplyStep) and not step.calls else None
 
 
 def _contents(steps: list[Step], *, before_3: bool) -> list[Json]:
@@ -84,7 +82,7 @@ def _contents(steps: list[Step], *, before_3: bool) -> list[Json]:
             contents.append({"role": role, "parts": parts})
 
     for step in steps:
-        if isinstance(step, Prompt):
+        if isinstance(step, PromptStep):
             add("user", [_text(part["text"]) if part["type"] == "text" else _media(part) for part in step.parts])
             continue
         add("model", _reply_parts(step, before_3=before_3))
@@ -95,10 +93,10 @@ def _contents(steps: list[Step], *, before_3: bool) -> list[Json]:
     return contents
 
 
-def _reply_parts(reply: Reply, *, before_3: bool) -> list[Json]:
+def _reply_parts(reply: ReplyStep, *, before_3: bool) -> list[Json]:
     parts = []
     for part in reply.parts:
-        if isinstance(part, Call):
+        if isinstance(part, PairedCall):
             native = reply.native(part.part)
             if not part.hosted:
                 # Of parallel calls, only the first is signed.
@@ -118,12 +116,12 @@ def _reply_parts(reply: Reply, *, before_3: bool) -> list[Json]:
     return parts
 
 
-def _identity(call: Call, reply: Reply) -> Json:
+def _identity(call: PairedCall, reply: ReplyStep) -> Json:
     """An id goes only to a server that gave one; Vertex has refused the field. Order pairs the rest."""
     return {"id": call.id, "name": call.name} if reply.own and call.part.get("id") else {"name": call.name}
 
 
-def _responses(reply: Reply, *, before_3: bool) -> tuple[list[Json], list[Json]]:
+def _responses(reply: ReplyStep, *, before_3: bool) -> tuple[list[Json], list[Json]]:
     """A part for each result, and the images and files that cannot go inside those."""
     responses: list[Json] = []
     attached: list[Json] = []

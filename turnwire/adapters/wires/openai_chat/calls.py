@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from turnwire.blocks.arguments import PLACEHOLDER, restates
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, label
-from turnwire.blocks.tracker import Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedCall, TrackedMessage
 
 _READ = frozenset({"index", "id", "type", "function", "custom"})
 
@@ -40,11 +40,11 @@ class _Fragment(NamedTuple):
 class CallReader:
     def __init__(self, message: TrackedMessage) -> None:
         self._message = message
-        self._by_index: dict[Hashable, Call] = {}
-        self._by_id: dict[str, Call] = {}
-        self._latest: Call | None = None
+        self._by_index: dict[Hashable, TrackedCall] = {}
+        self._by_id: dict[str, TrackedCall] = {}
+        self._latest: TrackedCall | None = None
         self._lone_sign: _Fragment | None = None
-        self._drifting: set[Call] = set()  # Calls that went on under their name, but with another id.
+        self._drifting: set[TrackedCall] = set()  # Calls that went on under their name, but with another id.
 
     def read(self, raw: Json) -> None:
         function = raw.get("function") or raw.get("custom") or {}
@@ -71,7 +71,7 @@ class CallReader:
         if self._latest:
             self._latest.pass_over()
 
-    def _call_of(self, fragment: _Fragment) -> Call | None:
+    def _call_of(self, fragment: _Fragment) -> TrackedCall | None:
         """The call that the fragment continues or starts. None if it says nothing."""
         if self._lone_sign:
             fragment, self._lone_sign = fragment.after(self._lone_sign), None
@@ -92,13 +92,13 @@ class CallReader:
             self._by_id[fragment.id] = call
         return call
 
-    def _pointed_at(self, fragment: _Fragment) -> Call | None:
+    def _pointed_at(self, fragment: _Fragment) -> TrackedCall | None:
         indexed = self._by_index.get(fragment.place)
         if indexed and indexed.id == fragment.id:  # Parallel calls can share one id.
             return indexed
         return self._by_id.get(fragment.id or "") or indexed or self._latest
 
-    def _is_head(self, fragment: _Fragment, call: Call) -> bool:
+    def _is_head(self, fragment: _Fragment, call: TrackedCall) -> bool:
         index, id, name, arguments = fragment
         new_id = bool(id and call.id and id not in self._by_id)
         # With no indexes to go by, a new id that comes with a name stands for both.
@@ -119,7 +119,7 @@ class CallReader:
         could_continue = same_id or self._by_index.get(index) is call or not name or not afresh
         return signs - could_continue >= 2
 
-    def _start(self, fragment: _Fragment) -> Call:
+    def _start(self, fragment: _Fragment) -> TrackedCall:
         self.pass_over()
         self._message.close("text")
         self._find_index_faults(fragment.place)
@@ -136,7 +136,7 @@ class CallReader:
         elif index != len(self._by_index):
             find("index-gap", f"A call has the index {index}, where {len(self._by_index)} was next.")
 
-    def _continue(self, call: Call, fragment: _Fragment) -> None:
+    def _continue(self, call: TrackedCall, fragment: _Fragment) -> None:
         name = fragment.name
         if name and call.name and not name.startswith(call.name):
             name = call.name + name

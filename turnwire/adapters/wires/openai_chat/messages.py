@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any, cast
 
-from turnwire.adapters.building.history import Call, IdRule, Prompt, Reply, Step, Target, arrange
+from turnwire.adapters.building.history import IdRule, PairedCall, PromptStep, ReplyStep, Step, Target, arrange
 from turnwire.adapters.building.request import present
 from turnwire.adapters.models.vendors import COMPATIBLE, Vendor
 from turnwire.blocks.events import Json
@@ -26,18 +26,20 @@ def to_openai(history: History) -> list[Json]:
     """
     unsigned = [cast(Message, {**m, "issuer": None}) if isinstance(m, dict) else m for m in history]
     steps = arrange(unsigned, Target("openai-chat", None, IDS))
-    if steps and isinstance(last := steps[-1], Reply):
+    if steps and isinstance(last := steps[-1], ReplyStep):
         last.calls = [call for call in last.calls if call.result]
     leading = takewhile(lambda message: message["role"] == "tool", history)
     results: list[Any] = [part for message in leading for part in message["content"]]
-    earlier_calls = [Call({"type": "tool_call"}, id=part["id"], result=part) for part in results if part.get("id")]
+    earlier_calls = [
+        PairedCall({"type": "tool_call"}, id=part["id"], result=part) for part in results if part.get("id")
+    ]
     return _results(earlier_calls, COMPATIBLE) + spell(steps, COMPATIBLE)
 
 
 def spell(steps: list[Step], vendor: Vendor) -> list[Json]:
     messages: list[Json] = []
     for step in steps:
-        if isinstance(step, Prompt):
+        if isinstance(step, PromptStep):
             messages.append({"role": step.role, "content": _content(step, vendor)})
         elif message := _assistant(step, vendor):
             messages.append(message)
@@ -49,17 +51,17 @@ def text_part(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _content(prompt: Prompt, vendor: Vendor) -> str | list[Json]:
+def _content(prompt: PromptStep, vendor: Vendor) -> str | list[Json]:
     if prompt.is_plain:
         return prompt.text
     return [text_part(part["text"]) if part["type"] == "text" else _media(part, vendor) for part in prompt.parts]
 
 
-def _assistant(reply: Reply, vendor: Vendor) -> Json | None:
+def _assistant(reply: ReplyStep, vendor: Vendor) -> Json | None:
     texts, calls = [], []
     reasoning: dict[str, str] = {}
     for part in reply.parts:
-        if isinstance(part, Call):
+        if isinstance(part, PairedCall):
             calls += [] if part.hosted else [_call(part, reply)]
         elif isinstance(part, dict) and part["type"] == "reasoning":
             field = reply.native(part).get("field", "reasoning_content")
@@ -100,14 +102,14 @@ def _is_unsigned(detail: Json) -> bool:
     return from_claude and detail.get("type") == "reasoning.text" and not detail.get("signature")
 
 
-def _call(call: Call, reply: Reply) -> Json:
+def _call(call: PairedCall, reply: ReplyStep) -> Json:
     native = reply.native(call.part)
     if native.get("type") == "custom":
         return {**native, "id": call.id, "custom": {"name": call.name, "input": call.part.get("text", "")}}
     return {**native, "id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 
-def _results(calls: list[Call], vendor: Vendor) -> list[Json]:
+def _results(calls: list[PairedCall], vendor: Vendor) -> list[Json]:
     """A tool message holds only text, so images and files follow in a user message."""
     messages: list[Json] = []
     attached: list[Json] = []

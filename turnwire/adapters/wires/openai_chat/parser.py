@@ -9,7 +9,7 @@ from turnwire.adapters.wires.openai_chat.calls import CallReader
 from turnwire.blocks.events import Json, Kind
 from turnwire.blocks.jsontext import count_of, dumps
 from turnwire.blocks.stops import FINISHED, UNKNOWN, meaning_of
-from turnwire.blocks.tracker import Block, Call, TrackedMessage
+from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
 from turnwire.classification.http import is_error_report
 
 # Reasoning that a server leaves at the start of the answer, between `<think>` tags.
@@ -70,8 +70,10 @@ class ChoiceReader:
         self.calls = CallReader(message)
         self._think_tags = ThinkTags() if think_tags else None
         self._content_so_far = "" if cumulative_text else None
-        self._reasoning: Block | None = None
-        self._going_on: dict[str, Block] = {}  # The last delta's field, and the block that it went into unchanged.
+        self._reasoning: TrackedBlock | None = None
+        self._going_on: dict[
+            str, TrackedBlock
+        ] = {}  # The last delta's field, and the block that it went into unchanged.
         self._citations: list[Any] = []
         self._details: list[Json] = []
 
@@ -243,7 +245,7 @@ class ChoiceReader:
         self.message.close("text")
         key = ("executed", tool.get("index"))
         call = self.message.keyed.get(key)
-        if not isinstance(call, Call) or call.answered:
+        if not isinstance(call, TrackedCall) or call.answered:
             call = self.message.start_call(key, name=tool.get("name") or tool.get("type"), executor="provider")
         call.snapshot(tool.get("arguments"))
         call.close()
@@ -273,8 +275,6 @@ _ENDING_KEYS = ("finish_reason", "native_finish_reason", "usage")
 
 
 class ChatParser(Parser):
-    dialect = "openai-chat"
-
     def __init__(self, *, think_tags: bool | None = None, cumulative_text: bool | None = None, **options: Any) -> None:
         """The bytes cannot settle the two options, so they default to what the vendor's profile says."""
         super().__init__(**options)

@@ -2,19 +2,18 @@
 
 from typing import Any, Unpack
 
-from turnwire.adapters import registry
-from turnwire.adapters.building.request import Request
+from turnwire.adapters.building.request import Request, body_for
 from turnwire.adapters.http.driver import Timeouts
 from turnwire.adapters.http.sdk import OpenAISdkProvider
 from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS
-from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.wires.openai_chat.request import build
+from turnwire.adapters.wires import OPENAI_CHAT
 from turnwire.blocks.events import Json
 
 
 class ChatProvider(OpenAISdkProvider):
     """`think_tags` and `cumulative_text` override the vendor's profile."""
 
+    wire = OPENAI_CHAT
     path = "/chat/completions"
 
     def __init__(
@@ -30,18 +29,16 @@ class ChatProvider(OpenAISdkProvider):
         **timeouts: Unpack[Timeouts],
     ) -> None:
         super().__init__(model, name=name, base_url=base_url, api_key=api_key, client=client, **timeouts)
-        overrides = {"think_tags": think_tags, "cumulative_text": cumulative_text}
-        self._overrides = {option: value for option, value in overrides.items() if value is not None}
+        self._overrides = {"think_tags": think_tags, "cumulative_text": cumulative_text}
 
     @property
     def needs_key(self) -> bool:
         """A server that we do not know may be a local one, so it gets to say for itself."""
         return self.vendor is not None and super().needs_key
 
-    def parser(self, prefix: str) -> Parser:
-        return registry.parser("openai-chat", prefix=prefix, issuer=self.issuer, vendor=self.vendor, **self._overrides)
+    def parser_options(self) -> Json:
+        return super().parser_options() | self._overrides
 
     def body(self, request: Request) -> Json:
-        return build(
-            request, self.model, issuer=self.issuer, vendor=VENDORS[self.vendor] if self.vendor else COMPATIBLE
-        )
+        vendor = VENDORS[self.vendor] if self.vendor else COMPATIBLE
+        return body_for(OPENAI_CHAT, request, self.model, issuer=self.issuer, vendor=vendor)

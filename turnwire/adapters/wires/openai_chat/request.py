@@ -4,7 +4,7 @@ import re
 
 from turnwire.adapters.building import schemas
 from turnwire.adapters.building.history import IdRule, Target, for_request, split_system
-from turnwire.adapters.building.request import Reasoning, Request, effort_of, merged, present, tool_choice_of
+from turnwire.adapters.building.request import Reasoning, Request, effort_of, present, tool_choice_of
 from turnwire.adapters.models.vendors import COMPATIBLE, Vendor
 from turnwire.adapters.wires.openai_chat.messages import IDS, spell, text_part
 from turnwire.blocks.events import Json
@@ -14,7 +14,7 @@ _OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")
 
 
 def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor = COMPATIBLE) -> Json:
-    """The finished body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
+    """The body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     request, response_format = _output(request, vendor)
     steps = for_request(request, Target("openai-chat", issuer, _NINE_CHARACTERS if vendor.nine_character_ids else IDS))
     if vendor.strict_order:
@@ -36,7 +36,7 @@ def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor = 
         response_format=response_format,
         **{limit_field: request.max_tokens},
     )
-    return merged(body | _tools(request) | _reasoning(request.reasoning, vendor), request.extra_body)
+    return body | _tools(request) | _reasoning(request.reasoning, vendor)
 
 
 def _output(request: Request, vendor: Vendor) -> tuple[Request, Json | None]:

@@ -4,10 +4,10 @@ from collections import defaultdict, deque
 from collections.abc import Hashable
 from typing import Any
 
-from turnwire.adapters.parsing.content import Content, whole_content
+from turnwire.adapters.parsing.content import ResultContent, whole_content
 from turnwire.blocks.events import Executor, Json, Kind
 from turnwire.blocks.jsontext import dumps
-from turnwire.blocks.tracker import Block, Call, State, TrackedMessage, Tracker
+from turnwire.blocks.tracker import State, TrackedBlock, TrackedCall, TrackedMessage, Tracker
 
 _FUNCTIONS = ("function_call", "custom_tool_call")
 _HOSTED = ("program", "web_search_call", "x_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
@@ -62,10 +62,10 @@ class ProseItem(Item):
 
     def __init__(self, message: TrackedMessage, index: Hashable, raw: Json) -> None:
         super().__init__(message, index, raw)
-        self._parts: dict[tuple[str, int, Kind], Block] = {}
-        self._last: Block | None = None
+        self._parts: dict[tuple[str, int, Kind], TrackedBlock] = {}
+        self._last: TrackedBlock | None = None
 
-    def part(self, parts: str, place: int, kind: Kind) -> Block:
+    def part(self, parts: str, place: int, kind: Kind) -> TrackedBlock:
         if block := self._parts.get(key := (parts, place, kind)):
             return block
         # The last part waits for the item's own end, which brings what the provider needs back.
@@ -165,8 +165,8 @@ class CallItem(Item):
             call.close()
 
 
-class OutputItem(Item):
-    def __init__(self, message: TrackedMessage, index: Hashable, raw: Json, calls: deque[Call]) -> None:
+class ResultItem(Item):
+    def __init__(self, message: TrackedMessage, index: Hashable, raw: Json, calls: deque[TrackedCall]) -> None:
         """`calls` are the response's calls of the matching type."""
         super().__init__(message, index, raw)
         self._calls = calls
@@ -176,7 +176,7 @@ class OutputItem(Item):
             call = self.message.tracker.call(raw["call_id"]) if raw.get("call_id") else self._unanswered()
             _report(self.message, call, raw, native=raw)
 
-    def _unanswered(self) -> Call | None:
+    def _unanswered(self) -> TrackedCall | None:
         """Hosted tool search gives neither the call nor its output a `call_id`."""
         while self._calls:
             call = self._calls.popleft()
@@ -185,7 +185,7 @@ class OutputItem(Item):
         return None
 
 
-def _report(message: TrackedMessage, call: Call | None, raw: Json, *, native: Json | None) -> None:
+def _report(message: TrackedMessage, call: TrackedCall | None, raw: Json, *, native: Json | None) -> None:
     if call:
         call.executor = "provider"
     text, parts, _ = _output_of(raw)
@@ -205,13 +205,13 @@ def _text_of(part: Json) -> Any:
     return part.get("refusal" if part.get("type") == "refusal" else "text")
 
 
-def _output_of(raw: Json) -> Content:
+def _output_of(raw: Json) -> ResultContent:
     output = next((raw[key] for key in _OUTPUTS if raw.get(key) is not None), None)
     if raw["type"] == "image_generation_call" and raw.get("result"):
         media_type = f"image/{raw.get('output_format') or 'png'}"
-        return Content("", [{"type": "image", "data": output, "media_type": media_type}])
+        return ResultContent("", [{"type": "image", "data": output, "media_type": media_type}])
     # A search hit has a `text` too, but that is only a part of it.
-    return Content(dumps(output)) if raw.get("results") else whole_content(output)
+    return ResultContent(dumps(output)) if raw.get("results") else whole_content(output)
 
 
 def _id_of(raw: Json) -> Any:
@@ -240,7 +240,7 @@ def _without(raw: Json, *keys: str) -> Json:
 _OTHER_PROSE = {"message": "reasoning", "reasoning": "message"}
 
 
-class Output:
+class ItemIndex:
     """The items of one response."""
 
     def __init__(self, tracker: Tracker) -> None:
@@ -249,7 +249,7 @@ class Output:
         self._by_id: dict[tuple[str, Hashable], Item] = {}
         self._by_index: dict[tuple[str, Hashable], Item] = {}
         self._latest: dict[str, Item] = {}
-        self._calls: defaultdict[str, deque[Call]] = defaultdict(deque)  # By `_tool_of`.
+        self._calls: defaultdict[str, deque[TrackedCall]] = defaultdict(deque)  # By `_tool_of`.
 
     def streaming(self, frame: Json, item_type: str, family: str, *, adds: bool = False) -> Item:
         """The item that a frame holds a piece of. In a resumed stream this may be the first word of it.
@@ -320,7 +320,7 @@ class Output:
         if family in ("message", "reasoning"):
             return ProseItem(message, index, raw)
         if family == "output":
-            return OutputItem(message, index, raw, self._calls[_tool_of(raw)])
+            return ResultItem(message, index, raw, self._calls[_tool_of(raw)])
         if family != "call":
             return Item(message, index, raw)
         item = CallItem(message, index, raw)

@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple, cast
 
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.wires.openai_responses.items import CallItem, Output, ProseItem
+from turnwire.adapters.wires.openai_responses.items import CallItem, ItemIndex, ProseItem
 from turnwire.blocks.events import Json, Kind
-from turnwire.blocks.tracker import Block
+from turnwire.blocks.tracker import TrackedBlock
 
 
-class _Stream(NamedTuple):
+class _DeltaRun(NamedTuple):
     """A run of `.delta` frames and the `.done` frame after it."""
 
     item_type: str
@@ -20,15 +20,15 @@ class _Stream(NamedTuple):
 
 
 _STREAMS = {
-    "response.output_text": _Stream("message", "text", "text"),
-    "response.refusal": _Stream("message", "refusal", "refusal"),
-    "response.reasoning_summary_text": _Stream("reasoning", "reasoning", "text", "summary"),
-    "response.reasoning_text": _Stream("reasoning", "reasoning", "text"),
-    "response.reasoning": _Stream("reasoning", "reasoning", "text"),
-    "response.function_call_arguments": _Stream("function_call", "tool_call", "arguments"),
-    "response.custom_tool_call_input": _Stream("custom_tool_call", "tool_call", "input"),
-    "response.mcp_call_arguments": _Stream("mcp_call", "tool_call", "arguments"),
-    "response.code_interpreter_call_code": _Stream("code_interpreter_call", "tool_call", "code"),
+    "response.output_text": _DeltaRun("message", "text", "text"),
+    "response.refusal": _DeltaRun("message", "refusal", "refusal"),
+    "response.reasoning_summary_text": _DeltaRun("reasoning", "reasoning", "text", "summary"),
+    "response.reasoning_text": _DeltaRun("reasoning", "reasoning", "text"),
+    "response.reasoning": _DeltaRun("reasoning", "reasoning", "text"),
+    "response.function_call_arguments": _DeltaRun("function_call", "tool_call", "arguments"),
+    "response.custom_tool_call_input": _DeltaRun("custom_tool_call", "tool_call", "input"),
+    "response.mcp_call_arguments": _DeltaRun("mcp_call", "tool_call", "arguments"),
+    "response.code_interpreter_call_code": _DeltaRun("code_interpreter_call", "tool_call", "code"),
 }
 _DELTAS = {f"{name}.delta": stream for name, stream in _STREAMS.items()}
 _PARTS = {"response.content_part": "content", "response.reasoning_summary_part": "summary"}
@@ -37,12 +37,12 @@ _ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
 
 
 class ResponsesParser(Parser):
-    dialect = "openai-responses"
-
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._output = Output(self.tracker)
-        self._going_on: tuple[tuple[Any, ...], Block] | None = None  # The last frame's address and block, if a delta.
+        self._output = ItemIndex(self.tracker)
+        self._going_on: tuple[tuple[Any, ...], TrackedBlock] | None = (
+            None  # The last frame's address and block, if a delta.
+        )
 
     def translate(self, frame: Json) -> None:
         get = frame.get
@@ -92,7 +92,7 @@ class ResponsesParser(Parser):
         else:
             self.unknown(frame)
 
-    def _delta(self, stream: _Stream, frame: Json) -> Block:
+    def _delta(self, stream: _DeltaRun, frame: Json) -> TrackedBlock:
         block = self._block(stream, frame, adds=True)
         if block.ended:
             self.tracker.find("delta-late", "A delta came for an item that was already done.", block)
@@ -102,7 +102,7 @@ class ResponsesParser(Parser):
             self.tracker.keep(frame)
         return block
 
-    def _whole(self, stream: _Stream, frame: Json) -> None:
+    def _whole(self, stream: _DeltaRun, frame: Json) -> None:
         block, text = self._block(stream, frame, adds=False), frame.get(stream.whole)
         if block.is_empty and text:
             self.tracker.find("deltas-missing", "The block came only whole, with no delta before it.", block)
@@ -110,7 +110,7 @@ class ResponsesParser(Parser):
         if stream.kind != "tool_call":
             block.hold()
 
-    def _block(self, stream: _Stream, frame: Json, *, adds: bool) -> Block:
+    def _block(self, stream: _DeltaRun, frame: Json, *, adds: bool) -> TrackedBlock:
         item_type, kind, _, parts = stream
         item = self._output.streaming(frame, item_type, "call" if kind == "tool_call" else item_type, adds=adds)
         if isinstance(item, CallItem):
@@ -150,7 +150,7 @@ class ResponsesParser(Parser):
         if usage := response.get("usage") or frame.get("usage"):
             message.count(**_figures_of(usage))
         self.flush()
-        self._output = Output(self.tracker)
+        self._output = ItemIndex(self.tracker)
         self.tracker.finish()
 
 

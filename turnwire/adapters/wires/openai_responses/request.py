@@ -5,8 +5,17 @@ import re
 from typing import Any
 
 from turnwire.adapters.building import schemas
-from turnwire.adapters.building.history import Call, HostedResult, IdRule, Prompt, Reply, Step, Target, for_request
-from turnwire.adapters.building.request import Reasoning, Request, effort_of, merged, present, tool_choice_of
+from turnwire.adapters.building.history import (
+    HostedResult,
+    IdRule,
+    PairedCall,
+    PromptStep,
+    ReplyStep,
+    Step,
+    Target,
+    for_request,
+)
+from turnwire.adapters.building.request import Reasoning, Request, effort_of, present, tool_choice_of
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import input_of
 from turnwire.blocks.media import file_text, media_type_of, url_of
@@ -18,7 +27,7 @@ _NEEDS_NO_ID = ("message", "reasoning", "function_call", "custom_tool_call")
 
 
 def build(request: Request, model: str, *, issuer: str | None) -> Json:
-    """The finished body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
+    """The body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
     json_schema = None
     if request.output_schema is not None:
         json_schema = schemas.openai_format(request.output_schema)
@@ -39,16 +48,13 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
         reasoning=_reasoning(request.reasoning),
         text={"format": {"type": "json_schema", **json_schema}} if json_schema else None,
     )
-    extra = dict(request.extra_body or {})
-    if reasons and extra.get("include"):  # Asking for one more thing must not lose the reasoning.
-        extra["include"] = list(dict.fromkeys([*body["include"], *extra["include"]]))
-    return merged(body | _tools(request), extra)
+    return body | _tools(request)
 
 
 def _items(steps: list[Step]) -> list[Json]:
     items: list[Json] = []
     for step in steps:
-        if isinstance(step, Prompt):
+        if isinstance(step, PromptStep):
             items.append({"role": step.role, "content": _content(step)})
         else:
             items += _reply_items(step)
@@ -71,20 +77,20 @@ def _without_id(item: Json) -> Json:
     return {key: value for key, value in item.items() if key != "id"}
 
 
-def _content(prompt: Prompt) -> str | list[Json]:
+def _content(prompt: PromptStep) -> str | list[Json]:
     if prompt.is_plain:
         return prompt.text
     return [_text(part["text"]) if part["type"] == "text" else _media(part) for part in prompt.parts]
 
 
-def _reply_items(reply: Reply) -> list[Json]:
+def _reply_items(reply: ReplyStep) -> list[Json]:
     items: list[Json] = []
     outputs = []
     lost_reasoning = False
     for part in reply.parts:
-        if isinstance(part, Call) and part.hosted:
+        if isinstance(part, PairedCall) and part.hosted:
             items += [_with_call_id(native, part)] if (native := reply.native(part.part)) else []
-        elif isinstance(part, Call):
+        elif isinstance(part, PairedCall):
             call, output = _call_and_output(part, reply.native(part.part))
             items.append(call)
             outputs.append(output)
@@ -108,11 +114,11 @@ def _reply_items(reply: Reply) -> list[Json]:
     return items + outputs
 
 
-def _with_call_id(item: Json, call: Call) -> Json:
+def _with_call_id(item: Json, call: PairedCall) -> Json:
     return {**item, "call_id": call.id} if item.get("call_id") else item
 
 
-def _add_text(items: list[Json], part: Json, reply: Reply) -> None:
+def _add_text(items: list[Json], part: Json, reply: ReplyStep) -> None:
     native = reply.native(part)
     if not native.get("id"):
         if part["text"]:
@@ -127,7 +133,7 @@ def _add_text(items: list[Json], part: Json, reply: Reply) -> None:
     items[-1]["content"].append(content)
 
 
-def _call_and_output(call: Call, native: Json) -> tuple[Json, Json]:
+def _call_and_output(call: PairedCall, native: Json) -> tuple[Json, Json]:
     kind = native.get("type", "function_call")
     if kind == "function_call":
         item = {**native, "type": kind, "call_id": call.id, "name": call.name, "arguments": call.arguments}
@@ -148,7 +154,7 @@ def _call_and_output(call: Call, native: Json) -> tuple[Json, Json]:
     return item, output
 
 
-def _output_fields(kind: str, call: Call) -> Json | None:
+def _output_fields(kind: str, call: PairedCall) -> Json | None:
     """A result in the form that this kind of call demands, or None if it cannot take that form."""
     text, media = call.output, call.media(_media, _text)
     match kind:
