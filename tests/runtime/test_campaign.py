@@ -14,6 +14,8 @@ from tests.runtime.victim import campaign_agent
 from turnwire.runtime.entries import Entry
 from turnwire.testing import ScriptedProvider
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("TURNWIRE_SEEDS", 2)))
 FEWEST_COMMITS = 6  # The admission, the ending, and two for each round of calls.
 

@@ -97,9 +97,8 @@ class Reader:
         """
         if after:
             check_id(after, "session")
-        return await self.read(
-            lambda tx: reading.summaries(tx, after or "", _count(limit), self._database.failed_writes.poisoned)
-        )
+        poisoned = self._database.failed_writes.poisoned
+        return await self.read(lambda tx: reading.summaries(tx, after or "", _count(limit), poisoned))
 
     async def snapshot(self, session: str, *, before: int | None = None, limit: int = 100) -> Snapshot:
         """Read a session as it stands at one moment, to show it and then follow it from its `last_seq`.
@@ -111,9 +110,8 @@ class Reader:
         """
         check_ids(session)
         stop = None if before is None else _count(before)
-        return await self.read(
-            lambda tx: reading.snapshot(tx, session, stop, _count(limit), self._database.failed_writes.poisoned)
-        )
+        poisoned = self._database.failed_writes.poisoned
+        return await self.read(lambda tx: reading.snapshot(tx, session, stop, _count(limit), poisoned))
 
     async def turn(self, session: str, turn: str | None = None) -> TurnRecord:
         """Read the record of one of a session's turns: by default, the latest."""

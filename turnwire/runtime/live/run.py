@@ -325,16 +325,15 @@ class Run(Recorder):
     def _flush_on_the_tick(self) -> None:
         if self._lines and not (self._flushing or self._timer):
             loop = asyncio.get_running_loop()
-            self._timer = loop.call_at((loop.time() // TICK + 1) * TICK, self._flush)
+            self._timer = loop.call_at((loop.time() // TICK + 1) * TICK, self._tick)
+
+    def _tick(self) -> None:
+        self._timer = None
+        if self._lines:
+            self._flush()
 
     def _flush(self) -> None:
-        self._cancel_timer()
         self._flushing = self._flushing or asyncio.create_task(self._commit_while_awaited())
-
-    def _cancel_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
 
     async def _commit_while_awaited(self) -> None:
         while self._flushing:
@@ -366,9 +365,10 @@ class Run(Recorder):
 
     async def _last_append(self, *steps: Writing[None]) -> Append:
         """What is left once no commit is in flight. The caller commits it."""
-        if self._flushing:
+        while self._flushing:
             await self._flushing
-        self._cancel_timer()
+        if self._timer:
+            self._timer.cancel()
         if self._gap:
             raise self._gap
         return self._take(*steps)

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
 from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
@@ -57,7 +57,7 @@ class PostgresTransaction:
         self._held_args: list[Any] = []
 
     async def begin(self, mode: str = "READ COMMITTED", then: str = "") -> None:
-        """Run `BEGIN` and whatever can share its round trip. Leaving the `async with` commits or rolls back."""
+        """Run `BEGIN` and whatever can share its round trip."""
         with translated():
             await self._connection.execute(f"BEGIN ISOLATION LEVEL {mode}; {self._settings}; {then}")
 
@@ -99,19 +99,15 @@ class PostgresTransaction:
         )
         return replayed is not None and bool(replayed > time - VALID_SECONDS)
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: object) -> None:
-        if error:
-            await self._roll_back(error)
-            return
+    async def commit(self) -> None:
+        await self._flush()
         try:
-            await self._flush()
-            await self._commit()
-        except StorageError as failure:
-            await self._roll_back(failure)
-            raise
+            with translated():
+                status = await self._connection.execute("COMMIT")
+        except Unreachable as error:
+            raise AmbiguousCommit(f"{error.message} The commit may have happened.") from error
+        if status != "COMMIT":
+            raise StorageError("PostgreSQL rolled the transaction back, because one of its statements had failed.")
 
     async def _flush(self) -> None:
         if not self._held:
@@ -121,28 +117,23 @@ class PostgresTransaction:
         with translated():
             await self._connection.execute(sql, *args)
 
-    async def _commit(self) -> None:
-        try:
-            with translated():
-                status = await self._connection.execute("COMMIT")
-        except Unreachable as error:
-            raise AmbiguousCommit(f"{error.message} The commit may have happened.") from error
-        if status != "COMMIT":
-            raise StorageError("PostgreSQL rolled the transaction back, because one of its statements had failed.")
-
-    async def _roll_back(self, cause: BaseException) -> None:
-        if isinstance(cause, Exception) and not isinstance(cause, Unreachable | AmbiguousCommit):
-            with suppress(StorageError), translated():
-                await self._connection.execute("ROLLBACK")
-                return
-        discard(self._connection)
-
 
 @asynccontextmanager
 async def transaction(pool: ConnectionPool, owner: str | None = None) -> AsyncIterator[PostgresTransaction]:
-    """A transaction on one of the pool's connections. Call its `begin` first."""
-    async with (
-        pool.connection() as connection,
-        PostgresTransaction(connection, owner, pool.connector.local_settings) as tx,
-    ):
-        yield tx
+    """A transaction on one of the pool's connections. Call a `begin` first. Leaving the block commits or rolls back."""
+    async with pool.connection() as connection:
+        tx = PostgresTransaction(connection, owner, pool.connector.local_settings)
+        try:
+            yield tx
+            await tx.commit()
+        except BaseException as error:
+            await _roll_back(connection, error)
+            raise
+
+
+async def _roll_back(connection: Connection, cause: BaseException) -> None:
+    if isinstance(cause, Exception) and not isinstance(cause, Unreachable | AmbiguousCommit):
+        with suppress(StorageError), translated():
+            await connection.execute("ROLLBACK")
+            return
+    discard(connection)

@@ -45,7 +45,7 @@ async def stage_and_settle(
     tx: Transaction, session: SessionRow, last: log.Append, turn: TurnRow, callbacks: Callbacks
 ) -> tuple[Batch | None, Settled]:
     """Both steps at once, for a running turn whose row, with its outcome, is at hand."""
-    return await last.commit(tx, session), await _publish(tx, session, copy(turn), callbacks)
+    return await last.add(tx, session), await _publish(tx, session, copy(turn), callbacks)
 
 
 def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> None:

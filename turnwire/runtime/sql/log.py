@@ -1,9 +1,10 @@
-"""The event log: a row for each batch of events."""
+"""The event log, with a row for each batch of events, and the history, of which each turn's row holds its part."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.json import decode
+from msgspec.structs import astuple
 
 from turnwire.blocks.events import Event
 from turnwire.blocks.messages import Message
@@ -30,16 +31,20 @@ class Append(NamedTuple):
     """Each must be safe to repeat."""
 
     async def commit(self, tx: Transaction, session: SessionRow) -> Batch | None:
+        batch = await self.add(tx, session)
+        await tx.execute(ADVANCE, session.last_seq, session.updated, session.id)
+        return batch
+
+    async def add(self, tx: Transaction, session: SessionRow) -> Batch | None:
+        """Write the events and take the steps. The caller saves the session."""
         require_claim(session, self.claim)
         if session.last_seq < self.after:  # Nothing may follow a gap.
             raise claim_lost(self.claim)
         batch = None
         if self.after == session.last_seq < self.last_seq:  # Otherwise an earlier try has committed them.
-            batch = await _extend(
-                tx, session, Batch(self.claim.turn, self.after + 1, self.last_seq, tx.now, self.lines)
-            )
+            batch = Batch(self.claim.turn, self.after + 1, self.last_seq, tx.now, self.lines)
+            await _extend(tx, session, batch)
         session.updated = max(session.updated, tx.now)  # Even with no events, so that the loss of this commit shows.
-        await tx.execute(ADVANCE, session.last_seq, session.updated, session.id)
         for step in self.steps:
             await step(tx, session)
         return batch
@@ -52,15 +57,8 @@ async def add(tx: Transaction, session: SessionRow, turn: str, events: Sequence[
 
 
 async def insert(tx: Transaction, session: str, batch: Batch) -> None:
-    await tx.execute(
-        "INSERT INTO turnwire_batches (session, turn, first_seq, last_seq, time, lines) VALUES (?, ?, ?, ?, ?, ?)",
-        session,
-        batch.turn,
-        batch.first_seq,
-        batch.last_seq,
-        batch.time,
-        batch.lines,
-    )
+    sql = "INSERT INTO turnwire_batches (session, turn, first_seq, last_seq, time, lines) VALUES (?, ?, ?, ?, ?, ?)"
+    await tx.execute(sql, session, *astuple(batch))
 
 
 async def page(tx: Transaction, session: str, after: int, through: int) -> list[Batch]:
@@ -107,9 +105,6 @@ async def _extend(tx: Transaction, session: SessionRow, batch: Batch) -> Batch:
     await insert(tx, session.id, batch)
     session.last_seq, session.updated = batch.last_seq, tx.now
     return batch
-
-
-# The history projection: each turn's row holds the messages that it added.
 
 
 async def before(tx: Transaction, turn: TurnRow) -> list[Message]:

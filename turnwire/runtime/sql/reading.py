@@ -6,13 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.json import decode
 from msgspec.structs import asdict
 
-from turnwire.blocks.events import (
-    ToolCallEnd,
-    ToolResult,
-    TurnEnd,
-    Usage,
-    Waiting,
-)
+from turnwire.blocks.events import ToolCallEnd, ToolResult, TurnEnd, Usage, Waiting
 from turnwire.blocks.messages import Message
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure

@@ -1,6 +1,5 @@
-"""Who may touch a session: the one admission rule, and the fence that stops a former owner."""
+"""Who may touch a session: the one admission rule, and the check that its turns form one chain."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from turnwire.runtime.refused import Refused, corrupt, session_deleted
@@ -51,33 +50,17 @@ async def _require_no_workers(tx: Transaction, session: SessionRow, purpose: Pur
             raise Refused("SESSION_BUSY", message, worker.turn)
 
 
-# The order of a session's turns, which only their links to their predecessors give.
-
-
 async def verify(tx: Transaction, session: SessionRow) -> None:
+    """Refuse a session whose turns, in the log's order, do not each name the one before."""
     rows = await tx.fetch("SELECT id, previous FROM turnwire_turns WHERE session = ? ORDER BY first_seq", session.id)
-    try:
-        chain = rebuild([(id, previous) for id, previous in rows])
-        if chain != [id for id, _ in rows] or chain[-1:] != [session.head]:
-            raise ValueError("its turns' links disagree with its log")
-    except ValueError as flaw:
-        raise corrupt(session.id, str(flaw)) from None
-
-
-def rebuild(links: Sequence[tuple[str, str | None]]) -> list[str]:
-    """Order turns, each given with its predecessor. Raises ValueError unless they form one line."""
-    turns = {turn for turn, _ in links}
-    successors: dict[str | None, str] = {}
-    for turn, previous in links:
-        if previous is not None and previous not in turns:
-            raise ValueError(f"turn {turn} has a missing predecessor, {previous}")
-        if previous in successors:
+    places = {None: -1} | {id: place for place, (id, _) in enumerate(rows)}
+    for place, (id, previous) in enumerate(rows):
+        if previous not in places:
+            raise corrupt(session.id, f"turn {id} has a missing predecessor, {previous}")
+        if places[previous] >= place:
+            raise corrupt(session.id, f"turn {id} is in a cycle, or out of order")
+        if places[previous] < place - 1:
             shape = "two roots" if previous is None else f"a branch after {previous}"
-            raise ValueError(f"turns {successors[previous]} and {turn} form {shape}")
-        successors[previous] = turn
-    chain: list[str] = []
-    while (last := chain[-1] if chain else None) in successors:
-        chain.append(successors.pop(last))
-    if successors:
-        raise ValueError(f"turn {min(successors.values())} is in a cycle")
-    return chain
+            raise corrupt(session.id, f"turns {rows[places[previous] + 1][0]} and {id} form {shape}")
+    if not rows or rows[-1][0] != session.head:
+        raise corrupt(session.id, "its last turn is not the one that it names")

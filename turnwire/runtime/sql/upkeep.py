@@ -13,11 +13,10 @@ from turnwire.runtime.sql.reading import record_of
 from turnwire.runtime.sql.rules import require_free
 from turnwire.runtime.views import Release, TurnRecord
 
-# Deleting, expiring and releasing sessions.
-
 SWEEP_ENTRIES = 20_000
 """How much of a log one commit removes, so that other sessions are not kept waiting."""
 EXPIRY_PAGE = 500
+MAX_HOOK_DELAY = 600
 
 
 async def begin_deletion(tx: Transaction, session: SessionRow, idle_for: float | None = None) -> bool:
@@ -81,10 +80,8 @@ async def release(tx: Transaction, session: SessionRow, reason: str) -> None:
     await save(tx, session)
 
 
-# Deleting a session: first the intent, then as many commits as the cleanup takes.
-
-
 async def delete(database: Database, callbacks: Callbacks, session: str, idle_for: float | None = None) -> None:
+    """Commit the intent, and then as many times as the cleanup takes."""
     if await database.write(session, partial(begin_deletion, idle_for=idle_for)):
         await finish(database, callbacks, session)
 
@@ -97,8 +94,6 @@ async def finish(database: Database, callbacks: Callbacks, session: str) -> None
 
 
 # The queue of after-turn hooks.
-
-MAX_DELAY = 600
 
 _DUE = "kind = 'hook' AND (owner IS NULL OR owner = ?) AND due <= ?"
 """The hooks that are this owner's or nobody's, and that need wait no longer."""
@@ -128,6 +123,6 @@ async def postpone(tx: Transaction, session: SessionRow, turn: str, name: str, e
     worker = await find(tx, WorkerRow, session.id, turn, "hook", name)
     if worker and worker.owner == tx.owner:
         worker.owner, worker.detail = None, encode(error)
-        worker.due = tx.now + min(2**worker.attempts - 1, MAX_DELAY)
+        worker.due = tx.now + min(2**worker.attempts - 1, MAX_HOOK_DELAY)
         worker.attempts += 1
         await save(tx, worker)

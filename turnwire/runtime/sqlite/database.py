@@ -82,9 +82,9 @@ class SqliteWriter:
         self.owner = f"epoch-{epoch}"
         self._connection = connection
         self._epoch = epoch
-        self._path = path
+        self._path = str(path) if path else None
         self._index = index
-        self._identity = files.identity(path)
+        self._identity = files.identity(self._path)
         self._lost: str | None = None
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._stopped: Future[None] = Future()

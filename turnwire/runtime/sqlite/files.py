@@ -101,10 +101,10 @@ def mark_in_use(connection: sqlite3.Connection, path: Path, until: ExitStack) ->
     return _double_locks(path, until)
 
 
-def identity(path: Path | None) -> list[int] | None:
+def identity(path: str | None) -> tuple[int, ...] | None:
     """What changes when the database or its WAL is deleted or replaced."""
     try:
-        return [os.stat(f"{path}{suffix}").st_ino for suffix in ("", "-wal")] if path else []
+        return (os.stat(path).st_ino, os.stat(f"{path}-wal").st_ino) if path else ()
     except OSError:
         return None
 
