@@ -3,6 +3,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,13 @@ import turnwire as tw
 from tests.host.support import TOKEN, Site, serving
 from tests.runtime import support
 from turnwire.host import Host
+
+
+@pytest.fixture(autouse=True)
+def quick_ticks(monkeypatch):
+    """uvicorn looks for a stop ten times a second, and then waits as long again."""
+    quick = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 20)}
+    monkeypatch.setattr("uvicorn.server.asyncio", SimpleNamespace(**quick))
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from tests.runtime.support import until
 from turnwire.host import Client
-from turnwire.host.server import Server
+from turnwire.host.server import HostServer
 from turnwire.testing.waiting import PATIENCE
 
 TOKEN = "test-token"
@@ -41,7 +41,7 @@ class Site(httpx.AsyncClient):
 
 @asynccontextmanager
 async def serving(host):
-    server = Server(host)
+    server = HostServer(host)
     running = asyncio.create_task(server.until_drained())
     try:
         async with Site(server.url) as site:

@@ -1,22 +1,23 @@
 import dataclasses
 import json
+import re
 from typing import get_args
 
 import httpx
 import pytest
 
 from tests.host.support import ONE_STORE, TOKEN, refusal
-from tests.runtime.support import agent
+from tests.runtime.support import agent, until
 from turnwire.host import Client, app
-from turnwire.host.app import HANDLERS, OPERATIONS
+from turnwire.host.app import OPERATIONS
 from turnwire.host.client import UndeclaredResponse
 from turnwire.host.errors import STATUSES
 from turnwire.host.permissions import PERMISSIONS, Permission
-from turnwire.host.routes.service import STATUS, Status
+from turnwire.host.routes import service
+from turnwire.host.routes.service import Status
 from turnwire.host.routes.turns import Accepted
 from turnwire.runtime.refused import RefusalCode, Refused
-
-OTHERS = [pair for pair in HANDLERS if pair[0] is not STATUS]
+from turnwire.testing import Gate, Reply
 
 
 @pytest.mark.parametrize(
@@ -41,6 +42,7 @@ async def test_a_bad_body_is_refused_and_leaves_nothing(start, body):
     assert await site.runtime.sessions() == []
 
 
+@ONE_STORE
 async def test_a_body_may_have_a_bom_half_a_surrogate_pair_and_an_attachment(start):
     site = await start(bot := agent())
     picture = {"type": "image", "data": "aGk=", "media_type": "image/png"}
@@ -66,28 +68,61 @@ async def test_what_the_catalog_lacks_is_refused(start):
 )
 @ONE_STORE
 async def test_an_undeclared_result_fails_closed(start, monkeypatch, result):
-    async def handler(visit, input):
+    async def handler(visit, input) -> Status:
         if isinstance(result, Exception):
             raise result
         return result
 
-    monkeypatch.setattr(app, "HANDLERS", [*OTHERS, (STATUS, handler)])
+    monkeypatch.setattr(app, "OPERATIONS", (dataclasses.replace(service.status, handler=handler),))
     assert refusal(await (await start()).get("/status")) == (500, "INTERNAL")
 
 
-@pytest.mark.parametrize(
-    ("handlers", "fault"),
-    [
-        (OTHERS, "status needs one handler, and has 0"),
-        ([*HANDLERS, (STATUS, None)], "status needs one handler, and has 2"),
-        ([*HANDLERS, (dataclasses.replace(STATUS, name="stray"), None)], "stray has a handler, but is not in"),
-    ],
-)
+def test_no_name_or_route_is_declared_twice():
+    assert len({each.name for each in OPERATIONS}) == len(OPERATIONS)
+    assert len({(each.method, re.sub(r"{\w+}", "{}", each.path)) for each in OPERATIONS}) == len(OPERATIONS)
+
+
 @ONE_STORE
-async def test_a_missing_or_duplicate_handler_fails_at_start_up(start, monkeypatch, handlers, fault):
-    monkeypatch.setattr(app, "HANDLERS", handlers)
-    with pytest.raises(ValueError, match=fault):
-        await start()
+async def test_a_field_that_the_runtime_gains_is_not_sent_unnoticed(start):
+    """Before a new field is added here, it must be safe for any client, concealed, or listed as unsent."""
+    gate = Gate()
+    site = await start(agent(Reply("One two").hold(gate, "One")))
+    await site.say(wait=False)
+
+    async def has_an_open_block():
+        return (await site.get("/sessions/s")).json()["open_blocks"]
+
+    await until(has_an_open_block)
+    summary = {"id", "state", "last_seq", "live_turn", "last_turn", "failure", "waiting", "resumable", "quarantine"}
+    summary |= {"usage", "cost_usd", "created", "updated"}
+    snapshot = (await site.get("/sessions/s")).json()
+    assert (await site.get("/sessions")).json()["sessions"][0].keys() == summary
+    assert snapshot.keys() == summary | {"messages", "first_message", "open_blocks", "entries"}
+    assert snapshot["open_blocks"][0].keys() == {"start", "text"}
+    assert snapshot["entries"][0].keys() == (await site.log())[0].keys() == {"seq", "turn", "event"}
+
+    ours, theirs = await site.runtime.snapshot("s"), await site.client.snapshot(session="s")
+    assert (type(theirs), type(theirs.entries[0])) == (type(ours), type(ours.entries[0]))
+    assert theirs.open_blocks[0].start == ours.open_blocks[0].start
+    gate.open()
+
+
+@ONE_STORE
+async def test_the_client_works_without_the_host_extra(start, spawn):
+    site = await start()
+    program = f"""
+import asyncio, sys
+sys.modules.update(starlette=None, uvicorn=None)
+from turnwire.host import Client
+
+async def main():
+    async with Client({site.url!r}, {TOKEN!r}) as client:
+        print((await client.send(session="s", text="Hi")).text, (await client.snapshot(session="s")).state)
+
+asyncio.run(main())
+"""
+    out, errors = await (await spawn("-c", program)).communicate()
+    assert out == b"Hello. idle\n", errors
 
 
 @pytest.mark.parametrize(
@@ -114,6 +149,7 @@ def test_every_code_and_permission_is_declared_and_used():
     assert set(get_args(Permission)) == PERMISSIONS.keys()
 
 
+@pytest.mark.slow
 async def test_schemathesis_finds_no_500_and_no_undeclared_answer(start, spawn, tmp_path):
     site = await start(allow=list(PERMISSIONS))
     turn = await site.client.send(session="known", text="Hi")

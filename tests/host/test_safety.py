@@ -7,13 +7,15 @@ from pydantic import BaseModel, field_validator
 
 import turnwire as tw
 from tests.host.support import ONE_STORE, STREAM, TOKEN, refusal
-from tests.runtime.support import Faults, agent, refused, talk
+from tests.runtime.support import Faults, agent, refused, talk, until
 from turnwire.blocks import events as ev
 from turnwire.blocks.events import outcome_unknown
+from turnwire.classification.failure import provider_failure
 from turnwire.host import Host, HostError
 from turnwire.host.app import OPERATIONS
 from turnwire.host.disclosure import Disclosure
-from turnwire.runtime.sql.tables import save
+from turnwire.runtime.entries import Batch, encode_events
+from turnwire.runtime.rows import save
 from turnwire.testing import Call, Gate, HttpError, Reasoning, Reply
 
 SECRETS = ("signature-secret", "/srv/tool-secret.py", "retry-secret", "failure-secret", "system-secret")
@@ -40,6 +42,7 @@ def test_settings_that_would_not_protect_are_refused(location, options, fault):
         Host(tw.Runtime(location, agent()), **options)
 
 
+@ONE_STORE
 async def test_the_applications_check_sees_the_session_wherever_it_is_named(start):
     async def authorize(access):
         if "x-user" not in access.request.headers:
@@ -103,12 +106,14 @@ async def test_a_body_over_the_limit_is_refused_before_it_has_come(start):
     ],
 )
 @pytest.mark.parametrize("allowed", [False, True])
+@ONE_STORE
 async def test_a_client_steers_the_turn_only_where_allowed(start, permission, fields, allowed):
     site = await start(allow=[permission] if allowed else [])
     assert (await site.say(**fields)).status_code == (200 if allowed else 403)
     assert len(await site.runtime.sessions()) == allowed
 
 
+@ONE_STORE
 async def test_the_application_gives_the_context(start):
     contexts = []
     site = await start(lambda context: contexts.append(context) or agent(), context=lambda access: [access.operation])
@@ -117,6 +122,7 @@ async def test_the_application_gives_the_context(start):
     assert contexts == [["send"], ["ag_ui_run"]]
 
 
+@ONE_STORE
 async def test_export_import_and_release_are_forbidden_by_default(start):
     site = await start()
     await site.say()
@@ -132,14 +138,14 @@ async def test_a_session_moves_whole_or_not_at_all(start):
     bot = agent(Reply(Reasoning("Hm.", signature="signed"), "A\u2028B"))
     site = await start(bot, allow=["export", "import"], max_body=100, max_import=20_000)
     await site.say()
-    checkpoint = await site.client.export_session(session="s")
+    export = await site.client.export_session(session="s")
     with refused("SESSION_NOT_FOUND"):
         await site.client.export_session(session="t")
     with refused("INVALID_IMPORT", "line"):
-        await site.client.import_session(session="t", checkpoint=checkpoint[:-30])
+        await site.client.import_session(session="t", checkpoint=export[:-30])
     with refused("TOO_LARGE"):
-        await site.client.import_session(session="t", checkpoint=checkpoint + b"\n" * 20_000)
-    await site.client.import_session(session="t", checkpoint=b"\xef\xbb\xbf" + checkpoint.replace(b"\n", b"\r\n\r\n"))
+        await site.client.import_session(session="t", checkpoint=export + b"\n" * 20_000)
+    await site.client.import_session(session="t", checkpoint=b"\xef\xbb\xbf" + export.replace(b"\n", b"\r\n\r\n"))
     assert (await site.runtime.snapshot("t")).messages == (await site.runtime.snapshot("s")).messages
 
 
@@ -168,6 +174,7 @@ def leaky_agent(gate):
 
 
 @pytest.mark.parametrize("details", [False, True])
+@ONE_STORE
 async def test_no_route_gives_details_away_unless_allowed(start, details):
     gate = Gate()
     site = await start(leaky_agent(gate), allow=["history", *["details"] * details])
@@ -198,6 +205,7 @@ class Count(BaseModel):
 
 
 @pytest.mark.parametrize("details", [False, True])
+@ONE_STORE
 async def test_feedback_gives_no_validators_exception_away_unless_allowed(start, details):
     site = await start(agent('{"number": 1}', '{"number": 2}', output=Count), allow=["details"] * details)
     assert (await site.say()).json()["text"] == '{"number": 2}'
@@ -206,6 +214,7 @@ async def test_feedback_gives_no_validators_exception_away_unless_allowed(start,
         assert ('"feedback"' in text, "validator-secret" in text) == (True, details)
 
 
+@ONE_STORE
 async def test_a_clis_stderr_and_native_frames_stay_on_the_server(start, fake_cli):
     claude = fake_cli("claude", Reply("One two").stderr("Error: /home/me/stderr-secret\n", "One").exit(1, "two"))
     site = await start(tw.Agent(tw.provider("claude-cli:opus", binary=str(claude.path)), retries=0))
@@ -218,11 +227,62 @@ async def test_a_clis_stderr_and_native_frames_stay_on_the_server(start, fake_cl
     assert [event for event in shown if event["type"] == "native"][:1] == [{"type": "native"}]
 
 
+FAILURE = provider_failure("PROVIDER_FAILED", "secret", native="secret")
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        ev.TurnStart(answers={"b": "secret"}),
+        ev.AttemptStart(1, provider="secret", model="secret"),
+        ev.AttemptUpdate([ev.ReasoningEnd("b", "", "cut", native={"signature": "secret"})], conversation="secret"),
+        ev.AttemptUpdate([ev.MessageEnd("m", native={"container": "secret"})]),
+        ev.AttemptEnd(FAILURE, conversation="secret"),
+        ev.TurnEnd(FAILURE, conversation="secret"),
+        {"type": "later.event", "path": "secret"},
+    ],
+    ids=lambda event: getattr(event, "type", "unknown"),
+)
+def test_an_entry_keeps_its_place_and_loses_its_details(event):
+    stored = Batch("t", 1, 1, 0, encode_events([event]))
+    assert Disclosure(True).batch(stored) == stored
+    shown = Disclosure(False).batch(stored)
+    assert b"secret" not in shown.lines
+    assert [each.type for each in shown.events()] == [each.type for each in stored.events()]
+
+
+@pytest.mark.parametrize("details", [False, True])
+@ONE_STORE
+async def test_an_answer_and_its_attempts_stay_on_the_server(start, details):
+    def sign_in(ask: tw.Ask) -> str:
+        ask.input("Your code?")
+        return "Signed in."
+
+    gate = Gate()
+    scripts = Reply(Call("sign_in", {})), HttpError(529, "retry-secret", retry_after=0), Reply("Done.").hold(gate)
+    site = await start(agent(*scripts, tools=[sign_in]), allow=["details"] * details)
+    [waiting] = (await site.client.send(session="s", text="Hi")).waiting
+    body = {"answers": {waiting.block: "answer-secret"}}
+    answering = asyncio.create_task(site.post("/sessions/s/answers", json=body, headers=STREAM))
+    await gate.reached
+
+    async def has_logged_the_retry():
+        return "attempt.end" in (await site.get("/sessions/s")).text
+
+    await until(has_logged_the_retry)
+    live = await site.get("/sessions/s")
+    gate.open()
+    for response in (live, await answering, await site.get("/sessions/s/events?follow=false")):
+        assert "attempt.start" in response.text
+        assert {word in response.text for word in ("answer-secret", "retry-secret", '"scripted"')} == {details}
+
+
 def test_a_client_still_learns_that_a_calls_outcome_is_unknown():
     result = outcome_unknown(ev.ToolCallEnd("b", "", "complete", executor="client"), "It read /srv/secret.")
     assert Disclosure(False).event(result).text == result.text.removesuffix(" It read /srv/secret.")
 
 
+@ONE_STORE
 async def test_an_applications_exception_is_a_500_that_says_nothing(start, caplog):
     async def admit(tx, turn):
         raise KeyError("admit-secret")

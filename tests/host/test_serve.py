@@ -72,7 +72,8 @@ async def test_a_host_that_waits_for_the_election_stops_on_a_signal(serve, tmp_p
     await serve("served:stuck", db=str(tmp_path / "shared.db"))
     second = await serve("served:stuck", db=str(tmp_path / "shared.db"), state="starting")
     second.process.send_signal(signal.SIGINT)
-    assert (await second.process.wait(), await second.process.stderr.read()) == (0, b"")
+    assert await second.process.wait() == 0
+    assert all(b"Waiting for the store" in line for line in (await second.process.stderr.read()).splitlines())
 
 
 async def test_a_second_signal_stops_at_once_even_under_a_blocked_tool(serve):

@@ -3,7 +3,7 @@ import sys
 
 import turnwire as tw
 from turnwire.testing import Call, HttpError, Reasoning, Reply, ScriptedProvider, Text
-from turnwire.testing.snapshots import outline
+from turnwire.testing.snapshots import snapshot_text
 
 
 def python(code):
@@ -49,8 +49,17 @@ async def test_a_turn_is_written_as_a_short_outline(event_snapshot):
         assert [event async for event in turn] == event_snapshot
 
 
-def test_an_outline_changes_with_the_meaning_and_not_with_ids_or_deltas():
-    def outlined(*deltas):
-        return outline(list(ScriptedProvider(Reply(Text(*deltas))).stream_sync("Hi")))
+def test_a_snapshot_changes_with_the_meaning_and_not_with_ids_or_deltas():
+    def written(*deltas):
+        return snapshot_text(list(ScriptedProvider(Reply(Text(*deltas))).stream_sync("Hi")))
 
-    assert outlined("a", "bc") == outlined("ab", "c") != outlined("ab", "d")
+    assert written("a", "bc") == written("ab", "c") != written("ab", "d")
+
+
+async def test_a_snapshot_leaves_out_attempts_and_answers():
+    model = ScriptedProvider(HttpError(529, retry_after=0), "Hello.")
+    async with tw.Agent(model).turn("Hi") as turn:
+        _, *events = [event async for event in turn]
+    plain = [event for event in events if not event.type.startswith("attempt.")]
+    assert {event.type for event in events if event not in plain} == {"attempt.start", "attempt.update", "attempt.end"}
+    assert snapshot_text([tw.TurnStart(answers={"b": True}), *events]) == snapshot_text([tw.TurnStart(), *plain])

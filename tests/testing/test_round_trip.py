@@ -12,6 +12,7 @@ from turnwire.adapters.registry import detect
 from turnwire.adapters.wire import dialects
 from turnwire.blocks.events import BlockEnd, MessageEnd, ToolCallEnd, ToolResult
 from turnwire.testing import Call, HttpError, Reasoning, Refusal, ReplayServer, Reply, Text, Usage, check_parser
+from turnwire.testing.parts import result_of
 from turnwire.testing.wires import API_DIALECTS, CLI_DIALECTS
 
 # Blank prose is left out, since the CLIs themselves drop it.
@@ -78,7 +79,7 @@ def test_a_script_round_trips_through_every_parser(dialect, data):
         made = [(end.name, end.input) for end in ended(events, "tool_call")]
         assert made == [(call.name, call.input) for call in calls(reply)]
     results = [(event.text, event.is_error) for event in events if isinstance(event, ToolResult)]
-    assert results == [call.outcome for call in calls(reply) if call.result is not None]
+    assert results == [result_of(call) for call in calls(reply) if call.result is not None]
     usage = total_usage(events)
     assert (usage.input_tokens, usage.output_tokens) == (reply.usage.input_tokens, reply.usage.output_tokens)
     if dialect != "gemini-acp":

@@ -18,12 +18,12 @@ from turnwire.host.disclosure import Disclosure
 from turnwire.host.dispatch import Dispatcher
 from turnwire.host.permissions import Permission
 from turnwire.host.routes import front_ends, service, sessions, turns
-from turnwire.host.routes.handler import bind
-from turnwire.host.security import Authorize, Context, Guard
+from turnwire.host.routes.operation import Operation
+from turnwire.host.security import Authorize, Guard, MakeContext
 from turnwire.runtime.runtime import Runtime
 
-OPERATIONS = (*service.OPERATIONS, *turns.OPERATIONS, *sessions.OPERATIONS, *front_ends.OPERATIONS)
-HANDLERS = (*service.handles, *turns.handles, *sessions.handles, *front_ends.handles)
+_DOMAINS = (service, turns, sessions, front_ends)
+OPERATIONS = tuple(each for domain in _DOMAINS for each in vars(domain).values() if isinstance(each, Operation))
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 OPENING_SECONDS = 0.5
 """How long a start waits for the runtime. After that the host serves, as `starting`."""
@@ -39,10 +39,19 @@ logger = logging.getLogger("turnwire.host")
 
 
 class Host:
-    """Serves a runtime, which it opens and closes. Run it as an app of its own, or `mount` it in yours.
+    """Serves a runtime over HTTP. Run it as an ASGI app of its own, or `mount` it in yours.
 
-    Requests need the `token`: by default $TURNWIRE_TOKEN, or else one that is made and printed. `authorize` is the
-    application's own check, in place of that default. `context` gives each turn's context. Both may be async.
+    Args:
+        runtime: The runtime to serve. The host opens and closes it.
+        token: What requests send as `Authorization: Bearer`. By default $TURNWIRE_TOKEN, or else one that is made and
+            printed. With `authorize` there is no default.
+        authorize: The application's own check of each request, plain or async. Anything but True gives 403.
+        context: Gives each turn's context, such as the signed-in user. Plain or async.
+        allow: What clients may do beyond the default, such as "details" or "export".
+        cors: The origins whose pages may call.
+        max_body: The largest body, in bytes.
+        max_import: The largest body of an import, in bytes.
+        keep_alive: The seconds of silence after which a stream gets a comment.
     """
 
     def __init__(
@@ -51,7 +60,7 @@ class Host:
         *,
         token: str | None = None,
         authorize: Authorize | None = None,
-        context: Context | None = None,
+        context: MakeContext | None = None,
         allow: Iterable[Permission] = (),
         cors: Iterable[str] = (),
         max_body: int = 10 * 2**20,
@@ -67,10 +76,8 @@ class Host:
         self.token = guard.token
         self._opening: asyncio.Task[None] | None = None
         self._draining: asyncio.Task[None] | None = None
-        disclosure, handlers = Disclosure("details" in guard.allowed), bind(OPERATIONS, HANDLERS)
-        self._http: ASGIApp = Dispatcher(
-            runtime, guard, disclosure, OPERATIONS, handlers, max_body, max_import, keep_alive
-        )
+        disclosure = Disclosure("details" in guard.allowed)
+        self._http: ASGIApp = Dispatcher(runtime, guard, disclosure, OPERATIONS, max_body, max_import, keep_alive)
         if origins := [cors] if isinstance(cors, str) else list(cors):
             self._http = CORSMiddleware(self._http, origins, ["GET", "POST", "DELETE"], allow_headers=["*"])
 
@@ -85,7 +92,7 @@ class Host:
         await self._http(scope, receive, send)
 
     def mount(self, app: Starlette, prefix: str) -> None:
-        """Serve under a prefix of a FastAPI or Starlette app. The host lives inside the app's own lifespan."""
+        """Serve under `prefix` of a FastAPI or Starlette `app`. The host lives inside the app's own lifespan."""
         outer = app.router.lifespan_context
 
         @asynccontextmanager
@@ -98,7 +105,7 @@ class Host:
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        """The host's life under a server that handles the signals."""
+        """Open the runtime and drain it at the end, as the lifespan of an `app` whose server handles the signals."""
         async with self:
             # A server ends its lifespan only once every response has, and a followed stream ends with the drain.
             with _also_on_stop_signals(self.drain):

@@ -2,24 +2,23 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
-from typing import Any, Concatenate, Self, TypeVar
+from typing import Any, Concatenate, Literal, Protocol, Self, cast, overload
 from urllib.parse import quote
 
 import httpx
 from pydantic import ValidationError
 
 from turnwire.host.errors import STATUSES, HostError
-from turnwire.host.routes.operation import JSON, AnyOperation, Operation, Out, P
-from turnwire.host.routes.service import STATUS
-from turnwire.host.routes.sessions import DELETE, EVENTS, EXPORT, IMPORT, RELEASE, SESSIONS, SNAPSHOT
-from turnwire.host.routes.shapes import Entry, ErrorBody, Model, explain
-from turnwire.host.routes.turns import ABORT, ANSWER, RESUME, SEND, TURN
-
-M = TypeVar("M", bound=Model)
+from turnwire.host.routes import service, turns
+from turnwire.host.routes import sessions as session_routes
+from turnwire.host.routes.operation import AnyOperation, Operation, Out, P
+from turnwire.host.routes.shapes import JSON, ErrorBody, InSession, Model, explain, model_of, restored
+from turnwire.host.routes.turns import Accepted, TurnOutcome
+from turnwire.runtime.entries import Entry
 
 
 class UndeclaredResponse(Exception):
-    """The server answered with something that the catalog does not declare."""
+    """Raised by `Client` when the server answers with something that the catalog does not declare."""
 
 
 def _single(operation: Operation[P, Out]) -> Callable[Concatenate["Client", P], Coroutine[Any, Any, Out]]:
@@ -28,10 +27,28 @@ def _single(operation: Operation[P, Out]) -> Callable[Concatenate["Client", P], 
             body = await response.aread()
         if response.status_code not in operation.outputs:
             raise _error(operation, body, response.status_code)
-        return _read(operation, operation.outputs[response.status_code], b"{}" if response.status_code == 204 else body)
+        shape = operation.outputs[response.status_code]
+        return cast(Out, _read(operation, shape, b"{}" if response.status_code == 204 else body))
 
-    method.__doc__ = operation.summary
+    method.__doc__ = _docstring(operation)
     return method
+
+
+class _StartsTurn(Protocol[P]):
+    """A method whose result depends on `wait`."""
+
+    @overload
+    async def __call__(self, *, wait: Literal[False], **fields: Any) -> Accepted: ...  # type: ignore[overload-overlap]
+    @overload
+    async def __call__(self, *, wait: Literal[True], **fields: Any) -> TurnOutcome: ...
+    @overload
+    async def __call__(self, *, wait: bool, **fields: Any) -> TurnOutcome | Accepted: ...  # type: ignore[overload-overlap]
+    @overload
+    async def __call__(self, *args: P.args, **fields: P.kwargs) -> TurnOutcome: ...
+
+
+def _starting(operation: Operation[P, Any]) -> _StartsTurn[P]:
+    return cast(_StartsTurn[P], _single(operation))
 
 
 def _entries(operation: Operation[P, Any]) -> Callable[Concatenate["Client", P], AsyncGenerator[Entry, None]]:
@@ -47,14 +64,23 @@ def _entries(operation: Operation[P, Any]) -> Callable[Concatenate["Client", P],
                 elif name == b"data":
                     yield _read(operation, Entry, value)
 
-    method.__doc__ = operation.summary
+    method.__doc__ = _docstring(operation)
     return method
 
 
-class Client:
-    """Each method takes its operation's input as keywords. A refusal is raised as `HostError`, a `tw.Refused`.
+def _docstring(operation: AnyOperation) -> str:
+    return f"{operation.summary}\n\nKeywords: {', '.join(operation.model.model_fields) or 'none'}."
 
-    Pass `http` for settings of your own, such as cookies or a proxy; it is then yours to close.
+
+class Client:
+    """Calls a host over HTTP, with a method for each operation that takes the operation's fields as keywords.
+
+    A refusal is raised as `HostError`, which is a `tw.Refused`.
+
+    Args:
+        url: Where the host is served, with its prefix if it is mounted.
+        token: The host's token.
+        http: A client with settings of your own, such as cookies or a proxy. It is then yours to close.
     """
 
     def __init__(self, url: str, token: str | None = None, *, http: httpx.AsyncClient | None = None) -> None:
@@ -66,28 +92,29 @@ class Client:
             timeout=httpx.Timeout(10, read=None), limits=httpx.Limits(max_keepalive_connections=20)
         )
 
-    status = _single(STATUS)
-    send = _single(SEND)
-    resume = _single(RESUME)
-    answer = _single(ANSWER)
-    abort = _single(ABORT)
-    turn = _single(TURN)
-    stream_send = _entries(SEND)
-    stream_resume = _entries(RESUME)
-    stream_answer = _entries(ANSWER)
-    sessions = _single(SESSIONS)
-    snapshot = _single(SNAPSHOT)
-    events = _entries(EVENTS)
-    delete = _single(DELETE)
-    import_session = _single(IMPORT)
-    release = _single(RELEASE)
+    status = _single(service.status)
+    send = _starting(turns.send)
+    resume = _starting(turns.resume)
+    answer = _starting(turns.answer)
+    abort = _single(turns.abort)
+    turn = _single(turns.turn)
+    stream_send = _entries(turns.send)
+    stream_resume = _entries(turns.resume)
+    stream_answer = _entries(turns.answer)
+    sessions = _single(session_routes.sessions)
+    snapshot = _single(session_routes.snapshot)
+    events = _entries(session_routes.events)
+    delete = _single(session_routes.delete)
+    import_session = _single(session_routes.import_session)
+    release = _single(session_routes.release)
 
     async def export_session(self, *, session: str) -> bytes:
-        """A checkpoint of the session, as `import_session` takes it."""
-        async with self._lines(EXPORT, EXPORT.input(session=session)) as lines:
+        """Fetch an export of `session`, as `import_session` takes it."""
+        async with self._lines(session_routes.export_session, InSession(session=session)) as lines:
             return b"".join([line + b"\n" async for line in lines])
 
     async def aclose(self) -> None:
+        """Close the connections, unless `http` was given."""
         if self._owns_http:
             await self._http.aclose()
 
@@ -137,11 +164,11 @@ async def _split(response: httpx.Response) -> AsyncGenerator[bytes, None]:
         raise UndeclaredResponse("The stream stopped inside a line.")
 
 
-def _read(operation: AnyOperation, model: type[M], body: bytes) -> M:
+def _read(operation: AnyOperation, shape: type, body: bytes) -> Any:
     try:
-        return model.model_validate_json(body, strict=True)
+        return restored(model_of(shape).model_validate_json(body, strict=True))
     except ValidationError as error:
-        raise UndeclaredResponse(f"The answer to {operation.name} is no {model.__name__}. {explain(error)}") from None
+        raise UndeclaredResponse(f"The answer to {operation.name} is no {shape.__name__}. {explain(error)}") from None
 
 
 def _error(operation: AnyOperation, body: bytes, status: int | None = None) -> Exception:

@@ -37,7 +37,13 @@ STATUSES = {code: status for status, codes in _CODES.items() for code in codes}
 
 
 class HostError(Refused):
-    """A refusal on either side of HTTP. Its code is one of the runtime's, or one that only a host has."""
+    """Refuses a request, on either side of HTTP: `authorize` may raise it, and `Client` raises it for an error.
+
+    Args:
+        code: One of the runtime's codes, or one that only a host has, such as "UNAUTHORIZED". It sets the status.
+        message: What the client is told.
+        turn_id: The turn that stands in the way, or that the request already started.
+    """
 
     code: str  # type: ignore[assignment]
 

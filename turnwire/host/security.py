@@ -13,30 +13,37 @@ from starlette.requests import Request
 from turnwire.adapters.agent_cli.secrets import hide_token
 from turnwire.host.errors import HostError, invalid
 from turnwire.host.permissions import PERMISSIONS, Permission
-from turnwire.host.routes.operation import BYTES, JSON
+from turnwire.host.routes.shapes import BYTES, JSON
 
 TOKEN_VARIABLE = "TURNWIRE_TOKEN"
 
 
 @dataclass(frozen=True)
 class Access:
-    """What a request asks for, as the application's `authorize` and `context` functions see it."""
+    """Describes what a request asks for, to the application's `authorize` and `context` functions.
+
+    Args:
+        request: The Starlette request, for its headers, cookies and state. The body is the host's to read.
+        operation: The operation's name, such as "send".
+        kind: Whether the operation changes anything.
+        session: The session's id. None for the status, the OpenAPI document and the list of sessions.
+    """
 
     request: Request
-    """For its headers, cookies and state. The body is the host's to read."""
     operation: str
     kind: Literal["command", "query"]
     session: str | None
-    """None for the status, the OpenAPI document and the list of sessions."""
 
 
 Authorize = Callable[[Access], bool | Awaitable[bool]]
-Context = Callable[[Access], Any]
+"""The application's check of a request. Only True lets it in."""
+MakeContext = Callable[[Access], Any]
+"""Gives the context of the turn that a request starts."""
 
 
 class Guard:
     def __init__(
-        self, token: str | None, authorize: Authorize | None, context: Context | None, allow: Iterable[Permission]
+        self, token: str | None, authorize: Authorize | None, context: MakeContext | None, allow: Iterable[Permission]
     ) -> None:
         self.allowed = frozenset([allow] if isinstance(allow, str) else allow)
         if unknown := self.allowed - PERMISSIONS.keys():

@@ -20,7 +20,7 @@ OVERDUE_SECONDS = 5
 """The same wait, after a drain's deadline."""
 
 
-class Server(uvicorn.Server):
+class HostServer(uvicorn.Server):
     """Listens from the moment that it is made, and until the drain is over, so that `/status` can tell of it."""
 
     def __init__(self, host: Host, address: str = "127.0.0.1", port: int = 0) -> None:

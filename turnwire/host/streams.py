@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING
 
 from turnwire.host.disclosure import Disclosure
-from turnwire.host.routes.operation import SSE
+from turnwire.host.routes.shapes import SSE
 from turnwire.host.ui.encoder import SSE_HEADERS
 from turnwire.runtime.entries import Batch
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Body = AsyncGenerator[bytes, None]
 
 
-class Stream:
+class StreamResponse:
     """Its body is read only as fast as the client takes it, so a slow reader costs no memory and holds up no turn."""
 
     def __init__(self, body: Body, headers: Mapping[str, str], *, first: bytes = b"") -> None:
@@ -61,7 +61,7 @@ class Stream:
                 await send({"type": "http.response.body", "body": b": keep-alive\n\n", "more_body": True})
 
 
-def entries(batches: AsyncGenerator[Batch], disclosure: Disclosure) -> Stream:
+def entries(batches: AsyncGenerator[Batch], disclosure: Disclosure) -> StreamResponse:
     """The log as server-sent events, with one write for each commit."""
 
     async def body() -> Body:
@@ -69,7 +69,7 @@ def entries(batches: AsyncGenerator[Batch], disclosure: Disclosure) -> Stream:
             async for batch in batches:
                 yield b"".join([b"id: %d\ndata: %b\n\n" % entry for entry in disclosure.batch(batch).encoded()])
 
-    return Stream(body(), SSE_HEADERS)
+    return StreamResponse(body(), SSE_HEADERS)
 
 
 async def until_disconnect(receive: "Receive") -> None:

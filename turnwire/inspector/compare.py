@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from turnwire.blocks.events import Usage
 from turnwire.inspector.diff import Diff, canonical, diff
 from turnwire.inspector.outline import BlockOutline
-from turnwire.inspector.report import Report
+from turnwire.inspector.report import StreamReport
 from turnwire.inspector.trace import Place
 
 _DETAILS = frozenset({"id", "model", "boundaries", "usage-detail"})
@@ -36,7 +36,7 @@ class Comparison(Struct):
     """What changed without changing the meaning, or had to change between two dialects."""
 
 
-def compare(first: Sequence[Report], second: Sequence[Report]) -> Iterator[Comparison]:
+def compare(first: Sequence[StreamReport], second: Sequence[StreamReport]) -> Iterator[Comparison]:
     """Compare two files' streams, pair by pair in their order."""
     for a, b in zip_longest(first, second):
         if a and b:
@@ -46,7 +46,7 @@ def compare(first: Sequence[Report], second: Sequence[Report]) -> Iterator[Compa
             yield Comparison(a.source if a else "nothing", b.source if b else "nothing", [lone], [])
 
 
-def _compare(a: Report, b: Report) -> Comparison:
+def _compare(a: StreamReport, b: StreamReport) -> Comparison:
     found = [*_run_differences(_standing(a), _standing(b)), *_whole_differences(a, b)]
     details = _DETAILS if a.dialect == b.dialect else _DETAILS | {"signature", "citations"}
     return Comparison(
@@ -57,7 +57,7 @@ def _compare(a: Report, b: Report) -> Comparison:
     )
 
 
-def _standing(report: Report) -> list[Run]:
+def _standing(report: StreamReport) -> list[Run]:
     blocks = (block for message in report.messages for block in message.blocks if not block.withdrawn)
     telling = (block for block in blocks if block.text or block.kind == "tool_call" or _is_signed(block))
     return [list(run) for _, run in groupby(telling, lambda each: id(each) if each.kind == "tool_call" else each.kind)]
@@ -148,7 +148,7 @@ def _result_state(call: BlockOutline) -> str | None:
     return ("an error" if call.result.is_error else "a success") if call.result else None
 
 
-def _whole_differences(a: Report, b: Report) -> Iterator[Difference]:
+def _whole_differences(a: StreamReport, b: StreamReport) -> Iterator[Difference]:
     ends = [report.messages[-1].end if report.messages else None for report in (a, b)]
     facts_b = _whole_facts(b)
     for (kind, subject), in_a in _whole_facts(a).items():
@@ -156,7 +156,7 @@ def _whole_differences(a: Report, b: Report) -> Iterator[Difference]:
             yield Difference(kind, _changed(subject, in_a, in_b), ends[0], ends[1])
 
 
-def _whole_facts(report: Report) -> dict[tuple[str, str], object]:
+def _whole_facts(report: StreamReport) -> dict[tuple[str, str], object]:
     last = next((message for message in reversed(report.messages) if not message.parent), None)
     facts: dict[tuple[str, str], object] = {
         ("stop", "The stop reason"): last and last.stop,

@@ -10,9 +10,7 @@ import msgspec
 
 from turnwire.adapters.registry import detect
 from turnwire.blocks.jsontext import mend
-from turnwire.inspector.archives.cassette import cassette_exchanges
-from turnwire.inspector.archives.exchange import read_archive
-from turnwire.inspector.archives.har import har_exchanges
+from turnwire.inspector.archives import cassette_exchanges, har_exchanges, read_archive
 from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate, unwrap
 from turnwire.recording.tape import read_sidecar
 

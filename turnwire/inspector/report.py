@@ -1,4 +1,4 @@
-"""All that is known of one stream. Its JSON form is what `turnwire inspect --json` prints."""
+"""All that is known of one stream, and what is wrong with it. `turnwire inspect --json` prints its JSON form."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,12 +7,11 @@ from msgspec import Struct
 
 from turnwire.blocks.events import Native, TurnEnd, Usage
 from turnwire.blocks.jsontext import parse
+from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
 from turnwire.inspector.diff import Diff, canonical, diff
 from turnwire.inspector.outline import BlockOutline, MessageOutline, NoticeOutline, Outline
 from turnwire.inspector.trace import EVENTS, Place, Trace
-
-# What is wrong with a stream: what its parser reported, and what its events show.
 
 REMARKS = frozenset({"reasoning-mirrored", "result-previewed", "result-stray", "stopped-early", "running"})
 """Kinds that are worth knowing but break no rule. Any other is a fault."""
@@ -32,6 +31,53 @@ class PlacedFinding(Struct, frozen=True, omit_defaults=True):
     frame: int | None = None
     block: str | None = None
     diff: Diff | None = None
+
+
+class StreamReport(Struct, kw_only=True):
+    source: str
+    request: str | None
+    status: int | None
+    dialect: str | None
+    relative_to: str | None
+    """What lines and offsets count from. None is the user's file."""
+    size: int
+    frames: int
+    events: int
+    seconds: float | None
+    usage: Usage | None
+    cost_usd: float | None
+    failure: Failure | None
+    messages: list[MessageOutline]
+    notices: list[NoticeOutline]
+    findings: list[PlacedFinding]
+    remarks: list[PlacedFinding]
+
+
+def report(trace: Trace) -> StreamReport:
+    capture, outline = trace.capture, Outline(trace)
+    found = find(trace, outline)
+    endings = [ending for ending, _ in outline.endings]
+    # A file may hold many turns. A log of format 1 has a turn's totals only in its ending.
+    totals: list[TurnEnd | TurnState] = [end for end in endings if isinstance(end, TurnEnd)] or [outline.state]
+    usages = [each.usage for each in totals if each.usage]
+    return StreamReport(
+        source=capture.source,
+        request=capture.request,
+        status=capture.status,
+        dialect=trace.dialect,
+        relative_to=capture.relative_to,
+        size=len(capture.body),
+        frames=len(trace.frames),
+        events=len(trace.events),
+        seconds=capture.seconds or trace.place(len(trace.frames)).seconds,
+        usage=sum(usages, Usage()) if usages else None,
+        cost_usd=sum(each.cost_usd or 0 for each in totals) or None,
+        failure=next((ending.failure for ending in endings if ending.failure), None),
+        messages=outline.messages,
+        notices=outline.notices,
+        findings=[finding for finding in found if finding.kind not in REMARKS],
+        remarks=[finding for finding in found if finding.kind in REMARKS],
+    )
 
 
 def find(trace: Trace, outline: Outline) -> list[PlacedFinding]:
@@ -192,49 +238,3 @@ def _describe(failure: Failure, trace: Trace) -> tuple[str, str]:
         head = trace.capture.first_offset  # The parser counts from the body's start, and a finding from the file's.
         return kind, _BYTE.sub(lambda byte: f"{head + int(byte[0].replace(',', '')):,}", failure.message, count=1)
     return "error", f"The {'run' if trace.is_cli or trace.dialect == EVENTS else 'stream'} ended in an error. {failure}"
-
-
-class Report(Struct, kw_only=True):
-    source: str
-    request: str | None
-    status: int | None
-    dialect: str | None
-    relative_to: str | None
-    """What lines and offsets count from. None is the user's file."""
-    size: int
-    frames: int
-    events: int
-    seconds: float | None
-    usage: Usage | None
-    cost_usd: float | None
-    failure: Failure | None
-    messages: list[MessageOutline]
-    notices: list[NoticeOutline]
-    findings: list[PlacedFinding]
-    remarks: list[PlacedFinding]
-
-
-def report(trace: Trace) -> Report:
-    capture, outline = trace.capture, Outline(trace)
-    found = find(trace, outline)
-    endings = [ending for ending, _ in outline.endings]
-    turns = [end.usage for end in endings if isinstance(end, TurnEnd)]  # A file may hold many.
-    usages = list(filter(None, turns or [outline.state.usage]))
-    return Report(
-        source=capture.source,
-        request=capture.request,
-        status=capture.status,
-        dialect=trace.dialect,
-        relative_to=capture.relative_to,
-        size=len(capture.body),
-        frames=len(trace.frames),
-        events=len(trace.events),
-        seconds=capture.seconds or trace.place(len(trace.frames)).seconds,
-        usage=sum(usages, Usage()) if usages else None,
-        cost_usd=sum(ending.cost_usd or 0 for ending in endings) or None,
-        failure=next((ending.failure for ending in endings if ending.failure), None),
-        messages=outline.messages,
-        notices=outline.notices,
-        findings=[finding for finding in found if finding.kind not in REMARKS],
-        remarks=[finding for finding in found if finding.kind in REMARKS],
-    )

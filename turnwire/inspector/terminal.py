@@ -7,7 +7,7 @@ from turnwire.blocks.events import Usage, to_dict
 from turnwire.inspector.compare import Comparison, Difference
 from turnwire.inspector.diff import Diff
 from turnwire.inspector.outline import BlockOutline, MessageOutline
-from turnwire.inspector.report import PlacedFinding, Report, alike
+from turnwire.inspector.report import PlacedFinding, StreamReport, alike
 from turnwire.inspector.trace import Place
 
 Span = tuple[str, str | None]
@@ -21,7 +21,7 @@ _VISIBLE_BREAKS = str.maketrans({"\n": "↵", "\t": "→"})
 _INDENT = "    "
 
 
-def report_lines(report: Report, width: int) -> Iterator[Line]:
+def report_lines(report: StreamReport, width: int) -> Iterator[Line]:
     yield [(report.source, "bold"), (f"  {report.request}" if report.request else "", None)]
     yield [(report.dialect or "no dialect", "blue"), (_dotted(["", *totals(report)]), _QUIET)]
     if report.relative_to:
@@ -57,7 +57,7 @@ def comparison_lines(comparison: Comparison, width: int) -> Iterator[Line]:
         yield [("✓ The same in meaning", "green")]
 
 
-def totals(report: Report) -> list[str]:
+def totals(report: StreamReport) -> list[str]:
     """The figures of a whole stream, in words."""
     figures = [f"HTTP {report.status}"] if report.status else []
     figures += [_count(report.size, "byte"), _count(report.frames, "frame"), _count(report.events, "event")]

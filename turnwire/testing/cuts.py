@@ -9,7 +9,13 @@ if TYPE_CHECKING:
 
 
 def every_cut(script: Script, dialect: str | None = None, *, every_byte: bool = False) -> "pytest.MarkDecorator":
-    """Decorate a test that takes `cut`: the script, cut short before each frame or each byte in turn."""
+    """Run the decorated test once for each place at which a script can be cut. The test takes the script as `cut`.
+
+    Args:
+        script: The script to cut short.
+        dialect: The dialect in which its frames are counted. A recording has its own.
+        every_byte: Cut before each byte, in place of each frame.
+    """
     import pytest
 
     cuts = script.cuts(dialect, every_byte=every_byte)

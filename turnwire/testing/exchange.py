@@ -26,6 +26,8 @@ _DIALECT_BY_ENDING = {
 
 @dataclass(eq=False, repr=False)
 class HttpRequest:
+    """Records one request to a fake API, for the test to check. `ReplayServer.requests` holds them."""
+
     method: str
     path: str
     query: dict[str, str]
@@ -43,11 +45,12 @@ class HttpRequest:
 
     @cached_property
     def json(self) -> Any:
+        """The body, parsed."""
         return decode_leniently(self.body)
 
     @property
     def dialect(self) -> str | None:
-        """None if this is no request for a model's reply."""
+        """The dialect that its path names. None if this is no request for a model's reply."""
         endings = _DIALECT_BY_ENDING.items() if self.method == "POST" else ()
         return next((dialect for ending, dialect in endings if self.path.endswith(ending)), None)
 

@@ -13,38 +13,7 @@ from aiohttp import web
 from turnwire.testing.exchange import HttpRequest
 from turnwire.testing.waiting import Flag
 
-# An event loop on a thread of its own, so that a fake answers sync and async tests alike.
-
 T = TypeVar("T")
-
-
-class Background:
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="turnwire-fake", daemon=True)
-        self._thread.start()
-
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-    def close(self, stop_listening: Callable[[], None]) -> None:
-        """Does nothing the second time."""
-        if self._loop.is_closed():
-            return
-        self._loop.call_soon_threadsafe(stop_listening)
-        self.run(_cancel_other_tasks())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-
-async def _cancel_other_tasks() -> None:
-    tasks = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
-
-
 BACKLOG = 4096
 """Load tests connect hundreds of clients at once."""
 
@@ -65,7 +34,7 @@ class Loopback:
         self._background.close(self._stop)
 
     async def _start(self, listener: socket.socket) -> None:
-        self._http = _Connections(self._respond, handler_cancellation=True, access_log=None)
+        self._http = _NumberingServer(self._respond, handler_cancellation=True, access_log=None)
         self._listener = await asyncio.get_running_loop().create_server(self._http, sock=listener, backlog=BACKLOG)
 
     def _stop(self) -> None:
@@ -94,23 +63,23 @@ def drop(incoming: web.BaseRequest) -> None:
 
 
 @dataclass
-class _Connection:
+class _OpenConnection:
     number: int
     closed: Flag = field(default_factory=Flag)
     request: HttpRequest | None = None
 
 
-class _Connections(web.Server):
+class _NumberingServer(web.Server):
     """Numbers each connection, and flags its close."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self.open: dict[object, _Connection] = {}
+        self.open: dict[object, _OpenConnection] = {}
         self._numbers = itertools.count(1)
 
     def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        self.open[handler] = _Connection(next(self._numbers))
+        self.open[handler] = _OpenConnection(next(self._numbers))
 
     def connection_lost(self, handler: Any, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
@@ -118,3 +87,32 @@ class _Connections(web.Server):
         if connection.request and not connection.request.finished:
             connection.request.left_early = True
         connection.closed.set()
+
+
+class Background:
+    """An event loop on a thread of its own, so that a fake answers sync and async tests alike."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="turnwire-fake", daemon=True)
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def close(self, stop_listening: Callable[[], None]) -> None:
+        """Does nothing the second time."""
+        if self._loop.is_closed():
+            return
+        self._loop.call_soon_threadsafe(stop_listening)
+        self.run(_cancel_other_tasks())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+async def _cancel_other_tasks() -> None:
+    tasks = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

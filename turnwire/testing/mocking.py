@@ -20,7 +20,13 @@ from turnwire.testing.steps import End, Send, Step, play
 
 
 class Replies(Playlist[HttpRequest]):
-    """A side effect for any respx route: `route.mock(side_effect=Replies("Hello."))`."""
+    """Plays scripts as the side effect of any respx route: `route.mock(side_effect=Replies("Hello."))`.
+
+    Args:
+        *scripts: What to play, once each and in order. A string is a reply's text, bytes and paths are recordings, and
+            a function is given the `HttpRequest` and returns any of these.
+        always: What to play for ever after those. Without it, one request too many is an error.
+    """
 
     def __call__(self, request: httpx.Request) -> httpx.Response:
         sent = HttpRequest(request.method, request.url.path, dict(request.url.params), request.headers, request.content)
@@ -31,7 +37,7 @@ class Replies(Playlist[HttpRequest]):
 
 @contextmanager
 def mock_models() -> Iterator[respx.Router]:
-    """A respx router for httpx, for the official SDKs' httpx2, and for turnwire's providers."""
+    """Mock model APIs in a `with` block. Its respx router sees httpx, the official SDKs and turnwire's providers."""
     with providers_on_httpx(), respx.mock(using=_EveryClient.name, assert_all_called=False) as router:
         yield router
 

@@ -15,7 +15,7 @@ _FRAGMENT = 12
 
 
 class Prose:
-    """One string streams a word at a time. Several strings are the exact deltas."""
+    """A block of a reply that streams as text."""
 
     def __init__(self, *deltas: str) -> None:
         self.text = "".join(deltas)
@@ -26,60 +26,82 @@ class Prose:
 
 
 class Text(Prose):
-    """A block of the answer. In a reply, a bare string means the same."""
+    """Scripts a block of the answer. In a reply, a bare string means the same.
+
+    Args:
+        *deltas: One string streams a word at a time. Several strings are the exact deltas.
+    """
 
 
 class Refusal(Prose):
-    """A refusal. Wires that have no block for it send it as text."""
+    """Scripts a refusal. Wires that have no block for it send it as text.
+
+    Args:
+        *deltas: One string streams a word at a time. Several strings are the exact deltas.
+    """
 
 
 class Reasoning(Prose):
-    """The model's reasoning, with the signature or encrypted content that the provider wants back."""
+    """Scripts the model's reasoning.
+
+    Args:
+        *deltas: One string streams a word at a time. Several strings are the exact deltas.
+        signature: The signature or encrypted content that the provider wants back.
+    """
 
     def __init__(self, *deltas: str, signature: str = "c2lnbmF0dXJl") -> None:
         super().__init__(*deltas)
         self.signature = signature
 
 
-class Result(NamedTuple):
+class CallResult(NamedTuple):
     text: str
     is_error: bool
 
 
 @dataclass(frozen=True)
 class Call:
-    """A tool call. With a `result` the API or CLI has run it; without one it is the client's to run."""
+    """Scripts a tool call.
+
+    Args:
+        name: The tool's plain name.
+        input: The arguments. A string is the raw argument text, which need not be JSON.
+        id: The wire's id for the call. By default one is made.
+        result: What the tool gave, if the API or CLI ran it. Without one, the call is the client's to run.
+        is_error: Whether that result is an error.
+        ask: A fake binary first asks its client for permission.
+    """
 
     name: str
     input: Json | str | None = None
-    """The arguments. A string is the raw argument text, which need not be JSON."""
     _: KW_ONLY
     id: str = ""
     result: str | None = None
     is_error: bool = False
     ask: bool = False
-    """A fake binary first asks its client for permission."""
 
     @property
     def text(self) -> str:
+        """The arguments as text."""
         return self.input if isinstance(self.input, str) else dumps(self.input or {})
 
     @property
     def deltas(self) -> list[str]:
+        """The pieces in which that text streams."""
         text = self.text
         return [text[start : start + _FRAGMENT] for start in range(0, len(text), _FRAGMENT)]
 
     @property
     def arguments(self) -> Any:
-        """For frames that hold the arguments as an object, where broken text has no form."""
+        """The arguments as an object, for frames that hold them so. Broken text gives an empty one."""
         return input_of(self.text, "complete") or {}
 
-    @property
-    def outcome(self) -> Result:
-        """What a CLI prints for this call when no client runs it."""
-        if self.result is None:
-            return Result(f"No such tool available: {self.name}", is_error=True)
-        return Result(self.result, self.is_error)
+
+def result_of(call: Call) -> CallResult:
+    """What a CLI prints for a call when no client runs it."""
+    if call.result is None:
+        return CallResult(f"No such tool available: {call.name}", is_error=True)
+    return CallResult(call.result, call.is_error)
 
 
 Part = Text | Refusal | Reasoning | Call
@@ -119,7 +141,7 @@ class Cue:
     """False for Chat Completions without `include_usage`."""
 
 
-class Hop(NamedTuple):
+class ScriptedHop(NamedTuple):
     parts: list[Part]
     usage: Usage
 
@@ -137,14 +159,14 @@ class Draft:
     cost_usd: float
     structured_output: Any
 
-    def hops(self) -> list[Hop]:
+    def hops(self) -> list[ScriptedHop]:
         """The parts by message, for a CLI: it runs the calls, then the model speaks again."""
         messages: list[list[Part]] = [[]]
         for part in self.parts:
             if messages[-1] and isinstance(messages[-1][-1], Call) and not isinstance(part, Call):
                 messages.append([])
             messages[-1].append(part)
-        return [Hop(parts, _share(self.usage, index, len(messages))) for index, parts in enumerate(messages)]
+        return [ScriptedHop(parts, _share(self.usage, index, len(messages))) for index, parts in enumerate(messages)]
 
 
 def _share(total: Usage, index: int, hops: int) -> Usage:

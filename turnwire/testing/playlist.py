@@ -16,7 +16,13 @@ Item = Playable | Callable[[R], Playable]
 
 
 class Playlist(Generic[R]):
-    """Scripts are played once each, in order, and then `always` for ever. A function is given the request."""
+    """Holds the scripts that a fake has left to play. Leaving its `with` block closes it and calls `verify`.
+
+    Args:
+        *scripts: What to play, once each and in order. A string is a reply's text, bytes and paths are recordings, and
+            a function is given the request and returns any of these.
+        always: What to play for ever after those. Without it, one request too many is an error.
+    """
 
     def __init__(self, *scripts: Item[R], always: Item[R] | None = None) -> None:
         self.always = always
@@ -25,6 +31,7 @@ class Playlist(Generic[R]):
         self._mistakes: list[Exception] = []
 
     def add(self, *scripts: Item[R]) -> None:
+        """Queue more `scripts`, to play before `always`."""
         self._scripts.extend(scripts)
 
     def verify(self) -> None:
@@ -45,6 +52,7 @@ class Playlist(Generic[R]):
             self.verify()
 
     def take(self, request: R) -> Script:
+        """Use up the next script for `request`. Raises AssertionError if none is left."""
         item = self._scripts.popleft() if self._scripts else self.always
         if item is None:
             raise AssertionError(f"Unexpected {request!r}: no script is left after the {self.played} played.")
@@ -52,7 +60,7 @@ class Playlist(Generic[R]):
         return _script(item(request) if callable(item) else item)
 
     def peek(self) -> Script | None:
-        """The next script, unless it depends on a request."""
+        """Give the next script without using it up, unless it depends on a request."""
         item = self._scripts[0] if self._scripts else self.always
         return None if item is None or callable(item) else _script(item)
 

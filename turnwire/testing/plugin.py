@@ -49,7 +49,7 @@ def model_mock() -> Iterator["respx.Router"]:
 
 @pytest.fixture
 def event_snapshot(snapshot: "SnapshotAssertion") -> "SnapshotAssertion":
-    """`assert events == event_snapshot` compares a short outline of the events with the stored one."""
+    """`assert events == event_snapshot` compares the events, as a few short lines, with the stored ones."""
     from turnwire.testing.snapshots import EventSnapshot
 
     return snapshot.use_extension(EventSnapshot)

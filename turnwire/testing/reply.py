@@ -17,9 +17,16 @@ DEFAULT_USAGE = Usage(input_tokens=10, output_tokens=5)
 
 
 class Reply(Script):
-    """What a model says: for an API one message, for a CLI a whole turn.
+    """Scripts what a model says, for any dialect: for an API one message, for a CLI a whole turn.
 
-    `stop` follows from the parts unless it is given. The last three keywords are reported only by CLIs.
+    Args:
+        *parts: Its blocks, in order. A string is a `Text`.
+        usage: The tokens that it reports. A CLI spreads them evenly over its hops.
+        stop: Why it stops. By default that follows from the parts.
+        model: The model that it names. By default, the one that was asked for.
+        conversation: The conversation's id, which only a CLI reports.
+        cost_usd: The turn's cost, which only a CLI reports.
+        structured_output: The structured answer, which only a CLI reports.
     """
 
     def __init__(
@@ -52,7 +59,7 @@ class Reply(Script):
         return super().steps(self._own(cue), frames)
 
     def renaming(self, names: Mapping[str, str]) -> Self:
-        """The same reply, with its calls under the names that a CLI gives to its client's tools."""
+        """Copy the reply with its calls renamed by `names`, as a CLI renames its client's tools."""
         reply = copy.copy(self)
         reply.parts = [
             replace(part, name=names.get(part.name, part.name)) if isinstance(part, Call) else part
@@ -93,7 +100,16 @@ class Reply(Script):
 
 
 class HttpError(Script):
-    """A failed request, in the provider's own error body. A CLI reports it as the failure of its turn."""
+    """Scripts a failed request, in the provider's own error body. A CLI reports it as the failure of its turn.
+
+    Args:
+        status: The HTTP status.
+        message: The error's words. By default, the status's phrase.
+        code: The wire's own error type or code, in place of the usual one for the status.
+        retry_after: The seconds to ask the client to wait.
+        headers: More headers for the response.
+        body: Exact bytes, in place of the provider's error body.
+    """
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ class Head:
 
 
 class Script(ABC):
-    """What a fake plays. Each fault returns a new script, so they chain and the original stays whole.
+    """Says what a fake plays. Each fault returns a new script, so they chain and the original stays whole.
 
     A place is a number of frames (from the end if negative), or a word: just after the first frame that holds it.
     """
@@ -38,48 +38,66 @@ class Script(ABC):
 
     @abstractmethod
     def frames(self, cue: Cue) -> Iterable[Step]:
-        """The playback before any fault."""
+        """Give the playback for the request that `cue` describes, before any fault. Only the kit's fakes call it."""
 
     def head(self, cue: Cue) -> Head:
+        """Give the status and headers for the request that `cue` describes. Only the kit's fakes call it."""
         return Head(headers={"content-type": "text/event-stream" if cue.stream else "application/json"})
 
     def steps(self, cue: Cue, frames: Iterable[Step] | None = None) -> list[Step]:
-        """The playback with its faults. A fake that has adapted `frames` to its client passes them back here."""
+        """Give the playback for `cue` with its faults. A fake that adapted `frames` to its client passes them back."""
         steps = list(self.frames(cue) if frames is None else frames)
         for fault in self._faults:
             steps = fault(steps, cue)
         return steps
 
     def encode(self, dialect: str | None = None) -> bytes:
-        """The bytes that a client would receive."""
+        """Give the bytes that a client of `dialect` would receive. A recording has a dialect of its own."""
         return b"".join(self.chunks(dialect))
 
     def chunks(self, dialect: str | None = None) -> list[bytes]:
-        """The same bytes, write by write."""
+        """Give the bytes that a client of `dialect` would receive, write by write."""
         dialect = dialect or self.dialect
         if dialect is None:
             raise ValueError("This script has no dialect of its own: name one, as in encode('anthropic').")
         return [step.data for step in self.steps(Cue(dialect)) if isinstance(step, Send) and step.data]
 
     def cuts(self, dialect: str | None = None, *, every_byte: bool = False) -> list[Self]:
-        """This script cut short before each frame, or before each byte."""
+        """List this script cut short before each of its frames in `dialect`, or with `every_byte` before each byte."""
         # Counted from the end, so that each still cuts when a request's model name changes the length.
         if every_byte:
             return [self.cut(byte=offset) for offset in range(-len(self.encode(dialect)), 0)]
         return [self.cut(place) for place in range(-len(self.chunks(dialect)), 0)]
 
     def cut(self, after: Place = -1, *, byte: int | None = None) -> Self:
-        """End early, as if all were well: the response closes cleanly, a binary exits with 0."""
+        """End early, as if all were well: the response closes cleanly, a binary exits with 0.
+
+        Args:
+            after: The place: a number of frames (from the end if negative), or a word that the last of them holds.
+            byte: An offset in the body, in place of `after`.
+        """
         return self._ending(End(), after, byte)
 
     def drop(self, after: Place = -1, *, byte: int | None = None) -> Self:
-        """Break off: the socket closes in mid-response, a binary is killed."""
+        """Break off: the socket closes in mid-response, a binary is killed.
+
+        Args:
+            after: The place: a number of frames (from the end if negative), or a word that the last of them holds.
+            byte: An offset in the body, in place of `after`.
+        """
         return self._ending(End(abrupt=True), after, byte)
 
     def error(
         self, after: Place = -1, *, status: int = 529, message: str | None = None, code: str | None = None
     ) -> Self:
-        """End with the wire's in-stream error for this HTTP status."""
+        """End with the wire's in-stream error.
+
+        Args:
+            after: The place: a number of frames (from the end if negative), or a word that the last of them holds.
+            status: The HTTP status that the error stands for.
+            message: The error's words.
+            code: The wire's own error type or code, in place of the usual one for the status.
+        """
         problem = Problem(status, message, code)
         return self._with(lambda steps, cue: [*split(steps, after)[0], *wire(cue.dialect).error(problem, cue)])
 
@@ -90,35 +108,41 @@ class Script(ABC):
         return self._with(lambda steps, cue: _rechunked(steps, size))
 
     def delay(self, seconds: float) -> Self:
-        """Wait before every write."""
+        """Wait `seconds` before every write."""
         return self._with(lambda steps, cue: _delayed(steps, seconds))
 
     def pause(self, seconds: float, after: Place = 0) -> Self:
-        """Wait once."""
+        """Wait `seconds` once, at the place `after`."""
         return self._inserting(lambda cue: Pause(seconds), after)
 
     def hold(self, gate: Gate, after: Place = 0, *, keep_alive: float | None = None) -> Self:
-        """Wait until the test opens the gate, with a keep-alive every `keep_alive` seconds if that is given."""
+        """Wait until the test opens a gate.
+
+        Args:
+            gate: The gate, whose `reached` is set when the wait begins.
+            after: The place: a number of frames (from the end if negative), or a word that the last of them holds.
+            keep_alive: The seconds between keep-alives. By default there are none.
+        """
         return self._inserting(lambda cue: Hold(gate, wire(cue.dialect).KEEP_ALIVE, keep_alive), after)
 
     def stall(self, after: Place = 0, *, keep_alive: float | None = None) -> Self:
-        """Wait for ever."""
+        """Wait for ever at the place `after`, with a keep-alive every `keep_alive` seconds if that is given."""
         return self.hold(Gate(), after, keep_alive=keep_alive)
 
     def exit(self, code: int, after: Place = None) -> Self:
-        """A fake binary exits with this code."""
+        """Make a fake binary exit with `code` at the place `after`, by default the end."""
         return self._ending(End(code), after)
 
     def stderr(self, text: str, after: Place = 0) -> Self:
-        """A fake binary writes to stderr, and blocks as a real one would if nobody reads it."""
+        """Make a fake binary write `text` to stderr at the place `after`. It blocks if nobody reads it."""
         return self._inserting(lambda cue: Act("stderr", text.encode()), after)
 
     def ignore_signals(self) -> Self:
-        """A fake binary ignores SIGINT, SIGTERM, SIGHUP and its protocol's own request to stop."""
+        """Make a fake binary ignore SIGINT, SIGTERM, SIGHUP and its protocol's own request to stop."""
         return self._inserting(lambda cue: Act("ignore_signals"), 0)
 
     def leave_child(self, *, detached: bool = False) -> Self:
-        """A fake binary starts a child that holds its pipes open; if `detached`, outside its process group."""
+        """Make a fake binary start a child that holds its pipes open; if `detached`, outside its process group."""
         return self._inserting(lambda cue: Act("leave_child", detached), 0)
 
     def _ending(self, end: End, after: Place, byte: int | None = None) -> Self:

@@ -14,7 +14,16 @@ from turnwire.testing.steps import End, Send, play
 
 
 class ReplayServer(Playlist[HttpRequest]):
-    """Listens from the moment that it is made. A script is encoded in the dialect that the request's path names."""
+    """Stands in for a model API on a loopback port, from the moment that it is made. Point any client at `url`.
+
+    A script is encoded in the dialect that the request's path names.
+
+    Args:
+        *scripts: What to play, once each and in order. A string is a reply's text, bytes and paths are recordings, and
+            a function is given the `HttpRequest` and returns any of these.
+        always: What to play for ever after those. Without it, one request too many is an error.
+        port: The port to listen on. By default, a free one.
+    """
 
     def __init__(self, *scripts: Item[HttpRequest], always: Item[HttpRequest] | None = None, port: int = 0) -> None:
         super().__init__(*scripts, always=always)
@@ -25,13 +34,15 @@ class ReplayServer(Playlist[HttpRequest]):
 
     @property
     def port(self) -> int:
+        """The port that it listens on."""
         return int(self.url.rpartition(":")[2])
 
     def provider(self, spec: str = "anthropic:test-model", **options: Any) -> Provider:
-        """A turnwire provider that talks to this server."""
+        """Make a provider that talks to this server. `spec` and `options` are those of `tw.provider`."""
         return registry.provider(spec, **{"base_url": self.url, "api_key": "test-key", **options})
 
     def close(self) -> None:
+        """Stop listening, and drop every connection."""
         self._loopback.close()
 
     async def _respond(self, request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:

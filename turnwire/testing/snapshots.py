@@ -1,4 +1,4 @@
-"""A syrupy extension that writes events as a short outline.
+"""A syrupy extension that writes events as a few short lines.
 
 Ids, deltas and the providers' own data are left out, so a snapshot changes only when the meaning does.
 """
@@ -36,15 +36,16 @@ _LEFT_OUT = (BlockStart, BlockDelta, AttemptStart, AttemptUpdate, AttemptEnd)
 
 
 class EventSnapshot(AmberSnapshotExtension):
-    """Use it through the `event_snapshot` fixture. Anything but a list of events is written as syrupy writes it."""
+    """Stores a list of events in a syrupy snapshot as short lines. The `event_snapshot` fixture uses it."""
 
     def serialize(self, data: Any, **options: Any) -> str:
+        """Write `data` for the snapshot. Anything but a list of events is written by syrupy, with its `options`."""
         if data and isinstance(data, list | tuple) and all(isinstance(event, BaseEvent) for event in data):
-            return outline(data)
+            return snapshot_text(data)
         return super().serialize(data, **options)
 
 
-def outline(events: Sequence[BaseEvent]) -> str:
+def snapshot_text(events: Sequence[BaseEvent]) -> str:
     """One line for each event but attempts, and blocks' starts and deltas. Blocks are numbered as they start."""
     starts = [event.block for event in events if isinstance(event, BlockStart)]
     numbers = {block: f"#{number}" for number, block in enumerate(starts, 1)}

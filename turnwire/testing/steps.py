@@ -15,7 +15,7 @@ class Send:
 
 
 @dataclass(frozen=True)
-class Ask(Send):
+class AskClient(Send):
     """A CLI's request to its client. `data` is what it prints when there is no client to ask."""
 
     request: Json

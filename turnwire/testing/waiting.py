@@ -12,24 +12,26 @@ PATIENCE = 30.0
 
 
 class Flag:
-    """Something that happens once. Test it with `bool`, block with `wait()`, or `await` it."""
+    """Lets a test wait for something that happens once. Test it with `bool`, block with `wait()`, or `await` it."""
 
     def __init__(self) -> None:
         self._happened = threading.Event()
         self._waiters: set[Future[None]] = set()
 
     def set(self) -> None:
+        """Say that it has happened, from any thread."""
         self._happened.set()
         for waiter in self._waiters.copy():
             with suppress(InvalidStateError):  # It was cancelled, or another thread woke it.
                 waiter.set_result(None)
 
     def wait(self, timeout: float = PATIENCE) -> None:
-        """Raises TimeoutError."""
+        """Block until it has happened. Raises TimeoutError after `timeout` seconds."""
         if not self._happened.wait(timeout):
             raise TimeoutError(f"The flag was not set within {timeout:g} seconds.")
 
     async def without_limit(self) -> None:
+        """Wait until it has happened, however long that takes."""
         waiter: Future[None] = Future()
         self._waiters.add(waiter)  # Before the test, so that a `set` in another thread cannot fall between the two.
         try:
@@ -49,11 +51,12 @@ class Flag:
 
 
 class Gate:
-    """A point at which a stream waits for the test: see `Script.hold`."""
+    """Holds a stream at a place until the test opens it: see `Script.hold`. `reached` and `opened` are flags."""
 
     def __init__(self) -> None:
         self.reached = Flag()
         self.opened = Flag()
 
     def open(self) -> None:
+        """Let the stream go on."""
         self.opened.set()

@@ -110,6 +110,21 @@ def test_after_a_reconnect_every_delta_and_end_has_its_opener(seen):
     assert (chunks[0]["type"], chunks[-1]["type"], opened) == ("RUN_STARTED", "RUN_FINISHED", set())
 
 
+def test_ag_ui_opens_a_subagent_before_its_messages_and_finishes_it_with_its_call():
+    types = [chunk["type"] for chunk in chunks_of("ag_ui", AWKWARD) if chunk.get("subagentRunId") == "task"]
+    text = ["TEXT_MESSAGE_START", "TEXT_MESSAGE_CONTENT", "TEXT_MESSAGE_END"]
+    assert types == ["SUBAGENT_STARTED", *text, "SUBAGENT_FINISHED"]
+
+
+def test_events_that_stop_early_end_a_call_as_recovery_would():
+    known = ev.ToolCallEnd("c", "{", "cut", native={"signature": "secret"}, name="look", executor="provider")
+    events = [START, ev.MessageStart("m"), ev.ToolCallStart("c", "m"), ev.ToolCallDelta("c", "{")]
+    chunks = chunks_of("ai_sdk", [*events, ev.AttemptUpdate([known])])
+    [cut] = only(chunks, "tool-input-error")
+    assert (cut["toolName"], cut["input"], cut["providerExecuted"]) == ("look", "{", True)
+    assert "secret" not in str(chunks)
+
+
 def test_a_result_keeps_its_media():
     events = called(ev.ToolResult(block="c", text="A cat.", parts=[PICTURE]))
     [result] = only(chunks_of("ag_ui", events), "TOOL_CALL_RESULT")

@@ -19,7 +19,7 @@ from turnwire.cli.signals import on_stop_signals
 from turnwire.host.permissions import PERMISSIONS, Permission
 
 if TYPE_CHECKING:
-    from turnwire.host.server import Server
+    from turnwire.host.server import HostServer
     from turnwire.runtime.runtime import Runtime
 
 DEFAULT_DB = "turnwire.db"
@@ -78,7 +78,7 @@ def command(
     with needs_extra("host"):
         from turnwire.host.app import Host
         from turnwire.host.security import TOKEN_VARIABLE
-        from turnwire.host.server import Server
+        from turnwire.host.server import HostServer
 
     inherited = os.environ.pop(TOKEN_VARIABLE, None)  # With it, an agent's CLI could approve its own calls.
     token = inherited if token is None else token
@@ -87,7 +87,7 @@ def command(
     try:
         with explained():
             runtime = _runtime(source, db, given({"drain_timeout": drain_timeout, "lease": lease}))
-            server = Server(Host(runtime, token=token, allow=allow, cors=cors), address, port)
+            server = HostServer(Host(runtime, token=token, allow=allow, cors=cors), address, port)
         gc.set_threshold(YOUNG_OBJECTS)
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
             runner.run(_serve(server, source))
@@ -142,7 +142,7 @@ def _default_db(source: Any) -> str:
     return str(away)
 
 
-async def _serve(server: "Server", source: Any) -> None:
+async def _serve(server: "HostServer", source: Any) -> None:
     import asyncio
 
     from turnwire.loop.agent import Agent

@@ -1,28 +1,16 @@
 """Operations in the protocols of AG-UI and the AI SDK. Their bodies may hold more than is read."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from msgspec.structs import asdict
 
 from turnwire.blocks.events import Json
-from turnwire.host.routes.handler import Handlers, Visit
-from turnwire.host.routes.operation import (
-    ABSENT,
-    JSON,
-    OPEN,
-    READY,
-    SSE,
-    STREAM_ONLY,
-    AnyOperation,
-    Document,
-    Operation,
-    Streamed,
-)
-from turnwire.host.routes.shapes import Id, InSession, Model, Nothing, schema_of
+from turnwire.host.routes.operation import ABSENT, Document, Streamed, Visit, operation
+from turnwire.host.routes.shapes import JSON, SSE, Id, InSession, Model, Nothing, schema_of
 from turnwire.host.routes.turns import ANSWER_REFUSALS, check_attachments, log_failure
-from turnwire.host.streams import Body, Stream
+from turnwire.host.streams import Body, StreamResponse
 from turnwire.host.ui import ag_ui, ai_sdk
 from turnwire.host.ui.encoder import Encoder
 from turnwire.host.ui.run_request import RunRequest
@@ -33,7 +21,7 @@ from turnwire.runtime.runtime import DurableTurn, Runtime
 from turnwire.runtime.sql.log import MAX_SEQ
 
 
-class Run(InSession):
+class RunInput(InSession):
     """A `RunRequest`, within the host's limits."""
 
     request_id: Id
@@ -53,128 +41,53 @@ class AiSdkPage(Model):
     live_turn: str | None
 
 
+def _document(body: type, read: Callable[[bytes], RunRequest]) -> Document:
+    return Document(JSON, schema_of(body), lambda data: asdict(read(data)))
+
+
+RETRY_SECONDS = 0.25
 _GONE = ("STALE_TURN", *ABSENT, "TURN_NOT_FOUND")
 """The session may be deleted between finding its turn and reading it."""
 _AG_UI_RUN = Streamed(SSE, "One AG-UI run.")
 _UI_MESSAGE = Streamed(SSE, "One UI message stream.")
-
-AG_UI_RUN = Operation(
-    name="ag_ui_run",
-    summary="Run a turn for an AG-UI client. The thread is the session.",
-    kind="command",
-    method="POST",
-    path="/ag-ui",
-    states=READY,
-    input=Run,
-    document=Document(JSON, schema_of(ag_ui.RunAgentInput), lambda body: asdict(ag_ui.read_request(body))),
-    outputs=STREAM_ONLY,
-    streamed=_AG_UI_RUN,
-    refusals=(*ANSWER_REFUSALS, *_GONE),
-)
-AG_UI_RECONNECT = Operation(
-    name="ag_ui_reconnect",
-    summary="Bring an AG-UI client up to date, and follow the latest turn to its end.",
-    kind="query",
-    method="POST",
-    path="/ag-ui/reconnect",
-    states=OPEN,
-    input=Run,
-    document=Document(JSON, schema_of(ag_ui.RunAgentInput), lambda body: asdict(ag_ui.read_reconnect(body))),
-    outputs=STREAM_ONLY,
-    streamed=_AG_UI_RUN,
-    refusals=_GONE,
-)
-AG_UI_MESSAGES = Operation(
-    name="ag_ui_messages",
-    summary="What an AG-UI client starts with on a reloaded page.",
-    kind="query",
-    method="GET",
-    path="/ag-ui/{session}/messages",
-    states=OPEN,
-    input=InSession,
-    outputs={200: AgUiPage},
-    refusals=ABSENT,
-)
-AI_SDK_RUN = Operation(
-    name="ai_sdk_run",
-    summary="Run a turn for the AI SDK's chat transport. The chat is the session.",
-    kind="command",
-    method="POST",
-    path="/ai-sdk",
-    states=READY,
-    input=Run,
-    document=Document(JSON, schema_of(ai_sdk.ChatBody), lambda body: asdict(ai_sdk.read_request(body))),
-    outputs=STREAM_ONLY,
-    streamed=_UI_MESSAGE,
-    refusals=(*ANSWER_REFUSALS, *_GONE),
-)
-AI_SDK_RECONNECT = Operation(
-    name="ai_sdk_reconnect",
-    summary="The latest reply from its start, followed to its end. A chat that has none gets 204.",
-    kind="query",
-    method="GET",
-    path="/ai-sdk/{session}/stream",
-    states=OPEN,
-    input=InSession,
-    outputs={204: Nothing},
-    streamed=_UI_MESSAGE,
-    refusals=_GONE,
-)
-AI_SDK_MESSAGES = Operation(
-    name="ai_sdk_messages",
-    summary="What the AI SDK's chat starts with on a reloaded page.",
-    kind="query",
-    method="GET",
-    path="/ai-sdk/{session}/messages",
-    states=OPEN,
-    input=InSession,
-    outputs={200: AiSdkPage},
-    refusals=ABSENT,
-)
-
-OPERATIONS: tuple[AnyOperation, ...] = (
-    AG_UI_RUN,
-    AG_UI_RECONNECT,
-    AG_UI_MESSAGES,
-    AI_SDK_RUN,
-    AI_SDK_RECONNECT,
-    AI_SDK_MESSAGES,
-)
+_AG_UI_BODY = _document(ag_ui.RunAgentInput, ag_ui.read_request)
+_AG_UI_IDS = _document(ag_ui.RunAgentInput, ag_ui.read_reconnect)
+_CHAT_BODY = _document(ai_sdk.ChatBody, ai_sdk.read_request)
 
 
-# Handlers for AG-UI and the AI SDK.
-
-RETRY_SECONDS = 0.25
-
-handles = Handlers()
-
-
-@handles(AG_UI_RUN)
-async def ag_ui_run(visit: Visit, run: Run) -> Stream:
+@operation("POST", "/ag-ui", RunInput, document=_AG_UI_BODY, streamed=_AG_UI_RUN, refusals=ANSWER_REFUSALS + _GONE)
+async def ag_ui_run(visit: Visit, run: RunInput) -> StreamResponse:
+    """Run a turn for an AG-UI client. The thread is the session."""
     return await _run(visit, ag_ui.AgUiEncoder, RunRequest(**dict(run)))
 
 
-@handles(AG_UI_RECONNECT)
-async def ag_ui_reconnect(visit: Visit, run: Run) -> Stream:
+@operation("POST", "/ag-ui/reconnect", RunInput, kind="query", document=_AG_UI_IDS, streamed=_AG_UI_RUN, refusals=_GONE)
+async def ag_ui_reconnect(visit: Visit, run: RunInput) -> StreamResponse:
+    """Bring an AG-UI client up to date, and follow the latest turn to its end."""
     turn = await visit.runtime.turn(run.session)
     return await _rejoin(visit, ag_ui.AgUiEncoder, RunRequest(run.session, run.request_id), turn.id)
 
 
-@handles(AG_UI_MESSAGES)
+@operation("GET", "/ag-ui/{session}/messages", InSession, refusals=ABSENT)
 async def ag_ui_messages(visit: Visit, input: InSession) -> AgUiPage:
+    """What an AG-UI client starts with on a reloaded page."""
     snapshot = await visit.runtime.snapshot(input.session, limit=MAX_SEQ)
     messages = ag_ui.messages(snapshot.messages, details=visit.disclosure.details)
     return AgUiPage(messages=messages, interrupts=ag_ui.interrupts(snapshot.waiting), live_turn=snapshot.live_turn)
 
 
-@handles(AI_SDK_RUN)
-async def ai_sdk_run(visit: Visit, run: Run) -> Stream:
+@operation("POST", "/ai-sdk", RunInput, document=_CHAT_BODY, streamed=_UI_MESSAGE, refusals=ANSWER_REFUSALS + _GONE)
+async def ai_sdk_run(visit: Visit, run: RunInput) -> StreamResponse:
+    """Run a turn for the AI SDK's chat transport. The chat is the session."""
     return await _run(visit, ai_sdk.AiSdkEncoder, RunRequest(**dict(run)))
 
 
-@handles(AI_SDK_RECONNECT)
-async def ai_sdk_reconnect(visit: Visit, input: InSession) -> Stream | Nothing:
-    """A turn that has ended is sent too: it may have ended while this client was away."""
+@operation("GET", "/ai-sdk/{session}/stream", InSession, streamed=_UI_MESSAGE, refusals=_GONE)
+async def ai_sdk_reconnect(visit: Visit, input: InSession) -> StreamResponse | Nothing:
+    """The latest reply from its start, followed to its end. A chat that has none gets 204.
+
+    A turn that has ended is sent too: it may have ended while this client was away.
+    """
     try:
         turn = await visit.runtime.turn(input.session)
     except Refused as refusal:
@@ -184,14 +97,15 @@ async def ai_sdk_reconnect(visit: Visit, input: InSession) -> Stream | Nothing:
     return await _rejoin(visit, ai_sdk.AiSdkEncoder, RunRequest(input.session, turn.id), turn.id)
 
 
-@handles(AI_SDK_MESSAGES)
+@operation("GET", "/ai-sdk/{session}/messages", InSession, refusals=ABSENT)
 async def ai_sdk_messages(visit: Visit, input: InSession) -> AiSdkPage:
+    """What the AI SDK's chat starts with on a reloaded page."""
     snapshot = await visit.runtime.snapshot(input.session, limit=MAX_SEQ)
     messages = ai_sdk.messages(snapshot.messages, snapshot.waiting, details=visit.disclosure.details)
     return AiSdkPage(messages=messages, live_turn=snapshot.live_turn)
 
 
-async def _run(visit: Visit, protocol: type[Encoder], request: RunRequest) -> Stream:
+async def _run(visit: Visit, protocol: type[Encoder], request: RunRequest) -> StreamResponse:
     try:
         turn = await _start(visit, request)
     except Refused as refusal:
@@ -200,7 +114,7 @@ async def _run(visit: Visit, protocol: type[Encoder], request: RunRequest) -> St
         raise
     log_failure(turn)
     encoder = await _encoder(visit, protocol, request, turn.id)
-    return Stream(_encoded(encoder, _follow(visit.runtime, turn.session, turn.id, 0)), encoder.headers)
+    return StreamResponse(_encoded(encoder, _follow(visit.runtime, turn.session, turn.id, 0)), encoder.headers)
 
 
 async def _start(visit: Visit, request: RunRequest) -> DurableTurn:
@@ -212,12 +126,12 @@ async def _start(visit: Visit, request: RunRequest) -> DurableTurn:
     return await runtime.send(request.session, request.input, request_id=request.request_id, context=context)
 
 
-async def _rejoin(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> Stream:
+async def _rejoin(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> StreamResponse:
     encoder = await _encoder(visit, protocol, request, turn)
     seen = [batch async for batch in visit.runtime.batches(request.session, turn=turn)]
     first = encoder.sse(encoder.resume(event for batch in seen for event in batch.events()))
     rest = _follow(visit.runtime, request.session, turn, seen[-1].last_seq)
-    return Stream(_encoded(encoder, rest), encoder.headers, first=first)
+    return StreamResponse(_encoded(encoder, rest), encoder.headers, first=first)
 
 
 async def _encoder(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> Encoder:

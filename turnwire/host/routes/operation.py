@@ -1,22 +1,26 @@
-"""What there is to say about an operation."""
+"""How an operation is declared on its handler, and what that handler is given."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Literal, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, cast, get_args
 
 from turnwire.blocks.events import Json
+from turnwire.host.disclosure import Disclosure
 from turnwire.host.permissions import Permission
-from turnwire.host.routes.shapes import Entry, Model
+from turnwire.host.routes.shapes import SSE, Model, model_of
+from turnwire.host.streams import StreamResponse
+from turnwire.runtime.entries import Entry
 from turnwire.runtime.reader import State
+from turnwire.runtime.runtime import Runtime
+
+if TYPE_CHECKING:  # The client imports the routes, and needs no Starlette.
+    from turnwire.host.security import Access, Guard
 
 P = ParamSpec("P")
-Out = TypeVar("Out", bound=Model, covariant=True)
-
-BYTES = "application/octet-stream"
-JSON = "application/json"
-JSON_LINES = "application/x-ndjson"
-SSE = "text/event-stream"
+Out = TypeVar("Out", covariant=True)
+Method = Literal["GET", "POST", "DELETE"]
 
 READY: tuple[State, ...] = ("ready",)
 OPEN: tuple[State, ...] = ("ready", "draining")
@@ -45,35 +49,57 @@ class Streamed:
 
     media_type: str
     description: str
-    item: type[Model] | None = None
+    item: type | None = None
     """The data of each event, where the format is ours."""
 
 
 ENTRIES = Streamed(SSE, "Entries, each with its seq as `id`. An `error` event holds an error, and ends it.", Entry)
-STREAM_ONLY: Mapping[int, type[Model]] = {}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True)
+class Visit:
+    """One request that has been let in."""
+
+    runtime: Runtime
+    guard: "Guard"
+    disclosure: Disclosure
+    access: "Access"
+    operations: tuple["AnyOperation", ...]
+    gone: asyncio.Future[None]
+    """Done when the client disconnects, and cancelled once it has been answered."""
+
+
+@dataclass(frozen=True, eq=False)
 class Operation(Generic[P, Out]):
-    """The fields of `input` that the path does not name are in the body of a POST, and otherwise in the query."""
+    """One entry of the catalog. Its name, summary and results are its handler's name, docstring and return type."""
 
-    name: str
-    summary: str
-    kind: Literal["command", "query"]
-    method: Literal["GET", "POST", "DELETE"]
+    handler: Callable[[Visit, Any], Awaitable[Out | StreamResponse]]
+    method: Method
     path: str
-    states: tuple[State, ...]
     input: Callable[P, Model]
     """A model, typed by its constructor so that the client's methods get its keywords."""
-    outputs: Mapping[int, type[Out]]
-    """By status."""
-    streamed: Streamed | None = None
-    refusals: tuple[str, ...] = ()
-    """The errors that are its own."""
-    document: Document | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
-    """Headers that take the place of a field, with that field."""
-    permission: Permission | None = None
+    kind: Literal["command", "query"]
+    states: tuple[State, ...]
+    streamed: Streamed | None
+    refusals: tuple[str, ...]
+    document: Document | None
+    headers: Mapping[str, str]
+    permission: Permission | None
+
+    @property
+    def name(self) -> str:
+        return self.handler.__name__
+
+    @property
+    def summary(self) -> str:
+        return (self.handler.__doc__ or "").partition("\n")[0]
+
+    @cached_property
+    def outputs(self) -> dict[int, type]:
+        """The types of its results that are not streams, by status."""
+        returned = self.handler.__annotations__["return"]
+        shapes = (shape for shape in get_args(returned) or [returned] if shape is not StreamResponse)
+        return {model_of(shape).http_status: shape for shape in shapes}
 
     @property
     def model(self) -> type[Model]:
@@ -108,3 +134,37 @@ class Operation(Generic[P, Out]):
 
 
 AnyOperation = Operation[..., Any]
+
+
+def operation(
+    method: Method,
+    path: str,
+    input: Callable[P, Model],
+    *,
+    kind: Literal["command", "query"] | None = None,
+    states: tuple[State, ...] | None = None,
+    streamed: Streamed | None = None,
+    refusals: tuple[str, ...] = (),
+    document: Document | None = None,
+    headers: Mapping[str, str] | None = None,
+    permission: Permission | None = None,
+) -> Callable[[Callable[[Visit, Any], Awaitable[Out | StreamResponse]]], Operation[P, Out]]:
+    """Declare the decorated handler as an operation of the catalog.
+
+    Args:
+        method: The HTTP method.
+        path: The route, with `{field}` for each field of `input` that it holds.
+        input: The model of the request. Its other fields are in the body of a POST, and otherwise in the query.
+        kind: By default a GET is a query, and anything else a command.
+        states: When it is served. By default a command needs `READY`, and a query is also served in a drain.
+        streamed: The stream that it may answer with.
+        refusals: The error codes that are its own.
+        document: Its body, where that is not the input's own JSON.
+        headers: Headers that take the place of a field, with that field.
+        permission: What the host must allow.
+    """
+    kind = kind or ("query" if method == "GET" else "command")
+    states = states or (READY if kind == "command" else OPEN)
+    return lambda handler: Operation(
+        handler, method, path, input, kind, states, streamed, refusals, document, headers or {}, permission
+    )

@@ -9,15 +9,17 @@ from pydantic.json_schema import models_json_schema
 
 from turnwire.blocks.events import Json
 from turnwire.host.errors import STATUSES
-from turnwire.host.routes.handler import Handlers, Visit
-from turnwire.host.routes.operation import ALWAYS, JSON, OPEN, AnyOperation, Operation
-from turnwire.host.routes.shapes import Entry, ErrorBody, Model, Nothing
+from turnwire.host.routes.operation import ALWAYS, AnyOperation, Visit, operation
+from turnwire.host.routes.shapes import JSON, ErrorBody, Model, Nothing, model_of
+from turnwire.runtime.entries import Entry
 from turnwire.runtime.reader import State
 
-# Operations on the host itself.
+_REFERENCE = "#/components/schemas/{model}"
 
 
 class Status(Model):
+    """Whether the host takes work."""
+
     state: State | Literal["store_away"]
 
 
@@ -30,49 +32,17 @@ class OpenApi(Model):
     components: Json
 
 
-STATUS = Operation(
-    name="status",
-    summary="Whether the host takes work.",
-    kind="query",
-    method="GET",
-    path="/status",
-    states=ALWAYS,
-    input=Nothing,
-    outputs={200: Status},
-)
-OPENAPI = Operation(
-    name="openapi",
-    summary="This document.",
-    kind="query",
-    method="GET",
-    path="/openapi.json",
-    states=OPEN,
-    input=Nothing,
-    outputs={200: OpenApi},
-)
-
-OPERATIONS: tuple[AnyOperation, ...] = (STATUS, OPENAPI)
-
-
-# Handlers for the host itself.
-
-handles = Handlers()
-
-
-@handles(STATUS)
+@operation("GET", "/status", Nothing, states=ALWAYS)
 async def status(visit: Visit, _: Nothing) -> Status:
+    """Whether the host takes work."""
     runtime = visit.runtime
     return Status(state="store_away" if runtime.state == "ready" and runtime.store_away else runtime.state)
 
 
-@handles(OPENAPI)
+@operation("GET", "/openapi.json", Nothing)
 async def openapi(visit: Visit, _: Nothing) -> OpenApi:
+    """This document."""
     return document(visit.operations, visit.access.request.scope.get("root_path") or "/")
-
-
-# The catalog as an OpenAPI document.
-
-_REFERENCE = "#/components/schemas/{model}"
 
 
 def document(operations: tuple[AnyOperation, ...], prefix: str) -> OpenApi:
@@ -89,18 +59,14 @@ def document(operations: tuple[AnyOperation, ...], prefix: str) -> OpenApi:
 
 @cache
 def _described(operations: tuple[AnyOperation, ...]) -> tuple[Json, Json]:
-    models: list[type[Model]] = [
-        Entry,
-        ErrorBody,
-        *(model for operation in operations for model in operation.outputs.values()),
-    ]
-    _, schemas = models_json_schema([(model, "validation") for model in models], ref_template=_REFERENCE)
+    shapes = [Entry, ErrorBody, *(shape for each in operations for shape in each.outputs.values())]
+    _, schemas = models_json_schema([(model_of(shape), "validation") for shape in shapes], ref_template=_REFERENCE)
     definitions: Json = schemas["$defs"]
     paths: Json = defaultdict(dict)
-    for operation in operations:
-        input = operation.model.model_json_schema(ref_template=_REFERENCE)
+    for each in operations:
+        input = each.model.model_json_schema(ref_template=_REFERENCE)
         definitions |= input.pop("$defs", {})
-        paths[operation.path][operation.method.lower()] = _operation(operation, input)
+        paths[each.path][each.method.lower()] = _operation(each, input)
     return paths, definitions
 
 
@@ -161,5 +127,5 @@ def _error(codes: list[str]) -> Json:
     }
 
 
-def _reference(model: type[Model]) -> Json:
+def _reference(model: type) -> Json:
     return {"$ref": _REFERENCE.format(model=model.__name__)}

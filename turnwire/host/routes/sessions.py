@@ -2,43 +2,20 @@
 
 import io
 from dataclasses import replace
-from typing import Annotated, cast
+from typing import Annotated, TypeVar
 
+from msgspec import Struct, structs
 from pydantic import Field
 
-from turnwire.blocks.events import BlockDelta, Json
+from turnwire.blocks.events import BlockDelta
 from turnwire.host import streams
 from turnwire.host.disclosure import Disclosure
-from turnwire.host.routes.handler import Handlers, Visit
-from turnwire.host.routes.operation import (
-    ABSENT,
-    BYTES,
-    ENTRIES,
-    JSON_LINES,
-    OPEN,
-    READY,
-    STREAM_ONLY,
-    AnyOperation,
-    Document,
-    Operation,
-    Streamed,
-)
-from turnwire.host.routes.shapes import (
-    Entry,
-    Event,
-    Failure,
-    Id,
-    InSession,
-    Model,
-    Nothing,
-    PageSize,
-    Position,
-    Usage,
-    Waiting,
-)
-from turnwire.host.streams import Stream
-from turnwire.runtime import views
-from turnwire.runtime.views import SessionState
+from turnwire.host.routes.operation import ABSENT, ENTRIES, READY, Document, Streamed, Visit, operation
+from turnwire.host.routes.shapes import BYTES, JSON_LINES, Id, InSession, Model, Nothing, PageSize, Position
+from turnwire.host.streams import StreamResponse
+from turnwire.runtime.views import Snapshot, Summary
+
+S = TypeVar("S", bound=Summary)
 
 
 class ListSessions(Model):
@@ -59,146 +36,28 @@ class ReadEvents(InSession):
     """Gives this turn's entries alone, and ends with it."""
 
 
-class Import(InSession):
+class ImportInput(InSession):
     checkpoint: bytes
+    """The export, as `export_session` gave it."""
 
 
-class Release(InSession):
+class ReleaseInput(InSession):
     reason: Annotated[str, Field(min_length=1, max_length=1000)]
 
 
-class Summary(Model):
-    # Named one by one, so that a field which the runtime gains is not sent until it has been judged safe.
-    id: str
-    state: SessionState
-    last_seq: int
-    live_turn: str | None
-    last_turn: str
-    failure: Failure | None
-    waiting: list[Waiting]
-    resumable: bool
-    quarantine: str | None
-    usage: Usage
-    cost_usd: float | None
-    created: float
-    updated: float
+class Sessions(Struct, frozen=True):
+    """One page of the sessions. Pass `next` as `after` for the page that follows; it is None on the last."""
 
-
-class Sessions(Model):
     sessions: list[Summary]
     next: str | None
-    """Pass it as `after` for the next page. Null on the last."""
 
 
-class OpenBlock(Model):
-    start: Event
-    text: str
+@operation("GET", "/sessions", ListSessions)
+async def sessions(visit: Visit, input: ListSessions) -> Sessions:
+    """One page of the sessions, by id.
 
-
-class Snapshot(Summary):
-    messages: list[Json]
-    first_message: int
-    """The position of the first of `messages`. Pass it as `before` for the page above."""
-    open_blocks: list[OpenBlock]
-    entries: list[Entry]
-    """Those of the unfinished turn, without its deltas."""
-
-
-SESSIONS = Operation(
-    name="sessions",
-    summary="One page of the sessions, by id.",
-    kind="query",
-    method="GET",
-    path="/sessions",
-    states=OPEN,
-    input=ListSessions,
-    outputs={200: Sessions},
-)
-SNAPSHOT = Operation(
-    name="snapshot",
-    summary="A session as it stood at `last_seq`.",
-    kind="query",
-    method="GET",
-    path="/sessions/{session}",
-    states=OPEN,
-    input=ReadSession,
-    outputs={200: Snapshot},
-    refusals=ABSENT,
-)
-EVENTS = Operation(
-    name="events",
-    summary="The committed entries that follow a cursor.",
-    kind="query",
-    method="GET",
-    path="/sessions/{session}/events",
-    states=OPEN,
-    input=ReadEvents,
-    headers={"Last-Event-ID": "after"},
-    outputs=STREAM_ONLY,
-    streamed=ENTRIES,
-    refusals=(*ABSENT, "TURN_NOT_FOUND", "STALE_TURN", "FINALIZATION_PENDING", "OWNERSHIP_LOST"),
-)
-DELETE = Operation(
-    name="delete",
-    summary="Remove a session. To remove one that is gone succeeds.",
-    kind="command",
-    method="DELETE",
-    path="/sessions/{session}",
-    states=READY,
-    input=InSession,
-    outputs={204: Nothing},
-    refusals=("SESSION_BUSY", "QUARANTINED", "FINALIZATION_PENDING"),
-)
-EXPORT = Operation(
-    name="export_session",
-    summary="A checkpoint of the session, with nothing concealed.",
-    kind="query",
-    method="GET",
-    path="/sessions/{session}/export",
-    states=READY,
-    input=InSession,
-    outputs=STREAM_ONLY,
-    streamed=Streamed(JSON_LINES, "The checkpoint's lines."),
-    refusals=(*ABSENT, "SESSION_BUSY", "SESSION_CORRUPT", "SESSION_POISONED", "FINALIZATION_PENDING", "OWNERSHIP_LOST"),
-    permission="export",
-)
-IMPORT = Operation(
-    name="import_session",
-    summary="Store a checkpoint under this id, whole or not at all.",
-    kind="command",
-    method="POST",
-    path="/sessions/{session}/import",
-    states=READY,
-    input=Import,
-    document=Document(BYTES, {"type": "string", "format": "binary"}, lambda body: {"checkpoint": body}),
-    outputs={204: Nothing},
-    refusals=("INVALID_IMPORT", "SESSION_EXISTS", "SESSION_DELETED"),
-    permission="import",
-)
-RELEASE = Operation(
-    name="release",
-    summary="End a quarantine, on an operator's word that the worker has stopped.",
-    kind="command",
-    method="POST",
-    path="/sessions/{session}/release",
-    states=READY,
-    input=Release,
-    outputs={204: Nothing},
-    refusals=(*ABSENT, "NOT_QUARANTINED"),
-    permission="release",
-)
-
-OPERATIONS: tuple[AnyOperation, ...] = (SESSIONS, SNAPSHOT, EVENTS, DELETE, EXPORT, IMPORT, RELEASE)
-
-
-# Handlers that read sessions and look after them.
-
-handles = Handlers()
-
-
-@handles(SESSIONS)
-async def list_sessions(visit: Visit, input: ListSessions) -> Sessions:
-    """Only those that the caller may see. The cursor is one of them, so that it gives no other id away."""
+    Only those that the caller may see. The cursor is one of them, so that it gives no other id away.
+    """
     found: list[Summary] = []
     after = input.after
     while page := await visit.runtime.sessions(after=after, limit=max(input.limit + 1, 100)):
@@ -206,64 +65,92 @@ async def list_sessions(visit: Visit, input: ListSessions) -> Sessions:
             if await visit.guard.admits(replace(visit.access, session=summary.id)):
                 if len(found) == input.limit:
                     return Sessions(sessions=found, next=found[-1].id)
-                found.append(Summary(**_summary(summary, visit.disclosure)))
+                found.append(_disclosed(summary, visit.disclosure))
         after = page[-1].id
     return Sessions(sessions=found, next=None)
 
 
-@handles(SNAPSHOT)
+@operation("GET", "/sessions/{session}", ReadSession, refusals=ABSENT)
 async def snapshot(visit: Visit, input: ReadSession) -> Snapshot:
+    """A session as it stood at `last_seq`."""
     stored = await visit.runtime.snapshot(input.session, before=input.before, limit=input.limit)
     disclosure = visit.disclosure
-    return Snapshot(
-        **_summary(stored, disclosure),
+    entries = (entry for entry in stored.entries if not isinstance(entry.event, BlockDelta))
+    return structs.replace(
+        _disclosed(stored, disclosure),
         messages=[disclosure.message(message) for message in stored.messages],
-        first_message=stored.first_message,
-        open_blocks=[OpenBlock(start=cast(Event, block.start), text=block.text) for block in stored.open_blocks],
-        entries=[
-            Entry(seq=entry.seq, turn=entry.turn, event=disclosure.event(entry.event))
-            for entry in stored.entries
-            if not isinstance(entry.event, BlockDelta)
-        ],
+        entries=[structs.replace(entry, event=disclosure.event(entry.event)) for entry in entries],
     )
 
 
-@handles(EVENTS)
-async def events(visit: Visit, input: ReadEvents) -> Stream:
+@operation(
+    "GET",
+    "/sessions/{session}/events",
+    ReadEvents,
+    headers={"Last-Event-ID": "after"},
+    streamed=ENTRIES,
+    refusals=(*ABSENT, "TURN_NOT_FOUND", "STALE_TURN", "FINALIZATION_PENDING", "OWNERSHIP_LOST"),
+)
+async def events(visit: Visit, input: ReadEvents) -> StreamResponse:
+    """The committed entries that follow a cursor."""
     if input.turn:
         await visit.runtime.turn(input.session, input.turn)  # A 404 can only come before the stream.
     batches = visit.runtime.batches(input.session, after=input.after, follow=input.follow, turn=input.turn)
     return streams.entries(batches, visit.disclosure)
 
 
-@handles(DELETE)
+@operation("DELETE", "/sessions/{session}", InSession, refusals=("SESSION_BUSY", "QUARANTINED", "FINALIZATION_PENDING"))
 async def delete(visit: Visit, input: InSession) -> Nothing:
+    """Remove a session. To remove one that is gone succeeds."""
     await visit.runtime.delete(input.session)
     return Nothing()
 
 
-@handles(EXPORT)
-async def export_session(visit: Visit, input: InSession) -> Stream:
-    """A checkpoint without its native data could not go on where it left off, so it is whole or forbidden."""
+@operation(
+    "GET",
+    "/sessions/{session}/export",
+    InSession,
+    states=READY,
+    streamed=Streamed(JSON_LINES, "The export's lines."),
+    refusals=(*ABSENT, "SESSION_BUSY", "SESSION_CORRUPT", "SESSION_POISONED", "FINALIZATION_PENDING", "OWNERSHIP_LOST"),
+    permission="export",
+)
+async def export_session(visit: Visit, input: InSession) -> StreamResponse:
+    """An export of the session, with nothing concealed.
+
+    An export without its native data could not go on where it left off, so it is whole or forbidden.
+    """
     lines = visit.runtime.export_session(input.session)
-    return Stream(lines, {"content-type": JSON_LINES, "cache-control": "no-store"}, first=await anext(lines))
+    return StreamResponse(lines, {"content-type": JSON_LINES, "cache-control": "no-store"}, first=await anext(lines))
 
 
-@handles(IMPORT)
-async def import_session(visit: Visit, input: Import) -> Nothing:
+@operation(
+    "POST",
+    "/sessions/{session}/import",
+    ImportInput,
+    document=Document(BYTES, {"type": "string", "format": "binary"}, lambda body: {"checkpoint": body}),
+    refusals=("INVALID_IMPORT", "SESSION_EXISTS", "SESSION_DELETED"),
+    permission="import",
+)
+async def import_session(visit: Visit, input: ImportInput) -> Nothing:
+    """Store an export under this id, whole or not at all."""
     await visit.runtime.import_session(io.BytesIO(input.checkpoint), session=input.session)
     return Nothing()
 
 
-@handles(RELEASE)
-async def release(visit: Visit, input: Release) -> Nothing:
+@operation(
+    "POST", "/sessions/{session}/release", ReleaseInput, refusals=(*ABSENT, "NOT_QUARANTINED"), permission="release"
+)
+async def release(visit: Visit, input: ReleaseInput) -> Nothing:
+    """End a quarantine, on an operator's word that the worker has stopped."""
     await visit.runtime.release(input.session, input.reason)
     return Nothing()
 
 
-def _summary(summary: views.Summary, disclosure: Disclosure) -> Json:
-    return {name: getattr(summary, name) for name in Summary.model_fields} | {
-        "failure": disclosure.failure(summary.failure),
-        "waiting": disclosure.waiting(summary.waiting),
-        "quarantine": disclosure.quarantine(summary.quarantine),
-    }
+def _disclosed(summary: S, disclosure: Disclosure) -> S:
+    return structs.replace(
+        summary,
+        failure=disclosure.failure(summary.failure),
+        waiting=disclosure.waiting(summary.waiting),
+        quarantine=disclosure.quarantine(summary.quarantine),
+    )

@@ -1,23 +1,33 @@
-"""The models that several domains share, and the way in which the library's own values sit in a model."""
+"""The JSON that operations take and give: shared models, and how the library's own Structs are sent and read."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated, Any, ClassVar, get_args, get_origin, get_type_hints
 
 import msgspec
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import CoreSchema, core_schema
 
 from turnwire.blocks import events
 from turnwire.blocks.events import Json
+from turnwire.blocks.messages import Message
 from turnwire.classification import failure
+from turnwire.runtime.entries import Entry
 from turnwire.runtime.refused import MAX_ID_LENGTH
 from turnwire.runtime.sql.log import MAX_SEQ
+from turnwire.runtime.views import Snapshot
+
+BYTES = "application/octet-stream"
+JSON = "application/json"
+JSON_LINES = "application/x-ndjson"
+SSE = "text/event-stream"
 
 
 class Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, revalidate_instances="always", use_attribute_docstrings=True, defer_build=True
     )
+    http_status: ClassVar[int] = 200
 
 
 def explain(error: ValidationError) -> str:
@@ -43,8 +53,8 @@ def schema_of(type: Any) -> Json:
 
 
 @dataclass(frozen=True)
-class _Struct:
-    """Lets a field hold one of the library's Structs, so that its shape is not declared a second time."""
+class _WholeStruct:
+    """Lets a model's field hold an event, or a part of one, in the JSON form that it has everywhere."""
 
     type: Any
 
@@ -75,24 +85,20 @@ Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH), AfterValidato
 Position = Annotated[int, Field(ge=0, le=MAX_SEQ)]
 PageSize = Annotated[int, Field(ge=1, le=1000)]
 
-Event = Annotated[events.Event, _Struct(events.Event)]
-Failure = Annotated[failure.Failure, _Struct(failure.Failure)]
-Usage = Annotated[events.Usage, _Struct(events.Usage)]
-Waiting = Annotated[events.Waiting, _Struct(events.Waiting)]
+Event = Annotated[events.Event, _WholeStruct(events.Event)]
+Failure = Annotated[failure.Failure, _WholeStruct(failure.Failure)]
+Usage = Annotated[events.Usage, _WholeStruct(events.Usage)]
+Waiting = Annotated[events.Waiting, _WholeStruct(events.Waiting)]
 
 
 class Nothing(Model):
     """No input, or no body."""
 
+    http_status = 204
+
 
 class InSession(Model):
     session: Id
-
-
-class Entry(Model):
-    seq: int
-    turn: str
-    event: Event
 
 
 class Error(Model):
@@ -104,3 +110,44 @@ class Error(Model):
 
 class ErrorBody(Model):
     error: Error
+
+
+_UNSENT: dict[type, Json] = {Entry: {"time": 0.0}, Snapshot: {"workers": [], "releases": []}}
+"""The fields of the runtime's views that stay on the server, with the values that a client gets in their place."""
+_SENT_AS = {
+    events.Event: Event,
+    events.BlockStart: Event,
+    events.Usage: Usage,
+    events.Waiting: Waiting,
+    failure.Failure | None: Failure | None,
+    Message: Json,
+}
+_STRUCTS: dict[type, type] = {}  # By the model that was made from each.
+
+
+@cache
+def model_of(shape: type) -> type[Model]:
+    """The model that checks and describes a result's JSON. For a Struct, it is made from that Struct's fields."""
+    if issubclass(shape, Model):
+        return shape
+    hints, unsent = get_type_hints(shape), _UNSENT.get(shape, {})
+    fields: Json = {name: (_sent_as(hint), ...) for name, hint in hints.items() if name not in unsent}
+    model = create_model(shape.__name__, __base__=Model, **fields)
+    _STRUCTS[model] = shape
+    return model
+
+
+def restored(value: Any) -> Any:
+    """A checked result, with each model that `model_of` made turned back into its Struct."""
+    if isinstance(value, list):
+        return [restored(item) for item in value]
+    if struct := _STRUCTS.get(type(value)):
+        return struct(**{name: restored(item) for name, item in [*value, *_UNSENT.get(struct, {}).items()]})
+    return value
+
+
+def _sent_as(hint: Any) -> Any:
+    if get_origin(hint) is list:
+        return list[_sent_as(*get_args(hint))]  # type: ignore[misc]
+    is_struct = isinstance(hint, type) and issubclass(hint, msgspec.Struct)
+    return _SENT_AS.get(hint) or (model_of(hint) if is_struct else hint)

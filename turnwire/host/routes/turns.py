@@ -13,11 +13,10 @@ from turnwire.blocks.media import file_text
 from turnwire.blocks.messages import History, MediaPart
 from turnwire.host import streams
 from turnwire.host.errors import invalid
-from turnwire.host.routes.handler import Handlers, Visit
-from turnwire.host.routes.operation import ABSENT, ENTRIES, OPEN, READY, SSE, AnyOperation, Operation
-from turnwire.host.routes.shapes import Failure, Id, InSession, Model, Usage, Waiting
-from turnwire.host.streams import Stream
-from turnwire.loop import outcome as loop
+from turnwire.host.routes.operation import ABSENT, ENTRIES, OPEN, Visit, operation
+from turnwire.host.routes.shapes import SSE, Failure, Id, InSession, Model, Usage, Waiting
+from turnwire.host.streams import StreamResponse
+from turnwire.loop.outcome import Outcome
 from turnwire.runtime.reader import Reader
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import DurableTurn
@@ -35,10 +34,16 @@ ADMISSION_REFUSALS = (
     "SESSION_NOT_FOUND",
     "TURN_NOT_FOUND",
 )
+RESUME_REFUSALS = (*ADMISSION_REFUSALS, "NOTHING_TO_RESUME")
 ANSWER_REFUSALS = (*ADMISSION_REFUSALS, "NOTHING_TO_ANSWER", "INVALID_ANSWERS")
+ABORT_SECONDS = 5
+"""How long an abort's answer waits for the ending, so that the session is free when the client next sends."""
+
+logger = logging.getLogger("turnwire.host")
+_reports: set[asyncio.Task[None]] = set()
 
 
-class Start(InSession):
+class StartInput(InSession):
     request_id: Id | None = None
     """Makes the request safe to send again."""
     wait: bool = True
@@ -54,7 +59,7 @@ class Start(InSession):
 
 
 class Attachment(Model):
-    """Base64 `data` with its `media_type`, or a `url`, which needs the `urls` permission."""
+    """An image or a file: base64 `data` with its `media_type`, or a `url`, which needs the `urls` permission."""
 
     type: Literal["image", "file"]
     data: str | None = None
@@ -63,23 +68,23 @@ class Attachment(Model):
     name: str | None = None
 
 
-class Send(Start):
+class SendInput(StartInput):
     text: str
     attachments: list[Attachment] = Field(default_factory=list)
     history: list[Json] | None = None
     """Takes the place of the session's. Needs the `history` permission."""
 
 
-class Resume(Start):
+class ResumeInput(StartInput):
     expected_turn_id: Id | None = None
 
 
-class Answer(Resume):
+class AnswerInput(ResumeInput):
     answers: Annotated[Json, Field(min_length=1)]
     """By block: true or false for an approval, and any JSON for input or authorisation."""
 
 
-class Abort(InSession):
+class AbortInput(InSession):
     expected_turn_id: Id | None = None
 
 
@@ -88,10 +93,15 @@ class FindTurn(InSession):
 
 
 class Accepted(Model):
+    """The answer to a request that does not wait: its turn has been admitted."""
+
+    http_status = 202
     turn_id: str
 
 
-class Outcome(Model):
+class TurnOutcome(Model):
+    """How a turn ended, without its history."""
+
     turn_id: str
     text: str
     failure: Failure | None
@@ -106,97 +116,28 @@ class Outcome(Model):
 
 
 class Aborted(Model):
+    """The turn that an abort stopped."""
+
     turn_id: str | None
     """Null if no turn was live."""
 
 
-class Turn(Model):
+class TurnInfo(Model):
+    """Where a turn stands, and which entries of the log are its own."""
+
     turn_id: str
     state: TurnStatus
     previous: str | None
     request_id: str | None
     first_seq: int
     last_seq: int | None
-    outcome: Outcome | None
+    outcome: TurnOutcome | None
     """Null until the ending is committed."""
 
 
-_STARTED: dict[int, type[Outcome | Accepted]] = {200: Outcome, 202: Accepted}
-
-SEND = Operation(
-    name="send",
-    summary="Start a turn with a message. The first one makes the session.",
-    kind="command",
-    method="POST",
-    path="/sessions/{session}/messages",
-    states=READY,
-    input=Send,
-    outputs=_STARTED,
-    streamed=ENTRIES,
-    refusals=ADMISSION_REFUSALS,
-)
-RESUME = Operation(
-    name="resume",
-    summary="Go on from a turn that spent its budget.",
-    kind="command",
-    method="POST",
-    path="/sessions/{session}/resume",
-    states=READY,
-    input=Resume,
-    outputs=_STARTED,
-    streamed=ENTRIES,
-    refusals=(*ADMISSION_REFUSALS, "NOTHING_TO_RESUME"),
-)
-ANSWER = Operation(
-    name="answer",
-    summary="Go on from a turn that waits for approval, input or authorisation.",
-    kind="command",
-    method="POST",
-    path="/sessions/{session}/answers",
-    states=READY,
-    input=Answer,
-    outputs=_STARTED,
-    streamed=ENTRIES,
-    refusals=ANSWER_REFUSALS,
-)
-ABORT = Operation(
-    name="abort",
-    summary="Stop the live turn.",
-    kind="command",
-    method="POST",
-    path="/sessions/{session}/abort",
-    states=OPEN,
-    input=Abort,
-    outputs={200: Aborted},
-    refusals=("SESSION_NOT_FOUND", "STALE_TURN"),
-)
-TURN = Operation(
-    name="turn",
-    summary="A turn's state and outcome.",
-    kind="query",
-    method="GET",
-    path="/sessions/{session}/turns/{turn}",
-    states=OPEN,
-    input=FindTurn,
-    outputs={200: Turn},
-    refusals=(*ABSENT, "TURN_NOT_FOUND"),
-)
-
-OPERATIONS: tuple[AnyOperation, ...] = (SEND, RESUME, ANSWER, ABORT, TURN)
-
-
-# Handlers that start, stop and look up a turn.
-
-ABORT_SECONDS = 5
-"""How long an abort's answer waits for the ending, so that the session is free when the client next sends."""
-
-logger = logging.getLogger("turnwire.host")
-handles = Handlers()
-_reports: set[asyncio.Task[None]] = set()
-
-
-@handles(SEND)
-async def send(visit: Visit, input: Send) -> Outcome | Accepted | Stream:
+@operation("POST", "/sessions/{session}/messages", SendInput, streamed=ENTRIES, refusals=ADMISSION_REFUSALS)
+async def send(visit: Visit, input: SendInput) -> TurnOutcome | Accepted | StreamResponse:
+    """Start a turn with a message. The first one makes the session."""
     if input.history is not None:
         visit.guard.require("history")
     content: str | list[Json] = input.text
@@ -209,22 +150,25 @@ async def send(visit: Visit, input: Send) -> Outcome | Accepted | Stream:
     return await _respond(visit, input, turn)
 
 
-@handles(RESUME)
-async def resume(visit: Visit, input: Resume) -> Outcome | Accepted | Stream:
+@operation("POST", "/sessions/{session}/resume", ResumeInput, streamed=ENTRIES, refusals=RESUME_REFUSALS)
+async def resume(visit: Visit, input: ResumeInput) -> TurnOutcome | Accepted | StreamResponse:
+    """Go on from a turn that spent its budget."""
     options = await _options(visit, input)
     turn = await visit.runtime.resume(input.session, expected_turn_id=input.expected_turn_id, **options)
     return await _respond(visit, input, turn)
 
 
-@handles(ANSWER)
-async def answer(visit: Visit, input: Answer) -> Outcome | Accepted | Stream:
+@operation("POST", "/sessions/{session}/answers", AnswerInput, streamed=ENTRIES, refusals=ANSWER_REFUSALS)
+async def answer(visit: Visit, input: AnswerInput) -> TurnOutcome | Accepted | StreamResponse:
+    """Go on from a turn that waits for approval, input or authorisation."""
     options = await _options(visit, input)
     turn = await visit.runtime.answer(input.session, input.answers, expected_turn_id=input.expected_turn_id, **options)
     return await _respond(visit, input, turn)
 
 
-@handles(ABORT)
-async def abort(visit: Visit, input: Abort) -> Aborted:
+@operation("POST", "/sessions/{session}/abort", AbortInput, states=OPEN, refusals=("SESSION_NOT_FOUND", "STALE_TURN"))
+async def abort(visit: Visit, input: AbortInput) -> Aborted:
+    """Stop the live turn."""
     turn = await visit.runtime.abort(input.session, expected_turn_id=input.expected_turn_id)
     if turn:
         batches = visit.runtime.batches(input.session, turn=turn, follow=True)
@@ -235,12 +179,13 @@ async def abort(visit: Visit, input: Abort) -> Aborted:
     return Aborted(turn_id=turn)
 
 
-@handles(TURN)
-async def find_turn(visit: Visit, input: FindTurn) -> Turn:
+@operation("GET", "/sessions/{session}/turns/{turn}", FindTurn, refusals=(*ABSENT, "TURN_NOT_FOUND"))
+async def turn(visit: Visit, input: FindTurn) -> TurnInfo:
+    """A turn's state and outcome."""
     record = await visit.runtime.turn(input.session, input.turn)
     # A reader's outcome, which has no typed output, so that polling does not run the application's agent function.
     outcome = await Reader.outcome(visit.runtime, input.session, input.turn) if record.end else None
-    return Turn(
+    return TurnInfo(
         turn_id=record.id,
         state=record.state,
         previous=record.previous,
@@ -276,11 +221,11 @@ def log_failure(turn: DurableTurn) -> None:
     task.add_done_callback(_reports.discard)
 
 
-async def _options(visit: Visit, input: Start) -> Json:
+async def _options(visit: Visit, input: StartInput) -> Json:
     return {"request_id": input.request_id, "context": await visit.guard.context(visit.access, input.context)}
 
 
-async def _respond(visit: Visit, input: Start, turn: DurableTurn) -> Outcome | Accepted | Stream:
+async def _respond(visit: Visit, input: StartInput, turn: DurableTurn) -> TurnOutcome | Accepted | StreamResponse:
     def abort_if_gone(gone: asyncio.Future[None]) -> None:
         if not gone.cancelled():
             turn.abort()  # Through its own handle, which can reach no later turn.
@@ -298,8 +243,8 @@ async def _respond(visit: Visit, input: Start, turn: DurableTurn) -> Outcome | A
         raise Refused(refusal.code, refusal.message, turn.id) from refusal
 
 
-def _outcome(visit: Visit, turn: str, outcome: loop.Outcome) -> Outcome:
-    return Outcome(
+def _outcome(visit: Visit, turn: str, outcome: Outcome) -> TurnOutcome:
+    return TurnOutcome(
         turn_id=turn,
         text=outcome.text,
         failure=visit.disclosure.failure(outcome.failure),

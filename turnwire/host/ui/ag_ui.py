@@ -1,35 +1,36 @@
 """AG-UI 1.0: its requests, its messages and its events."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
 
-from turnwire.blocks.events import Event, Json, TurnEnd, Usage, Waiting
+from turnwire.blocks.events import Json, ToolResult, TurnEnd, Usage, Waiting
 from turnwire.blocks.media import media_type_of
 from turnwire.blocks.messages import History, MediaPart
+from turnwire.blocks.state import BlockState
 from turnwire.host.ui.encoder import (
     SSE_HEADERS,
     UNNAMED,
-    Block,
     Encoder,
-    Result,
+    ShownBlock,
     count_user_messages,
-    exchanges,
     input_parts,
+    shown_turns,
 )
 from turnwire.host.ui.run_request import (
-    Question,
     RunRequest,
     attachment,
     question_id,
+    question_of,
     read_body,
     require_answers,
     shaped,
     user_input,
     without_none,
 )
+
+__all__ = ["HEADERS", "AgUiEncoder", "RunRequest", "encode", "interrupts", "messages", "read_reconnect", "read_request"]
 
 # AG-UI's RunAgentInput, read for what is new in it.
 
@@ -52,7 +53,10 @@ class _UserMessage(Struct):
 
 
 def read_request(body: bytes | str) -> RunRequest:
-    """The last message if it is the user's, or else the answers in `resume`. Raises ValueError, naming the fault."""
+    """Read what is new in the `body` of a run: the last message if it is the user's, or else the answers in `resume`.
+
+    Raises ValueError, naming the fault.
+    """
     run = read_body(body, RunAgentInput, "AG-UI")
     resume = run.resume or []
     if run.messages and run.messages[-1].get("role") == "user":
@@ -68,7 +72,7 @@ def read_request(body: bytes | str) -> RunRequest:
 
 
 def read_reconnect(body: bytes | str) -> RunRequest:
-    """The two ids alone, for a client that comes back to a turn."""
+    """Read the two ids alone from the `body` of a client that comes back to a turn."""
     run = read_body(body, RunAgentInput, "AG-UI")
     return RunRequest(run.thread_id, run.run_id)
 
@@ -89,11 +93,11 @@ def _part(part: Json) -> Json:
 def _answers(resume: list[_Resume]) -> dict[str, Any]:
     answers: dict[str, Any] = {}
     for entry in resume:
-        question = Question.of(entry.interrupt_id)
-        if question.is_approval:
-            answers[question.block] = entry.status == "resolved" and _approved(entry.payload)
+        block, is_approval = question_of(entry.interrupt_id)
+        if is_approval:
+            answers[block] = entry.status == "resolved" and _approved(entry.payload)
         elif entry.status == "resolved":
-            answers[question.block] = entry.payload
+            answers[block] = entry.payload
     return require_answers(answers)
 
 
@@ -113,17 +117,22 @@ _APPROVAL = {"type": "object", "properties": {"approved": {"type": "boolean"}}, 
 
 
 def messages(history: History, *, details: bool = False) -> list[Json]:
-    """A whole history as `initialMessages`. `details` shows what failed tools said."""
+    """Convert a history to the `initialMessages` of a reloaded page.
+
+    Args:
+        history: The whole conversation.
+        details: Show what failed tools said.
+    """
     found = []
-    for exchange in exchanges(history, details):
-        if exchange.input:
-            found.append(user_message(exchange.number, exchange.input))
-        found += [message for reply in exchange.replies for block in reply for message in block_messages(block)]
+    for turn in shown_turns(history, details):
+        if turn.input:
+            found.append(user_message(turn.number, turn.input))
+        found += [message for reply in turn.replies for block in reply for message in block_messages(block)]
     return found
 
 
 def interrupts(waiting: Iterable[Waiting]) -> list[Json]:
-    """What is waiting, as `pendingInterrupts`."""
+    """Convert the calls that are `waiting` to the `pendingInterrupts` of a reloaded page."""
     return [
         without_none(
             id=question_id(item),
@@ -140,7 +149,7 @@ def user_message(number: int, parts: list[Json]) -> Json:
     return {"id": f"user-{number}", "role": "user", "content": _content(parts)}
 
 
-def block_messages(block: Block) -> list[Json]:
+def block_messages(block: ShownBlock) -> list[Json]:
     """The block's message, and its result's if it has one."""
     role = "reasoning" if block.kind == "reasoning" else "assistant"
     message = without_none(id=block.id, role=role, subagentRunId=block.parent)
@@ -151,20 +160,20 @@ def block_messages(block: Block) -> list[Json]:
     return [message, result_message(block.id, block.result, block.parent)] if block.result else [message]
 
 
-def result_message(call: str, result: Result, parent: str | None = None) -> Json:
-    text = [{"type": "text", "text": result.text}] if result.text or not result.media else []
+def result_message(call: str, result: ToolResult, parent: str | None = None) -> Json:
+    text = [{"type": "text", "text": result.text}] if result.text or not result.parts else []
     return without_none(
         id=f"{call}-result",
         role="tool",
         toolCallId=call,
-        content=_content(text + result.media),
+        content=_content(text + (result.parts or [])),
         error=result.text if result.is_error else None,
         metadata=without_none(isError=result.is_error or None, truncated=result.truncated or None) or None,
         subagentRunId=parent,
     )
 
 
-def metadata(block: Block) -> Json | None:
+def metadata(block: ShownBlock) -> Json | None:
     return block.marks | without_none(sources=block.sources or None, providerExecuted=block.by_provider or None) or None
 
 
@@ -188,14 +197,15 @@ def _media(part: Json) -> Json:
 HEADERS = SSE_HEADERS
 
 
-def encode(
-    events: AsyncIterable[Event], request: RunRequest, history: History, *, details: bool = False
-) -> AsyncGenerator[bytes, None]:
-    """A turn or a bare stream as the body of a response, to send with `HEADERS`."""
-    return AgUiEncoder(request, history, details=details).stream(events)
-
-
 class AgUiEncoder(Encoder):
+    """Turns the events of a turn, or of a bare stream, into one AG-UI run.
+
+    Args:
+        request: What the client asked for, from `read_request`. For a reconnect, the two ids alone.
+        history: The conversation before the turn.
+        details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
+    """
+
     headers = HEADERS
 
     def __init__(self, request: RunRequest, history: History, *, details: bool = False) -> None:
@@ -210,12 +220,13 @@ class AgUiEncoder(Encoder):
             return chunks
         # Open blocks are left empty and sent again, as the client's verifier knows nothing of an earlier run.
         blocks = self._blocks.values()
-        chunks += _afresh(self._messages([replace(block, pieces=[]) if block.is_open else block for block in blocks]))
+        shown = [ShownBlock(BlockState(each.state.start, each.parent)) if each.is_open else each for each in blocks]
+        chunks += _afresh(self._messages(shown))
         chunks += self._subagents.values()
         chunks += [_event("SUBAGENT_FINISHED", call) for call in self._subagents if call in self._finished]
         return chunks + [chunk for block in blocks if block.is_open for chunk in self._opened(block)]
 
-    def _messages(self, blocks: list[Block]) -> list[Json]:
+    def _messages(self, blocks: list[ShownBlock]) -> list[Json]:
         """All that the client should hold: a snapshot removes whatever it leaves out."""
         earlier = messages(self._history, details=self._details) if self._held is None else self._held
         found = earlier + [result_message(call, result) for call, result in self._earlier_results.items()]
@@ -224,7 +235,7 @@ class AgUiEncoder(Encoder):
             found.append(user_message(number, input_parts(self._input)))
         return found + [message for block in blocks for message in block_messages(block)]
 
-    def _message_started(self, parent: str | None) -> list[Json]:
+    def _message_starts(self, parent: str | None) -> list[Json]:
         if not parent or parent in self._subagents:
             return []
         call = self._blocks.get(parent)
@@ -237,7 +248,7 @@ class AgUiEncoder(Encoder):
         )
         return [opener]
 
-    def _opener(self, block: Block) -> list[Json]:
+    def _opener(self, block: ShownBlock) -> list[Json]:
         id, parent = block.id, block.parent
         if block.kind == "tool_call":
             return [_event("TOOL_CALL_START", parent, toolCallId=id, toolCallName=block.name, parentMessageId=id)]
@@ -246,7 +257,7 @@ class AgUiEncoder(Encoder):
             return [_event("REASONING_START", parent, messageId=id), message]
         return [_event("TEXT_MESSAGE_START", parent, messageId=id, role="assistant", metadata=metadata(block))]
 
-    def _delta(self, block: Block, delta: str) -> list[Json]:
+    def _delta(self, block: ShownBlock, delta: str) -> list[Json]:
         if block.kind == "tool_call":
             chunk = {"type": "TOOL_CALL_ARGS", "toolCallId": block.id, "delta": delta}
         else:
@@ -256,7 +267,7 @@ class AgUiEncoder(Encoder):
             chunk["subagentRunId"] = block.parent
         return [chunk]
 
-    def _closer(self, block: Block) -> list[Json]:
+    def _closer(self, block: ShownBlock) -> list[Json]:
         id, parent = block.id, block.parent
         if block.kind == "tool_call":
             return [_event("TOOL_CALL_END", parent, toolCallId=id, metadata=metadata(block))]
@@ -265,11 +276,11 @@ class AgUiEncoder(Encoder):
             return [message, _event("REASONING_END", parent, messageId=id)]
         return [_event("TEXT_MESSAGE_END", parent, messageId=id, metadata=metadata(block))]
 
-    def _replaced(self, block: Block) -> list[Json]:
+    def _replaced(self, block: ShownBlock) -> list[Json]:
         # In this order, so that subscribers to the block's end are given its true text.
         return self._corrected([block]) + self._closer(block)
 
-    def _corrected(self, blocks: list[Block]) -> list[Json]:
+    def _corrected(self, blocks: list[ShownBlock]) -> list[Json]:
         standing = self._messages(list(self._blocks.values()))
         # The client keeps its own reasoning messages unless the snapshot has at least one.
         lost_reasoning = any(block.kind == "reasoning" for block in blocks)
@@ -277,14 +288,14 @@ class AgUiEncoder(Encoder):
             return _afresh(standing)
         return [_snapshot(standing)]
 
-    def _result(self, call: Block, result: Result) -> list[Json]:
+    def _result(self, call: ShownBlock, result: ToolResult) -> list[Json]:
         chunks = []
         if call.id in self._subagents and call.id not in self._finished:
             self._finished.add(call.id)
             chunks.append(_subagent_ending(call.id, result.text if result.is_error else None))
         return [*chunks, _result_event(result_message(call.id, result, call.parent))]
 
-    def _earlier_result(self, call: str, result: Result) -> list[Json]:
+    def _earlier_result(self, call: str, result: ToolResult) -> list[Json]:
         return [_result_event(result_message(call, result))]
 
     def _notice(self, text: str) -> Json:
@@ -305,6 +316,9 @@ class AgUiEncoder(Encoder):
             *chunks,
             _event("RUN_FINISHED", **self._run, **facts, metadata=self._state.stop and {"stop": self._state.stop}),
         ]
+
+
+encode = AgUiEncoder.encode
 
 
 def _event(type: str, subagent: str | None = None, /, **fields: Any) -> Json:

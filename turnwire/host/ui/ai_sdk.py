@@ -1,27 +1,29 @@
 """The Vercel AI SDK's UI message stream: its requests, its messages and its chunks."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import Iterable
 from hashlib import sha256
 from typing import Annotated, Any, cast
 
 from msgspec import Meta, Struct
 
-from turnwire.blocks.events import Event, Json, TurnEnd, Waiting, to_dict
+from turnwire.blocks.events import Json, ToolResult, TurnEnd, Waiting, to_dict
 from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
-from turnwire.host.ui.encoder import SSE_HEADERS, Block, Encoder, Result, count_user_messages, exchanges
+from turnwire.host.ui.encoder import SSE_HEADERS, Encoder, ShownBlock, count_user_messages, shown_turns
 from turnwire.host.ui.run_request import (
-    Question,
     RunRequest,
     attachment,
     question_id,
+    question_of,
     read_body,
     require_answers,
     shaped,
     user_input,
     without_none,
 )
+
+__all__ = ["HEADERS", "AiSdkEncoder", "RunRequest", "encode", "messages", "read_request"]
 
 # The body that the AI SDK's chat transport posts, read for what is new in it.
 
@@ -33,7 +35,7 @@ class ChatBody(Struct, rename="camel"):
     message_id: str | None = None
 
 
-class _Message(Struct):
+class _UiMessage(Struct):
     id: Annotated[str, Meta(min_length=1)]
     role: str
     parts: list[Json]
@@ -52,9 +54,12 @@ class _File(Struct, rename="camel"):
 
 
 def read_request(body: bytes | str) -> RunRequest:
-    """The last message if it is the user's, or else the approvals in it. Raises ValueError, naming the fault."""
+    """Read what is new in a chat's `body`: the last message if it is the user's, or else the approvals in it.
+
+    Raises ValueError, naming the fault.
+    """
     chat = read_body(body, ChatBody, "AI SDK chat")
-    last = shaped(chat.messages[-1], _Message, "The last message is malformed")
+    last = shaped(chat.messages[-1], _UiMessage, "The last message is malformed")
     is_edit = last.role == "user" and chat.message_id == last.id
     if chat.trigger != "submit-message" or is_edit:
         raise ValueError("The server keeps the history, so no message can be regenerated or edited. Send a new one.")
@@ -84,11 +89,11 @@ def _part(part: Json) -> Json:
 def _answers(approvals: list[_Approval]) -> dict[str, Any]:
     answers: dict[str, Any] = {}
     for approval in approvals:
-        question = Question.of(approval.id)
-        if question.is_approval:
-            answers[question.block] = approval.approved
+        block, is_approval = question_of(approval.id)
+        if is_approval:
+            answers[block] = approval.approved
         elif approval.approved:  # The reason is the only text that the client can send back.
-            answers[question.block] = approval.reason
+            answers[block] = approval.reason
     return require_answers(answers)
 
 
@@ -98,16 +103,22 @@ CUT_CALL = "The call was cut off before its arguments were whole."
 
 
 def messages(history: History, waiting: Iterable[Waiting] = (), *, details: bool = False) -> list[Json]:
-    """A whole history as the chat's `messages`. `details` shows what failed tools said."""
+    """Convert a history to the chat's `messages` on a reloaded page.
+
+    Args:
+        history: The whole conversation.
+        waiting: The calls that wait for an answer, which are shown as requests for approval.
+        details: Show what failed tools said.
+    """
     questions = {item.block: item for item in waiting}
     found: list[Json] = []
-    for exchange in exchanges(history, details):
-        if exchange.input:
-            parts = [_user_part(part) for part in exchange.input]
-            found.append({"id": f"user-{exchange.number}", "role": "user", "parts": parts})
-        if exchange.replies:
-            parts = [part for reply in exchange.replies for part in _step(reply, questions)]
-            found.append({"id": reply_id(exchange.number), "role": "assistant", "parts": parts})
+    for turn in shown_turns(history, details):
+        if turn.input:
+            parts = [_user_part(part) for part in turn.input]
+            found.append({"id": f"user-{turn.number}", "role": "user", "parts": parts})
+        if turn.replies:
+            parts = [part for reply in turn.replies for part in _step(reply, questions)]
+            found.append({"id": reply_id(turn.number), "role": "assistant", "parts": parts})
     return found
 
 
@@ -115,34 +126,30 @@ def reply_id(number: int) -> str:
     return f"assistant-{number}"
 
 
-def part_type(block: Block) -> str:
+def part_type(block: ShownBlock) -> str:
     return "reasoning" if block.kind == "reasoning" else "text"
 
 
-def marks(block: Block) -> Json:
+def marks(block: ShownBlock) -> Json:
     return {"providerMetadata": {"turnwire": block.marks}} if block.marks else {}
 
 
-def sources(block: Block) -> list[Json]:
+def sources(block: ShownBlock) -> list[Json]:
     """These are both chunks and parts."""
     return [{"type": "source-url", "sourceId": f"{block.id}-{n}", **page} for n, page in enumerate(block.sources)]
 
 
-def call_input(call: Block) -> Any:
-    return call.text if call.input is None else call.input
-
-
-def outcome(result: Result) -> Json:
+def outcome(result: ToolResult) -> Json:
     """The fields that hold a result, in a chunk or a part."""
     if result.is_error:
         return {"errorText": result.text}
-    if not (result.media or result.truncated):
+    if not (result.parts or result.truncated):
         return {"output": result.text}
-    files = [_file(part) for part in result.media]
+    files = [_file(part) for part in result.parts or ()]
     return {"output": without_none(text=result.text, files=files or None, truncated=result.truncated or None)}
 
 
-def _step(blocks: list[Block], questions: dict[str, Waiting]) -> list[Json]:
+def _step(blocks: list[ShownBlock], questions: dict[str, Waiting]) -> list[Json]:
     parts: list[Json] = [{"type": "step-start"}]
     for block in blocks:
         if block.kind == "tool_call":
@@ -152,8 +159,8 @@ def _step(blocks: list[Block], questions: dict[str, Waiting]) -> list[Json]:
     return parts
 
 
-def _call_part(call: Block, waiting: Waiting | None) -> Json:
-    part = {"type": f"tool-{call.name}", "toolCallId": call.id, "input": call_input(call)}
+def _call_part(call: ShownBlock, waiting: Waiting | None) -> Json:
+    part = {"type": f"tool-{call.name}", "toolCallId": call.id, "input": call.input}
     part |= without_none(providerExecuted=call.by_provider or None)
     if call.result:
         return part | outcome(call.result) | {"state": "output-error" if call.result.is_error else "output-available"}
@@ -182,7 +189,7 @@ def _file(part: Json) -> Json:
 
 HEADERS = SSE_HEADERS | {"x-vercel-ai-ui-message-stream": "v1"}
 
-_NO_RESULT = Result("The turn ended before this call had a result.", [], is_error=True, truncated=False)
+_NO_RESULT = ToolResult(text="The turn ended before this call had a result.", is_error=True)
 _FINISH_REASONS = {
     "invalid": "error",
     "end": "stop",
@@ -193,23 +200,25 @@ _FINISH_REASONS = {
 }
 
 
-def encode(
-    events: AsyncIterable[Event], request: RunRequest, history: History, *, details: bool = False
-) -> AsyncGenerator[bytes, None]:
-    """A turn or a bare stream as the body of a response, to send with `HEADERS`."""
-    return AiSdkEncoder(request, history, details=details).stream(events)
-
-
 class AiSdkEncoder(Encoder):
+    """Turns the events of a turn, or of a bare stream, into one UI message of the AI SDK.
+
+    Args:
+        request: What the client asked for, from `read_request`. For a reconnect, the two ids alone.
+        history: The conversation before the turn.
+        details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
+    """
+
     headers = HEADERS
 
     def __init__(self, request: RunRequest, history: History, *, details: bool = False) -> None:
         super().__init__(request, history, details=details)
-        self._steps: list[list[Block]] = []
-        self._step_is_settled = False
+        self._steps: list[list[ShownBlock]] = []
+        self._step_is_answered = False
         self._step_is_due = True
 
     def sse(self, chunks: list[Json]) -> bytes:
+        """Write `chunks` as the bytes of server-sent events, with the protocol's `[DONE]` after the last."""
         body = super().sse(chunks)
         return body + b"data: [DONE]\n\n" if chunks and chunks[-1]["type"] in ("finish", "abort") else body
 
@@ -220,7 +229,7 @@ class AiSdkEncoder(Encoder):
         number = is_new + count_user_messages(self._history)
         chunks: list[Json] = [{"type": "start", "messageId": reply_id(number)}]
         if not is_new:  # A successor goes on with the previous turn's message, which this client has not got.
-            for reply in exchanges(self._history, self._details)[-1].replies:
+            for reply in shown_turns(self._history, self._details)[-1].replies:
                 chunks += [{"type": "start-step"}, *self._whole(reply), {"type": "finish-step"}]
         for call, result in self._earlier_results.items():
             chunks += self._earlier_result(call, result)
@@ -228,7 +237,7 @@ class AiSdkEncoder(Encoder):
             chunks += _step_boundary(place) + self._whole(step)
         return chunks
 
-    def _whole(self, blocks: list[Block]) -> list[Json]:
+    def _whole(self, blocks: list[ShownBlock]) -> list[Json]:
         """Each standing block as far as it has come."""
         chunks = []
         for block in blocks:
@@ -237,28 +246,29 @@ class AiSdkEncoder(Encoder):
                 chunks += self._result_chunks(block, block.result) if block.result else []
         return chunks
 
-    def _message_starts(self, parent: str | None) -> None:
-        if self._step_is_settled and self._state.stop and not parent:
+    def _message_starts(self, parent: str | None) -> list[Json]:
+        if self._step_is_answered and self._state.stop and not parent:
             # The client would make a second part for a call that went on into another step.
             self._step_is_due = not any(block.is_open for block in self._steps[-1])
+        return []
 
-    def _before(self, block: Block) -> list[Json]:
+    def _before(self, block: ShownBlock) -> list[Json]:
         chunks = []
         if self._step_is_due:
             chunks = _step_boundary(len(self._steps))
             self._steps.append([])
-            self._step_is_due = self._step_is_settled = False
+            self._step_is_due = self._step_is_answered = False
         self._steps[-1].append(block)
         return chunks
 
-    def _opener(self, block: Block) -> list[Json]:
+    def _opener(self, block: ShownBlock) -> list[Json]:
         if block.parent:
             return []
         if block.kind == "tool_call":
             return [{"type": "tool-input-start", **_call(block)}]
         return [{"type": f"{part_type(block)}-start", "id": block.id, **marks(block)}]
 
-    def _delta(self, block: Block, delta: str) -> list[Json]:
+    def _delta(self, block: ShownBlock, delta: str) -> list[Json]:
         if block.parent:
             return []
         if block.kind == "tool_call":
@@ -267,30 +277,30 @@ class AiSdkEncoder(Encoder):
             {"type": "reasoning-delta" if block.kind == "reasoning" else "text-delta", "id": block.id, "delta": delta}
         ]
 
-    def _closer(self, block: Block) -> list[Json]:
+    def _closer(self, block: ShownBlock) -> list[Json]:
         if block.parent:
             return [_subagent_part(block)]
         if block.kind != "tool_call":
             return [{"type": f"{part_type(block)}-end", "id": block.id, **marks(block)}, *sources(block)]
         if block.is_cut:
-            return [{"type": "tool-input-error", **_call(block), "input": call_input(block), "errorText": CUT_CALL}]
-        return [{"type": "tool-input-available", **_call(block), "input": call_input(block)}]
+            return [{"type": "tool-input-error", **_call(block), "input": block.input, "errorText": CUT_CALL}]
+        return [{"type": "tool-input-available", **_call(block), "input": block.input}]
 
-    def _replaced(self, block: Block) -> list[Json]:
+    def _replaced(self, block: ShownBlock) -> list[Json]:
         is_sent_whole = block.kind == "tool_call" or block.parent
         return self._closer(block) if is_sent_whole else self._corrected([block])
 
-    def _corrected(self, blocks: list[Block]) -> list[Json]:
+    def _corrected(self, blocks: list[ShownBlock]) -> list[Json]:
         return [{"type": "reset-step"}, *self._whole(self._steps[-1])]
 
-    def _result(self, call: Block, result: Result) -> list[Json]:
-        self._step_is_settled |= not (call.by_provider or call.parent)
+    def _result(self, call: ShownBlock, result: ToolResult) -> list[Json]:
+        self._step_is_answered |= not (call.by_provider or call.parent)
         return self._result_chunks(call, result)
 
-    def _result_chunks(self, call: Block, result: Result) -> list[Json]:
+    def _result_chunks(self, call: ShownBlock, result: ToolResult) -> list[Json]:
         return [_subagent_part(call) if call.parent else _output(call.id, result)]
 
-    def _earlier_result(self, call: str, result: Result) -> list[Json]:
+    def _earlier_result(self, call: str, result: ToolResult) -> list[Json]:
         if self._input is not None:  # The call is in an earlier message, and the client throws on a result for it.
             return [{"type": "data-result", "data": {"toolCallId": call, **outcome(result)}, "transient": True}]
         if result.is_error and (self._request.answers or {}).get(call) is False:
@@ -323,15 +333,18 @@ class AiSdkEncoder(Encoder):
         return [*chunks, {"type": "error", "errorText": str(end.failure)}, {"type": "finish", "finishReason": "error"}]
 
 
+encode = AiSdkEncoder.encode
+
+
 def _step_boundary(steps_before: int) -> list[Json]:
     return [{"type": "finish-step"}, {"type": "start-step"}] if steps_before else [{"type": "start-step"}]
 
 
-def _call(call: Block) -> Json:
+def _call(call: ShownBlock) -> Json:
     return without_none(toolCallId=call.id, toolName=call.name, providerExecuted=call.by_provider or None)
 
 
-def _output(call: str, result: Result) -> Json:
+def _output(call: str, result: ToolResult) -> Json:
     type = "tool-output-error" if result.is_error else "tool-output-available"
     return {"type": type, "toolCallId": call, **outcome(result)}
 
@@ -346,7 +359,7 @@ def _approval_request(waiting: Waiting) -> Json:
     }
 
 
-def _subagent_part(block: Block) -> Json:
+def _subagent_part(block: ShownBlock) -> Json:
     """The protocol has no subagents, and a text part would pass for the answer. A data part is sent whole."""
     data = without_none(parentToolCallId=block.parent, kind=block.kind, text=block.text, toolName=block.name)
     data |= block.marks | (outcome(block.result) if block.result else {})

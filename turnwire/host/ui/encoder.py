@@ -1,4 +1,4 @@
-"""The books that both encoders keep: which blocks stand, which are open, and what the client has been told."""
+"""What both front ends share: blocks as a client shows them, and the encoder that follows a turn's state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
@@ -8,17 +8,16 @@ from typing import Any, ClassVar, cast
 import msgspec
 
 from turnwire.blocks.events import (
+    BLOCK_EVENTS,
     BlockDelta,
     BlockEnd,
     BlockStart,
     BlocksWithdrawn,
     Event,
     Json,
-    Kind,
     MessageStart,
     Notice,
     StreamEnd,
-    TextEnd,
     ToolCallEnd,
     ToolCallStart,
     ToolResult,
@@ -27,78 +26,88 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import History, Message, parts_of
-from turnwire.blocks.state import TurnState
+from turnwire.blocks.state import BlockState, TurnState
 from turnwire.classification.failure import Failure, interrupted
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.ui.run_request import RunRequest, without_none
 
-# Blocks as a front end shows them, whether they come from live events or from a history.
-
+SSE_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 UNNAMED = "unknown"
 """Both protocols need a name for every call."""
 
+_json = msgspec.json.Encoder().encode
 
-@dataclass(slots=True)
-class Result:
-    text: str
-    media: list[Json]
-    is_error: bool
-    truncated: bool
+
+class ShownBlock:
+    """A block of a turn's state, or of a history, as a front end shows it."""
+
+    def __init__(self, state: BlockState) -> None:
+        self.state = state
+        self.id, self.kind, self.parent = state.start.block, state.start.kind, state.parent
+        self.result: ToolResult | None = None
 
     @classmethod
-    def of(cls, event: ToolResult, details: bool) -> "Result":
-        event = Disclosure(details).result(event)
-        return cls(event.text, event.parts or [], event.is_error, event.truncated)
-
-
-@dataclass(slots=True)
-class Block:
-    id: str
-    kind: Kind
-    pieces: list[str] = field(default_factory=list)
-    parent: str | None = None
-    """The call that started the subagent which wrote it."""
-    is_open: bool = False
-    is_cut: bool = False
-    citations: list[Any] | None = None
-    name: str | None = None
-    by_provider: bool = False
-    input: Any = None
-    result: Result | None = None
+    def ended(cls, end: BlockEnd) -> "ShownBlock":
+        return cls(BlockState(cast(BlockStart, BLOCK_EVENTS[end.kind].start(end.block, "")), None, end=end))
 
     @property
     def text(self) -> str:
-        return "".join(self.pieces)
+        return self.state.end.text if self.state.end else "".join(self.state.deltas)
+
+    @property
+    def is_open(self) -> bool:
+        return not self.state.end
+
+    @property
+    def is_cut(self) -> bool:
+        return self.state.end is not None and self.state.end.status == "cut"
+
+    @property
+    def name(self) -> str | None:
+        return self._fact("name") or UNNAMED if self.kind == "tool_call" else None
+
+    @property
+    def input(self) -> Any:
+        """A call's arguments, or their text if that is not JSON."""
+        return self.text if (input := self._fact("input")) is None else input
+
+    @property
+    def by_provider(self) -> bool:
+        return bool(self._fact("executor") == "provider")
 
     @property
     def sources(self) -> list[Json]:
         """The web pages that it cites. The rest of a citation is the provider's own data."""
-        pages = {page["url"]: page for citation in self.citations or () for page in _pages(citation)}
-        return list(pages.values())
+        return list({page["url"]: page for page in _pages(self._fact("citations"))}.values())
 
     @property
     def marks(self) -> Json:
         """What neither protocol has a field for."""
         return without_none(refusal=self.kind == "refusal" or None, cut=self.is_cut or None)
 
+    def _fact(self, name: str) -> Any:
+        """A field that only some kinds of block have, from the end if that says it, and else from the start."""
+        said = getattr(self.state.end, name, None)
+        return getattr(self.state.start, name, None) if said in (None, "") else said
+
 
 @dataclass(slots=True)
-class Exchange:
+class ShownTurn:
     """A user's message, and the blocks of each message in the reply."""
 
     number: int
     """How many user messages there are up to here. Ids are made from it, as a history holds none."""
     input: list[Json]
-    replies: list[list[Block]] = field(default_factory=list)
+    replies: list[list[ShownBlock]] = field(default_factory=list)
 
 
-def exchanges(history: History, details: bool) -> list[Exchange]:
-    """The history without system messages or feedback. The first exchange holds what came before any user message."""
-    found = [Exchange(0, [])]
-    calls: dict[str | None, Block] = {}
+def shown_turns(history: History, details: bool) -> list[ShownTurn]:
+    """The history without system messages or feedback. The first turn holds what came before any user message."""
+    found = [ShownTurn(0, [])]
+    calls: dict[str | None, ShownBlock] = {}
     for place, message in enumerate(history):
         if _is_from_user(message):
-            found.append(Exchange(len(found), [part for part in _parts(message) if _is_content(part)]))
+            found.append(ShownTurn(len(found), [part for part in _parts(message) if _is_content(part)]))
         if message["role"] != "system" and (blocks := list(_blocks(message, place, calls, details))):
             found[-1].replies.append(blocks)
     return found
@@ -125,27 +134,26 @@ def _is_content(part: Json) -> bool:
     return part["type"] in ("text", "image", "file")
 
 
-def _blocks(message: Message, place: int, calls: dict[str | None, Block], details: bool) -> Iterator[Block]:
+def _blocks(message: Message, place: int, calls: dict[str | None, ShownBlock], details: bool) -> Iterator[ShownBlock]:
     for index, part in enumerate(_parts(message)):
         if part["type"] == "tool_result":
             if call := calls.get(part.get("block") or part.get("id")):
                 fields = {key: part[key] for key in ("text", "parts", "is_error", "truncated") if key in part}
-                call.result = Result.of(ToolResult(**fields), details)
+                call.result = Disclosure(details).result(ToolResult(**fields))
         elif message["role"] == "assistant" and part["type"] in ("text", "reasoning", "refusal", "tool_call"):
-            block = _block(part, part.get("block") or f"part-{place}-{index}")
+            block = ShownBlock.ended(_end_of(part, part.get("block") or f"part-{place}-{index}"))
             if block.kind == "tool_call":
                 calls[block.id] = calls[part.get("id")] = block
             yield block
 
 
-def _block(part: Json, id: str) -> Block:
+def _end_of(part: Json, id: str) -> BlockEnd:
     text = part.get("text") or ("" if part.get("input") is None else dumps(part["input"]))
-    block = Block(id, part["type"], [text], is_cut=part.get("status") == "cut", citations=part.get("citations"))
-    if block.kind == "tool_call":
-        block.name = part.get("name") or UNNAMED
-        block.by_provider = part.get("executor") == "provider"
-        block.input = input_of(text, part.get("status", "complete"))
-    return block
+    status, executor = part.get("status", "complete"), part.get("executor", "client")
+    if part["type"] == "tool_call":
+        return ToolCallEnd(id, text, status, name=part.get("name"), executor=executor, input=input_of(text, status))
+    cited = {"citations": part.get("citations")} if part["type"] == "text" else {}
+    return cast(BlockEnd, BLOCK_EVENTS[part["type"]].end(id, text, status, **cited))
 
 
 def _pages(citation: Any) -> Iterator[Json]:
@@ -160,15 +168,13 @@ def _pages(citation: Any) -> Iterator[Json]:
             yield from _pages(inner)
 
 
-SSE_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
-
-_json = msgspec.json.Encoder().encode
-
-
 class Encoder(ABC):
-    """One response. `history` is the conversation before the turn.
+    """Turns the events of one turn, or of one bare stream, into one response for a front end.
 
-    Notices, failures' messages and failed tools' output may hold paths or keys, so they are sent only with `details`.
+    Args:
+        request: What the client asked for, from `read_request`. For a reconnect, the two ids alone.
+        history: The conversation before the turn.
+        details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
     """
 
     headers: ClassVar[dict[str, str]]
@@ -181,17 +187,29 @@ class Encoder(ABC):
         self._held = request.held
         self._begun = False
         self._input: str | list[Json] | None = None
-        self._blocks: dict[str, Block] = {}  # Those that the client was shown, in that order.
-        self._nameless: dict[str, Block] = {}
-        self._earlier_results: dict[str, Result] = {}
-        self._state = TurnState()  # Without the deltas, which `_blocks` has.
+        self._state = TurnState()
+        self._blocks: dict[str, ShownBlock] = {}  # Those that the client was shown, in that order.
+
+    @classmethod
+    def encode(
+        cls, events: AsyncIterable[Event], request: RunRequest, history: History, *, details: bool = False
+    ) -> AsyncGenerator[bytes, None]:
+        """Encode a turn or a bare stream as the body of a response, to send with `HEADERS`.
+
+        Args:
+            events: The turn or the stream.
+            request: What the client asked for, from `read_request`.
+            history: The conversation before the turn.
+            details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
+        """
+        return cls(request, history, details=details).stream(events)
 
     def feed(self, event: Event) -> list[Json]:
-        """The chunks for one event. After the ending there are none."""
+        """Give the chunks for the next `event`. After the ending there are none."""
         if self.ended:
             return []
         if isinstance(event, BlockDelta) and (block := self._blocks.get(event.block)):
-            block.pieces.append(event.delta)
+            block.state.deltas.append(event.delta)  # As `extend` would, without its call.
             return self._delta(block, event.delta)
         if self._begun:
             return self._translate(event)
@@ -200,7 +218,7 @@ class Encoder(ABC):
         return self._begin() + self._translate(event)
 
     def resume(self, seen: Iterable[Event]) -> list[Json]:
-        """For a reconnect, in place of feeding `seen`: chunks that bring any client to where those events lead."""
+        """Give the chunks that bring a client that reconnects to where the events `seen` lead. Do not feed those."""
         self._held = None
         for event in seen:
             if isinstance(event, TurnEnd | StreamEnd):
@@ -209,14 +227,15 @@ class Encoder(ABC):
         return self._begin() if self._begun else []
 
     def close(self) -> list[Json]:
-        """End of input. If the ending never came, open blocks are cut and the response fails."""
+        """Give the chunks for the end of input. With no ending so far, open blocks are cut and the response fails."""
         return self.feed(TurnEnd(failure=interrupted("The events stopped before the turn's ending.")))
 
     def sse(self, chunks: list[Json]) -> bytes:
+        """Write `chunks` as the bytes of server-sent events."""
         return b"".join([b"data: %b\n\n" % _json(chunk) for chunk in chunks])
 
     async def stream(self, events: AsyncIterable[Event]) -> AsyncGenerator[bytes, None]:
-        """The response's body. If `events` raises, the client is told of a failure before the error goes on."""
+        """Feed `events` and close, giving the response's body. If they raise, the client is told of a failure."""
         try:
             async for event in events:
                 if chunks := self.feed(event):
@@ -231,16 +250,21 @@ class Encoder(ABC):
         """A bare stream does not say what it answers: it is the history's last message, or else the request's."""
         return None if self._history and self._history[-1]["role"] == "user" else self._request.input
 
+    @property
+    def _earlier_results(self) -> dict[str, ToolResult]:
+        """Those of calls that an earlier turn made, by block."""
+        return {call: result for call, result in self._state.results.items() if call and call not in self._state.blocks}
+
     def _translate(self, event: Event) -> list[Json]:
-        if isinstance(event, MessageStart):
-            self._message_starts(event.parent)
+        chunks = self._message_starts(event.parent) if isinstance(event, MessageStart) else []
+        event = Disclosure(self._details).result(event) if isinstance(event, ToolResult) else event
         self._state.extend((event,))
         match event:
+            case ToolCallStart() if not event.name:  # Neither protocol can open a call without its name.
+                pass
             case BlockStart():
-                return self._start(event)
-            case BlockDelta() if event.block in self._nameless:
-                self._nameless[event.block].pieces.append(event.delta)
-            case BlockEnd():
+                return self._show(ShownBlock(self._state.blocks[event.block]))
+            case BlockEnd() if not self._is_withdrawn(event.block):
                 return self._end(event)
             case ToolResult() if not self._is_withdrawn(event.block):
                 return self._take_result(event)
@@ -251,71 +275,42 @@ class Encoder(ABC):
                 return [self._notice(event.text)]
             case TurnEnd() | StreamEnd():
                 return self._take_ending(event)
-        return []
+        return chunks
 
-    def _start(self, event: BlockStart) -> list[Json]:
-        block = Block(event.block, event.kind, parent=self._state.blocks[event.block].parent, is_open=True)
-        if isinstance(event, ToolCallStart):
-            block.name, block.by_provider = event.name, event.executor == "provider"
-            if not block.name:  # Neither protocol can open a call without its name.
-                self._nameless[block.id] = block
-                return []
-        return self._show(block)
-
-    def _show(self, block: Block) -> list[Json]:
+    def _show(self, block: ShownBlock) -> list[Json]:
         chunks = self._before(block) + self._opened(block)
         self._blocks[block.id] = block
         return chunks
 
-    def _opened(self, block: Block) -> list[Json]:
+    def _opened(self, block: ShownBlock) -> list[Json]:
         """The block's opener, and its text so far."""
         text = block.text
         return self._opener(block) + (self._delta(block, text) if text else [])
 
-    def _end(self, event: BlockEnd) -> list[Json]:
-        block = self._blocks.get(event.block) or self._nameless.get(event.block)
-        if not block:
-            return []
-        shown_name = block.name
-        block.pieces, block.is_cut = [event.text], event.status == "cut"
-        if isinstance(event, TextEnd):
-            block.citations = event.citations
-        elif isinstance(event, ToolCallEnd):
-            block.name, block.input = event.name or block.name, event.input
-            block.by_provider = event.executor == "provider"
-        differs = block.id in self._blocks and (event.replaced or block.name != shown_name)
-        return self._shut(block, differs)
+    def _end(self, end: BlockEnd) -> list[Json]:
+        if not (block := self._blocks.get(end.block)):
+            block = ShownBlock(self._state.blocks[end.block])
+            return self._show(block) + self._closer(block)
+        is_renamed = isinstance(start := block.state.start, ToolCallStart) and start.name != block.name
+        return self._replaced(block) if end.replaced or is_renamed else self._closer(block)
 
-    def _shut(self, block: Block, differs: bool = False) -> list[Json]:
+    def _take_result(self, result: ToolResult) -> list[Json]:
+        if result.block and result.block not in self._blocks:
+            return self._earlier_result(result.block, result)
         chunks = []
-        if self._nameless.pop(block.id, None):
-            block.name = block.name or UNNAMED
-            chunks = self._show(block)
-        block.is_open = False
-        return chunks + (self._replaced(block) if differs else self._closer(block))
-
-    def _take_result(self, event: ToolResult) -> list[Json]:
-        result = Result.of(event, self._details)
-        if event.block and event.block not in self._blocks:
-            self._earlier_results[event.block] = result
-            return self._earlier_result(event.block, result)
-        chunks = []
-        if event.block:
-            call = self._blocks[event.block]
+        if result.block:
+            call = self._blocks[result.block]
         else:  # Both clients need a call to hang a result on.
             id = f"unannounced-{len(self._history)}-{len(self._blocks) + len(self._state.blocks)}"
-            call = Block(id, "tool_call", ["{}"], name=UNNAMED, by_provider=True, input={})
+            call = ShownBlock.ended(ToolCallEnd(id, "{}", "complete", executor="provider", input={}))
             chunks = self._show(call) + self._closer(call)
         call.result = result
         return chunks + self._result(call, result)
 
     def _take_ending(self, event: TurnEnd | StreamEnd) -> list[Json]:
         self.ended = True
-        chunks = []
-        for block in [*self._blocks.values(), *self._nameless.values()]:
-            if block.is_open:
-                block.is_cut = True
-                chunks += self._shut(block)
+        ends = [block.final for block in self._state.blocks.values() if not block.end]
+        chunks = [chunk for end in ends for chunk in self._translate(cast(Event, end))]
         end = TurnEnd(
             failure=event.failure and self._disclosed(event.failure),
             usage=self._state.usage,
@@ -330,11 +325,11 @@ class Encoder(ABC):
     def _is_withdrawn(self, block: str | None) -> bool:
         return bool((known := self._state.blocks.get(block or "")) and known.withdrawn)
 
-    def _message_starts(self, parent: str | None) -> None:
+    @abstractmethod
+    def _message_starts(self, parent: str | None) -> list[Json]:
         """Called while the state still ends on the message before."""
-        return
 
-    def _before(self, block: Block) -> list[Json]:
+    def _before(self, block: ShownBlock) -> list[Json]:
         """What must precede a block the first time that it is shown."""
         return []
 
@@ -343,27 +338,27 @@ class Encoder(ABC):
         """The first chunks. Where nobody knows what the client holds, they rebuild all that came before."""
 
     @abstractmethod
-    def _opener(self, block: Block) -> list[Json]: ...
+    def _opener(self, block: ShownBlock) -> list[Json]: ...
 
     @abstractmethod
-    def _delta(self, block: Block, delta: str) -> list[Json]: ...
+    def _delta(self, block: ShownBlock, delta: str) -> list[Json]: ...
 
     @abstractmethod
-    def _closer(self, block: Block) -> list[Json]: ...
+    def _closer(self, block: ShownBlock) -> list[Json]: ...
 
     @abstractmethod
-    def _replaced(self, block: Block) -> list[Json]:
+    def _replaced(self, block: ShownBlock) -> list[Json]:
         """Close a block whose text or name is not what was streamed."""
 
     @abstractmethod
-    def _corrected(self, blocks: list[Block]) -> list[Json]:
+    def _corrected(self, blocks: list[ShownBlock]) -> list[Json]:
         """Put the client right about blocks that have changed or gone."""
 
     @abstractmethod
-    def _result(self, call: Block, result: Result) -> list[Json]: ...
+    def _result(self, call: ShownBlock, result: ToolResult) -> list[Json]: ...
 
     @abstractmethod
-    def _earlier_result(self, call: str, result: Result) -> list[Json]:
+    def _earlier_result(self, call: str, result: ToolResult) -> list[Json]:
         """For a call that an earlier turn made."""
 
     @abstractmethod

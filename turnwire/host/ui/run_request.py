@@ -14,15 +14,21 @@ T = TypeVar("T")
 
 
 class RunRequest(Struct, frozen=True):
-    """One read from a body has either `input` or `answers`. For a reconnect, give the two ids alone."""
+    """Holds what a front end asks for. One read from a body has `input` or `answers`; a reconnect has the ids alone.
+
+    Args:
+        session: The thread's or the chat's id.
+        request_id: The same each time that the client sends this request.
+        input: The user's new message, as text or content parts.
+        answers: By block, as `answer` takes them.
+        held: The messages on the client's screen, if known. They only ever go back to that client.
+    """
 
     session: str
     request_id: str
     input: str | list[Json] | None = None
     answers: dict[str, Any] | None = None
-    """By block, as `answer` takes them."""
     held: list[Json] | None = None
-    """The messages on the client's screen, if known. They only ever go back to that client."""
 
 
 def parse_body(body: bytes | str) -> Any:
@@ -57,20 +63,16 @@ def attachment(url: str, media_type: str | None, name: str | None = None, *, is_
 
 
 def question_id(waiting: Waiting) -> str:
-    """It holds what `Question.of` needs, and differs each time that one call asks."""
+    """It holds what `question_of` needs, and differs each time that one call asks."""
     return f"{waiting.kind}:{len(waiting.answers)}:{waiting.block}"
 
 
-class Question(Struct, frozen=True):
-    block: str
-    is_approval: bool
-
-    @classmethod
-    def of(cls, id: str) -> "Question":
-        match id.split(":", 2):
-            case ["approval" | "input" | "authorisation" as kind, _, block]:
-                return cls(block, kind == "approval")
-        raise ValueError(f"This server asked no question with the id {id!r:.80}.")
+def question_of(id: str) -> tuple[str, bool]:
+    """The block that a `question_id` names, and whether it asks for approval."""
+    match id.split(":", 2):
+        case ["approval" | "input" | "authorisation" as kind, _, block]:
+            return block, kind == "approval"
+    raise ValueError(f"This server asked no question with the id {id!r:.80}.")
 
 
 def require_answers(answers: dict[str, Any]) -> dict[str, Any]:

@@ -9,14 +9,14 @@ from string import Template
 import msgspec
 
 from turnwire.blocks.events import Json
-from turnwire.inspector.report import Report, alike
+from turnwire.inspector.report import StreamReport, alike
 from turnwire.inspector.terminal import tokens, totals
 from turnwire.inspector.trace import Trace
 
 _SCRIPTS = ("dom.js", "list.js", "timeline.js", "frames.js", "panels.js", "main.js")
 
 
-def page(streams: Iterable[tuple[Trace, Report]]) -> str:
+def page(streams: Iterable[tuple[Trace, StreamReport]]) -> str:
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     data = msgspec.json.encode([_stream(trace, report) for trace, report in streams]).decode()
     return Template(_asset("page.html")).substitute(
@@ -28,7 +28,7 @@ def page(streams: Iterable[tuple[Trace, Report]]) -> str:
     )
 
 
-def _stream(trace: Trace, report: Report) -> Json:
+def _stream(trace: Trace, report: StreamReport) -> Json:
     encode = msgspec.json.Encoder().encode
     places = [trace.place(frame) for frame in range(len(trace.frames) + 1)]
     return {

@@ -8,7 +8,7 @@ from pathlib import Path
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import parse
 from turnwire.testing.cli.player import Player, ProtocolPlayer, awaiting_answer, frame_of, list_tools
-from turnwire.testing.cli.process import Invocation, Process
+from turnwire.testing.cli.process import Invocation, RelayedProcess
 from turnwire.testing.parts import Cue, text_of
 from turnwire.testing.playlist import Playlist
 from turnwire.testing.reply import Reply
@@ -18,8 +18,8 @@ from turnwire.testing.wires import claude_cli
 from turnwire.testing.wires.framing import conversation_of
 
 
-class Claude(Player):
-    def __init__(self, dialect: str, process: Process, playlist: Playlist[Invocation]) -> None:
+class ClaudePlayer(Player):
+    def __init__(self, dialect: str, process: RelayedProcess, playlist: Playlist[Invocation]) -> None:
         super().__init__(dialect, process, playlist)
         self._format = self.invocation.option("--output-format") or "text"
         self._unprinted = bytearray()
@@ -53,7 +53,7 @@ class Claude(Player):
                 return
 
 
-class ClaudeControl(Claude, ProtocolPlayer):
+class ClaudeControlPlayer(ClaudePlayer, ProtocolPlayer):
     """`--input-format stream-json`."""
 
     async def receive(self, message: Json) -> None:
@@ -78,9 +78,6 @@ class ClaudeControl(Claude, ProtocolPlayer):
             script = script.renaming(await self._host_tools())
         self.conversation = self.conversation or conversation_of(self.cue())
         return self.steps(script)
-
-    def interrupted(self) -> Iterable[Step]:
-        return claude_cli.interrupted(self.cue())
 
     async def _host_tools(self) -> dict[str, str]:
         """Greet the client's MCP servers, and learn the full name of each of their tools."""

@@ -9,9 +9,9 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
-from turnwire.testing.cli.claude import Claude, ClaudeControl
+from turnwire.testing.cli.claude import ClaudeControlPlayer, ClaudePlayer
 from turnwire.testing.cli.player import Player
-from turnwire.testing.cli.process import Invocation, Process, receive
+from turnwire.testing.cli.process import Invocation, RelayedProcess, receive
 from turnwire.testing.cli.rpc import CodexAppServer, GeminiAcp
 from turnwire.testing.loopback import Background
 from turnwire.testing.playlist import Item, Playlist
@@ -27,7 +27,16 @@ _VERSIONS = {
 
 
 class FakeCli(Playlist[Invocation]):
-    """An executable at `path`, which works until `close`. It behaves as the CLI that it is named after, or `like`."""
+    """Stands in for an agent CLI, as a real executable at `path` that works until `close`.
+
+    Args:
+        name: The name of the executable.
+        *scripts: What to play, once each and in order. A string is a reply's text, bytes and paths are recordings, and
+            a function is given the `Invocation` and returns any of these.
+        always: What to play for ever after those. Without it, one prompt too many is an error.
+        like: The CLI that it behaves as: "claude", "codex" or "gemini". By default its name, or else "claude".
+        version: What `--version` prints.
+    """
 
     def __init__(
         self,
@@ -68,7 +77,7 @@ class FakeCli(Playlist[Invocation]):
         # A child's link says nothing: it only waits here to be closed. Python 3.11 logs a handler that is cancelled.
         with closing(writer), suppress(EOFError, ConnectionError, asyncio.CancelledError):
             _, details = await receive(reader)
-            process = Process(Invocation(*details), reader, writer)
+            process = RelayedProcess(Invocation(*details), reader, writer)
             acting = asyncio.create_task(self._act(process))
             try:
                 await process.listen()
@@ -76,12 +85,12 @@ class FakeCli(Playlist[Invocation]):
                 acting.cancel()
                 process.invocation.exited.set()
 
-    async def _act(self, process: Process) -> None:
+    async def _act(self, process: RelayedProcess) -> None:
         with suppress(ConnectionError):
             end = await self._run(process)
             await process.order("die" if end.abrupt else "exit", end.code)
 
-    async def _run(self, process: Process) -> End:
+    async def _run(self, process: RelayedProcess) -> End:
         if process.invocation.argv in (["--version"], ["-v"], ["-V"]):
             await process.order("stdout", f"{self.version}\n".encode())
             return End()
@@ -97,10 +106,10 @@ class FakeCli(Playlist[Invocation]):
                 await process.order("stderr", f"fake {self.path.name}: {mistake}\n".encode())
             return End(MISTAKE_EXIT_CODE)
 
-    def _player(self, process: Process) -> Player:
+    def _player(self, process: RelayedProcess) -> Player:
         if self._like == "claude":
             talks = process.invocation.option("--input-format") == "stream-json"
-            return (ClaudeControl if talks else Claude)("claude-cli", process, self)
+            return (ClaudeControlPlayer if talks else ClaudePlayer)("claude-cli", process, self)
         if "app-server" in process.invocation.argv:
             return CodexAppServer("codex-app-server", process, self)
         if {"--acp", "--experimental-acp"} & set(process.invocation.argv):

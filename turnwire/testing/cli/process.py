@@ -13,6 +13,8 @@ from turnwire.testing.waiting import Flag
 
 @dataclass(eq=False, repr=False)
 class Invocation:
+    """Records one run of a fake binary, for the test to check. `FakeCli.invocations` holds them."""
+
     argv: list[str]
     """The arguments, without the program's name."""
     env: dict[str, str]
@@ -28,10 +30,11 @@ class Invocation:
 
     @property
     def stdin(self) -> str:
+        """What it has read from stdin so far, as text."""
         return self.raw_stdin.decode(errors="replace")
 
     def option(self, *names: str) -> str | None:
-        """The value of `--name value` or `--name=value`."""
+        """Find the value of the first option with any of `names`, given as `--name value` or `--name=value`."""
         for argument, following in zip(self.argv, [*self.argv[1:], None], strict=False):
             name, equals, value = argument.partition("=")
             if name in names:
@@ -49,7 +52,7 @@ async def receive(reader: asyncio.StreamReader) -> tuple[str, Any]:
     return action, argument
 
 
-class Process:
+class RelayedProcess:
     def __init__(self, invocation: Invocation, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.invocation = invocation
         self.stdin_closed = asyncio.Event()

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from turnwire.blocks.events import Json
 from turnwire.testing.cli.player import McpClient, ProtocolPlayer, awaiting_answer, frame_of
-from turnwire.testing.cli.process import Invocation, Process
+from turnwire.testing.cli.process import Invocation, RelayedProcess
 from turnwire.testing.parts import Cue, Text, text_of
 from turnwire.testing.playlist import Playlist
 from turnwire.testing.reply import Reply
@@ -45,7 +45,7 @@ class RpcPlayer(ProtocolPlayer):
             await self.say(self.envelope | {"id": request["id"], "result": result})
 
     def open(self, resumed: str | None, model: str | None = None) -> str:
-        """Settle the conversation's id: the one asked for, or else the one in the next script."""
+        """Choose the conversation's id: the one asked for, or else the one in the next script."""
         self._model = model
         cue = replace(self.cue(), serial=self.playlist.played + 1)
         upcoming = self.playlist.peek()
@@ -89,14 +89,11 @@ class CodexAppServer(RpcPlayer):
                 if method == "turn/interrupt":
                     self.interrupt()
 
-    def interrupted(self) -> Iterable[Step]:
-        return codex_app_server.interrupted(self.cue())
-
 
 class GeminiAcp(RpcPlayer):
     envelope = gemini_acp.ENVELOPE
 
-    def __init__(self, process: Process, playlist: Playlist[Invocation], past: dict[str, list[Send]]) -> None:
+    def __init__(self, process: RelayedProcess, playlist: Playlist[Invocation], past: dict[str, list[Send]]) -> None:
         """`past` outlives this run, and holds the lines that tell each conversation again."""
         super().__init__("gemini-acp", process, playlist)
         self._past = past
@@ -130,9 +127,6 @@ class GeminiAcp(RpcPlayer):
             told = gemini_acp.replayed(self.conversation, self.invocation.prompt, answer)
             self._past.setdefault(self.conversation, []).extend(told)
         return script.renaming(self._mcp.full_names)
-
-    def interrupted(self) -> Iterable[Step]:
-        return gemini_acp.interrupted(self.cue())
 
     async def ask(self, request: Json) -> Json:
         """ACP has no request for a host tool: the CLI calls the MCP server that the client named."""

@@ -12,7 +12,7 @@ API_DIALECTS = ("anthropic", "openai-chat", "openai-responses", "gemini")
 CLI_DIALECTS = ("claude-cli", "codex-cli", "codex-app-server", "gemini-cli", "gemini-acp")
 
 
-class Wire(Protocol):
+class WireEncoder(Protocol):
     MODEL: str
     CALL_PREFIX: str
     KEEP_ALIVE: bytes
@@ -24,20 +24,23 @@ class Wire(Protocol):
     def error(self, problem: Problem, cue: Cue) -> Iterable[Step]:
         """How a stream that has begun ends in failure."""
 
+    def interrupted(self, cue: Cue) -> Iterable[Step]:
+        """How a CLI that speaks a protocol ends an interrupted turn."""
 
-class ApiWire(Wire, Protocol):
+
+class ApiWireEncoder(WireEncoder, Protocol):
     def whole(self, draft: Draft) -> Json:
         """The answer to a request that does not stream."""
 
     def error_body(self, problem: Problem) -> Json: ...
 
 
-def wire(dialect: str) -> Wire:
-    return cast(Wire, _load(dialect, API_DIALECTS + CLI_DIALECTS))
+def wire(dialect: str) -> WireEncoder:
+    return cast(WireEncoder, _load(dialect, API_DIALECTS + CLI_DIALECTS))
 
 
-def api_wire(dialect: str) -> ApiWire:
-    return cast(ApiWire, _load(dialect, API_DIALECTS))
+def api_wire(dialect: str) -> ApiWireEncoder:
+    return cast(ApiWireEncoder, _load(dialect, API_DIALECTS))
 
 
 def _load(dialect: str, known: tuple[str, ...]) -> object:

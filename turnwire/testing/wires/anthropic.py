@@ -26,7 +26,7 @@ _ERROR_TYPES = {
 }
 
 
-class Block(NamedTuple):
+class ContentBlock(NamedTuple):
     whole: Json
     empty: Json
     deltas: list[Json]
@@ -99,21 +99,21 @@ def usage_of(usage: Usage, output_tokens: int | None = None) -> Json:
     return counts
 
 
-def block_of(part: Part) -> Block:
+def block_of(part: Part) -> ContentBlock:
     if isinstance(part, Call):
         empty: Json = {"type": "tool_use", "id": part.id, "name": part.name, "input": {}}
         deltas = [{"type": "input_json_delta", "partial_json": delta} for delta in ("", *part.deltas)]
-        return Block(empty | {"input": part.arguments}, empty, deltas)
+        return ContentBlock(empty | {"input": part.arguments}, empty, deltas)
     if isinstance(part, Reasoning):
         empty = {"type": "thinking", "thinking": "", "signature": ""}
         deltas = [{"type": "thinking_delta", "thinking": delta} for delta in part.deltas]
         deltas.append({"type": "signature_delta", "signature": part.signature})
-        return Block(empty | {"thinking": part.text, "signature": part.signature}, empty, deltas)
+        return ContentBlock(empty | {"thinking": part.text, "signature": part.signature}, empty, deltas)
     deltas = [{"type": "text_delta", "text": delta} for delta in part.deltas]
-    return Block({"type": "text", "text": part.text}, {"type": "text", "text": ""}, deltas)
+    return ContentBlock({"type": "text", "text": part.text}, {"type": "text", "text": ""}, deltas)
 
 
-def _blocks(draft: Draft) -> Iterator[Block]:
+def _blocks(draft: Draft) -> Iterator[ContentBlock]:
     for part in draft.parts:
         block = block_of(part)
         if not isinstance(part, Call) or part.result is None:
@@ -121,7 +121,7 @@ def _blocks(draft: Draft) -> Iterator[Block]:
             continue
         # The MCP connector is the one way in which the API runs a tool of any name.
         connector = {"type": "mcp_tool_use", "server_name": "tools"}
-        yield Block(block.whole | connector, block.empty | connector, block.deltas)
+        yield ContentBlock(block.whole | connector, block.empty | connector, block.deltas)
         content = [{"type": "text", "text": part.result}]
         result = {"type": "mcp_tool_result", "tool_use_id": part.id, "is_error": part.is_error, "content": content}
-        yield Block(result, result, [])
+        yield ContentBlock(result, result, [])

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Reasoning, text_of
-from turnwire.testing.steps import Ask, End, Send, Step
+from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Reasoning, result_of, text_of
+from turnwire.testing.steps import AskClient, End, Send, Step
 from turnwire.testing.wires import anthropic
 from turnwire.testing.wires.framing import TIMESTAMP, conversation_of, line, mcp_result, uuid
 
@@ -19,44 +19,44 @@ _ERRORS = {400: "invalid_request", 401: "authentication_failed", 402: "billing_e
 
 
 def stream(draft: Draft) -> Iterator[Step]:
-    printer = _Printer(draft.cue, draft.conversation)
+    frames = _ClaudeFrames(draft.cue, draft.conversation)
     tools = sorted({part.name for part in draft.parts if isinstance(part, Call)})
     init = {"type": "system", "subtype": "init", "cwd": "/home/user/project", "tools": tools, "mcp_servers": []}
-    yield printer.line(init | {"model": draft.model, "permissionMode": "default", "claude_code_version": VERSION})
+    yield frames.line(init | {"model": draft.model, "permissionMode": "default", "claude_code_version": VERSION})
     hops = draft.hops()
     stop_reason = anthropic.STOPS.get(draft.stop, draft.stop)
     for number, (parts, usage) in enumerate(hops, 1):
         calls = [part for part in parts if isinstance(part, Call)]
         message = anthropic.opening(f"msg_{draft.cue.serial:02}{number:02}", draft.model, usage)
-        yield from printer.message(message, parts, anthropic.closing("tool_use" if calls else stop_reason, usage))
+        yield from frames.message(message, parts, anthropic.closing("tool_use" if calls else stop_reason, usage))
         for call in calls:
-            yield printer.permit(call) if call.ask else printer.run(call)
+            yield frames.permit(call) if call.ask else frames.run(call)
     texts = [part.text for part in hops[-1].parts if not isinstance(part, Call | Reasoning)]
     result: Json = {"stop_reason": stop_reason, "num_turns": len(hops), "result": texts[-1] if texts else ""}
     result |= {"total_cost_usd": draft.cost_usd, "usage": anthropic.usage_of(draft.usage)}
     if draft.structured_output is not None:
         result["structured_output"] = draft.structured_output
-    yield printer.result(result)
+    yield frames.result(result)
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:
-    printer = _Printer(cue, conversation_of(cue), first=1_000_000)
+    frames = _ClaudeFrames(cue, conversation_of(cue), first=1_000_000)
     text = f"API Error: {problem.status} {problem.message}"
     details = {"api_error_status": problem.status, "api_error_type": anthropic.error_type(problem)}
     message = anthropic.opening(uuid(cue.serial), "<synthetic>", Usage())
     message |= {"content": [{"type": "text", "text": text}], "stop_reason": "stop_sequence"}
     kind = _ERRORS.get(problem.status, "server_error" if problem.status >= 500 else "unknown")
-    yield printer.turn_line("assistant", {"message": message, "error": kind, "is_api_error_message": True} | details)
-    yield printer.result({"is_error": True, "terminal_reason": "api_error", "result": text} | details)
+    yield frames.turn_line("assistant", {"message": message, "error": kind, "is_api_error_message": True} | details)
+    yield frames.result({"is_error": True, "terminal_reason": "api_error", "result": text} | details)
     yield End(1)
 
 
 def interrupted(cue: Cue) -> Iterator[Step]:
-    printer = _Printer(cue, conversation_of(cue), first=1_000_000)
+    frames = _ClaudeFrames(cue, conversation_of(cue), first=1_000_000)
     notice = {"role": "user", "content": [{"type": "text", "text": "[Request interrupted by user]"}]}
-    yield printer.turn_line("user", {"message": notice})
+    yield frames.turn_line("user", {"message": notice})
     ending = {"subtype": "error_during_execution", "terminal_reason": "aborted_streaming", "errors": []}
-    yield printer.result(ending | {"is_error": True})
+    yield frames.result(ending | {"is_error": True})
 
 
 def control_request(request_id: str, request: Json) -> Json:
@@ -75,7 +75,7 @@ def mcp_answer(answer: Json) -> Json:
     return mcp_result(reply or {"error": {"message": response.get("error")}})
 
 
-class _Printer:
+class _ClaudeFrames:
     def __init__(self, cue: Cue, conversation: str, first: int = 1) -> None:
         self._cue = cue
         self._conversation = conversation
@@ -108,7 +108,7 @@ class _Printer:
             yield from events(stop)
         yield from events(*closing)
 
-    def permit(self, call: Call) -> Ask:
+    def permit(self, call: Call) -> AskClient:
         def proceed(answer: Json) -> Iterator[Step]:
             decision = answer["response"].get("response") or {}
             if decision.get("behavior") == "allow":
@@ -117,12 +117,12 @@ class _Printer:
                 yield self._tool_result(call, decision.get("message") or "Permission was denied.", is_error=True)
 
         request = {"subtype": "can_use_tool", "tool_name": call.name, "input": call.arguments, "tool_use_id": call.id}
-        return Ask(self.run(call).data, control_request(self._uuid(), request), proceed)
+        return AskClient(self.run(call).data, control_request(self._uuid(), request), proceed)
 
     def run(self, call: Call, arguments: Json | None = None) -> Send:
         if call.result is not None:
             return self._tool_result(call, call.result, is_error=call.is_error)
-        unknown = f"<tool_use_error>Error: {call.outcome.text}</tool_use_error>"
+        unknown = f"<tool_use_error>Error: {result_of(call).text}</tool_use_error>"
         missing = self._tool_result(call, unknown, is_error=True)
         if not call.name.startswith("mcp__"):
             return missing
@@ -135,7 +135,7 @@ class _Printer:
         server, _, name = call.name.removeprefix("mcp__").partition("__")
         params = {"name": name, "arguments": arguments or call.arguments, "_meta": {"claudecode/toolUseId": call.id}}
         message = {"method": "tools/call", "params": params, "id": next(self._numbers)}
-        return Ask(missing.data, mcp_request(self._uuid(), server, message), report)
+        return AskClient(missing.data, mcp_request(self._uuid(), server, message), report)
 
     def _tool_result(self, call: Call, content: str | list[Json], *, is_error: bool) -> Send:
         produced: object = content

@@ -1,11 +1,12 @@
 """`codex app-server`: the server's side of a JSON-RPC conversation with one turn."""
 
 import itertools
+import re
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Prose, Reasoning
-from turnwire.testing.steps import Ask, Send, Step
+from turnwire.testing.parts import Call, Cue, Draft, Problem, Prose, Reasoning, result_of
+from turnwire.testing.steps import AskClient, Send, Step
 from turnwire.testing.wires import codex_cli
 from turnwire.testing.wires.framing import CREATED, conversation_of, line, uuid
 
@@ -18,36 +19,36 @@ GREETING = {"userAgent": f"codex/{codex_cli.VERSION}", "platformFamily": "unix",
 
 
 def stream(draft: Draft) -> Iterator[Step]:
-    printer = _Printer(draft.cue)
+    frames = _CodexFrames(draft.cue)
     thread = opened(draft.conversation, draft.model)
     yield line({"id": 1, "result": GREETING})
     yield line({"id": 2, "result": thread})
     yield line({"method": "thread/started", "params": {"thread": thread["thread"]}})
-    yield line({"id": draft.cue.request_id, "result": {"turn": printer.turn("inProgress")}})
-    yield printer.turn_line("turn/started", "inProgress")
+    yield line({"id": draft.cue.request_id, "result": {"turn": frames.turn("inProgress")}})
+    yield frames.turn_line("turn/started", "inProgress")
     total = Usage()
     for number, (parts, usage) in enumerate(draft.hops(), 1):
         for index, part in enumerate(parts):
             if isinstance(part, Call):
-                yield from printer.call(part)
+                yield from frames.call(part)
             else:
-                yield from printer.prose(part, f"{draft.cue.serial:02}{number:02}_{index}")
+                yield from frames.prose(part, f"{draft.cue.serial:02}{number:02}_{index}")
         total += usage
-        yield printer.notify(
+        yield frames.notify(
             "thread/tokenUsage/updated", {"tokenUsage": {"total": _usage(total), "last": _usage(usage)}}
         )
-    yield printer.turn_line("turn/completed", "completed")
+    yield frames.turn_line("turn/completed", "completed")
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:
-    printer = _Printer(cue)
+    frames = _CodexFrames(cue)
     details = {"message": codex_cli.wording(problem), "codexErrorInfo": problem.code or "other"}
-    yield printer.notify("error", {"error": details, "willRetry": False})
-    yield printer.turn_line("turn/completed", "failed", details)
+    yield frames.notify("error", {"error": details, "willRetry": False})
+    yield frames.turn_line("turn/completed", "failed", details)
 
 
 def interrupted(cue: Cue) -> Iterator[Step]:
-    yield _Printer(cue).turn_line("turn/completed", "interrupted")
+    yield _CodexFrames(cue).turn_line("turn/completed", "interrupted")
 
 
 def opened(conversation: str, model: str) -> Json:
@@ -57,17 +58,12 @@ def opened(conversation: str, model: str) -> Json:
 
 
 def _usage(usage: Usage) -> Json:
-    return {
-        "totalTokens": usage.total_tokens,
-        "inputTokens": usage.input_tokens or 0,
-        "cachedInputTokens": usage.cache_read_tokens or 0,
-        "cacheWriteInputTokens": usage.cache_write_tokens or 0,
-        "outputTokens": usage.output_tokens or 0,
-        "reasoningOutputTokens": usage.reasoning_tokens or 0,
-    }
+    """The counts of `codex exec`, in camel case."""
+    counts = {"total_tokens": usage.total_tokens} | codex_cli.usage_of(usage)
+    return {re.sub("_(.)", lambda gap: gap[1].upper(), name): count for name, count in counts.items()}
 
 
-class _Printer:
+class _CodexFrames:
     def __init__(self, cue: Cue) -> None:
         self._place = {"threadId": conversation_of(cue), "turnId": uuid(cue.serial, 1)}
         self._request_ids = itertools.count()
@@ -107,33 +103,33 @@ class _Printer:
     def _command(self, call: Call) -> tuple[Json, Send]:
         command = {"command": call.arguments.get("command", call.name), "cwd": "/home/user/project"}
         item = {"type": "commandExecution", "id": call.id} | command | {"aggregatedOutput": None, "exitCode": None}
-        output = {"aggregatedOutput": call.outcome.text or None, "exitCode": int(call.outcome.is_error)}
-        ran = self._finished(item | output, failed=call.outcome.is_error)
+        output = {"aggregatedOutput": result_of(call).text or None, "exitCode": int(result_of(call).is_error)}
+        ran = self._finished(item | output, failed=result_of(call).is_error)
 
         def proceed(answer: Json) -> Iterator[Step]:
             accepted = answer.get("result", {}).get("decision") in ("accept", "acceptForSession")
             yield ran if accepted else self._completed(item | {"status": "declined"})
 
         request = self._request("item/commandExecution/requestApproval", {"itemId": call.id} | command)
-        return item, Ask(ran.data, request, proceed) if call.ask else ran
+        return item, AskClient(ran.data, request, proceed) if call.ask else ran
 
     def _mcp_call(self, call: Call) -> tuple[Json, Send]:
         item: Json = {"type": "mcpToolCall", "id": call.id, "server": "tools", "tool": call.name}
         item |= {"arguments": call.arguments, "result": None, "error": None}
-        result = {"content": [{"type": "text", "text": call.outcome.text}], "structuredContent": None}
-        return item, self._finished(item | {"result": result}, failed=call.outcome.is_error)
+        result = {"content": [{"type": "text", "text": result_of(call).text}], "structuredContent": None}
+        return item, self._finished(item | {"result": result}, failed=result_of(call).is_error)
 
     def _host_call(self, call: Call) -> tuple[Json, Send]:
         tool = {"namespace": None, "tool": call.name, "arguments": call.arguments}
         item = {"type": "dynamicToolCall", "id": call.id} | tool | {"contentItems": None, "success": None}
 
         def ending(answer: Json) -> Send:
-            refused = {"success": False, "contentItems": [{"type": "inputText", "text": call.outcome.text}]}
+            refused = {"success": False, "contentItems": [{"type": "inputText", "text": result_of(call).text}]}
             result = answer.get("result", refused)
             return self._finished(item | result, failed=not result["success"])
 
         request = self._request("item/tool/call", {"callId": call.id} | tool)
-        return item, Ask(ending({}).data, request, lambda answer: [ending(answer)])
+        return item, AskClient(ending({}).data, request, lambda answer: [ending(answer)])
 
     def _request(self, method: str, params: Json) -> Json:
         return {"method": method, "id": next(self._request_ids), "params": self._place | params}

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Prose, Reasoning, Result, text_of
-from turnwire.testing.steps import Ask, Send, Step
+from turnwire.testing.parts import Call, CallResult, Cue, Draft, Problem, Prose, Reasoning, result_of, text_of
+from turnwire.testing.steps import AskClient, Send, Step
 from turnwire.testing.wires import gemini, gemini_cli
 from turnwire.testing.wires.framing import encode, line
 
@@ -30,17 +30,17 @@ _KINDS = {"run_shell_command": "execute", "read_file": "read", "write_file": "ed
 
 
 def stream(draft: Draft) -> Iterator[Step]:
-    printer = _Printer(draft.conversation)
+    frames = _AcpFrames(draft.conversation)
     yield line(ENVELOPE | {"id": 1, "result": greeting(gemini_cli.VERSION)})
     yield line(ENVELOPE | {"id": 2, "result": opened(draft.conversation, draft.model)})
     for parts, spent in draft.hops():
         for part in parts:
             if not isinstance(part, Call):
-                yield from printer.prose(part)
-        yield printer.update("usage_update", {"used": spent.total_tokens, "size": _CONTEXT_WINDOW})
+                yield from frames.prose(part)
+        yield frames.update("usage_update", {"used": spent.total_tokens, "size": _CONTEXT_WINDOW})
         for part in parts:
             if isinstance(part, Call):
-                yield from printer.call(part)
+                yield from frames.call(part)
     usage = {
         "inputTokens": draft.usage.input_tokens or 0,
         "outputTokens": draft.usage.output_tokens or 0,
@@ -86,16 +86,16 @@ def opened(conversation: str, model: str) -> Json:
 
 def replayed(conversation: str, prompt: str, answer: str) -> Iterator[Send]:
     """An earlier turn, as `session/load` tells it again before it answers."""
-    printer = _Printer(conversation)
-    yield printer.chunk("user_message_chunk", prompt)
-    yield printer.chunk("agent_message_chunk", answer)
+    frames = _AcpFrames(conversation)
+    yield frames.chunk("user_message_chunk", prompt)
+    yield frames.chunk("agent_message_chunk", answer)
 
 
 def _ending(cue: Cue, fields: Json) -> Send:
     return line(ENVELOPE | {"id": cue.request_id} | fields)
 
 
-class _Printer:
+class _AcpFrames:
     def __init__(self, conversation: str) -> None:
         self._place = {"sessionId": conversation}
         self._request_ids = itertools.count()
@@ -123,22 +123,22 @@ class _Printer:
 
         def proceed(answer: Json) -> Iterator[Step]:
             if answer.get("result", {}).get("outcome", {}).get("optionId", "cancel") == "cancel":
-                yield self._finished(call, Result(f'Tool "{call.name}" was canceled by the user.', is_error=True))
+                yield self._finished(call, CallResult(f'Tool "{call.name}" was canceled by the user.', is_error=True))
             else:
                 yield self._run(call)
 
         request = self._request("session/request_permission", self._place | {"options": _OPTIONS, "toolCall": details})
-        yield Ask(self._run(call).data, request, proceed) if asks else self._run(call)
+        yield AskClient(self._run(call).data, request, proceed) if asks else self._run(call)
 
     def _run(self, call: Call) -> Send:
         def report(result: Json) -> Iterator[Step]:
-            yield self._finished(call, Result(text_of(result["content"]), bool(result.get("isError"))))
+            yield self._finished(call, CallResult(text_of(result["content"]), bool(result.get("isError"))))
 
-        scripted = self._finished(call, call.outcome)
+        scripted = self._finished(call, result_of(call))
         request = {"method": "tools/call", "params": {"name": call.name, "arguments": call.arguments}}
-        return Ask(scripted.data, request, report) if call.result is None else scripted
+        return AskClient(scripted.data, request, report) if call.result is None else scripted
 
-    def _finished(self, call: Call, result: Result) -> Send:
+    def _finished(self, call: Call, result: CallResult) -> Send:
         content = [{"type": "content", "content": {"type": "text", "text": result.text}}] if result.text else []
         fields = {"status": "failed" if result.is_error else "completed", "content": content}
         return self.update("tool_call_update", self._identity(call) | fields)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning
+from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning, result_of
 from turnwire.testing.steps import End, Send, Step
 from turnwire.testing.wires import gemini
 from turnwire.testing.wires.framing import TIMESTAMP, line
@@ -41,7 +41,7 @@ def tool_id(call: Call) -> str:
 
 def _call(call: Call) -> Iterator[Step]:
     yield _line("tool_use", {"tool_name": call.name, "tool_id": tool_id(call), "parameters": call.arguments})
-    text, is_error = call.outcome
+    text, is_error = result_of(call)
     failure = {"status": "error", "error": {"type": "execution_failed", "message": text}} if is_error else {}
     yield _line("tool_result", {"tool_id": tool_id(call), "status": "success", "output": text} | failure)
 

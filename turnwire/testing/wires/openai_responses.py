@@ -18,7 +18,7 @@ _INCOMPLETE = {"length": "max_output_tokens", "filtered": "content_filter"}
 _INCOMPLETE |= {"invalid": "malformed_function_call", "other": "other"}
 
 
-class Item(NamedTuple):
+class ScriptedItem(NamedTuple):
     whole: Json
     empty: Json
     """What differs from `whole` when the item is added."""
@@ -76,7 +76,7 @@ def _events(draft: Draft) -> Iterator[tuple[str, Json]]:
     yield response["status"], {"response": response}
 
 
-def _items(draft: Draft) -> Iterator[Item]:
+def _items(draft: Draft) -> Iterator[ScriptedItem]:
     for index, part in enumerate(draft.parts):
         number = f"{draft.cue.serial:02}{index:02}"
         if isinstance(part, Call):
@@ -87,12 +87,12 @@ def _items(draft: Draft) -> Iterator[Item]:
             yield _message(part, number)
 
 
-def _message(part: Text | Refusal, number: str) -> Item:
+def _message(part: Text | Refusal, number: str) -> ScriptedItem:
     kind, key = ("refusal", "refusal") if isinstance(part, Refusal) else ("output_text", "text")
     logprobs: Json = {} if isinstance(part, Refusal) else {"logprobs": []}
     content: Json = {"type": kind, key: part.text} | logprobs | ({"annotations": []} if logprobs else {})
     place = {"content_index": 0}
-    return Item(
+    return ScriptedItem(
         {"id": f"msg_{number}", "type": "message", "status": "completed", "role": "assistant", "content": [content]},
         {"status": "in_progress", "content": []},
         [
@@ -104,10 +104,10 @@ def _message(part: Text | Refusal, number: str) -> Item:
     )
 
 
-def _reasoning(part: Reasoning, number: str) -> Item:
+def _reasoning(part: Reasoning, number: str) -> ScriptedItem:
     summary = {"type": "summary_text", "text": part.text}
     place: Json = {"summary_index": 0}
-    return Item(
+    return ScriptedItem(
         {"id": f"rs_{number}", "type": "reasoning", "encrypted_content": part.signature, "summary": [summary]},
         {"summary": []},
         [
@@ -119,21 +119,21 @@ def _reasoning(part: Reasoning, number: str) -> Item:
     )
 
 
-def _function_call(call: Call, number: str) -> Item:
+def _function_call(call: Call, number: str) -> ScriptedItem:
     item = {"id": f"fc_{number}", "type": "function_call", "status": "completed", "call_id": call.id}
-    return Item(
+    return ScriptedItem(
         item | {"name": call.name, "arguments": call.text},
         {"status": "in_progress", "arguments": ""},
         _argument_events("function_call", call),
     )
 
 
-def _mcp_call(call: Call) -> Item:
+def _mcp_call(call: Call) -> ScriptedItem:
     """A remote MCP server is the one way in which the API runs a tool of any name."""
     status = "failed" if call.is_error else "completed"
     item: Json = {"id": call.id, "type": "mcp_call", "status": status, "server_label": "tools", "name": call.name}
     nothing = {"output": None, "error": None}
-    return Item(
+    return ScriptedItem(
         item | {"arguments": call.text} | nothing | {"error" if call.is_error else "output": call.result},
         {"status": "in_progress", "arguments": ""} | nothing,
         [("mcp_call.in_progress", {}), *_argument_events("mcp_call", call), (f"mcp_call.{status}", {})],

@@ -1,0 +1,268 @@
+"""Takes the replies of models out of files that hold whole HTTP exchanges, and blanks the keys in them.
+
+Of a request, only its method, host and path are ever shown.
+"""
+
+import re
+from base64 import b64decode
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
+
+from msgspec import Struct, convert, field
+
+from turnwire.adapters.registry import detect
+from turnwire.blocks.jsontext import MAX_DEPTH, decode_leniently, dumps, mend
+from turnwire.classification.redaction import redact_text
+from turnwire.inspector.capture import HEAD, BadInput, Capture, unwrap
+
+_MODEL_PATH = re.compile(r"(/v1/messages|/completions|/responses|[gG]enerateContent|[rR]awPredict)/?$")
+_STREAM_ASKED = re.compile(rb'"stream":\s*true')
+_KEY_NAME = re.compile("auth|key|token|secret|password", re.IGNORECASE)
+_KEY_VALUE = re.compile(r"[\w.~+/=-]{8,}")
+_COOKIE_VALUE = re.compile(r'=\s*"?([^;,"\s]{16,})')  # Shorter ones are settings, and would blank ordinary words.
+
+Fields = list[tuple[str, str]]
+"""Headers, with their names in lower case."""
+
+
+class HttpExchange(NamedTuple):
+    method: str
+    url: str
+    request_headers: Fields
+    request_body: bytes | None
+    status: int
+    headers: Fields
+    body: bytes | None
+    seconds: float | None = None
+
+
+def read_archive(read: Callable[[bytes], Iterable[HttpExchange]], data: bytes, source: str, kind: str) -> list[Capture]:
+    try:
+        captures = list(_model_replies(read(data), source))
+    except BadInput:
+        raise
+    except (RecursionError, ValueError) as error:
+        raise BadInput(f"{source} is not a readable {kind}: {error}.") from error
+    if not captures:
+        raise BadInput(f"{source} holds no reply from a model.")
+    return captures
+
+
+def _model_replies(exchanges: Iterable[HttpExchange], source: str) -> Iterator[Capture]:
+    for number, exchange in enumerate(exchanges, 1):
+        streams = "event-stream" in dict(exchange.headers).get("content-type", "")
+        if (exchange.method.upper() == "POST" or streams) and exchange.status not in (307, 308):
+            capture = _capture(exchange, f"{source}, exchange {number}")
+            if _MODEL_PATH.search(urlsplit(exchange.url).path) or detect(capture.body[:HEAD]):
+                yield capture
+
+
+def _capture(exchange: HttpExchange, source: str) -> Capture:
+    url, secrets = urlsplit(mend(exchange.url)), list(_secrets(exchange))
+    request = f"{mend(exchange.method).upper()} {url.netloc.rpartition('@')[2]}{url.path}"
+    asked = exchange.request_body
+    capture = Capture(
+        source=source,
+        body=exchange.body or b"",
+        relative_to="the response's body",
+        request=redact_text(request, secrets),
+        wants_stream=not asked or ":stream" in url.path or bool(_STREAM_ASKED.search(asked)),
+        status=exchange.status or None,
+        headers=dict(exchange.headers),
+        seconds=exchange.seconds,
+        unreadable="The file does not hold this response's body." if exchange.body is None else None,
+    )
+    return unwrap(capture, secrets)
+
+
+def _secrets(exchange: HttpExchange) -> Iterator[str]:
+    for name, value in (*exchange.request_headers, *parse_qsl(urlsplit(exchange.url).query)):
+        if _KEY_NAME.search(name) and not name.startswith(":"):  # HTTP/2 calls the host :authority.
+            yield from _KEY_VALUE.findall(value)
+    for name, value in (*exchange.request_headers, *exchange.headers):
+        if name in ("cookie", "set-cookie"):
+            yield from _COOKIE_VALUE.findall(value if name == "cookie" else value.partition(";")[0])
+
+
+# HAR files, as browsers and proxies save them.
+
+
+class _HarField(Struct):
+    name: str
+    value: str | None = None
+
+
+class _HarContent(Struct):
+    text: str | None = None
+    encoding: str | None = None
+
+
+class _HarMessage(Struct, kw_only=True):
+    headers: list[_HarField] | None = None
+    cookies: list[_HarField] | None = None
+
+
+class _HarRequest(_HarMessage, rename="camel"):
+    method: str
+    url: str
+    post_data: _HarContent | None = None
+
+
+class _HarResponse(_HarMessage):
+    status: int
+    content: _HarContent | None = None
+
+
+class _HarEvent(Struct, rename="camel"):
+    event_name: str = "message"
+    data: str | None = None
+
+
+class _HarEntry(Struct):
+    request: _HarRequest
+    response: _HarResponse
+    time: float | None = None
+    events: list[_HarEvent] | None = field(default=None, name="_eventSourceMessages")
+
+
+class _HarLog(Struct):
+    entries: list[_HarEntry]
+
+
+class _Har(Struct):
+    log: _HarLog
+
+
+def har_exchanges(data: bytes) -> Iterator[HttpExchange]:
+    for entry in convert(decode_leniently(data), _Har, strict=False).log.entries:
+        request, response = entry.request, entry.response
+        body = _har_body(response.content)
+        yield HttpExchange(
+            request.method,
+            request.url,
+            _har_fields(request),
+            _har_body(request.post_data),
+            response.status,
+            _har_fields(response),
+            _stream_of(entry.events) if entry.events and not body else body,
+            entry.time / 1000 if entry.time and entry.time > 0 else None,
+        )
+
+
+def _har_fields(message: _HarMessage) -> Fields:
+    headers = [(each.name.lower(), each.value or "") for each in message.headers or ()]
+    return headers + [("cookie", f"={cookie.value}") for cookie in message.cookies or ()]
+
+
+def _har_body(content: _HarContent | None) -> bytes | None:
+    if content is None or content.text is None:
+        return None
+    return b64decode(content.text) if content.encoding == "base64" else content.text.encode(errors="replace")
+
+
+def _stream_of(events: list[_HarEvent]) -> bytes | None:
+    """Chrome may keep a stream's events and not its body. A sanitised export keeps only their names."""
+    frames = (
+        f"event: {event.event_name}\ndata: " + event.data.replace("\n", "\ndata: ") + "\n\n"
+        for event in events
+        if event.data
+    )
+    return "".join(frames).encode(errors="replace") or None
+
+
+# The cassettes of vcrpy, old and new, and those of Ruby's VCR and go-vcr.
+
+
+class _VcrMessage(Struct, kw_only=True):
+    headers: dict[str, Any] | None = None
+    body: Any = None
+    content: Any = None
+    parsed_body: Any = None
+
+
+class _VcrRequest(_VcrMessage):
+    method: str
+    uri: str = ""
+    url: str = ""
+
+
+class _VcrStatus(Struct):
+    code: int
+
+
+class _VcrResponse(_VcrMessage):
+    status: _VcrStatus | int | str = 0
+    """go-vcr's is a phrase, beside `code`."""
+    code: int = 0
+    status_code: int = 0
+
+
+class _VcrInteraction(Struct):
+    request: _VcrRequest
+    response: _VcrResponse
+
+
+class _Cassette(Struct):
+    interactions: list[_VcrInteraction] | None = None
+    http_interactions: list[_VcrInteraction] | None = None
+
+
+def cassette_exchanges(data: bytes) -> Iterator[HttpExchange]:
+    loaded = decode_leniently(data) if data.lstrip().startswith(b"{") else _load_yaml(data)
+    cassette = convert(loaded, _Cassette, strict=False)
+    for interaction in cassette.interactions or cassette.http_interactions or ():
+        request, response = interaction.request, interaction.response
+        status = response.status.code if isinstance(response.status, _VcrStatus) else response.status
+        yield HttpExchange(
+            request.method,
+            request.uri or request.url,
+            _vcr_fields(request),
+            _vcr_body(request),
+            response.code or response.status_code or int(status),
+            _vcr_fields(response),
+            _vcr_body(response),
+        )
+
+
+def _vcr_fields(message: _VcrMessage) -> Fields:
+    return [
+        (name.lower(), value.decode("latin-1") if isinstance(value, bytes) else str(value))
+        for name, values in (message.headers or {}).items()
+        for value in (values if isinstance(values, list) else [values])
+    ]
+
+
+def _vcr_body(message: _VcrMessage) -> bytes | None:
+    if message.parsed_body is not None:
+        try:
+            return dumps(message.parsed_body).encode(errors="replace")
+        except TypeError as error:  # YAML has values, such as dates, that JSON lacks.
+            raise ValueError(f"a parsed_body is not JSON: {error}") from None
+    match message.content if message.body is None else message.body:
+        case {"base64_string": str(encoded)}:
+            return b64decode(encoded)
+        case {"string": str(text)} | str(text):
+            return text.encode(errors="replace")
+        case {"string": bytes(data)} | bytes(data):
+            return data
+    return None
+
+
+def _load_yaml(data: bytes) -> Any:
+    import yaml
+
+    loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
+    loader.add_constructor("!binary", loader.construct_yaml_binary)  # Ruby's spelling of !!binary.
+    try:
+        depth = 0
+        for event in yaml.parse(data, loader):  # The C loader would overflow its stack instead of raising.
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise ValueError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+        return yaml.load(data, loader)
+    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
+        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(f"{error.problem}{line}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None

@@ -1,1 +1,0 @@
-"""Files that hold whole HTTP exchanges. Of a request, only its method, host and path are ever shown."""
