@@ -97,3 +97,16 @@ async def test_a_scripted_provider_shows_when_its_reader_has_left():
     reading.cancel()
     await asyncio.wait([reading])
     assert model.active == 0
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "gemini", "claude-cli"])
+def test_a_pause_is_played_as_one(dialect):
+    parser = tw.parser(dialect)
+    events = parser.feed(Reply("Looking.", stop="pause").encode(dialect)) + parser.close()
+    assert [event.stop for event in events if event.type == "message.end"] == ["pause"]
+
+
+@pytest.mark.parametrize("dialect", ["openai-chat", "openai-responses", "codex-cli", "gemini-acp"])
+def test_a_pause_is_refused_where_the_wire_has_none(dialect):
+    with pytest.raises(ValueError, match="no way to pause"):
+        Reply("Looking.", stop="pause").encode(dialect)

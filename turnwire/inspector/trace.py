@@ -3,20 +3,18 @@
 import re
 from bisect import bisect_left, bisect_right
 from codecs import BOM_UTF8
-from collections.abc import Sequence
 from functools import cached_property
 from io import BytesIO
 from itertools import accumulate
-from typing import Any
 
 import msgspec
 
 from turnwire.adapters.registry import detect, parser
-from turnwire.blocks.events import Event, StreamEnd, TurnEnd
-from turnwire.blocks.jsontext import input_of
+from turnwire.blocks.events import BlockDelta, BlockStart, Event, MessageStart, StreamEnd, ToolResult, TurnEnd
 from turnwire.blocks.tracker import Finding
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_http
+from turnwire.inspector.blanking import blanked, first_with_headers
 from turnwire.inspector.capture import HEAD, BadInput, Capture
 from turnwire.runtime.entries import from_lines
 
@@ -34,6 +32,7 @@ _LINE = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*+((?:\{\r?\n(?:[ \t][^\n]*+\n)++(?
 """A line, or an object that `jq` has indented."""
 _WHOLE = re.compile(rb"(.+)", re.DOTALL)
 _SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_NOT_UNDERSTOOD = ("unknown-frame", "unreadable")
 _decode_event = msgspec.json.Decoder(Event).decode
 
 
@@ -51,28 +50,16 @@ class Trace:
     def __init__(self, capture: Capture, dialect: str | None = None) -> None:
         self.capture = capture
         self.dialect = dialect or _dialect_of(capture)
-        self.is_cli = False
-        self.frames: list[re.Match[bytes]] = []
-        self.events: list[Event] = []
-        self.origins: list[int] = []
-        """For each event, the frame that gave it."""
-        self.reported: list[tuple[int, Finding]] = []
-        """What the parser found, and at which frame."""
-        self.failed_at: int | None = None
-        """The frame that held an error or could not be read."""
-        self._frame = 0
-        if failure := self._unparsable():
-            self.frames = list(_WHOLE.finditer(capture.body))
-            self.events, self.origins, self.failed_at = [StreamEnd(failure)], [0], 0
-        elif self.dialect == EVENTS:
-            self._read_events()
-        else:
-            self._parse()
-        if not capture.refused and (frame := _first_with_headers(self.frames, capture)) is not None:
+        self._read()
+        if not capture.refused and (frame := first_with_headers(self.frames, capture)) is not None:
             raise BadInput(
                 f"{capture.source} holds HTTP headers, on or after line {self.place(frame).line}, in a form that is "
                 "not known here. They may hold keys, so nothing is shown. Save the response's body alone."
             )
+        # Read again, so that no event, finding or failure can quote what was blanked.
+        if (body := self._blanked()) != capture.body:
+            capture.body = body
+            self._read()
 
     def place(self, frame: int) -> Place:
         capture, is_frame = self.capture, frame < len(self.frames)
@@ -90,6 +77,38 @@ class Trace:
     @cached_property
     def _read_ends(self) -> list[int]:
         return list(accumulate(size for _, size in self.capture.reads))
+
+    def _read(self) -> None:
+        self.is_cli = False
+        self.frames: list[re.Match[bytes]] = []
+        self.events: list[Event] = []
+        self.origins: list[int] = []
+        """For each event, the frame that gave it."""
+        self.reported: list[tuple[int, Finding]] = []
+        """What the parser found, and at which frame."""
+        self.failed_at: int | None = None
+        """The frame that held an error or could not be read."""
+        self._frame = 0
+        if failure := self._unparsable():
+            self.frames = list(_WHOLE.finditer(self.capture.body))
+            self.events, self.origins, self.failed_at = [StreamEnd(failure)], [0], 0
+        elif self.dialect == EVENTS:
+            self._read_events()
+        else:
+            self._parse()
+
+    def _blanked(self) -> bytes:
+        """The body without what may be a secret in the errors, and in whatever the parser did not understand."""
+        capture, frames = self.capture, self.frames
+        if not (self.is_cli or self.dialect == EVENTS or any(type(event) is MessageStart for event in self.events)):
+            frames = list(_API_FRAME.finditer(capture.body))  # Nothing shows that any of them is the dialect's.
+            return blanked(capture, frames, range(len(frames)))
+        doubtful = {frame for frame, finding in self.reported if finding.kind in _NOT_UNDERSTOOD}
+        doubtful.update(range(len(frames))[self.failed_at :] if self.failed_at is not None else ())
+        if doubtful:
+            given = zip(self.events, self.origins, strict=True)
+            doubtful -= {frame for event, frame in given if isinstance(event, (BlockStart, BlockDelta, ToolResult))}
+        return blanked(capture, frames, doubtful)
 
     def _unparsable(self) -> Failure | None:
         """The failure of a body that is no stream at all."""
@@ -159,50 +178,3 @@ def _dialect_of(capture: Capture) -> str | None:
     except (ValueError, RecursionError):
         return None if capture.refused else detect(_start(capture))
     return EVENTS
-
-
-# Finds HTTP headers in a file that was taken for a stream, such as an archive or a log of a kind that is not known.
-#
-# A report can show every byte of a stream, so such a file is refused.
-
-_WORDS = (b"header", b"authorization", b"api-key", b"cookie", b"user-agent", b"content-type", b"anthropic-version")
-_NAMES = b"(?:%b)s?" % b"|".join(_WORDS)
-_KEY = re.compile(rb"%b\Z" % _NAMES, re.IGNORECASE)
-_IN_TEXT = re.compile(rb"""%b(?:\\?["'])?\s*[:=,>\t]|\bbearer +[\w.~+/-]{8}""" % _NAMES, re.IGNORECASE)
-_DATA = re.compile(rb"(?:\A|[\r\n]+)data: ?")
-# Under these keys lies what a model, a tool or a schema said, which may be about HTTP.
-_CONTENT = frozenset({
-    "args", "arguments", "content", "data", "error", "input", "native", "output", "partialArgs", "permission_denials",
-    "rawInput", "rawOutput", "result", "schema", "structured_output", "tool_input", "tool_use_result", "tools",
-    "parameters", "updatedInput", "waiting", "additionalDetails",
-})  # fmt: skip
-
-
-def _first_with_headers(frames: Sequence[re.Match[bytes]], capture: Capture) -> int | None:
-    """The number of the first frame that holds headers outside the conversation's own content."""
-    lowered = capture.body.lower()
-    if not any(word in lowered for word in (*_WORDS, b"bearer ")):
-        return None
-    for number, frame in enumerate(frames):
-        if _IN_TEXT.search(frame[0]) and _has_headers(frame[1], capture, is_last=frame is frames[-1]):
-            return number
-    return None
-
-
-def _has_headers(frame: bytes, capture: Capture, *, is_last: bool) -> bool:
-    is_sse = frame.startswith(b"data:")
-    text = _DATA.sub(b"", frame) if is_sse else frame.strip().strip(b",")
-    value = input_of(text.decode(errors="replace").removeprefix("[").removesuffix("]"), "cut")
-    if value is not None:
-        return _has_header_keys(value)
-    was_cut = is_last and re.match(rb'\{"(type|jsonrpc|method|id)":', text)
-    return not (is_sse or was_cut or capture.status)  # With a status, it is known to be a response's body.
-
-
-def _has_header_keys(value: Any) -> bool:
-    if isinstance(value, list):
-        return any(map(_has_header_keys, value))
-    return isinstance(value, dict) and any(
-        bool(item) if _KEY.search(key.encode()) else key not in _CONTENT and _has_header_keys(item)
-        for key, item in value.items()
-    )

@@ -14,6 +14,7 @@ from turnwire.testing.wires import API_DIALECTS, api_wire, wire
 from turnwire.testing.wires.framing import conversation_of, encode
 
 DEFAULT_USAGE = Usage(input_tokens=10, output_tokens=5)
+_PAUSING = ("anthropic", "gemini", "claude-cli")
 
 
 class Reply(Script):
@@ -72,6 +73,8 @@ class Reply(Script):
 
     def _draft(self, cue: Cue) -> Draft:
         cue = self._own(cue)
+        if self.stop == "pause" and cue.dialect not in _PAUSING:
+            raise ValueError(f"{cue.dialect} has no way to pause a reply. These have: {', '.join(_PAUSING)}.")
         target = wire(cue.dialect)
         parts = [
             replace(part, id=f"{target.CALL_PREFIX}_{cue.serial:02}{index:02}")

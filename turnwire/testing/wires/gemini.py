@@ -13,6 +13,7 @@ KEEP_ALIVE = SSE_COMMENT
 
 _FRAME_END = b"\r\n\r\n"
 _STOPS = {"length": "MAX_TOKENS", "filtered": "SAFETY", "invalid": "MALFORMED_FUNCTION_CALL", "other": "OTHER"}
+_STOPS |= {"pause": "CONTINUATION"}
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
