@@ -92,6 +92,7 @@ class CodexAppServer(RpcPlayer):
 
 class GeminiAcp(RpcPlayer):
     envelope = gemini_acp.ENVELOPE
+    _stop: str | None = None
 
     def __init__(self, process: RelayedProcess, playlist: Playlist[Invocation], past: dict[str, list[Send]]) -> None:
         """`past` outlives this run, and holds the lines that tell each conversation again."""
@@ -117,9 +118,7 @@ class GeminiAcp(RpcPlayer):
 
     def take(self) -> Script:
         script = super().take()
-        if outfile := self.invocation.env.get("GEMINI_TELEMETRY_OUTFILE"):
-            with Path(self.invocation.cwd, outfile).open("a") as file:
-                file.write(gemini_acp.telemetry(script.stop if isinstance(script, Reply) else None))
+        self._stop = script.stop if isinstance(script, Reply) else None
         if not isinstance(script, Reply):
             return script
         if self.conversation:
@@ -127,6 +126,14 @@ class GeminiAcp(RpcPlayer):
             told = gemini_acp.replayed(self.conversation, self.invocation.prompt, answer)
             self._past.setdefault(self.conversation, []).extend(told)
         return script.renaming(self._mcp.full_names)
+
+    async def send(self, step: Send) -> None:
+        """The client reads why a reply stopped from the telemetry: before it runs a call, and at the end."""
+        is_ending, outfile = b'"stopReason"' in step.data, self.invocation.env.get("GEMINI_TELEMETRY_OUTFILE")
+        if outfile and (is_ending or b'"tool_call"' in step.data):
+            with Path(self.invocation.cwd, outfile).open("a") as file:  # noqa: ASYNC230
+                file.write(gemini_acp.telemetry(self._stop if is_ending else None))
+        await super().send(step)
 
     async def ask(self, request: Json) -> Json:
         """ACP has no request for a host tool: the CLI calls the MCP server that the client named."""

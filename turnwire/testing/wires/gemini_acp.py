@@ -72,7 +72,7 @@ def greeting(version: str) -> Json:
 
 
 def telemetry(stop: str | None) -> str:
-    """The record of a turn's last reply, as the CLI writes it to its telemetry file."""
+    """The record of one reply, as the CLI writes it to its telemetry file."""
     reasons = [_REASONS.get(stop or "", "stop")]
     attributes = {"event.name": "gemini_cli.api_response", "role": "main", "finish_reasons": reasons}
     return json.dumps({"attributes": attributes}, indent=2) + "\n"
