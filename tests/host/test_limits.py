@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import signal
 
 import pytest
 
@@ -57,12 +58,40 @@ async def test_a_hung_thread_keeps_neither_serve_nor_its_store(serve, tmp_path):
     assert (await new.client.turn(session="s", turn=turn)).outcome.failure.code == "EXECUTION_INTERRUPTED"
 
 
-async def test_the_default_store_of_a_cli_agent_is_out_of_its_reach(serve, tmp_path_factory, tmp_path):
+async def call_the_tool(site):
+    """The answer is not awaited, as a blocked loop may never send it."""
+    sending = asyncio.create_task(site.say(wait=False))
+    assert await site.process.stdout.readline() == b"Called.\n"
+    sending.cancel()
+
+
+@pytest.mark.parametrize("agent", ["blocking", "leaving"])
+async def test_serve_exits_at_its_deadline_whatever_a_tool_does(serve, tmp_path, agent):
+    (tmp_path / "quick.py").write_text(
+        "from served import *\nfrom turnwire.host import server\nserver.OVERDUE_SECONDS = 0.5\n"
+    )
+    site = await serve(f"quick:{agent}", "--drain-timeout", "0")
+    await call_the_tool(site)
+    site.process.terminate()
+    assert await site.process.wait() == 0
+
+
+async def test_a_second_signal_ends_serve_while_a_tool_blocks_its_loop(serve):
+    site = await serve("served:blocking", "--drain-timeout", "600")
+    await call_the_tool(site)
+    site.process.send_signal(signal.SIGINT)
+    site.process.terminate()
+    assert await site.process.wait() in (128 + signal.SIGINT, 128 + signal.SIGTERM)
+
+
+@pytest.mark.parametrize("target", ["cli:agent", "cli:choose"])
+async def test_the_default_store_of_a_cli_agent_is_out_of_its_reach(serve, tmp_path_factory, tmp_path, target):
     state = tmp_path_factory.mktemp("state")
     with FakeCli("claude", "Hello.") as claude:
         (tmp_path / "cli.py").write_text(
             f"import turnwire as tw\nagent = tw.Agent(tw.provider('claude-cli:', binary={str(claude.path)!r}))\n"
+            "choose = lambda context: agent\n"
         )
-        site = await serve("cli:agent", db=None, XDG_STATE_HOME=str(state))
+        site = await serve(target, db=None, XDG_STATE_HOME=str(state))
         assert (await site.say()).json()["text"] == "Hello."
     assert (len(list(state.glob("turnwire/*.db"))), list(tmp_path.glob("*.db"))) == (1, [])

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -15,9 +16,10 @@ BACKLOG = 4096
 LAST_READ_SECONDS = 3
 """How long clients have, after the drain, to take the rest of their responses."""
 STOP_SECONDS = 1
-"""How long a second signal waits for turns to be settled and CLIs to be killed. Recovery does what is left."""
+"""How long a second signal waits for turns to be ended and CLIs to be killed. Recovery does what is left."""
 OVERDUE_SECONDS = 5
 """The same wait, after a drain's deadline."""
+_OVERDUE = "A tool or a hook was still running after the drain's deadline. Exiting ends it."
 
 
 class HostServer(uvicorn.Server):
@@ -41,7 +43,7 @@ class HostServer(uvicorn.Server):
         self._listener = socket.create_server((address, port), family=family, backlog=BACKLOG)
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
         self._stopping = False
-        self._exits: list[asyncio.Task[None]] = []
+        self._hurrying: asyncio.Task[None] | None = None
         self.url = f"http://{name}:{self._listener.getsockname()[1]}"
 
     async def until_drained(self, on_serving: Callable[[], object] = lambda: None) -> None:
@@ -62,26 +64,20 @@ class HostServer(uvicorn.Server):
         """uvicorn's own handlers would close the port before the drain."""
         yield
 
-    def signalled(self, number: int) -> None:
-        """The first signal drains, and ends the process at the drain's deadline. A second ends it at once."""
-        self._exits.append(
-            asyncio.create_task(self._exit_now(128 + number) if self._stopping else self._exit_if_late())
-        )
-        self.stop()
+    def signalled(self, loop: asyncio.AbstractEventLoop, number: int) -> None:
+        """Call it in a signal's handler. The first drains, with an exit at the deadline. A second exits at once."""
+        if self._stopping:
+            _exit_in(STOP_SECONDS, 128 + number)
+            loop.call_soon_threadsafe(self._hurry, 128 + number)
+            return
+        self._stopping = True
+        if (timeout := self._host.runtime.drain_timeout) is not None:
+            _exit_in(timeout + OVERDUE_SECONDS, 0, _OVERDUE)
+        loop.call_soon_threadsafe(self.stop)
 
-    async def _exit_if_late(self) -> None:
-        """A thread cannot be cancelled, and the runtime keeps the store while one runs. Only an exit ends it."""
-        timeout = self._host.runtime.drain_timeout
-        drained, _ = await asyncio.wait(
-            [self._host.drain()], timeout=None if timeout is None else timeout + OVERDUE_SECONDS
-        )
-        if not drained:
-            logger.warning("A tool or a hook was still running after the drain's deadline. Exiting ends it.")
-            _exit(0)
-
-    async def _exit_now(self, code: int) -> None:
-        await asyncio.wait([asyncio.create_task(self._host.runtime.drain(0))], timeout=STOP_SECONDS)
-        _exit(code)
+    def _hurry(self, code: int) -> None:
+        self._hurrying = asyncio.create_task(self._host.runtime.drain(0))
+        self._hurrying.add_done_callback(lambda _: _exit(code))
 
     async def _stop_unless_opened(self) -> None:
         try:
@@ -92,8 +88,17 @@ class HostServer(uvicorn.Server):
                 raise
 
 
-def _exit(code: int) -> None:
+def _exit_in(seconds: float, code: int, warning: str = "") -> None:
+    """From a thread that is never cancelled: a tool may block the loop, or leave a thread that Python would join."""
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), _exit, [code, warning])
+    timer.daemon = True
+    timer.start()
+
+
+def _exit(code: int, warning: str = "") -> None:
     """An ordinary exit would wait for the runtime, and for a hook's thread."""
+    if warning:
+        logger.warning(warning)
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     os._exit(code)

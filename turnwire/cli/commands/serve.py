@@ -134,8 +134,9 @@ def _default_db(source: Any) -> str:
 
     folder = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "turnwire")
     away = folder / f"{Path.cwd().name}-{sha256(os.fsencode(Path.cwd())).hexdigest()[:12]}.db"
-    has_cli = any(provider.is_cli for provider in getattr(source, "providers", ()))
-    if os.path.exists(DEFAULT_DB) or not (has_cli or os.path.exists(away)):
+    # A function may choose a CLI for any turn.
+    may_run_cli = not hasattr(source, "providers") or any(provider.is_cli for provider in source.providers)
+    if os.path.exists(DEFAULT_DB) or not (may_run_cli or os.path.exists(away)):
         return DEFAULT_DB
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     click.echo(one_line(f"The store is {away}"), err=True)
@@ -147,7 +148,6 @@ async def _serve(server: "HostServer", source: Any) -> None:
 
     from turnwire.loop.agent import Agent
 
-    loop = asyncio.get_running_loop()
-    with on_stop_signals(lambda number: loop.call_soon_threadsafe(server.signalled, number)):
+    with on_stop_signals(partial(server.signalled, asyncio.get_running_loop())):
         async with source if isinstance(source, Agent) else nullcontext():
             await server.until_drained(lambda: click.echo(one_line(f"Serving on {server.url}")))

@@ -1,12 +1,11 @@
 """The JSON that operations take and give: shared models, and how the library's own Structs are sent and read."""
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, ClassVar, get_args, get_origin, get_type_hints
 
 import msgspec
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, create_model
-from pydantic_core import CoreSchema, core_schema
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError, create_model
+from pydantic_core import core_schema
 
 from turnwire.blocks import events
 from turnwire.blocks.events import Json
@@ -52,27 +51,23 @@ def schema_of(type: Any) -> Json:
     return dict(inlined(schema))
 
 
-@dataclass(frozen=True)
-class _WholeStruct:
+def _whole(shape: Any) -> GetPydanticSchema:
     """Lets a model's field hold an event, or a part of one, in the JSON form that it has everywhere."""
 
-    type: Any
-
-    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
-        as_json = core_schema.plain_serializer_function_ser_schema(lambda value: msgspec.to_builtins(value))
-        return core_schema.no_info_plain_validator_function(self._read, serialization=as_json)
-
-    def __get_pydantic_json_schema__(self, *_: object) -> Json:
-        return schema_of(self.type)
-
-    def _read(self, value: object) -> object:
+    def read(value: object) -> object:
         fields = msgspec.to_builtins(value)
-        if self.type is events.Event and (event := events.from_dict(fields)).type != fields["type"]:
+        if shape is events.Event and (event := events.from_dict(fields)).type != fields["type"]:
             return event  # A later release's.
-        struct = msgspec.convert(fields, self.type)
+        struct = msgspec.convert(fields, shape)
         if extra := fields.keys() - {*struct.__struct_fields__, struct.__struct_config__.tag_field}:
             raise ValueError(f"there is no field {min(extra)!r}")
         return struct
+
+    as_json = core_schema.plain_serializer_function_ser_schema(lambda value: msgspec.to_builtins(value))
+    return GetPydanticSchema(
+        lambda *_: core_schema.no_info_plain_validator_function(read, serialization=as_json),
+        lambda *_: schema_of(shape),
+    )
 
 
 def _printable(id: str) -> str:
@@ -85,10 +80,10 @@ Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH), AfterValidato
 Position = Annotated[int, Field(ge=0, le=MAX_SEQ)]
 PageSize = Annotated[int, Field(ge=1, le=1000)]
 
-Event = Annotated[events.Event, _WholeStruct(events.Event)]
-Failure = Annotated[failure.Failure, _WholeStruct(failure.Failure)]
-Usage = Annotated[events.Usage, _WholeStruct(events.Usage)]
-Waiting = Annotated[events.Waiting, _WholeStruct(events.Waiting)]
+Event = Annotated[events.Event, _whole(events.Event)]
+Failure = Annotated[failure.Failure, _whole(failure.Failure)]
+Usage = Annotated[events.Usage, _whole(events.Usage)]
+Waiting = Annotated[events.Waiting, _whole(events.Waiting)]
 
 
 class Nothing(Model):
