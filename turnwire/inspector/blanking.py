@@ -5,7 +5,7 @@ whatever is not the conversation loses the values that may be secrets. They beco
 """
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from turnwire.blocks.jsontext import input_of
@@ -42,13 +42,17 @@ _JSON_START = re.compile(rb"data:|(?:error:)?[\s,]*+(?:\[\s*+)?\{")
 _ASTERISKS = bytes(byte if byte in b"\r\n" else ord("*") for byte in range(256))
 
 
-def blanked(capture: Capture, frames: Sequence[re.Match[bytes]], doubtful: Container[int]) -> bytes:
+def blanked(capture: Capture, frames: Sequence[re.Match[bytes]], doubtful: Collection[int]) -> bytes:
     """The body, with asterisks for what may be a secret in the `doubtful` frames and in lines that are no frame."""
     body = capture.body
     # One document with lines that are not indented looks like many frames.
     if len(frames) > 1 and body.startswith((b"{\n", b"{\r")) and _json_of(body) is not None:
         return _blank_json(body) if 0 in doubtful else body
     is_sse = any(frame[1].startswith(b"data:") for frame in frames)
+    opening = rb"(?:data|event):" if is_sse else rb"\{"
+    has_other_lines = any(re.search(rb"%b(?!%b|[\r\n]|\Z)" % (end, opening), body) for end in (b"\n", b"\r"))
+    if re.match(opening, body) and not (doubtful or has_other_lines):  # A healthy stream is not walked.
+        return body
     safe = bytearray(body)
     for number, frame in enumerate(frames):
         text = body[frame.start(1) : frame.end()].rstrip(b"\r\n")

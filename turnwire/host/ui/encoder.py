@@ -18,6 +18,7 @@ from turnwire.blocks.events import (
     MessageStart,
     Notice,
     StreamEnd,
+    TextEnd,
     ToolCallEnd,
     ToolCallStart,
     ToolResult,
@@ -69,26 +70,27 @@ class ShownBlock:
     @property
     def input(self) -> Any:
         """A call's arguments, or their text if that is not JSON."""
-        return self.text if (input := self._fact("input")) is None else input
+        return self.text if (input := getattr(self.state.end, "input", None)) is None else input
 
     @property
     def by_provider(self) -> bool:
-        return bool(self._fact("executor") == "provider")
+        return self.kind == "tool_call" and self._fact("executor") == "provider"
 
     @property
     def sources(self) -> list[Json]:
         """The web pages that it cites. The rest of a citation is the provider's own data."""
-        return list({page["url"]: page for page in _pages(self._fact("citations"))}.values())
+        citations = getattr(self.state.end, "citations", None)
+        return list({page["url"]: page for page in _pages(citations)}.values()) if citations else []
 
     @property
     def marks(self) -> Json:
         """What neither protocol has a field for."""
-        return without_none(refusal=self.kind == "refusal" or None, cut=self.is_cut or None)
+        marks = {"refusal": True} if self.kind == "refusal" else {}
+        return marks | {"cut": True} if self.is_cut else marks
 
-    def _fact(self, name: str) -> Any:
-        """A field that only some kinds of block have, from the end if that says it, and else from the start."""
-        said = getattr(self.state.end, name, None)
-        return getattr(self.state.start, name, None) if said in (None, "") else said
+    def _fact(self, name: str) -> str | None:
+        """A call's name or executor, from its end if that says it, and else from its start."""
+        return getattr(self.state.end, name, None) or getattr(self.state.start, name, None)
 
 
 @dataclass(slots=True)
@@ -152,8 +154,9 @@ def _end_of(part: Json, id: str) -> BlockEnd:
     status, executor = part.get("status", "complete"), part.get("executor", "client")
     if part["type"] == "tool_call":
         return ToolCallEnd(id, text, status, name=part.get("name"), executor=executor, input=input_of(text, status))
-    cited = {"citations": part.get("citations")} if part["type"] == "text" else {}
-    return cast(BlockEnd, BLOCK_EVENTS[part["type"]].end(id, text, status, **cited))
+    if part["type"] == "text":
+        return TextEnd(id, text, status, citations=part.get("citations"))
+    return cast(BlockEnd, BLOCK_EVENTS[part["type"]].end(id, text, status))
 
 
 def _pages(citation: Any) -> Iterator[Json]:
