@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 # A name is imported on first use, so that a program pays only for the parts that it needs.
 _EXPORTS = {
-    "adapters.agent_cli.permission": "Permission",
-    "adapters.building.request": "Request Settings ToolSpec",
+    "adapters.agent_cli.permission": "Permission Permit",
+    "adapters.building.request": "Effort HasSpec Request Settings Supervisor ToolSpec",
+    "adapters.parsing.framing": "EventFramer Framer LineFramer",
     "adapters.parsing.parser": "Parser",
     "adapters.provider": "Provider",
-    "adapters.registry": "detect parser provider",
+    "adapters.registry": "ProviderOptions detect parser provider",
+    "adapters.wire": "Wire",
     "adapters.wires.openai_chat.messages": "from_openai to_openai",
     "blocks.arguments": "partial_input",
     "blocks.events": """AttemptEnd AttemptStart AttemptUpdate BaseEvent BlockDelta BlockEnd BlockStart
@@ -21,6 +23,7 @@ _EXPORTS = {
     "blocks.messages": """CallPart History Input MediaPart Message NativePart Part ResultPart TextPart calls_of
         parts_of text_of""",
     "blocks.state": "fold",
+    "blocks.tracker": "Finding TrackedBlock TrackedCall TrackedMessage Tracker",
     "classification.exceptions": "classify",
     "classification.failure": "Failure ProviderError",
     "classification.http": "classify_http",
@@ -42,14 +45,23 @@ _MODULES = {name: module for module, names in _EXPORTS.items() for name in names
 
 if TYPE_CHECKING:
     from turnwire.adapters.agent_cli.permission import Permission as Permission
+    from turnwire.adapters.agent_cli.permission import Permit as Permit
+    from turnwire.adapters.building.request import Effort as Effort
+    from turnwire.adapters.building.request import HasSpec as HasSpec
     from turnwire.adapters.building.request import Request as Request
     from turnwire.adapters.building.request import Settings as Settings
+    from turnwire.adapters.building.request import Supervisor as Supervisor
     from turnwire.adapters.building.request import ToolSpec as ToolSpec
+    from turnwire.adapters.parsing.framing import EventFramer as EventFramer
+    from turnwire.adapters.parsing.framing import Framer as Framer
+    from turnwire.adapters.parsing.framing import LineFramer as LineFramer
     from turnwire.adapters.parsing.parser import Parser as Parser
     from turnwire.adapters.provider import Provider as Provider
+    from turnwire.adapters.registry import ProviderOptions as ProviderOptions
     from turnwire.adapters.registry import detect as detect
     from turnwire.adapters.registry import parser as parser
     from turnwire.adapters.registry import provider as provider
+    from turnwire.adapters.wire import Wire as Wire
     from turnwire.adapters.wires.openai_chat.messages import from_openai as from_openai
     from turnwire.adapters.wires.openai_chat.messages import to_openai as to_openai
     from turnwire.blocks.arguments import partial_input as partial_input
@@ -104,6 +116,11 @@ if TYPE_CHECKING:
     from turnwire.blocks.messages import parts_of as parts_of
     from turnwire.blocks.messages import text_of as text_of
     from turnwire.blocks.state import fold as fold
+    from turnwire.blocks.tracker import Finding as Finding
+    from turnwire.blocks.tracker import TrackedBlock as TrackedBlock
+    from turnwire.blocks.tracker import TrackedCall as TrackedCall
+    from turnwire.blocks.tracker import TrackedMessage as TrackedMessage
+    from turnwire.blocks.tracker import Tracker as Tracker
     from turnwire.classification.exceptions import classify as classify
     from turnwire.classification.failure import Failure as Failure
     from turnwire.classification.failure import ProviderError as ProviderError
