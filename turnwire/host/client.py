@@ -12,8 +12,9 @@ from turnwire.host.errors import STATUSES, HostError
 from turnwire.host.routes import service, turns
 from turnwire.host.routes import sessions as session_routes
 from turnwire.host.routes.operation import AnyOperation, Operation, Out, P
-from turnwire.host.routes.shapes import JSON, ErrorBody, InSession, Model, explain, model_of, restored
+from turnwire.host.routes.shapes import ErrorBody, InSession, Model, explain, model_of, restored
 from turnwire.host.routes.turns import Accepted, TurnOutcome
+from turnwire.host.streams import JSON
 from turnwire.runtime.entries import Entry
 
 

@@ -16,9 +16,9 @@ from turnwire.blocks.events import Json
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.errors import STATUSES, HostError, invalid
 from turnwire.host.routes.operation import ENTRIES, AnyOperation, Visit
-from turnwire.host.routes.shapes import JSON, Error, ErrorBody, Model, explain, model_of
+from turnwire.host.routes.shapes import Error, ErrorBody, Model, explain, model_of
 from turnwire.host.security import Access, Guard
-from turnwire.host.streams import Body, StreamResponse, until_disconnect
+from turnwire.host.streams import JSON, Body, StreamResponse, until_disconnect
 from turnwire.host.ui.run_request import parse_body, shaped
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import Runtime

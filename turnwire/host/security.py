@@ -13,7 +13,7 @@ from starlette.requests import Request
 from turnwire.adapters.agent_cli.secrets import hide_token
 from turnwire.host.errors import HostError, invalid
 from turnwire.host.permissions import PERMISSIONS, Permission
-from turnwire.host.routes.shapes import BYTES, JSON
+from turnwire.host.streams import BYTES, JSON
 
 TOKEN_VARIABLE = "TURNWIRE_TOKEN"
 

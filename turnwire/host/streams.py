@@ -1,4 +1,4 @@
-"""Responses that are sent piece by piece."""
+"""The media types of bodies, and responses that are sent piece by piece."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
@@ -6,12 +6,16 @@ from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING
 
 from turnwire.host.disclosure import Disclosure
-from turnwire.host.routes.shapes import SSE
 from turnwire.host.ui.encoder import SSE_HEADERS
 from turnwire.runtime.entries import Batch
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Send
+
+BYTES = "application/octet-stream"
+JSON = "application/json"
+JSON_LINES = "application/x-ndjson"
+SSE = "text/event-stream"
 
 Body = AsyncGenerator[bytes, None]
 

@@ -8,9 +8,9 @@ from msgspec.structs import asdict
 
 from turnwire.blocks.events import Json
 from turnwire.host.routes.operation import ABSENT, Document, Streamed, Visit, operation
-from turnwire.host.routes.shapes import JSON, SSE, Id, InSession, Model, Nothing, schema_of
+from turnwire.host.routes.shapes import Id, InSession, Model, Nothing, schema_of
 from turnwire.host.routes.turns import ANSWER_REFUSALS, check_attachments, log_failure
-from turnwire.host.streams import Body, StreamResponse
+from turnwire.host.streams import JSON, SSE, Body, StreamResponse
 from turnwire.host.ui import ag_ui, ai_sdk
 from turnwire.host.ui.encoder import Encoder
 from turnwire.host.ui.run_request import RunRequest

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, cas
 from turnwire.blocks.events import Json
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.permissions import Permission
-from turnwire.host.routes.shapes import SSE, Model, model_of
-from turnwire.host.streams import StreamResponse
+from turnwire.host.routes.shapes import Model, model_of
+from turnwire.host.streams import SSE, StreamResponse
 from turnwire.runtime.entries import Entry
 from turnwire.runtime.reader import State
 from turnwire.runtime.runtime import Runtime

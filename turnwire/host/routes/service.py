@@ -10,7 +10,8 @@ from pydantic.json_schema import models_json_schema
 from turnwire.blocks.events import Json
 from turnwire.host.errors import STATUSES
 from turnwire.host.routes.operation import ALWAYS, AnyOperation, Visit, operation
-from turnwire.host.routes.shapes import JSON, ErrorBody, Model, Nothing, model_of
+from turnwire.host.routes.shapes import ErrorBody, Model, Nothing, model_of
+from turnwire.host.streams import JSON
 from turnwire.runtime.entries import Entry
 from turnwire.runtime.reader import State
 

@@ -11,8 +11,8 @@ from turnwire.blocks.events import BlockDelta
 from turnwire.host import streams
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.routes.operation import ABSENT, ENTRIES, READY, Document, Streamed, Visit, operation
-from turnwire.host.routes.shapes import BYTES, JSON_LINES, Id, InSession, Model, Nothing, PageSize, Position
-from turnwire.host.streams import StreamResponse
+from turnwire.host.routes.shapes import Id, InSession, Model, Nothing, PageSize, Position
+from turnwire.host.streams import BYTES, JSON_LINES, StreamResponse
 from turnwire.runtime.views import Snapshot, Summary
 
 S = TypeVar("S", bound=Summary)

@@ -16,11 +16,6 @@ from turnwire.runtime.refused import MAX_ID_LENGTH
 from turnwire.runtime.sql.log import MAX_SEQ
 from turnwire.runtime.views import Snapshot
 
-BYTES = "application/octet-stream"
-JSON = "application/json"
-JSON_LINES = "application/x-ndjson"
-SSE = "text/event-stream"
-
 
 class Model(BaseModel):
     model_config = ConfigDict(

@@ -14,8 +14,8 @@ from turnwire.blocks.messages import History, MediaPart
 from turnwire.host import streams
 from turnwire.host.errors import invalid
 from turnwire.host.routes.operation import ABSENT, ENTRIES, OPEN, Visit, operation
-from turnwire.host.routes.shapes import SSE, Failure, Id, InSession, Model, Usage, Waiting
-from turnwire.host.streams import StreamResponse
+from turnwire.host.routes.shapes import Failure, Id, InSession, Model, Usage, Waiting
+from turnwire.host.streams import SSE, StreamResponse
 from turnwire.loop.outcome import Outcome
 from turnwire.runtime.reader import Reader
 from turnwire.runtime.refused import Refused
