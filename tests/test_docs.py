@@ -48,3 +48,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_source_files_that_a_page_names_exist(page):
+    packages = "|".join(path.name for path in (ROOT / "turnwire").iterdir() if (path / "__init__.py").exists())
+    named = re.findall(rf"`(?:turnwire/)?((?:{packages})/[\w/.]*)`", page.read_text())
+    assert [name for name in named if not (ROOT / "turnwire" / name).exists()] == []

@@ -27,7 +27,7 @@ _EXPORTS = {
     "classification.exceptions": "classify",
     "classification.failure": "Failure ProviderError",
     "classification.http": "classify_http",
-    "integrations.responses": "events_of",
+    "integrations.responses": "ResponseEvents events_of",
     "loop.agent": "Agent",
     "loop.limits": "Budget Retry",
     "loop.outcome": "Outcome TurnFailed",
@@ -125,6 +125,7 @@ if TYPE_CHECKING:
     from turnwire.classification.failure import Failure as Failure
     from turnwire.classification.failure import ProviderError as ProviderError
     from turnwire.classification.http import classify_http as classify_http
+    from turnwire.integrations.responses import ResponseEvents as ResponseEvents
     from turnwire.integrations.responses import events_of as events_of
     from turnwire.loop.agent import Agent as Agent
     from turnwire.loop.limits import Budget as Budget
