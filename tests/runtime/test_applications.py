@@ -5,7 +5,7 @@ from contextvars import ContextVar
 import pytest
 from pydantic import BaseModel
 
-from tests.runtime.support import agent, talk
+from tests.runtime.support import agent, refused, talk
 from turnwire.testing import Call, Reply
 
 user = ContextVar("user", default=None)
@@ -66,3 +66,18 @@ async def test_an_outcome_can_be_read_when_its_agent_can_no_longer_be_chosen(sta
     assert stored.text == '{"total": 3}'
     with pytest.raises(RuntimeError, match="agent function failed"):
         _ = stored.output
+
+
+@pytest.mark.parametrize("kind", ["on_admit", "on_settle", "after_turn", "on_delete"])
+async def test_a_guest_starts_no_turn_that_would_skip_a_callback(start, kind):
+    async def callback(*_):
+        pass
+
+    await (await start(**{kind: callback})).close()
+    guest = await start(guest=True)
+    if kind != "on_delete":
+        with refused("HOST_NOT_READY", kind):
+            await guest.send("s", "Hi")
+        assert await guest.sessions() == []
+        await guest.forget_callbacks()
+    assert (await talk(guest)).text == "Hello."

@@ -151,7 +151,7 @@ async def test_run_leaves_a_crashed_turn_to_an_application_that_has_callbacks(
         stderr=subprocess.PIPE,
     )
     out, err = await process.communicate()
-    assert (b"Hello." in out, b"forget-callbacks" in err) == (True, callbacks == "kept")
+    assert (b"Hello." in out, b"forget-callbacks" in err) == (callbacks != "kept", callbacks == "kept")
     settled = []
 
     async def bill(tx, turn):

@@ -9,7 +9,7 @@ from contextlib import aclosing
 import pytest
 
 from tests.runtime.support import agent, entries, talk, until
-from turnwire.runtime.live import histories, sweeper
+from turnwire.runtime.live import histories, hooks, sweeper
 from turnwire.testing import Call, Reply
 
 MEGABYTE = 10**6
@@ -81,9 +81,10 @@ async def test_a_reader_that_stalls_holds_one_page_and_later_gets_the_rest(start
     assert [entry.seq for entry in log] == list(range(1, len(log) + 1))
 
 
-async def test_a_hook_that_hangs_has_few_calls_in_flight_and_holds_up_no_other(start, monkeypatch):
-    monkeypatch.setattr("turnwire.runtime.live.hooks.MAX_CALLS", 2)
-    monkeypatch.setattr("turnwire.runtime.live.hooks.MAX_TAKEN", 4)
+@pytest.mark.parametrize("limits", [{"MAX_CALLS": 2, "MAX_TAKEN": 4}, {"MAX_TAKEN_BYTES": 15_000}])
+async def test_a_hook_that_hangs_has_few_calls_in_flight_and_holds_up_no_other(start, monkeypatch, limits):
+    for name, limit in limits.items():
+        monkeypatch.setattr(hooks, name, limit)
     begun, quick, free = [], set(), asyncio.Event()
 
     async def slow(turn):
@@ -93,7 +94,7 @@ async def test_a_hook_that_hangs_has_few_calls_in_flight_and_holds_up_no_other(s
     runtime = await start(after_turn=slow)
     runtime.after_turn(lambda turn: quick.add(turn.session), name="quick")
     for session in "abcdef":
-        await talk(runtime, session)
+        await talk(runtime, session, "x" * 10_000)
     await until(lambda: len(quick) == 6)
     assert len(begun) == 2
     free.set()

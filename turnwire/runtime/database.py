@@ -206,6 +206,10 @@ class Database(ABC):
         A `pure` work calls no application's code, so it may be run twice: first for a commit that many sessions share.
         """
 
+    async def scrub(self) -> None:
+        """Called after deletions, to remove any copy of what they deleted, as far as that can be done."""
+        return
+
     @abstractmethod
     async def until_sweep(self) -> None:
         """Return when it is time to look again for dead owners, requested aborts and overdue work."""

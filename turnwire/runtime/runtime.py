@@ -88,7 +88,7 @@ class Runtime(Store, Generic[Output]):
         drain_timeout: The seconds that `drain` and `close` give to live turns and hooks. None waits for ever.
         expire_after: Delete a session once it has been idle for so many seconds.
         lease: On PostgreSQL, the seconds of silence after which other hosts take over this one's turns.
-        guest: This process is not the store's application. If that has callbacks, recovery is left to it.
+        guest: This process is not the store's application. If that has callbacks, turns are left to it.
     """
 
     def __init__(

@@ -93,6 +93,7 @@ class Store(Reader):
         self._accept(session)
         with self._work.hold():
             await upkeep.delete(self._database, self._callbacks, session)
+            await self._database.scrub()
 
     async def release(self, session: str, reason: str) -> None:
         """End a session's quarantine, on an operator's word that its processes have stopped. The `reason` is kept."""

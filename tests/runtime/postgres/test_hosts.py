@@ -12,6 +12,7 @@ from tests.postgres import query
 from tests.runtime.support import agent, check_session, entries, exported, reaches, recovered, refused, talk, until
 from turnwire.runtime.live import processes
 from turnwire.runtime.postgres import database, wakeups
+from turnwire.runtime.postgres.url import MAX_CONNECTIONS
 from turnwire.testing import Call, Gate, Reply
 
 NO_POLLING = 3600
@@ -176,7 +177,7 @@ async def test_a_locked_session_holds_up_no_other_however_many_wait_for_it(start
 
     holding = asyncio.create_task(there.write("busy", hold))
     await locked.wait()
-    waiters = asyncio.gather(*(here.delete("busy") for _ in range(2 * database.POOL_SIZE)))
+    waiters = asyncio.gather(*(here.delete("busy") for _ in range(2 * MAX_CONNECTIONS)))
     assert ((await talk(here)).text, waiters.done()) == ("Hello.", False)
     done.set()
     await asyncio.gather(holding, waiters)

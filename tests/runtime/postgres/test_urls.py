@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from tests.postgres import PASSWORD, query, url_at
-from tests.runtime.support import agent, check_session, entries, refused, talk
+from tests.runtime.support import agent, check_session, entries, refused, talk, until
 from turnwire.runtime.postgres.url import parse_url
 from turnwire.runtime.reader import Reader
 from turnwire.testing import Gate, Reply
@@ -81,3 +81,28 @@ async def test_hosts_work_behind_a_pooler_and_leave_no_setting_to_its_other_clie
 async def test_a_pooler_in_statement_mode_is_refused_by_name(start, cluster):
     with cluster.pooler("statement") as port, refused("STORE_UNUSABLE", "statement pooling"):
         await start(database=url_at(port))
+
+
+async def burst(runtime):
+    outcomes = await asyncio.gather(*(talk(runtime, f"s{number}") for number in range(20)))
+    await asyncio.gather(*(runtime.snapshot(f"s{number}") for number in range(20)))
+    assert {outcome.text for outcome in outcomes} == {"Hello."}
+
+
+async def test_a_host_works_with_the_few_slots_that_a_session_pooler_has(start, stack, cluster, location):
+    port = stack.enter_context(cluster.pooler("session", default_pool_size=3))
+    await burst(await start(database=f"{url_at(port)}?{location.partition('?')[2]}&connect_timeout=3600"))
+
+
+async def test_a_host_keeps_to_its_connection_limit_and_gives_up_spare_connections(start, location, monkeypatch):
+    async def connections(name):
+        return len(await query(location, "SELECT FROM pg_stat_activity WHERE application_name = $1", name))
+
+    async def has_shrunk():
+        return await connections("free") <= 3
+
+    await burst(await start(database=f"{location}&application_name=limited&connection_limit=4"))
+    assert await connections("limited") <= 4
+    monkeypatch.setattr("turnwire.runtime.postgres.connections.SPARE_SECONDS", 0.05)
+    await burst(await start(database=f"{location}&application_name=free"))
+    await until(has_shrunk)

@@ -6,7 +6,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from tests.runtime.support import agent, check_session, entries, exported, reaches, refused, talk
+from tests.runtime.support import agent, check_session, entries, exported, reaches, refused, talk, until
 from turnwire.runtime.entries import Entry
 from turnwire.runtime.sql import schema
 from turnwire.runtime.sqlite.database import SqliteWriter
@@ -136,3 +136,20 @@ async def test_a_deleted_session_leaves_none_of_its_text_in_the_files(start, tmp
     await runtime.delete("s")
     await runtime.close()
     assert b"secret" not in b"".join(contents(tmp_path).values())
+
+
+@pytest.mark.parametrize("reading", [False, True], ids=["at once", "once a reader has finished"])
+async def test_a_deletion_leaves_the_text_in_none_of_the_files(start, location, tmp_path, monkeypatch, reading):
+    def is_gone():
+        return not any(b"a secret" in file.read_bytes() for file in tmp_path.iterdir())
+
+    monkeypatch.setattr("turnwire.runtime.sqlite.database.SWEEP_SECONDS", 0.01)
+    runtime = await start()
+    await talk(runtime, text="a secret")
+    with closing(sqlite3.connect(location)) as reader:
+        if reading:
+            reader.executescript("BEGIN; SELECT * FROM turnwire_sessions")
+        await runtime.delete("s")
+        assert is_gone() != reading
+    await until(is_gone)
+    assert (await talk(runtime)).text == "Hello."

@@ -11,13 +11,14 @@ from turnwire.classification.redaction import redact_text
 from turnwire.runtime.database import logger
 from turnwire.runtime.live.run import Work
 from turnwire.runtime.refused import Refused, draining
-from turnwire.runtime.rows import WorkerRow
+from turnwire.runtime.rows import TurnRow, WorkerRow
 from turnwire.runtime.sql import running, upkeep
 from turnwire.runtime.views import TurnRecord
 
 MAX_CALLS = 100
 MAX_THREADS = 32
 MAX_TAKEN = 1000
+MAX_TAKEN_BYTES = 32 * 2**20
 
 
 class _HookLimits:
@@ -26,6 +27,8 @@ class _HookLimits:
     def __init__(self) -> None:
         self.taken: set[tuple[str, str]] = set()
         """The session and turn of each call that is in flight or next in line. The rest wait in the store."""
+        self.bytes = 0
+        """The size of those turns, as they are stored."""
         self.calls = asyncio.Semaphore(MAX_CALLS)
         # Not the event loop's own pool, in which a turn would queue behind slow hooks to look up its provider's name.
         self.threads = ThreadPoolExecutor(MAX_THREADS, "turnwire-hook")
@@ -39,17 +42,17 @@ class Hooks:
         self._limits: defaultdict[str, _HookLimits] = defaultdict(_HookLimits)
         self._reported: set[str] = set()
 
-    def deliver(self, session: str, turn: str) -> None:
+    def deliver(self, turn: TurnRow) -> None:
         """Start a settled turn's hooks."""
         for name in self._hooks:
-            self._take(session, turn, name)
+            self._take(name, turn.session, turn.id, len(turn.messages) + len(turn.context))
 
     async def deliver_owed(self) -> None:
         """Start the calls that wait in the store. Those of a hook that is not registered here stay there."""
         for name, count in (await self._database.read(upkeep.owed)).items():
             if name in self._hooks:
                 for row in await self._database.read(partial(upkeep.due, name=name, limit=MAX_TAKEN)):
-                    self._take(row.session, row.turn, name)
+                    self._take(name, *row)
             elif name not in self._reported:
                 self._reported.add(name)
                 logger.warning(
@@ -63,13 +66,15 @@ class Hooks:
         for limits in self._limits.values():
             limits.threads.shutdown(wait=False)
 
-    def _take(self, session: str, turn: str, name: str) -> None:
-        taken = self._limits[name].taken
-        if (session, turn) not in taken and len(taken) < MAX_TAKEN and not self._work.overdue.is_set():
-            taken.add((session, turn))
-            self._work.spawn(self._deliver(session, turn, name))
+    def _take(self, name: str, session: str, turn: str, size: int) -> None:
+        limits = self._limits[name]
+        has_room = len(limits.taken) < MAX_TAKEN and limits.bytes < MAX_TAKEN_BYTES
+        if has_room and (session, turn) not in limits.taken and not self._work.overdue.is_set():
+            limits.taken.add((session, turn))
+            limits.bytes += size
+            self._work.spawn(self._deliver(name, session, turn, size))
 
-    async def _deliver(self, session: str, turn: str, name: str) -> None:
+    async def _deliver(self, name: str, session: str, turn: str, size: int) -> None:
         write, limits = partial(self._database.write, session), self._limits[name]
         try:
             async with limits.calls:
@@ -86,6 +91,7 @@ class Hooks:
             logger.warning("Hook %s stays queued for turn %s: %s", name, turn, refusal)
         finally:
             limits.taken.remove((session, turn))
+            limits.bytes -= size
 
     async def _call(self, name: str, record: TurnRecord) -> str | None:
         """Give the error, if the hook did not finish."""

@@ -179,11 +179,11 @@ class Run(Recorder):
     """One turn that this process owns, from its admission until its last tool has stopped.
 
     It runs the loop and records it in the log. One commit is in flight at a time, and all that arrives meanwhile joins
-    the next. `on_settled` is given the session and the turn once the ending is published.
+    the next. `on_settled` is given the turn's row once the ending is published.
     """
 
     def __init__(
-        self, work: Work, admitted: Admitted, agent: AgentSetup, on_settled: Callable[[str, str], None]
+        self, work: Work, admitted: Admitted, agent: AgentSetup, on_settled: Callable[[TurnRow], None]
     ) -> None:
         self.claim = admitted.claim
         self.first_seq = admitted.turn.first_seq
@@ -407,7 +407,7 @@ class Run(Recorder):
         self._announce(settled.batch)
         self._refusal = None
         self._database.failed_writes.note(row.id, None)
-        self._on_settled(row.session, row.id)
+        self._on_settled(row)
         if isinstance(ended, _Ended) and settled.batch:
             earlier = ended.earlier
             self._outcome = Outcome(earlier.messages, ended.state, self._agent.output, decode(row.context))

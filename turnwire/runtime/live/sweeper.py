@@ -87,21 +87,23 @@ class Sweeper:
         if begun and not await self._lacks("on_delete"):
             for id in begun:
                 await self._try(upkeep.finish, self._database, self._callbacks, id)
+            await self._database.scrub()
         if self._expire_after is not None and time.monotonic() >= self._next_expiry:
             self._next_expiry = time.monotonic() + min(self._expire_after / 2, MAX_EXPIRY_INTERVAL)
             id = ""
             while page := await self._database.read(partial(upkeep.idle, seconds=self._expire_after, after=id)):
                 for id in page:
                     await self._try(self._expire, id)
+                await self._database.scrub()
 
     async def _lacks(self, *kinds: str) -> bool:
-        lacking = (await self._database.read(self._callbacks.lacking)).intersection(kinds)
+        lacking = await self._database.read(lambda tx: self._callbacks.lacking(tx, *kinds))
         if lacking and not self._reported:
             self._reported = True
             logger.warning(
                 "The store has unfinished work, which is left for its application because that has callbacks (%s)."
                 " If it no longer has any, run `turnwire sessions forget-callbacks`.",
-                ", ".join(sorted(lacking)),
+                lacking,
             )
         return bool(lacking)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import astuple
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
-from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
+from turnwire.runtime.postgres.connections import Connection, ConnectionPool, translated
 from turnwire.runtime.postgres.transaction import CLOCK, VALID_SECONDS, combined, table_written
 from turnwire.runtime.rows import SessionRow, upsert
 from turnwire.runtime.sql.log import ADVANCE
@@ -145,7 +145,7 @@ async def _commit(connection: Connection, sql: str, group: list[_Pending]) -> se
         with translated():
             return {session for (session,) in await connection.fetchmany(sql, [pending.args for pending in group])}
     except Unreachable as error:
-        discard(connection)
+        connection.terminate()
         await asyncio.sleep(VALID_SECONDS)  # It may still be on its way, and must not land after the next read.
         raise AmbiguousCommit(f"{error.message} The commit may have happened.") from error
     except StorageError:  # Each is tried alone, so that only the one at fault is told.

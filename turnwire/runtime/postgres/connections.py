@@ -1,9 +1,10 @@
 """Connections to the server, and the one place where the driver's errors become ours."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TypeAlias
 from weakref import WeakSet
 
 import asyncpg
@@ -11,14 +12,13 @@ import asyncpg
 from turnwire.runtime.database import StorageError, Unreachable
 from turnwire.runtime.postgres.url import Address, malformed
 
-if TYPE_CHECKING:
-    from asyncpg.pool import PoolConnectionProxy
-
-Connection: TypeAlias = "PoolConnectionProxy[asyncpg.Record]"
-_Unpooled: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
+Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
 STATEMENT_SECONDS = 30
 """A network that drops packets gives no error, so silence for this long counts as a lost connection."""
+SPARE_SECONDS = 5
+IDLE_SECONDS = 300
+"""A pool soon gives up an unused connection, whose slot another host may need, but keeps its last for longer."""
 
 _LOST = (
     OSError,
@@ -55,11 +55,10 @@ class Connector:
         self._on_change = on_change
         self._writable = writable
         self._started: str | None = None
-        self._connections: WeakSet[_Unpooled] = WeakSet()
+        self._connections: WeakSet[Connection] = WeakSet()
         self._settings = address.settings | {
-            "idle_in_transaction_session_timeout": str(
-                max(1, round(lease * 1000))
-            ),  # Or a paused host keeps its locks.
+            # Or a paused host keeps its locks.
+            "idle_in_transaction_session_timeout": str(max(1, round(lease * 1000))),
             "default_transaction_isolation": "read committed",
         }
 
@@ -69,7 +68,7 @@ class Connector:
         if self.shared:
             self.local_settings = self._apply_settings(local=True)
 
-    async def connect(self, *_: Any, **__: Any) -> _Unpooled:
+    async def connect(self) -> Connection:
         connection, started = await self._reach(cache=not self.shared)
         try:
             if not self.shared:
@@ -107,14 +106,14 @@ class Connector:
             pids = [await each.fetchval("SELECT pg_backend_pid()") for each in (first, second, second, first) * 2]
             return pids[0] == pids[1] or pids != [pids[0], pids[1], pids[1], pids[0]] * 2
 
-    async def _reach(self, *, cache: bool) -> tuple[_Unpooled, str]:
+    async def _reach(self, *, cache: bool) -> tuple[Connection, str]:
         *others, last = self._urls
         for url in others:
             with suppress(*_LOST, Unreachable):
                 return await self._try(url, cache=cache)
         return await self._try(last, cache=cache)
 
-    async def _try(self, url: str, *, cache: bool) -> tuple[_Unpooled, str]:
+    async def _try(self, url: str, *, cache: bool) -> tuple[Connection, str]:
         connection = None
         try:
             async with asyncio.timeout(self._timeout):
@@ -143,11 +142,19 @@ class Connector:
 
 
 class ConnectionPool:
-    """It connects on demand, so it heals by itself after a restart or a failover."""
+    """It connects on demand, so it heals by itself after a restart or a failover.
+
+    A caller gets whichever comes first, a new connection or one that another has finished with, since a pooler with no
+    slot left keeps a new one waiting. The driver's own pool would have the caller wait for the new one.
+    """
 
     def __init__(self, connector: Connector, size: int) -> None:
         self.connector = connector
-        self._pool = asyncpg.create_pool(min_size=0, max_size=size, connect=connector.connect, reset=_keep_settings)
+        self._size = size
+        self._lent = 0
+        self._idle: dict[Connection, asyncio.TimerHandle] = {}  # Each with the timer that closes it.
+        self._waiters: deque[asyncio.Future[Connection]] = deque()
+        self._connecting: set[asyncio.Task[Connection]] = set()
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
@@ -155,22 +162,84 @@ class ConnectionPool:
         try:
             yield connection
         except (Unreachable, ReadOnly, asyncio.CancelledError):
-            discard(connection)
+            connection.terminate()
             raise
         finally:
-            with suppress(StorageError), translated():  # Whatever was committed on it stays so.
-                await self._pool.release(connection)
+            self._lent -= 1
+            self._offer(connection)
 
     async def close(self) -> None:
-        """Call this when no connection is in use. It waits for nothing, since the server may be silent."""
-        await self._pool
-        self._pool.terminate()
+        """Call this when no connection is in use. It asks nothing of the server, which may be silent."""
+        for task in self._connecting:
+            task.cancel()
+        if self._connecting:
+            await asyncio.wait(self._connecting)
+        for connection in list(self._idle):
+            self._drop(connection)
 
     async def _acquire(self) -> Connection:
-        with _connecting():
-            await self._pool
-            async with asyncio.timeout(STATEMENT_SECONDS):
-                return await self._pool.acquire()
+        while self._idle:
+            connection, timer = self._idle.popitem()
+            timer.cancel()
+            if not connection.is_closed():
+                self._lent += 1
+                return connection
+        waiter: asyncio.Future[Connection] = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        self._grow()
+        try:
+            with _connecting():
+                async with asyncio.timeout(STATEMENT_SECONDS):
+                    return await waiter
+        except BaseException:
+            self._give_up(waiter)
+            raise
+
+    def _give_up(self, waiter: asyncio.Future[Connection]) -> None:
+        if waiter in self._waiters:
+            self._waiters.remove(waiter)
+        if not waiter.cancelled() and not waiter.exception():
+            self._lent -= 1
+            self._offer(waiter.result())
+        elif waiter.cancelled() and not self._waiters:  # The next caller starts afresh, perhaps with another host.
+            for task in self._connecting:
+                task.cancel()
+
+    def _next_waiter(self) -> asyncio.Future[Connection] | None:
+        while self._waiters:
+            if not (waiter := self._waiters.popleft()).cancelled():
+                return waiter
+        return None
+
+    def _grow(self) -> None:
+        while len(self._connecting) < min(len(self._waiters), self._size - self._lent):
+            self._connecting.add(task := asyncio.create_task(self.connector.connect()))
+            task.add_done_callback(self._connected)
+
+    def _connected(self, task: asyncio.Task[Connection]) -> None:
+        self._connecting.remove(task)
+        if task.cancelled():
+            self._grow()
+        elif not (error := task.exception()):
+            self._offer(task.result())
+        elif not self._lent and (waiter := self._next_waiter()):  # Otherwise they get a connection as it frees.
+            waiter.set_exception(error)
+            self._grow()
+
+    def _offer(self, connection: Connection) -> None:
+        if connection.is_closed() or connection.is_in_transaction():
+            connection.terminate()
+            self._grow()
+        elif waiter := self._next_waiter():
+            self._lent += 1
+            waiter.set_result(connection)
+        else:
+            seconds = SPARE_SECONDS if self._lent or self._idle else IDLE_SECONDS
+            self._idle[connection] = asyncio.get_running_loop().call_later(seconds, self._drop, connection)
+
+    def _drop(self, connection: Connection) -> None:
+        self._idle.pop(connection).cancel()
+        connection.terminate()
 
 
 @contextmanager
@@ -190,12 +259,6 @@ def translated() -> Iterator[None]:
         raise (Unreachable if gone else StorageError)(f"PostgreSQL failed: {_cause(error)}.") from error
 
 
-def discard(connection: Connection) -> None:
-    """Drop a connection whose state is unknown. The server rolls back whatever it had not committed."""
-    with suppress(asyncpg.InterfaceError):  # The pool has already taken back one that the server closed.
-        connection.terminate()
-
-
 @contextmanager
 def _connecting() -> Iterator[None]:
     try:
@@ -212,7 +275,3 @@ def _quoted(text: str) -> str:
 def _cause(error: Exception) -> str:
     """Only the first line, since the detail that follows it quotes rows. A timeout has no words of its own."""
     return str(error).partition("\n")[0] or "it did not answer in time"
-
-
-async def _keep_settings(connection: object) -> None:
-    """By default the pool resets a connection after each use, at the cost of a round trip."""

@@ -29,7 +29,6 @@ from turnwire.runtime.sql.schema import MIGRATIONS, held_by_older, require_curre
 
 PLACE = "this PostgreSQL database"
 MIGRATION_LOCK = int.from_bytes(b"turnwire")
-POOL_SIZE = 8
 SWEEP_SECONDS = 1
 POLL_SECONDS = 0.25
 """How often to look again: at the log where a pooler lets nobody listen, and at older hosts' leases."""
@@ -184,7 +183,8 @@ class PostgresDatabase(Database):
 
     async def _connect(self, *, writable: bool) -> None:
         connector = Connector(self._address, self._lease_seconds, self._hear_change, writable=writable)
-        self._pool = ConnectionPool(connector, POOL_SIZE)
+        # The wake-ups and the lease have a connection each besides.
+        self._pool = ConnectionPool(connector, max(1, self._address.connections - 2))
         self._opened.push_async_callback(self._pool.close)
         with _opening():
             await connector.probe()

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
-from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
+from turnwire.runtime.postgres.connections import Connection, ConnectionPool, translated
 from turnwire.runtime.rows import SessionRow, query
 
 CLOCK = "date_part('epoch', clock_timestamp())"
@@ -136,4 +136,4 @@ async def _roll_back(connection: Connection, cause: BaseException) -> None:
         with suppress(StorageError), translated():
             await connection.execute("ROLLBACK")
             return
-    discard(connection)
+    connection.terminate()

@@ -12,6 +12,7 @@ import certifi
 from turnwire.runtime.database import Unusable, logger
 
 CONNECT_SECONDS = 10
+MAX_CONNECTIONS = 10
 
 _FOR_THE_DRIVER = re.compile(
     "host|port|dbname|database|user|password|passfile|service|application_name|options|target_session_attrs|krbsrvname"
@@ -19,7 +20,7 @@ _FOR_THE_DRIVER = re.compile(
 )
 _IGNORED = re.compile(
     "keepalives.*|tcp_user_timeout|load_balance_hosts|fallback_application_name|client_encoding|sslsni|sslcompression"
-    "|connection_limit|(pool|socket|command)_timeout|(prepared_)?statement_cache_size|max_(idle_)?connection_lifetime"
+    "|(pool|socket|command)_timeout|(prepared_)?statement_cache_size|max_(idle_)?connection_lifetime"
     "|pool_(max|min)_conns|pool_mode|prepare_?threshold|uselibpqcompat|supa|workaround",
     re.IGNORECASE,
 )
@@ -37,6 +38,8 @@ class Address(NamedTuple):
     """For connecting to one host."""
     pooled: bool
     """The URL says that it leads to a pooler in transaction mode."""
+    connections: int
+    """The most that a process should make."""
 
 
 def parse_url(url: str) -> Address:
@@ -67,6 +70,7 @@ def _parse(url: str) -> Address:
     if not hosts and "host" in query:  # SQLAlchemy repeats it for each host.
         query["host"] = ",".join(value for name, value in pairs if name == "host")
     timeout = float(query.pop("connect_timeout", "") or os.environ.get("PGCONNECT_TIMEOUT") or 0)
+    connections = min(int(query.pop("connection_limit", "") or 0) or MAX_CONNECTIONS, MAX_CONNECTIONS)
     pooled = query.pop("pgbouncer", "").lower() == "true"
     _choose_tls(query, hosts)
     settings = _take_settings(query)
@@ -76,7 +80,7 @@ def _parse(url: str) -> Address:
         passes.insert(0, query | {"target_session_attrs": "standby"})
     places = _places(hosts, query)
     urls = [f"{start}{host}{parts.path}?{urlencode(each | place)}" for each in passes for host, place in places]
-    return Address(urls, settings, timeout if timeout > 0 else CONNECT_SECONDS, pooled)
+    return Address(urls, settings, timeout if timeout > 0 else CONNECT_SECONDS, pooled, connections)
 
 
 def _places(hosts: str, query: dict[str, str]) -> list[tuple[str, dict[str, str]]]:

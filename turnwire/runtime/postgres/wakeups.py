@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from turnwire.runtime.database import Feed, StorageError
-from turnwire.runtime.postgres.connections import Connection, ConnectionPool, discard, translated
+from turnwire.runtime.postgres.connections import Connection, ConnectionPool, translated
 
 GATHER_SECONDS = 0.01
 """The least time between two sendings."""
@@ -73,7 +73,7 @@ class Wakeups:
                 await self._send(connection)
                 await self._until_news()
         finally:
-            discard(connection)
+            connection.terminate()
 
     async def _send(self, connection: Connection) -> None:
         """With nothing to send, this still shows that the connection lives."""

@@ -51,6 +51,13 @@ class Admitted(NamedTuple):
 
 async def admit(tx: Transaction, session: SessionRow, request: Admission, callbacks: Callbacks) -> Admitted:
     await _check(tx, session, request)
+    if lacking := await callbacks.lacking(tx, "on_admit", "on_settle", "after_turn"):
+        raise Refused(
+            "HOST_NOT_READY",
+            f"This process starts no turns here, since it would skip the callbacks of the store's application"
+            f" ({lacking}). Send it to the application. If that no longer has any, run"
+            " `turnwire sessions forget-callbacks`.",
+        )
     start = TurnStart(request.input, request.request_id, session.head, request.answers)
     turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now)
     same_owner, session.owner = session.owner == tx.owner, tx.owner

@@ -25,14 +25,14 @@ class Callbacks:
 
     @property
     def kinds(self) -> set[str]:
-        """Those that another process could skip, by ending a turn or a deletion of this one's."""
-        kinds = {"on_settle": self.settle, "after_turn": self.hooks, "on_delete": self.delete}
+        """The kinds that this process has, which a guest would skip."""
+        kinds = {"on_admit": self.admit, "on_settle": self.settle, "after_turn": self.hooks, "on_delete": self.delete}
         return {kind for kind, registered in kinds.items() if registered}
 
-    async def lacking(self, tx: Transaction) -> set[str]:
-        """The kinds that the store's application has, if this process is a guest."""
+    async def lacking(self, tx: Transaction, *kinds: str) -> str:
+        """Name those of these kinds that the store's application has, and this process, as its guest, would skip."""
         rows = await tx.fetch("SELECT name FROM turnwire_workers WHERE session = ''") if self.guest else ()
-        return {kind for (kind,) in rows} - self.kinds
+        return ", ".join(sorted(kind for (kind,) in rows if kind in kinds and kind not in self.kinds))
 
 
 async def declare(tx: Transaction, _: SessionRow, kinds: set[str]) -> None:

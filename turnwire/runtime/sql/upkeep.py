@@ -1,13 +1,15 @@
 """Deleting, expiring and releasing sessions, and the queue of after-turn hooks."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from msgspec.json import decode
 
 from turnwire.runtime.database import Database
 from turnwire.runtime.entries import encode
 from turnwire.runtime.refused import Refused, session_not_found
-from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow, find, get_turn, remove, save, select
+from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow, find, get_turn, remove, save
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.reading import record_of
 from turnwire.runtime.sql.rules import require_free
@@ -43,7 +45,7 @@ async def clean_up(tx: Transaction, session: SessionRow, callbacks: Callbacks) -
     if session.last_seq:
         await save(tx, session)
         return True
-    if "on_delete" in await callbacks.lacking(tx):
+    if await callbacks.lacking(tx, "on_delete"):
         raise Refused(
             "SESSION_DELETED",
             f"The deletion of session {session.id!r} has begun. The store's application has an on_delete callback,"
@@ -105,8 +107,13 @@ async def owed(tx: Transaction) -> dict[str, int]:
     return {row[0]: row[1] for row in rows}
 
 
-async def due(tx: Transaction, name: str, limit: int) -> list[WorkerRow]:
-    return await select(tx, WorkerRow, f"{_DUE} AND name = ? ORDER BY due LIMIT ?", tx.owner, tx.now, name, limit)
+async def due(tx: Transaction, name: str, limit: int) -> Sequence[Sequence[Any]]:
+    """The session, turn and turn's size of the hook's calls that have waited longest."""
+    sql = (
+        "SELECT t.session, t.id, length(messages) + length(context) FROM turnwire_workers w JOIN turnwire_turns t"
+        f" ON t.session = w.session AND t.id = w.turn WHERE {_DUE} AND name = ? ORDER BY due LIMIT ?"
+    )
+    return await tx.fetch(sql, tx.owner, tx.now, name, limit)
 
 
 async def claim(tx: Transaction, session: SessionRow, turn: str, name: str) -> TurnRecord | None:

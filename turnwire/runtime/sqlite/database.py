@@ -22,6 +22,8 @@ from turnwire.runtime.sqlite import files
 
 POLL_SECONDS = 0.05
 SWEEP_SECONDS = 1
+SCRUB_MILLISECONDS = 50
+"""How long writes may be held up for the readers that keep the WAL from being emptied."""
 MAX_GROUP = 1000
 # After these a commit has certainly not happened. After an I/O error it may be on the disk all the same.
 _CLEAN_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CONSTRAINT)
@@ -86,6 +88,8 @@ class SqliteWriter:
         self._index = index
         self._identity = files.identity(self._path)
         self._lost: str | None = None
+        self._scrub_asked = False
+        self.scrub_failed = False
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._stopped: Future[None] = Future()
         self._stopped.set_running_or_notify_cancel()
@@ -95,6 +99,15 @@ class SqliteWriter:
         job = _Job(work, asyncio.get_running_loop().create_future(), pure, copy_context())
         self._jobs.put(job)
         return job.future
+
+    async def scrub(self) -> None:
+        """Empty the WAL, whose older pages still hold what has been deleted."""
+
+        async def ask(tx: Transaction) -> None:
+            self._scrub_asked = True
+
+        with suppress(Refused):
+            await self.submit(ask, pure=True)
 
     async def stop(self) -> None:
         """Finish what has been submitted. Submit nothing afterwards."""
@@ -113,6 +126,9 @@ class SqliteWriter:
             waiting.append(self._jobs.get())
         if group := [job for job in waiting if job]:
             self._transact(group)
+        if self._scrub_asked:
+            self._scrub_asked = False
+            self.scrub_failed = not (self._lost or self._empty_wal())
         for loop in {job.future.get_loop() for job in group}:
             with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
                 loop.call_soon_threadsafe(_answer, [job for job in group if job.future.get_loop() is loop])
@@ -133,6 +149,15 @@ class SqliteWriter:
                 job.error = error if isinstance(error, Refused) else storage_error(error)
         finally:
             files.end_writing(self._index)
+
+    def _empty_wal(self) -> bool:
+        self._connection.execute(f"PRAGMA busy_timeout = {SCRUB_MILLISECONDS}")
+        try:
+            return not self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        except sqlite3.Error:
+            return False
+        finally:
+            self._connection.execute(f"PRAGMA busy_timeout = {files.BUSY_SECONDS * 1000}")
 
     def _begin(self) -> None:
         if self._lost:
@@ -242,8 +267,14 @@ class SqliteDatabase(Database):
             raise Refused("INVALID_INPUT", "A store in memory has no file to back up. Export its sessions instead.")
         await asyncio.to_thread(files.back_up, self._path, destination)
 
+    async def scrub(self) -> None:
+        if self._writer and not self._closed:
+            await self._writer.scrub()
+
     async def until_sweep(self) -> None:
         await asyncio.sleep(SWEEP_SECONDS)
+        if self._writer and self._writer.scrub_failed:
+            await self.scrub()
 
     def _check_open(self) -> None:
         if self._closed:
