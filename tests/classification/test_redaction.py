@@ -19,6 +19,22 @@ TAIL = "a1B2" * 8
         "Incorrect API key provided: {}. See the docs",
         "https://user:{}@proxy.test/v1",
         "https://api.test/v1?alt=sse&key={}&b=1",
+        "'a\\nsk-proj-{}'",
+        "Bearer%20{}",
+        "host=db password={}",
+        "Uid=u;Pwd={};",
+        "AccountKey={}==",
+        "https://x.test/?client_secret={}",
+        "['mysql', '--password', '{}']",
+        '"password": "{}"',
+        "Authorization: Basic {}==",
+        "Cookie: a=1; session={}",
+        "https://{}@git.test/x",
+        "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
+        "ghp_{}",
+        "github_pat_{}",
+        "xoxb-1-{}",
+        "glpat-{}",
     ],
 )
 def test_a_key_echoed_by_a_server_is_in_neither_message_nor_native(template):
@@ -42,6 +58,8 @@ def test_given_secrets_and_echoed_headers_are_removed_at_any_depth():
         "The task-management-system-for-everyone tool failed",
         "Missing bearer authentication_header_value",
         "http://localhost:8080/a@b",
+        "password: Field required",
+        "PWD=/srv/shop",
     ],
 )
 def test_ordinary_words_are_left_alone(text):

@@ -43,3 +43,14 @@ async def test_commentary_is_not_in_the_output_but_goes_back(run):
         await run(server.provider("openai:m"), history=first.history)
     assert first.text == "Rain."
     assert "Thinking. " in json.dumps(server.requests[1].json)
+
+
+@pytest.mark.parametrize("arguments", ["null", " "])
+async def test_null_or_blank_arguments_are_no_arguments(run, arguments):
+    def now() -> str:
+        """Tell the time."""
+        return "Noon"
+
+    with ReplayServer(Reply(Call("now", arguments)), "Done.") as server:
+        assert (await run(server.provider("vllm:m"), tools=[now])).text == "Done."
+    assert server.requests[1].json["messages"][-1]["content"] == "Noon"

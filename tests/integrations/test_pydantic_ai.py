@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, BinaryContent, CachePoint, ModelRetry, Tool, ToolOutput, WebSearchTool
+from pydantic_ai import Agent, BinaryContent, CachePoint, ModelRetry, NativeOutput, Tool, ToolOutput, WebSearchTool
 from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall, ModelTimeoutError, UserError
 from pydantic_ai.messages import ModelRequest
@@ -165,3 +165,12 @@ async def test_a_strict_tool_and_a_cache_point_are_passed_on():
 async def test_the_timeout_setting_limits_silence():
     with pytest.raises(ModelTimeoutError):
         await agent_on(ScriptedProvider(Reply("Heavy rain").stall("rain"))).run("Hi", model_settings={"timeout": 0.05})
+
+
+async def test_a_fenced_answer_is_unfenced_and_a_filtered_one_raises():
+    model = ScriptedProvider('```json\n{"response": [1]}\n```', Reply('{"response": [1]}', stop="filtered"))
+    agent = Agent(TurnwireModel(model), output_type=NativeOutput(list[int]))
+    result = await agent.run("Hi")
+    assert (result.output, result.response.text) == ([1], '{"response": [1]}')
+    with pytest.raises(ContentFilterError):
+        await agent.run("Hi")

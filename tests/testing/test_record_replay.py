@@ -12,6 +12,7 @@ import anthropic
 import httpx
 import pytest
 
+from turnwire.recording.tape import Tape, record_program
 from turnwire.testing import Gate, HttpError, Recording, Reply
 
 TURNWIRE = [sys.executable, "-m", "turnwire"]
@@ -117,6 +118,13 @@ def test_a_cli_is_recorded_on_the_way_through_and_a_fake_plays_it_back(fake_cli,
 def test_a_key_in_a_programs_arguments_is_not_saved(tmp_path, arguments):
     assert KEY.encode() in turnwire("record", tmp_path, "--", "echo", *arguments).stdout
     assert KEY.encode() not in everything_in(tmp_path)
+
+
+def test_off_posix_a_program_is_refused_before_it_starts(tmp_path, monkeypatch):
+    monkeypatch.delattr(signal, "SIGHUP")
+    with pytest.raises(OSError, match="POSIX"):
+        record_program(["touch", str(tmp_path / "ran")], Tape(tmp_path / "1.jsonl", []))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_child_that_holds_the_pipe_does_not_hold_up_the_recorder(fake_cli, tmp_path):

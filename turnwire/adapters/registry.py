@@ -2,14 +2,12 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Mapping, Sequence
-from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.wire import wire_of, wires
+from turnwire.adapters.wire import imported, registered, wire_of, wires
 
 if TYPE_CHECKING:  # They would bring asyncio, which a parser does not need.
     from turnwire.adapters.agent_cli.permission import Permit
@@ -57,16 +55,12 @@ def provider(spec: str, **options: Unpack[ProviderOptions]) -> "Provider":
             built-in providers' options, so give a plug-in's own as `**options`, from a `dict[str, Any]`.
     """
     prefix, colon, model = spec.partition(":")
-    known = _providers()
+    known = registered("turnwire.providers")
     if not colon or prefix not in known:
         fault = f"No provider has the prefix {prefix!r}" if colon else f"{spec!r} has no provider prefix"
         raise ValueError(f"{fault}. Write PREFIX:MODEL, with one of: {', '.join(sorted(known))}.")
-    return cast("Provider", known[prefix].load()(model, name=prefix, **options))
-
-
-@cache
-def _providers() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group="turnwire.providers")}
+    make: Callable[..., Provider] = imported(known[prefix])
+    return make(model, name=prefix, **options)
 
 
 def parser(dialect: str, **options: Any) -> Parser:

@@ -1,10 +1,15 @@
 """The record of a dialect, and finding one by name. Ours come in by the same entry point as anyone else's."""
 
+import os
+import re
+import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import EntryPoint, distribution, entry_points
-from pkgutil import resolve_name
+from importlib import import_module
+from importlib.machinery import PathFinder
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct
@@ -54,11 +59,11 @@ class Wire(Struct, frozen=True):
 
 
 def imported(part: T | str) -> T:
-    """A class or function of a wire, which may have been given by its name."""
-    return cast(T, _resolve(part)) if isinstance(part, str) else part
-
-
-_resolve = cache(resolve_name)
+    """The object itself, or the one that `module:name` stands for."""
+    if not isinstance(part, str):
+        return part
+    module, _, name = part.partition(":")
+    return cast(T, attrgetter(name.strip())(import_module(module.strip())))
 
 
 def wire_of(dialect: str) -> Wire:
@@ -70,19 +75,17 @@ def wire_of(dialect: str) -> Wire:
 
 @cache
 def find_wire(dialect: str) -> Wire | None:
-    # Reading every installed package's entry points takes milliseconds, so ours are looked at first.
-    entry = _own_entries().get(dialect) or _entries().get(dialect)
-    if entry is None:
+    if not (target := registered(_GROUP).get(dialect)):
         return None
-    wire = entry.load()
+    wire: object = imported(target)
     if not (isinstance(wire, Wire) and wire.dialect == dialect):
-        raise ValueError(f"The entry point {entry.value} is not a tw.Wire whose dialect is {dialect!r}.")
+        raise ValueError(f"The entry point {target} is not a tw.Wire whose dialect is {dialect!r}.")
     return wire
 
 
 def dialects() -> list[str]:
     """The names of the registered wires. None of them is imported."""
-    return sorted(_entries())
+    return sorted(registered(_GROUP))
 
 
 @cache
@@ -98,10 +101,26 @@ def wires() -> list[Wire]:
 
 
 @cache
-def _own_entries() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in distribution("turnwire").entry_points.select(group=_GROUP)}
+def registered(group: str) -> dict[str, str]:
+    """The `module:name` of each entry point in a group. Of two with one name, ours counts, or else the first."""
+    found: dict[str, str] = {}
+    for name, target in _entry_points(group):
+        if name not in found or target.startswith("turnwire."):
+            found[name] = target.partition("[")[0]
+    return found
 
 
-@cache
-def _entries() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=_GROUP)}
+def _entry_points(group: str) -> Iterator[tuple[str, str]]:
+    """`importlib.metadata` would add a quarter to the start of `turnwire parse`, so plain folders are read directly."""
+    finders = [finder for finder in sys.meta_path if hasattr(finder, "find_distributions")]
+    if finders != [PathFinder] or any(os.path.isfile(place) or str(place).endswith(".egg") for place in sys.path):
+        from importlib.metadata import entry_points
+
+        yield from ((entry.name, entry.value) for entry in entry_points(group=group))
+        return
+    for folder in sys.path:
+        with suppress(OSError), os.scandir(folder or ".") as entries:
+            for info in [entry.path for entry in entries if entry.name.endswith((".dist-info", ".egg-info"))]:
+                with suppress(OSError), open(f"{info}/entry_points.txt", encoding="utf-8") as file:
+                    section = file.read().partition(f"[{group}]")[2].partition("\n[")[0]
+                    yield from re.findall(r"(?m)^\s*([^#\s].*?)\s*=\s*(.+)", section)

@@ -6,8 +6,6 @@ from typing import Any
 
 from turnwire.blocks.jsontext import Nesting, is_json, parse
 
-# Telling a call's resent arguments from its next fragment.
-
 PLACEHOLDER = "{}"
 """What some gateways send for arguments that they do not have yet, or have already sent."""
 
@@ -93,11 +91,11 @@ class _Standing:
         return self._nesting.is_closed
 
 
-# A view of a call's arguments while they stream. It is for display only: a tool never gets it.
-
-
 def partial_input(text: str) -> Any:
-    """What the argument text so far says, with open strings, lists and objects closed. None if it says nothing yet."""
+    """Read a call's arguments while they stream, for display only: a tool never gets this.
+
+    Open strings, lists and objects are closed. It gives None if the text says nothing yet.
+    """
     from pydantic_core import from_json
 
     try:

@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from turnwire.blocks.events import Stop
+from turnwire.blocks.jsontext import dumps, label
 from turnwire.classification.failure import ProviderCode
 
 FINISHED: tuple[Stop | None, ...] = ("end", "tool_use", None)
@@ -37,7 +38,7 @@ _REASONS = {
     Meaning("pause"): "pause_turn compaction CONTINUATION",
     INVALID: "MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL malformed_tool_use schema_enforcement_failed",
     ERROR: "error failed",
-    Meaning("other", "PROVIDER_FAILED", _EARLY): "repetition TOO_MANY_TOOL_CALLS NO_IMAGE IMAGE_OTHER",
+    Meaning("other", "PROVIDER_FAILED", _EARLY): "incomplete repetition TOO_MANY_TOOL_CALLS NO_IMAGE IMAGE_OTHER",
     # vLLM and SGLang say `abort` when their engine stops, and Z.ai says `network_error`.
     Meaning("other", "PROVIDER_SERVER_ERROR", _EARLY): "abort network_error MALFORMED_RESPONSE malformed_model_output",
     Meaning("other", "PROVIDER_OVERLOADED", "The provider was overloaded"): "insufficient_system_resource",  # DeepSeek.
@@ -52,6 +53,13 @@ def _plain(reason: str) -> str:
 
 
 _MEANINGS = {_plain(reason): meaning for meaning, reasons in _REASONS.items() for reason in reasons.split()}
+
+
+def reason_of(value: object) -> str | None:
+    """A wire's stop reason as text. Blank means absent, and one that is an object, a list or true is not known."""
+    if isinstance(value, (str, int)) and value is not True:
+        return label(value)
+    return f"{type(value).__name__} {dumps(value)}" if value else None
 
 
 def meaning_of(reason: str) -> Meaning:

@@ -36,13 +36,13 @@ from turnwire.blocks.events import (
     to_dict,
 )
 from turnwire.blocks.jsontext import count_of, dumps, input_of, is_json, label, mend, text_only
-from turnwire.blocks.stops import ERROR, FINISHED, INVALID, UNKNOWN, Meaning, meaning_of
+from turnwire.blocks.stops import ERROR, FINISHED, INVALID, UNKNOWN, Meaning, meaning_of, reason_of
 from turnwire.classification.failure import Failure, provider_failure
-
-# Faults in a stream that its events do not show, because the tracker or a parser made up for them.
 
 
 class Finding(NamedTuple):
+    """A fault in a stream that its events do not show, because the tracker or a parser made up for it."""
+
     kind: str
     text: str
     block: str | None = None
@@ -51,19 +51,17 @@ class Finding(NamedTuple):
 OnFinding = Callable[[Finding], None]
 
 
-# The tracker's blocks: what each may do next, and what its end says.
-#
-# A block moves one way through these states:
-#
-#     OPEN     deltas and snapshots may come
-#     PASSED   the wire moved on without closing it; it counts as finished if its arguments are whole JSON
-#     CLOSED   the wire finished it, but its end waits for a later fact, such as the stop reason
-#
-# It can end from any of them, and then takes nothing more. Whatever has not ended when its message does is judged then,
-# by `status_at_end`.
-
-
 class State(Enum):
+    """A block moves one way through these states.
+
+        OPEN     deltas and snapshots may come
+        PASSED   the wire moved on without closing it; it counts as finished if its arguments are whole JSON
+        CLOSED   the wire finished it, but its end waits for a later fact, such as the stop reason
+
+    It can end from any of them, and then takes nothing more. Whatever has not ended when its message does is judged
+    then, by `status_at_end`.
+    """
+
     OPEN = auto()
     PASSED = auto()
     CLOSED = auto()
@@ -89,17 +87,21 @@ class TrackedBlock:
 
     @property
     def text(self) -> str:
+        """Its text so far."""
         return self._replacement + "".join(self._deltas[self._replaced_deltas :])
 
     @property
     def is_empty(self) -> bool:
+        """Whether no delta has come."""
         return not self._deltas
 
     @property
     def is_open(self) -> bool:
+        """Whether more deltas may come."""
         return self.state is State.OPEN and not self.ended
 
     def add(self, delta: str | None) -> None:
+        """Stream more text. None or an empty string adds nothing."""
         tracker = self._tracker
         if type(delta) is not str or tracker.mending:
             delta = self._join_halves("" if delta is None else delta)
@@ -138,6 +140,7 @@ class TrackedBlock:
         self.end("complete")
 
     def end(self, status: Status) -> None:
+        """End it now, as `complete` or `cut`."""
         if self.ended:
             return
         if self._half_pair:
@@ -216,6 +219,7 @@ class TrackedCall(TrackedBlock):
         return self._progress.whole()
 
     def pass_over(self) -> None:
+        """The wire moved on without closing the call, so it is finished if its arguments are whole."""
         if self.state is State.OPEN:
             self.state = State.PASSED
             self._tracker.changed[self] = None
@@ -304,6 +308,7 @@ class TrackedMessage:
         return self.start_call(key, executor=None) if kind == "tool_call" else self.start(key, kind)
 
     def start(self, key: Hashable, kind: Kind) -> TrackedBlock:
+        """Start a block of text, reasoning or refusal, under the key by which the wire tells its blocks apart."""
         block = TrackedBlock(self, kind)
         self._file(key, block)
         self.tracker.events.append(BLOCK_EVENTS[kind].start(block.block, self.message))
@@ -312,6 +317,7 @@ class TrackedMessage:
     def start_call(
         self, key: Hashable, id: object = None, name: object = None, *, executor: Executor | None
     ) -> TrackedCall:
+        """Start a call under this key. `executor` is `client`, `provider`, or None until the wire says."""
         call = TrackedCall(self, executor)
         call.identify(id, name)
         self.tracker.changed.pop(call, None)  # Its start shows that much.
@@ -323,6 +329,7 @@ class TrackedMessage:
         return call
 
     def close(self, key: Hashable) -> None:
+        """The wire finished the block under this key."""
         if block := self.keyed.get(key):
             block.close()
 
@@ -333,7 +340,7 @@ class TrackedMessage:
 
     def stop_with(self, native_stop: object, stops: dict[str, Stop] | None = None, *, detail: object = None) -> None:
         """Take a stop reason. `stops` adds to the shared table, and `detail` is the wire's explanation."""
-        if not (reason := label(native_stop)):
+        if not (reason := reason_of(native_stop)):
             return
         own = stops.get(reason) if stops else None
         meaning = {"invalid": INVALID, "other": UNKNOWN}.get(own, Meaning(own)) if own else meaning_of(reason)
@@ -364,6 +371,7 @@ class TrackedMessage:
         self.doubtful.clear()
 
     def end(self, *, cut: bool = False) -> None:
+        """End it and its open blocks, in the wire's own way or `cut` short."""
         if self.ended:
             return
         tracker = self.tracker
@@ -371,6 +379,8 @@ class TrackedMessage:
         for block in self.blocks:
             if not block.ended:
                 block.end(block.status_at_end(cut=cut or bool(tracker.failure or self.failure)))
+        if self.last_call and self.stop in FINISHED and any(block.kind == "refusal" for block in self.blocks):
+            self.stop = "refusal"  # The calls of a reply that refuses must not run, whatever reason it gives.
         self.ended, tracker.ended = True, was_ended
         del tracker.open_messages[self.parent]
         tracker.events.append(self.draft())
@@ -394,6 +404,8 @@ class TrackedMessage:
 
 
 class Tracker:
+    """Keeps one stream's messages and blocks for a parser, and makes their events. It is the parser's `tracker`."""
+
     def __init__(self, *, prefix: str, dialect: str, issuer: str | None, on_finding: OnFinding | None) -> None:
         self.events: list[Event] = []
         self.open_messages: dict[TrackedCall | None, TrackedMessage] = {}
@@ -416,9 +428,11 @@ class Tracker:
 
     @property
     def has_messages(self) -> bool:
+        """Whether a message has started."""
         return self._counts["m"] > 0
 
     def new_id(self, letter: str) -> str:
+        """Give the next id of a message (`m`) or a block (`b`)."""
         self._counts[letter] += 1
         return f"{self._prefix}{letter}{self._counts[letter]}"
 
@@ -444,6 +458,7 @@ class Tracker:
         return self.message(model=model)
 
     def end_messages(self, *, cut: bool = False) -> None:
+        """End every open message, in the wire's own way or `cut` short."""
         for message in list(self.open_messages.values()):
             message.end(cut=cut)
 
@@ -486,6 +501,7 @@ class Tracker:
             self.events.append(BlocksWithdrawn([block.block for block in taken]))
 
     def notice(self, text: str) -> None:
+        """Pass on words that are not the model's."""
         self.events.append(Notice(text_only(text)))
 
     def keep(self, frame: Any) -> None:
@@ -493,6 +509,7 @@ class Tracker:
         self.events.append(Native(frame))
 
     def find(self, kind: str, text: str, block: TrackedBlock | None = None) -> None:
+        """Report to the inspector a fault in the stream that was made up for."""
         if self._on_finding:
             self._on_finding(Finding(kind, mend(text), block.block if block else None))
 
@@ -502,6 +519,7 @@ class Tracker:
         self.changed[None] = None
 
     def charge(self, cost_usd: float) -> None:
+        """Add to the cost that the wire reports."""
         self.summarise(cost_usd=self._summary.get("cost_usd", 0.0) + cost_usd)
 
     def spend(self, usage: Usage, *, by_message: bool = True) -> None:
@@ -521,7 +539,7 @@ class Tracker:
 
     def finish(self, native_stop: object = None, stops: dict[str, Stop] | None = None) -> None:
         """The wire gave its own ending."""
-        reason = label(native_stop)
+        reason = reason_of(native_stop)
         if reason and not self.failure and ((stops or {}).get(reason) or meaning_of(reason).stop) not in FINISHED:
             self.message()  # Without one to hold the reason, the reply would pass for finished.
         if message := self.open_messages.get(None):

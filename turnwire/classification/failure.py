@@ -47,6 +47,8 @@ RETRYABLE: frozenset[ProviderCode] = frozenset(
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
+    """Says why a stream or a turn did not succeed: whose doing it was (`cause`), a stable `code` and a `message`."""
+
     cause: Cause
     code: Code
     message: str
@@ -61,6 +63,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
     @property
     def resumable(self) -> bool:
+        """Whether `resume` can go on from it, which is true only of a spent budget."""
         return self.code == "BUDGET_EXCEEDED"
 
     def __str__(self) -> str:

@@ -15,10 +15,8 @@ from turnwire.classification import tables
 from turnwire.classification.failure import RETRYABLE, Failure, ProviderCode
 from turnwire.classification.redaction import redact
 
-# Finds the facts in an error, whatever its shape.
-
 _MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "errorMessage", "error_description")
-_NAME_KEYS = ("code", "reason", "error_type", "codexErrorInfo", "type", "__type", "status", "quotaId")
+_NAME_KEYS = ("code", "reason", "error_type", "error_code", "codexErrorInfo", "type", "__type", "status", "quotaId")
 _STATUS_KEYS = ("code", "status", "status_code", "statusCode", "httpStatusCode", "api_error_status", "error_status")
 # Only these are followed, because other keys quote the request or the model's output.
 _INNER_KEYS = (
@@ -31,7 +29,7 @@ _MAX_SEARCHED = 10_000
 
 
 class ErrorReport:
-    """What an error says, outermost first."""
+    """What an error says, whatever its shape, outermost first."""
 
     def __init__(self, error: Any) -> None:
         self.messages: list[str] = []
@@ -98,15 +96,13 @@ class ErrorReport:
                 self._read(json.JSONDecoder().raw_decode(prose, start)[0], self._quoted)
 
 
-# How long a provider asked us to wait.
-
 _SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600, "day": 86400}
 _AMOUNT = r"(\d{1,12}(?:\.\d+)?) ?(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?|days?)(?![a-z])"
 _STATED = rf"(?:try again|retry|resets?) (?:in|after) ((?:{_AMOUNT} ?)+)"
 
 
 def retry_after(headers: Mapping[str, str], report: ErrorReport) -> float | None:
-    """The stated delay in seconds. Header names are in lower case."""
+    """How long the provider asked us to wait, in seconds. Header names are in lower case."""
     delays = [delay for delay in _stated_delays(headers, report) if delay is not None]
     # Azure sends `retry-after-ms: 0` beside `retry-after: 1`, so zero counts only when it stands alone.
     return next(filter(None, delays), 0.0) if delays else None
@@ -155,7 +151,14 @@ _KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.+/="
 
 
 def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: str | None = None) -> Failure:
-    """The failure for an HTTP error response. Any bytes will do as the body."""
+    """Say what an HTTP error response means, as a failure.
+
+    Args:
+        status: The response's status.
+        headers: Its headers, in any case. They may state a delay.
+        body: Its body. Any bytes will do.
+        vendor: Whose server it is, such as `groq`, for errors that vendors word alike but mean differently.
+    """
     headers = {name.lower(): value for name, value in headers.items()}
     text = body.decode("utf-8-sig", "replace")
     try:
@@ -186,11 +189,19 @@ def classify_error(error: Any, *, status: int | None = None, vendor: str | None 
 
 
 def is_error_report(body: Any) -> bool:
-    """Whether a body that came with a 200 holds a failing status object, as MiniMax, Z.ai and Cloudflare send."""
-    if not isinstance(body, dict):
-        return False
-    status = body.get("base_resp")
-    return body.get("success") is False or (isinstance(status, dict) and status.get("status_code") not in (None, 0))
+    """Whether a body or a frame that came with a 200 reports a failure, in a form other than its wire's own."""
+    match body:
+        case {"success": False}:  # Z.ai and Cloudflare.
+            return True
+        case {"base_resp": {"status_code": code}} if code:  # MiniMax.
+            return True
+        case {"type": _} | {"choices": [_, *_]}:  # In an ordinary frame, the keys below may mean anything.
+            return False
+        case {"code": code, "message": str()} if re.fullmatch(r"[45]\d\d", str(code)):
+            return True
+        case dict():  # Databricks, Cloudflare and FastAPI.
+            return bool(body.get("error_code") or body.get("errors") or (len(body) == 1 and body.get("detail")))
+    return False
 
 
 def is_invalid_output(failure: Failure) -> bool:

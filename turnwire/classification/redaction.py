@@ -16,13 +16,22 @@ _KEY_FIELDS = KEY_HEADERS | {"api_key", "apikey"}
 _MAX_DEPTH = 100
 _SHORTEST_KEY = 8
 
+_START = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"  # A repr or a URL escapes the space before a key.
+_SECRET_NAME = r"(?:passw(?:or)?d|secret|(?:account|access|secret|private)[_-]?key)"
+
 # `re` compiles these on first use. Group 1 is the label, which stays.
 _KEY_SHAPES = (
-    r"(?<![\w-])()(?:(?:c?sk|xai|pplx|nvapi)-|(?:sk|gsk|hf|fw|tgp)_|AIza|ABSK|ya29\.)[\w-]{16,}",
-    r"(?<![\w-])()(?:AKIA|ASIA)[0-9A-Z]{16}\b",
-    r"(?<![\w-])()eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-    r"(?i)(\bbearer +|api[ _-]?key(?: provided)?[\"']?[:=] ?[\"']?)(?=[\w.~+/=-]{0,40}\d)[\w.~+/=-]{15,}[\w=]",
+    _START + r"()(?:(?:c?sk|xai|pplx|nvapi|glpat|xox[a-z])-|(?:sk|gsk|hf|fw|tgp|gh[oprsu]|github_pat)_)[\w-]{16,}",
+    _START + r"()(?:(?:AIza|ABSK|ya29\.)[\w-]{16,}|(?:AKIA|ASIA)[0-9A-Z]{16}\b|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+    rf"(?i)((?:\b|{_START})bearer(?: +|%20)|api[ _-]?key(?: provided)?[\"']?[:=] ?[\"']?)"
+    r"(?=[\w.~+/=-]{0,40}\d)[\w.~+/=-]{15,}[\w=]",
+    r"(?i)(authorization[\"']?[:=] ?[\"']?(?:basic|token) +)[\w.~+/=-]{8,}",
+    r"(?i)(cookie[\"']?: ?[\"']?)[^\s=\"']{1,100}=[^\r\n\"']+",
+    rf"(?i)((?:{_SECRET_NAME}|pwd(?!=/))=|--{_SECRET_NAME} )(?![\"'-])[^\s;&\"')]+",
+    rf"(?i)({_SECRET_NAME}(?:=|[\"']: ?)[\"']|--{_SECRET_NAME}[\"'], ?[\"'])[^\"'\r\n]+",
+    r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:[\w\s+/=:,\\]|-(?!----))+",
     r"(://[^\s/:@]*:)[^\s/]+(?=@)",
+    r"(https?://)[\w-]{16,}(?=@)",
     r"(?i)([?&](?:(?:api[_-]?)?key|(?:access_)?token|password|sig|x-amz-(?:signature|security-token))=)[^\s&#\"')]+",
 )
 

@@ -16,10 +16,14 @@ from turnwire.classification.redaction import redact
 
 
 def events_of(response: Any, dialect: str | None = None, **options: Any) -> "ResponseEvents":
-    """The events of a response that has not been read yet. Use `for` if its client is sync, or else `async for`.
+    """Read the events of a response that you requested yourself. Use `for` if its client is sync, or else `async for`.
 
-    The dialect is detected if left out, and the options are those of `parser`. The response is closed at the end, and
-    a failure comes in `stream.end`.
+    The response is closed at the end, and a failure comes in `stream.end`.
+
+    Args:
+        response: What the anthropic or openai package or httpx gave, still unread.
+        dialect: Detected if left out.
+        options: Those of `tw.parser`.
     """
     holders = (response, *(getattr(response, name, None) for name in ("http_response", "response", "_response")))
     for holder in holders:
@@ -32,6 +36,8 @@ def events_of(response: Any, dialect: str | None = None, **options: Any) -> "Res
 
 
 class ResponseEvents:
+    """The events of one response, to iterate once. `events_of` makes it."""
+
     def __init__(self, response: Any, dialect: str | None, options: dict[str, Any], owner: object) -> None:
         if response.is_stream_consumed and not hasattr(response, "_content"):
             raise ValueError("This response has already been read, at least in part. Pass it before you iterate it.")

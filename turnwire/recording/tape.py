@@ -14,13 +14,11 @@ from typing import BinaryIO
 
 import msgspec
 
-# The file that `turnwire record` writes beside a recording.
-
 SIDECAR_SUFFIX = ".timing.json"
 
 
 class Sidecar(msgspec.Struct, omit_defaults=True):
-    """What the bytes of a recording do not say."""
+    """What the bytes of a recording do not say, in the file that `turnwire record` writes beside it."""
 
     chunks: list[tuple[float, int]] = []
     """For each read: the seconds since the request or the program's start, and the number of bytes."""
@@ -46,14 +44,15 @@ def read_sidecar(recording: Path) -> Sidecar | None:
         raise ValueError(f"{path} is not a timing sidecar: {error}") from error
 
 
-# One recording in the making, in files that only their owner can read.
-
 SHORTEST_SECRET = 8
 """Anything shorter is a placeholder such as `dummy`, and masking it would damage the model's words."""
 
 
 class Tape:
-    """Claims its file at once, but keeps the bytes until `save`, since a secret may span two reads."""
+    """One recording in the making, in files that only their owner can read.
+
+    It claims its file at once, but keeps the bytes until `save`, since a secret may span two reads.
+    """
 
     def __init__(self, path: Path, secrets: Iterable[str]) -> None:
         """Raises FileExistsError: a recording is never overwritten."""
@@ -105,8 +104,6 @@ def _create(path: Path) -> BinaryIO:
     return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-# Runs a CLI in our place, and records its stdout on the way through.
-
 _PIPE_SIZE = 1 << 20
 """The most that a pipe holds, so one read after the exit gets all that the program wrote."""
 _POLL = 0.2
@@ -114,8 +111,13 @@ _POLL = 0.2
 
 
 def record_program(argv: Sequence[str], tape: Tape) -> int:
-    """The program's exit code, negative for a signal. It has our stdin and stderr, and gets our signals."""
+    """Run a CLI in our place, record its stdout on the way through, and give its exit code, negative for a signal.
+
+    It has our stdin and stderr, and gets our signals.
+    """
     try:
+        if not hasattr(signal, "SIGHUP"):  # Nor could `select` wait on a pipe.
+            raise OSError("Recording a program needs a POSIX system, such as Linux, macOS or WSL.")
         process = subprocess.Popen(argv, stdout=subprocess.PIPE)
     except OSError:
         tape.discard()

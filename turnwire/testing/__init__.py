@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from turnwire.testing.cli.process import Invocation as Invocation
     from turnwire.testing.conformance import check_events as check_events
     from turnwire.testing.conformance import check_parser as check_parser
+    from turnwire.testing.conformance import check_provider as check_provider
     from turnwire.testing.cuts import every_cut as every_cut
     from turnwire.testing.exchange import HttpRequest as HttpRequest
     from turnwire.testing.mocking import Replies as Replies
@@ -27,13 +28,14 @@ if TYPE_CHECKING:
     from turnwire.testing.script import Script as Script
     from turnwire.testing.server import ReplayServer as ReplayServer
     from turnwire.testing.snapshots import EventSnapshot as EventSnapshot
+    from turnwire.testing.waiting import Flag as Flag
     from turnwire.testing.waiting import Gate as Gate
 
 _EXPORTS = {
     "..blocks.events": ["Usage"],
     ".cli.fake": ["FakeCli"],
     ".cli.process": ["Invocation"],
-    ".conformance": ["check_events", "check_parser"],
+    ".conformance": ["check_events", "check_parser", "check_provider"],
     ".cuts": ["every_cut"],
     ".exchange": ["HttpRequest"],
     ".mocking": ["Replies", "mock_models"],
@@ -44,7 +46,7 @@ _EXPORTS = {
     ".script": ["Script"],
     ".server": ["ReplayServer"],
     ".snapshots": ["EventSnapshot"],
-    ".waiting": ["Gate"],
+    ".waiting": ["Flag", "Gate"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

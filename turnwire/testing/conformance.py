@@ -1,14 +1,17 @@
-"""The promises that every parser keeps, as checks that the author of an outside adapter can run too."""
+"""The promises that every parser and provider keeps, as checks that the author of an outside adapter can run too."""
 
 import functools
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol
+from contextlib import ExitStack, closing, suppress
+from typing import Any
 
 import msgspec
 
-from turnwire.adapters import registry
+from turnwire.adapters import blocking, registry
+from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import (
     AttemptEnd,
     AttemptStart,
@@ -28,12 +31,20 @@ from turnwire.blocks.events import (
 )
 
 SAMPLES = 200
-
-
-class Parses(Protocol):
-    def feed(self, chunk: bytes, /) -> list[Event]: ...
-
-    def close(self) -> list[Event]: ...
+_ERRORS = {401: "PROVIDER_AUTH", 429: "PROVIDER_RATE_LIMITED", 500: "PROVIDER_SERVER_ERROR"}
+_FOREIGN_HISTORY: Any = [
+    {"role": "user", "content": "Will it rain?"},
+    {
+        "role": "assistant",
+        "dialect": "another",
+        "content": [
+            {"type": "reasoning", "text": "I should look.", "native": {"signature": "foreign-signature"}},
+            {"type": "tool_call", "id": "a", "name": "weather", "input": {"city": "Oslo"}},
+            {"type": "tool_call", "id": "b", "name": "weather", "text": '{"city": "Unfinished', "status": "cut"},
+        ],
+    },
+    {"role": "user", "content": "Well?"},
+]
 
 
 def check_events(events: Iterable[Event]) -> None:
@@ -47,10 +58,13 @@ def check_events(events: Iterable[Event]) -> None:
     _require(lifecycle.ended, "The events stop without a stream.end or a turn.end.")
 
 
-def check_parser(parser: str | Callable[[], Parses], body: bytes, *, samples: int | None = SAMPLES) -> list[Event]:
-    """Check a dialect, or a function that makes parsers, on a body, its splits and its prefixes. Returns the events.
+def check_parser(parser: str | Callable[[], Parser], body: bytes, *, samples: int | None = SAMPLES) -> list[Event]:
+    """Check that a parser keeps its promises on a stream, however that is split or cut, and give the stream's events.
 
-    Prefixes end at `samples` offsets, half of them line ends, or at every byte if that is None.
+    Args:
+        parser: A dialect's name, or a function that makes a parser, such as its class or `Wire.new_parser`.
+        body: The bytes of one stream.
+        samples: At how many offsets to cut it, half of them line ends. None cuts at every byte.
     """
     make = functools.partial(registry.parser, parser) if isinstance(parser, str) else parser
     events = _read(make, [body], "the whole body")
@@ -72,7 +86,73 @@ def check_parser(parser: str | Callable[[], Parses], body: bytes, *, samples: in
     return events
 
 
-def _read(make: Callable[[], Parses], chunks: Iterable[bytes], name: str) -> list[Event]:
+def check_provider(make: Callable[[str], Provider], body: bytes, *, key: str | None = None) -> list[Event]:
+    """Check how an HTTP provider streams and fails, against a loopback server, and give the events of its reply.
+
+    It raises AssertionError unless the provider takes another model's history, streams the reply as it comes, hangs up
+    when its reader leaves, fails on a dropped connection, and reports each HTTP error truly after one request.
+
+    Args:
+        make: Makes the provider from the server's base URL.
+        body: The bytes of one successful reply, which the server gives on any path.
+        key: The key that `make` gives the provider. The server echoes it, and no failure may hold it.
+    """
+    from aiohttp import web  # Slow to import, and the other checks do not need it.
+
+    from turnwire.testing.exchange import HttpRequest
+    from turnwire.testing.loopback import Loopback, drop
+
+    requests: list[HttpRequest] = []
+    status, content, ending = 200, body, "end"
+
+    async def respond(request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:
+        requests.append(request)
+        response = web.StreamResponse(status=status, headers={"content-type": "text/event-stream"})
+        await response.prepare(incoming)
+        await response.write(content)
+        if ending == "drop":
+            drop(incoming)
+        elif ending == "hang":
+            await request.closed
+        return response
+
+    def attempt(name: str) -> tuple[list[Event], Any]:
+        requests.clear()
+        events = list(provider.stream_sync(_FOREIGN_HISTORY, system="Be brief."))
+        _check(events, name)
+        failure = events[-1].failure if isinstance(events[-1], StreamEnd) else None
+        _require(len(requests) == 1, f"With {name}: an attempt is one request, not {len(requests)} ({failure}).")
+        return events, failure
+
+    with closing(Loopback(respond, 0)) as server, ExitStack() as cleanup:
+        provider = make(server.url)
+        cleanup.callback(lambda: blocking.wait(provider.aclose()))
+        events, failure = attempt("the whole reply")
+        _require(not failure, f"With the whole reply: it failed with {failure}")
+        _require(b"foreign-signature" not in requests[0].body, "Another provider's signature was sent.")
+        _require(b"Unfinished" not in requests[0].body, "A cut call was sent.")
+
+        ending = "hang"
+        with closing(provider.stream_sync("Hi")) as stream:
+            first = next(stream)
+            _require(not (isinstance(first, StreamEnd) or requests[-1].finished), "Events wait for the response's end.")
+        with suppress(TimeoutError):
+            requests[-1].closed.wait()
+        _require(requests[-1].closed, "The connection stays open after its reader has left.")
+
+        content, ending = body[: len(body.splitlines()[0]) // 2], "drop"
+        _, failure = attempt("a dropped connection")
+        _require(failure and failure.retryable, f"With a dropped connection: a retryable failure is due, not {failure}")
+
+        content, ending = msgspec.json.encode({"error": {"message": f"No, {key or 'sorry'} will not do."}}), "end"
+        for status, code in _ERRORS.items():
+            _, failure = attempt(f"HTTP {status}")
+            _require(failure and failure.code == code, f"With HTTP {status}: {code} is due, not {failure}")
+            _require(not key or key not in repr(failure), "A failure holds the key. Return it from `secrets()`.")
+    return events
+
+
+def _read(make: Callable[[], Parser], chunks: Iterable[bytes], name: str) -> list[Event]:
     parser = make()
     events = [event for chunk in chunks for event in parser.feed(chunk)] + parser.close()
     _check(events, name)

@@ -36,6 +36,7 @@ class Recording(Script):
 
     @property
     def dialect(self) -> str | None:
+        """The dialect that was given, or else the one that its bytes show."""
         return self._dialect or detect(self.body)
 
     def head(self, cue: Cue) -> Head:

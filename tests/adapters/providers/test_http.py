@@ -161,7 +161,7 @@ async def test_a_bad_request_is_not_sent(replay_server, spec, ask, monkeypatch, 
 
 async def test_an_unknown_setting_points_to_extra_body(spec, ask):
     with pytest.raises(TypeError, match=r"'min_p'.*extra_body"):
-        await ask(tw.provider(spec), top_p=1)
+        await ask(tw.provider(spec), min_p=1)
 
 
 async def test_a_large_request_arrives_whole_and_without_a_warning(replay_server, spec, ask):

@@ -17,13 +17,13 @@ from turnwire.blocks.events import BlocksWithdrawn, Event, Json, Native, ToolCal
 from turnwire.blocks.jsontext import decode_leniently
 from turnwire.classification.failure import ProviderError, provider_failure
 
-# Pairs a CLI's request to run one of our tools with the call that its stream announced.
-
 PATIENCE = 60.0
 """Seconds that a request waits for its call's end, which it may overtake."""
 
 
 class HostCalls:
+    """Pairs a CLI's request to run one of our tools with the call that its stream announced."""
+
     def __init__(self, supervisor: Supervisor | None, record: Callable[[ToolResult], None]) -> None:
         self._supervisor = supervisor
         self._record = record

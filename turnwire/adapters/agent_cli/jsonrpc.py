@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from turnwire.adapters.building.request import ToolSpec
 from turnwire.blocks.events import Json, ToolResult
 
+SERVER = "turnwire"
 _METHOD_NOT_FOUND = -32601
 
 
@@ -16,12 +17,9 @@ def reply_to(request: Json, result: Json | None) -> Json:
     return reply | {"result": result}
 
 
-# The few MCP messages with which a CLI lists and calls our tools. The transport is the CLI's own affair.
-
-SERVER = "turnwire"
-
-
 class McpServer:
+    """Answers the few MCP messages with which a CLI lists and calls our tools, over the CLI's own transport."""
+
     def __init__(self, tools: Sequence[ToolSpec], call: Callable[[Json], Awaitable[ToolResult]], *, meta: Json) -> None:
         """`call` takes the params of `tools/call`, and `meta` holds one CLI's own settings for every tool."""
         self._tools = tools

@@ -1,9 +1,9 @@
-"""The content of a tool's result, in the forms that Anthropic and MCP give it."""
+"""What several wires spell alike: the content of a tool's result, and usage in OpenAI's style."""
 
 from typing import Any, NamedTuple
 
 from turnwire.blocks.events import Json
-from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.jsontext import count_of, dumps
 
 
 class ResultContent(NamedTuple):
@@ -44,4 +44,44 @@ def _media(part: Json) -> Json | None:
         return {"type": kind, "url": source["url"]}
     if source.get("data") and source.get("type") != "text":
         return {"type": kind, "data": source["data"], "media_type": source.get("media_type") or source.get("mimeType")}
+    return None
+
+
+def openai_figures(usage: Json) -> Json:
+    """`Usage`'s figures, by the names of Chat Completions or of Responses. Servers give either on both wires."""
+    prompt = count_of(_first(usage, "prompt_tokens", "input_tokens"))
+    output = count_of(_first(usage, "completion_tokens", "output_tokens"))
+    prompt_details = _first(usage, "prompt_tokens_details", "input_tokens_details") or {}
+    output_details = _first(usage, "completion_tokens_details", "output_tokens_details") or {}
+    inside, beside = count_of(output_details.get("reasoning_tokens")), count_of(usage.get("reasoning_tokens"))
+    reasoning = beside if inside is None else inside
+    cache = usage | prompt_details
+    read = count_of(_first(cache, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"))
+    written = count_of(_first(cache, "cache_write_tokens", "cache_creation_input_tokens"))
+    if prompt and (rest := uncounted(usage.get("total_tokens"), prompt, output)):
+        # Only the total holds Mistral's audio, some gateways' cached input, and xAI's and Gemini's reasoning.
+        if rest != reasoning and rest in (prompt_details.get("audio_tokens"), (read or 0) + (written or 0)):
+            prompt += rest
+        else:
+            output = (output or 0) + rest
+    if inside is None and beside and output and beside > output:  # It cannot be a part of the output.
+        output += beside
+    return {
+        "input_tokens": prompt,
+        "output_tokens": output,
+        "reasoning_tokens": reasoning,
+        "cache_read_tokens": read,
+        "cache_write_tokens": written,
+    }
+
+
+def uncounted(total: object, prompt: int, output: int | None) -> int:
+    """The tokens that only a wire's total holds."""
+    return max(0, (count_of(total) or 0) - prompt - (output or 0))
+
+
+def _first(figures: Json, *names: str) -> Any:
+    for name in names:
+        if figures.get(name) is not None:
+            return figures[name]
     return None

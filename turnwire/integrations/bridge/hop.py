@@ -6,6 +6,8 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
+from msgspec import structs
+
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.http.driver import HttpProvider
 from turnwire.adapters.provider import Provider
@@ -28,9 +30,8 @@ from turnwire.blocks.messages import History, parts_of
 from turnwire.blocks.state import AttemptState, TurnState, is_commentary
 from turnwire.loop.hooks import Observer
 from turnwire.loop.hops import ApiDriver, Hops
+from turnwire.loop.leniency import unfenced
 from turnwire.loop.limits import Budget, Halt, Retry
-
-# What one hop gave, in the terms that every framework has.
 
 RECORD = "turnwire"
 """The key under which a framework's message holds `HopAnswer.record`."""
@@ -49,14 +50,14 @@ class OfferedCall(NamedTuple):
 
     @property
     def arguments(self) -> str:
-        return self.end.text if self.end.text.strip() else "{}"
+        return "{}" if self.end.text.strip() in ("", "null") else self.end.text  # Some servers write none as null.
 
     @property
     def fault(self) -> str | None:
         """Why it must not be run."""
         if self.end.status == "cut":
             return f"The output limit cut off the call to {self.name} before its arguments were whole."
-        if not isinstance(self.end.input, dict):
+        if self.arguments != "{}" and not isinstance(self.end.input, dict):
             return f"The arguments of the call to {self.name} are not a JSON object."
         return None
 
@@ -94,8 +95,11 @@ class HopAnswer:
         if any(block.kind == "text" and block.text and not is_commentary(block) for block in self.blocks):
             # Frameworks join all the text into their output. The record still holds the commentary.
             self.blocks = [block for block in self.blocks if not is_commentary(block)]
-        if request.output_schema and self.end.structured_output is not None:
+        self.is_structured = bool(request.output_schema)
+        if self.is_structured and self.end.structured_output is not None:
             self._answer_with(dumps(self.end.structured_output), last.message)
+        elif self.is_structured:
+            self.blocks = [_unfenced(block) for block in self.blocks]
         self._messages = state.messages()
 
     @property
@@ -123,6 +127,11 @@ class HopAnswer:
         """A CLI gives its structured output apart, and frameworks look for it in the text."""
         self.homes["output"] = message
         self.blocks = [*(block for block in self.blocks if block.kind != "text"), TextEnd("output", text, "complete")]
+
+
+def _unfenced(block: BlockEnd) -> BlockEnd:
+    text = unfenced(block.text) if block.kind == "text" else block.text
+    return block if text == block.text else structs.replace(block, text=text, replaced=True)
 
 
 def digest(text: str) -> str:
@@ -203,8 +212,8 @@ class FrameworkHop:
         if len(state.blocks) == len(self._homes):  # As with most batches, which hold only deltas.
             return
         # Text that was paused goes on in the message where it began.
-        paused = next((each.reply for each in reversed(state.attempts[:-1]) if each.reply), None)
-        home = self._homes[paused.blocks[-1].start.block] if paused and paused.runs_on and paused.blocks else None
+        paused = state.paused
+        home = self._homes[paused.blocks[-1].start.block] if paused and paused.blocks else None
         for event in events:
             if isinstance(event, BlockStart) and not state.blocks[event.block].parent:
                 self._homes[event.block] = home or event.message

@@ -26,8 +26,6 @@ from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.history import call_part, recalled, result_message, said, text_part
 from turnwire.integrations.bridge.hop import RECORD, Delta, HopAnswer, signature_of
 
-# LangChain's messages as ours.
-
 
 def history_of(messages: Sequence[BaseMessage]) -> list[Message]:
     history: list[Message] = []
@@ -82,8 +80,6 @@ def _part_of(block: Json, *, from_tool: bool) -> Json:
     raise ValueError(f"This {kind!r} block holds no text, URL or base64 data that turnwire could send.")
 
 
-# An answer as a LangChain message, whole or in chunks.
-
 _FINISH_REASONS = {"end": "stop", "tool_use": "tool_calls", "refusal": "content_filter", "filtered": "content_filter"}
 
 
@@ -93,7 +89,9 @@ def message_of(answer: HopAnswer, model: Provider) -> AIMessage:
     return AIMessage(
         content="".join(block["text"] for block in blocks) if is_plain else blocks,
         tool_calls=[
-            tool_call(name=call.name, args=mend(call.end.input), id=call.id) for call in answer.calls if not call.fault
+            tool_call(name=call.name, args=mend(call.end.input or {}), id=call.id)
+            for call in answer.calls
+            if not call.fault
         ],
         invalid_tool_calls=[
             invalid_tool_call(name=call.name, args=call.end.text, id=call.id, error=call.fault)

@@ -39,8 +39,6 @@ from turnwire.integrations.bridge.settings import (
 from turnwire.integrations.langchain.messages import Chunks, has_cache_mark, history_of, message_of
 from turnwire.loop.limits import Retry
 
-# Structured output, read from a forced call or from the answer's text.
-
 Parser = Runnable[AIMessage, Any]
 
 
@@ -122,7 +120,10 @@ _SETTINGS = (
 
 
 class ChatTurnwire(BaseChatModel):
-    """`ChatTurnwire("anthropic:claude-sonnet-4-6")`. Keywords that are no field go to `tw.provider`."""
+    """A LangChain chat model on any provider: `ChatTurnwire("anthropic:claude-sonnet-4-6")`.
+
+    It takes a provider or its name, then its fields as keywords. Keywords that are no field go to `tw.provider`.
+    """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 

@@ -20,8 +20,6 @@ from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.history import call_part, recalled, result_message, said, text_part
 from turnwire.integrations.bridge.hop import RECORD, Delta, HopAnswer
 
-# The SDK's input items as our messages.
-
 
 @dataclass(slots=True)
 class _Assistant:
@@ -81,9 +79,6 @@ def _part_of(part: Json) -> Json:
             url = url if ":" in url else f"data:application/pdf;base64,{url}"
             return {**from_url("file", url), **present(name=part.get("filename"))}
     raise UserError(f"This {part.get('type')!r} part holds no text, URL or data that turnwire could send.")
-
-
-# An answer as the items and events of the Responses API, which are the SDK's own.
 
 
 def items_of(answer: HopAnswer, model: str) -> dict[str, Any]:

@@ -50,7 +50,13 @@ _STATUS_ERRORS: dict[int, type[openai.APIStatusError]] = {
 
 
 class TurnwireModel(Model):
-    """`Agent(name=..., model=TurnwireModel("anthropic:claude-sonnet-4-6"))`. Other keywords go to `tw.provider`."""
+    """Makes any provider a model for the OpenAI Agents SDK: `Agent(name=..., model=TurnwireModel(...))`.
+
+    Args:
+        model: A provider, or a name such as `anthropic:claude-sonnet-4-6`.
+        retries: How often to repeat a request that failed before any output, or a `tw.Retry`.
+        options: Those of `tw.provider`, for a model that is given by its name.
+    """
 
     def __init__(self, model: Provider | str, *, retries: int | Retry = 2, **options: Any) -> None:
         self.provider = provider_for(model, options)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pydantic_ai import messages as ai
-from pydantic_ai.exceptions import IncompleteToolCall, UserError
+from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall, UserError
 from pydantic_ai.usage import RequestUsage
 
 from turnwire.adapters.building.request import present
@@ -79,6 +79,9 @@ def _part_of(item: ai.UserContent) -> Json:
 
 def keyed_parts(answer: HopAnswer, system: str) -> Iterator[tuple[str, ai.ModelResponsePart]]:
     """Each part, after the key that it streams under."""
+    if answer.is_structured and answer.refused and any(block.kind == "text" and block.text for block in answer.blocks):
+        # pydantic-ai looks at the finish reason only when there is no text, and would take this for the output.
+        raise ContentFilterError(f"The provider stopped the answer: {answer.native_stop or answer.stop}.")
     for block in answer.blocks:
         match block:
             case TextEnd() if block.text:

@@ -37,10 +37,7 @@ from turnwire.integrations.pydantic_ai.messages import (
 )
 from turnwire.loop.limits import Retry
 
-# The model.
-
-# Failures as the exceptions that pydantic-ai's fallbacks and retries look for.
-
+# The exceptions that pydantic-ai's fallbacks and retries look for.
 _CATEGORIES: dict[Code, Any] = {
     "PROVIDER_BAD_REQUEST": ai.ModelRequestRejectedError,
     "PROVIDER_AUTH": ai.ModelAuthenticationError,
@@ -78,9 +75,6 @@ def _exception_for(failure: Failure, model: str) -> Exception:
         return ai.ModelHTTPError.for_category(category, status_code=failure.status, model_name=model, **facts)
     error: Exception = (category or ai.ModelAPIError)(model, str(failure), **facts)
     return error
-
-
-# Which tools the model is offered, and whether it must call one.
 
 
 def tools_of(
@@ -133,7 +127,14 @@ _WIRE_SETTINGS = (
 
 
 class TurnwireModel(Model):
-    """`Agent(TurnwireModel("anthropic:claude-sonnet-4-6"))`. Other keywords go to `tw.provider`."""
+    """Makes any provider a model for pydantic-ai: `Agent(TurnwireModel(...))`.
+
+    Args:
+        model: A provider, or a name such as `anthropic:claude-sonnet-4-6`.
+        settings: pydantic-ai's default settings for this model.
+        retries: How often to repeat a request that failed before any output, or a `tw.Retry`.
+        options: Those of `tw.provider`, for a model that is given by its name.
+    """
 
     def __init__(
         self, model: Provider | str, *, settings: ModelSettings | None = None, retries: int | Retry = 2, **options: Any
@@ -231,9 +232,6 @@ def _reasoning(parameters: ModelRequestParameters) -> Reasoning | None:
     if isinstance(thinking, bool):
         return "medium" if thinking else "none"
     return thinking
-
-
-# A hop as a streamed response.
 
 
 class TurnwireStream(StreamedResponse):

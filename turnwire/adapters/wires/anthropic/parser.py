@@ -9,8 +9,6 @@ from turnwire.blocks.events import AttemptUpdate, Executor, Json, Kind, Usage
 from turnwire.blocks.jsontext import count_of, latest_figures
 from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
 
-# The frames of one Anthropic message. The API sends them bare, and the Claude CLI inside its own lines.
-
 _KINDS: dict[str, Kind] = {"text": "text", "thinking": "reasoning", "redacted_thinking": "reasoning"}
 _KEPT = ("container", "context_management", "stop_details", "stop_sequence")
 
@@ -34,7 +32,13 @@ def figures_of(usage: Json) -> Json:
     }
 
 
+def _cached(usage: Json) -> int:
+    return sum(count_of(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))
+
+
 class MessageReader:
+    """Reads the frames of one message. The API sends them bare, and the Claude CLI inside its own lines."""
+
     def __init__(self, message: TrackedMessage) -> None:
         self.message = message
         self._usage: Json = {}
@@ -65,6 +69,8 @@ class MessageReader:
             if usage.get("iterations"):  # These zeros are real: the opening figures may have been a compaction's.
                 self.message.usage = None
                 self._usage |= {key: 0 for key, figure in usage.items() if figure == 0}
+            if usage.get("input_tokens") == 0 and _cached(usage) > _cached(self._usage):
+                self._usage["input_tokens"] = 0  # The opening figure turned out to be cached input.
             self._usage = latest_figures(self._usage, usage)
             self.message.count(**figures_of(self._usage))
 

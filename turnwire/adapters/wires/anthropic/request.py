@@ -95,11 +95,7 @@ def _messages(steps: list[Step], turn: list[ReplyStep]) -> list[Json]:
         blocks = step.parts
         for part in blocks:  # A bare text part is a block as it is, and copies would set off the garbage collector.
             if type(part) is not dict or len(part) > 2 or part["type"] != "text" or not part["text"].strip():
-                blocks = (
-                    user_blocks(blocks)
-                    if isinstance(step, PromptStep)
-                    else _reply_blocks(step, hosts, id(step) in in_turn)
-                )
+                blocks = _blocks(step, hosts, in_turn=id(step) in in_turn)
                 break
         if step.role == role:
             messages[-1]["content"] += blocks
@@ -122,17 +118,19 @@ def user_blocks(parts: list[Any]) -> list[Json]:
     return [_text(part["text"]) if part["type"] == "text" else _media(part) for part in kept]
 
 
-def _reply_blocks(reply: ReplyStep, hosts: dict[str | None, str], in_turn: bool) -> list[Json]:
+def _blocks(step: Step, hosts: dict[str | None, str], *, in_turn: bool) -> list[Json]:
+    if isinstance(step, PromptStep):
+        return user_blocks(step.parts)
     # The API refuses its own call without a result, unless it stopped there itself and is now to go on.
-    resumes = in_turn and reply.message.get("stop") in ("pause", "tool_use")
+    resumes = in_turn and step.message.get("stop") in ("pause", "tool_use")
     blocks: list[Json] = []
-    for part in reply.parts:
+    for part in step.parts:
         if isinstance(part, PairedCall):
             if not part.hosted or part.answered_inside or resumes:
-                blocks.append(_call(part, reply, hosts))
+                blocks.append(_call(part, step, hosts))
         elif isinstance(part, HostedResult):
             blocks.append({**part.native, "tool_use_id": part.call.id})
-        elif kept := _block(part, reply):
+        elif kept := _block(part, step):
             if kept["type"] == "fallback":  # The API refuses these from the model that declined.
                 blocks = [block for block in blocks if block["type"] not in (*_THINKING, "connector_text")]
             blocks.append(kept)
@@ -249,7 +247,7 @@ def _limit_for(budget: int, traits: ClaudeTraits) -> int:
 
 
 def _opens_with_thinking(reply: ReplyStep) -> bool:
-    return any(block["type"] in _THINKING for block in _reply_blocks(reply, {}, in_turn=True)[:1])
+    return any(block["type"] in _THINKING for block in _blocks(reply, {}, in_turn=True)[:1])
 
 
 def _mark_for_caching(body: Json) -> None:

@@ -7,12 +7,11 @@ execution, so the message stays open until the input ends.
 import re
 from typing import Any
 
+from turnwire.adapters.parsing.content import uncounted
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import AttemptUpdate, Json, Kind
 from turnwire.blocks.jsontext import MAX_DEPTH, count_of, dumps, latest_figures, mend
 from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
-
-# Gemini streams a call's arguments as values at JSON paths. This writes them out as argument text.
 
 Path = tuple[str | int, ...]
 _STEP = re.compile(r"""\[(\d+)\]|\[(['"])(.*?)\2\]|\.([^.\[]+)""")
@@ -20,7 +19,10 @@ _MAX_GAP = 1000
 
 
 class PartialArgs:
-    """Paths nearly always come in the text's order. Where they do not, the whole value replaces the text at the end."""
+    """Writes out as argument text the values at JSON paths in which Gemini streams a call's arguments.
+
+    Paths nearly always come in the text's order. Where they do not, the whole value replaces the text at the end.
+    """
 
     def __init__(self, call: TrackedCall) -> None:
         self.call = call
@@ -155,9 +157,13 @@ class GeminiParser(Parser):
         usage = self._usage
         names = ("candidates", "thoughts", "prompt", "toolUsePrompt")
         answer, thoughts, prompt, tool_use = (count_of(usage.get(f"{name}TokenCount")) for name in names)
+        output = (answer or 0) + thoughts if thoughts else answer
+        prompt = None if prompt is None else prompt + (tool_use or 0)
+        if prompt and (rest := uncounted(usage.get("totalTokenCount"), prompt, output)):
+            output = (output or 0) + rest
         message.count(
-            input_tokens=None if prompt is None else prompt + (tool_use or 0),
-            output_tokens=(answer or 0) + thoughts if thoughts else answer,
+            input_tokens=prompt,
+            output_tokens=output,
             reasoning_tokens=thoughts,
             cache_read_tokens=usage.get("cachedContentTokenCount"),
         )
@@ -171,10 +177,12 @@ class GeminiParser(Parser):
         self._token = candidate.get("continuationToken") or self._token
         cited = candidate.get("citationMetadata") or {}
         self._citations += cited.get("citationSources") or cited.get("citations") or ()
-        if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
-            self._finish(message, _REASONS.get(reason) or reason)
+        reason = candidate.get("finishReason")
+        # In a stream this reason says "not yet", but nothing follows a whole reply.
+        if reason and (reason != "FINISH_REASON_UNSPECIFIED" or self.is_whole_reply):
+            self._finish(message, _REASONS.get(reason, reason) if type(reason) is int else reason)
 
-    def _finish(self, message: TrackedMessage, reason: str) -> None:
+    def _finish(self, message: TrackedMessage, reason: object) -> None:
         message.stop_with(reason, detail=message.native.get("finishMessage"))
         if message.stop == "end" and self._has_client_call:
             message.stop = "tool_use"

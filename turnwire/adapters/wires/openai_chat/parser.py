@@ -4,21 +4,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from turnwire.adapters.models.vendors import VENDORS
+from turnwire.adapters.parsing.content import openai_figures
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires.openai_chat.calls import CallReader
 from turnwire.blocks.events import Json, Kind
-from turnwire.blocks.jsontext import count_of, dumps
+from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.stops import FINISHED, UNKNOWN, meaning_of
 from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
 from turnwire.classification.http import is_error_report
-
-# Reasoning that a server leaves at the start of the answer, between `<think>` tags.
 
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
 class ThinkTags:
-    """Splits content into reasoning and text. What may be the start of a tag is kept back until the next delta."""
+    """Splits off reasoning that a server leaves at the start of the answer, between `<think>` tags.
+
+    What may be the start of a tag is kept back until the next delta.
+    """
 
     def __init__(self) -> None:
         self._kind: Kind | None = None
@@ -49,10 +51,6 @@ class ThinkTags:
         return self._kind or "text", kept
 
 
-# The deltas of one Chat choice.
-#
-# This wire marks no block's end. Reasoning ends where the answer or a call begins, and text where a call begins.
-
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _PROSE_FIELDS = ("content", "reasoning_content", "reasoning")
 _PART_TYPES = ("text", "output_text", "thinking", "reasoning", "refusal", "image_url", "reference")
@@ -65,15 +63,19 @@ _READ = _NOISE.union(
 
 
 class ChoiceReader:
+    """Reads the deltas of one choice.
+
+    This wire marks no block's end. Reasoning ends where the answer or a call begins, and text where a call begins.
+    """
+
     def __init__(self, message: TrackedMessage, *, think_tags: bool, cumulative_text: bool) -> None:
         self.message = message
         self.calls = CallReader(message)
         self._think_tags = ThinkTags() if think_tags else None
         self._content_so_far = "" if cumulative_text else None
         self._reasoning: TrackedBlock | None = None
-        self._going_on: dict[
-            str, TrackedBlock
-        ] = {}  # The last delta's field, and the block that it went into unchanged.
+        # The last delta's field, and the block that it went into unchanged.
+        self._going_on: dict[str, TrackedBlock] = {}
         self._citations: list[Any] = []
         self._details: list[Json] = []
 
@@ -129,26 +131,7 @@ class ChoiceReader:
         return self.delta(whole)
 
     def count(self, usage: Json) -> None:
-        prompt, output = count_of(usage.get("prompt_tokens")), count_of(usage.get("completion_tokens"))
-        prompt_details = usage.get("prompt_tokens_details") or {}
-        reasoning = _first(usage.get("completion_tokens_details") or {}, "reasoning_tokens")
-        reasoning = count_of(usage.get("reasoning_tokens") if reasoning is None else reasoning)
-        cache = usage | prompt_details
-        read = count_of(_first(cache, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"))
-        written = count_of(_first(cache, "cache_write_tokens", "cache_creation_input_tokens"))
-        if prompt and (rest := (count_of(usage.get("total_tokens")) or 0) - prompt - (output or 0)) > 0:
-            # Only the total holds Mistral's audio, some gateways' cached input, and xAI's and Gemini's reasoning.
-            if rest != reasoning and rest in (prompt_details.get("audio_tokens"), (read or 0) + (written or 0)):
-                prompt += rest
-            else:
-                output = (output or 0) + rest
-        self.message.count(
-            input_tokens=prompt,
-            output_tokens=output,
-            reasoning_tokens=reasoning,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-        )
+        self.message.count(**openai_figures(usage))
 
     def flush(self) -> None:
         if self._think_tags:
@@ -260,10 +243,6 @@ def _is_parsed_answer(content: Any) -> bool:
     return isinstance(content, (dict, list, bool)) and bool(items) and not is_parts
 
 
-def _first(figures: Json, *names: str) -> Any:
-    return next((figures[name] for name in names if figures.get(name) is not None), None)
-
-
 def _joined(detail: Json) -> Json:
     return {key: "".join(value) if key in ("text", "summary") else value for key, value in detail.items()}
 
@@ -276,7 +255,7 @@ _ENDING_KEYS = ("finish_reason", "native_finish_reason", "usage")
 
 class ChatParser(Parser):
     def __init__(self, *, think_tags: bool | None = None, cumulative_text: bool | None = None, **options: Any) -> None:
-        """The bytes cannot settle the two options, so they default to what the vendor's profile says."""
+        """The bytes cannot decide the two options, so they default to what the vendor's profile says."""
         super().__init__(**options)
         profile = VENDORS.get(self.vendor or "")
         self._think_tags = bool(profile and profile.think_tags) if think_tags is None else think_tags
@@ -313,8 +292,9 @@ class ChatParser(Parser):
         if self._reader and not _SOURCES.isdisjoint(frame):
             self._reader.message.native |= {key: frame[key] for key in frame if key in _SOURCES and frame[key]}
         is_error = not choices and "error" in (frame.get("object"), frame.get("type"))
-        if frame.get("error") or is_error or is_error_report(frame):
-            self.error(frame.get("error") or frame)
+        error = frame.get("error") or (frame.get("x_groq") or {}).get("error")
+        if error or is_error or is_error_report(frame):
+            self.error(error or frame)
         elif unread:
             self._keep(frame)
 
@@ -349,12 +329,13 @@ class ChatParser(Parser):
             self.error(choice["error"])
         if finish and finish != "null":  # DashScope spells it out.
             self._finish(reader, finish, choice.get("native_finish_reason"))
+        elif "native_finish_reason" in choice and _is_unfinished(choice["native_finish_reason"]):
+            self._finish(reader, None, choice["native_finish_reason"])
         return unread or bool(choice.get("logprobs"))
 
     def _finish(self, reader: ChoiceReader, reason: str | None, makers_reason: object) -> None:
         # OpenRouter says only `stop` or `error` for the reasons that OpenAI does not have.
-        meaning = meaning_of(makers_reason) if isinstance(makers_reason, str) else UNKNOWN
-        if meaning is not UNKNOWN and meaning.stop not in FINISHED:
+        if _is_unfinished(makers_reason):
             reader.message.stop_with(makers_reason)
             self.tracker.may_end()
         reader.message.stop_with(reason)
@@ -369,6 +350,11 @@ class ChatParser(Parser):
             message = self.tracker.message(frame.get("id"), frame.get("model"))
             self._reader = ChoiceReader(message, think_tags=self._think_tags, cumulative_text=self._cumulative_text)
         return self._reader
+
+
+def _is_unfinished(makers_reason: object) -> bool:
+    meaning = meaning_of(makers_reason) if isinstance(makers_reason, str) else UNKNOWN
+    return meaning is not UNKNOWN and meaning.stop not in FINISHED
 
 
 def _is_blank(said: Json) -> bool:

@@ -1,9 +1,8 @@
 """`openai-chat:` and the vendors' prefixes: Chat Completions."""
 
-from typing import Any, Unpack
+from typing import Any
 
 from turnwire.adapters.building.request import Request, body_for
-from turnwire.adapters.http.driver import Timeouts
 from turnwire.adapters.http.sdk import OpenAISdkProvider
 from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS
 from turnwire.adapters.wires import OPENAI_CHAT
@@ -17,18 +16,9 @@ class ChatProvider(OpenAISdkProvider):
     path = "/chat/completions"
 
     def __init__(
-        self,
-        model: str,
-        *,
-        name: str = "openai-chat",
-        base_url: str | None = None,
-        api_key: str | None = None,
-        client: Any = None,
-        think_tags: bool | None = None,
-        cumulative_text: bool | None = None,
-        **timeouts: Unpack[Timeouts],
+        self, model: str, *, think_tags: bool | None = None, cumulative_text: bool | None = None, **options: Any
     ) -> None:
-        super().__init__(model, name=name, base_url=base_url, api_key=api_key, client=client, **timeouts)
+        super().__init__(model, **options)
         self._overrides = {"think_tags": think_tags, "cumulative_text": cumulative_text}
 
     @property

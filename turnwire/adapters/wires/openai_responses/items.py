@@ -36,6 +36,10 @@ class Item:
         self.done = False
         self._raw = raw
 
+    @property
+    def is_incomplete_message(self) -> bool:
+        return self.type == "message" and self._raw.get("status") == "incomplete"
+
     def is_same(self, index: Hashable, raw: Json) -> bool:
         """Whether this announces the item again. Its deltas may have come first, and they give no `call_id`."""
         same_call = self._raw.get("call_id") in (None, raw.get("call_id"))
@@ -232,16 +236,15 @@ def _without(raw: Json, *keys: str) -> Json:
     return {key: value for key, value in raw.items() if key not in keys and value is not None}
 
 
-# Which of a response's items a frame is about.
-#
-# Gateways change an item's id in every frame, give every item one index, or leave out both. So a frame looks among the
-# items of its own family: by id where the index agrees, else by index, else by id, and with neither takes the latest.
-
 _OTHER_PROSE = {"message": "reasoning", "reasoning": "message"}
 
 
 class ItemIndex:
-    """The items of one response."""
+    """Holds one response's items, and finds the one that a frame is about.
+
+    Gateways change an item's id in every frame, give every item one index, or leave out both. So a frame looks among
+    the items of its own family: by id where the index agrees, else by index, else by id, or else it takes the latest.
+    """
 
     def __init__(self, tracker: Tracker) -> None:
         self.items: list[Item] = []

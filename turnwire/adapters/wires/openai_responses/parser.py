@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, cast
 
+from turnwire.adapters.parsing.content import openai_figures
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires.openai_responses.items import CallItem, ItemIndex, ProseItem
 from turnwire.blocks.events import Json, Kind
@@ -40,9 +41,8 @@ class ResponsesParser(Parser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._output = ItemIndex(self.tracker)
-        self._going_on: tuple[tuple[Any, ...], TrackedBlock] | None = (
-            None  # The last frame's address and block, if a delta.
-        )
+        # The last frame's address and block, if it was a delta.
+        self._going_on: tuple[tuple[Any, ...], TrackedBlock] | None = None
 
     def translate(self, frame: Json) -> None:
         get = frame.get
@@ -145,21 +145,12 @@ class ResponsesParser(Parser):
         self._output.reconcile([raw for raw in listed if raw], done=not failed)
         if failed:
             self.error(error)
+        if message.stop == "end" and items and items[-1].is_incomplete_message:
+            message.stop_with("incomplete")
         if message.stop == "end" and any(isinstance(item, CallItem) and item.is_ours for item in items):
             message.stop = "tool_use"
         if usage := response.get("usage") or frame.get("usage"):
-            message.count(**_figures_of(usage))
+            message.count(**openai_figures(usage))
         self.flush()
         self._output = ItemIndex(self.tracker)
         self.tracker.finish()
-
-
-def _figures_of(usage: Json) -> Json:
-    cache = usage.get("input_tokens_details") or {}
-    return {
-        "input_tokens": usage.get("input_tokens"),
-        "output_tokens": usage.get("output_tokens"),
-        "reasoning_tokens": (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
-        "cache_read_tokens": cache.get("cached_tokens"),
-        "cache_write_tokens": cache.get("cache_write_tokens"),
-    }

@@ -1,0 +1,254 @@
+"""Wires: their settings, a plug-in's dialect, and what a plug-in is handed."""
+
+import json
+import shutil
+import subprocess
+import sys
+import warnings
+from importlib.metadata import entry_points
+
+import httpx
+import pytest
+
+import turnwire as tw
+from tests.streams import lines, sse
+from turnwire.testing import Call, ReplayServer, Reply, ScriptedProvider, check_parser, check_provider
+
+TOOL = {"name": "weather", "parameters": {"type": "object", "properties": {}}}
+SAMPLING = {"top_p": 0.5, "top_k": 3, "stop": "END"}
+PLUGIN = """
+import turnwire as tw
+
+class AcmeParser(tw.Parser):
+    def translate(self, frame):
+        if "say" in frame:
+            self.tracker.message().block(0, "text").add(frame["say"])
+        else:
+            self.tracker.finish(frame["done"])
+
+ACME = tw.Wire("acme", "acme:AcmeParser", tw.LineFramer, marks=rb'"(say|done)":')
+"""
+
+
+def body_of(spec, **settings):
+    with ReplayServer("Hi") as server:
+        *_, end = server.provider(spec).stream_sync("Hi", **settings)
+    assert end.failure is None
+    return server.requests[0].json
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings", "fields"),
+    [
+        ("anthropic:m", SAMPLING, {"top_p": 0.5, "top_k": 3, "stop_sequences": ["END"]}),
+        ("vllm:m", SAMPLING | {"seed": 0}, {"top_p": 0.5, "top_k": 3, "stop": ["END"], "seed": 0}),
+        ("openai:m", {"parallel_tool_calls": False, "tools": [TOOL]}, {"parallel_tool_calls": False}),
+        (
+            "gemini:m",
+            {"top_p": 0.5, "presence_penalty": 1, "max_tokens": 9},
+            {"generationConfig": {"topP": 0.5, "presencePenalty": 1, "maxOutputTokens": 9}},
+        ),
+        (
+            "anthropic:m",
+            {"parallel_tool_calls": False, "tools": [TOOL], "tool_choice": "required"},
+            {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}},
+        ),
+        ("openai:m", {"parallel_tool_calls": False}, {"parallel_tool_calls": None}),
+        ("vllm:m", SAMPLING | {"extra_body": {"top_p": 1, "top_k": None}}, {"top_p": 1, "top_k": None}),
+    ],
+)
+def test_each_wire_spells_its_settings(spec, settings, fields):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*was not sent")
+        body = body_of(spec, **settings)
+    assert {key: body.get(key) for key in fields} == fields
+
+
+def test_an_agents_setting_that_the_wire_lacks_warns_and_is_not_sent():
+    with ReplayServer("Hi") as server, pytest.warns(UserWarning, match="'seed' was not sent to anthropic"):
+        tw.Agent(server.provider(), seed=1, top_p=0.5).run_sync("Hi")
+    assert ("seed" in server.requests[0].json, server.requests[0].json["top_p"]) == (False, 0.5)
+
+
+@pytest.mark.parametrize(
+    "prefix", ["anthropic", "openai", "openai-chat", "groq", "gemini", "claude-cli", "codex", "gemini-cli", "replay"]
+)
+def test_a_misspelt_option_is_an_error(prefix):
+    with pytest.raises(TypeError, match="idle_timout"):
+        tw.provider(f"{prefix}:m", idle_timout=1)
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Runs Python beside a plug-in with one sound wire and one that cannot be imported."""
+    (tmp_path / "acme.py").write_text(PLUGIN)
+    (info := tmp_path / "acme-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[turnwire.wires]\nacme = acme:ACME\nbroken = missing:WIRE\n")
+    (tmp_path / "1.jsonl").write_bytes(lines({"say": "Hello there."}, {"done": "stop"}))
+    return lambda *args: subprocess.run([sys.executable, *args], cwd=tmp_path, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    "command", [["parse", "1.jsonl"], ["inspect", "--dialect", "acme", "1.jsonl"], ["run", "replay:1.jsonl", "Hi"]]
+)
+def test_a_plug_ins_dialect_works_in_the_commands(installed, command):
+    run = installed("-m", "turnwire", *command)
+    assert (run.returncode, "Hello there." in run.stdout) == (0, True), run.stderr
+
+
+def test_reading_one_dialect_imports_no_other_wires_code(installed):
+    program = """import sys, turnwire as tw
+tw.parser("anthropic")
+assert "acme" not in sys.modules
+print(tw.detect(b'data: {"choices": []}'), *sys.modules)"""
+    run = installed("-c", program)
+    dialect, *modules = run.stdout.split()
+    wires = {name.split(".")[3] for name in modules if name.startswith("turnwire.adapters.wires.")}
+    assert (dialect, wires, "asyncio" in modules) == ("openai-chat", {"anthropic"}, False)
+    assert "The dialect 'broken' cannot be loaded" in run.stderr
+
+
+def test_a_plug_in_is_found_in_a_zip_file_too(installed, tmp_path):
+    archive = shutil.make_archive(str(tmp_path.with_suffix(".plugin")), "zip", tmp_path)
+    program = f"import sys; sys.path[0] = {archive!r}; import turnwire as tw; print(tw.parser('acme').dialect)"
+    assert installed("-c", program).stdout == "acme\n"
+
+
+@pytest.mark.parametrize("group", ["turnwire.wires", "turnwire.providers", "pytest11"])
+def test_entry_points_are_read_as_the_standard_library_reads_them(group):
+    program = f"import json, turnwire.adapters.wire as wire; print(json.dumps(wire.registered({group!r})))"
+    found = json.loads(subprocess.check_output([sys.executable, "-c", program]))
+    assert found == {entry.name: entry.value for entry in entry_points(group=group)}
+
+
+class SayParser(tw.Parser):
+    dialect = "say"
+
+    def translate(self, frame):
+        if "think" in frame:
+            block = self.tracker.message().block(0, "reasoning")
+            block.add(frame["think"])
+            block.native["signature"] = "signed"
+        elif "say" in frame:
+            self.tracker.message().block(1, "text").add(frame["say"])
+        else:
+            self.tracker.finish(frame["done"])
+
+
+SAID = sse({"think": "Hm."}, {"say": "Hello."}, {"done": "stop"})
+
+
+class Plugin(tw.Provider):
+    """It has no wire."""
+
+    def parser(self, prefix):
+        return SayParser(prefix=prefix, issuer=self.name)
+
+    async def read(self, request, parser):
+        self.handed = request.history
+        yield parser.feed(SAID)
+
+
+def handed(history, name="plugin"):
+    plugin = Plugin("m", name=name)
+    *_, end = plugin.stream_sync(history)
+    assert end.failure is None
+    return plugin.handed
+
+
+def test_a_plug_in_is_handed_whole_calls_with_one_result_each():
+    def call(id, **facts):
+        return {"type": "tool_call", "id": id, "name": "weather", "input": {}, **facts}
+
+    def result(id, text, **facts):
+        return {"type": "tool_result", "id": id, "text": text, **facts}
+
+    cut = {"status": "cut", "input": None, "text": '{"ci'}
+    history = [
+        {"role": "user", "content": "Rain?"},
+        {"role": "assistant", "content": [call("a"), call("a"), call("b", **cut), call("c", **cut)]},
+        {"role": "tool", "content": [result("stray", "?"), result("a", "Long", shown="Short"), result("c", "Cut")]},
+        {"role": "assistant", "content": " "},
+    ]
+    before = json.dumps(history)
+    question, calls, results = handed(history)
+    assert (question, json.dumps(history)) == (history[0], before)
+    ids = [part["id"] for part in calls["content"]]
+    assert ids == [part["id"] for part in results["content"]]
+    assert len(set(ids)) == 3
+    assert all("status" not in part and part["input"] == json.loads(part["text"]) for part in calls["content"])
+    said = [(part["text"][:23], part.get("is_error")) for part in results["content"]]
+    assert said == [("Short", None), ("This call has no result", True), ("Cut", None)]
+
+
+def test_a_cut_call_stays_in_the_history_and_in_a_scripted_providers_requests():
+    cut = Reply(Call("weather", {"city": "Oslo, which is far away"})).cut(3)
+    model = ScriptedProvider(cut, "Hi")
+    history = tw.Agent(model, retries=0).run_sync("Rain?", check=False).history
+    tw.Agent(model).run_sync("Again.", history=history)
+    assert model.requests[1].history[1]["content"][0]["status"] == "cut"
+    assert [message["role"] for message in handed(history)] == ["user"]
+
+
+def test_a_signature_goes_back_only_to_its_issuer():
+    history = tw.Agent(Plugin("m", name="plugin")).run_sync("Hi").history
+    assert handed(history)[1]["content"][0]["native"] == {"signature": "signed"}
+    assert handed(history, "other")[1]["content"] == [{"type": "text", "text": "Hello."}]
+
+
+def test_a_malformed_history_never_reaches_a_plug_in():
+    [end] = Plugin("m", name="plugin").stream_sync([{"role": "robot", "content": "Hi"}])
+    assert end.failure.code == "PROVIDER_BAD_REQUEST"
+
+
+def test_a_wire_may_bring_its_own_framer():
+    class Pairs(tw.Framer):
+        def frames(self, lines):
+            for line in lines:
+                key, value = line.decode().strip().split("=")
+                yield {key: value}
+                self.offset += len(line)
+
+    wire = tw.Wire("pairs", SayParser, Pairs)
+    [message] = tw.fold(check_parser(wire.new_parser, b"say=Hello.\ndone=stop\n", samples=None))
+    assert (message["dialect"], message["content"]) == ("pairs", [{"type": "text", "text": "Hello."}])
+    assert wire.new_parser().feed(b"nonsense\n")[-1].failure.code == "PROVIDER_PROTOCOL"
+
+
+@pytest.mark.parametrize(
+    ("prefix", "dialect"), [("anthropic", "anthropic"), ("openai", "openai-responses"), ("gemini", "gemini")]
+)
+def test_the_built_in_providers_pass_check_provider(prefix, dialect):
+    def make(url):
+        return tw.provider(f"{prefix}:m", base_url=url, api_key="plain-words")
+
+    events = check_provider(make, Reply("Hello.").encode(dialect), key="plain-words")
+    assert tw.fold(events)[0]["content"][0]["text"] == "Hello."
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("status", "PROVIDER_AUTH is due"),
+        ("key", "holds the key"),
+        ("retries", "one request, not 2"),
+        ("history", "signature was sent"),
+    ],
+)
+def test_check_provider_names_a_providers_fault(fault, complaint):
+    class Faulty(Plugin):
+        takes_stored_history = fault == "history"
+
+        async def read(self, request, parser):
+            async with httpx.AsyncClient(verify=False) as client:
+                if fault == "retries":
+                    await client.post(self.model)
+                async with client.stream("POST", self.model, json=request.history) as reply:
+                    if reply.is_error and fault != "status":
+                        raise tw.ProviderError(tw.classify_http(reply.status_code, reply.headers, await reply.aread()))
+                    async for chunk in reply.aiter_bytes():
+                        yield parser.feed(chunk)
+
+    with pytest.raises(AssertionError, match=complaint):
+        check_provider(lambda url: Faulty(url, name="faulty"), SAID, key="plain-words")
