@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import warnings
-from importlib.metadata import entry_points
 
 import httpx
 import pytest
@@ -106,7 +105,8 @@ print(tw.detect(b'data: {"choices": []}'), *sys.modules)"""
     dialect, *modules = run.stdout.split()
     wires = {name.split(".")[3] for name in modules if name.startswith("turnwire.adapters.wires.")}
     assert (dialect, wires, "asyncio" in modules) == ("openai-chat", {"anthropic"}, False)
-    assert "The dialect 'broken' cannot be loaded" in run.stderr
+    unmarked = installed("-c", "import turnwire as tw; print(tw.detect(b'{\"odd\": 1}'))")
+    assert (unmarked.stdout, "The dialect 'broken' cannot be loaded" in unmarked.stderr) == ("None\n", True)
 
 
 def test_a_plug_in_is_found_in_a_zip_file_too(installed, tmp_path):
@@ -115,11 +115,10 @@ def test_a_plug_in_is_found_in_a_zip_file_too(installed, tmp_path):
     assert installed("-c", program).stdout == "acme\n"
 
 
-@pytest.mark.parametrize("group", ["turnwire.wires", "turnwire.providers", "pytest11"])
-def test_entry_points_are_read_as_the_standard_library_reads_them(group):
-    program = f"import json, turnwire.adapters.wire as wire; print(json.dumps(wire.registered({group!r})))"
-    found = json.loads(subprocess.check_output([sys.executable, "-c", program]))
-    assert found == {entry.name: entry.value for entry in entry_points(group=group)}
+def test_every_built_in_wire_is_registered_as_a_plug_ins_is():
+    from turnwire.adapters.wire import built_in, imported, registered
+
+    assert {name: imported(target) for name, target in registered("turnwire.wires").items()} == built_in()
 
 
 class SayParser(tw.Parser):

@@ -2,12 +2,13 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import product
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.wire import imported, registered, wire_of, wires
+from turnwire.adapters.wire import Wire, built_in, imported, plugged_in, registered, wire_of
 
 if TYPE_CHECKING:  # They would bring asyncio, which a parser does not need.
     from turnwire.adapters.agent_cli.permission import Permit
@@ -80,8 +81,9 @@ def detect(head: bytes) -> str | None:
         if b":" not in line:
             continue
         # A CLI wraps an API's frames in its own lines, and never prints events.
-        for is_cli in (False,) if line.startswith((b"data:", b"event:")) else (True, False):
-            if dialect := _first_marked(line[:_LINE_START], is_cli):
+        kinds = (False,) if line.startswith((b"data:", b"event:")) else (True, False)
+        for wires, is_cli in product((built_in().values, plugged_in), kinds):
+            if dialect := _first_marked(line[:_LINE_START], wires(), is_cli):
                 return dialect
     # An error and nothing else reads much the same in every API's dialect.
     if re.search(_TYPED_ERROR, head):
@@ -111,11 +113,11 @@ class Detector:
         return head, self._dialect or detect(head)
 
 
-def _first_marked(line: bytes, is_cli: bool) -> str | None:
+def _first_marked(line: bytes, wires: Iterable[Wire], is_cli: bool) -> str | None:
     """The earliest mark counts, since a later one may be a key in a call's arguments."""
     places = {
         wire.dialect: mark.start()
-        for wire in wires()
+        for wire in wires
         if wire.is_cli == is_cli and wire.marks and (mark := re.search(wire.marks, line))
     }
     return min(places, key=places.__getitem__, default=None)

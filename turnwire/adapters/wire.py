@@ -1,14 +1,9 @@
 """The record of a dialect, and finding one by name. Ours come in by the same entry point as anyone else's."""
 
-import os
-import re
-import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
-from importlib.machinery import PathFinder
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
@@ -63,7 +58,7 @@ def imported(part: T | str) -> T:
     if not isinstance(part, str):
         return part
     module, _, name = part.partition(":")
-    return cast(T, attrgetter(name.strip())(import_module(module.strip())))
+    return cast(T, attrgetter(name)(import_module(module)))
 
 
 def wire_of(dialect: str) -> Wire:
@@ -73,8 +68,9 @@ def wire_of(dialect: str) -> Wire:
     raise ValueError(f"Unknown dialect {dialect!r}. The dialects are {', '.join(dialects())}.")
 
 
-@cache
 def find_wire(dialect: str) -> Wire | None:
+    if dialect in built_in():
+        return built_in()[dialect]
     if not (target := registered(_GROUP).get(dialect)):
         return None
     wire: object = imported(target)
@@ -89,12 +85,19 @@ def dialects() -> list[str]:
 
 
 @cache
-def wires() -> list[Wire]:
-    """Every registered wire that can be loaded. One broken plug-in must not stop the others' detection."""
+def built_in() -> dict[str, Wire]:
+    """Our own wires. They come before any plug-in's, so most programs never pay for a search of the entry points."""
+    records = vars(import_module("turnwire.adapters.wires")).values()
+    return {wire.dialect: wire for wire in records if isinstance(wire, Wire)}
+
+
+@cache
+def plugged_in() -> list[Wire]:
+    """The other wires that can be loaded. One broken plug-in must not stop the others' detection."""
     found = []
     for dialect in dialects():
         try:
-            found.append(wire_of(dialect))
+            found += () if dialect in built_in() else (wire_of(dialect),)
         except Exception as error:
             warnings.warn(f"The dialect {dialect!r} cannot be loaded: {error!r}", stacklevel=1)
     return found
@@ -102,25 +105,7 @@ def wires() -> list[Wire]:
 
 @cache
 def registered(group: str) -> dict[str, str]:
-    """The `module:name` of each entry point in a group. Of two with one name, ours counts, or else the first."""
-    found: dict[str, str] = {}
-    for name, target in _entry_points(group):
-        if name not in found or target.startswith("turnwire."):
-            found[name] = target.partition("[")[0]
-    return found
+    """The `module:name` of each entry point in a group."""
+    from importlib.metadata import entry_points
 
-
-def _entry_points(group: str) -> Iterator[tuple[str, str]]:
-    """`importlib.metadata` would add a quarter to the start of `turnwire parse`, so plain folders are read directly."""
-    finders = [finder for finder in sys.meta_path if hasattr(finder, "find_distributions")]
-    if finders != [PathFinder] or any(os.path.isfile(place) or str(place).endswith(".egg") for place in sys.path):
-        from importlib.metadata import entry_points
-
-        yield from ((entry.name, entry.value) for entry in entry_points(group=group))
-        return
-    for folder in sys.path:
-        with suppress(OSError), os.scandir(folder or ".") as entries:
-            for info in [entry.path for entry in entries if entry.name.endswith((".dist-info", ".egg-info"))]:
-                with suppress(OSError), open(f"{info}/entry_points.txt", encoding="utf-8") as file:
-                    section = file.read().partition(f"[{group}]")[2].partition("\n[")[0]
-                    yield from re.findall(r"(?m)^\s*([^#\s].*?)\s*=\s*(.+)", section)
+    return {entry.name: f"{entry.module}:{entry.attr}" for entry in entry_points(group=group)}

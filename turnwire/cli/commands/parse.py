@@ -9,7 +9,7 @@ import click
 from msgspec.structs import replace
 
 from turnwire.adapters.registry import Detector, parser
-from turnwire.adapters.wire import dialects
+from turnwire.adapters.wire import wire_of
 from turnwire.blocks.events import Event, MessageStart, Notice, StreamEnd
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.cli.errors import FAILED, CommandError
@@ -21,7 +21,10 @@ _CHUNK = 64 * 1024
 @click.command("parse")
 @click.argument("file", metavar="FILE|-")
 @click.option(
-    "--dialect", type=click.Choice(dialects()), metavar="NAME", help=f"Detected if left out. {', '.join(dialects())}."
+    "--dialect",
+    type=lambda name: wire_of(name).dialect,
+    metavar="NAME",
+    help="Such as anthropic. Detected if left out.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
 def command(file: str, dialect: str | None, as_json: bool) -> None:

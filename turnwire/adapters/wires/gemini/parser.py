@@ -177,7 +177,7 @@ class GeminiParser(Parser):
         self._token = candidate.get("continuationToken") or self._token
         cited = candidate.get("citationMetadata") or {}
         self._citations += cited.get("citationSources") or cited.get("citations") or ()
-        reason = candidate.get("finishReason")
+        reason = candidate.get("finishReason") or candidate.get("finish_reason")  # As the Python SDK dumps it.
         # In a stream this reason says "not yet", but nothing follows a whole reply.
         if reason and (reason != "FINISH_REASON_UNSPECIFIED" or self.is_whole_reply):
             self._finish(message, _REASONS.get(reason, reason) if type(reason) is int else reason)
