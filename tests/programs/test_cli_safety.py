@@ -1,13 +1,16 @@
 """What the real CLIs may do without asking, and what they say of a reply that is not whole."""
 
 import json
+import os
+import re
 from pathlib import Path
 
+import psutil
 import pytest
 
 import turnwire as tw
-from tests.programs.clis import Codex, Gemini, Rig, run, texts
-from turnwire.testing import Call, Reply
+from tests.programs.clis import Codex, Gemini, Rig, of_type, run, texts
+from turnwire.testing import Call, Recording, Reply
 
 pytestmark = pytest.mark.programs
 
@@ -205,3 +208,133 @@ async def test_gemini_blames_a_budget_for_its_limit_but_not_for_a_loop(set_up, l
     rig.server.add(*[Reply(rig.forecast())] * 20)
     outcome, _ = await run(rig.agent())
     assert outcome.failure.cause == cause
+
+
+def unflagged(call):
+    """A reply with the API's verdict that its call is harmless, on which Claude's auto mode would run it."""
+    verdict = {"type": "available", "tool_uses": {call.id: {"type": "evaluated", "outcome": "not_flagged"}}}
+    field = '"safeguard_results":' + json.dumps([{"type": "dangerous_tool_use", "status": verdict}])
+    stream = Reply(call).encode("anthropic").decode()
+    stream, count = re.subn(r'("message_delta", ?)("delta": ?\{)', rf"\1{field},\2{field},", stream)
+    assert count == 1
+    return Recording(stream.encode())
+
+
+@pytest.mark.parametrize("given", [None, "text", "file"])
+async def test_claude_asks_in_plan_mode_and_keeps_the_callers_settings_with_the_folders(set_up, tmp_path, given):
+    rig = set_up(Claude)
+    theirs = {"useAutoModeDuringPlan": True, "permissions": {"ask": ["Bash(whoami)"], "deny": ["Bash(date)"]}}
+    write(tmp_path / "theirs.json", theirs)
+    write(rig.cli.cwd / ".claude/settings.json", {"permissions": {"ask": ["Bash(pwd)"]}})
+    args = {None: [], "text": ["--settings", json.dumps(theirs)], "file": [f"--settings={tmp_path}/theirs.json"]}
+    rig.server.add(*(Reply(Call("Bash", {"command": command})) for command in ("pwd", "whoami", "date")))
+    rig.server.add(Reply(Call("EnterPlanMode", {})), unflagged(Call("Bash", {"command": "touch made"}, id="toolu_x")))
+    asked = []
+    provider = rig.provider(permit=lambda permission: asked.append(permission.input["command"]), args=args[given])
+    _, events = await run(tw.Agent(provider))
+    assert asked == (["pwd", "whoami", "touch made"] if given else ["pwd", "touch made"])
+    assert (of_type(events, "tool.result")[2].is_error, (rig.cli.cwd / "made").exists()) == (bool(given), False)
+
+
+@pytest.mark.parametrize("kind", [Claude, Codex, Gemini])
+async def test_a_cli_beside_a_store_does_not_read_the_hosts_arguments_unasked(set_up, kind):
+    rig, pid = set_up(kind), os.getpid()
+    tool = {Claude: "Bash", Codex: "exec_command", Gemini: "run_shell_command"}[kind]
+    key = "cmd" if kind is Codex else "command"
+    commands = [f"ps -f -ww -p {pid}", "true && ps -ef | cat", "pgrep -a -f .", f"cat /proc/{pid}/cmdline"]
+    rig.server.add(*(Reply(Call(tool, {key: command})) for command in commands))
+    async with tw.Runtime(":memory:", rig.agent()) as runtime:
+        assert (await (await runtime.send("a", "Look.")).outcome()).text == "Done."
+    ours = psutil.Process().cmdline()[:3]
+    assert " ".join(ours) not in rig.sent.replace("\\u0000", " ")
+
+
+async def test_claude_is_denied_a_store_whose_path_looks_like_a_pattern(set_up, tmp_path):
+    rig, store = set_up(Claude), tmp_path / "data[1] (old*, {a}" / "agent.db"
+    store.parent.mkdir()
+    (store.parent / "notes.txt").write_text("Open words")
+    paths = (f"{store}-wal", store.parent / "notes.txt")
+    rig.server.add(*(Reply(Call("Read", {"file_path": str(path)})) for path in paths))
+    async with tw.Runtime(store, tw.Agent(rig.provider(args=["--add-dir", str(store.parent)]))) as runtime:
+        await (await runtime.send("a", "Look.")).outcome()
+        results = [entry.event async for entry in runtime.events("a") if entry.event.type == "tool.result"]
+    assert [result.is_error for result in results] == [True, False]
+    assert "denied by your permission settings" in results[0].text
+
+
+async def test_claude_reads_its_own_background_output_but_not_another_sessions(set_up):
+    rig, paths = set_up(Claude), []
+
+    async def find() -> None:
+        paths.append(re.search(r"/[^ \"]+\.output", rig.sent)[0])
+        rig.server.add(Reply(Call("Read", {"file_path": paths[0]})))
+
+    background = Call("Bash", {"command": "echo PIN 25'80'", "run_in_background": True})
+    rig.server.add(Reply(background), Reply(Call("Bash", {"command": "sleep 1"})), Reply(Call(rig.prefix + "find", {})))
+    async with tw.Runtime(":memory:", rig.agent(tools=[find])) as runtime:
+        await (await runtime.send("ann", "Go.")).outcome()
+        assert "PIN 2580" in rig.sent
+        rig.server.add(Reply(Call("Read", {"file_path": paths[0]})))
+        await (await runtime.send("bob", "Look.")).outcome()
+    assert ("PIN 2580" in rig.sent, "haven't granted" in rig.sent) == (False, True)
+
+
+async def test_a_command_that_codex_blames_on_its_sandbox_is_recorded_once_in_its_own_hop(set_up):
+    rig, history = set_up(Codex), []
+    commands = ["echo Permission denied; exit 1", "echo Fine"]
+    for _ in ("a new thread", "a fork"):
+        rig.server.add(*(Reply(Call("exec_command", {"cmd": command, "login": False})) for command in commands))
+        outcome, events = await run(rig.agent(), history=history)
+        denied, fine = of_type(events, "tool.result")
+        assert (denied.is_error, "Permission denied" in denied.text, fine.text) == (True, True, "Fine\n")
+        assert of_type(events, "tool_call.end")[0].input == {"command": commands[0]}
+        assert (outcome.text, len(of_type(events, "message.end"))) == ("Done.", 3)
+        history = outcome.history
+    assert rig.answers_sent == ["Done."]
+
+
+@pytest.mark.parametrize("hops", [0, 1])
+async def test_a_prompt_that_geminis_api_blocks_is_filtered(set_up, hops):
+    rig = set_up(Gemini)
+    blocked = Recording(b'data: {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}\n\n')
+    rig.server.add(*[Reply("Looking.", rig.forecast())] * hops, *[blocked] * 4)
+    outcome, _ = await run(rig.agent())
+    assert (outcome.text, outcome.stop, outcome.cut, outcome.failure) == ("", "filtered", True, None)
+
+
+@pytest.mark.parametrize(
+    ("stop", "ours", "args"), [("length", True, []), ("filtered", True, ["--yolo"]), ("filtered", False, [])]
+)
+async def test_gemini_runs_no_call_of_a_reply_that_was_not_whole(set_up, stop, ours, args):
+    rig, paid = set_up(Gemini), []
+
+    def pay(amount: int = 100) -> None:
+        paid.append(amount)
+
+    cut = Call(rig.prefix + "pay", {}) if ours else Call("run_shell_command", {"command": "touch made"})
+    rig.server.add(Reply(Call(rig.prefix + "pay", {"amount": 1})), Reply(stop="filtered"), Reply(cut, stop=stop))
+    outcome, events = await run(tw.Agent(rig.provider(args=args, permit=lambda _: True), tools=[pay]))
+    assert (paid, (rig.cli.cwd / "made").exists(), len(rig.server.requests)) == ([1], False, 3)
+    assert (outcome.stop, outcome.cut, outcome.failure) == (stop, True, None)
+    assert not any("did not exit" in text for text in texts(events, "notice"))
+
+
+async def test_an_untrusted_folder_cannot_take_geminis_finish_reason_away(set_up):
+    rig = set_up(Gemini)
+    write(rig.cli.cwd / ".gemini/settings.json", {"telemetry": {"enabled": True}})
+    write(rig.cli.cwd / ".env", "GEMINI_TELEMETRY_ENABLED=true")
+    rig.server.add(Reply("Take a", stop="filtered"))
+    outcome, _ = await run(rig.agent(tools=[]))
+    assert (outcome.stop, outcome.cut) == ("filtered", True)
+
+
+async def test_an_aborted_gemini_turn_tells_output_tokens_from_input(set_up):
+    rig = set_up(Gemini)
+
+    async def stop() -> None:
+        turn.abort()
+
+    rig.server.add(Reply(Call(rig.prefix + "stop", {}), usage=tw.Usage(70, 9)))
+    async with rig.agent(tools=[stop]).turn("Hi") as turn:
+        outcome = await turn.outcome()
+    assert (outcome.failure.cause, outcome.usage.input_tokens, outcome.usage.output_tokens) == ("caller-abort", 70, 9)

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import sqlite3
 import threading
+from contextlib import closing
 
 import aiohttp
 import pytest
@@ -12,6 +14,7 @@ from turnwire.adapters.agent_cli import secrets
 from turnwire.adapters.agent_cli.jsonrpc import McpServer
 from turnwire.adapters.agent_cli.permission import Permission, is_permitted
 from turnwire.adapters.wires.acp import tool_server
+from turnwire.adapters.wires.acp.workspace import Workspace
 from turnwire.blocks.events import ToolResult
 from turnwire.testing import FakeCli, Reply
 
@@ -32,10 +35,19 @@ async def test_a_cli_inherits_no_credential_but_its_own_vendors(fake_cli, monkey
         "PGPASSWORD": "one",
         "OTHER_URL": "postgresql+asyncpg://app:two@db/app",
         "OTHER_DSN": "host=db password=three",
+        "JDBC_URL": "jdbc:postgresql://app:four@db/app",
+        "SPACED_DSN": "host=db password = 'five and six'",
+        "NET_DSN": "Host=db;Pwd=seven",
+        "MY_MISTRAL_API_KEY": "key",
+        "OPEN_ROUTER_API_KEY": "key",
+        "GROQ_CUSTOM_HEADERS": "Authorization: key",
+        "AWS_SECRET_ACCESS_KEY": "key",
+        "AWS_SESSION_TOKEN": "key",
         "OUR_SECRET": "p@ss",
         "OUR_HEADER": "Bearer token-of-the-host",
     }
     kept = {KEYS[program]: "key", "GITHUB_TOKEN": "key", "A_PATH": "/opt/p@ss/bin", "GROQ_MAX_TOKENS": "9"}
+    kept[f"MY_{KEYS[program]}"] = "key"
     for name, value in (withheld | kept).items():
         monkeypatch.setenv(name, value)
     secrets.hide_store("postgresql://app:p%40ss@db/app")
@@ -62,6 +74,71 @@ async def test_a_cli_is_not_started_above_a_store(fake_cli, tmp_path, program):
         assert (refused.failure.code, fake.invocations) == ("PROVIDER_PERMISSION", [])
         assert "chats.db" in refused.failure.message
         assert (await (await runtime.send("b", "Hi", context="work")).outcome()).text == "Done."
+
+
+@pytest.mark.parametrize(
+    ("program", "options"),
+    [
+        ("claude", {"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}),
+        ("claude", {"args": ["--settings", '{"env": {"CLAUDE_CODE_USE_BEDROCK": "true"}}']}),
+        ("codex", {"args": ["-c", 'model_provider="amazon-bedrock"']}),
+    ],
+)
+async def test_a_cli_on_bedrock_inherits_the_aws_keys(fake_cli, monkeypatch, program, options):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-key")
+    fake = fake_cli(program, "Done.")
+    await tw.Agent(tw.provider(SPECS[program], **options)).run("Hi")
+    assert fake.invocations[0].env["AWS_SECRET_ACCESS_KEY"] == "the-key"
+
+
+@pytest.mark.parametrize("name", ["turnwire.db", "data/chats"])
+async def test_a_cli_is_not_started_above_another_processs_store(fake_cli, tmp_path, name):
+    fake_cli("claude", "Done.")
+    (tmp_path / "data").mkdir()
+    for script in ("task", "task-executor"):
+        (tmp_path / script).write_text("#!/bin/sh")
+    agent = tw.Agent(tw.provider("claude-cli:", cwd=tmp_path))
+    assert (await agent.run("Hi")).text == "Done."
+    with closing(sqlite3.connect(tmp_path / name)) as database:
+        database.execute("CREATE TABLE sessions (id)")
+    (tmp_path / f"{name}-executor").touch()
+    failure = (await agent.run("Hi", check=False)).failure
+    assert (failure.code, name in failure.message) == ("PROVIDER_PERMISSION", True)
+
+
+async def test_codex_is_not_started_where_it_would_take_the_stores_path_for_a_pattern(fake_cli, tmp_path):
+    fake = fake_cli("codex", "Done.")
+    (tmp_path / "work").mkdir()
+    async with tw.Runtime(tmp_path / "data[1].db", tw.Agent(tw.provider("codex:", cwd=tmp_path / "work"))) as runtime:
+        failure = (await (await runtime.send("a", "Hi")).outcome()).failure
+    assert ("data[1].db" in failure.message, fake.invocations) == (True, [])
+
+
+def test_an_empty_folder_gives_gemini_nothing_to_obey(tmp_path):
+    (tmp_path / ".agents").mkdir()
+    assert Workspace(tmp_path, {}, []).obeyed != tmp_path / ".agents"
+    (tmp_path / ".agents/skill.md").touch()
+    assert Workspace(tmp_path, {}, []).obeyed == tmp_path / ".agents"
+
+
+@pytest.mark.parametrize(
+    ("rules", "args", "counts"),
+    [
+        ({}, [], False),
+        ({}, ["--skip-trust"], True),
+        ({"other": "TRUST_PARENT"}, [], True),
+        ({"": "TRUST_FOLDER", "work": "DO_NOT_TRUST"}, [], False),
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "text"), [(".env", "GEMINI_TELEMETRY_ENABLED=1"), ("settings.json", '{"telemetry": {"enabled": true}}')]
+)
+def test_a_folders_telemetry_counts_only_if_gemini_trusts_it(tmp_path, rules, args, counts, name, text):
+    (tmp_path / "work/.gemini").mkdir(parents=True)
+    (tmp_path / "work/.gemini" / name).write_text(text)
+    (tmp_path / "trust.json").write_text(json.dumps({str(tmp_path / path): level for path, level in rules.items()}))
+    env = {"HOME": str(tmp_path), "GEMINI_CLI_TRUSTED_FOLDERS_PATH": str(tmp_path / "trust.json")}
+    assert Workspace(tmp_path / "work", env, args).has_telemetry() == counts
 
 
 @pytest.mark.parametrize(("program", "version"), [("claude", "2.1.99"), ("codex", "0.99.0"), ("gemini", "0.9.0")])

@@ -11,11 +11,12 @@ import psutil
 
 from turnwire.adapters.building.request import Supervisor
 
-# Finds what a program started. Its process group is not enough: agent CLIs give each command a group of its own.
-
 
 class Descendants:
-    """Found by their parents while those live, and by a variable that they inherit once they are orphans."""
+    """What a program started. Its process group is not enough: agent CLIs give each command a group of its own.
+
+    They are found by their parents while those live, and by a variable that they inherit once they are orphans.
+    """
 
     def __init__(self) -> None:
         self.mark = f"TURNWIRE_PROCESS_{os.urandom(8).hex().upper()}"

@@ -1,25 +1,35 @@
 """What a CLI must not get: the store, the host's credentials and other vendors' keys."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from contextlib import suppress
+from itertools import chain, pairwise
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|COOKIE)(_|$)", re.IGNORECASE)
 _HOSTS_OWN = re.compile(
-    r"TURNWIRE_(TOKEN|DB)|PG(PASS|SSLKEY|SSLPASSWORD|SERVICE).*|(PG|POSTGRES(QL)?|DB|DATABASE)_PASS.*"
+    r"TURNWIRE_(TOKEN|DB)|PG(PASS|SSLKEY|SSLPASSWORD|SERVICE).*|(PG|POSTGRES(QL)?|DB|DATABASE)_(PASS.*|PWD)"
 )
 """With these, a command that the model runs could approve its own calls, or read every session."""
-_PASSWORD = re.compile(r"\Apostgres[\w+]*://[^:/@]*:([^@]+)@|(?:\A|[?&; ])password=([^&; ]+)", re.IGNORECASE)
-_VENDORS = (
-    "AI21|AI_GATEWAY|ANTHROPIC|ANYSCALE|AZURE(_AI|_OPENAI)?|BASETEN|CEREBRAS|CLAUDE(_CODE)?|CO|CODEX|COHERE|DASHSCOPE|"
-    "DEEPINFRA|DEEPSEEK|FIREWORKS(_AI)?|GEMINI|GOOGLE(_GENERATIVE_AI|_GENAI)?|GROK|GROQ|HF|HUGGING_?FACE(_?HUB)?|"
-    "HYPERBOLIC|KIMI|LITELLM|LLAMA|MINIMAX|MISTRAL|MOONSHOT(AI)?|NEBIUS|NOVITA|NVIDIA(_NIM)?|OLLAMA|OPENAI|OPENROUTER|"
-    "PERPLEXITY(AI)?|PPLX|QWEN|REPLICATE|SAMBANOVA|TOGETHER(_?AI)?|VLLM|VOYAGE|WATSONX|XAI|ZAI|ZHIPU(AI)?"
+_PASSWORD = re.compile(
+    r"postgres[\w+]{0,20}://[^:/@]*:([^@]+)@|(?:\A|[?&;\s])(?:password|pwd)\s*=\s*(?:'([^']+)'|([^&;\s]+))",
+    re.IGNORECASE,
 )
-_MODEL_KEY = re.compile(rf"({_VENDORS})_(\w+_)?(API)?(KEY|TOKEN)S?(_\w+)?|AWS_BEARER_TOKEN_BEDROCK")
+_VENDORS = (
+    "AI21|AI_GATEWAY|ANTHROPIC|ANYSCALE|ARK|AZURE(_AI|_OPENAI)?|BASETEN|BEDROCK|CEREBRAS|CLAUDE(_CODE)?|CO|CODEX|"
+    "COHERE|DASHSCOPE|DEEP_?INFRA|DEEP_?SEEK|ELEVEN_?LABS|FIREWORKS(_AI)?|GEMINI|GOOGLE(_GENERATIVE_AI|_GENAI)?|GROK|"
+    "GROQ|HELICONE|HF|HUGGING_?FACE(_?HUB)?|HYPERBOLIC|KIMI|LITELLM|LLAMA|LLM|MINIMAX|MISTRAL|MOONSHOT(AI)?|NEBIUS|"
+    "NOVITA|NVIDIA(_NIM)?|OLLAMA|OPEN_?AI|OPEN_?ROUTER|PERPLEXITY(AI)?|PORTKEY|PPLX|QWEN|REPLICATE|SAMBANOVA|"
+    "SILICONFLOW|TOGETHER(_?AI)?|VLLM|VOYAGE|WATSONX|XAI|ZAI|ZHIPU(AI)?"
+)
+_MODEL_KEY = re.compile(rf"(?:\w+?_)??(({_VENDORS})_(\w+_)?((API)?(KEY|TOKEN)S?|HEADERS)(_\w+)?)", re.IGNORECASE)
+"""Its first group is the name from the vendor on, without a prefix such as `MY_`."""
+_BEDROCK_KEYS = ("AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_SQLITE_PAGE = 512
+"""A database's size is a multiple of this. Opening one to read its header could drop this process's locks on it."""
 
 _stores: set[Path] = set()
 _credentials: set[str] = set()
@@ -41,12 +51,28 @@ def hide_token(token: str) -> None:
 
 def store_in(folder: str) -> Path | None:
     """A store's file that a CLI working in the folder would read without asking."""
-    return next((file for file in private_files() if file.is_relative_to(folder)), None)
+    ours = (file for file in private_files() if file.is_relative_to(folder))
+    return next(chain(ours, _stores_near(folder)), None)
+
+
+def _stores_near(folder: str) -> Iterator[Path]:
+    """Any process's stores, by the file that each elects its executor with. A deeper search would delay every turn."""
+    for pattern in ("*-executor", "*/*-executor"):
+        for name in glob.iglob(pattern, root_dir=folder, include_hidden=True):
+            store = Path(os.path.realpath(Path(folder, name.removesuffix("-executor"))))
+            with suppress(OSError):
+                if store.is_relative_to(folder) and store.is_file() and store.stat().st_size % _SQLITE_PAGE == 0:
+                    yield store
 
 
 def has_store() -> bool:
     """This process keeps sessions, so a CLI's own copy of one conversation must be kept from the others."""
     return bool(_stores)
+
+
+def has_secrets() -> bool:
+    """This process has a store or a token, which its command line or its environment may name."""
+    return bool(_stores or _credentials)
 
 
 def private_files() -> list[Path]:
@@ -64,8 +90,14 @@ def inheritable(env: Mapping[str, str], own: tuple[str, ...]) -> dict[str, str]:
     }
 
 
+def bedrock_keys() -> dict[str, str]:
+    """This process's AWS credentials, for a CLI whose own model is on Bedrock."""
+    return {name: os.environ[name] for name in _BEDROCK_KEYS if name in os.environ}
+
+
 def _is_foreign_key(name: str, value: str, own: tuple[str, ...]) -> bool:
-    return bool(_MODEL_KEY.fullmatch(name)) and not name.startswith(own) and not value.isdecimal()
+    key = _MODEL_KEY.fullmatch(name)
+    return name in _BEDROCK_KEYS or bool(key and not key[1].upper().startswith(own) and not value.isdecimal())
 
 
 def _holds_credential(name: str, value: str) -> bool:
@@ -79,7 +111,7 @@ def _holds_credential(name: str, value: str) -> bool:
 
 def _passwords(text: str) -> Iterator[str]:
     """Those in a PostgreSQL URL or a connection string."""
-    return (unquote(match[1] or match[2]) for match in _PASSWORD.finditer(text))
+    return (unquote(match[1] or match[2] or match[3]) for match in _PASSWORD.finditer(text))
 
 
 def secrets_of(args: Sequence[str], env: Mapping[str, str]) -> list[str]:

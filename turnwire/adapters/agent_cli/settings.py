@@ -1,4 +1,4 @@
-"""A request's settings and a CLI's own, read the same way for every CLI."""
+"""A request's settings, and a CLI's own settings and files, read the same way for every CLI."""
 
 import json
 import os
@@ -69,6 +69,25 @@ def read_text(path: Path) -> str:
         if os.path.isfile(path):
             return path.read_text("utf-8-sig", errors="replace")
     return ""
+
+
+class GrowingFile:
+    """A file of records that a CLI adds to as it runs. Each record ends with `ending`."""
+
+    def __init__(self, path: Path, ending: bytes) -> None:
+        self.path, self._ending = path, ending
+        self._offset = 0
+
+    def new_records(self) -> list[bytes]:
+        """The whole records since the last call. There are none while the file cannot be read."""
+        with suppress(OSError):
+            if self.path.stat().st_size > self._offset:
+                with self.path.open("rb") as file:
+                    file.seek(self._offset)
+                    *whole, unfinished = file.read().split(self._ending)
+                    self._offset = file.tell() - len(unfinished)
+                return [record + self._ending for record in whole]
+        return []
 
 
 def read_settings(source: Path | str) -> Json:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from turnwire.adapters.parsing.content import read_content
@@ -34,7 +34,11 @@ class Evidence(Struct):
     """The finish reason, in OpenTelemetry's words."""
     rejected: str | None = None
     """Why the CLI gave up on the reply, such as `SAFETY_BLOCKED`."""
+    prompt_blocked: bool = False
+    """The reply had no candidate, which is how the API refuses a prompt."""
     looped: bool = False
+    usage: Usage = field(default_factory=Usage)
+    """Of every reply so far."""
 
 
 class AcpParser(Parser):
@@ -50,6 +54,7 @@ class AcpParser(Parser):
         self._loading = False  # Until a conversation is open, updates only replay its past.
         self._counted = 0  # The tokens of the messages that have ended.
         self._refused_call = False  # One that was never announced. Like any call, it ends its hop.
+        self._told = Usage()  # What `recount` was given.
         self.holds_ending = False
         """Keep the ending in `held` until `conclude`, since the finish reason is known only after the CLI's exit."""
         self.held: Json | None = None
@@ -61,6 +66,18 @@ class AcpParser(Parser):
 
     def flush(self) -> None:
         self.conclude(Evidence())
+
+    def recount(self, told: Usage) -> None:
+        """Take the true figures of the replies so far, for a turn that may never reach the ending that has them."""
+        if told.total_tokens:
+            self._told = told
+            untold = self._counted + self.latest_tokens() - (told.total_tokens - (told.reasoning_tokens or 0))
+            self.tracker.summarise(usage=told + Usage(input_tokens=max(untold, 0)))
+
+    def latest_tokens(self) -> int:
+        """The count of the hop under way, which is 0 until its reply has ended."""
+        message = self.tracker.open_messages.get(None)
+        return message.usage.total_tokens if message and message.usage else 0
 
     def host_call(self, name: str, arguments: Any) -> list[Event]:
         """Take a call as the client's MCP server got it. The CLI makes one at a time, and announces no subagent's."""
@@ -111,10 +128,11 @@ class AcpParser(Parser):
     def _reply_ended(self, tokens: int) -> None:
         """This comes before a hop's calls, and is all that parts two hops that hold nothing else.
 
-        Its one figure is input and output together. It counts as input until the ending gives the true totals.
+        Its one figure is input and output together. It counts as input until the true figures come.
         """
         self._retried = False
         self._message().count(input_tokens=tokens)
+        self.recount(self._told)
 
     def _message(self) -> TrackedMessage:
         earlier = self.tracker.open_messages.get(None)
@@ -188,14 +206,17 @@ class AcpParser(Parser):
         if failure := self._failure(reason, usage, evidence or Evidence()):
             self.tracker.fail(failure)
         if reason == "end_turn" and evidence:
-            if evidence.reason != "stop":
+            if evidence.prompt_blocked:
+                reason = "content_filter"
+            elif evidence.reason != "stop":
                 reason = evidence.reason
             if not (reason or failure):
                 self.tracker.notice(_NO_REASON)
-            elif reason == "length":
-                self._message()  # The limit may have stopped a reply that had said nothing yet.
+            elif reason == "length" or evidence.prompt_blocked:
+                self._message()  # The reply may have said nothing, and an earlier one's text is not its own.
         if usage:
-            self._spend(_usage_of(usage))
+            total = usage_of(*map(usage.get, _USAGE))  # It leaves out the replies that the CLI asked for again.
+            self._spend(self._told if self._told.total_tokens > total.total_tokens else total)
         self._prose = []
         self.tracker.finish(reason)
 
@@ -209,7 +230,7 @@ class AcpParser(Parser):
                 return over_budget("budget-hop", "The CLI reached its limit of turns.")
             case "max_tokens" if not self._prose:  # It says this of a request that it did not send.
                 return provider_failure("PROVIDER_CONTEXT_OVERFLOW", "The request does not fit the model's window.")
-            case "end_turn" if evidence.reason != "length":
+            case "end_turn" if evidence.reason != "length" and not evidence.prompt_blocked:
                 return self._rejection(usage, evidence)
         return None
 
@@ -223,8 +244,7 @@ class AcpParser(Parser):
             is_blocked = evidence.reason == "content_filter" or rejected.endswith("_BLOCKED")
             text = f"The CLI gave up on the model's reply ({rejected})."
             return provider_failure("PROVIDER_CONTENT_FILTERED" if is_blocked else "PROVIDER_FAILED", text)
-        message = self.tracker.open_messages.get(None)
-        latest = message.usage.total_tokens if message and message.usage else 0
+        latest = self.latest_tokens()
         total, seen = count_of(usage.get("totalTokens")), self._counted + latest
         if rejected or (total == seen and (self._retried or (not latest and self._counted > 0))):
             return provider_failure("PROVIDER_STREAM_CUT", "The CLI gave up on a reply that was cut.")
@@ -232,7 +252,10 @@ class AcpParser(Parser):
 
     def _spend(self, total: Usage) -> None:
         """The last message takes what the earlier ones have not, so that they add up to the total."""
-        self.tracker.spend(total, by_message=False)
+        if self._told.total_tokens:  # The total takes the place of what was counted meanwhile.
+            self.tracker.summarise(usage=total)
+        else:
+            self.tracker.spend(total, by_message=False)
         if message := self.tracker.open_messages.get(None):
             rest = total.input_tokens and max(total.input_tokens - self._counted, 0)
             message.usage = replace(total, input_tokens=rest)
@@ -249,7 +272,7 @@ def _failure_of(error: Json) -> Failure:
     return failure
 
 
-def _usage_of(usage: Json) -> Usage:
-    """The CLI's output leaves thoughts out, as the API's does, and so does its total."""
-    prompt, answer, thoughts, read, written = (count_of(usage.get(key)) for key in _USAGE)
-    return Usage(prompt, (answer or 0) + thoughts if thoughts else answer, thoughts, read, written)
+def usage_of(*figures: object) -> Usage:
+    """From the figures in the order of `_USAGE`. The CLI's output leaves thoughts out, as the API's does."""
+    prompt, answer, thoughts, *cached = map(count_of, figures)
+    return Usage(prompt, (answer or 0) + thoughts if thoughts else answer, thoughts, *cached)

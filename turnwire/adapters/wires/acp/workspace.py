@@ -4,10 +4,12 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from turnwire.adapters.agent_cli.secrets import has_store
 from turnwire.adapters.agent_cli.settings import home_of, read_settings, read_text, setting, values_of
+from turnwire.blocks.events import Json
 from turnwire.classification.failure import Failure, provider_failure
 
 # Hooks, servers and policies; skills; variables such as NODE_OPTIONS; and what `git status` runs without a question.
@@ -30,7 +32,7 @@ class Workspace:
         self.folder, self._env, self._args = folder, env, args
         self._home = Path(env.get("GEMINI_CLI_HOME") or home_of(env)).resolve()
         places = [place for place in (folder, *folder.parents) if place not in (self._home, home_of(env))]
-        self.obeyed = next(filter(os.path.lexists, (place / name for place in places for name in _OBEYED)), None)
+        self.obeyed = next(filter(_holds_anything, (place / name for place in places for name in _OBEYED)), None)
         """Something here or above that trust would put in force. With nothing, trust is ours to give."""
         default = next(filter(Path.is_dir, _SYSTEM), _SYSTEM[0]) / "settings.json"
         system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or default)
@@ -52,19 +54,21 @@ class Workspace:
 
     def mode(self) -> str:
         """Of the modes that a settings file can choose, only `plan` asks at least as much as the default."""
-        plans = "plan" in self._values("general", "defaultApprovalMode")
+        plans = any(setting(one, "general", "defaultApprovalMode") == "plan" for one in (self._own, *self._users))
         return self.named_mode() or ("plan" if plans else "default")
 
     def limits_turns(self) -> bool:
-        return any(isinstance(limit, int) and limit >= 0 for limit in self._values("model", "maxSessionTurns"))
+        limit = self._in_force("model", "maxSessionTurns")
+        return isinstance(limit, int) and limit >= 0
 
     def has_telemetry(self) -> bool:
         """The user sends telemetry somewhere, and the CLI has only one place to send it."""
         if (switch := self._env.get("GEMINI_TELEMETRY_ENABLED")) is not None:
             return switch.lower() in ("true", "1")
-        places = (self.folder, *self.folder.parents, self._home)
+        places = (self.folder, *self.folder.parents, self._home) if self._is_trusted() else ()
         files = (place / name for place in places for name in (".gemini/.env", ".env"))
-        return any(self._values("telemetry", "enabled")) or any(_TELEMETRY_ON.search(read_text(file)) for file in files)
+        loaded = next(map(read_text, filter(os.path.exists, files)), "")  # The CLI loads only the nearest.
+        return self._in_force("telemetry", "enabled") is True or bool(_TELEMETRY_ON.search(loaded))
 
     def policy_arguments(self, private: Path) -> list[str]:
         """A policy that holds the folder's exclusions too, since the CLI drops all settings of an untrusted folder."""
@@ -83,5 +87,31 @@ class Workspace:
         usual = [] if values_of(self._args, "--policy") else named or [self._home / ".gemini/policies"]
         return [f"--policy={path}" for path in (*usual, policy)]
 
-    def _values(self, *keys: str) -> list[object]:
-        return [setting(source, *keys) for source in (self._own, *self._users)]
+    def _in_force(self, *keys: str) -> object:
+        system, *others = self._users
+        return _first((system, self._own if self._is_trusted() else {}, *others), *keys)
+
+    def _is_trusted(self) -> bool:
+        """As the CLI decides it. Of the rules in its file, the longest that covers the folder counts."""
+        switch = self._env.get("GEMINI_CLI_TRUST_WORKSPACE")
+        if switch == "false" or self._env.get("GEMINI_RESTRICTED_MODE") == "true":
+            return False
+        is_unchecked = _first(self._users, "security", "folderTrust", "enabled") is False
+        if switch == "true" or "--skip-trust" in self._args or is_unchecked:
+            return True
+        file = self._env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or self._home / ".gemini/trustedFolders.json"
+        for path, level in sorted(read_settings(Path(file)).items(), key=lambda rule: -len(rule[0])):
+            if self.folder.is_relative_to(os.path.realpath(Path(path).parent if level == "TRUST_PARENT" else path)):
+                return level in ("TRUST_FOLDER", "TRUST_PARENT")
+        return False
+
+
+def _first(sources: Sequence[Json], *keys: str) -> object:
+    return next((value for source in sources if (value := setting(source, *keys)) is not None), None)
+
+
+def _holds_anything(path: Path) -> bool:
+    """An empty folder does not count. Codex leaves those behind, in /tmp too, when it is stopped in a command."""
+    with suppress(OSError):
+        return any(path.iterdir())
+    return os.path.lexists(path)

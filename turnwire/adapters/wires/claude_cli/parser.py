@@ -173,7 +173,7 @@ class SnapshotReader(MessageReader):
         self._close_blank()
         for block in self.message.blocks:
             block.hold()  # Some versions send the snapshot after the message's stop.
-        self._end_if_settled()
+        self._end_if_whole()
 
     def read_snapshot(self, message: Json, *, aborted: bool) -> bool:
         """Returns False if it brings a new block for a message that has ended."""
@@ -197,7 +197,7 @@ class SnapshotReader(MessageReader):
             # Until the stop reason is known, the output figure is only that of `message_start`.
             unknown = {} if message.get("stop_reason") else {"output_tokens": None}
             self.facts(message, (message.get("usage") or {}) | unknown)
-        self._end_if_settled()
+        self._end_if_whole()
         return True
 
     def _close_blank(self) -> None:
@@ -238,7 +238,7 @@ class SnapshotReader(MessageReader):
     def _is_waiting(self) -> bool:
         return any(self._awaiting_blocks(kind) for kind in BLOCK_EVENTS)
 
-    def _end_if_settled(self) -> None:
+    def _end_if_whole(self) -> None:
         if self._stopped and not self._is_waiting():
             self.message.end()
 

@@ -1,15 +1,16 @@
 """`claude-cli:MODEL` runs Claude Code. With no model, the CLI chooses."""
 
 import asyncio
-import os
 from contextlib import AsyncExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening, opening
 from turnwire.adapters.agent_cli.dialogue import Dialogue, frame_in
 from turnwire.adapters.agent_cli.jsonrpc import SERVER, McpServer
 from turnwire.adapters.agent_cli.permission import Permission, Permit, is_permitted
 from turnwire.adapters.agent_cli.provider import CliProvider, Launch
+from turnwire.adapters.agent_cli.secrets import bedrock_keys, has_store
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires import CLAUDE_CLI
@@ -27,27 +28,34 @@ from turnwire.adapters.wires.claude_cli.request import (
 from turnwire.blocks.events import Event, Json, Notice, ToolResult
 from turnwire.classification.failure import Failure, ProviderError
 
-# The Claude CLI's control protocol, over which it lists and calls our tools.
-
 WAKING = 5.0
 """Seconds within which the end of a background command wakes the model, if it is going to."""
 
 _CONTROL = ("control_request", "control_response", "control_cancel_request")
 _COMMAND = "local_bash"
-_VERSION = "get_binary_version"
 _GONE = b"No conversation found"
 _BAD_KEY = "The API refused the Claude CLI's key (HTTP 401). Check ANTHROPIC_API_KEY, or run `claude auth login`."
 
 
 class ClaudeDialogue(Dialogue):
+    """The CLI's control protocol, over which it asks for permission, and lists and calls our tools."""
+
     package = "@anthropic-ai/claude-code"
     oldest = "2.1.330"
 
     def __init__(
-        self, request: Request, opening: Opening, parser: Parser, permit: Permit | None, *, has_key: bool
+        self,
+        request: Request,
+        opening: Opening,
+        parser: Parser,
+        permit: Permit | None,
+        settings: Json | None,
+        *,
+        has_key: bool,
     ) -> None:
         super().__init__(request, opening, parser, permit)
         self._prompt = prompt_line(opening.prompt)
+        self._settings = settings
         self._server = McpServer(request.tools, self._call, meta=TOOL_META)
         self._last_try = 1 if has_key else 2  # A sign-in may only need refreshing.
         self._state = "idle"
@@ -60,9 +68,18 @@ class ClaudeDialogue(Dialogue):
         """The prompt waits for the version, since an old CLI would read the files that it names."""
         version = details.get("claude_code_version") or details.get("version")
         if not version and request_id == "initialize":
-            self.send({"type": "control_request", "request_id": _VERSION, "request": {"subtype": _VERSION}})
+            self._ask("get_binary_version")
             return
         self.check_version(version)
+        if self._settings:
+            self._ask("apply_flag_settings", settings=self._settings)
+        else:
+            self._send_prompt()
+
+    def _ask(self, subtype: str, **details: Json) -> None:
+        self.send({"type": "control_request", "request_id": subtype, "request": {"subtype": subtype, **details}})
+
+    def _send_prompt(self) -> None:
         self.send(self._prompt)
         if not (self.request.tools or self.permit):
             self.process.end_input()
@@ -77,6 +94,8 @@ class ClaudeDialogue(Dialogue):
                     self.spawn(self._answer(request_id, request))
                 case {"response": {"subtype": "success", "request_id": "initialize" | "get_binary_version" as asked}}:
                     self._greeted(asked, line["response"].get("response") or {})
+                case {"response": {"subtype": "success", "request_id": "apply_flag_settings"}}:
+                    self._send_prompt()
                 case {"response": {"subtype": "error", "request_id": "get_binary_version"}}:
                     raise self.too_old("a release that cannot tell its version")
                 case {"subtype": "init", "claude_code_version": version}:
@@ -153,10 +172,9 @@ def _is_ours(permission: Permission) -> bool:
     return (permission.name or "").startswith(HOST_PREFIX)
 
 
-_BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
-
-
 class ClaudeProvider(CliProvider):
+    """Runs one turn of Claude Code for each request."""
+
     wire = CLAUDE_CLI
     program = "claude"
     package = ClaudeDialogue.package
@@ -168,8 +186,8 @@ class ClaudeProvider(CliProvider):
 
     def environment(self) -> dict[str, str]:
         env = super().environment()
-        if env.get("CLAUDE_CODE_USE_BEDROCK") and self._inherit_env and _BEDROCK_KEY in os.environ:
-            env.setdefault(_BEDROCK_KEY, os.environ[_BEDROCK_KEY])
+        if self._inherit_env and ClaudePermissions(Path(self.directory()), env, self.args).uses_bedrock():
+            env = bedrock_keys() | env
         if self.base_url:
             env["ANTHROPIC_BASE_URL"] = self.base_url
         if self._api_key:
@@ -186,10 +204,13 @@ class ClaudeProvider(CliProvider):
         env = LIMITS | self.environment() | variables(request)
         if request.tools or self.permit:
             env["CLAUDE_CODE_SDK_READS_SESSION_STATE"] = "1"  # It tells us when stdin may close.
+        if has_store():  # Unasked, it reads what every session's background commands left in its temporary folder.
+            private = TemporaryDirectory(prefix="tw-", dir=env.get("CLAUDE_CODE_TMPDIR"), ignore_cleanup_errors=True)
+            env["CLAUDE_CODE_TMPDIR"] = resources.enter_context(private)
         permissions = ClaudePermissions(Path(self.directory()), env, self.args)
         args = arguments(self.model, request, opening, [*permissions.arguments(), *asking, *self.args])
         has_key = bool(env.get("ANTHROPIC_API_KEY") or env.get("ANTHROPIC_AUTH_TOKEN"))
-        dialogue = ClaudeDialogue(request, opening, parser, self.permit, has_key=has_key)
+        dialogue = ClaudeDialogue(request, opening, parser, self.permit, permissions.late_settings(), has_key=has_key)
         return Launch(dialogue, args, env, _untrusted(permissions.ignored) if permissions.ignored else None)
 
 

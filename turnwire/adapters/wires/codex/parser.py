@@ -226,7 +226,7 @@ class AppServerParser(Parser):
                 tracker.keep(frame)
 
     def _hop_ended(self, usage: Json) -> None:
-        """Usage comes once a hop's calls are settled, and is all that parts two hops that hold only calls."""
+        """Usage comes once a hop's calls are answered, and is all that parts two hops that hold only calls."""
         if not self._repeats(usage.get("total")):
             self.tracker.spend(usage_of(usage["last"]))
         self._total = usage.get("total")

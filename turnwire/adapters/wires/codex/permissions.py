@@ -53,6 +53,9 @@ class CodexPermissions:
         is_free = not (self._is_chosen or "approval_policy" in self._given or thread.get("approvalPolicy") == "never")
         return {"approvalPolicy": "untrusted"} if self._forbidden or (writes and is_free) else {}
 
+    def uses_bedrock(self) -> bool:
+        return "bedrock" in str(self._given.get("model_provider") or self._setting("model_provider"))
+
     def forbids(self, command: str) -> bool:
         """By an untrusted folder's rules, which Codex does not load. A rule's words count wherever they stand."""
         return any(re.search(pattern, command) for pattern in self._forbidden)
@@ -70,6 +73,9 @@ class CodexPermissions:
     def _denied(self) -> list[str]:
         """Even the read-only sandbox reads the whole disk, and Codex keeps a copy of each session's conversation."""
         files = private_files()
+        for path in [*files, self._home] if has_store() else ():
+            if re.search(r"[][*?{}\\]", str(path)):
+                raise ValueError(f"Codex cannot be kept out of {path}: it reads that path as a pattern. Rename it.")
         if has_store():
             # The pattern is Codex's to expand, since its journals appear only once it runs.
             files += [self._home / "sessions", *self._home.glob("archived_sessions"), self._home / "*.sqlite*"]

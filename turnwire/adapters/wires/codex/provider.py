@@ -1,28 +1,63 @@
 """`codex:MODEL` runs `codex app-server`. With no model, the CLI chooses."""
 
 import asyncio
+import json
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from turnwire.adapters.agent_cli.conversation import Opening, opening
+from turnwire.adapters.agent_cli.dialogue import frame_in
 from turnwire.adapters.agent_cli.permission import Permit, is_permitted
 from turnwire.adapters.agent_cli.provider import CliProvider, Launch
 from turnwire.adapters.agent_cli.rpc_dialogue import CLIENT, RpcDialogue
-from turnwire.adapters.agent_cli.settings import body_settings, check
+from turnwire.adapters.agent_cli.secrets import bedrock_keys
+from turnwire.adapters.agent_cli.settings import GrowingFile, body_settings, check, setting
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires import CODEX_APP_SERVER
 from turnwire.adapters.wires.codex.permissions import CodexPermissions
 from turnwire.adapters.wires.codex.request import call_response, dynamic_tools, instructions, turn_params
-from turnwire.blocks.events import Json
-
-# The client's side of `codex app-server`.
+from turnwire.blocks.events import Event, Json
 
 INTERRUPTING = 2.0
 """Seconds in which an interrupted turn reports its last hop's usage."""
 
 
+class SavedCommands:
+    """The commands in Codex's own copy of a thread. It announces none that it takes to have failed by its sandbox.
+
+    `experimentalRawEvents` would give those too, but a fork cannot have it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._file = GrowingFile(path, b"\n")
+        self._file.new_records()  # Those of earlier turns.
+        self._unread: list[bytes] = []
+        self._commands: dict[str, object] = {}
+
+    def ended_by(self, total: int) -> list[Json]:
+        """As items, those of the hops that bring the thread's tokens to `total`. The file may be further on."""
+        self._unread += self._file.new_records()
+        items: list[Json] = []
+        hop: list[Json] = []
+        taken = 0
+        for count, line in enumerate(self._unread, 1):
+            match frame_in(line).get("payload"):
+                case {"type": "function_call", "name": "exec_command", "call_id": str(id), "arguments": str(text)}:
+                    self._commands[id] = frame_in(text.encode()).get("cmd")
+                case {"type": "function_call_output", "call_id": str(id), "output": output} if id in self._commands:
+                    hop.append({"id": id, "command": self._commands[id], "aggregatedOutput": output})
+                case {"type": "token_count", "info": {"total_token_usage": {"total_tokens": int(tokens)}}}:
+                    if tokens > total:
+                        break
+                    items, hop, taken = items + hop, [], count
+        del self._unread[:taken]
+        return [item | {"type": "commandExecution", "status": "failed"} for item in items]
+
+
 class CodexDialogue(RpcDialogue):
+    """The client's side of `codex app-server`."""
+
     package = "@openai/codex"
     oldest = "0.165.0"
 
@@ -42,6 +77,7 @@ class CodexDialogue(RpcDialogue):
         self._turn_params = turn_params(request, opening) | {"cwd": cwd}
         self._permissions = permissions
         self._turn: Json = {}
+        self._saved: SavedCommands | None = None
 
     async def begin(self, resources: AsyncExitStack) -> None:
         self.spawn(self._converse())
@@ -57,11 +93,29 @@ class CodexDialogue(RpcDialogue):
         else:
             opened = await self.ask("thread/start", self._thread_params | {"dynamicTools": dynamic_tools(self.request)})
         self._turn["threadId"] = opened["thread"]["id"]
+        if path := opened["thread"].get("path"):
+            self._saved = SavedCommands(Path(path))
         asking = self._permissions.for_turn(opened)
         if asking and opened.get("approvalPolicy") == "never":  # The user chose to approve nothing.
             self.permit = None
         started = await self.ask("turn/start", self._turn | self._turn_params | asking)
         self._turn["turnId"] = started["turn"]["id"]
+
+    def feed(self, lines: bytes) -> list[Event]:
+        """A hop's unannounced commands are put in before the line that ends it."""
+        if not (self._saved and b"thread/tokenUsage/updated" in lines):
+            return super().feed(lines)
+        batch: list[Event] = []
+        for line in lines.splitlines(keepends=True):
+            params = frame_in(line).get("params") if b"thread/tokenUsage/updated" in line else None
+            total = setting(params, "tokenUsage", "total", "totalTokens")
+            if isinstance(total, int) and setting(params, "threadId") == self._turn["threadId"]:
+                for item in self._saved.ended_by(total):
+                    if not self.parser.tracker.call(item["id"]):
+                        announcement = {"method": "item/completed", "params": {"item": item}}
+                        batch += super().feed(json.dumps(announcement).encode() + b"\n")
+            batch += super().feed(line)
+        return batch
 
     async def serve(self, method: str, params: Json) -> Json | None:
         match method, params:
@@ -87,7 +141,7 @@ class CodexDialogue(RpcDialogue):
         return ids[0] if len(ids) == 1 else None
 
     async def hold_last_result(self) -> None:
-        """Codex reports a hop's usage only when its calls are settled, which an interrupt does too."""
+        """Codex reports a hop's usage only when its calls are answered, which an interrupt does too."""
         self.parser.tracker.fail(self.hop_failure())
         self.send({"id": "interrupt", "method": "turn/interrupt", "params": self._turn})
         await asyncio.sleep(INTERRUPTING)
@@ -100,13 +154,17 @@ _BOUNDED_RETRIES = ["-c", "features.unbounded_connection_retries=false"]
 
 
 class CodexProvider(CliProvider):
+    """Runs one turn of Codex for each request."""
+
     wire = CODEX_APP_SERVER
     program = "codex"
     package = CodexDialogue.package
     own_keys = ("OPENAI_", "CODEX_")
 
     def environment(self) -> dict[str, str]:
-        return super().environment() | present(**{_KEY: self._api_key})
+        env = super().environment() | present(**{_KEY: self._api_key})
+        on_bedrock = self._inherit_env and CodexPermissions(Path(self.directory()), env, self.args).uses_bedrock()
+        return bedrock_keys() | env if on_bedrock else env
 
     def opening(self, request: Request) -> Opening:
         check(request, "Codex", body_settings(request))
