@@ -59,10 +59,9 @@ class Dispatcher:
             await self._refusal(request, operation, error)(scope, receive, send)
             return
         gone = asyncio.create_task(until_disconnect(receive))
+        visit = Visit(self.runtime, self.guard, self.disclosure, access, self.operations, gone)
         try:
-            answer = await self._answer(
-                Visit(self.runtime, self.guard, self.disclosure, access, self.operations, gone), operation, input
-            )
+            answer = await self._answer(visit, operation, input)
             if isinstance(answer, StreamResponse):
                 await answer.play(send, gone, self.keep_alive)
             else:
@@ -104,9 +103,9 @@ class Dispatcher:
     async def _answer(self, visit: Visit, operation: AnyOperation, input: Model) -> Response | StreamResponse:
         try:
             result = await operation.handler(visit, input)
-            return (
-                self._stream(operation, result) if isinstance(result, StreamResponse) else _response(operation, result)
-            )
+            if isinstance(result, StreamResponse):
+                return self._stream(operation, result)
+            return _response(operation, result)
         except Exception as error:
             return self._refusal(visit.access.request, operation, error)
 
@@ -224,10 +223,8 @@ def _query(pairs: Iterable[tuple[str, str]]) -> Json:
 
 def _posted(operation: AnyOperation, body: bytes) -> Json:
     try:
-        return operation.document.read(body) if operation.document else _object(body)
+        if operation.document:
+            return operation.document.read(body)
+        return shaped(parse_body(body), Json, "The body is not an object") if body else {}
     except ValueError as error:
         raise invalid(error) from None
-
-
-def _object(body: bytes) -> Json:
-    return shaped(parse_body(body), Json, "The body is not an object") if body else {}

@@ -58,7 +58,7 @@ _CHAT_BODY = _document(ai_sdk.ChatBody, ai_sdk.read_request)
 @operation("POST", "/ag-ui", RunInput, document=_AG_UI_BODY, streamed=_AG_UI_RUN, refusals=ANSWER_REFUSALS + _GONE)
 async def ag_ui_run(visit: Visit, run: RunInput) -> StreamResponse:
     """Run a turn for an AG-UI client. The thread is the session."""
-    return await _run(visit, ag_ui.AgUiEncoder, RunRequest(**dict(run)))
+    return await _run(visit, ag_ui.AgUiEncoder, run)
 
 
 @operation("POST", "/ag-ui/reconnect", RunInput, kind="query", document=_AG_UI_IDS, streamed=_AG_UI_RUN, refusals=_GONE)
@@ -79,7 +79,7 @@ async def ag_ui_messages(visit: Visit, input: InSession) -> AgUiPage:
 @operation("POST", "/ai-sdk", RunInput, document=_CHAT_BODY, streamed=_UI_MESSAGE, refusals=ANSWER_REFUSALS + _GONE)
 async def ai_sdk_run(visit: Visit, run: RunInput) -> StreamResponse:
     """Run a turn for the AI SDK's chat transport. The chat is the session."""
-    return await _run(visit, ai_sdk.AiSdkEncoder, RunRequest(**dict(run)))
+    return await _run(visit, ai_sdk.AiSdkEncoder, run)
 
 
 @operation("GET", "/ai-sdk/{session}/stream", InSession, streamed=_UI_MESSAGE, refusals=_GONE)
@@ -105,7 +105,8 @@ async def ai_sdk_messages(visit: Visit, input: InSession) -> AiSdkPage:
     return AiSdkPage(messages=messages, live_turn=snapshot.live_turn)
 
 
-async def _run(visit: Visit, protocol: type[Encoder], request: RunRequest) -> StreamResponse:
+async def _run(visit: Visit, protocol: type[Encoder], run: RunInput) -> StreamResponse:
+    request = RunRequest(**dict(run))
     try:
         turn = await _start(visit, request)
     except Refused as refusal:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from functools import cache
 from importlib.metadata import version
+from itertools import groupby
 from typing import Literal
 
 from pydantic.json_schema import models_json_schema
@@ -43,15 +44,11 @@ async def status(visit: Visit, _: Nothing) -> Status:
 @operation("GET", "/openapi.json", Nothing)
 async def openapi(visit: Visit, _: Nothing) -> OpenApi:
     """This document."""
-    return document(visit.operations, visit.access.request.scope.get("root_path") or "/")
-
-
-def document(operations: tuple[AnyOperation, ...], prefix: str) -> OpenApi:
-    paths, schemas = _described(operations)
+    paths, schemas = _described(visit.operations)
     return OpenApi(
         openapi="3.1.0",
         info={"title": "Turnwire host", "version": version("turnwire")},
-        servers=[{"url": prefix}],
+        servers=[{"url": visit.access.request.scope.get("root_path") or "/"}],
         security=[{"token": []}],
         paths=paths,
         components={"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
@@ -114,10 +111,8 @@ def _successes(operation: AnyOperation) -> Json:
 
 
 def _errors(operation: AnyOperation) -> Json:
-    by_status = defaultdict(list)
-    for code in sorted(operation.errors, key=lambda code: (STATUSES[code], code)):
-        by_status[str(STATUSES[code])].append(code)
-    return {status: _error(codes) for status, codes in by_status.items()}
+    codes = sorted(operation.errors, key=lambda code: (STATUSES[code], code))
+    return {str(status): _error(list(alike)) for status, alike in groupby(codes, STATUSES.get)}
 
 
 def _error(codes: list[str]) -> Json:

@@ -1,4 +1,7 @@
-"""AG-UI 1.0: its requests, its messages and its events."""
+"""AG-UI 1.0: reading its requests, and writing a history as its messages and a turn as its events.
+
+Each block is a message of its own, so no two are ever glued together.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, cast
@@ -20,11 +23,10 @@ from turnwire.host.ui.encoder import (
 )
 from turnwire.host.ui.run_request import (
     RunRequest,
+    answers_of,
     attachment,
     question_id,
-    question_of,
     read_body,
-    require_answers,
     shaped,
     user_input,
     without_none,
@@ -32,7 +34,10 @@ from turnwire.host.ui.run_request import (
 
 __all__ = ["HEADERS", "AgUiEncoder", "RunRequest", "encode", "interrupts", "messages", "read_reconnect", "read_request"]
 
-# AG-UI's RunAgentInput, read for what is new in it.
+HEADERS = SSE_HEADERS
+
+_REASONS = {"approval": "tool_call", "input": "input_required", "authorisation": "turnwire:authorisation"}
+_APPROVAL = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
 
 
 class _Resume(Struct, rename="camel"):
@@ -68,7 +73,8 @@ def read_request(body: bytes | str) -> RunRequest:
         return RunRequest(run.thread_id, run.run_id, input=input, held=run.messages)
     if not resume:
         raise ValueError("There is nothing to run: the last message is not the user's, and `resume` is empty.")
-    return RunRequest(run.thread_id, run.run_id, answers=_answers(resume), held=run.messages)
+    answers = answers_of([(each.interrupt_id, each.status == "resolved", each.payload) for each in resume], _approved)
+    return RunRequest(run.thread_id, run.run_id, answers=answers, held=run.messages)
 
 
 def read_reconnect(body: bytes | str) -> RunRequest:
@@ -90,17 +96,6 @@ def _part(part: Json) -> Json:
     raise ValueError(f"A part of the user's message is not text, or media with data or a URL: {part!r:.80}.")
 
 
-def _answers(resume: list[_Resume]) -> dict[str, Any]:
-    answers: dict[str, Any] = {}
-    for entry in resume:
-        block, is_approval = question_of(entry.interrupt_id)
-        if is_approval:
-            answers[block] = entry.status == "resolved" and _approved(entry.payload)
-        elif entry.status == "resolved":
-            answers[block] = entry.payload
-    return require_answers(answers)
-
-
 def _approved(payload: Any) -> bool:
     match payload:
         case {"editedArgs": _}:
@@ -108,12 +103,6 @@ def _approved(payload: Any) -> bool:
         case bool(approved) | {"approved": bool(approved)}:
             return approved
     raise ValueError(f"An approval's payload needs `approved`, true or false; got {payload!r:.80}.")
-
-
-# AG-UI's messages. Each block is a message of its own, so no two are ever glued together.
-
-_REASONS = {"approval": "tool_call", "input": "input_required", "authorisation": "turnwire:authorisation"}
-_APPROVAL = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
 
 
 def messages(history: History, *, details: bool = False) -> list[Json]:
@@ -190,11 +179,6 @@ def _media(part: Json) -> Json:
     kind = "image" if part["type"] == "image" else family if family in ("audio", "video") else "document"
     holder = "url" if "url" in part else "data"
     return {"type": kind, "source": without_none(type=holder, value=part[holder], mimeType=media_type)}
-
-
-# Our events as one AG-UI run.
-
-HEADERS = SSE_HEADERS
 
 
 class AgUiEncoder(Encoder):
@@ -312,10 +296,8 @@ class AgUiEncoder(Encoder):
         if end.waiting:
             outcome = {"type": "interrupt", "interrupts": interrupts(end.waiting)}
         facts = {"outcome": outcome, "result": end.structured_output, "usage": usage}
-        return [
-            *chunks,
-            _event("RUN_FINISHED", **self._run, **facts, metadata=self._state.stop and {"stop": self._state.stop}),
-        ]
+        stop = self._state.stop
+        return [*chunks, _event("RUN_FINISHED", **self._run, **facts, metadata=stop and {"stop": stop})]
 
 
 encode = AgUiEncoder.encode

@@ -1,8 +1,14 @@
-"""The Vercel AI SDK's UI message stream: its requests, its messages and its chunks."""
+"""The Vercel AI SDK: reading its requests, and writing a history as its messages and a turn as its chunks.
+
+The assistant has one message for each of the user's, with a part for each block.
+
+`reset-step` is the only way to take text back, and it clears the last step alone. So a new step begins only after a
+hop whose calls the loop has answered, since no retry reaches back past that. A CLI's own calls share one step.
+"""
 
 from collections.abc import Iterable
 from hashlib import sha256
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 from msgspec import Meta, Struct
 
@@ -13,11 +19,10 @@ from turnwire.blocks.messages import History, MediaPart
 from turnwire.host.ui.encoder import SSE_HEADERS, Encoder, ShownBlock, count_user_messages, shown_turns
 from turnwire.host.ui.run_request import (
     RunRequest,
+    answers_of,
     attachment,
     question_id,
-    question_of,
     read_body,
-    require_answers,
     shaped,
     user_input,
     without_none,
@@ -25,7 +30,18 @@ from turnwire.host.ui.run_request import (
 
 __all__ = ["HEADERS", "AiSdkEncoder", "RunRequest", "encode", "messages", "read_request"]
 
-# The body that the AI SDK's chat transport posts, read for what is new in it.
+HEADERS = SSE_HEADERS | {"x-vercel-ai-ui-message-stream": "v1"}
+CUT_CALL = "The call was cut off before its arguments were whole."
+
+_NO_RESULT = ToolResult(text="The turn ended before this call had a result.", is_error=True)
+_FINISH_REASONS = {
+    "invalid": "error",
+    "end": "stop",
+    "tool_use": "tool-calls",
+    "length": "length",
+    "refusal": "content-filter",
+    "filtered": "content-filter",
+}
 
 
 class ChatBody(Struct, rename="camel"):
@@ -71,9 +87,11 @@ def read_request(body: bytes | str) -> RunRequest:
     approvals = shaped(responses, list[_Approval], "An approval is malformed")
     if last.role != "assistant" or not approvals:
         raise ValueError("There is nothing to run: the last message is not the user's, and answers no approval.")
+    # The reason is the only text that the client can send back.
+    replies = [(each.id, each.approved, each.reason) for each in approvals]
     # The client sends no id for this request, so one is made that is the same when it tries again.
-    request_id = sha256(dumps([(each.id, each.approved, each.reason) for each in approvals]).encode()).hexdigest()
-    return RunRequest(chat.id, request_id, answers=_answers(approvals), held=chat.messages)
+    request_id = sha256(dumps(replies).encode()).hexdigest()
+    return RunRequest(chat.id, request_id, answers=answers_of(replies), held=chat.messages)
 
 
 def _part(part: Json) -> Json:
@@ -84,22 +102,6 @@ def _part(part: Json) -> Json:
             file = shaped(part, _File, "A file in the user's message is malformed")
             return attachment(file.url, file.media_type, file.filename)
     raise ValueError(f"A part of the user's message is not text or a file: {part!r:.80}.")
-
-
-def _answers(approvals: list[_Approval]) -> dict[str, Any]:
-    answers: dict[str, Any] = {}
-    for approval in approvals:
-        block, is_approval = question_of(approval.id)
-        if is_approval:
-            answers[block] = approval.approved
-        elif approval.approved:  # The reason is the only text that the client can send back.
-            answers[block] = approval.reason
-    return require_answers(answers)
-
-
-# The AI SDK's messages: one from the assistant for each of the user's, with a part for each block.
-
-CUT_CALL = "The call was cut off before its arguments were whole."
 
 
 def messages(history: History, waiting: Iterable[Waiting] = (), *, details: bool = False) -> list[Json]:
@@ -182,24 +184,6 @@ def _file(part: Json) -> Json:
     return without_none(type="file", mediaType=media_type, url=url_of(media), filename=part.get("name"))
 
 
-# Our events as one UI message of the AI SDK.
-#
-# `reset-step` is the only way to take text back, and it clears the last step alone. So a new step begins only after a
-# hop whose calls the loop has answered, since no retry reaches back past that. A CLI's own calls share one step.
-
-HEADERS = SSE_HEADERS | {"x-vercel-ai-ui-message-stream": "v1"}
-
-_NO_RESULT = ToolResult(text="The turn ended before this call had a result.", is_error=True)
-_FINISH_REASONS = {
-    "invalid": "error",
-    "end": "stop",
-    "tool_use": "tool-calls",
-    "length": "length",
-    "refusal": "content-filter",
-    "filtered": "content-filter",
-}
-
-
 class AiSdkEncoder(Encoder):
     """Turns the events of a turn, or of a bare stream, into one UI message of the AI SDK.
 
@@ -243,7 +227,7 @@ class AiSdkEncoder(Encoder):
         for block in blocks:
             if not self._is_withdrawn(block.id):
                 chunks += self._opened(block) + ([] if block.is_open else self._closer(block))
-                chunks += self._result_chunks(block, block.result) if block.result else []
+                chunks += [_result_chunk(block, block.result)] if block.result else []
         return chunks
 
     def _message_starts(self, parent: str | None) -> list[Json]:
@@ -273,9 +257,8 @@ class AiSdkEncoder(Encoder):
             return []
         if block.kind == "tool_call":
             return [{"type": "tool-input-delta", "toolCallId": block.id, "inputTextDelta": delta}]
-        return [
-            {"type": "reasoning-delta" if block.kind == "reasoning" else "text-delta", "id": block.id, "delta": delta}
-        ]
+        type = "reasoning-delta" if block.kind == "reasoning" else "text-delta"
+        return [{"type": type, "id": block.id, "delta": delta}]
 
     def _closer(self, block: ShownBlock) -> list[Json]:
         if block.parent:
@@ -295,10 +278,7 @@ class AiSdkEncoder(Encoder):
 
     def _result(self, call: ShownBlock, result: ToolResult) -> list[Json]:
         self._step_is_answered |= not (call.by_provider or call.parent)
-        return self._result_chunks(call, result)
-
-    def _result_chunks(self, call: ShownBlock, result: ToolResult) -> list[Json]:
-        return [_subagent_part(call) if call.parent else _output(call.id, result)]
+        return [_result_chunk(call, result)]
 
     def _earlier_result(self, call: str, result: ToolResult) -> list[Json]:
         if self._input is not None:  # The call is in an earlier message, and the client throws on a result for it.
@@ -342,6 +322,10 @@ def _step_boundary(steps_before: int) -> list[Json]:
 
 def _call(call: ShownBlock) -> Json:
     return without_none(toolCallId=call.id, toolName=call.name, providerExecuted=call.by_provider or None)
+
+
+def _result_chunk(call: ShownBlock, result: ToolResult) -> Json:
+    return _subagent_part(call) if call.parent else _output(call.id, result)
 
 
 def _output(call: str, result: ToolResult) -> Json:

@@ -28,7 +28,7 @@ from turnwire.blocks.events import (
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import History, Message, parts_of
 from turnwire.blocks.state import BlockState, TurnState
-from turnwire.classification.failure import Failure, interrupted
+from turnwire.classification.failure import interrupted
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.ui.run_request import RunRequest, without_none
 
@@ -36,6 +36,7 @@ SSE_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache",
 UNNAMED = "unknown"
 """Both protocols need a name for every call."""
 
+_CONTENT = ("text", "image", "file")
 _json = msgspec.json.Encoder().encode
 
 
@@ -109,7 +110,7 @@ def shown_turns(history: History, details: bool) -> list[ShownTurn]:
     calls: dict[str | None, ShownBlock] = {}
     for place, message in enumerate(history):
         if _is_from_user(message):
-            found.append(ShownTurn(len(found), [part for part in _parts(message) if _is_content(part)]))
+            found.append(ShownTurn(len(found), [part for part in _parts(message) if part["type"] in _CONTENT]))
         if message["role"] != "system" and (blocks := list(_blocks(message, place, calls, details))):
             found[-1].replies.append(blocks)
     return found
@@ -130,10 +131,6 @@ def _is_from_user(message: Message) -> bool:
 
 def _parts(message: Message) -> list[Json]:
     return cast(list[Json], parts_of(message)) if message.get("content") else []
-
-
-def _is_content(part: Json) -> bool:
-    return part["type"] in ("text", "image", "file")
 
 
 def _blocks(message: Message, place: int, calls: dict[str | None, ShownBlock], details: bool) -> Iterator[ShownBlock]:
@@ -187,6 +184,7 @@ class Encoder(ABC):
         self._request = request
         self._history = history
         self._details = details
+        self._disclosure = Disclosure(details)
         self._held = request.held
         self._begun = False
         self._input: str | list[Json] | None = None
@@ -260,7 +258,7 @@ class Encoder(ABC):
 
     def _translate(self, event: Event) -> list[Json]:
         chunks = self._message_starts(event.parent) if isinstance(event, MessageStart) else []
-        event = Disclosure(self._details).result(event) if isinstance(event, ToolResult) else event
+        event = self._disclosure.result(event) if isinstance(event, ToolResult) else event
         self._state.extend((event,))
         match event:
             case ToolCallStart() if not event.name:  # Neither protocol can open a call without its name.
@@ -314,16 +312,14 @@ class Encoder(ABC):
         self.ended = True
         ends = [block.final for block in self._state.blocks.values() if not block.end]
         chunks = [chunk for end in ends for chunk in self._translate(cast(Event, end))]
+        failure = self._disclosure.failure(event.failure)
         end = TurnEnd(
-            failure=event.failure and self._disclosed(event.failure),
+            failure=failure and msgspec.structs.replace(failure, native=None),
             usage=self._state.usage,
             waiting=event.waiting if isinstance(event, TurnEnd) else None,
             structured_output=event.structured_output,
         )
         return chunks + self._ending(end)
-
-    def _disclosed(self, failure: Failure) -> Failure:
-        return msgspec.structs.replace(Disclosure(self._details).failure(failure), native=None)
 
     def _is_withdrawn(self, block: str | None) -> bool:
         return bool((known := self._state.blocks.get(block or "")) and known.withdrawn)

@@ -1,5 +1,6 @@
 """What a front end asks for, in terms that both protocols share."""
 
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -63,19 +64,27 @@ def attachment(url: str, media_type: str | None, name: str | None = None, *, is_
 
 
 def question_id(waiting: Waiting) -> str:
-    """It holds what `question_of` needs, and differs each time that one call asks."""
+    """It holds what `answers_of` needs, and differs each time that one call asks."""
     return f"{waiting.kind}:{len(waiting.answers)}:{waiting.block}"
 
 
-def question_of(id: str) -> tuple[str, bool]:
-    """The block that a `question_id` names, and whether it asks for approval."""
-    match id.split(":", 2):
-        case ["approval" | "input" | "authorisation" as kind, _, block]:
-            return block, kind == "approval"
-    raise ValueError(f"This server asked no question with the id {id!r:.80}.")
+def answers_of(replies: Iterable[tuple[str, bool, Any]], approves: Callable[[Any], bool] = lambda _: True) -> Json:
+    """A client's replies, as `answer` takes them.
 
-
-def require_answers(answers: dict[str, Any]) -> dict[str, Any]:
+    Args:
+        replies: Each one's `question_id`, whether the user agreed, and what they sent with it.
+        approves: Reads what was sent with an approval, where that may still say no.
+    """
+    answers: Json = {}
+    for id, agreed, sent in replies:
+        match id.split(":", 2):
+            case ["approval", _, block]:
+                answers[block] = agreed and approves(sent)
+            case ["input" | "authorisation", _, block]:
+                if agreed:
+                    answers[block] = sent
+            case _:
+                raise ValueError(f"This server asked no question with the id {id!r:.80}.")
     if not answers:
         raise ValueError("A request for input or authorisation cannot be declined. Answer it, or send a new message.")
     return answers
