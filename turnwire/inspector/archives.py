@@ -5,7 +5,7 @@ Of a request, only its method, host and path are ever shown.
 
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
@@ -22,24 +22,26 @@ _KEY_NAME = re.compile("auth|key|token|secret|password", re.IGNORECASE)
 _KEY_VALUE = re.compile(r"[\w.~+/=-]{8,}")
 _COOKIE_VALUE = re.compile(r'=\s*"?([^;,"\s]{16,})')  # Shorter ones are settings, and would blank ordinary words.
 
-Fields = list[tuple[str, str]]
-"""Headers, with their names in lower case."""
+
+class HttpMessage(NamedTuple):
+    headers: list[tuple[str, str]]
+    """With their names in lower case."""
+    body: bytes | None
 
 
 class HttpExchange(NamedTuple):
     method: str
     url: str
-    request_headers: Fields
-    request_body: bytes | None
+    request: HttpMessage
     status: int
-    headers: Fields
-    body: bytes | None
+    response: HttpMessage
     seconds: float | None = None
 
 
-def read_archive(read: Callable[[bytes], Iterable[HttpExchange]], data: bytes, source: str, kind: str) -> list[Capture]:
+def read_archive(exchanges: Iterator[HttpExchange], source: str, kind: str) -> list[Capture]:
+    """The file is decoded as `exchanges` is read, so that its faults are caught here."""
     try:
-        captures = list(_model_replies(read(data), source))
+        captures = list(_model_replies(exchanges, source))
     except BadInput:
         raise
     except (RecursionError, ValueError) as error:
@@ -51,7 +53,7 @@ def read_archive(read: Callable[[bytes], Iterable[HttpExchange]], data: bytes, s
 
 def _model_replies(exchanges: Iterable[HttpExchange], source: str) -> Iterator[Capture]:
     for number, exchange in enumerate(exchanges, 1):
-        streams = "event-stream" in dict(exchange.headers).get("content-type", "")
+        streams = "event-stream" in dict(exchange.response.headers).get("content-type", "")
         if (exchange.method.upper() == "POST" or streams) and exchange.status not in (307, 308):
             capture = _capture(exchange, f"{source}, exchange {number}")
             if _MODEL_PATH.search(urlsplit(exchange.url).path) or detect(capture.body[:HEAD]):
@@ -61,26 +63,26 @@ def _model_replies(exchanges: Iterable[HttpExchange], source: str) -> Iterator[C
 def _capture(exchange: HttpExchange, source: str) -> Capture:
     url, secrets = urlsplit(mend(exchange.url)), list(_secrets(exchange))
     request = f"{mend(exchange.method).upper()} {url.netloc.rpartition('@')[2]}{url.path}"
-    asked = exchange.request_body
+    asked = exchange.request.body
     capture = Capture(
         source=source,
-        body=exchange.body or b"",
+        body=exchange.response.body or b"",
         relative_to="the response's body",
         request=redact_text(request, secrets),
         wants_stream=not asked or ":stream" in url.path or bool(_STREAM_ASKED.search(asked)),
         status=exchange.status or None,
-        headers=dict(exchange.headers),
+        headers=dict(exchange.response.headers),
         seconds=exchange.seconds,
-        unreadable="The file does not hold this response's body." if exchange.body is None else None,
+        unreadable="The file does not hold this response's body." if exchange.response.body is None else None,
     )
     return unwrap(capture, secrets)
 
 
 def _secrets(exchange: HttpExchange) -> Iterator[str]:
-    for name, value in (*exchange.request_headers, *parse_qsl(urlsplit(exchange.url).query)):
+    for name, value in (*exchange.request.headers, *parse_qsl(urlsplit(exchange.url).query)):
         if _KEY_NAME.search(name) and not name.startswith(":"):  # HTTP/2 calls the host :authority.
             yield from _KEY_VALUE.findall(value)
-    for name, value in (*exchange.request_headers, *exchange.headers):
+    for name, value in (*exchange.request.headers, *exchange.response.headers):
         if name in ("cookie", "set-cookie"):
             yield from _COOKIE_VALUE.findall(value if name == "cookie" else value.partition(";")[0])
 
@@ -137,22 +139,17 @@ class _Har(Struct):
 def har_exchanges(data: bytes) -> Iterator[HttpExchange]:
     for entry in convert(decode_leniently(data), _Har, strict=False).log.entries:
         request, response = entry.request, entry.response
-        body = _har_body(response.content)
-        yield HttpExchange(
-            request.method,
-            request.url,
-            _har_fields(request),
-            _har_body(request.post_data),
-            response.status,
-            _har_fields(response),
-            _stream_of(entry.events) if entry.events and not body else body,
-            entry.time / 1000 if entry.time and entry.time > 0 else None,
-        )
+        sent, received = _har_message(request, request.post_data), _har_message(response, response.content)
+        if entry.events and not received.body:
+            received = received._replace(body=_stream_of(entry.events))
+        seconds = entry.time / 1000 if entry.time and entry.time > 0 else None
+        yield HttpExchange(request.method, request.url, sent, response.status, received, seconds)
 
 
-def _har_fields(message: _HarMessage) -> Fields:
+def _har_message(message: _HarMessage, content: _HarContent | None) -> HttpMessage:
     headers = [(each.name.lower(), each.value or "") for each in message.headers or ()]
-    return headers + [("cookie", f"={cookie.value}") for cookie in message.cookies or ()]
+    cookies = [("cookie", f"={cookie.value}") for cookie in message.cookies or ()]
+    return HttpMessage(headers + cookies, _har_body(content))
 
 
 def _har_body(content: _HarContent | None) -> bytes | None:
@@ -214,23 +211,18 @@ def cassette_exchanges(data: bytes) -> Iterator[HttpExchange]:
     for interaction in cassette.interactions or cassette.http_interactions or ():
         request, response = interaction.request, interaction.response
         status = response.status.code if isinstance(response.status, _VcrStatus) else response.status
-        yield HttpExchange(
-            request.method,
-            request.uri or request.url,
-            _vcr_fields(request),
-            _vcr_body(request),
-            response.code or response.status_code or int(status),
-            _vcr_fields(response),
-            _vcr_body(response),
-        )
+        status = response.code or response.status_code or int(status)
+        url = request.uri or request.url
+        yield HttpExchange(request.method, url, _vcr_message(request), status, _vcr_message(response))
 
 
-def _vcr_fields(message: _VcrMessage) -> Fields:
-    return [
+def _vcr_message(message: _VcrMessage) -> HttpMessage:
+    headers = [
         (name.lower(), value.decode("latin-1") if isinstance(value, bytes) else str(value))
         for name, values in (message.headers or {}).items()
         for value in (values if isinstance(values, list) else [values])
     ]
+    return HttpMessage(headers, _vcr_body(message))
 
 
 def _vcr_body(message: _VcrMessage) -> bytes | None:

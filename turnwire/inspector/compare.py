@@ -18,6 +18,8 @@ _SIGNATURES = ("signature", "encrypted")
 
 Run = list[BlockOutline]
 """A call, or neighbouring blocks of one kind. Some wires cannot keep those apart."""
+Facts = dict[tuple[str, str], object]
+"""Values to compare, by the kind of difference that each makes and the words that name it."""
 
 
 class Difference(Struct, frozen=True, omit_defaults=True):
@@ -47,7 +49,8 @@ def compare(first: Sequence[StreamReport], second: Sequence[StreamReport]) -> It
 
 
 def _compare(a: StreamReport, b: StreamReport) -> Comparison:
-    found = [*_run_differences(_standing(a), _standing(b)), *_whole_differences(a, b)]
+    ends = [report.messages[-1].end if report.messages else None for report in (a, b)]
+    found = [*_run_differences(_standing(a), _standing(b)), *_changes(_stream_facts(a), _stream_facts(b), ends)]
     details = _DETAILS if a.dialect == b.dialect else _DETAILS | {"signature", "citations"}
     return Comparison(
         a.source,
@@ -115,9 +118,8 @@ def _block_differences(a: Run, b: Run) -> Iterator[Difference]:
     old, new = _content(a) if a else "", _content(b) if b else ""
     if not (a and b):
         text = f"Only {'A' if a else 'B'} has this {first.title}."
-        yield (
-            Difference("block", text, *places, diff(old, new)) if old or new else Difference("signature", text, *places)
-        )
+        kind, change = ("block", diff(old, new)) if old or new else ("signature", None)
+        yield Difference(kind, text, *places, change)
         return
     if old != new and first.kind == "tool_call":
         yield Difference("arguments", f"The arguments of the {first.title} differ.", *places, diff(old, new))
@@ -125,50 +127,38 @@ def _block_differences(a: Run, b: Run) -> Iterator[Difference]:
         yield Difference(first.kind, f"The {first.title} differs.", *places, diff(old, new))
     if (x := a[0].result) and (y := b[0].result) and x.text != y.text:
         yield Difference("result", f"The result of the {first.title} differs.", x.place, y.place, diff(x.text, y.text))
-    for kind, subject, in_a, in_b in _facts(a, b):
-        if in_a != in_b:
-            yield Difference(kind, _changed(f"The {subject} of the {first.title}", in_a, in_b), *places)
+    yield from _changes(_run_facts(a), _run_facts(b), places, f" of the {first.title}")
 
 
-def _facts(a: Run, b: Run) -> Iterator[tuple[str, str, object, object]]:
-    yield "name", "name", a[0].name, b[0].name
-    yield "id", "id", a[0].id, b[0].id
-    yield "status", "status", a[-1].status, b[-1].status
-    yield "boundaries", "number of blocks", len(a), len(b)
-    yield "citations", "number of citations", sum(each.citations for each in a), sum(each.citations for each in b)
-    yield "signature", "signature", _signature_state(a), _signature_state(b)
-    yield "result", "result", _result_state(a[0]), _result_state(b[0])
+def _changes(a: Facts, b: Facts, places: Sequence[Place | None], whose: str = "") -> Iterator[Difference]:
+    for (kind, subject), in_a in a.items():
+        if in_a != (in_b := b[kind, subject]):
+            old, new = ("missing" if value is None else value for value in (in_a, in_b))
+            yield Difference(kind, f"The {subject}{whose} is {old} in A and {new} in B.", places[0], places[1])
 
 
-def _signature_state(run: Run) -> str | None:
-    return "present" if any(map(_is_signed, run)) else None
+def _run_facts(run: Run) -> Facts:
+    result = run[0].result
+    return {
+        ("name", "name"): run[0].name,
+        ("id", "id"): run[0].id,
+        ("status", "status"): run[-1].status,
+        ("boundaries", "number of blocks"): len(run),
+        ("citations", "number of citations"): sum(block.citations for block in run),
+        ("signature", "signature"): "present" if any(map(_is_signed, run)) else None,
+        ("result", "result"): result and ("an error" if result.is_error else "a success"),
+    }
 
 
-def _result_state(call: BlockOutline) -> str | None:
-    return ("an error" if call.result.is_error else "a success") if call.result else None
-
-
-def _whole_differences(a: StreamReport, b: StreamReport) -> Iterator[Difference]:
-    ends = [report.messages[-1].end if report.messages else None for report in (a, b)]
-    facts_b = _whole_facts(b)
-    for (kind, subject), in_a in _whole_facts(a).items():
-        if in_a != (in_b := facts_b[kind, subject]):
-            yield Difference(kind, _changed(subject, in_a, in_b), ends[0], ends[1])
-
-
-def _whole_facts(report: StreamReport) -> dict[tuple[str, str], object]:
+def _stream_facts(report: StreamReport) -> Facts:
     last = next((message for message in reversed(report.messages) if not message.parent), None)
-    facts: dict[tuple[str, str], object] = {
-        ("stop", "The stop reason"): last and last.stop,
-        ("failure", "The failure"): report.failure and report.failure.code,
-        ("model", "The model"): last and last.model,
+    facts: Facts = {
+        ("stop", "stop reason"): last and last.stop,
+        ("failure", "failure"): report.failure and report.failure.code,
+        ("model", "model"): last and last.model,
     }
     for name, count in asdict(report.usage or Usage()).items():
         is_total = name in ("input_tokens", "output_tokens")
-        subject = f"The count of {name.replace('_', ' ')}"
+        subject = f"count of {name.replace('_', ' ')}"
         facts["usage" if is_total else "usage-detail", subject] = count if is_total else count or 0
     return facts
-
-
-def _changed(subject: str, a: object, b: object) -> str:
-    return f"{subject} is {'missing' if a is None else a} in A and {'missing' if b is None else b} in B."

@@ -61,9 +61,9 @@ def _captures(data: bytes, source: str) -> list[Capture]:
         return _read_responses(data, source)
     head = text[:_SNIFFED]
     if _HAR.match(head) or (_HAR_ANYWHERE.search(head) and not detect(head)):  # A call's input may have such a key.
-        return read_archive(har_exchanges, text, source, "HAR file")
+        return read_archive(har_exchanges(text), source, "HAR file")
     if _CASSETTE.search(head):
-        return read_archive(cassette_exchanges, data.removeprefix(BOM_UTF8), source, "cassette")
+        return read_archive(cassette_exchanges(data.removeprefix(BOM_UTF8)), source, "cassette")
     if _CURL_NOTES.search(head):
         raise BadInput(f"{source} has the notes of curl -v, or curl's progress meter, mixed into it. Use curl -siN.")
     if text.startswith(b"[") and detect(head) == "claude-cli":

@@ -215,15 +215,14 @@ def _missing_results(trace: Trace, outline: Outline) -> Iterator[PlacedFinding]:
 
 def _ending_faults(trace: Trace, outline: Outline) -> Iterator[PlacedFinding]:
     capture, last = trace.capture, trace.place(len(trace.frames))
-    failures = [(ending.failure, frame) for ending, frame in outline.endings if ending.failure]
-    for failure, frame in failures:
-        yield _at(trace.place(frame if trace.failed_at is None else trace.failed_at), *_describe(failure, trace))
+    for ending, frame in outline.endings:
+        if failure := ending.failure:
+            yield _at(trace.place(frame if trace.failed_at is None else trace.failed_at), *_describe(failure, trace))
     if capture.dropped:
         yield _at(last, "dropped", "The connection broke before the response had ended.")
     if code := capture.exit_code:
-        yield _at(
-            last, "exit-code", f"The program {'was killed by signal' if code < 0 else 'exited with'} {abs(code)}."
-        )
+        fate = "was killed by signal" if code < 0 else "exited with"
+        yield _at(last, "exit-code", f"The program {fate} {abs(code)}.")
     if capture.running:
         yield _at(last, "running", "The turn has not ended yet.")
 
