@@ -1,7 +1,8 @@
 """How a command ends when it cannot do its job, as when its options name no provider."""
 
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,9 +12,6 @@ from turnwire.cli.escaping import one_line
 
 if TYPE_CHECKING:
     from turnwire.adapters.provider import Provider
-
-
-# How a command ends when it cannot do its job.
 
 FAILED = 1
 BAD_USAGE = 2
@@ -30,12 +28,18 @@ class CommandError(click.ClickException):
         super().__init__(one_line(str(message)))
 
 
+@contextmanager
+def ending_on(*errors: type[Exception]) -> Iterator[None]:
+    """End the command with the words of any of these `errors`."""
+    try:
+        yield
+    except errors as error:
+        raise CommandError(error) from error
+
+
 def needs_extra(extra: str) -> AbstractContextManager[None]:
     """Wrap a command's imports, so that a missing extra ends it with the install command."""
     return extras.needs_extra(extra, CommandError)
-
-
-# From command-line options to the objects that they describe.
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Protocol, TextIO
+from typing import TextIO
 
 import click
 import msgspec
@@ -32,15 +32,6 @@ _COLOURS = {"text": "green", "reasoning": "magenta", "refusal": "red", "tool_cal
 _QUIET = "bright_black"
 _EARLY_STOPS = {"length": "cut by the token limit", "filtered": "stopped by a filter", "refusal": "refused"}
 _INDENT = "    "
-
-
-class Printer(Protocol):
-    def show(self, events: Iterable[ev.Event]) -> None: ...
-
-
-def printer(as_json: bool) -> Printer:
-    """Where a command that has `--json` sends its events."""
-    return JsonLines() if as_json else Renderer(failures=sys.stderr)
 
 
 class JsonLines:
@@ -238,6 +229,14 @@ class Renderer:
         encoding = stream.encoding or "utf-8"
         stream.write(text.encode(encoding, "replace").decode(encoding))
         stream.flush()
+
+
+Printer = JsonLines | Renderer
+
+
+def printer(as_json: bool) -> Printer:
+    """Where a command that has `--json` sends its events."""
+    return JsonLines() if as_json else Renderer(failures=sys.stderr)
 
 
 def _usage(usage: ev.Usage | None) -> list[str]:

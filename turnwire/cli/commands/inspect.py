@@ -3,14 +3,15 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import click
 import msgspec
 
-from turnwire.adapters.wire import dialects
-from turnwire.cli.errors import FAILED, CommandError
+from turnwire.adapters.wire import wire_of
+from turnwire.cli.errors import FAILED, CommandError, ending_on
 from turnwire.cli.escaping import printable, printable_json
 from turnwire.inspector.capture import BadInput, Capture
 from turnwire.inspector.compare import compare
@@ -19,12 +20,13 @@ from turnwire.inspector.report import StreamReport, report
 from turnwire.inspector.terminal import Line, comparison_lines, report_lines
 from turnwire.inspector.trace import Trace
 
+T = TypeVar("T")
 _NARROWEST, _WIDEST = 60, 160
 
 
 @click.command("inspect")
 @click.argument("files", metavar="[FILE|-] [OTHER]", nargs=-1)
-@click.option("--dialect", type=click.Choice(dialects()), metavar="NAME", help="Detected if left out.")
+@click.option("--dialect", type=lambda name: wire_of(name).dialect, metavar="NAME", help="Detected if left out.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each stream or comparison.")
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), metavar="OUT", help="Also write a page.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on a finding, or on a difference in meaning.")
@@ -49,17 +51,21 @@ def command(
         raise click.UsageError("A stored turn needs both --db and --session.")
     if len(files) + bool(db) not in (1, 2) or files.count("-") > 1:
         raise click.UsageError("Give one stream to inspect, or two to compare.")
-    try:
+    with ending_on(BadInput):
         traces = [[Trace(_stored(db, session, turn))]] if db and session else []
         traces += [[Trace(capture, dialect) for capture in _read(file)] for file in files]
-    except BadInput as error:
-        raise CommandError(error) from error
     reports = [[report(trace) for trace in side] for side in traces]
     if html:
         streams = [pair for side in zip(traces, reports, strict=True) for pair in zip(*side, strict=True)]
         _write_page(html, streams, inputs=[*files, db or "-"])
-    show = _show_reports if len(reports) == 1 else _show_comparisons
-    if show(*reports, as_json=as_json) and strict:
+    if len(reports) == 1:
+        _show(reports[0], report_lines, as_json=as_json)
+        is_faulty = any(each.findings for each in reports[0])
+    else:
+        comparisons = list(compare(*reports))
+        _show(comparisons, comparison_lines, as_json=as_json)
+        is_faulty = any(each.differences for each in comparisons)
+    if strict and is_faulty:
         sys.exit(FAILED)
 
 
@@ -89,36 +95,13 @@ def _write_page(out: Path, streams: list[tuple[Trace, StreamReport]], *, inputs:
         raise CommandError(f"Cannot write {out}: {error.strerror}.") from error
 
 
-def _show_reports(reports: list[StreamReport], *, as_json: bool) -> bool:
-    """Returns whether there was a finding."""
+def _show(results: list[T], lines_of: Callable[[T, int], Iterator[Line]], *, as_json: bool) -> None:
     if as_json:
-        _print_json(reports)
-    else:
-        _print(report_lines(each, _width()) for each in reports)
-    return any(each.findings for each in reports)
-
-
-def _show_comparisons(a: list[StreamReport], b: list[StreamReport], *, as_json: bool) -> bool:
-    """Returns whether there was a difference."""
-    comparisons = list(compare(a, b))
-    if as_json:
-        _print_json(comparisons)
-    else:
-        _print(comparison_lines(each, _width()) for each in comparisons)
-    return any(each.differences for each in comparisons)
-
-
-def _width() -> int:
-    return min(max(shutil.get_terminal_size((120, 24)).columns, _NARROWEST), _WIDEST)
-
-
-def _print_json(values: Sequence[object]) -> None:
-    click.echo(printable_json(msgspec.json.Encoder().encode_lines(values).decode()).encode(), nl=False)
-
-
-def _print(sections: Iterable[Iterator[Line]]) -> None:
+        click.echo(printable_json(msgspec.json.Encoder().encode_lines(results).decode()).encode(), nl=False)
+        return
+    width = min(max(shutil.get_terminal_size((120, 24)).columns, _NARROWEST), _WIDEST)
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    text = "\n\n".join("\n".join(_paint(line, coloured) for line in lines) for lines in sections)
+    text = "\n\n".join("\n".join(_paint(line, coloured) for line in lines_of(each, width)) for each in results)
     click.echo(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 

@@ -10,7 +10,7 @@ import click
 from turnwire.adapters.building.request import Effort
 from turnwire.blocks.events import TurnStart
 from turnwire.blocks.jsontext import mend
-from turnwire.cli.errors import FAILED, CommandError, given, open_provider
+from turnwire.cli.errors import FAILED, CommandError, ending_on, given, open_provider
 from turnwire.cli.render import JsonLines, Printer, printer
 from turnwire.cli.signals import on_stop_signals
 
@@ -72,10 +72,8 @@ def command(
     text = _prompt(prompt)
     budget = Budget(**given(limits))
     provider = open_provider(model, base_url=base_url, binary=binary)
-    try:
+    with ending_on(ValueError):
         agent = Agent(provider, system=mend(system), max_tokens=max_tokens, reasoning=reasoning, budget=budget)
-    except ValueError as error:
-        raise CommandError(error) from error
     out = printer(as_json)
     sys.exit(asyncio.run(_run(agent, text, out) if db is None else _run_durably(agent, text, out, db, session)))
 
@@ -99,15 +97,13 @@ async def _run_durably(agent: "Agent", prompt: str, out: Printer, db: str, sessi
     from turnwire.runtime.refused import Refused
     from turnwire.runtime.runtime import Runtime
 
-    try:
+    with ending_on(Refused):
         async with agent, Runtime(db, agent, drain_timeout=0, guest=True) as runtime:
             turn = await runtime.send(os.urandom(6).hex() if session is None else session, prompt)
             if session is None:
                 click.echo(f"Session {turn.session}", err=True)
             async with turn:
                 return await _watch(turn, out)
-    except Refused as refusal:
-        raise CommandError(refusal) from refusal
 
 
 async def _watch(turn: "Turn", out: Printer) -> int:

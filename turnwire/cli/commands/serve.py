@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from turnwire.cli.commands._listening import explained
-from turnwire.cli.errors import CommandError, given, needs_extra, open_provider
+from turnwire.cli.errors import CommandError, ending_on, given, needs_extra, open_provider
 from turnwire.cli.escaping import one_line
 from turnwire.cli.signals import on_stop_signals
 from turnwire.host.permissions import PERMISSIONS, Permission
@@ -59,8 +59,7 @@ def command(
     token: str | None,
     allow: tuple[Permission, ...],
     cors: tuple[str, ...],
-    drain_timeout: float | None,
-    lease: float | None,
+    **timings: float | None,
 ) -> None:
     """Serve an agent's sessions over HTTP.
 
@@ -84,15 +83,13 @@ def command(
     token = inherited if token is None else token
     source = _load(target) if target else Agent(open_provider(model or ""))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    try:
+    with ending_on(Refused):
         with explained():
-            runtime = _runtime(source, db, given({"drain_timeout": drain_timeout, "lease": lease}))
+            runtime = _runtime(source, db, given(timings))
             server = HostServer(Host(runtime, token=token, allow=allow, cors=cors), address, port)
         gc.set_threshold(YOUNG_OBJECTS)
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
             runner.run(_serve(server, source))
-    except Refused as refusal:
-        raise CommandError(refusal) from refusal
 
 
 def _load(target: str) -> Any:
