@@ -1,7 +1,7 @@
 """Scripts as respx side effects, and a respx router that sees every client of a model API."""
 
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import AbstractContextManager, aclosing, closing, contextmanager
+from contextlib import AbstractContextManager, aclosing, contextmanager
 from importlib import import_module
 from typing import Any
 from unittest import mock
@@ -69,8 +69,7 @@ class _Playback(httpx.SyncByteStream, httpx.AsyncByteStream):
         self._steps = steps
 
     def __iter__(self) -> Iterator[bytes]:
-        with closing(blocking.iterate(self.__aiter__())) as chunks:
-            yield from chunks
+        return blocking.iterate(self.__aiter__())
 
     async def __aiter__(self) -> AsyncGenerator[bytes]:
         async with aclosing(play(self._steps)) as playback:

@@ -141,11 +141,6 @@ class Cue:
     """False for Chat Completions without `include_usage`."""
 
 
-class ScriptedHop(NamedTuple):
-    parts: list[Part]
-    usage: Usage
-
-
 @dataclass(frozen=True)
 class Draft:
     """A reply with every default filled in, ready for a wire."""
@@ -159,14 +154,14 @@ class Draft:
     cost_usd: float
     structured_output: Any
 
-    def hops(self) -> list[ScriptedHop]:
-        """The parts by message, for a CLI: it runs the calls, then the model speaks again."""
+    def hops(self) -> list[tuple[list[Part], Usage]]:
+        """The parts and the usage of each message, for a CLI: it runs the calls, then the model speaks again."""
         messages: list[list[Part]] = [[]]
         for part in self.parts:
             if messages[-1] and isinstance(messages[-1][-1], Call) and not isinstance(part, Call):
                 messages.append([])
             messages[-1].append(part)
-        return [ScriptedHop(parts, _share(self.usage, index, len(messages))) for index, parts in enumerate(messages)]
+        return [(parts, _share(self.usage, index, len(messages))) for index, parts in enumerate(messages)]
 
 
 def _share(total: Usage, index: int, hops: int) -> Usage:

@@ -10,7 +10,7 @@ from turnwire.blocks.events import Stop, Usage
 from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Refusal, Text
 from turnwire.testing.script import Head, Script
 from turnwire.testing.steps import Send, Step
-from turnwire.testing.wires import API_DIALECTS, api_wire, wire
+from turnwire.testing.wires import API_DIALECTS, api_wire, call_prefix_of, wire
 from turnwire.testing.wires.framing import conversation_of, encode
 
 DEFAULT_USAGE = Usage(input_tokens=10, output_tokens=5)
@@ -75,11 +75,9 @@ class Reply(Script):
         cue = self._own(cue)
         if self.stop == "pause" and cue.dialect not in _PAUSING:
             raise ValueError(f"{cue.dialect} has no way to pause a reply. These have: {', '.join(_PAUSING)}.")
-        target = wire(cue.dialect)
+        prefix = f"{call_prefix_of(cue.dialect)}_{cue.serial:02}"
         parts = [
-            replace(part, id=f"{target.CALL_PREFIX}_{cue.serial:02}{index:02}")
-            if isinstance(part, Call) and not part.id
-            else part
+            replace(part, id=part.id or f"{prefix}{index:02}") if isinstance(part, Call) else part
             for index, part in enumerate(self.parts)
         ]
         return Draft(
@@ -87,7 +85,7 @@ class Reply(Script):
             parts=parts,
             stop=self.stop or self._natural_stop(cue),
             usage=self.usage,
-            model=cue.model or target.MODEL,
+            model=cue.model or wire(cue.dialect).MODEL,
             conversation=conversation_of(cue),
             cost_usd=self.cost_usd,
             structured_output=self.structured_output,

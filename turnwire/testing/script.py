@@ -10,7 +10,7 @@ from typing import Self
 from turnwire.testing.parts import Cue, Problem
 from turnwire.testing.steps import Act, End, Hold, Pause, Place, Send, Step, body_of, split
 from turnwire.testing.waiting import Gate
-from turnwire.testing.wires import wire
+from turnwire.testing.wires import keep_alive_of, wire
 
 Fault = Callable[[list[Step], Cue], list[Step]]
 
@@ -123,7 +123,7 @@ class Script(ABC):
             after: The place: a number of frames (from the end if negative), or a word that the last of them holds.
             keep_alive: The seconds between keep-alives. By default there are none.
         """
-        return self._inserting(lambda cue: Hold(gate, wire(cue.dialect).KEEP_ALIVE, keep_alive), after)
+        return self._inserting(lambda cue: Hold(gate, keep_alive_of(cue.dialect), keep_alive), after)
 
     def stall(self, after: Place = 0, *, keep_alive: float | None = None) -> Self:
         """Wait for ever at the place `after`, with a keep-alive every `keep_alive` seconds if that is given."""

@@ -6,11 +6,13 @@ A script holds a whole conversation. Its opening is answered live, as the client
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from turnwire.blocks.events import Json
-from turnwire.testing.cli.player import McpClient, ProtocolPlayer, awaiting_answer, frame_of
+from turnwire.blocks.jsontext import parse
+from turnwire.testing.cli.player import ProtocolPlayer, awaiting_answer, frame_of, list_tools
 from turnwire.testing.cli.process import Invocation, RelayedProcess
 from turnwire.testing.parts import Cue, Text, text_of
 from turnwire.testing.playlist import Playlist
@@ -18,7 +20,7 @@ from turnwire.testing.reply import Reply
 from turnwire.testing.script import Script
 from turnwire.testing.steps import Send, Step
 from turnwire.testing.wires import codex_app_server, gemini_acp
-from turnwire.testing.wires.framing import conversation_of, encode, line
+from turnwire.testing.wires.framing import conversation_of, encode, line, mcp_result
 
 
 class RpcPlayer(ProtocolPlayer):
@@ -140,6 +142,42 @@ class GeminiAcp(RpcPlayer):
         if request["method"] == "tools/call":
             return await self._mcp.call(request["params"])
         return await super().ask(request)
+
+
+class McpClient:
+    """For the HTTP servers that an ACP client names."""
+
+    def __init__(self) -> None:
+        self.full_names: dict[str, str] = {}
+        """What the Gemini CLI calls each tool."""
+        self._homes: dict[str, tuple[Json, str]] = {}  # The server and the plain name, by full name.
+
+    async def connect(self, servers: list[Json]) -> None:
+        for server in (server for server in servers if "url" in server):
+            for name in await list_tools(partial(_post, server)):
+                self.full_names[name] = f"mcp_{server['name']}_{name}"
+                self._homes[self.full_names[name]] = server, name
+
+    async def call(self, params: Json) -> Json:
+        """The tool's result, which is empty if no server has that tool."""
+        if params["name"] not in self._homes:
+            return {}
+        server, name = self._homes[params["name"]]
+        return await _post(server, {"method": "tools/call", "params": params | {"name": name}, "id": 2})
+
+
+async def _post(server: Json, message: Json) -> Json:
+    import aiohttp
+
+    headers = {header["name"]: header["value"] for header in server.get("headers", [])}
+    headers["accept"] = "application/json, text/event-stream"
+    body, no_limit = {"jsonrpc": "2.0"} | message, aiohttp.ClientTimeout()
+    async with aiohttp.request("POST", server["url"], json=body, headers=headers, timeout=no_limit) as response:
+        response.raise_for_status()
+        text = await response.text()
+    if response.content_type == "text/event-stream":
+        text = [line for line in text.splitlines() if line.startswith("data:")][-1].removeprefix("data:")
+    return mcp_result(parse(text)) if "id" in message else {}
 
 
 def _conversation_in(steps: Iterable[Step]) -> str | None:

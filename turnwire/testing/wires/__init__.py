@@ -13,9 +13,9 @@ CLI_DIALECTS = ("claude-cli", "codex-cli", "codex-app-server", "gemini-cli", "ge
 
 
 class WireEncoder(Protocol):
+    """What each module here holds. It also has `CALL_PREFIX` and `KEEP_ALIVE`, if those are not the usual ones."""
+
     MODEL: str
-    CALL_PREFIX: str
-    KEEP_ALIVE: bytes
     OPENING: int
     """How many frames a CLI prints before its first request to the model."""
 
@@ -41,6 +41,14 @@ def wire(dialect: str) -> WireEncoder:
 
 def api_wire(dialect: str) -> ApiWireEncoder:
     return cast(ApiWireEncoder, _load(dialect, API_DIALECTS))
+
+
+def call_prefix_of(dialect: str) -> str:
+    return getattr(wire(dialect), "CALL_PREFIX", "call")
+
+
+def keep_alive_of(dialect: str) -> bytes:
+    return getattr(wire(dialect), "KEEP_ALIVE", b": keep-alive\n\n" if dialect in API_DIALECTS else b"\n")
 
 
 def _load(dialect: str, known: tuple[str, ...]) -> object:

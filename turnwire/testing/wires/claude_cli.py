@@ -19,7 +19,7 @@ _ERRORS = {400: "invalid_request", 401: "authentication_failed", 402: "billing_e
 
 
 def stream(draft: Draft) -> Iterator[Step]:
-    frames = _ClaudeFrames(draft.cue, draft.conversation)
+    frames = _ClaudeFrames(draft.cue)
     tools = sorted({part.name for part in draft.parts if isinstance(part, Call)})
     init = {"type": "system", "subtype": "init", "cwd": "/home/user/project", "tools": tools, "mcp_servers": []}
     yield frames.line(init | {"model": draft.model, "permissionMode": "default", "claude_code_version": VERSION})
@@ -31,7 +31,8 @@ def stream(draft: Draft) -> Iterator[Step]:
         yield from frames.message(message, parts, anthropic.closing("tool_use" if calls else stop_reason, usage))
         for call in calls:
             yield frames.permit(call) if call.ask else frames.run(call)
-    texts = [part.text for part in hops[-1].parts if not isinstance(part, Call | Reasoning)]
+    last_parts, _ = hops[-1]
+    texts = [part.text for part in last_parts if not isinstance(part, Call | Reasoning)]
     result: Json = {"stop_reason": stop_reason, "num_turns": len(hops), "result": texts[-1] if texts else ""}
     result |= {"total_cost_usd": draft.cost_usd, "usage": anthropic.usage_of(draft.usage)}
     if draft.structured_output is not None:
@@ -40,7 +41,7 @@ def stream(draft: Draft) -> Iterator[Step]:
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:
-    frames = _ClaudeFrames(cue, conversation_of(cue), first=1_000_000)
+    frames = _ClaudeFrames(cue, first=1_000_000)
     text = f"API Error: {problem.status} {problem.message}"
     details = {"api_error_status": problem.status, "api_error_type": anthropic.error_type(problem)}
     message = anthropic.opening(uuid(cue.serial), "<synthetic>", Usage())
@@ -52,7 +53,7 @@ def error(problem: Problem, cue: Cue) -> Iterator[Step]:
 
 
 def interrupted(cue: Cue) -> Iterator[Step]:
-    frames = _ClaudeFrames(cue, conversation_of(cue), first=1_000_000)
+    frames = _ClaudeFrames(cue, first=1_000_000)
     notice = {"role": "user", "content": [{"type": "text", "text": "[Request interrupted by user]"}]}
     yield frames.turn_line("user", {"message": notice})
     ending = {"subtype": "error_during_execution", "terminal_reason": "aborted_streaming", "errors": []}
@@ -76,13 +77,12 @@ def mcp_answer(answer: Json) -> Json:
 
 
 class _ClaudeFrames:
-    def __init__(self, cue: Cue, conversation: str, first: int = 1) -> None:
+    def __init__(self, cue: Cue, first: int = 1) -> None:
         self._cue = cue
-        self._conversation = conversation
         self._numbers = itertools.count(first)
 
     def line(self, frame: Json) -> Send:
-        return line(frame | {"session_id": self._conversation, "uuid": self._uuid()})
+        return line(frame | {"session_id": conversation_of(self._cue), "uuid": self._uuid()})
 
     def turn_line(self, kind: str, fields: Json) -> Send:
         return self.line({"type": kind} | fields | {"parent_tool_use_id": None})

@@ -11,8 +11,6 @@ from turnwire.testing.wires import codex_cli
 from turnwire.testing.wires.framing import CREATED, conversation_of, line, uuid
 
 MODEL = codex_cli.MODEL
-CALL_PREFIX = "call"
-KEEP_ALIVE = b"\n"
 OPENING = 5
 
 GREETING = {"userAgent": f"codex/{codex_cli.VERSION}", "platformFamily": "unix", "platformOs": "linux"}
@@ -34,9 +32,8 @@ def stream(draft: Draft) -> Iterator[Step]:
             else:
                 yield from frames.prose(part, f"{draft.cue.serial:02}{number:02}_{index}")
         total += usage
-        yield frames.notify(
-            "thread/tokenUsage/updated", {"tokenUsage": {"total": _usage(total), "last": _usage(usage)}}
-        )
+        counts = {"total": _usage(total), "last": _usage(usage)}
+        yield frames.notify("thread/tokenUsage/updated", {"tokenUsage": counts})
     yield frames.turn_line("turn/completed", "completed")
 
 

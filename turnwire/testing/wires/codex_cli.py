@@ -9,8 +9,6 @@ from turnwire.testing.wires import openai_chat
 from turnwire.testing.wires.framing import encode, line
 
 MODEL = openai_chat.MODEL
-CALL_PREFIX = "call"
-KEEP_ALIVE = b"\n"
 OPENING = 2
 VERSION = "0.177.4"
 

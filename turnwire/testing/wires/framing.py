@@ -9,7 +9,6 @@ from turnwire.testing.steps import Send
 
 CREATED = 1767225600
 TIMESTAMP = "2026-01-01T00:00:00.000Z"
-SSE_COMMENT = b": keep-alive\n\n"
 
 
 def encode(value: Any) -> bytes:

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from turnwire.blocks.events import Json, Usage
 from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning
 from turnwire.testing.steps import Step
-from turnwire.testing.wires.framing import SSE_COMMENT, data
+from turnwire.testing.wires.framing import data
 
 MODEL = "gemini-3.1-pro-preview"
-CALL_PREFIX = "call"
-KEEP_ALIVE = SSE_COMMENT
 
 _FRAME_END = b"\r\n\r\n"
 _STOPS = {"length": "MAX_TOKENS", "filtered": "SAFETY", "invalid": "MALFORMED_FUNCTION_CALL", "other": "OTHER"}

@@ -12,8 +12,6 @@ from turnwire.testing.wires import gemini, gemini_cli
 from turnwire.testing.wires.framing import encode, line
 
 MODEL = gemini.MODEL
-CALL_PREFIX = "call"
-KEEP_ALIVE = b"\n"
 OPENING = 2
 
 ENVELOPE: Json = {"jsonrpc": "2.0"}

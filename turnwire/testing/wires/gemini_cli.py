@@ -9,8 +9,6 @@ from turnwire.testing.wires import gemini
 from turnwire.testing.wires.framing import TIMESTAMP, line
 
 MODEL = gemini.MODEL
-CALL_PREFIX = "call"
-KEEP_ALIVE = b"\n"
 OPENING = 2
 VERSION = "0.72.0"
 

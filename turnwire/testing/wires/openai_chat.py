@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from turnwire.blocks.events import Json, Usage
 from turnwire.testing.parts import Call, Cue, Draft, Problem, Prose, Reasoning, Refusal, Text
 from turnwire.testing.steps import Send, Step
-from turnwire.testing.wires.framing import CREATED, SSE_COMMENT, data
+from turnwire.testing.wires.framing import CREATED, data
 
 MODEL = "gpt-5.5"
-CALL_PREFIX = "call"
-KEEP_ALIVE = SSE_COMMENT
 
 _FIELDS: dict[type[Prose], str] = {Text: "content", Reasoning: "reasoning_content", Refusal: "refusal"}
 _STOPS = {"tool_use": "tool_calls", "length": "length", "filtered": "content_filter"}

@@ -7,11 +7,9 @@ from turnwire.blocks.events import Json, Usage
 from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning, Refusal, Text
 from turnwire.testing.steps import Step
 from turnwire.testing.wires import openai_chat
-from turnwire.testing.wires.framing import CREATED, SSE_COMMENT, event
+from turnwire.testing.wires.framing import CREATED, event
 
 MODEL = openai_chat.MODEL
-CALL_PREFIX = "call"
-KEEP_ALIVE = SSE_COMMENT
 
 error_body = openai_chat.error_body
 _INCOMPLETE = {"length": "max_output_tokens", "filtered": "content_filter"}
