@@ -1,15 +1,89 @@
+import ast
+import importlib
+import inspect
+import re
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
 import turnwire as tw
 
+SOURCE = Path(tw.__file__).parent
+EXPORTS = """
+Agent Approval Ask AttemptEnd AttemptStart AttemptUpdate BaseEvent Batch BlockDelta BlockEnd BlockStart
+BlocksWithdrawn Budget Call CallPart CallRecord Database DurableTurn Effort Entry Event EventFramer Failure Feedback
+Finding Framer HasSpec History Input Json LineFramer MediaPart Message MessageEnd MessageStart Native NativePart
+Notice OpenBlock Outcome Parser Part Permission Permit Provider ProviderError ProviderOptions Reader ReasoningDelta
+ReasoningEnd ReasoningStart RefusalDelta RefusalEnd RefusalStart Refused Release Request ResponseEvents ResultPart
+Retry Runtime Settings Snapshot Stop StreamEnd Summary Supervisor TextDelta TextEnd TextPart TextStart Tool
+ToolCallDelta ToolCallEnd ToolCallStart ToolError ToolOptions ToolResult ToolSpec TrackedBlock TrackedCall
+TrackedMessage Tracker Transaction Turn TurnEnd TurnFailed TurnRecord TurnStart Usage Waiting Wire Worker calls_of
+classify classify_http detect events_of file fold from_dict from_openai image parser partial_input parts_of provider
+text_of to_dict to_openai tool
+"""
+PUBLIC_MODULES = """turnwire turnwire.testing turnwire.host turnwire.host.ui.ag_ui turnwire.host.ui.ai_sdk"""
+ALSO_PUBLIC = """turnwire.runtime.views turnwire.runtime.store turnwire.host.ui.run_request"""
 
-def test_every_export_exists():
+
+def public_names():
+    for module in map(importlib.import_module, PUBLIC_MODULES.split()):
+        yield from (getattr(module, name) for name in module.__all__)
+    for module in map(importlib.import_module, ALSO_PUBLIC.split()):
+        yield from (
+            each for each in vars(module).values() if inspect.isclass(each) and inspect.getmodule(each) is module
+        )
+
+
+def is_ours(value):
+    return (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__.startswith("turnwire.")
+
+
+def methods_of(value):
+    members = (getattr(each, "fget", getattr(each, "func", each)) for _, each in inspect.getmembers_static(value))
+    members = (getattr(each, "__func__", each) for each in members) if inspect.isclass(value) else ()
+    return [each for each in members if is_ours(each) and not re.match("_(?!_init__)", each.__name__)]
+
+
+def test_the_exports_are_these_for_a_program_and_for_a_type_checker():
+    typed = re.findall(r"^    from \S+ import \w+ as (\w+)", (SOURCE / "__init__.py").read_text(), re.M)
+    assert sorted(EXPORTS.split()) == tw.__all__ == sorted(typed)
     assert all(getattr(tw, name) is not None for name in tw.__all__)
     with pytest.raises(AttributeError, match="nothing"):
         _ = tw.nothing
+
+
+def test_every_public_name_has_a_docstring():
+    names = [each for each in public_names() if is_ours(each)]
+    methods = [method for each in names for method in methods_of(each) if method.__name__ != "__init__"]
+    bare = [each for each in names if not each.__doc__ or each.__doc__.startswith(f"{each.__name__}(")]
+    assert {each.__qualname__ for each in bare + [each for each in methods if not inspect.getdoc(each)]} == set()
+
+
+def test_every_class_in_a_public_signature_is_public():
+    names = [each for each in public_names() if is_ours(each)]
+    private = set(class_names()) - {each.__name__ for each in names}
+    # Only the library itself calls these.
+    inner = re.compile(r"(Outcome|DurableTurn)\.__init__|Database\.write|\w+\.(frames|head|steps)")
+    found = set()
+    for each in {*names, *(method for name in names for method in methods_of(name))}:
+        annotations = {key: value for key, value in getattr(each, "__annotations__", {}).items() if key[0] != "_"}
+        text = re.sub(r"Literal\[[^\]]*\]|(?<![\w.])(?!turnwire)[a-z_]+(\.\w+)+", "", str(list(annotations.values())))
+        if not inner.fullmatch(each.__qualname__):
+            found |= {(each.__qualname__, word) for word in re.findall(r"\w+", text) if word in private}
+    assert found == set()
+
+
+def class_names():
+    trees = (ast.parse(path.read_text()) for path in SOURCE.rglob("*.py"))
+    return [node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+
+
+def test_only_public_classes_of_different_packages_share_a_name():
+    counts = Counter(name.lstrip("_") for name in class_names())
+    assert {name: count for name, count in counts.items() if count > 1} == {"Call": 2, "TurnwireModel": 2}
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,8 @@ def detect(head: bytes) -> str | None:
             continue
         # A CLI wraps an API's frames in its own lines, and never prints events.
         kinds = (False,) if line.startswith((b"data:", b"event:")) else (True, False)
-        for wires, is_cli in product((built_in().values, plugged_in), kinds):
-            if dialect := _first_marked(line[:_LINE_START], wires(), is_cli):
+        for is_ours, is_cli in product((True, False), kinds):
+            if dialect := _first_marked(line[:_LINE_START], built_in().values() if is_ours else plugged_in(), is_cli):
                 return dialect
     # An error and nothing else reads much the same in every API's dialect.
     if re.search(_TYPED_ERROR, head):

@@ -94,7 +94,7 @@ def built_in() -> dict[str, Wire]:
 @cache
 def plugged_in() -> list[Wire]:
     """The other wires that can be loaded. One broken plug-in must not stop the others' detection."""
-    found = []
+    found: list[Wire] = []
     for dialect in dialects():
         try:
             found += () if dialect in built_in() else (wire_of(dialect),)
