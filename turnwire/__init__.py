@@ -34,7 +34,7 @@ _EXPORTS = {
     "loop.tools": "Approval Ask Call Tool ToolError ToolOptions tool",
     "loop.turn": "Turn",
     "runtime.database": "Database",
-    "runtime.entries": "Batch Entry",
+    "runtime.log": "Batch Entry",
     "runtime.reader": "Reader",
     "runtime.refused": "Refused",
     "runtime.rows": "Transaction",
@@ -141,8 +141,8 @@ if TYPE_CHECKING:
     from turnwire.loop.tools import tool as tool
     from turnwire.loop.turn import Turn as Turn
     from turnwire.runtime.database import Database as Database
-    from turnwire.runtime.entries import Batch as Batch
-    from turnwire.runtime.entries import Entry as Entry
+    from turnwire.runtime.log import Batch as Batch
+    from turnwire.runtime.log import Entry as Entry
     from turnwire.runtime.reader import Reader as Reader
     from turnwire.runtime.refused import Refused as Refused
     from turnwire.runtime.rows import Transaction as Transaction

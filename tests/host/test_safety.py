@@ -14,7 +14,7 @@ from turnwire.classification.failure import provider_failure
 from turnwire.host import Host, HostError
 from turnwire.host.app import OPERATIONS
 from turnwire.host.disclosure import Disclosure
-from turnwire.runtime.entries import Batch, encode_events
+from turnwire.runtime.log import Batch, encode_events
 from turnwire.runtime.rows import save
 from turnwire.testing import Call, Gate, HttpError, Reasoning, Reply
 

@@ -11,7 +11,7 @@ import pytest
 import turnwire as tw
 from tests.runtime.support import Faults, check_session, recovered, talk, until
 from tests.runtime.victim import campaign_agent
-from turnwire.runtime.entries import Entry
+from turnwire.runtime.log import Entry
 from turnwire.testing import ScriptedProvider
 
 pytestmark = pytest.mark.slow

@@ -15,7 +15,7 @@ from turnwire.host.routes.operation import AnyOperation, Operation, Out, P
 from turnwire.host.routes.shapes import ErrorBody, InSession, Model, explain, model_of, restored
 from turnwire.host.routes.turns import Accepted, TurnOutcome
 from turnwire.host.streams import JSON
-from turnwire.runtime.entries import Entry
+from turnwire.runtime.log import Entry
 
 
 class UndeclaredResponse(Exception):

@@ -30,7 +30,7 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.messages import Message, parts_of
 from turnwire.classification.failure import Failure
-from turnwire.runtime.entries import Batch, encode, from_lines
+from turnwire.runtime.log import Batch, encode, from_lines
 from turnwire.runtime.refused import Refused
 
 F = TypeVar("F", Failure, Failure | None)

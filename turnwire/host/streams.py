@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.ui.encoder import SSE_HEADERS
-from turnwire.runtime.entries import Batch
+from turnwire.runtime.log import Batch
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Send

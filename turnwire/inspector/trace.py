@@ -16,7 +16,7 @@ from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_http
 from turnwire.inspector.blanking import blanked, first_with_headers
 from turnwire.inspector.capture import HEAD, BadInput, Capture
-from turnwire.runtime.entries import from_lines
+from turnwire.runtime.log import from_lines
 
 EVENTS = "turnwire"
 """Stands in for a dialect where the input is our own events, one a line."""

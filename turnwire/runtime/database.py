@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import ClassVar, TypeVar
 
-from turnwire.runtime.entries import Batch
+from turnwire.runtime.log import Batch
 from turnwire.runtime.refused import FailedWrites, Refused
 from turnwire.runtime.rows import SessionRow, Transaction
 

@@ -13,11 +13,10 @@ from turnwire.blocks.messages import Message
 from turnwire.extras import needs_extra
 from turnwire.loop.outcome import Outcome
 from turnwire.runtime.database import LEASE_SECONDS, Database, Reading, T, Unreachable, Unusable, Watch
-from turnwire.runtime.entries import Batch, Entry
+from turnwire.runtime.log import MAX_SEQ, Batch, Entry, require_shown
 from turnwire.runtime.refused import Refused, check_id, check_ids, not_ready, session_deleted, session_not_found
 from turnwire.runtime.rows import SessionRow, Transaction, get_session
 from turnwire.runtime.sql import export, reading
-from turnwire.runtime.sql.log import MAX_SEQ, require_shown
 from turnwire.runtime.sqlite.database import SqliteDatabase
 from turnwire.runtime.views import CallRecord, Snapshot, Summary, TurnRecord
 

@@ -19,10 +19,10 @@ from turnwire.loop.agent import Agent
 from turnwire.loop.outcome import Outcome, Output
 from turnwire.loop.turn import Turn
 from turnwire.runtime.database import LEASE_SECONDS, AmbiguousCommit, StorageError
-from turnwire.runtime.entries import encode
 from turnwire.runtime.live.hooks import Hooks
 from turnwire.runtime.live.run import Run
 from turnwire.runtime.live.sweeper import Sweeper
+from turnwire.runtime.log import encode
 from turnwire.runtime.reader import Location, Reader, database_at
 from turnwire.runtime.refused import Refused, check_ids, not_ready, turn_ended
 from turnwire.runtime.sql import admission, reading, running

@@ -7,7 +7,7 @@ from msgspec import Struct
 from turnwire.blocks.events import BlockStart, ToolCallEnd, ToolResult, TurnEnd, Usage, Waiting
 from turnwire.blocks.messages import Message
 from turnwire.classification.failure import Failure
-from turnwire.runtime.entries import Entry
+from turnwire.runtime.log import Entry
 from turnwire.runtime.rows import WorkerKind
 
 SessionState = Literal["idle", "running", "finalizing", "waiting", "error", "uncertain", "quarantined", "deleting"]

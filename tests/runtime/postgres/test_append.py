@@ -7,8 +7,8 @@ import pytest
 import turnwire as tw
 from tests.postgres import query
 from tests.runtime.support import agent, check_session, entries, talk
+from turnwire.runtime.log import ADVANCE
 from turnwire.runtime.postgres.writer import PostgresWriter
-from turnwire.runtime.sql.log import ADVANCE
 from turnwire.testing import Call, Reply
 
 

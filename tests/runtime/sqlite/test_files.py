@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from tests.runtime.support import agent, check_session, entries, exported, reaches, refused, talk, until
-from turnwire.runtime.entries import Entry
+from turnwire.runtime.log import Entry
 from turnwire.runtime.sql import schema
 from turnwire.runtime.sqlite.database import SqliteWriter
 from turnwire.testing import Gate, Reply, Text

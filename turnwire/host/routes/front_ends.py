@@ -15,10 +15,9 @@ from turnwire.host.ui import ag_ui, ai_sdk
 from turnwire.host.ui.encoder import Encoder
 from turnwire.host.ui.run_request import RunRequest
 from turnwire.runtime.database import StorageError
-from turnwire.runtime.entries import Batch
+from turnwire.runtime.log import MAX_SEQ, Batch
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import DurableTurn, Runtime
-from turnwire.runtime.sql.log import MAX_SEQ
 
 
 class RunInput(InSession):

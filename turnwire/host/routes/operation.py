@@ -11,7 +11,7 @@ from turnwire.host.disclosure import Disclosure
 from turnwire.host.permissions import Permission
 from turnwire.host.routes.shapes import Model, model_of
 from turnwire.host.streams import SSE, StreamResponse
-from turnwire.runtime.entries import Entry
+from turnwire.runtime.log import Entry
 from turnwire.runtime.reader import State
 from turnwire.runtime.runtime import Runtime
 

@@ -13,7 +13,7 @@ from turnwire.host.errors import STATUSES
 from turnwire.host.routes.operation import ALWAYS, AnyOperation, Visit, operation
 from turnwire.host.routes.shapes import ErrorBody, Model, Nothing, model_of
 from turnwire.host.streams import JSON
-from turnwire.runtime.entries import Entry
+from turnwire.runtime.log import Entry
 from turnwire.runtime.reader import State
 
 _REFERENCE = "#/components/schemas/{model}"

@@ -11,9 +11,8 @@ from turnwire.blocks import events
 from turnwire.blocks.events import Json
 from turnwire.blocks.messages import Message
 from turnwire.classification import failure
-from turnwire.runtime.entries import Entry
+from turnwire.runtime.log import MAX_SEQ, Entry
 from turnwire.runtime.refused import MAX_ID_LENGTH
-from turnwire.runtime.sql.log import MAX_SEQ
 from turnwire.runtime.views import Snapshot
 
 

@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 from turnwire.blocks.messages import Message
 from turnwire.loop.outcome import Outcome
-from turnwire.runtime.entries import encode
+from turnwire.runtime.log import encode
 
 MAX_BYTES = 32 * 2**20
 MAX_SESSIONS = 2000

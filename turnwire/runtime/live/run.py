@@ -17,17 +17,17 @@ from turnwire.loop.executor import RunningTools
 from turnwire.loop.hooks import Recorder
 from turnwire.loop.limits import Halt
 from turnwire.loop.outcome import Outcome
+from turnwire.runtime import log
 from turnwire.runtime.database import AmbiguousCommit, Database, Reading, StorageError, T, Unreachable, Writing, logger
-from turnwire.runtime.entries import encode, encode_events, from_lines
 from turnwire.runtime.live import processes
 from turnwire.runtime.live.histories import Histories, Known
+from turnwire.runtime.log import Append, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, draining
 from turnwire.runtime.rows import TurnRow, WorkerRow
-from turnwire.runtime.sql import ending, log, reading, recovery, running
+from turnwire.runtime.sql import ending, reading, recovery, running
 from turnwire.runtime.sql.admission import Admitted
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.ending import Settled
-from turnwire.runtime.sql.log import Append
 
 TICK = 0.02
 """Seconds between commits of streamed events. All turns tick together, so that they share a commit and a wake-up.

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 from msgspec.structs import astuple
 
 from turnwire.runtime.database import AmbiguousCommit, StorageError, Unreachable
+from turnwire.runtime.log import ADVANCE
 from turnwire.runtime.postgres.connections import Connection, ConnectionPool, translated
 from turnwire.runtime.postgres.transaction import CLOCK, VALID_SECONDS, combined, table_written
 from turnwire.runtime.rows import SessionRow, upsert
-from turnwire.runtime.sql.log import ADVANCE
 
 MAX_CONNECTIONS = 4
 """How many of the pool's connections it may use at once."""

@@ -14,10 +14,11 @@ from turnwire.blocks.jsontext import MAX_DEPTH, too_deep
 from turnwire.blocks.messages import History, Input, checked_input, validate
 from turnwire.blocks.state import fold
 from turnwire.loop.engine import check_answers
-from turnwire.runtime.entries import Batch, count, encode
+from turnwire.runtime import log
+from turnwire.runtime.log import Batch, count, encode
 from turnwire.runtime.refused import Refused, check_id, check_ids, session_deleted, session_not_found
 from turnwire.runtime.rows import NULL, Claim, SessionRow, Transaction, TurnRow, WorkerRow, find, save
-from turnwire.runtime.sql import log, rules
+from turnwire.runtime.sql import rules
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.reading import record_of
 from turnwire.runtime.sql.rules import require_free, require_head

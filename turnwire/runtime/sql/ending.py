@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec.json import decode
 
 from turnwire.blocks.events import TurnEnd, Usage
-from turnwire.runtime.entries import Batch, count, encode
+from turnwire.runtime import log
+from turnwire.runtime.log import Batch, count, encode
 from turnwire.runtime.refused import session_deleted
 from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, WorkerRow, find, require_claim, save
-from turnwire.runtime.sql import log
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.reading import record_of
 

@@ -23,13 +23,13 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.messages import checked_input, validate
 from turnwire.blocks.state import TurnState
-from turnwire.runtime.entries import Batch, encode, encode_events, from_lines
+from turnwire.runtime import log
+from turnwire.runtime.log import PAGE, Batch, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, check_id, corrupt, session_deleted, session_not_found
 from turnwire.runtime.rows import CallRow, SessionRow, Transaction, TurnRow, WorkerRow, find, save, select
-from turnwire.runtime.sql import log, rules, running
+from turnwire.runtime.sql import rules, running
 from turnwire.runtime.sql.admission import open_turn
 from turnwire.runtime.sql.ending import close_turn
-from turnwire.runtime.sql.log import PAGE
 from turnwire.runtime.sql.rules import require_free
 from turnwire.runtime.views import Release
 

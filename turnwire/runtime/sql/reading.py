@@ -10,7 +10,8 @@ from turnwire.blocks.events import ToolCallEnd, ToolResult, TurnEnd, Usage, Wait
 from turnwire.blocks.messages import Message
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
-from turnwire.runtime.entries import Batch, Entry
+from turnwire.runtime import log
+from turnwire.runtime.log import Batch, Entry
 from turnwire.runtime.rows import (
     CallRow,
     SessionRow,
@@ -22,7 +23,6 @@ from turnwire.runtime.rows import (
     get_turn,
     select,
 )
-from turnwire.runtime.sql import log
 from turnwire.runtime.views import (
     CallRecord,
     OpenBlock,

@@ -3,7 +3,8 @@
 from turnwire.blocks.events import AttemptStart
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, interrupted
-from turnwire.runtime.entries import encode
+from turnwire.runtime import log
+from turnwire.runtime.log import encode
 from turnwire.runtime.refused import corrupt
 from turnwire.runtime.rows import (
     Claim,
@@ -17,7 +18,7 @@ from turnwire.runtime.rows import (
     save,
     select,
 )
-from turnwire.runtime.sql import ending, log, rules
+from turnwire.runtime.sql import ending, rules
 
 _FAILED_OVER = "The database failed over, and may have lost the turn's last events, tool calls included."
 

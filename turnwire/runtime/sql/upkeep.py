@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.json import decode
 
 from turnwire.runtime.database import Database
-from turnwire.runtime.entries import encode
+from turnwire.runtime.log import encode
 from turnwire.runtime.refused import Refused, session_not_found
 from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow, find, get_turn, remove, save
 from turnwire.runtime.sql.callbacks import Callbacks
