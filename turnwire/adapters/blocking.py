@@ -16,16 +16,6 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _THREAD = "turnwire-loop"
-
-
-@cache
-def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
-    """Keyed by process, because a forked child has the loop but not its thread."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
-    return loop
-
-
 _starting = threading.Lock()
 
 
@@ -62,3 +52,11 @@ def iterate(items: AsyncGenerator[T]) -> Generator[T]:
     finally:
         if not sys.is_finalizing():  # By then the loop's thread is frozen.
             wait(items.aclose())
+
+
+@cache
+def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
+    """Keyed by process, because a forked child has the loop but not its thread."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+    return loop

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import replace
 from math import inf
@@ -200,7 +200,7 @@ class Attempt:
                     if has_news and (update := parser.take_update()):
                         batch = [*batch, update]
                     if batch:
-                        yield self._redacted(batch) if parser.closed else batch
+                        yield redacted(batch, provider.secrets) if parser.closed else batch
         except ProviderError as error:
             failure = error.failure
         except Exception as error:
@@ -209,13 +209,15 @@ class Attempt:
                 failure = error.failure if isinstance(error, Silence) else provider.classify(error)
         finally:
             watchdog.stop()
-        if batch := self._redacted(parser.close(failure)):
+        if batch := redacted(parser.close(failure), provider.secrets):
             yield batch
 
-    def _redacted(self, batch: list[Event]) -> list[Event]:
-        if batch and isinstance(end := batch[-1], StreamEnd) and end.failure:
-            batch[-1] = msgspec.structs.replace(end, failure=redact(end.failure, self._provider.secrets()))
-        return batch
+
+def redacted(batch: list[Event], secrets: Callable[[], Sequence[str]]) -> list[Event]:
+    """The batch, with no key in the failure of the `stream.end` that it may close on."""
+    if batch and isinstance(end := batch[-1], StreamEnd) and end.failure:
+        batch[-1] = msgspec.structs.replace(end, failure=redact(end.failure, secrets()))
+    return batch
 
 
 class _Unhurried:

@@ -97,7 +97,8 @@ def plugged_in() -> list[Wire]:
     found: list[Wire] = []
     for dialect in dialects():
         try:
-            found += () if dialect in built_in() else (wire_of(dialect),)
+            if dialect not in built_in():
+                found.append(wire_of(dialect))
         except Exception as error:
             warnings.warn(f"The dialect {dialect!r} cannot be loaded: {error!r}", stacklevel=1)
     return found

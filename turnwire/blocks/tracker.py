@@ -39,6 +39,9 @@ from turnwire.blocks.jsontext import count_of, dumps, input_of, is_json, label, 
 from turnwire.blocks.stops import ERROR, FINISHED, INVALID, UNKNOWN, Meaning, meaning_of, reason_of
 from turnwire.classification.failure import Failure, provider_failure
 
+MAX_BLOCKS = 50_000
+"""The limit on one message's blocks."""
+
 
 class Finding(NamedTuple):
     """A fault in a stream that its events do not show, because the tracker or a parser made up for it."""
@@ -271,10 +274,6 @@ class TrackedCall(TrackedBlock):
             "executor": self.executor or "client",
             "input": input_of(text, status),
         }
-
-
-MAX_BLOCKS = 50_000
-"""In one message."""
 
 
 class TrackedMessage:

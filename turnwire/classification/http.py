@@ -26,6 +26,70 @@ _INNER_KEYS = (
 _STATUS_IN_PROSE = r"(?i)(?:^|\b(?:error|status|http|code)\b[ :=]{0,3}|rejected \(|repeated )([45]\d\d)\b(?![.,]\d)"
 _MAX_VALUES = 200
 _MAX_SEARCHED = 10_000
+_MAX_EXCERPT = 1000
+_KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.+/="
+_SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600, "day": 86400}
+_AMOUNT = r"(\d{1,12}(?:\.\d+)?) ?(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?|days?)(?![a-z])"
+_STATED = rf"(?:try again|retry|resets?) (?:in|after) ((?:{_AMOUNT} ?)+)"
+
+
+def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: str | None = None) -> Failure:
+    """Say what an HTTP error response means, as a failure.
+
+    Args:
+        status: The response's status.
+        headers: Its headers, in any case. They may state a delay.
+        body: Its body. Any bytes will do.
+        vendor: Whose server it is, such as `groq`, for errors that vendors word alike but mean differently.
+    """
+    headers = {name.lower(): value for name, value in headers.items()}
+    text = body.decode("utf-8-sig", "replace")
+    try:
+        native = msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        native = text or None
+    if re.match(r"(?i)\s*<(!doctype html|html|head|body|!--)", text):
+        # Only the title is read: a page's scripts and links are full of words that mean something else here.
+        title = re.search(r"(?i)<title[^<>]*>([^<]*)", text)
+        report = ErrorReport(None)
+        message = f"HTTP {status} with a web page" + (f": {_excerpt(title[1])}" if title else ".")
+    else:
+        report = ErrorReport(native)
+        message = report.message if isinstance(native, (dict, list)) else ""
+        message = message or f"HTTP {status}" + (f": {_excerpt(text)}" if text.strip() else " with no body.")
+    if 300 <= status < 400 and "location" in headers:
+        message = f"HTTP {status}, a redirect to {headers['location']}"
+    if bedrock_name := headers.get("x-amzn-errortype"):
+        report.names.append(bedrock_name.partition(":")[0])
+    return _failure(report, message, native, status, headers, vendor)
+
+
+def classify_error(error: Any, *, status: int | None = None, vendor: str | None = None) -> Failure:
+    """The failure for an error inside a stream: an error object, an envelope that holds one, or a CLI's prose."""
+    report = ErrorReport(error)
+    message = report.message or f"The provider reported an error: {', '.join(report.names) or 'no details given'}."
+    return _failure(report, message, error, status, {}, vendor)
+
+
+def is_error_report(body: Any) -> bool:
+    """Whether a body or a frame that came with a 200 reports a failure, in a form other than its wire's own."""
+    match body:
+        case {"success": False}:  # Z.ai and Cloudflare.
+            return True
+        case {"base_resp": {"status_code": code}} if code:  # MiniMax.
+            return True
+        case {"type": _} | {"choices": [_, *_]}:  # In an ordinary frame, the keys below may mean anything.
+            return False
+        case {"code": code, "message": str()} if re.fullmatch(r"[45]\d\d", str(code)):
+            return True
+        case dict():  # Databricks, Cloudflare and FastAPI.
+            return bool(body.get("error_code") or body.get("errors") or (len(body) == 1 and body.get("detail")))
+    return False
+
+
+def is_invalid_output(failure: Failure) -> bool:
+    """Whether the server rejected what the model wrote, rather than the request."""
+    return failure.cause == "provider" and bool(re.search(tables.INVALID_OUTPUT, ErrorReport(failure.native).text))
 
 
 class ErrorReport:
@@ -96,9 +160,44 @@ class ErrorReport:
                 self._read(json.JSONDecoder().raw_decode(prose, start)[0], self._quoted)
 
 
-_SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600, "day": 86400}
-_AMOUNT = r"(\d{1,12}(?:\.\d+)?) ?(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?|days?)(?![a-z])"
-_STATED = rf"(?:try again|retry|resets?) (?:in|after) ((?:{_AMOUNT} ?)+)"
+def _failure(
+    report: ErrorReport, message: str, native: Any, status: int | None, headers: Mapping[str, str], vendor: str | None
+) -> Failure:
+    text = report.text
+    code = _corrected(next(_readings(report, status, text), tables.FAILED), text, vendor)
+    retryable = _is_retryable(code, status, headers.get("x-should-retry"), text)
+    return redact(Failure("provider", code, message, retryable, retry_after(headers, report), status, native))
+
+
+def _is_retryable(code: ProviderCode, status: int | None, should_retry: str | None, text: str) -> bool:
+    if should_retry == "false" or re.search(tables.NEVER_FITS, text):
+        return False
+    # The official SDKs retry these two: a 409 is a lock that timed out. A known cause, such as spent credit, wins.
+    invited = should_retry == "true" or status == 409
+    return code in RETRYABLE or (invited and code in (tables.BAD_REQUEST, tables.FAILED))
+
+
+def _readings(report: ErrorReport, status: int | None, text: str) -> Iterator[ProviderCode]:
+    """What the error may mean, by the best evidence first."""
+    names = [re.sub(r"[\W_]", "", name).lower() for name in report.names]
+    yield from (tables.NAMES[name] for name in names if name in tables.NAMES)
+    yield from (tables.STATUSES[number] for number in (status, *report.statuses) if number in tables.STATUSES)
+    yield from (tables.BROAD_NAMES[name] for name in names if name in tables.BROAD_NAMES)
+    yield from (hint.code for hint in tables.HINTS if re.search(hint.pattern, text))
+
+
+def _corrected(code: ProviderCode, text: str, vendor: str | None) -> ProviderCode:
+    for phrase in tables.CORRECTIONS:
+        applies = code in phrase.corrects and (not phrase.vendors or vendor in phrase.vendors)
+        if applies and re.search(phrase.pattern, text):
+            return phrase.code
+    return code
+
+
+def _excerpt(text: str) -> str:
+    """The start of the text, cut between words, because half of a key would slip past redaction."""
+    text = text.strip()
+    return text if len(text) <= _MAX_EXCERPT else text[:_MAX_EXCERPT].rstrip(_KEY_CHARACTERS) + "…"
 
 
 def retry_after(headers: Mapping[str, str], report: ErrorReport) -> float | None:
@@ -144,106 +243,3 @@ def _timestamp(date: str) -> float | None:
         return mktime_tz(parsed) if (parsed := parsedate_tz(date)) else None
     except (ValueError, OverflowError):
         return None
-
-
-_MAX_EXCERPT = 1000
-_KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.+/="
-
-
-def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: str | None = None) -> Failure:
-    """Say what an HTTP error response means, as a failure.
-
-    Args:
-        status: The response's status.
-        headers: Its headers, in any case. They may state a delay.
-        body: Its body. Any bytes will do.
-        vendor: Whose server it is, such as `groq`, for errors that vendors word alike but mean differently.
-    """
-    headers = {name.lower(): value for name, value in headers.items()}
-    text = body.decode("utf-8-sig", "replace")
-    try:
-        native = msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        native = text or None
-    if re.match(r"(?i)\s*<(!doctype html|html|head|body|!--)", text):
-        # Only the title is read: a page's scripts and links are full of words that mean something else here.
-        title = re.search(r"(?i)<title[^<>]*>([^<]*)", text)
-        report = ErrorReport(None)
-        message = f"HTTP {status} with a web page" + (f": {_excerpt(title[1])}" if title else ".")
-    else:
-        report = ErrorReport(native)
-        message = report.message if isinstance(native, (dict, list)) else ""
-        message = message or f"HTTP {status}" + (f": {_excerpt(text)}" if text.strip() else " with no body.")
-    if 300 <= status < 400 and "location" in headers:
-        message = f"HTTP {status}, a redirect to {headers['location']}"
-    if bedrock_name := headers.get("x-amzn-errortype"):
-        report.names.append(bedrock_name.partition(":")[0])
-    return _failure(report, message, native, status, headers, vendor)
-
-
-def classify_error(error: Any, *, status: int | None = None, vendor: str | None = None) -> Failure:
-    """The failure for an error inside a stream: an error object, an envelope that holds one, or a CLI's prose."""
-    report = ErrorReport(error)
-    message = report.message or f"The provider reported an error: {', '.join(report.names) or 'no details given'}."
-    return _failure(report, message, error, status, {}, vendor)
-
-
-def is_error_report(body: Any) -> bool:
-    """Whether a body or a frame that came with a 200 reports a failure, in a form other than its wire's own."""
-    match body:
-        case {"success": False}:  # Z.ai and Cloudflare.
-            return True
-        case {"base_resp": {"status_code": code}} if code:  # MiniMax.
-            return True
-        case {"type": _} | {"choices": [_, *_]}:  # In an ordinary frame, the keys below may mean anything.
-            return False
-        case {"code": code, "message": str()} if re.fullmatch(r"[45]\d\d", str(code)):
-            return True
-        case dict():  # Databricks, Cloudflare and FastAPI.
-            return bool(body.get("error_code") or body.get("errors") or (len(body) == 1 and body.get("detail")))
-    return False
-
-
-def is_invalid_output(failure: Failure) -> bool:
-    """Whether the server rejected what the model wrote, rather than the request."""
-    return failure.cause == "provider" and bool(re.search(tables.INVALID_OUTPUT, ErrorReport(failure.native).text))
-
-
-def _failure(
-    report: ErrorReport, message: str, native: Any, status: int | None, headers: Mapping[str, str], vendor: str | None
-) -> Failure:
-    text = report.text
-    code = _corrected(next(_readings(report, status, text), tables.FAILED), text, vendor)
-    retryable = _is_retryable(code, status, headers.get("x-should-retry"), text)
-    return redact(Failure("provider", code, message, retryable, retry_after(headers, report), status, native))
-
-
-def _is_retryable(code: ProviderCode, status: int | None, should_retry: str | None, text: str) -> bool:
-    if should_retry == "false" or re.search(tables.NEVER_FITS, text):
-        return False
-    # The official SDKs retry these two: a 409 is a lock that timed out. A known cause, such as spent credit, wins.
-    invited = should_retry == "true" or status == 409
-    return code in RETRYABLE or (invited and code in (tables.BAD_REQUEST, tables.FAILED))
-
-
-def _readings(report: ErrorReport, status: int | None, text: str) -> Iterator[ProviderCode]:
-    """What the error may mean, by the best evidence first."""
-    names = [re.sub(r"[\W_]", "", name).lower() for name in report.names]
-    yield from (tables.NAMES[name] for name in names if name in tables.NAMES)
-    yield from (tables.STATUSES[number] for number in (status, *report.statuses) if number in tables.STATUSES)
-    yield from (tables.BROAD_NAMES[name] for name in names if name in tables.BROAD_NAMES)
-    yield from (hint.code for hint in tables.HINTS if re.search(hint.pattern, text))
-
-
-def _corrected(code: ProviderCode, text: str, vendor: str | None) -> ProviderCode:
-    for phrase in tables.CORRECTIONS:
-        applies = code in phrase.corrects and (not phrase.vendors or vendor in phrase.vendors)
-        if applies and re.search(phrase.pattern, text):
-            return phrase.code
-    return code
-
-
-def _excerpt(text: str) -> str:
-    """The start of the text, cut between words, because half of a key would slip past redaction."""
-    text = text.strip()
-    return text if len(text) <= _MAX_EXCERPT else text[:_MAX_EXCERPT].rstrip(_KEY_CHARACTERS) + "…"

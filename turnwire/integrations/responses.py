@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import AsyncGenerator, Generator
+from functools import partial
 from typing import Any
-
-from msgspec.structs import replace
 
 from turnwire.adapters import registry
 from turnwire.adapters.http.driver import MAX_ERROR_BYTES
 from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.provider import redacted
 from turnwire.blocks.events import Event, StreamEnd
 from turnwire.classification.exceptions import classify, request_keys
 from turnwire.classification.http import classify_http
-from turnwire.classification.redaction import redact
 
 
 def events_of(response: Any, dialect: str | None = None, **options: Any) -> "ResponseEvents":
@@ -42,6 +41,7 @@ class ResponseEvents:
         if response.is_stream_consumed and not hasattr(response, "_content"):
             raise ValueError("This response has already been read, at least in part. Pass it before you iterate it.")
         self._response = response
+        self._keys = partial(request_keys, response)
         self._owner = owner  # An SDK's stream may close the response when it is collected.
         self._options = {"prefix": os.urandom(6).hex() + "-", **options}
         self._parser = registry.parser(dialect, **self._options) if dialect else None
@@ -55,7 +55,7 @@ class ResponseEvents:
         error = None
         try:
             for chunk in response.iter_bytes():
-                yield from self._redacted(self._feed(chunk))
+                yield from redacted(self._feed(chunk), self._keys)
                 if self._has_enough():
                     break
         except Exception as caught:
@@ -63,7 +63,7 @@ class ResponseEvents:
         finally:
             if not response.is_closed:
                 response.close()
-        yield from self._redacted(self._close(error))
+        yield from redacted(self._close(error), self._keys)
 
     async def __aiter__(self) -> AsyncGenerator[Event]:
         response = self._response
@@ -72,7 +72,7 @@ class ResponseEvents:
         error = None
         try:
             async for chunk in response.aiter_bytes():
-                for event in self._redacted(self._feed(chunk)):
+                for event in redacted(self._feed(chunk), self._keys):
                     yield event
                 if self._has_enough():
                     break
@@ -81,13 +81,8 @@ class ResponseEvents:
         finally:
             if not response.is_closed:
                 await response.aclose()
-        for event in self._redacted(self._close(error)):
+        for event in redacted(self._close(error), self._keys):
             yield event
-
-    def _redacted(self, events: list[Event]) -> list[Event]:
-        if events and isinstance(end := events[-1], StreamEnd) and end.failure:
-            events[-1] = replace(end, failure=redact(end.failure, request_keys(self._response)))
-        return events
 
     def _feed(self, chunk: bytes) -> list[Event]:
         if not self._response.is_success:

@@ -15,6 +15,12 @@ from typing import BinaryIO
 import msgspec
 
 SIDECAR_SUFFIX = ".timing.json"
+SHORTEST_SECRET = 8
+"""Anything shorter is a placeholder such as `dummy`, and masking it would damage the model's words."""
+_PIPE_SIZE = 1 << 20
+"""The most that a pipe holds, so one read after the exit gets all that the program wrote."""
+_POLL = 0.2
+"""Seconds between looks at whether the program has exited, since its children may hold the pipe open."""
 
 
 class Sidecar(msgspec.Struct, omit_defaults=True):
@@ -42,10 +48,6 @@ def read_sidecar(recording: Path) -> Sidecar | None:
         return msgspec.json.decode(path.read_text("utf-8-sig"), type=Sidecar)
     except ValueError as error:
         raise ValueError(f"{path} is not a timing sidecar: {error}") from error
-
-
-SHORTEST_SECRET = 8
-"""Anything shorter is a placeholder such as `dummy`, and masking it would damage the model's words."""
 
 
 class Tape:
@@ -102,12 +104,6 @@ def next_tape(folder: Path, suffix: str, secrets: list[str]) -> Tape:
 
 def _create(path: Path) -> BinaryIO:
     return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
-
-
-_PIPE_SIZE = 1 << 20
-"""The most that a pipe holds, so one read after the exit gets all that the program wrote."""
-_POLL = 0.2
-"""Seconds between looks at whether the program has exited, since its children may hold the pipe open."""
 
 
 def record_program(argv: Sequence[str], tape: Tape) -> int:

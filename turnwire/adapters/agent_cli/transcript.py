@@ -8,13 +8,13 @@ from turnwire.adapters.building.history import (
     ANY_ID,
     PairedCall,
     PromptStep,
-    ReplyStep,
     Step,
     Target,
     arrange,
     continuation,
     not_empty,
 )
+from turnwire.adapters.building.request import text_part
 from turnwire.blocks.messages import History, Part
 
 _NOBODY = Target("transcript", None, ANY_ID)
@@ -46,10 +46,10 @@ def _rendered(step: Step) -> Iterable[str | Part]:
         else:
             yield part if part["type"] in ("image", "file") else _inert(part["text"])
     yield f"</{step.role}>"
-    for call in step.calls if isinstance(step, ReplyStep) else ():
+    for call in step.calls:
         yield f'<tool_result name="{call.name}"' + (' error="true">' if call.is_error else ">")
         yield _inert(call.output)
-        yield from cast(list[Part], call.media(dict, lambda note: {"type": "text", "text": note}))
+        yield from cast(list[Part], call.media(dict, text_part))
         yield "</tool_result>"
 
 

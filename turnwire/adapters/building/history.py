@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from turnwire.adapters.building.request import Request, present
+from turnwire.adapters.building.request import Request, present, text_part
 from turnwire.adapters.wire import find_wire
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
@@ -107,31 +107,6 @@ class IdRule:
 ANY_ID = IdRule(re.compile(".+"), stem=55)
 
 
-class Ids:
-    """Hands out one request's ids. Each depends only on the calls before it, so a longer history keeps them all."""
-
-    def __init__(self, rule: IdRule) -> None:
-        self._rule = rule
-        self._taken: set[str] = set()
-        self._substitutes: dict[str, int] = {}
-
-    def claim(self, native: str) -> str:
-        claimed = native
-        while claimed in self._taken or not self._rule.legal.fullmatch(claimed):
-            count = self._substitutes[native] = self._substitutes.get(native, 0) + 1
-            digest = blake2b(f"{count}:{native}".encode(errors="replace"), digest_size=5).hexdigest()[:9]
-            claimed = _NOT_A_WORD.sub("_", native or "call_")[: self._rule.stem] + digest
-        self._taken.add(claimed)
-        return claimed
-
-
-@lru_cache(maxsize=1024)
-def legal_name(name: str) -> str:
-    """A name that every wire accepts. CLIs and confused models call tools by titles, paths or nothing at all."""
-    name = _NOT_A_WORD.sub("_", name) or "unnamed"
-    return (name if name[0].isalpha() or name[0] == "_" else f"_{name}")[:64]
-
-
 class Target(NamedTuple):
     """Whom a request is for."""
 
@@ -157,10 +132,12 @@ class PromptStep(Struct, gc=False):
         parts = self.parts
         return parts[0]["text"] if len(parts) == 1 else "\n\n".join([part["text"] for part in parts])
 
-    @property
-    def is_plain(self) -> bool:
-        """One string can stand for its parts."""
-        return self.role == "system" or (len(self.parts) == 1 and self.parts[0]["type"] == "text")
+    def content(self, encode: Callable[[MediaPart], Json], as_text: Callable[[str], Json]) -> str | list[Json]:
+        """Its parts in a wire's form, or one string where that can stand for them."""
+        parts = self.parts
+        if self.role == "system" or (len(parts) == 1 and parts[0]["type"] == "text"):
+            return self.text
+        return [as_text(part["text"]) if part["type"] == "text" else encode(part) for part in parts]
 
 
 class ReplyStep(Struct, gc=False):
@@ -211,8 +188,45 @@ def for_request(request: Request, target: Target) -> list[Step]:
         raise ValueError(f"system is a string, not a {type(request.system).__name__}.")
     steps = _with_continuations(not_empty(arrange(request.history, target, {tool.name for tool in request.tools})))
     if request.system and request.system.strip():
-        steps.insert(0, PromptStep("system", [{"type": "text", "text": request.system}]))
+        steps.insert(0, PromptStep("system", [text_part(request.system)]))
     return steps
+
+
+def split_system(steps: list[Step]) -> tuple[list[str], list[Step]]:
+    """For wires that keep system text apart from a conversation, which the user has to open."""
+    system = [step.text for step in steps if step.role == "system" and isinstance(step, PromptStep)]
+    rest = [step for step in steps if step.role != "system"] if system else steps
+    if not rest:
+        raise ValueError("There is nothing to send: the history has only system messages.")
+    return system, [continuation(), *rest] if isinstance(rest[0], ReplyStep) else rest
+
+
+def not_empty(steps: list[Step]) -> list[Step]:
+    if not steps:
+        raise ValueError("There is nothing to send: the history is empty, or all its messages are blank.")
+    return steps
+
+
+def continuation() -> PromptStep:
+    return PromptStep("user", [text_part(CONTINUE)])
+
+
+def _with_continuations(steps: list[Step]) -> list[Step]:
+    """Ask a model to go on after its own last words, which most would refuse or take for a prefill.
+
+    The request stays in place once it has been answered, because caches and signatures cover all that came before.
+    """
+    backwards: list[Step] = []
+    target_speaks_next = True
+    for step in reversed(steps):
+        if isinstance(step, ReplyStep):
+            if target_speaks_next and "dialect" in step.message and not step.calls and not step.is_paused:
+                backwards.append(continuation())
+            target_speaks_next = step.own
+        elif step.role == "user":
+            target_speaks_next = False
+        backwards.append(step)
+    return backwards[::-1]
 
 
 def arrange(history: History, target: Target, tool_names: Container[str] = ()) -> list[Step]:
@@ -248,58 +262,6 @@ def arrange(history: History, target: Target, tool_names: Container[str] = ()) -
     # Only now is it known which calls have results, and so which go back.
     emptied = {key for key, reply in pairing.replies.items() if not _fit_calls(reply, ids, tool_names)}
     return [step for step in steps if id(step) not in emptied] if emptied else steps
-
-
-def valid_history(history: History, dialect: str, issuer: str | None, tool_names: Container[str]) -> list[Message]:
-    """The history by the same rules, as messages again, for a provider that does not apply them. Raises ValueError."""
-    messages: list[Any] = []
-    for step in arrange(history, Target(dialect, issuer, ANY_ID), tool_names):
-        stored: Any = step.message
-        own = isinstance(step, PromptStep) or step.own
-        parts = [spelled for part in step.parts for spelled in _as_parts(part, own)]
-        if parts:
-            content = stored["content"] if isinstance(stored["content"], str) else parts
-            messages.append({**_visible(stored, own), "content": content})
-        if isinstance(step, ReplyStep) and step.calls:
-            messages.append({"role": "tool", "content": [_result_part(call, own) for call in step.calls]})
-    return messages
-
-
-def _as_parts(part: Any, own: bool) -> list[Json]:
-    if isinstance(part, dict):
-        return [_visible(part, own)]
-    if isinstance(part, HostedResult) or (part.hosted and part.result is None):
-        return []
-    facts = {"id": part.id, "name": part.name, "text": part.arguments, "input": part.input}
-    call = {**_visible(part.part, own), **facts, "executor": "provider" if part.hosted else "client"}
-    call.pop("status", None)  # A cut call that is kept has a result, which says that it did not run.
-    return [call, _result_part(part, own)] if part.hosted else [call]
-
-
-def _result_part(call: PairedCall, own: bool) -> Json:
-    result = _visible(call.result or {}, own) | {"type": "tool_result", "id": call.id, "text": call.output}
-    result.pop("shown", None)
-    return result | present(block=call.part.get("block"), is_error=call.is_error or None)
-
-
-def _visible(holder: Any, own: bool) -> Json:
-    """A copy of a message or a part, without another provider's native data."""
-    return {key: value for key, value in holder.items() if own or key != "native"}
-
-
-def split_system(steps: list[Step]) -> tuple[list[str], list[Step]]:
-    """For wires that keep system text apart from a conversation, which the user has to open."""
-    system = [step.text for step in steps if step.role == "system" and isinstance(step, PromptStep)]
-    rest = [step for step in steps if step.role != "system"] if system else steps
-    if not rest:
-        raise ValueError("There is nothing to send: the history has only system messages.")
-    return system, [continuation(), *rest] if isinstance(rest[0], ReplyStep) else rest
-
-
-def not_empty(steps: list[Step]) -> list[Step]:
-    if not steps:
-        raise ValueError("There is nothing to send: the history is empty, or all its messages are blank.")
-    return steps
 
 
 class _Pairing:
@@ -353,6 +315,24 @@ class _Pairing:
         return calls[0] if calls else None
 
 
+class Ids:
+    """Hands out one request's ids. Each depends only on the calls before it, so a longer history keeps them all."""
+
+    def __init__(self, rule: IdRule) -> None:
+        self._rule = rule
+        self._taken: set[str] = set()
+        self._substitutes: dict[str, int] = {}
+
+    def claim(self, native: str) -> str:
+        claimed = native
+        while claimed in self._taken or not self._rule.legal.fullmatch(claimed):
+            count = self._substitutes[native] = self._substitutes.get(native, 0) + 1
+            digest = blake2b(f"{count}:{native}".encode(errors="replace"), digest_size=5).hexdigest()[:9]
+            claimed = _NOT_A_WORD.sub("_", native or "call_")[: self._rule.stem] + digest
+        self._taken.add(claimed)
+        return claimed
+
+
 def _fit_calls(reply: ReplyStep, ids: Ids, tool_names: Container[str]) -> bool:
     """Leave out the calls that cannot go back, name the others, and say whether the reply still holds anything."""
     kept: list[Any] = []
@@ -369,6 +349,13 @@ def _fit_calls(reply: ReplyStep, ids: Ids, tool_names: Container[str]) -> bool:
             kept.append(part)
     reply.parts = kept if reply.own or len(kept) < 2 else _join_cited(kept)
     return any(map(_has_substance, kept))
+
+
+@lru_cache(maxsize=1024)
+def legal_name(name: str) -> str:
+    """A name that every wire accepts. CLIs and confused models call tools by titles, paths or nothing at all."""
+    name = _NOT_A_WORD.sub("_", name) or "unnamed"
+    return (name if name[0].isalpha() or name[0] == "_" else f"_{name}")[:64]
 
 
 def _has_substance(part: Any) -> bool:
@@ -398,26 +385,41 @@ def _join_cited(parts: list[Any]) -> list[Any]:
             runs[-1].append(part)
         else:
             runs.append([part])
-    return [run[0] if len(run) == 1 else {"type": "text", "text": "".join(p["text"] for p in run)} for run in runs]
+    return [run[0] if len(run) == 1 else text_part("".join(part["text"] for part in run)) for run in runs]
 
 
-def _with_continuations(steps: list[Step]) -> list[Step]:
-    """Ask a model to go on after its own last words, which most would refuse or take for a prefill.
-
-    The request stays in place once it has been answered, because caches and signatures cover all that came before.
-    """
-    backwards: list[Step] = []
-    target_speaks_next = True
-    for step in reversed(steps):
-        if isinstance(step, ReplyStep):
-            if target_speaks_next and "dialect" in step.message and not step.calls and not step.is_paused:
-                backwards.append(continuation())
-            target_speaks_next = step.own
-        elif step.role == "user":
-            target_speaks_next = False
-        backwards.append(step)
-    return backwards[::-1]
+def valid_history(history: History, dialect: str, issuer: str | None, tool_names: Container[str]) -> list[Message]:
+    """The history by the same rules, as messages again, for a provider that does not apply them. Raises ValueError."""
+    messages: list[Any] = []
+    for step in arrange(history, Target(dialect, issuer, ANY_ID), tool_names):
+        stored: Any = step.message
+        own = isinstance(step, PromptStep) or step.own
+        parts = [spelled for part in step.parts for spelled in _as_parts(part, own)]
+        if parts:
+            content = stored["content"] if isinstance(stored["content"], str) else parts
+            messages.append({**_visible(stored, own), "content": content})
+        if isinstance(step, ReplyStep) and step.calls:
+            messages.append({"role": "tool", "content": [_result_part(call, own) for call in step.calls]})
+    return messages
 
 
-def continuation() -> PromptStep:
-    return PromptStep("user", [{"type": "text", "text": CONTINUE}])
+def _as_parts(part: Any, own: bool) -> list[Json]:
+    if isinstance(part, dict):
+        return [_visible(part, own)]
+    if isinstance(part, HostedResult) or (part.hosted and part.result is None):
+        return []
+    facts = {"id": part.id, "name": part.name, "text": part.arguments, "input": part.input}
+    call = {**_visible(part.part, own), **facts, "executor": "provider" if part.hosted else "client"}
+    call.pop("status", None)  # A cut call that is kept has a result, which says that it did not run.
+    return [call, _result_part(part, own)] if part.hosted else [call]
+
+
+def _result_part(call: PairedCall, own: bool) -> Json:
+    result = _visible(call.result or {}, own) | {"type": "tool_result", "id": call.id, "text": call.output}
+    result.pop("shown", None)
+    return result | present(block=call.part.get("block"), is_error=call.is_error or None)
+
+
+def _visible(holder: Any, own: bool) -> Json:
+    """A copy of a message or a part, without another provider's native data."""
+    return {key: value for key, value in holder.items() if own or key != "native"}

@@ -213,18 +213,25 @@ def budget_of(reasoning: str | int) -> int:
     return reasoning if isinstance(reasoning, int) else BUDGETS[effort]
 
 
+def has_tools(request: Request) -> bool:
+    return bool(request.tools or request.native_tools or "tools" in (request.extra_body or ()))
+
+
 def tool_choice_of(request: Request) -> str | None:
     """The choice to send. Wires refuse one that comes without tools."""
     choice = request.tool_choice
-    has_tools = request.tools or request.native_tools or "tools" in (request.extra_body or ())
     if choice in (None, "auto", "none"):
-        return choice if has_tools else None
-    if not has_tools:
+        return choice if has_tools(request) else None
+    if not has_tools(request):
         raise ValueError(f"tool_choice is {choice!r}, but the request has no tools.")
     names = [tool.name for tool in request.tools]
     if not isinstance(choice, str) or (names and not request.native_tools and choice not in ("required", *names)):
         raise ValueError(f"tool_choice is auto, none, required or a tool's name ({', '.join(names)}), not {choice!r}.")
     return choice
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
 
 
 def present(**fields: Any) -> Json:

@@ -1,8 +1,7 @@
 """JSON schemas in the subsets that wires can enforce."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from turnwire.adapters.building.request import Request
@@ -13,43 +12,27 @@ _SHAPES = frozenset({"type", "enum", "const", "anyOf", "$ref"})
 _EVERYWHERE = _SHAPES | {"title", "description", "properties", "required", "items", "$defs", "definitions"}
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _UNSAID = frozenset({"additionalProperties", "discriminator", "$schema", "$id"})
-
-
-@dataclass(frozen=True, slots=True)
-class Subset:
-    keywords: frozenset[str] = frozenset()
-    """Beyond those that every wire enforces."""
-    all_required: bool = False
-    recursion: bool = False
-
-
-ANTHROPIC = Subset()
-OPENAI = Subset(
-    frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}),
-    all_required=True,
-    recursion=True,
-)
+_OPENAI_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems")
 
 
 class _Inexpressible(Exception):
-    pass
+    """Closing the schema would forbid right answers: a mapping with free keys could then only ever be empty."""
 
 
-def closed(schema: Json, subset: Subset) -> Json | None:
-    """The schema with every object closed, and with constraints that the wire lacks moved into descriptions.
-
-    None where that would forbid right answers: a mapping with free keys could then only ever be empty.
-    """
-    if not subset.recursion and _is_recursive(schema):
-        return None
+def strict_for_anthropic(schema: Json) -> Json | None:
+    """The schema as Anthropic enforces it, or None if it has no such form."""
     try:
-        return _close(rooted(schema), subset)
+        return None if _is_recursive(schema) else _close(rooted(schema), (), all_required=False)
     except _Inexpressible:
         return None
 
 
-strict_for_anthropic = partial(closed, subset=ANTHROPIC)
-strict_for_openai = partial(closed, subset=OPENAI)
+def strict_for_openai(schema: Json) -> Json | None:
+    """The schema as OpenAI enforces it, or None if it has no such form."""
+    try:
+        return _close(rooted(schema), _OPENAI_BOUNDS, all_required=True)
+    except _Inexpressible:
+        return None
 
 
 def rooted(schema: Json) -> Json:
@@ -69,7 +52,7 @@ def openai_format(schema: Json) -> Json | None:
     """The format that both of OpenAI's wires take. None unless the answer is an object."""
     if rooted(schema).get("type") != "object":
         return None
-    strict = closed(schema, OPENAI)
+    strict = strict_for_openai(schema)
     return {"name": "output", "schema": strict or rooted(schema), "strict": strict is not None}
 
 
@@ -79,19 +62,20 @@ def asked_in_words(request: Request) -> Request:
     return replace(request, system=f"{request.system}\n\n{ask}" if request.system else ask, output_schema=None)
 
 
-def _close(schema: Any, subset: Subset) -> Json:
+def _close(schema: Any, keywords: tuple[str, ...], all_required: bool) -> Json:
+    """The schema with every object closed. Constraints beyond the usual ones and `keywords` move into descriptions."""
     if not isinstance(schema, dict) or "allOf" in schema or "prefixItems" in schema:
         raise _Inexpressible
     node: Json = {}
     hints: Json = {}
     for key, value in schema.items():
         if key in ("properties", "$defs", "definitions"):
-            node[key] = {name: _close(child, subset) for name, child in value.items()}
+            node[key] = {name: _close(child, keywords, all_required) for name, child in value.items()}
         elif key in ("anyOf", "oneOf"):
-            node["anyOf"] = [_close(child, subset) for child in value]
+            node["anyOf"] = [_close(child, keywords, all_required) for child in value]
         elif key == "items":
-            node[key] = _close(value, subset)
-        elif key in _EVERYWHERE or key in subset.keywords or (key == "format" and value in _FORMATS):
+            node[key] = _close(value, keywords, all_required)
+        elif key in _EVERYWHERE or key in keywords or (key == "format" and value in _FORMATS):
             node[key] = value
         elif key not in _UNSAID:
             hints[key] = value
@@ -102,7 +86,7 @@ def _close(schema: Any, subset: Subset) -> Json:
         if schema.get("additionalProperties", "properties" not in schema) is not False:
             raise _Inexpressible
         node = {"properties": {}, **node, "additionalProperties": False}
-        if subset.all_required:
+        if all_required:
             node["required"] = list(node["properties"])
     if hints:
         node["description"] = f"{node.get('description', '')} {dumps(hints)}".lstrip()

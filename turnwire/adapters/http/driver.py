@@ -16,7 +16,7 @@ from collections.abc import (
 from contextlib import suppress
 from functools import cache
 from ssl import SSLContext
-from typing import Any, Generic, Protocol, TypedDict, Unpack
+from typing import Any, Generic, Protocol
 from urllib.parse import urlsplit
 
 import msgspec
@@ -41,11 +41,6 @@ _STREAM_FIELDS = frozenset({"stream", "stream_options", "background"})
 """Fields of an `extra_body` that count on a stream. In the background, Responses would answer only `queued`."""
 
 
-class Timeouts(TypedDict, total=False):
-    idle_timeout: float | None
-    progress_timeout: float | None
-
-
 class RawResponse(Protocol):
     """What we use of a streaming response, whether from httpx or from the SDKs' httpx2."""
 
@@ -55,7 +50,7 @@ class RawResponse(Protocol):
 
 
 class HttpProvider(Provider, Generic[Client]):
-    """A provider of a model API. A subclass says how to build a client, and how to send a body through it."""
+    """A provider of a model API. A subclass says where that is, how to build a client, and how to send a body."""
 
     takes_stored_history = True
 
@@ -64,24 +59,28 @@ class HttpProvider(Provider, Generic[Client]):
         model: str,
         *,
         name: str,
-        base_url: str,
-        api_key: str | None,
-        client: Client | None,
-        **timeouts: Unpack[Timeouts],
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: Client | None = None,
+        **timeouts: float | None,
     ) -> None:
         super().__init__(model, name=name, **timeouts)
+        self._given_client = client
+        self.base_url, api_key = self.locate(base_url, api_key)
         if not model:
             raise ValueError(f"Name a model: {name}:MODEL.")
-        url = urlsplit(base_url)
+        url = urlsplit(self.base_url)
         if url.scheme not in ("http", "https") or not url.hostname:
             raise ValueError("The base URL needs http:// or https:// and a host, as in http://localhost:8000/v1.")
         if url.query:
             raise ValueError("The base URL cannot hold a query. Set that on a client, and pass it as client=.")
-        self.base_url = base_url
         self.issuer = url.hostname
         self._api_key = (api_key or "").strip()  # A key that was read from a file ends in a newline.
-        self._given_client = client
         self._pool: ClientPool[Client] = ClientPool()
+
+    @abstractmethod
+    def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
+        """The base URL and the key: as given, or else from the user's client or the environment."""
 
     @abstractmethod
     def endpoint(self, request: Request) -> str:

@@ -7,11 +7,11 @@ import os
 from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
 from importlib import import_module
 from inspect import iscoroutinefunction
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from turnwire.adapters.building.request import Request
-from turnwire.adapters.http.driver import CONNECT_TIMEOUT, HttpProvider, RawResponse, Timeouts, given_or_env
+from turnwire.adapters.http.driver import CONNECT_TIMEOUT, HttpProvider, RawResponse, given_or_env
 from turnwire.adapters.models.vendors import VENDORS
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import decode
@@ -21,7 +21,6 @@ from turnwire.classification.failure import Failure
 LARGE_BODY = 2**20
 """aiohttp warns of a body past this size that comes in one piece."""
 _CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")
-OPENAI = VENDORS["openai"]
 # A local vendor's address says nothing: anything may be listening on localhost:8000.
 _HOSTS = {urlsplit(vendor.base_url).hostname: name for name, vendor in VENDORS.items() if vendor.key_variable}
 
@@ -32,14 +31,14 @@ class SdkProvider(HttpProvider[Any]):
     """The name of the package's plain client, the only one that sends a body as it was given."""
     path: ClassVar[str]
 
-    @classmethod
-    def base_url_of(cls, client: Any, *, base_url: object, api_key: object) -> str:
-        """Check a client that the user passed, and say where it points."""
+    def url_of_client(self, base_url: object, api_key: object) -> str:
+        """Check the client that the user passed, and say where it points."""
+        client: Any = self._given_client
         kind = type(client)
-        from_package = any(base.__module__.partition(".")[0] == cls.package for base in kind.__mro__)
+        from_package = any(base.__module__.partition(".")[0] == self.package for base in kind.__mro__)
         if not (from_package and iscoroutinefunction(getattr(client, "post", None))):
             raise TypeError(
-                f"client= takes an async client of the {cls.package} package, such as {cls.async_class}, and not "
+                f"client= takes an async client of the {self.package} package, such as {self.async_class}, and not "
                 f"{kind.__name__}. An async client also serves stream_sync and run_sync."
             )
         other_url = base_url is not None and str(base_url).rstrip("/") != str(client.base_url).rstrip("/")
@@ -109,56 +108,35 @@ class SdkProvider(HttpProvider[Any]):
         return type(client) is not plain or any(getattr(client, name, None) for name in ("middleware", "_provider"))
 
 
-class _Pieces:
-    """A large body, in a form that can be sent again after a token is refreshed."""
-
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for start in range(0, len(self._content), LARGE_BODY):
-            yield self._content[start : start + LARGE_BODY]
-
-
 class OpenAISdkProvider(SdkProvider):
     """What Chat Completions and Responses share: the `openai` client, and whose key it may carry."""
 
     package = "openai"
     async_class = "AsyncOpenAI"
+    unknown_server_needs_key: ClassVar[bool] = True
+    vendor: str | None
+    """The name of the vendor's profile, or None for a server that we do not know."""
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        name: str,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        client: Any = None,
-        **timeouts: Unpack[Timeouts],
-    ) -> None:
-        named = name if name in VENDORS and name != "openai" else None
-        if client is not None:
-            base_url = self.base_url_of(client, base_url=base_url, api_key=api_key)
+    def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
+        named = self.name if self.name in VENDORS and self.name != "openai" else None
+        if self._given_client is not None:
+            base_url = self.url_of_client(base_url, api_key)
         elif named:
             base_url = given_or_env(base_url) or VENDORS[named].base_url
         else:
-            base_url = given_or_env(base_url, "OPENAI_BASE_URL") or OPENAI.base_url
+            base_url = given_or_env(base_url, "OPENAI_BASE_URL") or VENDORS["openai"].base_url
         self.vendor = named or _HOSTS.get(urlsplit(base_url).hostname)
-        """The name of the vendor's profile, or None for a server that we do not know."""
         self._key_variable = VENDORS[self.vendor or "openai"].key_variable
-        if client is None and self._key_variable:
+        if self._given_client is None and self._key_variable:
             api_key = given_or_env(api_key, self._key_variable)
-        super().__init__(model, name=name, base_url=base_url, api_key=api_key, client=client, **timeouts)
-
-    @property
-    def needs_key(self) -> bool:
-        return self._key_variable is not None
+        return base_url, api_key
 
     def parser_options(self) -> Json:
         return {"vendor": self.vendor}
 
     def connect(self) -> Any:
-        key = self.require_key(self._key_variable or "api_key=") if self.needs_key or self._api_key else None
+        needs_key = self._key_variable and (self.vendor or self.unknown_server_needs_key)
+        key = self.require_key(self._key_variable or "api_key=") if needs_key or self._api_key else None
         from openai import AsyncOpenAI
 
         return AsyncOpenAI(
@@ -177,6 +155,17 @@ class OpenAISdkProvider(SdkProvider):
 
     def classify(self, error: Exception) -> Failure:
         return classify(error, vendor=self.vendor)
+
+
+class _Pieces:
+    """A large body, in a form that can be sent again after a token is refreshed."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self._content), LARGE_BODY):
+            yield self._content[start : start + LARGE_BODY]
 
 
 def _without_ambient_headers(key: str | None) -> dict[str, Any]:

@@ -14,8 +14,6 @@ class Vendor:
 
     think_tags: bool = False
     """Reasoning may arrive inside the text, between `<think>` tags."""
-    cumulative_text: bool = False
-    """Each text delta repeats all that came before it."""
 
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     stream_options: bool = True

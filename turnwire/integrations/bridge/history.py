@@ -7,15 +7,11 @@ frameworks and their users also edit messages, so where the text or the calls di
 from collections.abc import Sequence
 from typing import Any, cast
 
-from turnwire.adapters.building.request import present
+from turnwire.adapters.building.request import present, text_part
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.hop import digest
-
-
-def text_part(text: str) -> Json:
-    return {"type": "text", "text": text}
 
 
 def call_part(id: str, name: str, arguments: str | Json | None) -> Json:

@@ -35,6 +35,7 @@ from turnwire.loop.limits import Budget, Halt, Retry
 
 RECORD = "turnwire"
 """The key under which a framework's message holds `HopAnswer.record`."""
+_NO_BUDGET = Budget(hops=None)
 
 
 class OfferedCall(NamedTuple):
@@ -129,32 +130,6 @@ class HopAnswer:
         self.blocks = [*(block for block in self.blocks if block.kind != "text"), TextEnd("output", text, "complete")]
 
 
-def _unfenced(block: BlockEnd) -> BlockEnd:
-    text = unfenced(block.text) if block.kind == "text" else block.text
-    return block if text == block.text else structs.replace(block, text=text, replaced=True)
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
-def signature_of(block: BlockEnd) -> Any:
-    native = block.native or {}
-    return native.get("signature") or native.get("encrypted_content")
-
-
-def _offered(calls: Iterable[ToolCallEnd], history: History) -> list[OfferedCall]:
-    taken = {part.get("block") for message in history for part in parts_of(message) if part["type"] == "tool_call"}
-    offered = []
-    for call in calls:
-        offered.append(OfferedCall(call.id if call.id and call.id not in taken else call.block, call))
-        taken.add(call.id)
-    return offered
-
-
-_NO_BUDGET = Budget(hops=None)
-
-
 class _FrameworkDriver(ApiDriver):
     updates = False
 
@@ -240,3 +215,26 @@ class FrameworkHop:
 
     def _delta(self, event: TextDelta | ReasoningDelta | TextEnd | ReasoningEnd, text: str) -> Delta:
         return Delta("text" if event.kind == "text" else "reasoning", event.block, self._homes[event.block], text)
+
+
+def _unfenced(block: BlockEnd) -> BlockEnd:
+    text = unfenced(block.text) if block.kind == "text" else block.text
+    return block if text == block.text else structs.replace(block, text=text, replaced=True)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def signature_of(block: BlockEnd) -> Any:
+    native = block.native or {}
+    return native.get("signature") or native.get("encrypted_content")
+
+
+def _offered(calls: Iterable[ToolCallEnd], history: History) -> list[OfferedCall]:
+    taken = {part.get("block") for message in history for part in parts_of(message) if part["type"] == "tool_call"}
+    offered = []
+    for call in calls:
+        offered.append(OfferedCall(call.id if call.id and call.id not in taken else call.block, call))
+        taken.add(call.id)
+    return offered

@@ -17,14 +17,16 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 
-from turnwire.adapters.building.request import present
+from turnwire.adapters.building.request import present, text_part
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json, ReasoningEnd, TextEnd, ToolCallEnd, Usage
 from turnwire.blocks.jsontext import dumps, mend
 from turnwire.blocks.media import from_url
 from turnwire.blocks.messages import Message
-from turnwire.integrations.bridge.history import call_part, recalled, result_message, said, text_part
+from turnwire.integrations.bridge.history import call_part, recalled, result_message, said
 from turnwire.integrations.bridge.hop import RECORD, Delta, HopAnswer, signature_of
+
+_FINISH_REASONS = {"end": "stop", "tool_use": "tool_calls", "refusal": "content_filter", "filtered": "content_filter"}
 
 
 def history_of(messages: Sequence[BaseMessage]) -> list[Message]:
@@ -78,9 +80,6 @@ def _part_of(block: Json, *, from_tool: bool) -> Json:
         return text_part(dumps(block.get("value", block)))
     kind = block.get("value", block).get("type")
     raise ValueError(f"This {kind!r} block holds no text, URL or base64 data that turnwire could send.")
-
-
-_FINISH_REASONS = {"end": "stop", "tool_use": "tool_calls", "refusal": "content_filter", "filtered": "content_filter"}
 
 
 def message_of(answer: HopAnswer, model: Provider) -> AIMessage:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager
 from operator import itemgetter
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from langchain_core import exceptions
 from langchain_core.exceptions import OutputParserException
@@ -38,66 +38,6 @@ from turnwire.integrations.bridge.settings import (
 )
 from turnwire.integrations.langchain.messages import Chunks, has_cache_mark, history_of, message_of
 from turnwire.loop.limits import Retry
-
-Parser = Runnable[AIMessage, Any]
-
-
-def structured(
-    model: Runnable[LanguageModelInput, AIMessage], parser: Parser, *, include_raw: bool
-) -> Runnable[LanguageModelInput, Any]:
-    if not include_raw:
-        return model | parser
-    parsed = RunnablePassthrough.assign(parsed=itemgetter("raw") | parser, parsing_error=lambda _: None)
-    unparsed = RunnablePassthrough.assign(parsed=lambda _: None)
-    return RunnableMap(raw=model) | parsed.with_fallbacks([unparsed], exception_key="parsing_error")
-
-
-def call_parser(schema: Any) -> Parser:
-    if _is_model(schema):
-        return RunnableLambda(_called) | PydanticToolsParser(tools=[schema], first_tool_only=True)
-    name = convert_to_openai_tool(schema)["function"]["name"]
-    return RunnableLambda(_called) | JsonOutputKeyToolsParser(key_name=name, first_tool_only=True)
-
-
-def text_parser(schema: Any) -> Parser:
-    parser = PydanticOutputParser(pydantic_object=schema) if _is_model(schema) else JsonOutputParser()
-    return RunnableLambda(_whole) | parser
-
-
-def response_format_of(schema: Json | type) -> Json:
-    return {"type": "json_schema", "json_schema": {"schema": convert_to_json_schema(schema)}}
-
-
-def output_schema_of(response_format: Json | type | None) -> Json | None:
-    match response_format:
-        case None | {"type": "text"}:
-            return None
-        case {"type": "json_object"}:
-            return {"type": "object"}
-        case {"json_schema": {"schema": dict(schema)}}:
-            return schema
-    return convert_to_json_schema(response_format)
-
-
-def _is_model(schema: Any) -> bool:
-    return isinstance(schema, type) and is_basemodel_subclass(schema)
-
-
-def _called(message: AIMessage) -> AIMessage:
-    """LangChain's call parsers would give None, and no word of why."""
-    if not _whole(message).tool_calls:
-        fault = next((call["error"] for call in message.invalid_tool_calls), None)
-        raise OutputParserException(fault or "The model made no call that can be read.", llm_output=message.text)
-    return message
-
-
-def _whole(message: AIMessage) -> AIMessage:
-    """LangChain's JSON parsers would close an answer that was cut off, and pass it for a whole one."""
-    if (stop := message.response_metadata.get("stop")) not in FINISHED:
-        cause = "The output limit" if stop == "length" else "A filter or a refusal"
-        raise OutputParserException(f"{cause} cut the answer off.", llm_output=message.text)
-    return message
-
 
 _ERRORS: dict[Code, type[exceptions.ModelError]] = {
     "PROVIDER_BAD_REQUEST": exceptions.ModelInvalidRequestError,
@@ -164,9 +104,8 @@ class ChatTurnwire(BaseChatModel):
     @property
     def _identifying_params(self) -> Json:
         """LangChain's cache is keyed by these, and its traces show them."""
-        host = getattr(self.provider, "issuer", None)
         settings = {name: getattr(self, name) for name in _SETTINGS if name != "extra_headers"}
-        return {"model": f"{self.provider.name}:{self.provider.model}", "host": host, **settings}
+        return {"model": f"{self.provider.name}:{self.provider.model}", "host": self.provider.issuer, **settings}
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         params = super()._get_ls_params(stop or self.stop, **kwargs)
@@ -207,9 +146,13 @@ class ChatTurnwire(BaseChatModel):
         traced = {"kwargs": {"method": method}, "schema": schema}
         if method == "function_calling":
             model = self.bind_tools([schema], tool_choice="any", strict=strict, ls_structured_output_format=traced)
-            return structured(model, call_parser(schema), include_raw=include_raw)
-        model = self.bind(response_format=response_format_of(schema), ls_structured_output_format=traced)
-        return structured(model, text_parser(schema), include_raw=include_raw)
+            parser = RunnableLambda(_called) | _call_parser(schema)
+        else:
+            response_format = {"type": "json_schema", "json_schema": {"schema": convert_to_json_schema(schema)}}
+            model = self.bind(response_format=response_format, ls_structured_output_format=traced)
+            reader = PydanticOutputParser(pydantic_object=schema) if _is_model(schema) else JsonOutputParser()
+            parser = RunnableLambda(_whole) | reader
+        return _with_raw(model, parser) if include_raw else model | parser
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -262,7 +205,7 @@ class ChatTurnwire(BaseChatModel):
             history=history_of(messages),
             tools=specs,
             native_tools=native_tools,
-            output_schema=output_schema_of(settings.pop("response_format", None)),
+            output_schema=_output_schema_of(settings.pop("response_format", None)),
         )
         return FrameworkHop(provider, with_settings(request, settings), self.max_retries)
 
@@ -271,6 +214,49 @@ def _tool_choice(choice: str | bool | Json | None) -> str | None:
     if isinstance(choice, dict):
         choice = choice.get("function", choice).get("name") or choice["type"]
     return "required" if choice is True or choice == "any" else choice or None
+
+
+def _output_schema_of(response_format: Json | type | None) -> Json | None:
+    match response_format:
+        case None | {"type": "text"}:
+            return None
+        case {"type": "json_object"}:
+            return {"type": "object"}
+        case {"json_schema": {"schema": dict(schema)}}:
+            return schema
+    return convert_to_json_schema(response_format)
+
+
+def _with_raw(model: Runnable[Any, AIMessage], parser: Runnable[AIMessage, Any]) -> Runnable[Any, Any]:
+    parsed = RunnablePassthrough.assign(parsed=itemgetter("raw") | parser, parsing_error=lambda _: None)
+    unparsed = RunnablePassthrough.assign(parsed=lambda _: None)
+    return RunnableMap(raw=model) | parsed.with_fallbacks([unparsed], exception_key="parsing_error")
+
+
+def _call_parser(schema: Any) -> Runnable[AIMessage, Any]:
+    if _is_model(schema):
+        return PydanticToolsParser(tools=[schema], first_tool_only=True)
+    return JsonOutputKeyToolsParser(key_name=convert_to_openai_tool(schema)["function"]["name"], first_tool_only=True)
+
+
+def _is_model(schema: Any) -> TypeGuard[type[Any]]:
+    return isinstance(schema, type) and is_basemodel_subclass(schema)
+
+
+def _called(message: AIMessage) -> AIMessage:
+    """LangChain's call parsers would give None, and no word of why."""
+    if not _whole(message).tool_calls:
+        fault = next((call["error"] for call in message.invalid_tool_calls), None)
+        raise OutputParserException(fault or "The model made no call that can be read.", llm_output=message.text)
+    return message
+
+
+def _whole(message: AIMessage) -> AIMessage:
+    """LangChain's JSON parsers would close an answer that was cut off, and pass it for a whole one."""
+    if (stop := message.response_metadata.get("stop")) not in FINISHED:
+        cause = "The output limit" if stop == "length" else "A filter or a refusal"
+        raise OutputParserException(f"{cause} cut the answer off.", llm_output=message.text)
+    return message
 
 
 @contextmanager

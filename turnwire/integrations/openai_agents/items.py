@@ -12,12 +12,12 @@ from agents.usage import Usage
 from openai.types import responses as api
 from openai.types.responses.response_usage import InputTokensDetails, OutputTokensDetails
 
-from turnwire.adapters.building.request import present
+from turnwire.adapters.building.request import present, text_part
 from turnwire.blocks import events
 from turnwire.blocks.events import Json
 from turnwire.blocks.media import from_url
 from turnwire.blocks.messages import Message
-from turnwire.integrations.bridge.history import call_part, recalled, result_message, said, text_part
+from turnwire.integrations.bridge.history import call_part, recalled, result_message, said
 from turnwire.integrations.bridge.hop import RECORD, Delta, HopAnswer
 
 

@@ -7,11 +7,11 @@ from pydantic_ai import messages as ai
 from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall, UserError
 from pydantic_ai.usage import RequestUsage
 
-from turnwire.adapters.building.request import present
+from turnwire.adapters.building.request import present, text_part
 from turnwire.blocks.events import Json, ReasoningEnd, TextEnd, ToolCallEnd, Usage
 from turnwire.blocks.media import file, image
 from turnwire.blocks.messages import Message
-from turnwire.integrations.bridge.history import call_part, recalled, result_message, said, text_part
+from turnwire.integrations.bridge.history import call_part, recalled, result_message, said
 from turnwire.integrations.bridge.hop import RECORD, HopAnswer, signature_of
 
 _FINISH_REASONS: dict[str | None, ai.FinishReason] = {

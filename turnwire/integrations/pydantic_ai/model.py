@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from pydantic_ai import RunContext
 from pydantic_ai import exceptions as ai
-from pydantic_ai.exceptions import UserError
 from pydantic_ai.messages import ModelMessage, ModelResponse, ModelResponseStreamEvent
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, check_allow_model_requests
 from pydantic_ai.profiles import ModelProfile
@@ -50,68 +49,6 @@ _CATEGORIES: dict[Code, Any] = {
     "PROVIDER_SERVER_ERROR": ai.ModelServerError,
     "PROVIDER_TIMEOUT": ai.ModelTimeoutError,
 }
-
-
-@contextmanager
-def translated(model: str) -> Iterator[None]:
-    try:
-        yield
-    except ProviderError as error:
-        raise _exception_for(error.failure, model) from error
-
-
-def _exception_for(failure: Failure, model: str) -> Exception:
-    if failure.code == "BUDGET_EXCEEDED":
-        return ai.UsageLimitExceeded(str(failure))
-    if failure.code == "TOOL_INVALID":
-        return ai.UnexpectedModelBehavior(str(failure))
-    if failure.code == "PROVIDER_CONTENT_FILTERED":
-        return ai.ContentFilterError(str(failure))
-    if failure.code in ("PROVIDER_UNREACHABLE", "PROVIDER_STREAM_CUT"):
-        return ai.ModelConnectionError(model, str(failure))
-    category = _CATEGORIES.get(failure.code)
-    facts: dict[str, Any] = {"body": failure.native or failure.message, "retry_after": failure.retry_after}
-    if failure.status:
-        return ai.ModelHTTPError.for_category(category, status_code=failure.status, model_name=model, **facts)
-    error: Exception = (category or ai.ModelAPIError)(model, str(failure), **facts)
-    return error
-
-
-def tools_of(
-    model: Provider, choice: ToolChoice, parameters: ModelRequestParameters
-) -> tuple[list[ToolSpec], str | None]:
-    """A request's `tools` and `tool_choice`."""
-    declared = {name: _spec_of(model, tool) for name, tool in parameters.declared_tool_defs.items()}
-    outputs = [tool.name for tool in parameters.output_tools]
-    match choice:
-        case "required":
-            return list(declared.values()), "required"
-        case [_, *_]:
-            return _among(declared, choice), "required"
-        case "none" | []:
-            names = outputs
-        case ToolOrOutput():
-            names = [*choice.function_tools, *outputs]
-        case _:
-            names = list(declared)
-    if not names:  # The tools stay, since the history may hold calls to them.
-        return list(declared.values()), "none" if declared else None
-    must_call = not parameters.allow_text_output and takes_forced_call(model)
-    return _among(declared, names), "required" if must_call else None
-
-
-def _among(declared: dict[str, ToolSpec], names: list[str]) -> list[ToolSpec]:
-    """A name may be absent, since a toolset can offer other tools at each step."""
-    if tools := [tool for name, tool in declared.items() if name in names]:
-        return tools
-    raise UserError(f"tool_choice names {names}, but the tools are {list(declared)}.")
-
-
-def _spec_of(model: Provider, tool: ToolDefinition) -> ToolSpec:
-    spec = ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema)
-    return strict(model, spec) if tool.strict else spec
-
-
 _WIRE_SETTINGS = (
     "top_p",
     "top_k",
@@ -181,7 +118,7 @@ class TurnwireModel(Model):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         hop = self._hop(messages, *self.prepare_request(model_settings, model_request_parameters))
-        with translated(self.model_name):
+        with _translated(self.model_name):
             return response_of(await hop.run(), self.model_name, self.system)
 
     @asynccontextmanager
@@ -204,8 +141,8 @@ class TurnwireModel(Model):
     ) -> FrameworkHop:
         check_allow_model_requests()
         settings: dict[str, Any] = dict(given or {})
-        tools, choice = tools_of(self._model, settings.get("tool_choice"), parameters)
-        check_tools(self._model, tools, UserError)
+        tools, choice = _tools_of(self._model, settings.get("tool_choice"), parameters)
+        check_tools(self._model, tools, ai.UserError)
         output = parameters.output_object if parameters.output_mode == "native" else None
         instructions = self._get_instruction_parts(messages, parameters) or ()
         request = Request(
@@ -225,13 +162,6 @@ class TurnwireModel(Model):
         timeout = settings.get("timeout")  # A number, or an httpx.Timeout.
         model = varied(self._model, timeout=getattr(timeout, "read", timeout))
         return FrameworkHop(model, with_settings(request, others), settings.get("max_retries", self._retries))
-
-
-def _reasoning(parameters: ModelRequestParameters) -> Reasoning | None:
-    thinking = parameters.thinking
-    if isinstance(thinking, bool):
-        return "medium" if thinking else "none"
-    return thinking
 
 
 class TurnwireStream(StreamedResponse):
@@ -269,7 +199,7 @@ class TurnwireStream(StreamedResponse):
     async def read(self) -> None:
         """Wait for the next deltas, in a task that `aclose` can cancel from another."""
         self._reading = asyncio.ensure_future(anext(self._deltas, None))
-        with translated(self._model.model):
+        with _translated(self._model.model):
             try:
                 self._batch = await self._reading
             except asyncio.CancelledError:
@@ -309,3 +239,70 @@ class TurnwireStream(StreamedResponse):
             if key not in streamed:  # Readers would take a second start for more text.
                 yield start
         self._final = final
+
+
+def _tools_of(
+    model: Provider, choice: ToolChoice, parameters: ModelRequestParameters
+) -> tuple[list[ToolSpec], str | None]:
+    """A request's `tools` and `tool_choice`."""
+    declared = {name: _spec_of(model, tool) for name, tool in parameters.declared_tool_defs.items()}
+    outputs = [tool.name for tool in parameters.output_tools]
+    match choice:
+        case "required":
+            return list(declared.values()), "required"
+        case [_, *_]:
+            return _among(declared, choice), "required"
+        case "none" | []:
+            names = outputs
+        case ToolOrOutput():
+            names = [*choice.function_tools, *outputs]
+        case _:
+            names = list(declared)
+    if not names:  # The tools stay, since the history may hold calls to them.
+        return list(declared.values()), "none" if declared else None
+    must_call = not parameters.allow_text_output and takes_forced_call(model)
+    return _among(declared, names), "required" if must_call else None
+
+
+def _among(declared: dict[str, ToolSpec], names: list[str]) -> list[ToolSpec]:
+    """A name may be absent, since a toolset can offer other tools at each step."""
+    if tools := [tool for name, tool in declared.items() if name in names]:
+        return tools
+    raise ai.UserError(f"tool_choice names {names}, but the tools are {list(declared)}.")
+
+
+def _spec_of(model: Provider, tool: ToolDefinition) -> ToolSpec:
+    spec = ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema)
+    return strict(model, spec) if tool.strict else spec
+
+
+def _reasoning(parameters: ModelRequestParameters) -> Reasoning | None:
+    thinking = parameters.thinking
+    if isinstance(thinking, bool):
+        return "medium" if thinking else "none"
+    return thinking
+
+
+@contextmanager
+def _translated(model: str) -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        raise _exception_for(error.failure, model) from error
+
+
+def _exception_for(failure: Failure, model: str) -> Exception:
+    if failure.code == "BUDGET_EXCEEDED":
+        return ai.UsageLimitExceeded(str(failure))
+    if failure.code == "TOOL_INVALID":
+        return ai.UnexpectedModelBehavior(str(failure))
+    if failure.code == "PROVIDER_CONTENT_FILTERED":
+        return ai.ContentFilterError(str(failure))
+    if failure.code in ("PROVIDER_UNREACHABLE", "PROVIDER_STREAM_CUT"):
+        return ai.ModelConnectionError(model, str(failure))
+    category = _CATEGORIES.get(failure.code)
+    facts: dict[str, Any] = {"body": failure.native or failure.message, "retry_after": failure.retry_after}
+    if failure.status:
+        return ai.ModelHTTPError.for_category(category, status_code=failure.status, model_name=model, **facts)
+    error: Exception = (category or ai.ModelAPIError)(model, str(failure), **facts)
+    return error

@@ -13,29 +13,6 @@ _KINDS: dict[str, Kind] = {"text": "text", "thinking": "reasoning", "redacted_th
 _KEPT = ("container", "context_management", "stop_details", "stop_sequence")
 
 
-def kind_of(content: Json) -> Kind | None:
-    """By family, so that a new server tool works unseen."""
-    name = content["type"]
-    return "tool_call" if name == "tool_use" or name.endswith("_tool_use") else _KINDS.get(name)
-
-
-def figures_of(usage: Json) -> Json:
-    """`Usage`'s figures. Anthropic counts cached tokens apart from the input."""
-    fresh = count_of(usage.get("input_tokens"))
-    read, written = count_of(usage.get("cache_read_input_tokens")), count_of(usage.get("cache_creation_input_tokens"))
-    return {
-        "input_tokens": None if fresh is None else fresh + (read or 0) + (written or 0),
-        "output_tokens": count_of(usage.get("output_tokens")),
-        "reasoning_tokens": count_of((usage.get("output_tokens_details") or {}).get("thinking_tokens")),
-        "cache_read_tokens": read,
-        "cache_write_tokens": written,
-    }
-
-
-def _cached(usage: Json) -> int:
-    return sum(count_of(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))
-
-
 class MessageReader:
     """Reads the frames of one message. The API sends them bare, and the Claude CLI inside its own lines."""
 
@@ -75,7 +52,8 @@ class MessageReader:
             self.message.count(**figures_of(self._usage))
 
     def start_block(self, index: Hashable, content: Json) -> TrackedBlock | None:
-        if call := self._announced_again(index, content):
+        call = self.message.keyed.get(index)
+        if isinstance(call, TrackedCall) and call.is_open and call.id and call.id == content.get("id"):  # A repeat.
             call.announced_input = content.get("input") or call.announced_input
             return call
         self._stop_other(index)
@@ -163,14 +141,6 @@ class MessageReader:
                 index = ("stray", index)
         return self.message.block(index, kind)
 
-    def _announced_again(self, index: Hashable, content: Json) -> TrackedCall | None:
-        call = self.message.keyed.get(index)
-        return (
-            call
-            if isinstance(call, TrackedCall) and call.is_open and call.id and call.id == content.get("id")
-            else None
-        )
-
     def _find_index_faults(self, index: Hashable) -> None:
         if type(index) is not int:
             return
@@ -212,22 +182,6 @@ class MessageReader:
             message=self.message.message,
             native=content,
         )
-
-
-def _assembled(start: Json, *deltas: Json) -> Json:
-    """A block of any family, with its deltas applied: text is appended, and anything else is set."""
-    content = dict(start)
-    texts = {key: [value] for key, value in start.items() if isinstance(value, str)}
-    for delta in deltas:
-        for key, value in delta.items():
-            if key == "type" or value is None:
-                continue
-            if isinstance(value, str):
-                texts.setdefault(key, []).append(value)
-            else:
-                content[key] = value
-                texts.pop(key, None)
-    return content | {key: "".join(pieces) for key, pieces in texts.items()}
 
 
 class _ApiReader(MessageReader):
@@ -319,3 +273,42 @@ class AnthropicParser(Parser):
     def _drop_reader(self) -> None:
         self.flush()
         self._reader = None
+
+
+def _assembled(start: Json, *deltas: Json) -> Json:
+    """A block of any family, with its deltas applied: text is appended, and anything else is set."""
+    content = dict(start)
+    texts = {key: [value] for key, value in start.items() if isinstance(value, str)}
+    for delta in deltas:
+        for key, value in delta.items():
+            if key == "type" or value is None:
+                continue
+            if isinstance(value, str):
+                texts.setdefault(key, []).append(value)
+            else:
+                content[key] = value
+                texts.pop(key, None)
+    return content | {key: "".join(pieces) for key, pieces in texts.items()}
+
+
+def kind_of(content: Json) -> Kind | None:
+    """By family, so that a new server tool works unseen."""
+    name = content["type"]
+    return "tool_call" if name == "tool_use" or name.endswith("_tool_use") else _KINDS.get(name)
+
+
+def figures_of(usage: Json) -> Json:
+    """`Usage`'s figures. Anthropic counts cached tokens apart from the input."""
+    fresh = count_of(usage.get("input_tokens"))
+    read, written = count_of(usage.get("cache_read_input_tokens")), count_of(usage.get("cache_creation_input_tokens"))
+    return {
+        "input_tokens": None if fresh is None else fresh + (read or 0) + (written or 0),
+        "output_tokens": count_of(usage.get("output_tokens")),
+        "reasoning_tokens": count_of((usage.get("output_tokens_details") or {}).get("thinking_tokens")),
+        "cache_read_tokens": read,
+        "cache_write_tokens": written,
+    }
+
+
+def _cached(usage: Json) -> int:
+    return sum(count_of(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))

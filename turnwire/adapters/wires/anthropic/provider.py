@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import AsyncIterator
-from typing import Any, Unpack
+from typing import Any
 
-from turnwire.adapters.building.request import Request
-from turnwire.adapters.http.driver import RawResponse, Timeouts, given_or_env
+from turnwire.adapters.building.request import Request, has_tools
+from turnwire.adapters.http.driver import RawResponse, given_or_env
 from turnwire.adapters.http.sdk import SdkProvider
 from turnwire.adapters.models.claude import claude
 from turnwire.adapters.wires import ANTHROPIC
@@ -23,23 +23,13 @@ class AnthropicProvider(SdkProvider):
     async_class = "AsyncAnthropic"
     path = "/v1/messages"
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        name: str = "anthropic",
-        base_url: str | None = None,
-        api_key: str | None = None,
-        client: Any = None,
-        **timeouts: Unpack[Timeouts],
-    ) -> None:
-        if client is None:
-            base_url, api_key = given_or_env(base_url, "ANTHROPIC_BASE_URL"), given_or_env(api_key, KEY_VARIABLE)
-        else:
-            base_url = self.base_url_of(client, base_url=base_url, api_key=api_key)
-        super().__init__(model, name=name, base_url=base_url or BASE_URL, api_key=api_key, client=client, **timeouts)
-        self._chosen_url = base_url or None  # Left unsaid, it may come from the SDK's profile.
+    def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
         self._auth_token = os.environ.get("ANTHROPIC_AUTH_TOKEN")
+        if self._given_client is not None:
+            return self.url_of_client(base_url, api_key) or BASE_URL, api_key
+        # Left unsaid, it may come from the SDK's profile.
+        self._chosen_url = given_or_env(base_url, "ANTHROPIC_BASE_URL") or None
+        return self._chosen_url or BASE_URL, given_or_env(api_key, KEY_VARIABLE)
 
     def body(self, request: Request) -> Json:
         body = super().body(request)
@@ -55,8 +45,7 @@ class AnthropicProvider(SdkProvider):
 
     def answers_whole(self, request: Request) -> bool:
         # A whole reply holds a call's arguments as an object, which hides that the token limit cut them.
-        may_call = request.tools or request.native_tools or "tools" in (request.extra_body or ())
-        return not may_call and is_short(request, self.model) and super().answers_whole(request)
+        return not has_tools(request) and is_short(request, self.model) and super().answers_whole(request)
 
     def connect(self) -> Any:
         from anthropic import AsyncAnthropic

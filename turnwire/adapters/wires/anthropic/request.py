@@ -22,6 +22,7 @@ from turnwire.adapters.building.request import (
     effort_of,
     merged,
     present,
+    text_part,
     tool_choice_of,
     wire_settings,
 )
@@ -47,13 +48,13 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     traits = claude(model)
     schema = None
     if request.output_schema is not None:
-        schema = schemas.closed(request.output_schema, schemas.ANTHROPIC) if traits.output_schema else None
+        schema = schemas.strict_for_anthropic(request.output_schema) if traits.output_schema else None
         request = request if schema else schemas.asked_in_words(request)
     system, steps = split_system(for_request(request, Target("anthropic", issuer, _IDS)))
     turn = _current_turn(steps)
     body: Json = {"model": model, "stream": not request.whole, "max_tokens": request.max_tokens or traits.max_tokens}
     body["messages"] = _messages(steps, turn)
-    body |= present(system=[_text(text) for text in system] or None, container=_container(turn)) | _tools(request)
+    body |= present(system=[text_part(text) for text in system] or None, container=_container(turn)) | _tools(request)
     body |= _reasoning(request, traits, turn)
     if schema:
         body = merged(body, {"output_config": {"format": {"type": "json_schema", "schema": schema}}})
@@ -115,7 +116,7 @@ def _messages(steps: list[Step], turn: list[ReplyStep]) -> list[Json]:
 def user_blocks(parts: list[Any]) -> list[Json]:
     """A user's text, images and files as content blocks."""
     kept = [part for part in parts if part["type"] != "text" or part["text"].strip()]
-    return [_text(part["text"]) if part["type"] == "text" else _media(part) for part in kept]
+    return [text_part(part["text"]) if part["type"] == "text" else _media(part) for part in kept]
 
 
 def _blocks(step: Step, hosts: dict[str | None, str], *, in_turn: bool) -> list[Json]:
@@ -160,7 +161,7 @@ def _block(part: Json, reply: ReplyStep) -> Json | None:
         return {"type": "thinking", "thinking": part["text"], **native} if signed else None
     if not part["text"].strip():
         return None
-    block = _text(part["text"])
+    block = text_part(part["text"])
     if reply.own and part.get("citations"):  # A response's citation has a file_id, which a request's may not.
         block["citations"] = [{k: v for k, v in cited.items() if k != "file_id"} for cited in part["citations"]]
     return block
@@ -173,19 +174,15 @@ def _result(call: PairedCall) -> Json:
     if call.is_error:
         block["is_error"] = True
         block["content"] = text or "The tool failed."
-    elif media := call.media(_media, _text):
-        block["content"] = [_text(text), *media] if text else media
+    elif media := call.media(_media, text_part):
+        block["content"] = [text_part(text), *media] if text else media
     return block
 
 
 def _error_media(call: PairedCall) -> list[Json]:
     """The API takes only text in an error, so its images and files follow the results."""
-    media = call.media(_media, _text)
-    return [_text(f"From the error of call {call.id}:"), *media] if media else []
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
+    media = call.media(_media, text_part)
+    return [text_part(f"From the error of call {call.id}:"), *media] if media else []
 
 
 def _media(part: MediaPart) -> Json:

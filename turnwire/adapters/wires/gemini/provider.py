@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import Unpack
 from urllib.parse import quote
 
 # Not left to `connect` and its thread: the openai SDK uses httpx if it finds it loaded, even half-way.
@@ -13,7 +12,6 @@ from turnwire.adapters.http.driver import (
     CONNECT_TIMEOUT,
     HttpProvider,
     RawResponse,
-    Timeouts,
     certificates,
     given_or_env,
     read_error_body,
@@ -29,23 +27,14 @@ KEY_VARIABLE = "GEMINI_API_KEY"
 class GeminiProvider(HttpProvider[httpx.AsyncClient]):
     wire = GEMINI
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        name: str = "gemini",
-        base_url: str | None = None,
-        api_key: str | None = None,
-        client: httpx.AsyncClient | None = None,
-        **timeouts: Unpack[Timeouts],
-    ) -> None:
+    def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
+        client = self._given_client
         if client is not None and not (hasattr(client, "build_request") and hasattr(client, "aclose")):
             raise TypeError(f"client= takes an httpx.AsyncClient, and not {type(client).__name__}.")
         if base_url is None and client is not None:
             base_url = str(client.base_url) or None
         base_url = given_or_env(base_url, "GOOGLE_GEMINI_BASE_URL") or BASE_URL
-        api_key = given_or_env(api_key, "GOOGLE_API_KEY", KEY_VARIABLE)  # In the order of Google's SDK.
-        super().__init__(model, name=name, base_url=base_url, api_key=api_key, client=client, **timeouts)
+        return base_url, given_or_env(api_key, "GOOGLE_API_KEY", KEY_VARIABLE)  # In the order of Google's SDK.
 
     def endpoint(self, request: Request) -> str:
         base_url = self.base_url.rstrip("/")

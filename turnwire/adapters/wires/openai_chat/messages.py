@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from itertools import takewhile
 from typing import Any, cast
 
 from turnwire.adapters.building.history import IdRule, PairedCall, PromptStep, ReplyStep, Step, Target, arrange
-from turnwire.adapters.building.request import present
+from turnwire.adapters.building.request import present, text_part
 from turnwire.adapters.models.vendors import COMPATIBLE, Vendor
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
@@ -38,23 +39,14 @@ def to_openai(history: History) -> list[Json]:
 
 def spell(steps: list[Step], vendor: Vendor) -> list[Json]:
     messages: list[Json] = []
+    media = partial(_media, vendor=vendor)
     for step in steps:
         if isinstance(step, PromptStep):
-            messages.append({"role": step.role, "content": _content(step, vendor)})
+            messages.append({"role": step.role, "content": step.content(media, text_part)})
         elif message := _assistant(step, vendor):
             messages.append(message)
             messages += _results(step.calls, vendor)
     return messages
-
-
-def text_part(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-def _content(prompt: PromptStep, vendor: Vendor) -> str | list[Json]:
-    if prompt.is_plain:
-        return prompt.text
-    return [text_part(part["text"]) if part["type"] == "text" else _media(part, vendor) for part in prompt.parts]
 
 
 def _assistant(reply: ReplyStep, vendor: Vendor) -> Json | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnwire.adapters.models.vendors import VENDORS
+from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS
 from turnwire.adapters.parsing.content import openai_figures
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires.openai_chat.calls import CallReader
@@ -14,6 +14,19 @@ from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
 from turnwire.classification.http import is_error_report
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+_PROSE_FIELDS = ("content", "reasoning_content", "reasoning")
+_PART_TYPES = ("text", "output_text", "thinking", "reasoning", "refusal", "image_url", "reference")
+_NOISE = frozenset({"role", "name", "channel", "index", "token_id"})
+_READ = _NOISE.union(
+    _REASONING_FIELDS,
+    ("reasoning_details", "reasoning_opaque", "content", "refusal", "annotations"),
+    ("tool_calls", "function_call", "executed_tools", "usage"),
+)
+# Perplexity repeats these, whole, in every chunk.
+_SOURCES = frozenset({"citations", "search_results", "images", "related_questions"})
+_BESIDE_CHOICES = _SOURCES | {"x_groq", "error", "base_resp"}
+_ENDING_KEYS = ("finish_reason", "native_finish_reason", "usage")
 
 
 class ThinkTags:
@@ -49,17 +62,6 @@ class ThinkTags:
     def flush(self) -> tuple[Kind, str]:
         kept, self._kept = self._kept, ""
         return self._kind or "text", kept
-
-
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
-_PROSE_FIELDS = ("content", "reasoning_content", "reasoning")
-_PART_TYPES = ("text", "output_text", "thinking", "reasoning", "refusal", "image_url", "reference")
-_NOISE = frozenset({"role", "name", "channel", "index", "token_id"})
-_READ = _NOISE.union(
-    _REASONING_FIELDS,
-    ("reasoning_details", "reasoning_opaque", "content", "refusal", "annotations"),
-    ("tool_calls", "function_call", "executed_tools", "usage"),
-)
 
 
 class ChoiceReader:
@@ -236,32 +238,12 @@ class ChoiceReader:
             self.message.tracker.result(call, text=tool["output"], message=self.message.message, native=tool)
 
 
-def _is_parsed_answer(content: Any) -> bool:
-    """Whether a message's content is itself the answer, as Cloudflare sends one that is JSON, and not its parts."""
-    items = content if isinstance(content, list) else [content]
-    is_parts = any(isinstance(item, dict) and item.get("type") in _PART_TYPES for item in items)
-    return isinstance(content, (dict, list, bool)) and bool(items) and not is_parts
-
-
-def _joined(detail: Json) -> Json:
-    return {key: "".join(value) if key in ("text", "summary") else value for key, value in detail.items()}
-
-
-# Perplexity repeats these, whole, in every chunk.
-_SOURCES = frozenset({"citations", "search_results", "images", "related_questions"})
-_BESIDE_CHOICES = _SOURCES | {"x_groq", "error", "base_resp"}
-_ENDING_KEYS = ("finish_reason", "native_finish_reason", "usage")
-
-
 class ChatParser(Parser):
     def __init__(self, *, think_tags: bool | None = None, cumulative_text: bool | None = None, **options: Any) -> None:
-        """The bytes cannot decide the two options, so they default to what the vendor's profile says."""
+        """The bytes cannot decide the two options. `think_tags` defaults to what the vendor's profile says."""
         super().__init__(**options)
-        profile = VENDORS.get(self.vendor or "")
-        self._think_tags = bool(profile and profile.think_tags) if think_tags is None else think_tags
-        self._cumulative_text = (
-            bool(profile and profile.cumulative_text) if cumulative_text is None else cumulative_text
-        )
+        self._think_tags = VENDORS.get(self.vendor or "", COMPATIBLE).think_tags if think_tags is None else think_tags
+        self._cumulative_text = bool(cumulative_text)
         self._reader: ChoiceReader | None = None
 
     def translate(self, frame: Json) -> None:
@@ -350,6 +332,17 @@ class ChatParser(Parser):
             message = self.tracker.message(frame.get("id"), frame.get("model"))
             self._reader = ChoiceReader(message, think_tags=self._think_tags, cumulative_text=self._cumulative_text)
         return self._reader
+
+
+def _is_parsed_answer(content: Any) -> bool:
+    """Whether a message's content is itself the answer, as Cloudflare sends one that is JSON, and not its parts."""
+    items = content if isinstance(content, list) else [content]
+    is_parts = any(isinstance(item, dict) and item.get("type") in _PART_TYPES for item in items)
+    return isinstance(content, (dict, list, bool)) and bool(items) and not is_parts
+
+
+def _joined(detail: Json) -> Json:
+    return {key: "".join(value) if key in ("text", "summary") else value for key, value in detail.items()}
 
 
 def _is_unfinished(makers_reason: object) -> bool:

@@ -10,10 +10,11 @@ from turnwire.blocks.events import Json
 
 
 class ChatProvider(OpenAISdkProvider):
-    """`think_tags` and `cumulative_text` override the vendor's profile."""
+    """`think_tags` and `cumulative_text` go to its parsers."""
 
     wire = OPENAI_CHAT
     path = "/chat/completions"
+    unknown_server_needs_key = False  # It may be a local one, so it gets to say for itself.
 
     def __init__(
         self, model: str, *, think_tags: bool | None = None, cumulative_text: bool | None = None, **options: Any
@@ -21,14 +22,10 @@ class ChatProvider(OpenAISdkProvider):
         super().__init__(model, **options)
         self._overrides = {"think_tags": think_tags, "cumulative_text": cumulative_text}
 
-    @property
-    def needs_key(self) -> bool:
-        """A server that we do not know may be a local one, so it gets to say for itself."""
-        return self.vendor is not None and super().needs_key
-
     def parser_options(self) -> Json:
         return super().parser_options() | self._overrides
 
     def body(self, request: Request) -> Json:
-        vendor = VENDORS[self.vendor] if self.vendor else COMPATIBLE
-        return body_for(OPENAI_CHAT, request, self.model, issuer=self.issuer, vendor=vendor)
+        return body_for(
+            OPENAI_CHAT, request, self.model, issuer=self.issuer, vendor=VENDORS.get(self.vendor or "", COMPATIBLE)
+        )

@@ -4,9 +4,9 @@ import re
 
 from turnwire.adapters.building import schemas
 from turnwire.adapters.building.history import IdRule, Target, for_request, split_system
-from turnwire.adapters.building.request import Reasoning, Request, effort_of, present, tool_choice_of
+from turnwire.adapters.building.request import Reasoning, Request, effort_of, present, text_part, tool_choice_of
 from turnwire.adapters.models.vendors import COMPATIBLE, Vendor
-from turnwire.adapters.wires.openai_chat.messages import IDS, spell, text_part
+from turnwire.adapters.wires.openai_chat.messages import IDS, spell
 from turnwire.blocks.events import Json
 
 _NINE_CHARACTERS = IdRule(re.compile(r"[a-zA-Z0-9]{9}"), stem=0)

@@ -16,6 +16,7 @@ _LISTS = ("summary", "content")
 _INPUTS = ("arguments", "action", "actions", "operation", "input", "code")
 _OUTPUTS = ("output", "outputs", "result", "results", "tools", "error")
 _BOOKKEEPING = ("type", "id", "call_id", "name", "status", "execution", "caller", "created_by")
+_OTHER_PROSE = {"message": "reasoning", "reasoning": "message"}
 
 
 def family_of(item_type: str) -> str:
@@ -132,14 +133,12 @@ class ProseItem(Item):
 class CallItem(Item):
     def __init__(self, message: TrackedMessage, index: Hashable, raw: Json) -> None:
         super().__init__(message, index, raw)
-        self.call = message.start_call(self, _id_of(raw), self._name_of(raw), executor=_executor_of(raw))
+        name = raw.get("name") or (None if self.type in _FUNCTIONS else self.type)
+        self.call = message.start_call(self, _id_of(raw), name, executor=_executor_of(raw))
 
     @property
     def is_ours(self) -> bool:
         return self.call.executor != "provider"
-
-    def _name_of(self, raw: Json) -> Any:
-        return raw.get("name") or (None if self.type in _FUNCTIONS else self.type)
 
     def _snapshot(self, raw: Json) -> None:
         call = self.call
@@ -189,56 +188,6 @@ class ResultItem(Item):
         return None
 
 
-def _report(message: TrackedMessage, call: TrackedCall | None, raw: Json, *, native: Json | None) -> None:
-    if call:
-        call.executor = "provider"
-    text, parts, _ = _output_of(raw)
-    failed = raw.get("status") == "failed" or bool(raw.get("error"))
-    message.tracker.result(
-        call, id=raw.get("call_id"), text=text, parts=parts, is_error=failed, message=message.message, native=native
-    )
-
-
-def _parts_of(listed: Any) -> list[Json]:
-    """Some servers give plain text in place of a part, or of the whole list."""
-    listed = [listed] if isinstance(listed, str) else listed or []
-    return [{"text": part} if isinstance(part, str) else part for part in listed]
-
-
-def _text_of(part: Json) -> Any:
-    return part.get("refusal" if part.get("type") == "refusal" else "text")
-
-
-def _output_of(raw: Json) -> ResultContent:
-    output = next((raw[key] for key in _OUTPUTS if raw.get(key) is not None), None)
-    if raw["type"] == "image_generation_call" and raw.get("result"):
-        media_type = f"image/{raw.get('output_format') or 'png'}"
-        return ResultContent("", [{"type": "image", "data": output, "media_type": media_type}])
-    # A search hit has a `text` too, but that is only a part of it.
-    return ResultContent(dumps(output)) if raw.get("results") else whole_content(output)
-
-
-def _id_of(raw: Json) -> Any:
-    return raw.get("call_id") or raw.get("id")
-
-
-def _executor_of(raw: Json) -> Executor | None:
-    """Who runs a call, or None where only the rest of the response can tell."""
-    if raw.get("execution"):
-        return "client" if raw["execution"] == "client" else "provider"
-    if raw["type"] in _FUNCTIONS:
-        return "provider" if str(raw.get("call_id")).startswith("xs_call") else "client"  # xAI's own X search.
-    hosted = raw["type"] in _HOSTED or str((raw.get("environment") or {}).get("type")).startswith("container")
-    return "provider" if hosted or not raw.get("call_id") else None  # No output could name a call without `call_id`.
-
-
-def _without(raw: Json, *keys: str) -> Json:
-    return {key: value for key, value in raw.items() if key not in keys and value is not None}
-
-
-_OTHER_PROSE = {"message": "reasoning", "reasoning": "message"}
-
-
 class ItemIndex:
     """Holds one response's items, and finds the one that a frame is about.
 
@@ -254,11 +203,12 @@ class ItemIndex:
         self._latest: dict[str, Item] = {}
         self._calls: defaultdict[str, deque[TrackedCall]] = defaultdict(deque)  # By `_tool_of`.
 
-    def streaming(self, frame: Json, item_type: str, family: str, *, adds: bool = False) -> Item:
+    def streaming(self, frame: Json, item_type: str, *, adds: bool = False) -> Item:
         """The item that a frame holds a piece of. In a resumed stream this may be the first word of it.
 
         An item that is done is meant only if the frame names it, or `adds` nothing and names no other.
         """
+        family = family_of(item_type)
         index, id = frame.get("output_index"), frame.get("item_id") or frame.get("call_id")
         item = self._find(family, index, id) or self._other_prose(family, index, id)
         if item is None or (item.done and id not in item.ids and (id or adds)):
@@ -329,6 +279,53 @@ class ItemIndex:
         item = CallItem(message, index, raw)
         self._calls[_tool_of(raw)].append(item.call)
         return item
+
+
+def _report(message: TrackedMessage, call: TrackedCall | None, raw: Json, *, native: Json | None) -> None:
+    if call:
+        call.executor = "provider"
+    text, parts, _ = _output_of(raw)
+    failed = raw.get("status") == "failed" or bool(raw.get("error"))
+    message.tracker.result(
+        call, id=raw.get("call_id"), text=text, parts=parts, is_error=failed, message=message.message, native=native
+    )
+
+
+def _parts_of(listed: Any) -> list[Json]:
+    """Some servers give plain text in place of a part, or of the whole list."""
+    listed = [listed] if isinstance(listed, str) else listed or []
+    return [{"text": part} if isinstance(part, str) else part for part in listed]
+
+
+def _text_of(part: Json) -> Any:
+    return part.get("refusal" if part.get("type") == "refusal" else "text")
+
+
+def _output_of(raw: Json) -> ResultContent:
+    output = next((raw[key] for key in _OUTPUTS if raw.get(key) is not None), None)
+    if raw["type"] == "image_generation_call" and raw.get("result"):
+        media_type = f"image/{raw.get('output_format') or 'png'}"
+        return ResultContent("", [{"type": "image", "data": output, "media_type": media_type}])
+    # A search hit has a `text` too, but that is only a part of it.
+    return ResultContent(dumps(output)) if raw.get("results") else whole_content(output)
+
+
+def _id_of(raw: Json) -> Any:
+    return raw.get("call_id") or raw.get("id")
+
+
+def _executor_of(raw: Json) -> Executor | None:
+    """Who runs a call, or None where only the rest of the response can tell."""
+    if raw.get("execution"):
+        return "client" if raw["execution"] == "client" else "provider"
+    if raw["type"] in _FUNCTIONS:
+        return "provider" if str(raw.get("call_id")).startswith("xs_call") else "client"  # xAI's own X search.
+    hosted = raw["type"] in _HOSTED or str((raw.get("environment") or {}).get("type")).startswith("container")
+    return "provider" if hosted or not raw.get("call_id") else None  # No output could name a call without `call_id`.
+
+
+def _without(raw: Json, *keys: str) -> Json:
+    return {key: value for key, value in raw.items() if key not in keys and value is not None}
 
 
 def _tool_of(raw: Json) -> str:

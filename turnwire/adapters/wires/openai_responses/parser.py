@@ -112,11 +112,10 @@ class ResponsesParser(Parser):
 
     def _block(self, stream: _DeltaRun, frame: Json, *, adds: bool) -> TrackedBlock:
         item_type, kind, _, parts = stream
-        item = self._output.streaming(frame, item_type, "call" if kind == "tool_call" else item_type, adds=adds)
+        item = self._output.streaming(frame, item_type, adds=adds)
         if isinstance(item, CallItem):
             return item.call
-        place = frame.get("content_index" if parts == "content" else "summary_index") or 0
-        return cast(ProseItem, item).part(parts, place, kind)
+        return cast(ProseItem, item).part(parts, frame.get(f"{parts}_index") or 0, kind)
 
     def _part(self, parts: str, frame: Json, *, done: bool) -> None:
         part = frame["part"]
@@ -125,7 +124,7 @@ class ResponsesParser(Parser):
         item.read_part(parts, frame.get(f"{parts}_index") or 0, part, done=done)
 
     def _prose(self, frame: Json, item_type: str) -> ProseItem:
-        return cast(ProseItem, self._output.streaming(frame, item_type, item_type))
+        return cast(ProseItem, self._output.streaming(frame, item_type))
 
     def _ending(self, frame: Json, response: Json, phase: str) -> None:
         status = response.get("status") or phase

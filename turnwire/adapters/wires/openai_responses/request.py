@@ -55,7 +55,7 @@ def _items(steps: list[Step]) -> list[Json]:
     items: list[Json] = []
     for step in steps:
         if isinstance(step, PromptStep):
-            items.append({"role": step.role, "content": _content(step)})
+            items.append({"role": step.role, "content": step.content(_media, _text)})
         else:
             items += _reply_items(step)
     return _without_repeated_ids(items)
@@ -75,12 +75,6 @@ def _without_repeated_ids(items: list[Json]) -> list[Json]:
 
 def _without_id(item: Json) -> Json:
     return {key: value for key, value in item.items() if key != "id"}
-
-
-def _content(prompt: PromptStep) -> str | list[Json]:
-    if prompt.is_plain:
-        return prompt.text
-    return [_text(part["text"]) if part["type"] == "text" else _media(part) for part in prompt.parts]
 
 
 def _reply_items(reply: ReplyStep) -> list[Json]:
