@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 from turnwire.adapters.agent_cli.transcript import transcript
 from turnwire.adapters.building.history import CONTINUE
-from turnwire.blocks.events import BlockDelta, BlockStart, Event, Json, MessageStart, Native, Notice, ToolResult
+from turnwire.blocks.events import Json, Notice
 from turnwire.blocks.messages import History, Part, parts_of, validate
-from turnwire.blocks.state import fold
 
 _MARK = "turnwire.checkpoint"  # Stored histories hold this name.
 _MEANING = ("type", "id", "name", "text", "input", "url", "data")
@@ -44,13 +43,13 @@ def opening(history: History, *, fixed: object = None) -> Opening:
     while known and history[known - 1]["role"] == "user":
         known -= 1
     prompt = [part for message in history[known:] for part in parts_of(message)]
-    settings, digest = _hash(fixed), _digest(history[:known])
+    settings, digest = _hash(fixed), digest_of(history[:known])
     if not known:
         return Opening(prompt, fixed=settings)
-    conversation, mark = history[known - 1].get("conversation"), _last_mark(history)
-    if not conversation or mark.get("digest") != digest:
+    conversation, left = history[known - 1].get("conversation"), _last_mark(history)
+    if not conversation or left.get("digest") != digest:
         return anew(history, "The history does not end where a conversation of the CLI did", settings)
-    if mark.get("fixed") != settings:
+    if left.get("fixed") != settings:
         return anew(history, "The CLI's conversation began with other tools or system text", settings)
     return Opening(prompt or [{"type": "text", "text": CONTINUE}], conversation, digest, settings)
 
@@ -60,38 +59,24 @@ def anew(history: History, reason: str, fixed: str) -> Opening:
     return Opening(transcript(_without_system(history)), fixed=fixed, notice=notice)
 
 
+def mark(digest: str, fixed: str) -> Json:
+    """The data of the native part that says what the CLI's conversation holds at a turn's end."""
+    return {"type": _MARK, "digest": digest, "fixed": fixed}
+
+
+def digest_of(history: History) -> str:
+    meaning = [
+        [message["role"], *map(part.get, _MEANING)]
+        for message in _without_system(history)
+        for part in parts_of(message)
+        if part["type"] != "native"
+    ]
+    return _hash(meaning)
+
+
 def _without_system(history: History) -> History:
     """System text is no part of a conversation: it is sent afresh on each turn."""
     return [message for message in history if message["role"] != "system"]
-
-
-class ConversationMark:
-    """Follows a turn's events, to say at its end what the CLI's conversation holds."""
-
-    def __init__(self, history: History, fixed: str) -> None:
-        self._history = history
-        self._fixed = fixed
-        self._events: list[Event] = []
-        self._answered: set[str | None] = set()
-
-    def add(self, event: Event) -> None:
-        if isinstance(event, ToolResult):
-            if event.block in self._answered:  # The CLI's echo of our own result, which the loop drops.
-                return
-            self._answered.add(event.block)
-        if not isinstance(event, BlockDelta):
-            self._events.append(event)
-
-    def events(self) -> list[Event]:
-        """The mark, as a part of the last top-level message that has any."""
-        top = {event.message for event in self._events if isinstance(event, MessageStart) and not event.parent}
-        homes = [event.message for event in self._events if isinstance(event, BlockStart) and event.message in top]
-        if not homes:
-            return []
-        return [Native({"type": _MARK, "digest": self.digest(), "fixed": self._fixed}, homes[-1])]
-
-    def digest(self) -> str:
-        return _digest([*self._history, *fold(self._events)])
 
 
 def _last_mark(history: History) -> Json:
@@ -101,16 +86,6 @@ def _last_mark(history: History) -> Json:
                 case {"type": "native", "data": dict(data)} if data.get("type") == _MARK:
                     return data
     return {}
-
-
-def _digest(history: History) -> str:
-    meaning = [
-        [message["role"], *map(part.get, _MEANING)]
-        for message in _without_system(history)
-        for part in parts_of(message)
-        if part["type"] != "native"
-    ]
-    return _hash(meaning)
 
 
 def _hash(value: object) -> str:

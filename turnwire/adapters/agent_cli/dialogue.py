@@ -4,65 +4,22 @@ import asyncio
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import Any, ClassVar
 
-from turnwire.adapters.agent_cli.conversation import ConversationMark, Opening
+from turnwire.adapters.agent_cli.conversation import Opening, digest_of, mark
 from turnwire.adapters.agent_cli.permission import Permit
 from turnwire.adapters.agent_cli.process import CliProcess
-from turnwire.adapters.building.request import Request, Supervisor
+from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.blocks.events import BlocksWithdrawn, Event, Json, Native, ToolCallEnd, ToolResult
+from turnwire.blocks.events import BlockDelta, Event, Json, Native, ToolCallEnd, ToolResult
 from turnwire.blocks.jsontext import decode_leniently
+from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import ProviderError, provider_failure
 
 PATIENCE = 60.0
 """Seconds that a request waits for its call's end, which it may overtake."""
-
-
-class HostCalls:
-    """Pairs a CLI's request to run one of our tools with the call that its stream announced."""
-
-    def __init__(self, supervisor: Supervisor | None, record: Callable[[ToolResult], None]) -> None:
-        self._supervisor = supervisor
-        self._record = record
-        self._unclaimed: dict[str | None, ToolCallEnd] = {}
-        self._announced = asyncio.Event()
-
-    def add(self, event: Event) -> None:
-        """Take note of an event that the loop has seen."""
-        match event:
-            case ToolCallEnd(executor="client", status="complete"):
-                self._unclaimed[event.block] = event
-                self._announced.set()
-            case ToolResult():  # The CLI has refused the call itself.
-                self._unclaimed.pop(event.block, None)
-            case BlocksWithdrawn():
-                for block in event.blocks:
-                    self._unclaimed.pop(block, None)
-
-    async def run(self, native_id: str | None, name: str | None, arguments: Any) -> ToolResult:
-        """Have the loop run the call, once. Where the request has no native id, its name and arguments tell which."""
-        call = None
-        with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE):
-                while not (call := self._claim(native_id, name, arguments)):
-                    self._announced.clear()
-                    await self._announced.wait()
-        if not (call and self._supervisor):
-            return ToolResult(text=f"{name} did not run: the CLI's output holds no such call.", is_error=True)
-        result = await self._supervisor.call_tool(call)
-        self._record(result)
-        return result
-
-    def _claim(self, native_id: str | None, name: str | None, arguments: Any) -> ToolCallEnd | None:
-        for call in self._unclaimed.values():
-            if call.name == name and (call.id == native_id if native_id else call.input == arguments):
-                return self._unclaimed.pop(call.block)
-        return None
-
-
 STARTING = 60.0
 """Seconds in which a CLI prints its first frame. It needs no model for that, so the idle limit is far too long."""
 
@@ -86,8 +43,9 @@ class Dialogue(ABC):
         self.began = False
         """The CLI has printed a frame."""
         self.closed = False
-        self.mark = ConversationMark(request.history, opening.fixed)
-        self.calls = HostCalls(request.supervisor, self.mark.add)
+        self._seen = TurnState()  # Of the events that the reader has seen. A call must not run before that.
+        self._has_seen_more = asyncio.Event()
+        self._claimed: set[str] = set()  # The calls that the CLI has asked us to run, by block.
         self._tasks: set[asyncio.Task[None]] = set()
 
     @abstractmethod
@@ -121,8 +79,13 @@ class Dialogue(ABC):
         return []
 
     def finish(self) -> list[Event]:
-        """The last events of a turn that came to its ending."""
-        return self.mark.events()
+        """The last events of a turn that came to its ending: the conversation's mark, in its last message."""
+        homes = [block.start.message for block in self._seen.blocks.values() if not block.parent]
+        return [Native(mark(self.digest(), self.opening.fixed), homes[-1])] if homes else []
+
+    def digest(self) -> str:
+        """Of the history that the CLI's conversation holds by now."""
+        return digest_of([*self.request.history, *self._seen.messages()])
 
     async def batches(self, process: CliProcess, resources: AsyncExitStack) -> AsyncGenerator[list[Event]]:
         """The turn's events, without the protocol's own lines."""
@@ -146,11 +109,39 @@ class Dialogue(ABC):
                 task.cancel()
 
     def _delivered(self, batch: list[Event]) -> None:
-        """Go on from a batch that the reader has seen. A call must not run before that."""
-        for event in batch:
-            self.mark.add(event)
-            self.calls.add(event)
+        """Go on from a batch that the reader has seen."""
+        self._record(batch)
         self.respond([line for event in batch if (line := _line_of(event))])
+
+    def _record(self, events: list[Event]) -> None:
+        for event in events:
+            is_echo = isinstance(event, ToolResult) and event.block in self._seen.results  # The loop drops it too.
+            if not (is_echo or isinstance(event, BlockDelta)):
+                self._seen.extend([event])
+                self._has_seen_more.set()
+
+    async def run_call(self, native_id: str | None, name: str | None, arguments: Any) -> ToolResult:
+        """Have the loop run the call that the CLI asks for, once its stream has announced it, and only once."""
+        call = None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE):
+                while not (call := self._claim(native_id, name, arguments)):
+                    self._has_seen_more.clear()
+                    await self._has_seen_more.wait()
+        if not (call and self.request.supervisor):
+            return ToolResult(text=f"{name} did not run: the CLI's output holds no such call.", is_error=True)
+        result = await self.request.supervisor.call_tool(call)
+        self._record([result])
+        return result
+
+    def _claim(self, native_id: str | None, name: str | None, arguments: Any) -> ToolCallEnd | None:
+        """Where the CLI's request has no native id, its name and arguments tell which call it means."""
+        for block, call in self._seen.open_calls.items():
+            is_meant = call.name == name and (call.id == native_id if native_id else call.input == arguments)
+            if is_meant and call.status == "complete" and block not in self._claimed:
+                self._claimed.add(block)
+                return call
+        return None
 
     def send(self, line: Json) -> None:
         self.process.write(json.dumps(line).encode() + b"\n")

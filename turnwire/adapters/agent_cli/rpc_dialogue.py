@@ -94,7 +94,7 @@ class RpcDialogue(Dialogue):
         self.out_of_hops()
 
     async def call(self, native_id: str | None, name: str | None, arguments: Any) -> ToolResult:
-        result = await self.calls.run(native_id, name, arguments)
+        result = await self.run_call(native_id, name, arguments)
         self.running.pop(result.block, None)
         if self._is_last_hop() and not self.running:
             await self.hold_last_result()

@@ -202,7 +202,7 @@ class GeminiDialogue(RpcDialogue):
 
     def finish(self) -> list[Event]:
         if mark := [] if self._stopped_at_call else super().finish():
-            self._tickets.leave(self._conversation or "", self.mark.digest())
+            self._tickets.leave(self._conversation or "", self.digest())
             if self._lacks_our_tools():
                 return [Notice(_UNSEEN), *mark]
         return mark

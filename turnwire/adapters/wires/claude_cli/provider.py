@@ -161,7 +161,7 @@ class ClaudeDialogue(Dialogue):
 
     async def _call(self, params: Json) -> ToolResult:
         native_id = params.get("_meta", {}).get("claudecode/toolUseId")
-        return await self.calls.run(native_id, params.get("name"), params.get("arguments", {}))
+        return await self.run_call(native_id, params.get("name"), params.get("arguments", {}))
 
 
 def _says_gone(line: bytes) -> bool:
