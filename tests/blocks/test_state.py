@@ -7,7 +7,7 @@ from msgspec.structs import replace
 import turnwire as tw
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import aborted
-from turnwire.runtime.entries import from_lines
+from turnwire.runtime.log import from_lines
 from turnwire.testing import Call, HttpError, Reply, ScriptedProvider
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"

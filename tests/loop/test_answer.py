@@ -48,3 +48,19 @@ async def test_words_before_the_providers_own_tool_are_not_part_of_the_answer():
     reply = Reply("I will search.", Call("web_search", {"query": "rain"}, result="Rain."), "true")
     outcome = await tw.Agent(ScriptedProvider(reply), output=bool).run("Rain?")
     assert (outcome.text, outcome.output) == ("true", True)
+
+
+async def test_an_answer_that_a_budget_stopped_at_a_pause_is_whole_after_a_resume():
+    model = ScriptedProvider(Reply('{"rain":', stop="pause"), "true}", dialect="gemini")
+    async with tw.Runtime(":memory:", tw.Agent(model, output=dict[str, bool], budget=tw.Budget(hops=1))) as runtime:
+        await (await runtime.send("s", "Rain?")).outcome()
+        turn = await runtime.resume("s")
+        assert (await turn.outcome()).output == (await runtime.outcome("s", turn.id)).output == {"rain": True}
+
+
+async def test_a_forced_call_stays_forced_through_a_resume_until_it_is_made(weather):
+    model = ScriptedProvider(Reply("Searching.", stop="pause"), LOOK, "Rain.")
+    agent = tw.Agent(model, tools=[weather], tool_choice="weather", budget=tw.Budget(hops=1))
+    outcome = await agent.run("Rain?", check=False)
+    await agent.resume(await agent.resume(outcome, check=False))
+    assert [request.tool_choice for request in model.requests] == ["weather", "weather", None]

@@ -1,7 +1,7 @@
 import pytest
 
 import turnwire as tw
-from turnwire.testing import Call, HttpError, Reply, ScriptedProvider
+from turnwire.testing import Call, HttpError, Recording, Reply, ScriptedProvider
 
 OSLO = Reply(Call("weather", {"city": "Oslo"}))
 
@@ -71,3 +71,11 @@ async def test_a_resumed_turn_can_be_streamed(weather):
     agent = tw.Agent(model, tools=[weather], budget=tw.Budget(hops=1))
     async with agent.turn_after(await agent.run("Rain?", check=False)) as turn:
         assert [event.delta async for event in turn if event.type == "text.delta"] == ["It", " rains."]
+
+
+@pytest.mark.parametrize(("status", "code"), [(401, "PROVIDER_AUTH"), (None, None)])
+async def test_the_wall_is_not_blamed_for_a_reply_that_had_ended_on_an_open_connection(status, code):
+    reply = Reply("a b").error("a", status=status) if status else Reply("a b")
+    model = ScriptedProvider(Recording(reply.encode("anthropic")).stall(999))
+    outcome = await tw.Agent(model, budget=tw.Budget(wall=1)).run("Hi", check=False)
+    assert (outcome.failure and outcome.failure.code) == code

@@ -3,6 +3,7 @@ import contextvars
 import datetime
 import enum
 import functools
+import inspect
 import subprocess
 import sys
 import threading
@@ -238,3 +239,7 @@ async def test_a_tool_error_holds_just_its_content(play, content, text, parts):
     played = await play(agent_calling(look, Call("look", {})))
     assert [(result.is_error, result.text, result.parts) for result in played.results] == [(True, text, parts)]
     assert played.outcome.text == "Done."
+
+
+def test_a_decorated_tool_keeps_its_signature(weather):
+    assert inspect.signature(weather) == inspect.signature(weather.function)

@@ -83,8 +83,9 @@ class Provider(ABC):
         return {}
 
     def body(self, request: Request) -> Json:
-        """Write a request in the wire's form, with its settings and `extra_body`. Raises ValueError if it has none."""
-        return body_for(self._required_wire(), request, self.model, issuer=self.issuer)
+        """Write a request in the wire's form, with its settings and `extra_body`, or fail as a bad request."""
+        with refusing():
+            return body_for(self._required_wire(), request, self.model, issuer=self.issuer)
 
     @abstractmethod
     def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
@@ -161,12 +162,16 @@ def refusing() -> Iterator[None]:
 
 
 class Attempt:
-    """One request to a provider, from its first byte to its `stream.end`. With `updates`, it gives `attempt.update`."""
+    """One request to a provider, from its first byte to its `stream.end`. With `updates`, it gives `attempt.update`.
 
-    def __init__(self, provider: Provider, request: Request, *, updates: bool = False) -> None:
+    It does not linger until a turn's `wall`, by `time.monotonic`, which would then be blamed for the wire's own ending.
+    """
+
+    def __init__(self, provider: Provider, request: Request, *, updates: bool = False, wall: float = inf) -> None:
         self._provider = provider
         self._request = request
         self._updates = updates
+        self._wall = wall
         self._parser = provider.parser(os.urandom(6).hex() + "-")
         warn_of_unsent(request, provider.wire, provider.name)
 
@@ -193,7 +198,7 @@ class Attempt:
                     if batch is None:
                         break
                     if not provider.is_cli:
-                        watchdog.linger(LINGER if parser.ended else None)
+                        watchdog.linger(min(LINGER, (self._wall - monotonic()) / 2) if parser.ended else None)
                     if batch:
                         watchdog.progress()
                     has_news = self._updates and parser.tracker.changed and not parser.closed

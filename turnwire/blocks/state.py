@@ -48,7 +48,7 @@ from turnwire.blocks.events import (
     to_dict,
 )
 from turnwire.blocks.jsontext import input_of
-from turnwire.blocks.messages import History, Message, Part, unanswered_calls
+from turnwire.blocks.messages import History, Message, Part, text_of, unanswered_calls
 from turnwire.blocks.stops import FINISHED
 from turnwire.classification.failure import Failure
 
@@ -141,9 +141,9 @@ class MessageState:
     @property
     def runs_on(self) -> bool:
         """The provider paused it in mid-answer, so the next message goes on with its text."""
-        if self.final.stop != "pause" or self.start.dialect == "anthropic":  # It pauses only between its own tools.
-            return False
-        return all(block.kind != "tool_call" for block in self.standing[-1:])
+        return _pauses_text(self.final.stop, self.start.dialect) and all(
+            block.kind != "tool_call" for block in self.standing[-1:]
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -219,6 +219,7 @@ class TurnState:
         self.round = 0
         """Goes up when the model calls a tool after it was given a result."""
         self._round_is_over = True
+        self._paused_text = _paused_text(history)
         self._messages: dict[str, MessageState] = {}
         self._entries: list[MessageState | Message | str] = []  # A string is the conversation that ended there.
         self._earlier_results: list[ToolResult] = []
@@ -333,7 +334,9 @@ class TurnState:
             if (texts or not fall_back) and not (messages and messages[-1].runs_on):
                 break
         texts = [block for block in texts if not is_commentary(block)] or ([] if cut else texts)
-        return FinalText("".join(block.text for block in texts), cut or any(block.status == "cut" for block in texts))
+        is_resumed = not messages and self.start and self.start.input is None
+        text = (self._paused_text if is_resumed else "") + "".join(block.text for block in texts)
+        return FinalText(text, cut or any(block.status == "cut" for block in texts))
 
     @property
     def paused(self) -> MessageState | None:
@@ -372,12 +375,6 @@ class TurnState:
     def corrected_answers(self) -> int:
         """How often the model has been told that its finished answer was invalid."""
         return sum(attempt.followed_by == "feedback" and not attempt.failure for attempt in self.attempts)
-
-    @property
-    def has_called(self) -> bool:
-        """The model has made a call for us that stands, or the turn goes on from an earlier one."""
-        calls = (block for block in self.standing if isinstance(block, ToolCallEnd))
-        return bool(self.start and self.start.input is None) or any(call.executor == "client" for call in calls)
 
     def withdrawal(self) -> list[Event]:
         """The event that takes back the latest attempt, except for calls that ran."""
@@ -564,6 +561,16 @@ class TurnState:
     def _stands(self, item: BlockState | ToolResult | Native, open_blocks: bool) -> bool:
         block = self.blocks.get(item.block or "") if isinstance(item, ToolResult) else item
         return not isinstance(block, BlockState) or (not block.withdrawn and (open_blocks or block.end is not None))
+
+
+def _pauses_text(stop: Stop | None, dialect: str | None) -> bool:
+    return stop == "pause" and dialect != "anthropic"  # It pauses only between its own tools.
+
+
+def _paused_text(history: History) -> str:
+    """The beginning of an answer on which the history ends, where a budget stopped the turn at a pause."""
+    paused = takewhile(lambda message: _pauses_text(message.get("stop"), message.get("dialect")), reversed(history))
+    return "".join(map(text_of, reversed(list(paused))))
 
 
 def _total(usages: Iterable[Usage | None]) -> Usage | None:

@@ -81,7 +81,7 @@ class Engine:
         """Record everything between `turn.start` and `turn.end`, and return the `turn.end`."""
         with hooks.observer.turn(self.state, self._agent.providers[0], self._session):
             steps, wall = asyncio.create_task(self._take_steps()), self._agent.budget.wall
-            timer = asyncio.get_running_loop().call_later(wall, self._reach_wall, steps) if wall else None
+            timer = asyncio.get_running_loop().call_later(wall, self._reach_wall, steps) if wall is not None else None
             with self._halt.calling(self.executor.stop, steps.cancel):
                 try:
                     await asyncio.wait([steps])

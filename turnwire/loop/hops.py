@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import takewhile
+from math import inf
 from time import monotonic
 
 from msgspec import structs
@@ -11,7 +13,7 @@ from msgspec import structs
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Attempt, Provider
 from turnwire.blocks.events import AttemptEnd, AttemptStart, Event, Feedback, Notice, StreamEnd
-from turnwire.blocks.messages import History
+from turnwire.blocks.messages import History, calls_of
 from turnwire.blocks.state import AttemptState, NextStep, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, over_budget, tool_invalid
 from turnwire.loop.hooks import Emit, Observer
@@ -82,7 +84,7 @@ class Hops:
                 self._prepare_hop(step)
             provider, driver = self._provider, self._driver_for(self._provider)
             request, overrun = driver.prepare(self._next_request()), None
-            attempt = Attempt(provider, request, updates=driver.updates)
+            attempt = Attempt(provider, request, updates=driver.updates, wall=self._began + (self._budget.wall or inf))
             hop = state.hops if step == "retry" else state.hops + 1
             with self._observer.attempt(state, provider, request):
                 self._emit([AttemptStart(hop, provider.name, provider.model, provider.is_cli)])
@@ -133,16 +135,22 @@ class Hops:
         return retries
 
     def _next_request(self) -> Request:
-        request, choice = self._request, self._request.tool_choice
-        if choice not in (None, "auto", "none") and self._state.has_called:
-            choice = None  # A model that must always call could never answer.
-        return replace(request, history=[*self._history, *self._state.messages()], tool_choice=choice)
+        history, choice = [*self._history, *self._state.messages()], self._request.tool_choice
+        if choice not in (None, "auto", "none") and self._state.start and _has_called(history):
+            choice = None  # A model that must always call could never answer. A framework sees to that itself.
+        return replace(self._request, history=history, tool_choice=choice)
 
     def _spent(self, hops: int, *, after: float = 0) -> Failure | None:
         """The limit that forbids another request, now or `after` so many seconds."""
         usage, seconds = self._state.usage, monotonic() + after - self._began
         tokens = usage.total_tokens if usage else 0
         return self._budget.spent(hops=hops, tokens=tokens, seconds=seconds, cost=self._state.cost_usd or 0)
+
+
+def _has_called(history: History) -> bool:
+    """Whether the model has made a call for us since the user last spoke."""
+    since = takewhile(lambda message: message["role"] != "user" or message.get("feedback"), reversed(history))
+    return any(call.get("executor") != "provider" for message in since for call in calls_of(message))
 
 
 def _may_fall_back(failure: Failure) -> bool:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from turnwire.blocks.events import BlockEnd, Event, Stop, TurnEnd, Usage, detached
+from turnwire.blocks.events import Event, ReasoningEnd, RefusalEnd, Stop, TextEnd, ToolCallEnd, TurnEnd, Usage, detached
 from turnwire.blocks.messages import History, Message, copy_of
 from turnwire.blocks.state import FinalText, TurnState
 from turnwire.loop.leniency import unfenced
@@ -59,7 +59,7 @@ class Outcome(Generic[Output]):
             output_type: The type that `output` is read as.
             context: What the tools of a successor turn get.
         """
-        return cls(history, TurnState(events), output_type, context)
+        return cls(history, TurnState(events, history), output_type, context)
 
     @cached_property
     def history(self) -> list[Message]:
@@ -71,9 +71,9 @@ class Outcome(Generic[Output]):
         return copy_of([*self._earlier, *self._state.messages()])
 
     @cached_property
-    def blocks(self) -> list[BlockEnd]:
+    def blocks(self) -> list[TextEnd | ReasoningEnd | RefusalEnd | ToolCallEnd]:
         """Every standing block of this turn."""
-        return [detached(block) for block in self._state.standing]
+        return [cast(Any, detached(block)) for block in self._state.standing]
 
     @cached_property
     def text(self) -> str:

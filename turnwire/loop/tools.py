@@ -31,11 +31,11 @@ from turnwire.loop.leniency import Invalid, fitted
 if TYPE_CHECKING:  # `typing` has no defaults before Python 3.13.
     import typing_extensions
 
-    P = typing_extensions.ParamSpec("P", default=...)
-    R = typing_extensions.TypeVar("R", covariant=True, default=Any)
+    Function = typing_extensions.TypeVar("Function", covariant=True, default=Any)
 else:
-    P, R = ParamSpec("P"), TypeVar("R", covariant=True)
-Rest = ParamSpec("Rest")
+    Function = TypeVar("Function", covariant=True)
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -111,7 +111,7 @@ _SHORTEST_SECRET = 8
 """A shorter value under a name such as `SORT_KEY` is an ordinary word."""
 
 
-class Tool(Generic[P, R]):
+class Tool(Generic[Function]):
     """Offers a function to the model. It can still be called as the function itself.
 
     Args:
@@ -126,7 +126,7 @@ class Tool(Generic[P, R]):
 
     def __init__(
         self,
-        function: Callable[P, R],
+        function: Function,
         *,
         name: str | None = None,
         description: str | None = None,
@@ -137,7 +137,8 @@ class Tool(Generic[P, R]):
     ) -> None:
         if not callable(function):
             raise TypeError(f"A tool must be a function; got {function!r:.80}.")
-        origin, fixed = (function.func, function.keywords) if isinstance(function, partial) else (function, {})
+        origin = function.func if isinstance(function, partial) else function
+        fixed: Json = function.keywords if isinstance(function, partial) else {}
         if isinstance(origin, Tool):
             raise TypeError(f"{origin.name} is a tool already. Make the new one from {origin.name}.function.")
         name = name or str(getattr(origin, "__name__", type(origin).__name__))
@@ -156,7 +157,8 @@ class Tool(Generic[P, R]):
 
             signature = Signature(function, name, origin, fixed, (Call, Ask))
             schema, self._validate, self._supplied = signature.schema(), signature.validate, signature.supplied
-        self.function = self.__wrapped__ = function  # For `inspect.signature`.
+        self.function: Function = function
+        self.__wrapped__ = function  # For `inspect.signature`.
         self.is_async = inspect.iscoroutinefunction(function)
         description = (inspect.getdoc(origin) or "") if description is None else description
         self.spec = ToolSpec(name, description, schema, read_only=read_only)
@@ -196,16 +198,17 @@ class Tool(Generic[P, R]):
         supplied = {name: call if kind is Call else ask for name, kind in self._supplied.items()}
         return partial(cast(Callable[..., Any], self.function), **arguments | self.fixed | supplied)
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call the function itself, as if it had not been decorated."""
-        return self.function(*args, **kwargs)
+    @property
+    def __call__(self) -> Function:
+        """To call a tool is to call its function, as if it had not been decorated."""
+        return self.function
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
     @overload
     def __get__(
-        self: "Tool[Concatenate[Any, Rest], R]", instance: object, owner: type | None = None
-    ) -> "Tool[Rest, R]": ...
+        self: "Tool[Callable[Concatenate[Any, P], R]]", instance: object, owner: type | None = None
+    ) -> "Tool[Callable[P, R]]": ...
     @overload
     def __get__(self, instance: object, owner: type | None = None) -> Self: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -242,14 +245,16 @@ class ToolOptions(TypedDict, total=False):
 
 
 @overload
-def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[Callable[P, R]]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[Callable[P, R]]]: ...
 def tool(
     function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a `function` a tool, as `@tool` or `@tool(...)`. Its name, docstring and types describe it.
 
-    The `options` are those of `Tool`: `name`, `description`, `timeout`, `approval` and `read_only`.
+    Args:
+        function: Sync or async.
+        **options: Those of `Tool`: `name`, `description`, `timeout`, `approval` and `read_only`.
     """
     return partial(Tool, **options) if function is None else Tool(function, **options)

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
-from turnwire.adapters.wire import wire_of
+from turnwire.adapters.wire import built_in, wire_of
 from turnwire.blocks.events import Event
 from turnwire.classification.failure import ProviderError
 from turnwire.classification.http import classify_http
@@ -39,7 +39,12 @@ class ScriptedProvider(Playlist[Request], Provider):
         **timeouts: float | None,
     ) -> None:
         Playlist.__init__(self, *scripts, always=always)
-        Provider.__init__(self, model or api_wire(dialect).MODEL, name="scripted", **timeouts)
+        Provider.__init__(
+            self,
+            model or (api_wire(dialect).MODEL if dialect in built_in() else "scripted"),
+            name="scripted",
+            **timeouts,
+        )
         self.dialect = dialect
         self.wire = wire_of(dialect)
         self.requests: list[Request] = []

@@ -90,14 +90,19 @@ class Supervisor(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """What a provider is asked for in one attempt. The fields from `system` to `extra_headers` are the `Settings`."""
+    """What a provider is asked for in one attempt. The fields from `system` to `extra_headers` are the `Settings`.
+
+    Attributes:
+        history: The conversation so far, made valid unless the provider `takes_stored_history`.
+        tools: The functions that the model may call.
+        native_tools: Tools in the wire's own form, such as a provider's web search.
+        output_schema: The JSON schema that the answer must follow.
+    """
 
     history: History
     tools: Sequence[ToolSpec] = ()
     native_tools: Sequence[Json] = ()
-    """Tools in the wire's own form, such as a provider's web search."""
     output_schema: Json | None = None
-    """The JSON schema that the answer must follow."""
 
     system: str | None = None
     tool_choice: str | None = None

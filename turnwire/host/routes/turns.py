@@ -105,7 +105,7 @@ class TurnOutcome(Model):
     turn_id: str
     text: str
     failure: Failure | None
-    cut: bool
+    cut: bool = False
     """The token limit, a filter or a failure stopped the answer short."""
     usage: Usage
     waiting: list[Waiting]

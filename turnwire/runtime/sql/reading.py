@@ -109,7 +109,8 @@ async def history_before(tx: Transaction, id: str, turn_id: str) -> list[Message
 async def replay(tx: Transaction, turn: TurnRow) -> tuple[list[Message], TurnState]:
     """The history before a turn, and the state that its events lead to."""
     events = (event for batch in await log.of_turn(tx, turn) for event in batch.events())
-    return await log.before(tx, turn), TurnState(events)
+    history = await log.before(tx, turn)
+    return history, TurnState(events, history)
 
 
 async def calls(tx: Transaction, id: str, turn_id: str) -> list[CallRecord]:
