@@ -80,6 +80,7 @@ async def test_a_second_signal_ends_serve_while_a_tool_blocks_its_loop(serve):
     site = await serve("served:blocking", "--drain-timeout", "600")
     await call_the_tool(site)
     site.process.send_signal(signal.SIGINT)
+    await asyncio.sleep(0.5)  # While one is pending, the kernel gives the next to a thread that runs no handlers.
     site.process.terminate()
     assert await site.process.wait() in (128 + signal.SIGINT, 128 + signal.SIGTERM)
 
