@@ -3,6 +3,8 @@ BIN := .venv/bin
 FOLDER ?= ../shared
 # More than the cores of a small machine, because many tests wait for a server or a process.
 WORKERS ?= 4
+# Tests start hundreds of processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 # The llama-server tests need a model at .programs/smol.gguf. MAKE_GGUF names a script that writes one.
 MODEL := $(if $(MAKE_GGUF),.programs/smol.gguf,$(wildcard .programs/smol.gguf))
@@ -13,7 +15,7 @@ demo: .venv/base
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev
-	$(BIN)/pytest -n $(WORKERS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal
 
 test-slow: .venv/dev
 	$(BIN)/pytest -n 2 -m slow

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from contextlib import AsyncExitStack
@@ -14,6 +15,17 @@ WITHOUT_POSTGRES = not postgres.binaries() and os.environ.get("CI") != "true"
 def pytest_configure():
     # A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the imported SDKs and frameworks from the garbage collector, which would walk them again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
