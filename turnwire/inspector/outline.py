@@ -72,14 +72,21 @@ class Outline:
         self._last = trace.place(len(trace.frames))
         self._places: dict[int, Place] = {}  # By the identity of an event: files that were joined repeat their ids.
         self._blocks: dict[BlockState | None, BlockOutline] = {}
+        deltas_due: list[ev.Event] = []  # Taken together, since they are nearly all of a long trace.
         for event, frame in zip(trace.events, trace.origins, strict=True):
+            if isinstance(event, ev.BlockDelta):
+                deltas_due.append(event)
+                continue
+            state.extend(deltas_due)
+            deltas_due.clear()
             block = state.blocks.get(event.block) if isinstance(event, ev.BlockEnd) else None
             deltas = block.deltas if block else []
             state.extend((event,))
             if isinstance(event, Ending):
                 self.endings.append((event, frame))
-            elif not isinstance(event, (ev.BlockDelta, ev.Native)):
+            elif not isinstance(event, ev.Native):
                 self._note(event, trace.place(frame), deltas)
+        state.extend(deltas_due)
         self.messages = [self._message(message) for attempt in state.attempts for message in attempt.messages]
 
     def _note(self, event: ev.Event, place: Place, deltas: list[str]) -> None:
