@@ -72,13 +72,10 @@ class Outline:
         self._last = trace.place(len(trace.frames))
         self._places: dict[int, Place] = {}  # By the identity of an event: files that were joined repeat their ids.
         self._blocks: dict[BlockState | None, BlockOutline] = {}
-        deltas_due: list[ev.Event] = []  # Taken together, since they are nearly all of a long trace.
-        for event, frame in zip(trace.events, trace.origins, strict=True):
-            if isinstance(event, ev.BlockDelta):
-                deltas_due.append(event)
-                continue
-            state.extend(deltas_due)
-            deltas_due.clear()
+        events, taken = trace.events, 0
+        for at in [at for at, event in enumerate(events) if type(event) is not ev.BlockDelta]:
+            state.extend(events[taken:at])  # Deltas need no place, and are nearly all of a long trace.
+            event, frame, taken = events[at], trace.origins[at], at + 1
             block = state.blocks.get(event.block) if isinstance(event, ev.BlockEnd) else None
             deltas = block.deltas if block else []
             state.extend((event,))
@@ -86,7 +83,7 @@ class Outline:
                 self.endings.append((event, frame))
             elif not isinstance(event, ev.Native):
                 self._note(event, trace.place(frame), deltas)
-        state.extend(deltas_due)
+        state.extend(events[taken:])
         self.messages = [self._message(message) for attempt in state.attempts for message in attempt.messages]
 
     def _note(self, event: ev.Event, place: Place, deltas: list[str]) -> None:
