@@ -73,7 +73,7 @@ class Outline:
         self._places: dict[int, Place] = {}  # By the identity of an event: files that were joined repeat their ids.
         self._blocks: dict[BlockState | None, BlockOutline] = {}
         events, taken = trace.events, 0
-        for at in [at for at, event in enumerate(events) if type(event) is not ev.BlockDelta]:
+        for at in [at for at, event in enumerate(events) if not isinstance(event, ev.BlockDelta)]:
             state.extend(events[taken:at])  # Deltas need no place, and are nearly all of a long trace.
             event, frame, taken = events[at], trace.origins[at], at + 1
             block = state.blocks.get(event.block) if isinstance(event, ev.BlockEnd) else None
