@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 # A name is imported on first use, so that a program pays only for the parts that it needs.
 _EXPORTS = {
     "adapters.agent_cli.permission": "Permission Permit",
-    "adapters.building.request": "Effort HasSpec Request Settings Supervisor ToolSpec",
+    "adapters.building.request": "HasSpec Request Settings Supervisor ToolSpec",
+    "adapters.models.info": "Effort ModelInfo",
     "adapters.parsing.framing": "EventFramer Framer LineFramer",
     "adapters.parsing.parser": "Parser",
     "adapters.provider": "Provider",
@@ -46,12 +47,13 @@ _MODULES = {name: module for module, names in _EXPORTS.items() for name in names
 if TYPE_CHECKING:
     from turnwire.adapters.agent_cli.permission import Permission as Permission
     from turnwire.adapters.agent_cli.permission import Permit as Permit
-    from turnwire.adapters.building.request import Effort as Effort
     from turnwire.adapters.building.request import HasSpec as HasSpec
     from turnwire.adapters.building.request import Request as Request
     from turnwire.adapters.building.request import Settings as Settings
     from turnwire.adapters.building.request import Supervisor as Supervisor
     from turnwire.adapters.building.request import ToolSpec as ToolSpec
+    from turnwire.adapters.models.info import Effort as Effort
+    from turnwire.adapters.models.info import ModelInfo as ModelInfo
     from turnwire.adapters.parsing.framing import EventFramer as EventFramer
     from turnwire.adapters.parsing.framing import Framer as Framer
     from turnwire.adapters.parsing.framing import LineFramer as LineFramer

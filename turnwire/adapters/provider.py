@@ -3,7 +3,7 @@
 import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import replace
 from math import inf
@@ -25,6 +25,8 @@ from turnwire.adapters.building.request import (
     sort_tools,
     warn_of_unsent,
 )
+from turnwire.adapters.models.catalog import info_for
+from turnwire.adapters.models.info import ModelInfo
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wire import Wire
 from turnwire.blocks.events import Event, Json, StreamEnd, ToolCallEnd, ToolResult
@@ -51,6 +53,7 @@ class Provider(ABC):
     Args:
         model: The model's name on its wire.
         name: The prefix under which the provider was made.
+        info: Facts about the model that take the place of ours, by the fields of `ModelInfo`.
         idle_timeout: Seconds without a byte, after which an attempt fails. None for no limit.
         progress_timeout: Seconds without an event. Keep-alives do not reset it.
     """
@@ -59,6 +62,8 @@ class Provider(ABC):
     """Its dialect's record. A provider without one overrides `parser`, and has none of a wire's settings."""
     issuer: str | None = None
     """Who writes its replies, such as the API's host. Signatures and other native data go back only there."""
+    vendor: str | None = None
+    """Who serves the model, such as "groq", or None for a server that we do not know."""
     takes_stored_history = False
     """`read` gets the history as it is stored, with cut calls and stray results, and has to make it valid itself."""
     is_cli = False
@@ -67,12 +72,26 @@ class Provider(ABC):
     """It can stop at a limit in dollars, so an agent on it may have a cost budget."""
 
     def __init__(
-        self, model: str, *, name: str, idle_timeout: float | None = 600, progress_timeout: float | None = 1800
+        self,
+        model: str,
+        *,
+        name: str,
+        info: Mapping[str, Any] | None = None,
+        idle_timeout: float | None = 600,
+        progress_timeout: float | None = 1800,
     ) -> None:
         self.model = model
         self.name = name
+        self._given_info = dict(info or {})
         self.idle_timeout = idle_timeout
         self.progress_timeout = progress_timeout
+
+    @property
+    def info(self) -> ModelInfo:
+        """What the model takes and costs."""
+        given = self._given_info
+        known = info_for(given.get("model", self.model), self.vendor, self.wire.dialect if self.wire else None)
+        return known.overridden(given) if given else known
 
     def parser(self, prefix: str) -> Parser:
         """Make a parser for one attempt, whose ids start with `prefix`."""

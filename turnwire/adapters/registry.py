@@ -25,6 +25,7 @@ class ProviderOptions(TypedDict, total=False):
 
     base_url: str | None
     api_key: str | None
+    info: Mapping[str, Any] | None
     idle_timeout: float | None
     progress_timeout: float | None
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
@@ -25,7 +26,7 @@ class ScriptedProvider(Playlist[Request], Provider):
         always: Plays once the scripts have run out.
         dialect: The wire in which they are encoded and then parsed.
         model: The model's name. By default, a usual one for the dialect.
-        timeouts: `idle_timeout` and `progress_timeout`, as for any provider.
+        options: `info`, `idle_timeout` and `progress_timeout`, as for any provider.
     """
 
     takes_stored_history = True
@@ -36,14 +37,14 @@ class ScriptedProvider(Playlist[Request], Provider):
         always: Item[Request] | None = None,
         dialect: str = "anthropic",
         model: str | None = None,
-        **timeouts: float | None,
+        **options: Any,
     ) -> None:
         Playlist.__init__(self, *scripts, always=always)
         Provider.__init__(
             self,
             model or (api_wire(dialect).MODEL if dialect in built_in() else "scripted"),
             name="scripted",
-            **timeouts,
+            **options,
         )
         self.dialect = dialect
         self.wire = wire_of(dialect)

@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Protocol, TypedDict
 
+from turnwire.adapters.models.info import UNKNOWN, Effort, ModelInfo
 from turnwire.adapters.wire import Wire, imported
 from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
 from turnwire.blocks.messages import History
 
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Reasoning = Effort | int | Json
 """An effort, a budget in tokens, or the wire's own settings."""
 
@@ -124,6 +124,9 @@ class Request:
     """A framework's settings that have no field here, such as `service_tier`. Each wire takes those that it has."""
     whole: bool = False
     """Ask for one JSON body, which costs less to read than a stream. `HttpProvider.answers_whole` says where to."""
+
+    info: ModelInfo = UNKNOWN
+    """What the model takes. The rest of the request has been fitted to it."""
 
     supervisor: Supervisor | None = None
     max_hops: int | None = None

@@ -62,9 +62,9 @@ class HttpProvider(Provider, Generic[Client]):
         base_url: str | None = None,
         api_key: str | None = None,
         client: Client | None = None,
-        **timeouts: float | None,
+        **options: Any,
     ) -> None:
-        super().__init__(model, name=name, **timeouts)
+        super().__init__(model, name=name, **options)
         self._given_client = client
         self.base_url, api_key = self.locate(base_url, api_key)
         if not model:

@@ -114,8 +114,6 @@ class OpenAISdkProvider(SdkProvider):
     package = "openai"
     async_class = "AsyncOpenAI"
     unknown_server_needs_key: ClassVar[bool] = True
-    vendor: str | None
-    """The name of the vendor's profile, or None for a server that we do not know."""
 
     def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
         named = self.name if self.name in VENDORS and self.name != "openai" else None

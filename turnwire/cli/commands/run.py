@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from turnwire.adapters.building.request import Effort
+from turnwire.adapters.models.info import Effort
 from turnwire.blocks.events import TurnStart
 from turnwire.blocks.jsontext import mend
 from turnwire.cli.errors import FAILED, CommandError, ending_on, given, open_provider

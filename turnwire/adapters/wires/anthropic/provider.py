@@ -19,6 +19,7 @@ KEY_VARIABLE = "ANTHROPIC_API_KEY"
 
 class AnthropicProvider(SdkProvider):
     wire = ANTHROPIC
+    vendor: str | None = "anthropic"
     package = "anthropic"
     async_class = "AsyncAnthropic"
     path = "/v1/messages"

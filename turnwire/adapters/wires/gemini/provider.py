@@ -26,6 +26,7 @@ KEY_VARIABLE = "GEMINI_API_KEY"
 
 class GeminiProvider(HttpProvider[httpx.AsyncClient]):
     wire = GEMINI
+    vendor: str | None = "google"
 
     def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
         client = self._given_client

@@ -1,0 +1,111 @@
+"""What one model takes, where one vendor serves it. The defaults say that nothing is known, and change no request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+When = Literal["always", "without_reasoning", "never"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelInfo:
+    """Describes what a model takes. It is `provider.info`, and `tw.provider(..., info={...})` overrides any field.
+
+    Attributes:
+        model: The name by which the facts were found. Set it for a deployment whose own name tells nothing.
+        vendor: Who serves it, if that is known.
+        window: The tokens of input and output that one request can hold. Here as below, None is unknown.
+        max_output: The largest `max_tokens`.
+        efforts: The efforts that it takes, with "none" if its reasoning can be turned off. Empty if it takes none.
+        media: The types of image and file that it takes, such as "image/png" or "audio/*". Empty for only text.
+    """
+
+    model: str = ""
+    vendor: str | None = None
+    window: int | None = None
+    max_output: int | None = None
+    stated_price: Mapping[str, Any] | None = None
+    """What `info={"price": ...}` gave."""
+
+    efforts: tuple[Effort, ...] | None = None
+    budgets: tuple[int, int] | None = None
+    """The least and the most tokens that it takes as a budget for reasoning, if it takes a budget."""
+    only_budgets: bool = False
+    """Each of its `efforts`, other than "none", has to be sent as a budget."""
+    reasons_unasked: bool = False
+    """It reasons when the request says nothing of reasoning."""
+    reasoning_off: str = "disabled"
+    """Claude's type of `thinking` for the effort "none"."""
+    binds_reasoning: bool = False
+    """Its signed reasoning is valid only after the very prefix that it was written after."""
+
+    refuses: tuple[str, ...] = ()
+    """The settings that it does not take, by our names, such as "temperature" or "stop"."""
+    refuses_when_reasoning: tuple[str, ...] = ()
+    temperature_or_top_p: bool = False
+    """It takes either, but not both."""
+    max_temperature: float | None = None
+    max_stops: int | None = None
+    limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    """How Chat Completions spells `max_tokens` for it."""
+    default_output: int = 8192
+    """The limit that we send where the wire demands one."""
+    max_whole_output: int = 21_333
+    """The largest limit with which Anthropic's SDK asks it for a reply that is not streamed."""
+
+    tools: When = "always"
+    """When it takes functions."""
+    forced_call: When = "always"
+    """When `tool_choice` may demand a call."""
+    strict_tools: bool = True
+    """A tool may be marked `strict`."""
+    property_names: str | None = None
+    """A regular expression that each parameter's name must match."""
+    output: Literal["schema", "json", "words"] = "schema"
+    """How structured output is asked for: by an enforced schema, by JSON mode and words, or by words alone."""
+    output_with_tools: bool = True
+    """Where false, only words will do beside tools."""
+    schema_limits: tuple[int, int] | None = None
+    """How many optional parameters, and how many with a union of types, its enforced schemas may have in all."""
+
+    media: tuple[str, ...] | None = None
+    urls: tuple[str, ...] | None = None
+    """The types among `media` that it fetches from a URL."""
+    max_image_bytes: int | None = None
+    """Counted in base64, like `max_file_bytes`."""
+    max_file_bytes: int | None = None
+    media_in_results: bool = True
+    """A call's result may hold media, on a wire that has a place for it. Else they follow in a user's message."""
+
+    system: Literal["anywhere", "first", "never"] | None = None
+    """Where a system message may stand. None leaves it to the wire. Elsewhere, it is sent as the user's."""
+    alternates: bool = False
+    """A user's message may follow neither another, nor a call's result."""
+    caches_instructions: bool = True
+    """The Responses API caches its `instructions`. Where false, the system text has to lead the input."""
+    cache_marks: bool = False
+    """It takes marks that say how far to cache. Other models cache unasked, or not at all."""
+    cache_lifetimes: tuple[str, ...] = ()
+    """The lifetimes that a cache can be asked for, shortest first, such as "5m", "1h" or "24h"."""
+    signs_calls: bool = False
+    """Each reply's first call must come back with a signature, as Gemini 3 demands."""
+
+    @property
+    def price(self) -> Mapping[str, Any] | None:
+        """US dollars for a million tokens: `input`, `output`, `cache_read` and `cache_write`."""
+        return self.stated_price
+
+    def overridden(self, given: Mapping[str, Any]) -> Self:
+        """This, with the fields of a user's `info=`. Raises TypeError for one that there is not."""
+        names = {field.name for field in fields(self)} - {"stated_price"} | {"price"}
+        if unknown := sorted(given.keys() - names):
+            raise TypeError(f"info= has no field {unknown[0]!r}. Its fields are {', '.join(sorted(names))}.")
+        facts: dict[str, Any] = {
+            "stated_price" if name == "price" else name: tuple(value) if isinstance(value, list) else value
+            for name, value in given.items()
+        }
+        return replace(self, **facts)
+
+
+UNKNOWN = ModelInfo()
