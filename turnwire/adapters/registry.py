@@ -7,6 +7,7 @@ from itertools import product
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from turnwire.adapters.parsing.eventstream import is_event_stream
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wire import Wire, built_in, imported, plugged_in, registered, wire_of
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:  # They would bring asyncio, which a parser does not need.
 _TYPED_ERROR = rb'"type":\s*"error"'
 _LONE_ERROR = rb'\{\s*"error":|^(event: ?error|error:)'
 _LINE_START = 64 * 1024
+_FIRST_FRAME = 1024
 _MAX_HEAD = 2**20
 
 
@@ -33,6 +35,15 @@ class ProviderOptions(TypedDict, total=False):
     client: Any
     think_tags: bool | None
     cumulative_text: bool | None
+
+    # bedrock:
+    region: str | None
+    profile: str | None
+
+    # vertex:
+    project: str | None
+    location: str | None
+    credentials: Any
 
     # Agent CLIs
     binary: str | PathLike[str] | None
@@ -103,7 +114,9 @@ class Detector:
     def feed(self, chunk: bytes) -> bool:
         """Whether that was enough: the dialect is known, or should have shown by now."""
         self._head += chunk
-        if b"\n" in chunk:
+        if is_event_stream(self._head):  # It has no lines to wait for.
+            self._dialect = detect(bytes(self._head[:_FIRST_FRAME]))
+        elif b"\n" in chunk:
             whole = self._head.rfind(b"\n") + 1  # Half a line may show only the frame that another dialect wraps.
             self._dialect, self._judged = detect(bytes(self._head[self._judged : whole])), whole
         return bool(self._dialect) or len(self._head) >= _MAX_HEAD

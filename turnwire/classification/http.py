@@ -15,9 +15,12 @@ from turnwire.classification import tables
 from turnwire.classification.failure import RETRYABLE, Failure, ProviderCode
 from turnwire.classification.redaction import redact
 
-_MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "errorMessage", "error_description")
+_MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "errorMessage", "error_description", "originalMessage")
 _NAME_KEYS = ("code", "reason", "error_type", "error_code", "codexErrorInfo", "type", "__type", "status", "quotaId")
-_STATUS_KEYS = ("code", "status", "status_code", "statusCode", "httpStatusCode", "api_error_status", "error_status")
+_STATUS_KEYS = (
+    *("code", "status", "status_code", "statusCode", "httpStatusCode", "api_error_status", "error_status"),
+    "originalStatusCode",  # Bedrock, for the model behind it.
+)
 # Only these are followed, because other keys quote the request or the model's output.
 _INNER_KEYS = (
     *("error", "errors", "Error", "detail", "details", "additionalDetails", "innererror", "inner_error"),

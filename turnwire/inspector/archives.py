@@ -16,7 +16,10 @@ from turnwire.blocks.jsontext import MAX_DEPTH, decode_leniently, dumps, mend
 from turnwire.classification.redaction import redact_text
 from turnwire.inspector.capture import HEAD, BadInput, Capture, unwrap
 
-_MODEL_PATH = re.compile(r"(/v1/messages|/completions|/responses|[gG]enerateContent|[rR]awPredict)/?$")
+_MODEL_PATH = re.compile(
+    r"(/v1/messages|/completions|/responses|[gG]enerateContent|[rR]awPredict|/converse(-stream)?)/?$"
+)
+_STREAM_PATH = re.compile(r":stream|/converse-stream$")
 _STREAM_ASKED = re.compile(rb'"stream":\s*true')
 _KEY_NAME = re.compile("auth|key|token|secret|password", re.IGNORECASE)
 _KEY_VALUE = re.compile(r"[\w.~+/=-]{8,}")
@@ -53,7 +56,7 @@ def read_archive(exchanges: Iterator[HttpExchange], source: str, kind: str) -> l
 
 def _model_replies(exchanges: Iterable[HttpExchange], source: str) -> Iterator[Capture]:
     for number, exchange in enumerate(exchanges, 1):
-        streams = "event-stream" in dict(exchange.response.headers).get("content-type", "")
+        streams = re.search("event-?stream", dict(exchange.response.headers).get("content-type", ""))
         if (exchange.method.upper() == "POST" or streams) and exchange.status not in (307, 308):
             capture = _capture(exchange, f"{source}, exchange {number}")
             if _MODEL_PATH.search(urlsplit(exchange.url).path) or detect(capture.body[:HEAD]):
@@ -69,7 +72,7 @@ def _capture(exchange: HttpExchange, source: str) -> Capture:
         body=exchange.response.body or b"",
         relative_to="the response's body",
         request=redact_text(request, secrets),
-        wants_stream=not asked or ":stream" in url.path or bool(_STREAM_ASKED.search(asked)),
+        wants_stream=not asked or bool(_STREAM_PATH.search(url.path) or _STREAM_ASKED.search(asked)),
         status=exchange.status or None,
         headers=dict(exchange.response.headers),
         seconds=exchange.seconds,

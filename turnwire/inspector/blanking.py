@@ -5,9 +5,10 @@ whatever is not the conversation loses the values that may be secrets. They beco
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from turnwire.adapters.parsing.eventstream import payload_span, resealed
 from turnwire.blocks.jsontext import input_of
 from turnwire.classification.redaction import redact_text
 from turnwire.inspector.capture import Capture
@@ -68,6 +69,15 @@ def blanked(capture: Capture, frames: Sequence[re.Match[bytes]], doubtful: Colle
             text = _blank_text(text)
         safe[frame.start(1) : frame.start(1) + len(text)] = text
     return bytes(safe)
+
+
+def blanked_binary(body: bytes, frames: Iterable[re.Match[bytes]]) -> bytes:
+    """An AWS event stream, with asterisks for what may be a secret in the payloads of these frames."""
+    safe = bytearray(body)
+    for frame in frames:
+        start, end = payload_span(body, *frame.span())
+        safe[start:end] = _blank_json(body[start:end])
+    return resealed(body, bytes(safe))
 
 
 def _blank_text(text: bytes) -> bytes:

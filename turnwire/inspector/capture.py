@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from turnwire.adapters.parsing.eventstream import resealed
 from turnwire.classification.redaction import redact_text
 
 MAX_SIZE = 256 * 1024 * 1024
@@ -61,8 +62,10 @@ def unwrap(capture: Capture, secrets: Sequence[str] = ()) -> Capture:
         capture.unreadable = f"The body is compressed with {encoding}. Capture it again with Accept-Encoding: gzip."
     if capture.body is not sent:
         capture.first_line, capture.first_offset, capture.relative_to = 1, 0, "the decoded body"
+    masked = capture.body
     for secret in secrets:  # The same length, so that nothing moves.
-        capture.body = capture.body.replace(secret.encode(), b"*" * len(secret.encode()))
+        masked = masked.replace(secret.encode(), b"*" * len(secret.encode()))
+    capture.body = resealed(capture.body, masked)
     if capture.refused:
         capture.body = redact_text(capture.body.decode(errors="replace")).encode()
     return capture

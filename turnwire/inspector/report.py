@@ -20,7 +20,8 @@ _FAILURE_KINDS = {"PROVIDER_STREAM_CUT": "cut", "PROVIDER_PROTOCOL": "unreadable
 _EARLY_STOPS = {"length": "The token limit", "filtered": "A content filter", "refusal": "A refusal"}
 _BYTE = re.compile(r"(?<= at byte )\d+(,\d{3})*")
 _FREE_FORM_CALLS = ("custom_tool_call", "custom")
-_STOPS_WITHOUT_CALLS = {"anthropic": "end_turn", "openai-chat": "stop"}  # The other wires have one reason for both.
+# The other wires have one reason for both.
+_STOPS_WITHOUT_CALLS = {"anthropic": "end_turn", "converse": "end_turn", "openai-chat": "stop"}
 
 
 class PlacedFinding(Struct, frozen=True, omit_defaults=True):

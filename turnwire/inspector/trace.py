@@ -3,18 +3,20 @@
 import re
 from bisect import bisect_left, bisect_right
 from codecs import BOM_UTF8
+from contextlib import suppress
 from functools import cached_property
 from io import BytesIO
 from itertools import accumulate
 
 import msgspec
 
+from turnwire.adapters.parsing import eventstream
 from turnwire.adapters.registry import detect, parser
 from turnwire.blocks.events import BlockDelta, BlockStart, Event, MessageStart, StreamEnd, ToolResult, TurnEnd
 from turnwire.blocks.tracker import Finding
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_http
-from turnwire.inspector.blanking import blanked, first_with_headers
+from turnwire.inspector.blanking import blanked, blanked_binary, first_with_headers
 from turnwire.inspector.capture import HEAD, BadInput, Capture
 from turnwire.runtime.log import from_lines
 
@@ -50,8 +52,14 @@ class Trace:
     def __init__(self, capture: Capture, dialect: str | None = None) -> None:
         self.capture = capture
         self.dialect = dialect or _dialect_of(capture)
+        self.is_binary = self.dialect == "converse" and eventstream.is_event_stream(capture.body)
+        """Its frames are AWS's, and each counts as a line."""
+        if self.is_binary:
+            capture.first_line = 1
+            capture.relative_to = f"{capture.relative_to or 'the file'}, where a line is one binary frame"
         self._read()
-        if not capture.refused and (frame := first_with_headers(self.frames, capture)) is not None:
+        is_text = not (capture.refused or self.is_binary)
+        if is_text and (frame := first_with_headers(self.frames, capture)) is not None:
             raise BadInput(
                 f"{capture.source} holds HTTP headers, on or after line {self.place(frame).line}, in a form that is "
                 "not known here. They may hold keys, so nothing is shown. Save the response's body alone."
@@ -68,9 +76,21 @@ class Trace:
         seconds = round(capture.reads[bisect_left(self._read_ends, end)][0], 4) if capture.reads else None
         return Place(capture.first_line + line, capture.first_offset + start, frame if is_frame else None, seconds)
 
+    def text_of(self, frame: re.Match[bytes]) -> str:
+        """A frame as it can be shown. A binary one is written as a server-sent event."""
+        if not self.is_binary:
+            return frame[0].strip(b"\r\n").decode("utf-8-sig", "replace")
+        with suppress(ImportError, ValueError):
+            for headers, payload in eventstream.Decoder().feed(frame[0]):
+                data = payload.decode(errors="replace")
+                return f"event: {eventstream.name_of(headers)}\ndata: {data}"
+        return f"({len(frame[0]):,} bytes that cannot be read as a frame)"
+
     @cached_property
     def _line_ends(self) -> list[int]:
         """As an editor counts them: the CR of a spinner ends no line, unless the file has nothing else."""
+        if self.is_binary:
+            return [frame.end() for frame in self.frames]
         body = self.capture.body
         return list(accumulate(map(len, BytesIO(body) if b"\n" in body else body.splitlines(keepends=True))))
 
@@ -100,7 +120,8 @@ class Trace:
     def _blanked(self) -> bytes:
         """The body without what may be a secret in the errors, and in whatever the parser did not understand."""
         capture, frames = self.capture, self.frames
-        if not (self.is_cli or self.dialect == EVENTS or any(type(event) is MessageStart for event in self.events)):
+        is_known = self.is_cli or self.is_binary or self.dialect == EVENTS
+        if not (is_known or any(type(event) is MessageStart for event in self.events)):
             frames = list(_API_FRAME.finditer(capture.body))  # Nothing shows that any of them is the dialect's.
             return blanked(capture, frames, range(len(frames)))
         doubtful = {frame for frame, finding in self.reported if finding.kind in _NOT_UNDERSTOOD}
@@ -108,6 +129,8 @@ class Trace:
         if doubtful:
             given = zip(self.events, self.origins, strict=True)
             doubtful -= {frame for event, frame in given if isinstance(event, (BlockStart, BlockDelta, ToolResult))}
+        if self.is_binary:
+            return blanked_binary(capture.body, (frames[number] for number in doubtful if number < len(frames)))
         return blanked(capture, frames, doubtful)
 
     def _unparsable(self) -> Failure | None:
@@ -132,13 +155,18 @@ class Trace:
         # A stream that ends before it shows its dialect fails in the same way in every API's.
         reader = parser(self.dialect or "openai-chat", on_finding=self._report)
         self.is_cli, tracker = reader.is_cli, reader.tracker
-        self.frames = list((_LINE if reader.is_cli else _API_FRAME).finditer(self.capture.body))
+        body = self.capture.body
+        if self.is_binary:
+            self.frames = [frame for span in eventstream.spans(body) for frame in _WHOLE.finditer(body, *span)]
+        else:
+            self.frames = list((_LINE if reader.is_cli else _API_FRAME).finditer(body))
         for number, frame in enumerate(self.frames):
             self._frame = number
             self._take(reader.feed(_on_one_line(frame) if reader.is_cli else frame[0]))
             if self.failed_at is None and (tracker.failure or reader.closed):
                 self.failed_at = self._frame
-        if self.capture.body.endswith((b"\n", b"\r")):  # Else it is the last frame that closing completes, or fails.
+        ends_whole = eventstream.is_sound(self.frames[-1][0]) if self.is_binary else body.endswith((b"\n", b"\r"))
+        if ends_whole:  # Else it is the last frame that closing completes, or fails.
             self._frame = len(self.frames)
         self._take(reader.close())
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from turnwire.adapters import registry
 from turnwire.adapters.building.request import Request
+from turnwire.adapters.parsing import eventstream
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.wire import wire_of
@@ -17,7 +18,7 @@ from turnwire.classification.failure import Failure, ProviderError, provider_fai
 from turnwire.classification.http import classify_http
 from turnwire.recording.tape import read_sidecar
 
-SUFFIXES = (".sse", ".jsonl", ".ndjson")
+SUFFIXES = (".sse", ".jsonl", ".ndjson", ".bin")
 """What counts as a recording inside a folder."""
 CHUNK = 64 * 1024
 
@@ -65,7 +66,7 @@ class ReplayProvider(Provider):
             raise ProviderError(recording.http_error)
         data = recording.body
         if self._pace:
-            chunks = iter(data.splitlines(keepends=True))
+            chunks = iter(eventstream.split(data) or data.splitlines(keepends=True))
         else:
             chunks = (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
         for chunk in chunks:

@@ -14,6 +14,8 @@ from typing import BinaryIO
 
 import msgspec
 
+from turnwire.adapters.parsing.eventstream import resealed
+
 SIDECAR_SUFFIX = ".timing.json"
 SHORTEST_SECRET = 8
 """Anything shorter is a placeholder such as `dummy`, and masking it would damage the model's words."""
@@ -71,7 +73,8 @@ class Tape:
 
     def save(self) -> None:
         with self._file:
-            self._file.write(self._masked(bytes(self.body)))
+            body = bytes(self.body)
+            self._file.write(resealed(body, self._masked(body)))
         sidecar_path(self.path).unlink(missing_ok=True)  # Left by a recording that has since been deleted.
         with _create(sidecar_path(self.path)) as file:
             file.write(self._masked(msgspec.json.encode(self.sidecar)) + b"\n")

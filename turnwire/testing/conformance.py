@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from turnwire.adapters import blocking, registry
+from turnwire.adapters.parsing.eventstream import is_event_stream, spans
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import (
@@ -187,7 +188,9 @@ def _offsets(body: bytes, samples: int | None) -> Sequence[int]:
 
 
 def _inside_frame(body: bytes, offset: int) -> bool:
-    """Whether the offset falls strictly inside a JSON object that has a line to itself."""
+    """Whether the offset falls strictly inside a binary frame, or a JSON object that has a line to itself."""
+    if is_event_stream(body):
+        return any(start < offset < end for start, end in spans(body))
     before = body[body.rfind(b"\n", 0, offset) + 1 : offset]
     rest = body[offset:].partition(b"\n")[0]
     return (

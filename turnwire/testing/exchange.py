@@ -21,6 +21,8 @@ _DIALECT_BY_ENDING = {
     "/responses": "openai-responses",
     ":generateContent": "gemini",
     ":streamGenerateContent": "gemini",
+    "/converse": "converse",
+    "/converse-stream": "converse",
 }
 
 
@@ -82,5 +84,8 @@ def _cue(request: HttpRequest, dialect: str, serial: int) -> Cue:
     if dialect == "gemini":
         model, _, action = request.path.rpartition("/")[2].rpartition(":")
         return Cue(dialect, serial, model, stream=action == "streamGenerateContent")
+    if dialect == "converse":
+        model, _, action = request.path.partition("/model/")[2].rpartition("/")
+        return Cue(dialect, serial, model, stream=action == "converse-stream")
     usage = (body.get("stream_options") or {}).get("include_usage", False)
     return Cue(dialect, serial, body.get("model"), stream=bool(body.get("stream")), usage=usage)

@@ -16,8 +16,11 @@ UPSTREAMS = {
     "anthropic": "https://api.anthropic.com",
     "openai": "https://api.openai.com",
     "gemini": "https://generativelanguage.googleapis.com",
+    "vertex": "https://aiplatform.googleapis.com",
 }
-_SAVED_HEADER = re.compile(r"content-type|retry-after(-ms)?|x-should-retry|(x-)?request-id|.*ratelimit.*")
+_SAVED_HEADER = re.compile(
+    r"content-type|retry-after(-ms)?|x-should-retry|(x-)?request-id|.*ratelimit.*|x-amzn-(errortype|requestid)"
+)
 # These describe one connection or one encoding of the body, and the proxy has its own of each.
 _NOT_FORWARDED = {
     *("host", "connection", "keep-alive", "transfer-encoding", "upgrade", "te", "expect", "proxy-authorization"),
@@ -53,9 +56,9 @@ class RecordingProxy:
             request.method, self.upstream.copy_with(raw_path=target), headers=headers, content=request.body
         )
         # Other endpoints are never saved: some of them hand out credentials.
-        tape = (
-            next_tape(self._folder, ".sse", [*_secrets(request), self.upstream.password]) if request.dialect else None
-        )
+        suffix = ".bin" if request.dialect == "converse" else ".sse"
+        secrets = [*_secrets(request), self.upstream.password]
+        tape = next_tape(self._folder, suffix, secrets) if request.dialect else None
         try:
             async with httpx.AsyncClient(verify=self._tls, timeout=_TIMEOUT) as client:
                 return await _relay(await client.send(outgoing, stream=True), incoming, tape)

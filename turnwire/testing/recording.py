@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from turnwire.adapters.parsing import eventstream
 from turnwire.adapters.registry import detect, parser
 from turnwire.recording.tape import Sidecar, read_sidecar
 from turnwire.testing.parts import Cue
@@ -41,11 +42,13 @@ class Recording(Script):
 
     def head(self, cue: Cue) -> Head:
         types = {b"<": "text/html", b"{": "application/json", b"[": "application/json"}
-        content_type = types.get(self.body.lstrip()[:1], "text/event-stream")
+        usual = eventstream.CONTENT_TYPE if eventstream.is_event_stream(self.body) else "text/event-stream"
+        content_type = types.get(self.body.lstrip()[:1], usual)
         return Head(self.sidecar.status or 200, {"content-type": content_type} | self.sidecar.headers)
 
     def frames(self, cue: Cue) -> Iterable[Step]:
-        frames = (_SSE_FRAME if _SSE_FIELD.search(self.body) else _LINE).findall(self.body)
+        pattern = _SSE_FRAME if _SSE_FIELD.search(self.body) else _LINE
+        frames = eventstream.split(self.body) or pattern.findall(self.body)
         yield from self._paced(frames) if self._timed else map(Send, frames)
         code = self.sidecar.exit_code or 0
         if code or self.sidecar.dropped or self._stops_in_mid_turn(cue.dialect):

@@ -10,7 +10,7 @@ from turnwire.blocks.events import Stop, Usage
 from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Refusal, Text
 from turnwire.testing.script import Head, Script
 from turnwire.testing.steps import Send, Step
-from turnwire.testing.wires import API_DIALECTS, api_wire, call_prefix_of, wire
+from turnwire.testing.wires import API_DIALECTS, api_wire, call_prefix_of, error_headers_of, wire
 from turnwire.testing.wires.framing import conversation_of, encode
 
 DEFAULT_USAGE = Usage(input_tokens=10, output_tokens=5)
@@ -131,7 +131,7 @@ class HttpError(Script):
         self.headers |= {name.lower(): value for name, value in (headers or {}).items()}
 
     def head(self, cue: Cue) -> Head:
-        return Head(self.problem.status, self.headers)
+        return Head(self.problem.status, error_headers_of(cue.dialect, self.problem) | self.headers)
 
     def frames(self, cue: Cue) -> Iterable[Step]:
         if cue.dialect not in API_DIALECTS:

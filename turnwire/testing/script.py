@@ -10,7 +10,7 @@ from typing import Self
 from turnwire.testing.parts import Cue, Problem
 from turnwire.testing.steps import Act, End, Hold, Pause, Place, Send, Step, body_of, split
 from turnwire.testing.waiting import Gate
-from turnwire.testing.wires import keep_alive_of, wire
+from turnwire.testing.wires import keep_alive_of, stream_type_of, wire
 
 Fault = Callable[[list[Step], Cue], list[Step]]
 
@@ -42,7 +42,7 @@ class Script(ABC):
 
     def head(self, cue: Cue) -> Head:
         """Give the status and headers for the request that `cue` describes. Only the kit's fakes call it."""
-        return Head(headers={"content-type": "text/event-stream" if cue.stream else "application/json"})
+        return Head(headers={"content-type": stream_type_of(cue.dialect) if cue.stream else "application/json"})
 
     def steps(self, cue: Cue, frames: Iterable[Step] | None = None) -> list[Step]:
         """Give the playback for `cue` with its faults. A fake that adapted `frames` to its client passes them back."""

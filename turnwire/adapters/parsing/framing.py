@@ -1,4 +1,4 @@
-"""Bytes to frames: server-sent events for the APIs, and JSON lines for the CLIs."""
+"""Bytes to frames: server-sent events or AWS's event stream for the APIs, and JSON lines for the CLIs."""
 
 import re
 from abc import ABC, abstractmethod
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
+from turnwire.adapters.parsing.eventstream import Decoder, error_in, is_event_stream, name_of
 from turnwire.blocks.jsontext import MAX_DEPTH, Nesting, decode, decode_leniently, too_deep
 from turnwire.blocks.tracker import Tracker
 
@@ -273,6 +274,47 @@ class EventFramer(Framer):
             yield from self._dispatch(only_if_whole=bool(begun) or self.event != "error")
         if self._data or (self.event and self.event not in KEEP_ALIVES):
             raise EOFError
+
+
+class AwsFramer(EventFramer):
+    """Reads AWS's binary event stream, whose frames become `{name: payload}` or `{"error": ...}`.
+
+    A body that begins as text, such as a whole reply or a web page, is read as on any other wire.
+    """
+
+    _decoder: Decoder | None = None
+    _is_text = False
+
+    def discard(self) -> None:
+        super().discard()
+        self._decoder = None
+
+    def last_frames(self, line: bytes) -> Iterator[Any]:
+        if self._decoder and self._decoder.pending:
+            raise EOFError
+        yield from super().last_frames(line)
+
+    def _feed(self, chunk: bytes) -> Iterator[Any]:
+        if self._decoder or (not self._is_text and is_event_stream(chunk)):
+            return self._binary_frames(chunk)
+        self._is_text = self._is_text or bool(chunk)
+        return super()._feed(chunk)
+
+    def _binary_frames(self, chunk: bytes) -> Iterator[Any]:
+        try:
+            self._decoder = decoder = self._decoder or Decoder()
+        except ImportError as error:
+            raise Unreadable(str(error)) from None
+        self.has_text = True
+        try:
+            for headers, payload in decoder.feed(chunk, self._check_size):
+                self.offset = decoder.offset
+                if error_report := error_in(headers, payload):
+                    yield {"error": error_report}
+                else:
+                    yield {name_of(headers): self._decode(payload) if payload else {}}
+        finally:
+            self.offset = decoder.offset
 
 
 class LineFramer(Framer):

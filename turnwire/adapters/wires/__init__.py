@@ -3,7 +3,7 @@
 Inside a JSON string a quote is escaped, so the text that a model or a tool wrote cannot pass for one of the marks.
 """
 
-from turnwire.adapters.parsing.framing import LineFramer
+from turnwire.adapters.parsing.framing import AwsFramer, LineFramer
 from turnwire.adapters.wire import Wire
 
 _SCHEMAS = "turnwire.adapters.building.schemas"
@@ -62,6 +62,15 @@ GEMINI = Wire(
         "presence_penalty": "generationConfig.presencePenalty",
         "frequency_penalty": "generationConfig.frequencyPenalty",
     },
+)
+CONVERSE = Wire(
+    "converse",
+    parser=f"{__name__}.converse.parser:ConverseParser",
+    framer=AwsFramer,
+    # A binary frame's header, an event as boto3 gives it, or a whole reply.
+    marks=rb":event-type\x07\x00.(message|contentBlock|metadata)|:(exception-type|error-code)\x07\x00"
+    rb'|\{\s*"(messageStart|contentBlockDelta)":|"output":\s*\{\s*"message":|^\s*"latencyMs":',
+    build=f"{__name__}.converse.request:build",
 )
 
 CLAUDE_CLI = _cli(

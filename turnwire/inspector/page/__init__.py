@@ -41,7 +41,7 @@ def _stream(trace: Trace, report: StreamReport) -> Json:
         "tokens": [tokens(message.usage) for message in report.messages],
         "findings": alike(report.findings),
         "remarks": alike(report.remarks),
-        "frames": [frame[0].strip(b"\r\n").decode("utf-8-sig", "replace") for frame in trace.frames],
+        "frames": [trace.text_of(frame) for frame in trace.frames],
         "lines": [place.line for place in places],
         "offsets": [place.offset for place in places],
         "seconds": [place.seconds for place in places] if trace.capture.reads else None,

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Protocol, cast
+from typing import Protocol, TypeVar, cast
 
 from turnwire.blocks.events import Json
 from turnwire.testing.parts import Cue, Draft, Problem
 from turnwire.testing.steps import Step
 
-API_DIALECTS = ("anthropic", "openai-chat", "openai-responses", "gemini")
+T = TypeVar("T")
+API_DIALECTS = ("anthropic", "openai-chat", "openai-responses", "gemini", "converse")
 CLI_DIALECTS = ("claude-cli", "codex-cli", "codex-app-server", "gemini-cli", "gemini-acp")
 
 
 class WireEncoder(Protocol):
-    """What each module here holds. It also has `CALL_PREFIX` and `KEEP_ALIVE`, if those are not the usual ones."""
+    """What each module here holds.
+
+    It also has `CALL_PREFIX`, `KEEP_ALIVE`, `STREAM_TYPE` and `error_headers`, if those are not the usual ones.
+    """
 
     MODEL: str
     OPENING: int
@@ -49,6 +53,19 @@ def call_prefix_of(dialect: str) -> str:
 
 def keep_alive_of(dialect: str) -> bytes:
     return getattr(wire(dialect), "KEEP_ALIVE", b": keep-alive\n\n" if dialect in API_DIALECTS else b"\n")
+
+
+def stream_type_of(dialect: str) -> str:
+    return _trait(dialect, "STREAM_TYPE", "text/event-stream")
+
+
+def error_headers_of(dialect: str, problem: Problem) -> dict[str, str]:
+    return _trait(dialect, "error_headers", lambda problem: dict[str, str]())(problem)
+
+
+def _trait(dialect: str, name: str, usual: T) -> T:
+    """A plug-in's dialect has no encoder, and so gets the usual value."""
+    return getattr(wire(dialect), name, usual) if dialect in API_DIALECTS else usual
 
 
 def _load(dialect: str, known: tuple[str, ...]) -> object:
