@@ -3,11 +3,11 @@
 import re
 from functools import lru_cache
 
-from turnwire.adapters.models import claude, gemini, hosts, openai
+from turnwire.adapters.models import claude, gemini, hosts, openai, others
 from turnwire.adapters.models.info import ModelInfo
 from turnwire.adapters.models.rules import Family, Served, Version, facts_of
 
-FAMILIES = (claude.CLAUDE, *openai.FAMILIES, gemini.GEMINI, gemini.GEMMA)
+FAMILIES = (claude.CLAUDE, *openai.FAMILIES, gemini.GEMINI, gemini.GEMMA, *others.FAMILIES)
 
 # 4, 4.5, 4-5 and Fireworks' 4p5. Neither a date nor a size, such as 8b, is part of a version.
 _VERSION = r"(\d\d?)(?![\db])(?:[.p](\d\d?)|-(\d\d?)\b(?!\.\d+b))?"
@@ -22,6 +22,8 @@ def info_for(model: str, vendor: str | None, dialect: str | None) -> ModelInfo:
         family, version = gemini.GEMINI, gemini.GEMINI.unversioned
     rules = (*hosts.DEFAULTS, *(family.rules if family else ()), *hosts.OVERRIDES)
     facts = facts_of(Served(name, version, vendor or "unknown", dialect), rules)
+    if vendor == "openrouter":
+        facts = hosts.through_openrouter(facts)
     return ModelInfo(model=model, vendor=vendor, **facts)
 
 

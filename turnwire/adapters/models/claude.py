@@ -35,7 +35,7 @@ CLAUDE = Family(
     Rule(since=(4, 6), efforts=("none", "low", "medium", "high", "max"), only_budgets=False, forced_call="always"),
     Rule(since=(4, 6), window=1_000_000, max_output=128_000, budgets=(1024, 126_000)),
     Rule(since=(4, 7), efforts=("none", *_ADAPTIVE), budgets=None, refuses=_SAMPLING, default_output=64_000),
-    Rule(since=(4, 8), on="anthropic", system="anywhere"),
+    Rule(since=(4, 8), at="anthropic unknown", on="anthropic", system="anywhere"),
     Rule(since=(5, 0), reasons_unasked=True),
     Rule(since=(5, 5), efforts=_ADAPTIVE, forced_call="never", binds_reasoning=True),
     Rule(since=(5, 6), at="anthropic", schema_limits=None),
@@ -48,8 +48,10 @@ CLAUDE = Family(
     Rule("haiku", since=(5, 5), before=(5, 6), efforts=("none", *_ADAPTIVE), forced_call="always"),
     # Other clouds.
     Rule(at="bedrock vertex", urls=()),
-    Rule(on="converse", since=(3, 7), cache_marks=True, cache_lifetimes=("5m",)),
-    Rule(on="converse", since=(4, 5), cache_lifetimes=("5m", "1h")),
+    Rule("opus-4-1|fable-5", at="bedrock", output="words", strict_tools=False),
+    Rule("3-5-haiku", on="converse", cache_marks=True, cache_lifetimes=("5m",)),
+    Rule(since=(3, 7), on="converse", cache_marks=True, cache_lifetimes=("5m",)),
+    Rule(since=(4, 5), on="converse", cache_lifetimes=("5m", "1h")),
 )
 
 # claude-3-5-haiku-20241022, claude-opus-4-20250514, us.anthropic.claude-sonnet-4-5-20250929-v1:0

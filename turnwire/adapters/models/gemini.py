@@ -1,19 +1,19 @@
 """What Gemini and Gemma take. The evidence is Google's docs, unless a comment names another."""
 
-from turnwire.adapters.models.rules import EFFORTS, MB, PENALTIES, Family, Rule, span
+from turnwire.adapters.models.rules import DOCUMENTS, EFFORTS, MB, PDF, PENALTIES, Family, Rule, span
 
 _IMAGES = tuple(f"image/{kind}" for kind in ("jpeg", "png", "gif", "webp", "heic", "heif", "avif", "bmp", "tiff"))
-_DRAWS = "image|banana"
 
 GEMINI = Family(
     r"gemini-(?:live-)?",
     Rule(window=1_048_576, max_output=65_536, max_temperature=2, max_stops=5),
-    Rule(media=(*_IMAGES, "audio/*", "video/*", "application/pdf", "application/vnd.*", "application/msword")),
+    Rule(media=(*_IMAGES, "audio/*", "video/*", *DOCUMENTS)),
     Rule(max_file_bytes=100 * MB, max_image_bytes=100 * MB),  # The limit of a whole request.
     Rule(since=(3, 6), refuses=PENALTIES),  # "Penalty is not enabled for this model", on Vertex too.
     # Before 3, a JSON answer is refused beside tools, and a call's result holds no media.
     Rule(before=(3, 0), output_with_tools=False, media_in_results=False),
-    Rule(before=(3, 0), media=(*_IMAGES, "audio/*", "video/*", "application/pdf")),
+    Rule(before=(3, 0), media=(*_IMAGES, "audio/*", "video/*", PDF)),
+    Rule(r"gemini-3|argon", at="vertex", media=(*_IMAGES, "audio/*", "video/*", PDF)),
     Rule(before=(2, 5), efforts=(), max_output=8192),
     Rule(r"1\.5-pro", window=2_097_152),
     # 2.5 thinks on a budget. Pro cannot stop, nor can the model to which Google's own API now routes Flash.
@@ -27,13 +27,15 @@ GEMINI = Family(
     Rule("flash", since=(3, 0), before=(3, 7), efforts=span("minimal", "high")),
     Rule("flash-lite", reasons_unasked=False),
     Rule("gemini-3-pro", efforts=("low", "high")),
+    Rule(since=(4, 0), budgets=None),  # "Thinking budget is not supported for this model. Use thinking level instead."
+    Rule("gemini-(flash|flash-lite|pro)-latest", budgets=(512, 24_576)),  # Recordings show that these still take one.
     Rule("hydrogen|neon", efforts=span("low", "xhigh")),
     Rule("helium", efforts=span("minimal", "xhigh")),
     # Models that draw.
-    Rule(_DRAWS, window=None, max_output=32_768),
+    Rule("image|banana", window=None, max_output=None),
     Rule(r"2\.5-flash-image", efforts=(), budgets=None, only_budgets=False, reasons_unasked=False, output="words"),
     Rule(r"3\.1-flash(-lite)?-image", efforts=("minimal", "high")),
-    Rule("banana-3", efforts=("minimal", "medium", "high")),
+    Rule("banana-(2.1|3)", efforts=("minimal", "medium", "high")),
     unversioned=(4, 0),  # gemini-flash-latest, gemini-helium
 )
 

@@ -11,6 +11,7 @@ Version = tuple[int, int]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 PDF = "application/pdf"
+DOCUMENTS = (PDF, "application/msword", "application/rtf", "application/vnd.*")
 PENALTIES = ("presence_penalty", "frequency_penalty")
 MB = 2**20
 
@@ -32,10 +33,11 @@ class Served(NamedTuple):
 class Rule:
     """Gives fields of `ModelInfo` to the models that meet all of its conditions.
 
-    A fact replaces an earlier one, except that `refuses` adds to the earlier settings unless it is empty.
+    A fact replaces an earlier one, except that `refuses` adds to the earlier settings.
 
     Args:
         named: A regular expression to be found in the model's name.
+        unless: One that must not be found there.
         since: The first version. With no `before`, the rule holds for versions that are yet to come.
         before: The first version that is left out. A name with no version meets neither bound.
         at: Vendors, with spaces between.
@@ -46,13 +48,15 @@ class Rule:
         self,
         named: str = "",
         *,
+        unless: str = "",
         since: Version | None = None,
         before: Version | None = None,
         at: str = "",
         on: str = "",
         **facts: Any,
     ) -> None:
-        self.named, self.since, self.before = named, since, before
+        self.named, self.unless = named, unless
+        self.since, self.before = since, before
         self.vendors, self.dialects = at.split(), on.split()
         self.facts = facts
 
@@ -63,6 +67,7 @@ class Rule:
             and (not self.since or (model.version is not None and model.version >= self.since))
             and (not self.before or (model.version is not None and model.version < self.before))
             and re.search(self.named, model.name) is not None
+            and not (self.unless and re.search(self.unless, model.name))
         )
 
 
@@ -83,8 +88,6 @@ def facts_of(model: Served, rules: Iterable[Rule]) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for rule in rules:
         if rule.holds_for(model):
-            earlier = facts.get("refuses", ())
-            facts |= rule.facts
-            if more := rule.facts.get("refuses"):
-                facts["refuses"] = tuple(dict.fromkeys((*earlier, *more)))
+            refused = (*facts.get("refuses", ()), *rule.facts.get("refuses", ()))
+            facts |= rule.facts | {"refuses": tuple(dict.fromkeys(refused))}
     return facts
