@@ -6,7 +6,8 @@ _IMAGES = tuple(f"image/{kind}" for kind in ("jpeg", "png", "gif", "webp", "heic
 
 GEMINI = Family(
     r"gemini-(?:live-)?",
-    Rule(window=1_048_576, max_output=65_536, max_temperature=2, max_stops=5),
+    Rule(window=1_048_576, max_output=65_536, max_temperature=2),
+    Rule(at="google unknown", max_stops=5),
     Rule(media=(*_IMAGES, "audio/*", "video/*", *DOCUMENTS)),
     Rule(max_file_bytes=100 * MB, max_image_bytes=100 * MB),  # The limit of a whole request.
     Rule(since=(3, 6), refuses=PENALTIES),  # "Penalty is not enabled for this model", on Vertex too.
@@ -17,9 +18,9 @@ GEMINI = Family(
     Rule(before=(2, 5), efforts=(), max_output=8192),
     Rule(r"1\.5-pro", window=2_097_152),
     # 2.5 thinks on a budget. Pro cannot stop, nor can the model to which Google's own API now routes Flash.
-    Rule(since=(2, 5), reasons_unasked=True, budgets=(1, 24_576)),
+    Rule(since=(2, 5), reasons_unasked=True, budgets=(128, 24_576)),
     Rule(since=(2, 5), before=(3, 0), efforts=span("minimal", "max"), only_budgets=True),
-    Rule(r"2\.5-flash", at="vertex", efforts=EFFORTS),
+    Rule(r"2\.5-flash", at="vertex", efforts=EFFORTS, budgets=(1, 24_576)),
     Rule(r"2\.5-flash-lite", efforts=EFFORTS, budgets=(512, 24_576)),
     # From 3 it takes levels, and refuses any that it lacks.
     Rule(since=(3, 0), efforts=span("low", "high"), budgets=(1, 32_768), signs_calls=True),

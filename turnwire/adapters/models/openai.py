@@ -51,9 +51,11 @@ GPT = Family(
     Rule(r"\d-chat", since=(5, 0), efforts=(), reasons_unasked=False, window=128_000, max_output=16_384),
     Rule(r"\d-chat", since=(5, 1), efforts=("medium",), reasons_unasked=True),
     Rule("gpt-chat", limit_field="max_completion_tokens"),
-    Rule("-search", efforts=(), refuses=_SAMPLING, tools="never"),
+    Rule("search-(preview|api)", efforts=(), refuses=_SAMPLING, tools="never"),
     # "This model does not support image_url content", and neither form of `response_format`.
-    Rule("audio", efforts=(), media=("audio/*wav", "audio/mpeg", "audio/mp3"), urls=(), output="words"),
+    Rule(
+        "gpt-audio|audio-preview", efforts=(), media=("audio/*wav", "audio/mpeg", "audio/mp3"), urls=(), output="words"
+    ),
 )
 
 O_SERIES = Family(

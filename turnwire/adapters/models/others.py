@@ -62,6 +62,7 @@ QWEN = Family(
     "qwen-?",
     Rule(before=(3, 5), unless=_SEES, media=()),  # "Qwen3-4B-FP8 is not a multimodal model"
     Rule(since=(3, 5), system="first"),  # Its chat template raises on a later one.
+    Rule(since=(3, 0), before=(3, 8), at="groq", efforts=("none",), reasons_unasked=True),  # Else only "default".
     Rule("coder", at="cerebras", efforts=(), strict_tools=False),
 )
 
