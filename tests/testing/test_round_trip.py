@@ -108,7 +108,7 @@ def test_a_refusal_is_a_block_where_the_wire_has_one(dialect):
     ]
 
 
-@pytest.mark.parametrize("dialect", ["anthropic", "openai-responses"])
+@pytest.mark.parametrize("dialect", ["anthropic", "openai-responses", "converse"])
 @pytest.mark.parametrize("is_error", [False, True])
 def test_a_call_with_a_result_is_one_that_the_api_ran(dialect, is_error):
     events = read(Reply(Call("search", {"q": "x"}, result="out", is_error=is_error), "So.").encode(dialect), dialect)
@@ -125,7 +125,7 @@ def test_a_result_is_refused_where_the_wire_cannot_carry_it(dialect):
 @pytest.mark.parametrize("dialect", dialects())
 def test_every_cut_is_a_failure_until_the_wires_own_ending(dialect):
     cuts = Reply("one two").cuts(dialect)
-    unfinished = cuts[:-2] if dialect == "openai-chat" else cuts  # Its finish reason is an ending by itself.
+    unfinished = cuts[: {"openai-chat": -2, "converse": -1}.get(dialect)]  # Their usage follows their ending.
     assert all(read(cut.encode(dialect), dialect)[-1].failure for cut in unfinished)
 
 

@@ -25,6 +25,7 @@ with needs_extra("otel"):
     from opentelemetry import trace
 
 _PROVIDER_NAMES = {"openai-chat": "openai", "gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
+_PROVIDER_NAMES |= {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 _FINISH_REASONS = {"end": "stop", "tool_use": "tool_call", "refusal": "content_filter", "filtered": "content_filter"}
 
 

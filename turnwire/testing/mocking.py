@@ -1,7 +1,7 @@
 """Scripts as respx side effects, and a respx router that sees every client of a model API."""
 
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import AbstractContextManager, aclosing, contextmanager
+from contextlib import aclosing, contextmanager
 from importlib import import_module
 from typing import Any
 from unittest import mock
@@ -13,24 +13,27 @@ import respx
 from respx.mocks import HTTPCoreMocker
 
 from turnwire.adapters import blocking
+from turnwire.adapters.http.plain import HttpxProvider
 from turnwire.adapters.http.sdk import SdkProvider
-from turnwire.testing.exchange import HttpRequest, answer
-from turnwire.testing.playlist import Playlist
+from turnwire.testing.exchange import HttpPlaylist, HttpRequest
 from turnwire.testing.steps import End, Send, Step, play
 
 
-class Replies(Playlist[HttpRequest]):
+class Replies(HttpPlaylist):
     """Plays scripts as the side effect of any respx route: `route.mock(side_effect=Replies("Hello."))`.
 
     Args:
         *scripts: What to play, once each and in order. A string is a reply's text, bytes and paths are recordings, and
             a function is given the `HttpRequest` and returns any of these.
         always: What to play for ever after those. Without it, one request too many is an error.
+        strict: Refuse what the real API would, with its own error and without using a script. See `check_request`.
+        window: Refuse a request of more tokens than this, at 4 bytes each, with the API's overflow error.
+        vendor: Whose rules hold, such as `groq`. By default, the host's, or else the dialect's maker's.
     """
 
     def __call__(self, request: httpx.Request) -> httpx.Response:
         sent = HttpRequest(request.method, request.url.path, dict(request.url.params), request.headers, request.content)
-        head, steps = answer(self, sent)
+        head, steps = self._answer(sent)
         self.verify()  # In process, a mistake can be raised where it is made.
         return httpx.Response(head.status, headers=head.headers, stream=_Playback(steps))
 
@@ -42,13 +45,18 @@ def mock_models() -> Iterator[respx.Router]:
         yield router
 
 
-def providers_on_httpx() -> AbstractContextManager[Any]:
+@contextmanager
+def providers_on_httpx() -> Iterator[None]:
     """Make providers build clients that respx can see. Theirs use aiohttp, which would go out to the real API."""
 
     def http_client(provider: SdkProvider) -> Any:
         return import_module(provider.package).DefaultAsyncHttpxClient()
 
-    return mock.patch.object(SdkProvider, "http_client", http_client)
+    with (
+        mock.patch.object(SdkProvider, "http_client", http_client),
+        mock.patch.object(HttpxProvider, "transport", return_value=None),
+    ):
+        yield
 
 
 class _EveryClient(HTTPCoreMocker):

@@ -1,7 +1,7 @@
 """The SDKs' aiohttp transport, as we set it up for the clients that we build.
 
 When a connection breaks, aiohttp raises ahead of the bytes that it had already received, and has no public way to
-them. That text would be lost, so `_Body` reads its buffer.
+them. That text would be lost, so `Body` reads its buffer.
 """
 
 import asyncio
@@ -23,11 +23,11 @@ def http_client(kind: Callable[..., Any]) -> Any:
     return kind(
         verify=certificates(httpx2.create_ssl_context),
         limits=httpx2.Limits(max_connections=MAX_CONNECTIONS),
-        event_hooks={"request": [_drop_userinfo, _notice_closed_connections], "response": [_replace_body]},
+        event_hooks={"request": [_drop_userinfo, notice_closed_connections], "response": [_replace_body]},
     )
 
 
-async def _notice_closed_connections(request: httpx2.Request) -> None:
+async def notice_closed_connections(request: object) -> None:
     """aiohttp would write to a kept connection that the server closed while our loop was busy or stopped."""
     await asyncio.sleep(0)  # The loop polls its sockets,
     await asyncio.sleep(0)  # and has handled what it found.
@@ -44,7 +44,7 @@ async def _replace_body(response: httpx2.Response) -> None:
     if response.is_success:
         # Neither library makes this way to the socket public. Should it move, the plain stream still works.
         with suppress(AttributeError):
-            response.stream = _Body(stream, stream._stream._aiohttp_response.content)
+            response.stream = Body(stream, stream._stream._aiohttp_response.content)
         return
     try:  # The SDKs would read an error's body to its end, however long that is.
         response.stream = httpx2.ByteStream(await read_error_body(stream))
@@ -52,7 +52,7 @@ async def _replace_body(response: httpx2.Response) -> None:
         await stream.aclose()
 
 
-class _Body(httpx2.AsyncByteStream):
+class Body(httpx2.AsyncByteStream):
     """A response's body, read straight from aiohttp: all that has arrived, each time."""
 
     def __init__(self, stream: httpx2.AsyncByteStream, reader: aiohttp.StreamReader) -> None:

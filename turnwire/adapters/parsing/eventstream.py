@@ -1,6 +1,6 @@
 """AWS's binary event stream, in which Bedrock answers. botocore decodes its frames and checks their checksums.
 
-A frame is a prelude (its own length, that of its headers, and a checksum), the headers, a payload and a second checksum.
+A frame is a prelude (its length, that of its headers, and a checksum), the headers, a payload and a second checksum.
 """
 
 import struct
@@ -94,7 +94,7 @@ def name_of(headers: Headers) -> str:
 
 
 def is_event_stream(head: bytes | bytearray) -> bool:
-    """Whether a body that begins so is in this framing. A frame is under 32 MiB, and no text begins with these bytes."""
+    """Whether a body that begins so is in this framing. A frame is under 32 MiB, and no text has such bytes."""
     return head[:1] in (b"\0", b"\1")
 
 

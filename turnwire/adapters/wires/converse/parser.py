@@ -192,7 +192,8 @@ def _runs_joined(pieces: list[Json]) -> list[Json]:
     """A result's content, in which neighbouring deltas of text make one part."""
     content: list[Json] = []
     for is_text, run in groupby(pieces, lambda piece: "text" in piece):
-        content += [{"text": "".join(piece["text"] for piece in run)}] if is_text else run
+        parts = list(run)
+        content += [{"text": "".join(part["text"] for part in parts)}] if is_text else parts
     return content
 
 
