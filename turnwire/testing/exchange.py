@@ -1,5 +1,7 @@
 """An HTTP request to a fake, and the choice of its answer."""
 
+import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,12 +9,21 @@ from typing import Any
 
 from turnwire.blocks.jsontext import decode_leniently
 from turnwire.testing.parts import Cue
-from turnwire.testing.playlist import Playlist
+from turnwire.testing.playlist import Item, Playlist
+from turnwire.testing.referee import Finding, check_request
+from turnwire.testing.referee.binding import Signatures
+from turnwire.testing.referee.detection import vendor_at
+from turnwire.testing.referee.refusals import error_body, overflow
+from turnwire.testing.referee.review import Node
+from turnwire.testing.referee.verdict import vendor_of
 from turnwire.testing.reply import HttpError
 from turnwire.testing.script import Head, Script
-from turnwire.testing.steps import Step
+from turnwire.testing.steps import Send, Step
 from turnwire.testing.waiting import Flag
 
+_BYTES_PER_TOKEN = 4
+_SIGNING = ("anthropic", "converse")
+"""The dialects that reach Claude, whose signed thinking can go stale."""
 _DIALECT_BY_ENDING = {
     "/messages": "anthropic",
     ":rawPredict": "anthropic",
@@ -44,6 +55,8 @@ class HttpRequest:
     """The response is over, for whatever reason."""
     left_early: bool = False
     """The client hung up before the response had ended."""
+    findings: list[Finding] = field(default_factory=list)
+    """Why the fake refused it. Only one that is strict or has a window refuses any."""
 
     @cached_property
     def json(self) -> Any:
@@ -56,21 +69,88 @@ class HttpRequest:
         endings = _DIALECT_BY_ENDING.items() if self.method == "POST" else ()
         return next((dialect for ending, dialect in endings if self.path.endswith(ending)), None)
 
+    @property
+    def model(self) -> str | None:
+        """The model that its path or its body names."""
+        if self.dialect == "converse":
+            return self.path.partition("/model/")[2].rpartition("/")[0]
+        if not self.path.endswith(("/messages", "/completions", "/responses")):
+            return self.path.rpartition("/")[2].rpartition(":")[0] or None
+        try:
+            return Node(self.json, [])["model"].text or None
+        except (ValueError, RecursionError):
+            return None
+
     def __repr__(self) -> str:
         return f"request {self.method} {self.path}"
 
 
-def answer(playlist: Playlist[HttpRequest], request: HttpRequest) -> tuple[Head, list[Step]]:
-    """The next script's response. Probes of other paths, which CLIs make, get a 404 and use no script."""
-    if request.dialect is None:
-        advice = f"Replies are given to a POST whose path ends in one of {', '.join(_DIALECT_BY_ENDING)}."
-        return _response(HttpError(404, advice), Cue("anthropic"))
-    try:
-        script = playlist.take(request)
-        return _response(script, _cue(request, request.dialect, playlist.played))
-    except Exception as mistake:
-        playlist.report(mistake)
-        return _response(HttpError(400, str(mistake)), Cue(request.dialect))
+class HttpPlaylist(Playlist[HttpRequest]):
+    """Answers HTTP requests with its scripts, or with the API's own refusal. `ReplayServer` describes the arguments."""
+
+    def __init__(
+        self,
+        *scripts: Item[HttpRequest],
+        always: Item[HttpRequest] | None = None,
+        strict: bool = False,
+        window: int | None = None,
+        vendor: str | None = None,
+    ) -> None:
+        if window is not None and window < 1:
+            raise ValueError(f"A window is a number of tokens, at least 1; not {window}.")
+        super().__init__(*scripts, always=always)
+        self.strict = strict
+        self.window = window
+        self.vendor = vendor
+        self._signatures = Signatures()
+
+    def _answer(self, request: HttpRequest) -> tuple[Head, list[Step]]:
+        """Give the next script's response. Refusals use no script, nor do probes of other paths, which CLIs make."""
+        dialect = request.dialect
+        if dialect is None:
+            advice = f"Replies are given to a POST whose path ends in one of {', '.join(_DIALECT_BY_ENDING)}."
+            return _response(HttpError(404, advice), Cue("anthropic"))
+        try:
+            if refusal := self._refusal(request, dialect):
+                return _response(refusal, Cue(dialect))
+            script = self.take(request)
+            head, steps = _response(script, _cue(request, dialect, self.played))
+            if self.strict and dialect in _SIGNING:
+                reply = b"".join(step.data for step in steps if isinstance(step, Send))
+                self._signatures.issue(Node(request.json, []), request.model or "", reply)
+            return head, steps
+        except Exception as mistake:
+            self.report(mistake)
+            return _response(HttpError(400, str(mistake)), Cue(dialect))
+
+    def _vendor_of(self, request: HttpRequest) -> str | None:
+        is_vertex = "/publishers/" in request.path
+        return self.vendor or ("vertex" if is_vertex else vendor_at(request.headers.get("host", "")))
+
+    def _refusal(self, request: HttpRequest, dialect: str) -> HttpError | None:
+        if not self.strict and self.window is None:
+            return None
+        named = self._vendor_of(request)
+        vendor = vendor_of(dialect, named, request.model or "")
+        request.findings = self._findings(request, dialect, named) if self.strict else []
+        tokens = math.ceil(len(request.body) / _BYTES_PER_TOKEN)
+        if self.window is not None and tokens > self.window:
+            request.findings.append(overflow(dialect, vendor, tokens, self.window))
+        if not request.findings:
+            return None
+        first = request.findings[0]
+        return HttpError(first.status, first.message, body=json.dumps(error_body(dialect, vendor, first)).encode())
+
+    def _findings(self, request: HttpRequest, dialect: str, vendor: str | None) -> list[Finding]:
+        try:
+            body = request.json
+        except (ValueError, RecursionError) as error:
+            words = f"The request body is not valid JSON: {error}"
+            return [Finding("shape", "", words, words)]
+        findings = check_request(dialect, body, vendor, model=request.model, headers=request.headers)
+        if dialect in _SIGNING and not findings:
+            self._signatures.check(Node(body, findings), request.model or "")
+        return findings
 
 
 def _response(script: Script, cue: Cue) -> tuple[Head, list[Step]]:
@@ -81,11 +161,8 @@ def _cue(request: HttpRequest, dialect: str, serial: int) -> Cue:
     if not request.body:
         return Cue(dialect, serial)
     body = request.json
-    if dialect == "gemini":
-        model, _, action = request.path.rpartition("/")[2].rpartition(":")
-        return Cue(dialect, serial, model, stream=action == "streamGenerateContent")
-    if dialect == "converse":
-        model, _, action = request.path.partition("/model/")[2].rpartition("/")
-        return Cue(dialect, serial, model, stream=action == "converse-stream")
+    if dialect in ("gemini", "converse"):
+        is_streamed = request.path.endswith((":streamGenerateContent", "/converse-stream"))
+        return Cue(dialect, serial, request.model, stream=is_streamed)
     usage = (body.get("stream_options") or {}).get("include_usage", False)
     return Cue(dialect, serial, body.get("model"), stream=bool(body.get("stream")), usage=usage)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def replay_server() -> Iterator[Callable[..., "ReplayServer"]]:
-    """`replay_server(*scripts, always=None)` starts a loopback model API. A request too many fails the test."""
+    """`replay_server(*scripts, strict=False, ...)` starts a `ReplayServer`. A request too many fails the test."""
     from turnwire.testing.server import ReplayServer
 
     with ExitStack() as servers:

@@ -7,13 +7,17 @@ from aiohttp import web
 
 from turnwire.adapters import registry
 from turnwire.adapters.provider import Provider
-from turnwire.testing.exchange import HttpRequest, answer
+from turnwire.testing.exchange import HttpPlaylist, HttpRequest
 from turnwire.testing.loopback import Loopback, drop
-from turnwire.testing.playlist import Item, Playlist
+from turnwire.testing.playlist import Item
 from turnwire.testing.steps import End, Send, play
 
+_KEY = "test-key"
+_DIALECT_PREFIXES = ("anthropic", "openai", "openai-chat", "gemini")
+"""With a `base_url`, these reach any server that speaks their dialect."""
 
-class ReplayServer(Playlist[HttpRequest]):
+
+class ReplayServer(HttpPlaylist):
     """Stands in for a model API on a loopback port, from the moment that it is made. Point any client at `url`.
 
     A script is encoded in the dialect that the request's path names.
@@ -23,10 +27,24 @@ class ReplayServer(Playlist[HttpRequest]):
             a function is given the `HttpRequest` and returns any of these.
         always: What to play for ever after those. Without it, one request too many is an error.
         port: The port to listen on. By default, a free one.
+        strict: Refuse what the real API would, with its own error and without using a script. See `check_request`.
+        window: Refuse a request of more tokens than this, at 4 bytes each, with the API's overflow error.
+        vendor: Whose rules hold, such as `groq`. By default, the dialect's maker's. A provider from
+            `provider` whose prefix names a vendor is held to that one's.
     """
 
-    def __init__(self, *scripts: Item[HttpRequest], always: Item[HttpRequest] | None = None, port: int = 0) -> None:
-        super().__init__(*scripts, always=always)
+    def __init__(
+        self,
+        *scripts: Item[HttpRequest],
+        always: Item[HttpRequest] | None = None,
+        port: int = 0,
+        strict: bool = False,
+        window: int | None = None,
+        vendor: str | None = None,
+    ) -> None:
+        super().__init__(*scripts, always=always, strict=strict, window=window, vendor=vendor)
+        self._prefixes: dict[str | None, str] = {}
+        """The prefix of the first provider that it made for each model."""
         self.requests: list[HttpRequest] = []
         """Every request for a reply, in order of arrival."""
         self._loopback = Loopback(self._respond, port)
@@ -39,16 +57,25 @@ class ReplayServer(Playlist[HttpRequest]):
 
     def provider(self, spec: str = "anthropic:test-model", **options: Any) -> Provider:
         """Make a provider that talks to this server. `spec` and `options` are those of `tw.provider`."""
-        return registry.provider(spec, **{"base_url": self.url, "api_key": "test-key", **options})
+        prefix, _, model = spec.partition(":")
+        # A request shows only its model, so a second vendor of one model is told apart by its key.
+        is_second = self._prefixes.setdefault(model, prefix) != prefix and (self.strict or self.window is not None)
+        key = f"{_KEY}:{prefix}" if is_second else _KEY
+        return registry.provider(spec, **{"base_url": self.url, "api_key": key, **options})
 
     def close(self) -> None:
         """Stop listening, and drop every connection."""
         self._loopback.close()
 
+    def _vendor_of(self, request: HttpRequest) -> str | None:
+        keyed = (value.partition(f"{_KEY}:")[2] for value in request.headers.values())
+        prefix = next(filter(None, keyed), None) or self._prefixes.get(request.model)
+        return prefix if prefix and prefix not in _DIALECT_PREFIXES else super()._vendor_of(request)
+
     async def _respond(self, request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:
         if request.dialect:
             self.requests.append(request)
-        head, steps = answer(self, request)
+        head, steps = self._answer(request)
         response = web.StreamResponse(status=head.status, headers=head.headers)
         await response.prepare(incoming)
         async with aclosing(play(steps)) as playback:

@@ -2,10 +2,10 @@ from copy import deepcopy
 
 import pytest
 
-from tests.wire_rules import check_request
 from turnwire.adapters.building.request import Request, body_for
 from turnwire.adapters.models.vendors import VENDORS
 from turnwire.adapters.wire import wire_of
+from turnwire.testing import check_request
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +20,7 @@ def build():
         profile = {"vendor": VENDORS[vendor]} if vendor and dialect == "openai-chat" else {}
         body = body_for(wire_of(dialect), request, model, issuer=issuer, **profile)
         assert request == before
-        check_request(dialect, body, vendor, model=model)
+        assert check_request(dialect, body, vendor, model=model) == []
         return body
 
     return checked

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 import turnwire as tw
 from tests.adapters.requests.histories import WEATHER, WIRES, assistant, call, exchanges, reasoning, result, tool, user
-from tests.wire_rules import Refused, check_request
 from turnwire.adapters.models.vendors import VENDORS
-from turnwire.testing import Call, Reasoning, Reply
+from turnwire.testing import Call, Reasoning, Reply, check_request
 
 SIGNATURE = "U0lHTkVE"
 REPLY = Reply(
@@ -84,5 +83,5 @@ def test_the_checker_refuses_a_missing_result_and_a_missing_call(build, wire):
     body = build(wire, [user(), assistant(call("a")), tool(result("a"))])
     key = next(key for key in ("messages", "input", "contents") if key in body)
     for lost in (1, 2):
-        with pytest.raises(Refused):
-            check_request(wire, body | {key: body[key][:lost] + body[key][lost + 1 :]})
+        findings = check_request(wire, body | {key: body[key][:lost] + body[key][lost + 1 :]})
+        assert "pairing" in {finding.kind for finding in findings}

@@ -47,10 +47,13 @@ def check(review: Review) -> None:
     if review.vendor not in _HOSTS:
         return
     _check_fields(review)
+    _check_betas(review)
     _check_settings(review)
     _check_tools(review)
     for block in body["system"]:
         _check_block(block, "system")
+    if body["system"].is_list and _is_blank(body["system"]):
+        _fault(body["system"], "empty", "text content blocks must contain non-whitespace text")
     for message in body["messages"]:
         _check_message(message, is_last=message.key == len(body["messages"]) - 1)
     _check_system_messages(review)
@@ -93,11 +96,25 @@ def _check_fields(review: Review) -> None:
             sequence.flag("setting", "stop_sequences: each stop sequence must contain non-whitespace")
 
 
+def _check_betas(review: Review) -> None:
+    """Evidence: Anthropic's SDK has these fields only in its beta types."""
+    if review.headers is None or review.vendor != "anthropic":
+        return
+    body, flags = review.body, review.headers.get("anthropic-beta", "")
+    for field, flag in ((body["thinking"]["block_binding"], "thinking-binding"), (body["mcp_servers"], "mcp-client")):
+        if field and flag not in flags:
+            field.flag("setting", f"{field.dotted}: Extra inputs are not permitted", got=f"no {flag} beta flag")
+
+
 def _check_settings(review: Review) -> None:
     body = review.body
     choice = body["tool_choice"]["type"]
     settings = claude.Settings(
-        *(body[key] for key in ("max_tokens", "temperature", "top_p", "top_k", "thinking")),
+        max_tokens=body["max_tokens"],
+        temperature=body["temperature"],
+        top_p=body["top_p"],
+        top_k=body["top_k"],
+        thinking=body["thinking"],
         effort=body["output_config"]["effort"],
         forced=choice if choice.text in ("any", "tool") else None,
     )
@@ -186,12 +203,17 @@ def _check_message(message: Node, *, is_last: bool) -> None:
     elif not content and not may_be_empty:
         words = "all messages must have non-empty content except for the optional final assistant message"
         _fault(message, "empty", words)
-    elif content.text.isspace():
+    elif _is_blank(content):
         content.flag("empty", "messages: text content blocks must contain non-whitespace text")
     for block in content:
         _check_block(block, role.text)
     if role.text == "assistant" and content.is_list and content and (last := [*content][-1]).type in _THINKING:
         last.flag("thinking", f"{message.dotted}: The final block in an assistant message cannot be `thinking`.")
+
+
+def _is_blank(content: Node) -> bool:
+    """A blank block is taken beside others: the API itself writes them between citations."""
+    return content.text.isspace() or (bool(len(content)) and all(block["text"].text.isspace() for block in content))
 
 
 def _check_block(block: Node, role: str) -> None:
@@ -211,9 +233,8 @@ def _check_block(block: Node, role: str) -> None:
     if role == "assistant" and kind == "image":
         _fault(block, "role", "'image' blocks are not permitted within assistant turns.")
     match kind:
-        case "text" if block["text"].is_text and not block["text"].text.strip():
-            rule = "contain non-whitespace text" if block["text"] else "be non-empty"
-            block["text"].flag("empty", f"{block.keys_from()[0]}: text content blocks must {rule}")
+        case "text" if block["text"].value == "":
+            block["text"].flag("empty", f"{block.keys_from()[0]}: text content blocks must be non-empty")
         case "thinking" if block["signature"].value == "":
             _fault(block, "thinking", "Invalid `signature` in `thinking` block")
         case "tool_use":
@@ -286,6 +307,8 @@ def _check_images(blocks: list[Node]) -> None:
             source.flag("media", f"{place}.data: {words}", got=image.type)
         elif size > _MAX_IMAGE:
             source.flag("media", f"{place}: image exceeds 5 MB maximum: {size} bytes > {_MAX_IMAGE} bytes")
+        elif image.is_junk:
+            source.flag("media", "Could not process image", got=image.description)
         elif image.longest_side > longest:
             words = f"At least one of the image dimensions exceed max allowed size{scope}: {longest} pixels"
             source.flag("media", f"{place}.data: {words}", got=image.longest_side)
@@ -317,7 +340,9 @@ def _has_server_blocks(message: Node) -> bool:
 
 def _check_ending(review: Review) -> None:
     """An assistant message at the end is a prefill, unless it resumes a turn that the API paused."""
-    *_, last = review.body["messages"] or [review.body["messages"]]
+    if not len(review.body["messages"]):
+        return
+    *_, last = review.body["messages"]
     if last["role"].text != "assistant" or not last["content"] or _has_server_blocks(last):
         return
     text = [*last["content"]][-1]["text"] if last["content"].is_list else last["content"]

@@ -22,6 +22,8 @@ _LACKING = {
     "audio": r"anthropic\.|nova-(micro|lite|pro)|titan-text|meta\.|deepseek\.|gpt-oss|cohere\.",
 }
 """The models that cannot take each kind of block. Evidence: Bedrock's table of supported models and features."""
+_NO_SAMPLING = r"openai\.gpt-(5\.6|6)|xai\.grok-4\.6"
+_NEEDS_PROFILE = r"^deepseek\.r1"
 _MAX_IMAGE = 5 * 2**20
 
 
@@ -82,12 +84,24 @@ def _check_settings(review: Review) -> None:
         _violation(config["maxTokens"], "setting", "have value greater than or equal to 1")
     if body["system"] and _is("titan-text|mistral-7b|mixtral", review):
         body["system"].flag("role", "This model doesn't support system messages. Try again without a system message.")
+    for field in config.among("temperature topP") if _is(_NO_SAMPLING, review) else ():
+        if extra["reasoning"]["effort"].text != "none":
+            field.flag(
+                "setting", f"This model doesn't support the {field.key} field. Remove {field.key} and try again."
+            )
+    if _is(_NEEDS_PROFILE, review):
+        words = (
+            "with on-demand throughput isn't supported. Retry your request with the ID or ARN of an inference profile"
+        )
+        body.flag("name", f"Invocation of model ID {review.model} {words} that contains this model.")
     if not _is(r"anthropic\.claude", review):
         return
     forced = body["toolConfig"]["toolChoice"].among("any tool")
     effort = body["outputConfig"]["effort"]
     settings = claude.Settings(
-        *(config[key] for key in ("maxTokens", "temperature", "topP")),
+        max_tokens=config["maxTokens"],
+        temperature=config["temperature"],
+        top_p=config["topP"],
         top_k=extra["top_k"],
         thinking=extra["thinking"],
         effort=effort if effort.given else extra["output_config"]["effort"],
@@ -156,13 +170,14 @@ def _check_message(message: Node, review: Review) -> None:
     if not content.is_list or not content:
         words = f"The content field in the Message object at {message.dotted} is empty."
         content.flag("empty", f"{words} Add a ContentBlock object to the content field and try again.")
+    is_blank = all(block["text"].text.isspace() for block in content)
     for block in content:
         if len([member for member in block.members() if member.given]) != 1:
             block.flag("shape", f"The ContentBlock object at {block.dotted} must set exactly one of its keys.")
-        if block["text"].is_text and not block["text"].text.strip() and _is(r"anthropic\.|amazon\.", review):
+        if block["text"].is_text and (is_blank or not block["text"]) and _is(r"anthropic\.|amazon\.", review):
             words = f"The text field in the ContentBlock object at {block.dotted} is blank."
             block["text"].flag("empty", f"{words} Add text to the text field, and try again.")
-        for member in block.among("toolResult image" if role.text == "assistant" else "toolUse reasoningContent"):
+        for member in block.among("image" if role.text == "assistant" else "toolUse reasoningContent"):
             member.flag(
                 "role", f"Messages with role {role} cannot contain {member.key} blocks. Remove it and try again."
             )
@@ -177,10 +192,23 @@ def _check_message(message: Node, review: Review) -> None:
         thought = block["reasoningContent"]["reasoningText"]
         if thought.given and not thought["signature"] and _is(r"anthropic\.claude", review):
             thought["signature"].flag("thinking", f"{block.dotted}.thinking.signature: Field required")
+        document = block["document"]  # Inside a tool's result, the same one is taken.
+        if document["format"].text == "pdf" and document["source"]["s3Location"] and _is(r"anthropic\.", review):
+            document["source"].flag("media", f"{document.dotted}.source.type: Field required")
         _check_media(block, review)
+    if role.text == "user" and any(block["toolResult"] for block in content):
+        _check_beside_results(content, review)
     if any(block["document"] for block in content) and not any(block["text"].given for block in content):
         words = "A text block must be included when using documents. Add a text block and retry your request."
         content.flag("media", words)
+
+
+def _check_beside_results(content: Node, review: Review) -> None:
+    """Bedrock turns these models' results into messages of their own."""
+    for block in content if _is(r"meta\.llama|writer\.palmyra|mistral\.pixtral", review) else ():
+        if block.among("text image document"):
+            words = "Conversation blocks and tool result blocks cannot be provided in the same turn."
+            block.flag("pairing", words)
 
 
 def _check_result(result: Node, review: Review) -> None:
@@ -191,6 +219,12 @@ def _check_result(result: Node, review: Review) -> None:
     if result["status"].given and _is(r"writer\.palmyra", review):
         result["status"].flag("shape", "This model doesn't support the status field. Remove status and try again.")
     for block in result["content"]:
+        for file in block.among("image") if _is(r"mistral\.pixtral|qwen\.|moonshotai\.|openai\.", review) else ():
+            file.flag("media", "This model doesn't support the image field in a tool result. Remove it and try again.")
+        for file in block.among("document video") if _is(r"amazon\.nova-2", review) else ():
+            if file["source"]["s3Location"]:
+                words = f"#/{result.dotted.replace('.', '/').removesuffix('/toolResult')}: extraneous key [toolResult]"
+                file.flag("media", f"Malformed input request: {words} is not permitted")
         _check_media(block, review)
 
 
@@ -200,6 +234,8 @@ def _check_media(block: Node, review: Review) -> None:
         if kind in _LACKING and _is(_LACKING[kind], review):
             words = f"This model doesn't support the {kind} content block that you provided."
             file.flag("media", f"{words} Update the content block and try again.")
+        elif kind == "image" and file["source"]["s3Location"] and _is(r"anthropic\.", review):
+            file["source"].flag("media", "This model doesn't support the s3Uri field. Remove s3Uri and try again.")
         elif kind in _FORMATS and stated.given and stated.text not in _FORMATS[kind]:
             _violation(stated, "media", f"satisfy enum value set: [{', '.join(_FORMATS[kind])}]")
         elif kind == "image" and file["source"]["bytes"].is_text:

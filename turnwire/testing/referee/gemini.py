@@ -9,7 +9,7 @@ from turnwire.testing.referee.review import Node, Review, listed, repeats
 
 _DATA = ("text", "inlineData", "fileData", "functionCall", "functionResponse", "executableCode", "codeExecutionResult")
 _FOREIGN_FIELDS = "messages stream system temperature max_tokens maxOutputTokens tool_choice response_format"
-_REFUSED_MEDIA = ("image/svg+xml", "image/tiff", "application/zip", "application/octet-stream", "application/x-tar")
+_REFUSED_MEDIA = ("image/svg+xml", "application/zip", "application/octet-stream", "application/x-tar")
 _BUDGETS = {"gemini-2.5-pro": (128, 32_768), "gemini-2.5-flash": (1, 24_576), "gemini-2.5-flash-lite": (512, 24_576)}
 """Evidence for these and the levels: the tables in Gemini's thinking and image guides."""
 _LEVELS = {
@@ -80,6 +80,9 @@ def _check_settings(review: Review) -> None:
             stops.flag(
                 "setting", f"* GenerateContentRequest.{stops.path}: the number of stop_sequences must not exceed 5"
             )
+        logprobs = _field(config, "responseLogprobs")
+        if logprobs and re.match(r"gemini-(2\.5|3|(flash|flash-lite|pro)-latest)", review.model):
+            logprobs.flag("setting", "Logprobs is not enabled for this model")
         for penalty in (_field(config, "presencePenalty"), _field(config, "frequencyPenalty")):
             if penalty and _generation(review.model) in (2, 3, 4) and not review.model.startswith("gemini-2.0"):
                 penalty.flag("setting", f"Penalty is not enabled for models/{review.model}")
@@ -141,22 +144,39 @@ def _check_tools(review: Review) -> None:
     for name in repeats(function["name"] for function in functions):
         name.flag("name", f"Duplicate function declaration found: {name}")
     calling = _field(_field(body, "toolConfig"), "functionCallingConfig")
-    if calling and tools and not functions and not any(_field(tool, "computerUse").given for tool in tools):
+    shows_calls = _field(_field(body, "toolConfig"), "includeServerSideToolInvocations")
+    is_exempt = shows_calls or "image" in review.model or any(_field(tool, "computerUse").given for tool in tools)
+    if calling and tools and not functions and not is_exempt:
         calling.flag("tool", "Function calling config is set without function_declarations.")
     declared = {function["name"].text for function in functions}
+    mode = calling["mode"].text.upper()
     for name in _field(calling, "allowedFunctionNames"):
-        if calling["mode"].text.upper() in ("AUTO", "NONE"):
+        if mode in ("AUTO", "NONE"):
             name.flag("tool", "Please set allowed_function_names only when function calling mode is ANY.")
         elif name.text not in declared:
             name.flag("tool", "allowed_function_names should be a subset of the provided function_declarations.")
-    if not functions or not _is_before_3(review.model):
+    if functions:
+        _check_beside_functions(review, tools, shows_calls)
+
+
+def _check_beside_functions(review: Review, tools: list[Node], shows_calls: Node) -> None:
+    body = review.body
+    built_ins = [
+        each
+        for tool in tools
+        for name in ("googleSearch", "codeExecution", "urlContext")
+        if (each := _field(tool, name)).given
+    ]
+    if built_ins and not shows_calls and review.vendor == "google" and _generation(review.model) == 3:
+        words = "Please enable tool_config.include_server_side_tool_invocations to use Built-in tools with Function"
+        built_ins[0].flag("tool", f"{words} calling.")
+    if not _is_before_3(review.model):
         return
     if (mime := _field(_field(body, "generationConfig"), "responseMimeType")).text == "application/json":
         mime.flag("tool", "Function calling with a response mime type: 'application/json' is unsupported")
-    for built_in in (_field(tool, name) for tool in tools for name in ("googleSearch", "codeExecution", "urlContext")):
-        if built_in.given:
-            words = f"Built-in tools ({{{_snake(str(built_in.key))}}}) and Function Calling cannot be combined"
-            built_in.flag("tool", f"{words} in the same request. Please remove one of them.")
+    for built_in in built_ins:
+        words = f"Built-in tools ({{{_snake(str(built_in.key))}}}) and Function Calling cannot be combined"
+        built_in.flag("tool", f"{words} in the same request. Please remove one of them.")
 
 
 def _check_content(content: Node, review: Review) -> None:
@@ -180,32 +200,32 @@ def _check_content(content: Node, review: Review) -> None:
             part.flag("empty", f"* GenerateContentRequest.{part.path}.data: {words}")
         for field in part.among("type cache_control"):
             field.flag("shape", f"Invalid JSON payload received. Unknown name \"{field.key}\" at '{part.path}'.")
-        _check_blob(_field(part, "inlineData"))
+        _check_blob(_field(part, "inlineData"), review)
         for holder, key in ((_field(part, "functionCall"), "args"), (_field(part, "functionResponse"), "response")):
             if holder.given and not holder["name"]:
                 holder["name"].flag("name", f"* GenerateContentRequest.{holder.path}.name: Name cannot be empty.")
             if holder[key].given and not holder[key].is_object:
                 words = f"Invalid value at '{holder[key].path}' (type.googleapis.com/google.protobuf.Struct)"
                 holder[key].flag("shape", f"{words}, {holder[key]}")
-        _check_response(_field(part, "functionResponse"), review.model)
+        _check_response(_field(part, "functionResponse"), review)
 
 
-def _check_blob(blob: Node) -> None:
+def _check_blob(blob: Node, review: Review) -> None:
     if not blob.given:
         return
     stated = _field(blob, "mimeType")
-    if stated.text in ("", *_REFUSED_MEDIA):
+    if stated.text in ("", *_REFUSED_MEDIA) or (stated.text, review.vendor) == ("image/tiff", "google"):
         stated.flag("media", f"Unsupported MIME type: {stated}")
     elif media.inline(blob["data"].text).data is None:
         blob["data"].flag("media", f"Invalid value at '{blob.path}.data' (TYPE_BYTES), Base64 decoding failed")
 
 
-def _check_response(response: Node, model: str) -> None:
-    parts = _each(response["parts"])
+def _check_response(response: Node, review: Review) -> None:
+    parts, model = _each(response["parts"]), review.model
     if parts and _is_before_3(model):
         response["parts"].flag("media", "Multimodal function responses are not supported for this model.")
     for part in parts:
-        _check_blob(_field(part, "inlineData"))
+        _check_blob(_field(part, "inlineData"), review)
     # The function calling guide: `$ref` in a response points at one of its parts.
     names = {_field(_field(part, key), "displayName").text for part in parts for key in ("inlineData", "fileData")}
     for node in response["response"].objects() if _generation(model) in (3, 4) else ():

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from turnwire.testing.referee import media, schemas
-from turnwire.testing.referee.review import Kind, Node, shown
+from turnwire.testing.referee.review import Kind, Node
 
 HOSTS = ("openai", "azure")
 TEXT_ONLY = r"gpt-3\.5-turbo(-\d{4})?|gpt-4(-0613)?|o[13]-mini|o1-preview"
@@ -198,9 +198,9 @@ def check_image(url: Node) -> None:
         url.flag("media", words, got=image.stated, code="invalid_image_format")
     elif not image.data:
         url.flag("media", "Invalid base64 image_url.", code="invalid_base64")
-    elif image.type not in media.WEB_IMAGES:
+    elif image.type not in media.WEB_IMAGES or image.is_junk:
         words = (
             "You uploaded an unsupported image. Please make sure your image has of one the following formats: "
             "['png', 'jpeg', 'gif', 'webp']."
         )
-        url.flag("media", words, got=shown(image.type), code="invalid_image_format")
+        url.flag("media", words, got=image.description, code="invalid_image_format")

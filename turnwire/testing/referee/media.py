@@ -19,6 +19,7 @@ _SIGNATURES = {
     "image/svg+xml": rb"\s*(<\?xml[^>]*>\s*)?<svg",
     "application/pdf": rb"%PDF-",
     "application/zip": rb"PK\x03\x04",
+    "image/x-icon": rb"\x00\x00\x01\x00",
     "audio/wav": rb"RIFF....WAVE",
     "audio/ogg": rb"OggS",
     "audio/flac": rb"fLaC",
@@ -26,6 +27,7 @@ _SIGNATURES = {
     "audio/mpeg": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
 }
 _HEAD = 256
+_STAND_IN = 32
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
@@ -39,7 +41,7 @@ class Media:
 
     @property
     def real(self) -> str | None:
-        """The type that its first bytes show. None for bytes of no known type, which tests often make up."""
+        """The type that its first bytes show. None if they show none."""
         head = (self.data or b"")[:_HEAD]
         return next((name for name, mark in _SIGNATURES.items() if re.match(mark, head, re.DOTALL)), None)
 
@@ -49,8 +51,13 @@ class Media:
         return self.real or self.stated.replace("image/jpg", "image/jpeg")
 
     @property
-    def size(self) -> int:
-        return len(self.data or b"")
+    def description(self) -> str:
+        return "bytes of no known type" if self.is_junk else self.type
+
+    @property
+    def is_junk(self) -> bool:
+        """Whether it is of no known type, as an error page is. A few bytes pass, as a test's stand-in for a file."""
+        return len(self.data or b"") > _STAND_IN and self.real is None
 
     @property
     def longest_side(self) -> int:

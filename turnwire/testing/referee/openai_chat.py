@@ -80,6 +80,11 @@ def _check_settings(review: Review) -> None:
             field.flag(
                 "setting", f"max_tokens is too large: {field}. {words}", param="max_tokens", code="invalid_value"
             )
+    if known and body["web_search_options"].given:
+        words = "Web search options not supported with this model."
+        body["web_search_options"].flag("setting", words, param="web_search_options")
+    if gpt.is_model(_AUDIO, review.model) and body["logprobs"]:
+        body["logprobs"].flag("setting", "This model does not support the 'logprobs' parameter.", param="logprobs")
     if gpt.is_model(_AUDIO, review.model) and not _has_audio(body):
         words = "This model requires that either input content or output modality contain audio."
         body["model"].flag("media", words, param="model", code="invalid_value")

@@ -28,6 +28,9 @@ def check(review: Review) -> None:
         items.flag("empty", words, code="missing_required_parameter")
     elif items.given and not (items.is_text or items.is_list):
         gpt.mistyped(items, "one of a string or array of input items")
+    if review.vendor == "deepseek":
+        _check_pairing(body)
+        _check_deepseek_order(items)
     if review.vendor not in gpt.HOSTS:
         return
     _check_settings(review)
@@ -39,7 +42,7 @@ def check(review: Review) -> None:
         words = f"Duplicate item found with id {name}. Remove duplicate items from your input and try again."
         name.flag("id", words, param="input")
     _check_pairing(body)
-    _check_reasoning_order(items)
+    _check_reasoning_order(body)
 
 
 def _check_settings(review: Review) -> None:
@@ -203,12 +206,13 @@ def _check_pairing(body: Node) -> None:
     is_continued = _is_continued(body)
     for item in body["input"]:
         kind, name = item.type.removesuffix("_output"), item["call_id"]
+        if item.type.endswith("_call"):
+            calls.add(name.text)
         if item.type in _CALLS:
-            calls.add((kind, name.text))
             waiting[kind, name.text] = name
         elif kind in _CALLS:
             waiting.pop((kind, name.text), None)
-            if (kind, name.text) not in calls and not is_continued:
+            if name.text not in calls and not is_continued:
                 name.flag(
                     "pairing", f"No tool call found for {_CALLS[kind]} output with call_id {name}.", param="input"
                 )
@@ -216,14 +220,31 @@ def _check_pairing(body: Node) -> None:
         name.flag("pairing", f"No tool output found for {_CALLS[kind]} {name}.", param="input")
 
 
-def _check_reasoning_order(items: Node) -> None:
-    for item, following in zip_longest(items, list(items)[1:]):
-        if item.type != "reasoning" or not item["id"]:
-            continue
-        if (
-            following is None
-            or following["role"].text not in ("", "assistant")
-            or following.type.endswith("_call_output")
-        ):
+def _check_reasoning_order(body: Node) -> None:
+    items = list(body["input"])
+    for item, following in zip_longest(items, items[1:]):
+        if item.type == "reasoning" and item["id"] and not _may_follow_reasoning(following, body):
             words = f"Item '{item['id']}' of type 'reasoning' was provided without its required following item."
             item["id"].flag("thinking", words, param="input")
+
+
+def _may_follow_reasoning(item: Node | None, body: Node) -> bool:
+    if item is None or item.type.endswith("_call_output"):
+        return False
+    # The API knows which message it stored after the reasoning, and looks for that one's id.
+    is_known = bool(item["id"]) or body["store"].value is False
+    return not item["role"] or (item["role"].text == "assistant" and is_known)
+
+
+def _check_deepseek_order(items: Node) -> None:
+    """DeepSeek turns items into chat messages, so nothing may stand between a call and its output."""
+    waiting: dict[str, Node] = {}
+    for item in items:
+        if item.type == "function_call":
+            waiting[item["call_id"].text] = item["call_id"]
+        elif item.type == "function_call_output":
+            waiting.pop(item["call_id"].text, None)
+        elif item["role"]:
+            for name in waiting.values():
+                name.flag("pairing", f"No tool output found for tool call {name}.")
+            waiting.clear()

@@ -14,6 +14,8 @@ _TEXT_ONLY = (
     r"|qwen-?3-(\d|coder|next)|kimi-k2-(instruct|thinking)|minimax-m2"
 )
 """Open models without vision, in any host's spelling."""
+_LENIENT_MISTRAL = r"^(mistral-small-(latest|26)|ministral-\d+b-(latest|2512))"
+"""These are recorded taking a call's id of any form, and a user's message straight after a tool's."""
 _MEDIA = ("image_url", "input_audio", "audio_url", "video_url", "file", "document_url")
 
 
@@ -71,6 +73,13 @@ def _check_image_types(review: Review, types: tuple[str, ...], words: str) -> No
         url = part["image_url"] if part["image_url"].is_text else part["image_url"]["url"]
         if (image := media.data_url(url.text)) and image.type not in types:
             url.flag("media", words, got=image.type)
+
+
+def _check_audio_types(review: Review, refused: tuple[str, ...], words: str) -> None:
+    for part in _parts(review, "input_audio"):
+        data = part["input_audio"] if part["input_audio"].is_text else part["input_audio"]["data"]
+        if (kind := (media.data_url(data.text) or media.inline(data.text)).real) in refused:
+            data.flag("media", words, got=kind)
 
 
 def _deepseek(review: Review) -> None:
@@ -137,7 +146,7 @@ def _moonshot(review: Review) -> None:
 def _mistral(review: Review) -> None:
     body = review.body
     for field in body.among("seed max_completion_tokens user store logit_bias top_k thinking"):
-        field.flag("setting", f"{field.key}: Extra inputs are not permitted", param=field.path, status=422)
+        field.flag("setting", "Extra inputs are not permitted", got=field.key, status=422)
     if body["logprobs"]:
         body["logprobs"].flag("setting", "Logprobs are not enabled for this model")
     if body["temperature"].number == 0 and body["top_p"].below(1):
@@ -145,32 +154,43 @@ def _mistral(review: Review) -> None:
     for tool in body["tools"]:
         if tool.type not in ("", "function"):
             tool["type"].flag("tool", "Input should be 'function'", status=422)
-    if _is("^(codestral|voxtral|open-mistral|mistral-tiny)", review):
+    if _is("^(codestral|voxtral|open-mistral|mistral-tiny|mistral-vibe-cli-latest)", review):
         for part in _parts(review, "image_url"):
             part["type"].flag("media", "Image input is not enabled for this model")
     if _is("^(mi[a-z]*stral|magistral|codestral|devstral|pixtral|open-mi)", review):
         for part in _parts(review, "input_audio"):
             part["type"].flag("media", "Audio input is not enabled for this model")
+    else:
+        _check_audio_types(
+            review, ("audio/aac",), "Failed to load audio file. Verify that the given file is valid mp3 or wav."
+        )
+    is_lenient = _is(_LENIENT_MISTRAL, review)
     for name in (call["id"] for call in _calls(review)):
-        if name.given and not name.matches("[a-zA-Z0-9]{9}"):
+        if not is_lenient and name.given and not name.matches("[a-zA-Z0-9]{9}"):
             name.flag("id", f"Tool call id was {name} but must be a-z, A-Z, 0-9, with a length of 9.")
-    _check_mistral_order(list(body["messages"]))
+    _check_mistral_order(list(body["messages"]), is_lenient=is_lenient)
 
 
-def _check_mistral_order(messages: list[Node]) -> None:
+def _check_mistral_order(messages: list[Node], *, is_lenient: bool) -> None:
     """Evidence: the request validator of mistral-common, whose words the API passes on."""
+    refused = [
+        ("tool", "system"),
+        ("assistant", "system"),
+        ("user", "tool"),
+        *([] if is_lenient else [("tool", "user")]),
+    ]
     previous = ""
     waiting: dict[str, Node] = {}
     for message in messages:
         role, name = message["role"].text, message["tool_call_id"]
-        if (previous, role) in (("tool", "user"), ("tool", "system"), ("assistant", "system"), ("user", "tool")):
+        if (previous, role) in refused:
             message["role"].flag("role", f"Unexpected role '{role}' after role '{previous}'")
         if role == "developer":
             message["role"].flag("role", "Input tag 'developer' does not match any of the expected tags", status=422)
         if role == "assistant" and not message["content"] and not message["tool_calls"]:
             message.flag("empty", "Assistant message must have either content or tool_calls, but not none.")
         for field in message.among("reasoning_content reasoning"):
-            field.flag("shape", f"{field.path}: Extra inputs are not permitted", status=422)
+            field.flag("shape", "Extra inputs are not permitted", got=field.key, status=422)
         if role != "tool":
             _flag_mistral_unanswered(waiting)
             waiting = {call["id"].text: call for call in message["tool_calls"]}
@@ -209,7 +229,8 @@ def _groq(review: Review) -> None:
     elif _is("llama|compound|kimi-k2-instruct", review) and not _is("distill", review) and effort.given:
         effort.flag("setting", "`reasoning_effort` is not supported with this model")
     for tool in body["tools"]:
-        if tool.type not in ("function", "mcp") and (is_compound or _is("llama|qwen|kimi", review)):
+        is_built_in = is_oss and tool.type in ("browser_search", "code_interpreter")
+        if tool.type not in ("function", "mcp") and not is_built_in and _is("gpt-oss|compound|llama|qwen|kimi", review):
             tool["type"].flag("tool", f"{tool.path}.type must be one of [function, mcp]")
         elif is_compound and tool.type == "function":
             tool.flag("tool", "`tool calling` is not supported with this model", param="tool calling")
@@ -274,15 +295,24 @@ def _baseten(review: Review) -> None:
 
 
 def _xiaomi(review: Review) -> None:
-    for part in _parts(review, "input_audio"):
-        data = part["input_audio"]["data"]
-        if (media.data_url(data.text) or media.inline(data.text)).real == "audio/aac":
-            data.flag("media", "invalid audio format, only mp3/flac/m4a/wav/ogg are supported", got="audio/aac")
+    _check_audio_types(review, ("audio/aac",), "invalid audio format, only mp3/flac/m4a/wav/ogg are supported")
+    for url in (part["video_url"]["url"] for part in _parts(review, "video_url")):
+        if url.text.startswith("data:video/webm"):
+            url.flag("media", "invalid video format, only mp4/wmv/mov/avi are supported", got="video/webm")
+
+
+def _alibaba(review: Review) -> None:
+    if review.body["enable_thinking"] and _forces_a_call(review.body):
+        words = "The tool_choice parameter does not support being set to required or object in thinking mode"
+        review.body["tool_choice"].flag("tool", words)
 
 
 def _local(review: Review) -> None:
     _check_arguments(review)
     if review.vendor == "llama-cpp":
+        for url in (part["image_url"]["url"] for part in _parts(review, "image_url")):
+            if (image := media.data_url(url.text)) and (not image.data or image.is_junk):
+                url.flag("media", "Failed to load image or audio file")
         for part in _parts(review, "video_url", "audio_url", "file", "document_url"):
             part["type"].flag("media", "unsupported content[].type")
         for tool in review.body["tools"]:
@@ -308,6 +338,7 @@ def _check_alternation(messages: Node) -> None:
 
 
 _RULES: dict[str, Callable[[Review], None]] = {
+    "alibaba": _alibaba,
     "baseten": _baseten,
     "cerebras": _cerebras,
     "deepseek": _deepseek,

@@ -25,6 +25,7 @@ _ALIASES = {
     "llamacpp": "llama-cpp",
     "moonshotai": "moonshot",
     "huggingface": "hf-router",
+    "copilot": "github-copilot",
 }
 _OPEN_MODELS = r"/|qwen|llama|deepseek|stral|gemma|glm|kimi|minimax|grok|gpt-oss|gemini|sonar|phi-?\d|\.gguf"
 _NOT_SERVED = {
