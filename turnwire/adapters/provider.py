@@ -4,7 +4,7 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import aclosing, closing, contextmanager
+from contextlib import aclosing, closing, contextmanager, suppress
 from dataclasses import replace
 from math import inf
 from time import monotonic
@@ -14,7 +14,11 @@ from typing import Any, Self, Unpack
 import msgspec
 
 from turnwire.adapters import blocking
+from turnwire.adapters.building.estimate import estimate_tokens
+from turnwire.adapters.building.fitting import Fitted, fit
 from turnwire.adapters.building.history import valid_history
+from turnwire.adapters.building.mending import Lessons, guesses
+from turnwire.adapters.building.parts import fit_history
 from turnwire.adapters.building.request import (
     HasSpec,
     Request,
@@ -25,14 +29,17 @@ from turnwire.adapters.building.request import (
     sort_tools,
     warn_of_unsent,
 )
+from turnwire.adapters.meter import Meter
 from turnwire.adapters.models.catalog import info_for
-from turnwire.adapters.models.info import ModelInfo
+from turnwire.adapters.models.info import UNKNOWN, ModelInfo
+from turnwire.adapters.models.prices import STATE_THEIR_COST
+from turnwire.adapters.parsing.count import TokenCount
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wire import Wire
-from turnwire.blocks.events import Event, Json, StreamEnd, ToolCallEnd, ToolResult
+from turnwire.blocks.events import Event, Json, MessageEnd, Notice, StreamEnd, ToolCallEnd, ToolResult
 from turnwire.blocks.messages import History
 from turnwire.classification.exceptions import classify
-from turnwire.classification.failure import Failure, ProviderError, provider_failure
+from turnwire.classification.failure import Failure, ProviderError, provider_failure, tool_invalid
 from turnwire.classification.redaction import redact
 
 BLOCKED = 0.05
@@ -42,6 +49,9 @@ The provider is then given its time again, but only once: a loop that is always 
 """
 LINGER = 5.0
 """Seconds that an API may stay silent after its own ending. Some gateways never close the response."""
+MAX_TOLD = 4096
+"""How many notices of a change to a request a provider remembers having given."""
+_NO_LESSONS = Lessons()
 
 
 class Provider(ABC):
@@ -66,10 +76,12 @@ class Provider(ABC):
     """Who serves the model, such as "groq", or None for a server that we do not know."""
     takes_stored_history = False
     """`read` gets the history as it is stored, with cut calls and stray results, and has to make it valid itself."""
+    takes_any_request = False
+    """It only stands in for a model, so a request is not fitted to what that model takes."""
     is_cli = False
     """One attempt is a whole turn, with tools that the provider runs. It is never retried and cannot wait."""
     enforces_cost = False
-    """It can stop at a limit in dollars, so an agent on it may have a cost budget."""
+    """It stops by itself at a limit in dollars, so a cost budget needs no price."""
 
     def __init__(
         self,
@@ -83,15 +95,36 @@ class Provider(ABC):
         self.model = model
         self.name = name
         self._given_info = dict(info or {})
+        UNKNOWN.overridden(self._given_info)  # So that a misspelt field is an error now.
+        self._lessons: dict[str, Lessons] = {}  # By model, since a framework may ask a copy of this for another.
+        self._infos: dict[str, ModelInfo] = {}
+        self._told: dict[object, None] = {}
         self.idle_timeout = idle_timeout
         self.progress_timeout = progress_timeout
 
     @property
     def info(self) -> ModelInfo:
-        """What the model takes and costs."""
-        given = self._given_info
-        known = info_for(given.get("model", self.model), self.vendor, self.wire.dialect if self.wire else None)
-        return known.overridden(given) if given else known
+        """What the model takes and costs: what is known of it, then `info=`, then what its API has since refused."""
+        if (info := self._infos.get(self.model)) is None:
+            given = {**self._given_info, **self._lessons.get(self.model, _NO_LESSONS).facts}
+            known = info_for(given.get("model", self.model), self.vendor, self.wire.dialect if self.wire else None)
+            info = self._infos[self.model] = known.overridden({"host": self.issuer, **given})
+        return info
+
+    @property
+    def has_cost(self) -> bool:
+        """Whether its replies have a cost, by its price or by the wire's own word. A cost budget needs that."""
+        return self.enforces_cost or self.vendor in STATE_THEIR_COST or self.info.price is not None
+
+    def fit(self, request: Request, trial: Lessons | None = None) -> Fitted:
+        """Fit a `request` to the model, and to a `trial` of lessons that are not yet proven. Raises ValueError."""
+        if self.wire is None or self.takes_any_request:
+            return Fitted(request, {})
+        if self.is_cli:  # It sees to its model's settings by itself.
+            history, notices = fit_history(request.history, ModelInfo(model=self.name), self.wire)
+            return Fitted(replace(request, history=history), notices)
+        lessons = trial or self._lessons.get(self.model, _NO_LESSONS)
+        return fit(request, self.info.overridden(trial.facts) if trial else self.info, self.wire, lessons.refused)
 
     def parser(self, prefix: str) -> Parser:
         """Make a parser for one attempt, whose ids start with `prefix`."""
@@ -103,8 +136,11 @@ class Provider(ABC):
 
     def body(self, request: Request) -> Json:
         """Write a request in the wire's form, with its settings and `extra_body`, or fail as a bad request."""
+        wire = self._required_wire()
         with refusing():
-            return body_for(self._required_wire(), request, self.model, issuer=self.issuer)
+            if request.info is UNKNOWN:  # A provider that wraps this one has handed it on as it was.
+                request = fit(request, self.info, wire, rename=False).request
+            return body_for(wire, request, self.model, issuer=self.issuer)
 
     @abstractmethod
     def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
@@ -144,6 +180,26 @@ class Provider(ABC):
             for batch in batches:
                 yield from batch
 
+    async def count_tokens(
+        self, history: str | History, *, tools: Sequence[ToolSpec | HasSpec | Json] = (), **settings: Unpack[Settings]
+    ) -> TokenCount:
+        """Count the input tokens of the request that `stream` would send for the same arguments.
+
+        It is the API's own count where that has one, and else an estimate. A failure raises `ProviderError`.
+        """
+        with refusing():
+            request = self.fit(_request(history, tools, settings)).request
+        if (tokens := await self._count(request)) is not None:
+            return TokenCount(tokens, estimated=False)
+        with refusing():
+            parser, names = self.parser(""), {tool.name for tool in request.tools}
+            sent = valid_history(request.history, parser.dialect, parser.issuer, names)
+        return TokenCount(estimate_tokens(replace(request, history=sent)), estimated=True)
+
+    async def _count(self, request: Request) -> int | None:
+        """The API's count, or None if it gives none."""
+        return None
+
     async def aclose(self) -> None:  # noqa: B027 (most providers hold nothing between attempts)
         """Release connections. The provider can still be used, and opens new ones."""
 
@@ -155,6 +211,18 @@ class Provider(ABC):
 
     def __repr__(self) -> str:
         return f"<provider {self.name}:{self.model}>"
+
+    def _learn(self, lessons: Lessons) -> None:
+        self._lessons[self.model] = self._lessons.get(self.model, _NO_LESSONS).joined(lessons)
+        self._infos.pop(self.model, None)
+
+    def _untold(self, notices: dict[object, str]) -> list[Event]:
+        """Those of these notices that it has not given yet."""
+        if len(self._told) > MAX_TOLD:
+            self._told.clear()
+        events: list[Event] = [Notice(text) for key, text in notices.items() if (self.model, key) not in self._told]
+        self._told.update(dict.fromkeys((self.model, key) for key in notices))
+        return events
 
     def _required_wire(self) -> Wire:
         if self.wire is None:
@@ -183,15 +251,30 @@ def refusing() -> Iterator[None]:
 class Attempt:
     """One request to a provider, from its first byte to its `stream.end`. With `updates`, it gives `attempt.update`.
 
+    Only if it is `priced` does it look up a price, since that needs a slow import.
+
     It does not linger until a turn's `wall`, by `time.monotonic`, which would then be blamed for the wire's own ending.
     """
 
-    def __init__(self, provider: Provider, request: Request, *, updates: bool = False, wall: float = inf) -> None:
+    def __init__(
+        self,
+        provider: Provider,
+        request: Request,
+        *,
+        updates: bool = False,
+        priced: bool = False,
+        wall: float = inf,
+        trial: Lessons | None = None,
+    ) -> None:
         self._provider = provider
         self._request = request
         self._updates = updates
         self._wall = wall
+        self._trial = trial
+        self._fitted: Fitted | None = None
+        self._owed: str | None = None
         self._parser = provider.parser(os.urandom(6).hex() + "-")
+        self._meter = Meter(provider.info, self._parser, may_import=priced)
         warn_of_unsent(request, provider.wire, provider.name)
 
     async def batches(self) -> AsyncGenerator[list[Event]]:
@@ -205,13 +288,20 @@ class Attempt:
             request = replace(request, supervisor=_Unhurried(request.supervisor, watchdog))
         failure = None
         try:
-            if not provider.takes_stored_history:
-                with refusing():
+            with refusing():
+                self._fitted = fitted = provider.fit(request, self._trial)
+                request, self._owed = fitted.request, fitted.owed_call
+                if not provider.takes_stored_history:
                     names = {tool.name for tool in request.tools}
                     history = valid_history(request.history, parser.dialect, parser.issuer, names)
-                request = replace(request, history=history)
+                    request = replace(request, history=history)
+            if fitted.notices and (notices := provider._untold(fitted.notices)):
+                yield notices
+            is_plain = not (fitted.aliases or fitted.owed_call)
             async with aclosing(provider.read(request, parser)) as reads:
                 while not parser.closed:
+                    if not parser.tracker.messages:
+                        self._meter.expect_reply()
                     with watchdog:
                         batch = await anext(reads, None)
                     if batch is None:
@@ -221,10 +311,12 @@ class Attempt:
                     if batch:
                         watchdog.progress()
                     has_news = self._updates and parser.tracker.changed and not parser.closed
-                    if has_news and (update := parser.take_update()):
+                    if has_news and (update := await self._meter.update()):
                         batch = [*batch, update]
+                    elif parser.closed:
+                        batch = await self._meter.ending(batch)
                     if batch:
-                        yield redacted(batch, provider.secrets) if parser.closed else batch
+                        yield batch if is_plain and not parser.closed else self._finished(batch)
         except ProviderError as error:
             failure = error.failure
         except Exception as error:
@@ -233,8 +325,39 @@ class Attempt:
                 failure = error.failure if isinstance(error, Silence) else provider.classify(error)
         finally:
             watchdog.stop()
-        if batch := redacted(parser.close(failure), provider.secrets):
-            yield batch
+            self._meter.stop()
+        if batch := await self._meter.ending(parser.close(failure)):
+            yield self._finished(batch)
+
+    def mended(self, failure: Failure) -> Lessons | None:
+        """The lessons by which this request may be accepted, now that it has been refused. None if there are none."""
+        provider, wire = self._provider, self._provider.wire
+        if not (self._fitted and wire and wire.build) or provider.takes_any_request:
+            return None
+        known = provider._lessons.get(provider.model, _NO_LESSONS).joined(self._trial or _NO_LESSONS)
+        with suppress(ProviderError):  # It was our own builder that refused it.
+            sent = provider.body(self._fitted.request)
+            for guess in guesses(failure, self._request.history, self._fitted.request, sent, wire):
+                with suppress(ValueError, ProviderError):
+                    if provider.body(provider.fit(self._request, trial := known.joined(guess)).request) != sent:
+                        return trial
+        return None
+
+    def _finished(self, batch: list[Event]) -> list[Event]:
+        """The batch under the user's own names, and with the ending that it may close on judged and redacted."""
+        if self._fitted and (aliases := self._fitted.aliases):
+            batch = [aliases.restored(event) for event in batch]
+        for event in batch if self._owed else ():
+            is_met = isinstance(event, ToolCallEnd) and self._owed in ("required", event.name)
+            if is_met or (isinstance(event, MessageEnd) and event.stop not in ("end", "tool_use")):
+                self._owed = None
+        if isinstance(end := batch[-1], StreamEnd) and not end.failure:
+            if self._trial:
+                self._provider._learn(self._trial)
+            if self._owed:
+                tool = "a tool" if self._owed == "required" else self._owed
+                batch[-1] = msgspec.structs.replace(end, failure=tool_invalid(f"The reply had to call {tool}."))
+        return redacted(batch, self._provider.secrets)
 
 
 def redacted(batch: list[Event], secrets: Callable[[], Sequence[str]]) -> list[Event]:

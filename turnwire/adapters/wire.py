@@ -33,6 +33,12 @@ class Wire(Struct, frozen=True):
             None means that `build` spells it. Any other setting gives a warning and is not sent.
         joined: The lists in the body to which `extra_body` adds. It replaces any other.
         strict_schema: Gives a tool's schema in the form that the API enforces, or None if it has no such form.
+        media: The types of image and file that it takes, such as "image/*", unless the model is known to take others.
+            Any other is refused in the user's new message, and becomes a note elsewhere. None lets everything through.
+        urls: The types among `media` that it fetches from a URL. None means all of them.
+        file_ids: A regular expression for the start of the ids that its provider gives to uploads.
+        tool_names: A regular expression for a tool's name. Any other name is sent under an alias.
+        least_output: The smallest `max_tokens` that it takes.
         is_cli: A stream is a whole turn of an agent CLI, whose calls acted on the user's machine.
         resumes_pause: The API goes on from a paused reply by itself, with no user's message after it.
     """
@@ -47,6 +53,11 @@ class Wire(Struct, frozen=True):
     strict_schema: Callable[[Json], Json | None] | str | None = None
     is_cli: bool = False
     resumes_pause: bool = False
+    media: tuple[str, ...] | None = None
+    urls: tuple[str, ...] | None = None
+    file_ids: str | None = None
+    tool_names: str | None = None
+    least_output: int = 1
 
     def new_parser(self, **options: Any) -> Parser:
         """Make a parser for one stream. The options are those of `Parser`, such as `prefix`, and the dialect's own."""

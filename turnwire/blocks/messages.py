@@ -17,17 +17,21 @@ class TextPart(TypedDict):
     status: NotRequired[Status]
     """Left out when complete."""
     citations: NotRequired[list[Any]]
+    cache: NotRequired[bool | str]
+    """Asks for the prompt to be cached up to here: true, or a lifetime such as "1h"."""
     native: NotRequired[Json]
 
 
 class MediaPart(TypedDict):
-    """An image, or a file such as a PDF: either `url`, or base64 `data` with its `media_type`."""
+    """An image, or a file such as a PDF: a `url`, an upload's `file_id`, or base64 `data` with its `media_type`."""
 
     type: Literal["image", "file"]
     url: NotRequired[str]
+    file_id: NotRequired[str]
     data: NotRequired[str]
     media_type: NotRequired[str]
     name: NotRequired[str]
+    cache: NotRequired[bool | str]
 
 
 class CallPart(TypedDict):
@@ -56,6 +60,7 @@ class ResultPart(TypedDict):
     is_error: NotRequired[bool]
     truncated: NotRequired[bool]
     parts: NotRequired[list[MediaPart]]
+    cache: NotRequired[bool | str]
     native: NotRequired[Any]
 
 
@@ -166,7 +171,8 @@ def validate(history: Any) -> None:
 def is_media(part: Any) -> bool:
     if not isinstance(part, dict) or part.get("type") not in ("image", "file"):
         return False
-    return bool(part["url"] if "url" in part else part.get("data") and part.get("media_type"))
+    needed = [key for key in ("url", "file_id") if key in part][:1] or ["data", "media_type"]
+    return all(isinstance(part.get(key), str) and part[key] for key in needed)
 
 
 def _message_fault(message: Any) -> str | None:
@@ -199,7 +205,9 @@ def _part_fault(part: Any, allowed: tuple[str, ...]) -> str | None:
     if kind not in _WITHOUT_TEXT:
         return None if isinstance(part.get("text"), str) else f"has a {kind} part whose text is not a string"
     if kind in ("image", "file") and not is_media(part):
-        return _CONVERT if "file" in part else f"has a part of type {kind!r} with neither url, nor data and media_type"
+        return (
+            _CONVERT if "file" in part else f"has a part of type {kind!r} with no url, file_id, or data and media_type"
+        )
     return None
 
 
@@ -242,8 +250,11 @@ def parts_from(items: Sequence[Any]) -> list[Any]:
 
 def is_part(value: Any) -> bool:
     """Exact keys, because a tool's own JSON may well hold {"type": "file", "url": ..., "size": ...}."""
-    if not (isinstance(value, dict) and all(isinstance(field, str) for field in value.values())):
+    if not isinstance(value, dict):
         return False
-    if value.get("type") == "text":
-        return value.keys() == {"type", "text"}
-    return is_media(value) and value.keys() <= {"type", "url", "data", "media_type", "name"}
+    fields = {key: field for key, field in value.items() if key != "cache" or not isinstance(field, (bool, str))}
+    if not all(isinstance(field, str) for field in fields.values()):
+        return False
+    if fields.get("type") == "text":
+        return fields.keys() == {"type", "text"}
+    return is_media(fields) and fields.keys() <= {"type", "url", "file_id", "data", "media_type", "name"}

@@ -43,6 +43,7 @@ from turnwire.blocks.events import (
     TurnStart,
     Usage,
     Waiting,
+    counts_only,
     not_run,
     outcome_unknown,
     to_dict,
@@ -182,11 +183,11 @@ class AttemptState:
 
     @property
     def rejection(self) -> Failure | None:
-        """The failure, if an API rejected what the model wrote. That calls for a correction, not a retry."""
-        failure = self.failure
-        return (
-            failure if failure and failure.cause == "provider" and self.stop == "invalid" and not self.is_cli else None
-        )
+        """The failure, if the model's reply on an API was rejected. That calls for a correction, not a retry."""
+        if not (failure := self.failure) or self.is_cli:
+            return None
+        is_rejected = failure.cause == "tool-invalid" or (failure.cause == "provider" and self.stop == "invalid")
+        return failure if is_rejected else None
 
     @property
     def standing(self) -> list[BlockEnd]:
@@ -200,6 +201,13 @@ class AttemptState:
     def usage(self) -> Usage | None:
         """The wire's own total takes the place of the messages' figures, because it counts more than they show."""
         return self.totals.usage or _total(message.usage for message in self.messages)
+
+    @property
+    def is_unpriced(self) -> bool:
+        """It gave output or counted tokens, at a cost that is unknown. One that did neither is taken to be free."""
+        if self.totals.cost_usd is not None:
+            return False
+        return any(message.content for message in self.messages) or bool((usage := self.usage) and usage.total_tokens)
 
 
 class TurnState:
@@ -226,6 +234,7 @@ class TurnState:
         self._conversation: str | None = None
         self._earlier_usage: Usage | None = None  # Of every attempt but the latest.
         self._earlier_cost: float | None = None
+        self._earlier_unpriced: list[AttemptState] = []
         self.extend(events)
 
     def extend(self, events: Iterable[Event]) -> None:
@@ -258,6 +267,25 @@ class TurnState:
 
     @property
     def cost_usd(self) -> float | None:
+        """The cost of every attempt, or None if that of one is unknown."""
+        return None if self.unpriced else self.known_cost_usd
+
+    @property
+    def unpriced(self) -> list[AttemptState]:
+        """The attempts whose cost is unknown."""
+        return [*self._earlier_unpriced, self.attempt] if self.attempt.is_unpriced else self._earlier_unpriced
+
+    @property
+    def budgeted_cost(self) -> float | None:
+        """What counts against a budget, or None if that is unknown.
+
+        A reply that broke off before its usage is left out, as it is from the tokens: it would forbid its own retry.
+        """
+        return None if any(not attempt.failure for attempt in self.unpriced) else self.known_cost_usd or 0
+
+    @property
+    def known_cost_usd(self) -> float | None:
+        """The cost of the attempts that have one."""
         latest = self.attempt.totals.cost_usd
         return self._earlier_cost if latest is None else (self._earlier_cost or 0) + latest
 
@@ -369,7 +397,7 @@ class TurnState:
     def hops_in_a_row(self, stop: Stop) -> int:
         """How many of the latest hops came to this stop. Attempts that were retried do not count."""
         hops = (attempt for attempt in reversed(self.attempts) if not attempt.failure or attempt.rejection)
-        return sum(1 for _ in takewhile(lambda attempt: attempt.stop == stop, hops))
+        return sum(1 for _ in takewhile(lambda each: ("invalid" if each.rejection else each.stop) == stop, hops))
 
     @property
     def corrected_answers(self) -> int:
@@ -417,13 +445,16 @@ class TurnState:
         ]
         results += (outcome_unknown(call, reason) for call in self._calls_that_died())
         self.extend(results)
+        usage = counts_only(self.usage)
         end = TurnEnd(
             failure=failure,
-            usage=self.usage,
+            usage=usage,
             waiting=[waiting[block] for block in self.open_calls if block in waiting] or None,
             conversation=self._conversation,
             cost_usd=self.cost_usd,
             structured_output=structured_output,
+            # With no usage either, only a zero here tells this turn from one that spent nothing.
+            known_cost_usd=(self.known_cost_usd or (None if usage else 0.0)) if self.unpriced else None,
         )
         self._add(end)
         return [*events, *results, end]
@@ -484,7 +515,8 @@ class TurnState:
                 )
 
     def _start_attempt(self, start: AttemptStart | None) -> AttemptState:
-        self._earlier_usage, self._earlier_cost = _total((self._earlier_usage, self.attempt.usage)), self.cost_usd
+        self._earlier_usage = _total((self._earlier_usage, self.attempt.usage))
+        self._earlier_cost, self._earlier_unpriced = self.known_cost_usd, self.unpriced
         self.attempts.append(AttemptState(start))
         return self.attempts[-1]
 

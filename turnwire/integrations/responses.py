@@ -96,6 +96,7 @@ class ResponseEvents:
         head, dialect = self._detector.close()
         # Where no dialect fits, any parser will say that the bytes are not a model's stream.
         self._parser = registry.parser(dialect or "openai-chat", **self._options)
+        self._parser.tracker.headers = self._response.headers
         return self._parser, self._parser.feed(head)
 
     def _has_enough(self) -> bool:

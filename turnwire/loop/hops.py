@@ -10,14 +10,15 @@ from time import monotonic
 
 from msgspec import structs
 
-from turnwire.adapters.building.request import Request
+from turnwire.adapters.building.mending import Lessons
+from turnwire.adapters.building.request import Request, is_forced
 from turnwire.adapters.provider import Attempt, Provider
 from turnwire.blocks.events import AttemptEnd, AttemptStart, Event, Feedback, Notice, StreamEnd
 from turnwire.blocks.messages import History, calls_of
 from turnwire.blocks.state import AttemptState, NextStep, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, over_budget, tool_invalid
 from turnwire.loop.hooks import Emit, Observer
-from turnwire.loop.limits import MAX_CORRECTIONS, MAX_PAUSES, Budget, Halt, Retry
+from turnwire.loop.limits import MAX_CORRECTIONS, MAX_MENDS, MAX_PAUSES, Budget, Halt, Retry
 
 
 class ApiDriver:
@@ -70,21 +71,23 @@ class Hops:
         self._halt = halt
         self._observer = observer
         self._began = monotonic()
+        self._trials: list[Lessons] = []  # The guesses at what the API takes, for this hop on this provider.
 
     async def reply(self) -> AsyncGenerator[list[Event]]:
         """Ask until the model has made calls or answered, and yield each batch once emitted. Raises ProviderError."""
-        state, retries = self._state, 0
+        state, retries, attempt = self._state, 0, None
         while (step := state.next_step()) not in ("call", "answer"):
             if reason := self._halt.reason:  # A provider's cleanup can turn a cancellation into a mere failure.
                 raise ProviderError(reason)
-            if step == "retry":
-                retries = await self._prepare_retry(retries)
-            else:
-                retries = 0
+            if step != "retry":
+                retries, self._trials = 0, []
                 self._prepare_hop(step)
+            elif not (attempt and self._mend(attempt)):
+                retries = await self._prepare_retry(retries)
             provider, driver = self._provider, self._driver_for(self._provider)
             request, overrun = driver.prepare(self._next_request()), None
-            attempt = Attempt(provider, request, updates=driver.updates, wall=self._began + (self._budget.wall or inf))
+            wall, trial = self._began + (self._budget.wall or inf), self._trials[-1] if self._trials else None
+            attempt = Attempt(provider, request, updates=driver.updates, priced=True, wall=wall, trial=trial)
             hop = state.hops if step == "retry" else state.hops + 1
             with self._observer.attempt(state, provider, request):
                 self._emit([AttemptStart(hop, provider.name, provider.model, provider.is_cli)])
@@ -106,7 +109,7 @@ class Hops:
         if step == "correct" and (rejection := state.attempt.rejection):
             self._emit(state.withdrawal())
             if (times := state.hops_in_a_row("invalid")) > MAX_CORRECTIONS:
-                failure = tool_invalid(f"The provider rejected the model's reply {times} times. {rejection.message}")
+                failure = tool_invalid(f"The model's reply was rejected {times} times. {rejection.message}")
                 raise ProviderError(structs.replace(failure, native=rejection.native))
             why = "Your last reply was invalid and was discarded, so none of its calls ran. Try again."
             self._emit([Feedback(f"{why} {rejection.message}")])
@@ -114,6 +117,15 @@ class Hops:
             raise ProviderError(over_budget("budget-hop", f"The provider paused the turn {times} times in a row."))
         if spent := self._spent(state.hops):
             raise ProviderError(spent)
+
+    def _mend(self, attempt: Attempt) -> bool:
+        """Whether the API's refusal of this attempt shows a change with which the request may be accepted."""
+        refused = self._state.attempt
+        if not refused.failure or refused.standing or len(self._trials) == MAX_MENDS:
+            return False
+        if lessons := attempt.mended(refused.failure):
+            self._trials.append(lessons)
+        return lessons is not None
 
     async def _prepare_retry(self, retries: int) -> int:
         """Wait, or change to a fallback, and give the number of retries on the provider that is then next."""
@@ -127,7 +139,7 @@ class Hops:
             self._emit([Notice(f"Retry {retries} of {self._retry.times} in {wait:.1f} seconds, after {failure}")])
             await asyncio.sleep(wait)
         elif self._fallbacks and _may_fall_back(failure) and not self._spent(state.hops - 1):
-            retries, self._provider = 0, self._fallbacks.pop(0)
+            retries, self._provider, self._trials = 0, self._fallbacks.pop(0), []
             self._emit([Notice(f"Falling back to {self._provider.name}:{self._provider.model}, after {failure}")])
         else:
             raise ProviderError(failure)
@@ -136,15 +148,16 @@ class Hops:
 
     def _next_request(self) -> Request:
         history, choice = [*self._history, *self._state.messages()], self._request.tool_choice
-        if choice not in (None, "auto", "none") and self._state.start and _has_called(history):
-            choice = None  # A model that must always call could never answer. A framework sees to that itself.
-        return replace(self._request, history=history, tool_choice=choice)
+        if is_forced(choice) and self._state.start and _has_called(history):
+            # A model that must always call could never answer. A framework sees to that itself.
+            return replace(self._request, history=history, tool_choice=None, met_choice=choice)
+        return replace(self._request, history=history)
 
     def _spent(self, hops: int, *, after: float = 0) -> Failure | None:
         """The limit that forbids another request, now or `after` so many seconds."""
         usage, seconds = self._state.usage, monotonic() + after - self._began
         tokens = usage.total_tokens if usage else 0
-        return self._budget.spent(hops=hops, tokens=tokens, seconds=seconds, cost=self._state.cost_usd or 0)
+        return self._budget.spent(hops=hops, tokens=tokens, seconds=seconds, cost=self._state.budgeted_cost)
 
 
 def _has_called(history: History) -> bool:

@@ -9,6 +9,8 @@ from turnwire.classification.failure import BudgetCause, Failure, interrupted, o
 
 MAX_CORRECTIONS = 3
 """How many times in a row the model is told what was invalid, and may try again."""
+MAX_MENDS = 10
+"""How many times one request is changed by what the API said in refusing it."""
 MAX_PAUSES = 10
 """How many times in a row a turn that the provider paused is sent again."""
 
@@ -21,7 +23,7 @@ class Budget:
         hops: Requests to the model, not counting retries. Here as below, None is no limit.
         tokens: Input and output tokens. No hop starts once they are spent.
         wall: Seconds, tools and retry waits included.
-        cost: US dollars, for a provider that enforces a cost limit.
+        cost: US dollars. No hop starts once they are spent, or once what was spent is unknown.
     """
 
     hops: int | None = 50
@@ -35,17 +37,20 @@ class Budget:
             if limit is not None and not (isinstance(limit, (int, float)) and limit >= 0):
                 raise ValueError(f"A budget's {name} must be None or a number that is not negative; got {limit!r}.")
 
-    def spent(self, *, hops: int = 0, tokens: int = 0, seconds: float = 0, cost: float = 0) -> Failure | None:
-        """Give the failure for the first limit that these amounts reach, or None."""
+    def spent(self, *, hops: int = 0, tokens: int = 0, seconds: float = 0, cost: float | None = 0) -> Failure | None:
+        """Give the failure for the first limit that these amounts reach, or None. A `cost` of None is unknown."""
         amounts: list[tuple[BudgetCause, float, float | None, str]] = [
             ("budget-wall", seconds, self.wall, "seconds"),
             ("budget-hop", hops, self.hops, "hops"),
             ("budget-token", tokens, self.tokens, "tokens"),
-            ("budget-cost", cost, self.cost, "US dollars"),
+            ("budget-cost", cost or 0, self.cost, "US dollars"),
         ]
         for cause, amount, limit, unit in amounts:
             if limit is not None and amount >= limit:
                 return over_budget(cause, f"The turn spent its budget of {limit} {unit}.")
+        if cost is None and self.cost is not None:
+            why = "The cost of a reply is unknown: it had no usage, or its model, tier or tools have no price."
+            return over_budget("budget-cost", f"The turn cannot keep to its budget of {self.cost} US dollars. {why}")
         return None
 
 

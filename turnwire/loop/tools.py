@@ -117,7 +117,8 @@ class Tool(Generic[Function]):
     Args:
         function: Sync or async. Its annotations give the parameters' schema, and validate each call's arguments.
         name: What the model calls it. By default, the function's name.
-        description: What the model is told about it. By default, the function's docstring.
+        description: What the model is told about it. By default, the function's docstring, whose `Args` describe
+            the parameters.
         schema: A JSON schema in place of annotations. The function then gets the arguments unchecked, as keywords.
         timeout: Seconds for one call.
         approval: Whether a call waits for approval: a bool, a prompt, or a function from the arguments to either.
@@ -152,16 +153,17 @@ class Tool(Generic[Function]):
         self._supplied: dict[str, type] = {}
         self.fixed = fixed
         """A partial's keywords, such as a user's id or a key. The model neither sees nor sets them."""
+        docstring = inspect.getdoc(origin) or ""
         if schema is None:
-            from turnwire.loop.validation import Signature
+            from turnwire.loop.validation import Signature, described
 
             signature = Signature(function, name, origin, fixed, (Call, Ask))
-            schema, self._validate, self._supplied = signature.schema(), signature.validate, signature.supplied
+            schema, docstring = described(signature.schema(), docstring)
+            self._validate, self._supplied = signature.validate, signature.supplied
         self.function: Function = function
         self.__wrapped__ = function  # For `inspect.signature`.
         self.is_async = inspect.iscoroutinefunction(function)
-        description = (inspect.getdoc(origin) or "") if description is None else description
-        self.spec = ToolSpec(name, description, schema, read_only=read_only)
+        self.spec = ToolSpec(name, docstring if description is None else description, schema, read_only=read_only)
         self.timeout = timeout
         self.approval = approval
 

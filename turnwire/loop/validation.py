@@ -8,6 +8,7 @@ from functools import lru_cache
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
+import docstring_parser
 from pydantic import Field, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -66,6 +67,21 @@ class Signature:
         except ValidationError as error:
             raise Invalid(_faults(error)) from None
         return (values.model_extra or {}) | {name: getattr(values, field) for field, name in self._names.items()}
+
+
+def described(schema: Json, docstring: str) -> tuple[Json, str]:
+    """The schema with what the docstring says of each parameter, and the docstring without that."""
+    if "\n" not in docstring:
+        return schema, docstring
+    parsed = docstring_parser.parse(docstring)
+    arguments = [each for each in parsed.params if each.args[0] != "attribute"]
+    if not any(each.arg_name in schema["properties"] for each in arguments):
+        return schema, docstring
+    for each in arguments:
+        if each.description and each.arg_name in schema["properties"]:
+            schema["properties"][each.arg_name].setdefault("description", each.description)  # A `Field` comes first.
+    parsed.meta = [each for each in parsed.meta if each not in arguments]
+    return schema, docstring_parser.compose(parsed).strip()
 
 
 class _Untitled(GenerateJsonSchema):

@@ -35,6 +35,7 @@ class ReplayProvider(Provider):
     """`replay:PATH`: a recording, or a folder with one for each hop. Every turn starts at the first."""
 
     takes_stored_history = True  # An empty reply counts as a hop too.
+    takes_any_request = True
 
     def __init__(self, model: str, *, name: str = "replay", dialect: str | None = None, pace: float = 0) -> None:
         super().__init__(model, name=name, idle_timeout=None, progress_timeout=None)

@@ -284,6 +284,7 @@ class Runtime(Store, Generic[Output]):
                 self._database.failed_writes.check_session(request.session)
                 request = await self._with_inherited_context(request)
                 agent = await self._agent_for(decode(request.context), self._work.unless_overdue)
+                admission.check_media(request, agent.model)
                 admit = partial(admission.admit, request=request, callbacks=self._callbacks)
                 admitted = await self._transact(request.session, admit, pure=not self._callbacks.admit)
         except AmbiguousCommit as error:

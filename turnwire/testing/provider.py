@@ -29,7 +29,7 @@ class ScriptedProvider(Playlist[Request], Provider):
         options: `info`, `idle_timeout` and `progress_timeout`, as for any provider.
     """
 
-    takes_stored_history = True
+    takes_stored_history = takes_any_request = True
 
     def __init__(
         self,

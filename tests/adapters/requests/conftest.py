@@ -2,8 +2,9 @@ from copy import deepcopy
 
 import pytest
 
+from turnwire.adapters.building.fitting import fit
 from turnwire.adapters.building.request import Request, body_for
-from turnwire.adapters.models.vendors import VENDORS
+from turnwire.adapters.models.catalog import info_for
 from turnwire.adapters.wire import wire_of
 from turnwire.testing import check_request
 
@@ -17,8 +18,8 @@ def build():
         model = model or {"anthropic": "claude-sonnet-4-5", "gemini": "gemini-3-flash"}.get(dialect, "gpt-5")
         request = Request(history=history, **settings)
         before = deepcopy(request)
-        profile = {"vendor": VENDORS[vendor]} if vendor and dialect == "openai-chat" else {}
-        body = body_for(wire_of(dialect), request, model, issuer=issuer, **profile)
+        wire = wire_of(dialect)
+        body = body_for(wire, fit(request, info_for(model, vendor, dialect), wire).request, model, issuer=issuer)
         assert request == before
         assert check_request(dialect, body, vendor, model=model) == []
         return body

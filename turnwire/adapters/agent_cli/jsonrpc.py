@@ -67,7 +67,7 @@ def _content(result: ToolResult) -> list[Json]:
 def _media(part: Json) -> Json:
     name = part.get("name", part["type"])
     if "data" not in part:
-        return {"type": "resource_link", "uri": part["url"], "name": name}
+        return {"type": "resource_link", "uri": part.get("url") or part["file_id"], "name": name}
     if part["type"] == "image":
         return {"type": "image", "data": part["data"], "mimeType": part["media_type"]}
     return {

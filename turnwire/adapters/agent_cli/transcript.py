@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import cast
 
 from turnwire.adapters.building.history import (
     ANY_ID,
@@ -14,7 +13,6 @@ from turnwire.adapters.building.history import (
     continuation,
     not_empty,
 )
-from turnwire.adapters.building.request import text_part
 from turnwire.blocks.messages import History, Part
 
 _NOBODY = Target("transcript", None, ANY_ID)
@@ -49,7 +47,7 @@ def _rendered(step: Step) -> Iterable[str | Part]:
     for call in step.calls:
         yield f'<tool_result name="{call.name}"' + (' error="true">' if call.is_error else ">")
         yield _inert(call.output)
-        yield from cast(list[Part], call.media(dict, text_part))
+        yield from call.media
         yield "</tool_result>"
 
 

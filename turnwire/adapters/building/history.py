@@ -9,7 +9,8 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from itertools import groupby, takewhile
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -30,6 +31,7 @@ from turnwire.blocks.messages import (
 NO_RESULT = "This call has no result: the turn ended first. Whether it had any effect is unknown."
 CONTINUE = "Continue."
 """Said for the user where a wire needs a user's message and the history has none."""
+SystemPlace = Literal["anywhere", "after_user", "first", "never"]
 _SAID = ("text", "refusal")
 _NOT_A_WORD = re.compile(r"[^a-zA-Z0-9_-]")
 
@@ -78,21 +80,10 @@ class PairedCall:
             text = self.result["text"]
         return "The tool failed." if self.result.get("is_error") and not text.strip() else text
 
-    def media(self, encode: Callable[[MediaPart], Json], as_text: Callable[[str], Json]) -> list[Json]:
-        """The result's images and files in a wire's form.
-
-        One that the wire cannot carry becomes a note. Nobody can take it out of a stored result, so raising would
-        fail every later request of the session.
-        """
-        encoded = []
-        for part in (self.result and self.result.get("parts")) or ():
-            try:
-                if not is_media(part):
-                    raise ValueError("It has neither a URL, nor data and a media type.")
-                encoded.append(encode(part))
-            except ValueError as error:
-                encoded.append(as_text(f"[A part of this result is left out. {error}]"))
-        return encoded
+    @property
+    def media(self) -> list[MediaPart]:
+        """The result's images and files."""
+        return [part for part in (self.result and self.result.get("parts")) or () if is_media(part)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,12 +123,13 @@ class PromptStep(Struct, gc=False):
         parts = self.parts
         return parts[0]["text"] if len(parts) == 1 else "\n\n".join([part["text"] for part in parts])
 
-    def content(self, encode: Callable[[MediaPart], Json], as_text: Callable[[str], Json]) -> str | list[Json]:
+    def content(self, encode: Callable[[Any], Json]) -> str | list[Json]:
         """Its parts in a wire's form, or one string where that can stand for them."""
         parts = self.parts
-        if self.role == "system" or (len(parts) == 1 and parts[0]["type"] == "text"):
+        if len(parts) == 1 and parts[0]["type"] == "text" and "cache" not in parts[0]:
             return self.text
-        return [as_text(part["text"]) if part["type"] == "text" else encode(part) for part in parts]
+        is_plain = self.role == "system" and not any("cache" in part for part in parts)
+        return self.text if is_plain else [encode(part) for part in parts]
 
 
 class ReplyStep(Struct, gc=False):
@@ -182,23 +174,47 @@ Step = PromptStep | ReplyStep
 """Steps form no cycles, so they are kept from the garbage collector, which a long history would set off."""
 
 
-def for_request(request: Request, target: Target) -> list[Step]:
-    """The system text and the history, ready to be spelled in the target's wire. Raises ValueError."""
+def for_request(request: Request, target: Target, system: SystemPlace = "anywhere") -> list[Step]:
+    """The system text and the history, ready to be spelled in the target's wire. Raises ValueError.
+
+    `system` says where the wire can hold a system message. The model may take fewer.
+    """
     if not isinstance(request.system, str | None):
         raise ValueError(f"system is a string, not a {type(request.system).__name__}.")
     steps = _with_continuations(not_empty(arrange(request.history, target, {tool.name for tool in request.tools})))
     if request.system and request.system.strip():
         steps.insert(0, PromptStep("system", [text_part(request.system)]))
-    return steps
+    if request.info.system in ("first", "never"):
+        system = request.info.system
+    return steps if system == "anywhere" else _with_system_placed(steps, system)
 
 
-def split_system(steps: list[Step]) -> tuple[list[str], list[Step]]:
-    """For wires that keep system text apart from a conversation, which the user has to open."""
-    system = [step.text for step in steps if step.role == "system" and isinstance(step, PromptStep)]
-    rest = [step for step in steps if step.role != "system"] if system else steps
-    if not rest:
+def split_system(steps: list[Step]) -> tuple[list[PromptStep], list[Step]]:
+    """The opening system messages, and the rest, for wires whose conversation the user has to open."""
+    system: list[Any] = list(takewhile(lambda step: step.role == "system", steps))
+    if not (rest := steps[len(system) :]):
         raise ValueError("There is nothing to send: the history has only system messages.")
     return system, [continuation(), *rest] if isinstance(rest[0], ReplyStep) else rest
+
+
+def _with_system_placed(steps: list[Step], where: SystemPlace) -> list[Step]:
+    """A later system message that cannot stand as one is sent as the user's. At the front, it would break the cache."""
+    opening = 0 if where == "never" else sum(1 for _ in takewhile(lambda step: step.role == "system", steps))
+    if all(step.role != "system" for step in steps[opening:]):
+        return steps
+    placed: list[Step] = steps[:opening]
+    for is_prompt, group in groupby(steps[opening:], lambda step: isinstance(step, PromptStep)):
+        run: list[Any] = list(group)
+        follows_user = is_prompt and (any(step.role == "user" for step in run) or bool(placed and placed[-1].calls))
+        if where == "after_user" and follows_user:
+            placed += sorted(run, key=lambda step: step.role == "system")
+        else:
+            placed += (_as_user(step) if step.role == "system" else step for step in run)
+    return placed
+
+
+def _as_user(step: PromptStep) -> PromptStep:
+    return PromptStep("user", [{**step.parts[-1], "text": f"<system>\n{step.text}\n</system>"}], step.message)
 
 
 def not_empty(steps: list[Step]) -> list[Step]:

@@ -2,12 +2,15 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol, TypedDict
 
+from turnwire.adapters.building.schemas import parameters_of
 from turnwire.adapters.models.info import UNKNOWN, Effort, ModelInfo
 from turnwire.adapters.wire import Wire, imported
 from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
+from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.messages import History
 
 Reasoning = Effort | int | Json
@@ -20,7 +23,7 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _SPEC_KEYS = frozenset({"type", "function", "name", "description", *_SCHEMA_KEYS})
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ToolSpec:
     """Describes a function that the model may call.
 
@@ -37,6 +40,11 @@ class ToolSpec:
     parameters: Json
     options: Json = field(default_factory=dict)
     read_only: bool = False
+
+    @cached_property
+    def schema(self) -> Json:
+        """Its `parameters` in the form that every API takes."""
+        return parameters_of(self.parameters)
 
     def options_among(self, *names: str) -> Json:
         """Pick the options that a wire has, by their names."""
@@ -60,8 +68,8 @@ class Settings(TypedDict, total=False):
     max_tokens: int | None
     temperature: float | None
     reasoning: Reasoning | None
-    cache: bool
-    """Mark the prompt for caching, on wires that need to be asked."""
+    cache: bool | str
+    """Mark the prompt for caching, on wires that need to be asked. A lifetime such as "1h" also says for how long."""
     top_p: float | None
     top_k: int | None
     stop: str | Sequence[str] | None
@@ -109,7 +117,7 @@ class Request:
     max_tokens: int | None = None
     temperature: float | None = None
     reasoning: Reasoning | None = None
-    cache: bool = False
+    cache: bool | str = False
     top_p: float | None = None
     top_k: int | None = None
     stop: str | Sequence[str] | None = None
@@ -122,8 +130,12 @@ class Request:
 
     other_settings: Mapping[str, Any] = field(default_factory=dict)
     """A framework's settings that have no field here, such as `service_tier`. Each wire takes those that it has."""
+    met_choice: str | None = None
+    """A forced `tool_choice` that the model has met earlier in this turn, and that no longer binds it."""
     whole: bool = False
     """Ask for one JSON body, which costs less to read than a stream. `HttpProvider.answers_whole` says where to."""
+    only_counts: bool = False
+    """Ask for the count of its tokens, and for no reply."""
 
     info: ModelInfo = UNKNOWN
     """What the model takes. The rest of the request has been fitted to it."""
@@ -169,11 +181,11 @@ def _spec_of(tool: Json) -> ToolSpec:
     return ToolSpec(name, tool.get("description") or "", parameters, options)
 
 
-def body_for(wire: Wire, request: Request, model: str, **options: Any) -> Json:
+def body_for(wire: Wire, request: Request, model: str, *, issuer: str | None) -> Json:
     """The finished body: what the wire builds, then its settings, then `extra_body`. Raises ValueError."""
     if wire.build is None:
         raise ValueError(f"The {wire.dialect} wire has no request builder.")
-    body = imported(wire.build)(request, model, **options)
+    body = imported(wire.build)(request, model, issuer=issuer)
     for name, value in wire_settings(request).items():
         if path := wire.settings.get(name):
             for key in reversed(path.split(".")):
@@ -225,10 +237,15 @@ def has_tools(request: Request) -> bool:
     return bool(request.tools or request.native_tools or "tools" in (request.extra_body or ()))
 
 
+def is_forced(choice: str | None) -> bool:
+    """Whether this `tool_choice` demands a call."""
+    return choice not in (None, "auto", "none")
+
+
 def tool_choice_of(request: Request) -> str | None:
     """The choice to send. Wires refuse one that comes without tools."""
     choice = request.tool_choice
-    if choice in (None, "auto", "none"):
+    if not is_forced(choice):
         return choice if has_tools(request) else None
     if not has_tools(request):
         raise ValueError(f"tool_choice is {choice!r}, but the request has no tools.")
@@ -236,6 +253,16 @@ def tool_choice_of(request: Request) -> str | None:
     if not isinstance(choice, str) or (names and not request.native_tools and choice not in ("required", *names)):
         raise ValueError(f"tool_choice is auto, none, required or a tool's name ({', '.join(names)}), not {choice!r}.")
     return choice
+
+
+def with_instruction(system: str | None, words: str) -> str:
+    return f"{system}\n\n{words}" if system else words
+
+
+def asked_in_words(request: Request) -> Request:
+    """The request with its output schema in the system text, for when the wire cannot enforce it."""
+    ask = f"Give your final answer as JSON alone, with no code fence, by this schema:\n{dumps(request.output_schema)}"
+    return replace(request, system=with_instruction(request.system, ask), output_schema=None)
 
 
 def text_part(text: str) -> Json:

@@ -1,10 +1,8 @@
-"""JSON schemas in the subsets that wires can enforce."""
+"""JSON schemas in the forms that APIs take, and in the subsets that they can enforce."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from turnwire.adapters.building.request import Request
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps
 
@@ -13,6 +11,10 @@ _EVERYWHERE = _SHAPES | {"title", "description", "properties", "required", "item
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _UNSAID = frozenset({"additionalProperties", "discriminator", "$schema", "$id"})
 _OPENAI_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems")
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_NOT_AT_THE_ROOT = (*_COMBINATORS, "not", "enum", "const")
+_HOLDS_SCHEMAS = frozenset({*_COMBINATORS, "items", "prefixItems", "additionalProperties", "not", "if", "then", "else"})
+_NAMES_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "definitions"})
 
 
 class _Inexpressible(Exception):
@@ -37,15 +39,34 @@ def strict_for_openai(schema: Json) -> Json | None:
 
 def rooted(schema: Json) -> Json:
     """The schema with a reference at its root written out, as pydantic's for a recursive model needs."""
-    section, _, name = schema.get("$ref", "").removeprefix("#/").partition("/")
+    section, _, name = str(schema.get("$ref", "")).removeprefix("#/").partition("/")
     if name not in schema.get(section, ()):
         return schema
     return {**schema[section][name], **{key: value for key, value in schema.items() if key != "$ref"}}
 
 
 def parameters_of(schema: Json) -> Json:
-    """A tool's schema, which wires want spelled out as an object even when it has no parameters."""
-    return {"type": "object", "properties": {}, **rooted(schema)}
+    """A tool's schema as a plain object, which is all that Anthropic and OpenAI take at the root.
+
+    The branches of a combinator give their properties, and the rule among them moves into the description.
+    """
+    schema = rooted(_modern(schema))
+    plain = _flattened(schema, {section: schema[section] for section in _NAMES_SCHEMAS & schema.keys()})
+    if rules := {key: schema[key] for key in _NOT_AT_THE_ROOT if key in schema}:
+        plain["description"] = f"{plain.get('description', '')} The arguments must also fit {dumps(rules)}".lstrip()
+    return {"type": "object", "properties": {}} | plain | {"type": "object"}
+
+
+def is_within(limits: tuple[int, int] | None, schemas: Iterable[Json]) -> bool:
+    """Whether these schemas together have no more optional parameters, and unions, than the limits."""
+    if not limits:
+        return True
+    optional = unions = 0
+    for node in (node for schema in schemas for node in _nodes(schema)):
+        for name, child in node.get("properties", {}).items():
+            optional += name not in node.get("required", ())
+            unions += isinstance(child, dict) and bool(_types(child)[1:] or child.keys() & ("anyOf", "oneOf"))
+    return optional <= limits[0] and unions <= limits[1]
 
 
 def openai_format(schema: Json) -> Json | None:
@@ -56,10 +77,67 @@ def openai_format(schema: Json) -> Json | None:
     return {"name": "output", "schema": strict or rooted(schema), "strict": strict is not None}
 
 
-def asked_in_words(request: Request) -> Request:
-    """The request with its output schema in the system text, for when the wire cannot enforce it."""
-    ask = f"Give your final answer as JSON alone, with no code fence, by this schema:\n{dumps(request.output_schema)}"
-    return replace(request, system=f"{request.system}\n\n{ask}" if request.system else ask, output_schema=None)
+def _modern(schema: Any) -> Any:
+    """The schema in draft 2020-12, by which Anthropic checks it, and with the `items` that OpenAI wants of an array."""
+    if isinstance(schema, list):
+        return [_modern(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    node: Json = {}
+    for key, value in schema.items():
+        if key in _NAMES_SCHEMAS and isinstance(value, dict):
+            node[key] = {name: _modern(child) for name, child in value.items()}
+        elif key in ("const", "default") or not (value is None or key in _NAMES_SCHEMAS):
+            node[key] = _modern(value) if key in _HOLDS_SCHEMAS else value
+    if not isinstance(node.get("required", []), list):  # Draft 3 says it of the property itself.
+        del node["required"]
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+            node[flag] = node.pop(bound)
+    if isinstance(node.get("items"), list):
+        node["prefixItems"] = node.pop("items")
+    if "array" in _types(node) and not isinstance(node.get("items"), dict):
+        members = node.get("prefixItems") or [{}]
+        if node.get("items") is False:
+            node["maxItems"] = len(node.get("prefixItems", ()))
+        node["items"] = members[0] if members.count(members[0]) == len(members) else {"anyOf": members}
+    return node
+
+
+def _flattened(schema: Json, sections: Json, seen: tuple[object, ...] = ()) -> Json:
+    """The schema without combinators at its root. It allows all that they did, and may allow more."""
+    plain = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
+    forms = {name: [child] for name, child in schema.get("properties", {}).items()}
+    required = list(schema.get("required", ()))
+    for key in _COMBINATORS:
+        needs = []
+        for branch in schema.get(key, ()):
+            if isinstance(branch, dict) and branch not in seen:
+                defined = {name: each for name, each in sections.items() if name in ("$defs", "definitions")}
+                branch = _flattened(rooted(defined | branch), sections, (*seen, branch))
+                needs.append(branch.get("required", ()))
+                for name, child in branch.get("properties", {}).items():
+                    if name not in schema.get("properties", ()) and child not in forms.setdefault(name, []):
+                        forms[name].append(child)
+        required += (name for need in needs for name in need if key == "allOf" or all(name in each for each in needs))
+    properties = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in forms.items()}
+    return plain | {"properties": properties} | ({"required": list(dict.fromkeys(required))} if required else {})
+
+
+def _types(schema: Json) -> list[Any]:
+    return kind if isinstance(kind := schema.get("type"), list) else [kind]
+
+
+def _nodes(schema: Any) -> Iterator[Json]:
+    """The schema, and each one inside it."""
+    if isinstance(schema, list):
+        for each in schema:
+            yield from _nodes(each)
+    elif isinstance(schema, dict):
+        yield schema
+        for key, value in schema.items():
+            if key in _NAMES_SCHEMAS or key in _HOLDS_SCHEMAS:
+                yield from _nodes(list(value.values()) if key in _NAMES_SCHEMAS else value)
 
 
 def _close(schema: Any, keywords: tuple[str, ...], all_required: bool) -> Json:
@@ -75,11 +153,16 @@ def _close(schema: Any, keywords: tuple[str, ...], all_required: bool) -> Json:
             node["anyOf"] = [_close(child, keywords, all_required) for child in value]
         elif key == "items":
             node[key] = _close(value, keywords, all_required)
-        elif key in _EVERYWHERE or key in keywords or (key == "format" and value in _FORMATS):
+        elif (
+            key in _EVERYWHERE
+            or key in keywords
+            or (key == "format" and value in _FORMATS)
+            or (key == "pattern" and all_required and "(?" not in value)
+        ):
             node[key] = value
         elif key not in _UNSAID:
             hints[key] = value
-    types = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
+    types = _types(node)
     if _SHAPES.isdisjoint(node) or ("array" in types and "items" not in node):
         raise _Inexpressible
     if "object" in types:
@@ -107,10 +190,5 @@ def _is_recursive(schema: Json) -> bool:
     return bool(waiting) or "#" in _references(schema)
 
 
-def _references(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        if isinstance(value.get("$ref"), str):
-            yield value["$ref"]
-        value = list(value.values())
-    for child in value if isinstance(value, list) else ():
-        yield from _references(child)
+def _references(schema: Json) -> list[str]:
+    return [node["$ref"] for node in _nodes(schema) if isinstance(node.get("$ref"), str)]

@@ -1,6 +1,7 @@
 """The HTTP driver: one request out, raw bytes in."""
 
 import asyncio
+import dataclasses
 import os
 from abc import abstractmethod
 from collections.abc import (
@@ -13,7 +14,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import cache
 from ssl import SSLContext
 from typing import Any, Generic, Protocol
@@ -24,11 +25,13 @@ from msgspec.structs import replace
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.http.pool import Client, ClientPool
+from turnwire.adapters.parsing.count import CountParser
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Event, Json
 from turnwire.blocks.jsontext import mend
 from turnwire.classification.failure import ProviderError, provider_failure
+from turnwire.classification.redaction import redact
 
 MAX_REQUEST_BYTES = 128 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
@@ -43,6 +46,9 @@ _STREAM_FIELDS = frozenset({"stream", "stream_options", "background"})
 
 class RawResponse(Protocol):
     """What we use of a streaming response, whether from httpx or from the SDKs' httpx2."""
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
 
     def aiter_bytes(self) -> AsyncIterator[bytes]: ...
 
@@ -103,9 +109,17 @@ class HttpProvider(Provider, Generic[Client]):
     def has_own_timeout(self, client: Client) -> bool:
         """The user set a timeout on the client. Its library's default gives way to the watchdog."""
 
-    def headers(self, body: Json) -> dict[str, str]:
-        """The headers that this body calls for."""
-        return {}
+    def headers(self, body: Json, given: dict[str, str]) -> dict[str, str]:
+        """The user's headers, with those that this body calls for."""
+        return given
+
+    def counts_tokens(self) -> bool:
+        """Whether it has a route for a request that `only_counts`."""
+        return False
+
+    def count_body(self, body: Json) -> Json:
+        """What that route takes of a request's body."""
+        return body
 
     def chunks(self, request: Request, response: RawResponse) -> AsyncIterator[bytes]:
         """The bytes for the parser."""
@@ -127,6 +141,7 @@ class HttpProvider(Provider, Generic[Client]):
                     yield []  # A keep-alive: the time that an import takes is not the provider's silence.
                 client = lease.client.result()
             response = await self._request(client, request, content, headers)
+            parser.tracker.headers = response.headers
             if lease:
                 lease.responses.add(response)
             try:
@@ -155,6 +170,24 @@ class HttpProvider(Provider, Generic[Client]):
             return self._api_key
         raise ProviderError(provider_failure("PROVIDER_AUTH", fault))
 
+    async def _count(self, request: Request) -> int | None:
+        if not self.counts_tokens():
+            return None
+        parser = CountParser(dialect="count", vendor=self.vendor)
+        request = dataclasses.replace(request, whole=True, only_counts=True)
+        try:
+            async with asyncio.timeout(self.idle_timeout), aclosing(self.read(request, parser)) as reads:
+                async for _ in reads:
+                    if parser.ended or parser.closed:
+                        break
+        except Exception as error:
+            failure = error.failure if isinstance(error, ProviderError) else self.classify(error)
+            if failure.status in (404, 405, 501):  # Few gateways pass the route on.
+                return None
+            raise ProviderError(redact(failure, self.secrets())) from None
+        parser.close()
+        return parser.tokens
+
     def _limits_silence(self) -> bool:
         """The user chose a limit on silence, and a whole reply could break it with nothing amiss."""
         if self._given_client is not None and self.has_own_timeout(self._given_client):
@@ -176,8 +209,8 @@ class HttpProvider(Provider, Generic[Client]):
 
     def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:
         try:
-            body = self.body(request)
-            headers = self.headers(body) | _checked(request.extra_headers or {})
+            body = self.count_body(self.body(request)) if request.only_counts else self.body(request)
+            headers = self.headers(body, _checked(request.extra_headers or {}))
             try:
                 content = msgspec.json.encode(body)
             except UnicodeEncodeError:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from turnwire.adapters.models.rules import EFFORTS, IMAGES, MB, PDF, PENALTIES, Family, Rule, span
 
+PROPERTY_NAMES = r"^[a-zA-Z0-9_.-]{1,64}$"  # As its refusal quotes it.
 _SAMPLING = ("temperature", "top_p", "top_k")
 _ADAPTIVE = span("low", "max")
 
@@ -15,7 +16,8 @@ CLAUDE = Family(
         refuses=("seed", *PENALTIES),
         refuses_when_reasoning=_SAMPLING,
         max_temperature=1,
-        property_names=r"^[a-zA-Z0-9_.-]{1,64}$",  # As its refusal quotes it.
+        property_names=PROPERTY_NAMES,
+        reasons_before_forced_call=False,
         schema_limits=(24, 16),  # "Schemas contains too many optional parameters (25)", and so for unions.
         media=(*IMAGES, PDF),
         max_image_bytes=5 * MB,

@@ -1,8 +1,12 @@
 """What one model takes, where one vendor serves it. The defaults say that nothing is known, and change no request."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
+
+from turnwire.adapters.models.prices import Listing, checked_price, cost_of, list_price
+from turnwire.blocks.events import Usage
+from turnwire.blocks.tracker import Charge
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 When = Literal["always", "without_reasoning", "never"]
@@ -27,6 +31,8 @@ class ModelInfo:
     max_output: int | None = None
     stated_price: Mapping[str, Any] | None = None
     """What `info={"price": ...}` gave."""
+    host: str | None = field(default=None, compare=False)
+    """Where requests go. A cloud or a reseller that is known by its address has prices of its own."""
 
     efforts: tuple[Effort, ...] | None = None
     budgets: tuple[int, int] | None = None
@@ -58,6 +64,7 @@ class ModelInfo:
     """When it takes functions."""
     forced_call: When = "always"
     """When `tool_choice` may demand a call."""
+    reasons_before_forced_call: bool = True
     strict_tools: bool = True
     """A tool may be marked `strict`."""
     property_names: str | None = None
@@ -93,8 +100,17 @@ class ModelInfo:
 
     @property
     def price(self) -> Mapping[str, Any] | None:
-        """US dollars for a million tokens: `input`, `output`, `cache_read` and `cache_write`."""
-        return self.stated_price
+        """US dollars for a million tokens: `input`, `output`, `cache_read`, `cache_write` and so on, or None."""
+        return self.stated_price or list_price(self.listing)
+
+    @property
+    def listing(self) -> Listing:
+        """What its price is looked up by."""
+        return Listing(self.model, self.vendor, self.host)
+
+    def cost(self, usage: Usage) -> float | None:
+        """Give the US dollars for one request's `usage` at this model's price, or None if that is unknown."""
+        return cost_of([Charge(usage)], self.listing, self.stated_price)
 
     def overridden(self, given: Mapping[str, Any]) -> Self:
         """This, with the fields of a user's `info=`. Raises TypeError for one that there is not."""
@@ -105,6 +121,8 @@ class ModelInfo:
             "stated_price" if name == "price" else name: tuple(value) if isinstance(value, list) else value
             for name, value in given.items()
         }
+        if facts.get("stated_price") is not None:
+            facts["stated_price"] = checked_price(facts["stated_price"])
         return replace(self, **facts)
 
 

@@ -3,18 +3,23 @@
 Inside a JSON string a quote is escaped, so the text that a model or a tool wrote cannot pass for one of the marks.
 """
 
+from typing import Any
+
 from turnwire.adapters.parsing.framing import AwsFramer, LineFramer
 from turnwire.adapters.wire import Wire
 
 _SCHEMAS = "turnwire.adapters.building.schemas"
+_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_PDF = "application/pdf"
+_TOOL_NAMES = r"[a-zA-Z0-9_-]{1,64}"
 
 
 def _same(*names: str) -> dict[str, str]:
     return {name: name for name in names}
 
 
-def _cli(dialect: str, parser: str, marks: bytes) -> Wire:
-    return Wire(dialect, f"{__name__}.{parser}", LineFramer, marks, is_cli=True)
+def _cli(dialect: str, parser: str, marks: bytes, **media: Any) -> Wire:
+    return Wire(dialect, f"{__name__}.{parser}", LineFramer, marks, is_cli=True, **media)
 
 
 _OPENAI_SETTINGS = _same(
@@ -29,6 +34,9 @@ ANTHROPIC = Wire(
     settings={**_same("top_p", "top_k"), "stop": "stop_sequences", "parallel_tool_calls": None},
     strict_schema=f"{_SCHEMAS}:strict_for_anthropic",
     resumes_pause=True,
+    media=(*_IMAGES, _PDF),
+    file_ids="file_",
+    tool_names=r"[a-zA-Z0-9_-]{1,128}",
 )
 OPENAI_CHAT = Wire(
     "openai-chat",
@@ -38,6 +46,9 @@ OPENAI_CHAT = Wire(
     settings=_OPENAI_SETTINGS
     | _same("top_k", "stop", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "verbosity"),
     strict_schema=f"{_SCHEMAS}:strict_for_openai",
+    media=(*_IMAGES, _PDF, "audio/wav", "audio/x-wav", "audio/mpeg"),
+    file_ids="file-|assistant-",  # The second is Azure's.
+    tool_names=_TOOL_NAMES,
 )
 OPENAI_RESPONSES = Wire(
     "openai-responses",
@@ -48,6 +59,10 @@ OPENAI_RESPONSES = Wire(
     | {"truncation": "truncation", "verbosity": "text.verbosity", "reasoning_summary": "reasoning.summary"},
     joined=("include",),  # Asking for one more thing must not lose the reasoning.
     strict_schema=f"{_SCHEMAS}:strict_for_openai",
+    media=(*_IMAGES, "application/*"),
+    file_ids="file-|assistant-",
+    tool_names=_TOOL_NAMES,
+    least_output=16,
 )
 GEMINI = Wire(
     "gemini",
@@ -62,6 +77,9 @@ GEMINI = Wire(
         "presence_penalty": "generationConfig.presencePenalty",
         "frequency_penalty": "generationConfig.frequencyPenalty",
     },
+    media=("*",),
+    file_ids="files/",
+    tool_names=r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}",
 )
 CONVERSE = Wire(
     "converse",
@@ -78,17 +96,21 @@ CLAUDE_CLI = _cli(
     "claude_cli.parser:ClaudeParser",
     rb'"type":\s*"(stream_event|system|assistant|control_request|control_response)"'
     rb'|"parent_tool_use_id":|^(?=.*"(session_id|subtype)":)(?=.*"is_error":)',
+    media=(*_IMAGES, _PDF),
 )
 CODEX_APP_SERVER = _cli(
     "codex-app-server",
     "codex.parser:AppServerParser",
     rb'"method":\s*"(thread|turn|item)/|"result":\s*\{\s*"(userAgent|thread)"',
+    media=("image/*",),
 )
 CODEX_CLI = _cli("codex-cli", "codex.parser:ExecParser", rb'"type":\s*"(thread|turn|item)\.\w+"')
 GEMINI_ACP = _cli(
     "gemini-acp",
     "acp.parser:AcpParser",
     rb'"method":\s*"session/|"agentCapabilities"|^(?=.*"stopReason":)(?=.*"jsonrpc":)',
+    media=("*",),
+    urls=(),
 )
 GEMINI_CLI = _cli(
     "gemini-cli",

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
-from turnwire.blocks.events import Json, Stop
+from turnwire.blocks.events import Json, Stop, counts_only
 from turnwire.blocks.media import file_text
 from turnwire.blocks.messages import History, MediaPart
 from turnwire.host import streams
@@ -111,6 +111,7 @@ class TurnOutcome(Model):
     waiting: list[Waiting]
     stop: Stop | None
     cost_usd: float | None
+    known_cost_usd: float
     structured_output: Any
     """The structured answer, where `text` is not simply its JSON: a CLI's, or one that was read leniently."""
 
@@ -200,7 +201,9 @@ def check_attachments(visit: Visit, content: str | list[Json]) -> None:
     for part in content if isinstance(content, list) else ():
         if "url" in part:  # A provider on the server's own network would fetch whatever address a client named.
             visit.guard.require("urls")
-        try:  # Once in the history, an attachment that cannot be read would fail every later turn.
+        if "file_id" in part:  # It may name anyone's upload in the application's account.
+            visit.guard.require("urls")
+        try:
             if part.keys() >= {"data", "media_type"}:
                 base64.b64decode(part["data"], validate=True)
                 file_text(cast(MediaPart, part))
@@ -249,9 +252,10 @@ def _outcome(visit: Visit, turn: str, outcome: Outcome) -> TurnOutcome:
         text=outcome.text,
         failure=visit.disclosure.failure(outcome.failure),
         cut=outcome.cut,
-        usage=outcome.usage,
+        usage=counts_only(outcome.usage),
         waiting=visit.disclosure.waiting(outcome.waiting),
         stop=outcome.stop,
         cost_usd=outcome.cost_usd,
+        known_cost_usd=outcome.known_cost_usd,
         structured_output=outcome.structured_output,
     )

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, cast
 from msgspec import Meta, Struct
 
 from turnwire.blocks.events import Json, ToolResult, TurnEnd, Usage, Waiting
-from turnwire.blocks.media import media_type_of
+from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
 from turnwire.blocks.state import BlockState
 from turnwire.host.ui.encoder import (
@@ -177,8 +177,8 @@ def _media(part: Json) -> Json:
     media_type = media_type_of(cast(MediaPart, part))
     family = (media_type or "").partition("/")[0]
     kind = "image" if part["type"] == "image" else family if family in ("audio", "video") else "document"
-    holder = "url" if "url" in part else "data"
-    return {"type": kind, "source": without_none(type=holder, value=part[holder], mimeType=media_type)}
+    holder, value = ("data", part["data"]) if "data" in part else ("url", url_of(cast(MediaPart, part)))
+    return {"type": kind, "source": without_none(type=holder, value=value, mimeType=media_type)}
 
 
 class AgUiEncoder(Encoder):

@@ -78,7 +78,7 @@ class HopAnswer:
         self.native_id, self.model = start.native_id, start.model
         self.stop, self.native_stop = last.stop, last.native_stop
         self.end = state.attempt.end or StreamEnd()
-        self.usage = state.usage
+        self.usage, self.cost_usd = state.usage, state.cost_usd
         self.refused = state.attempt.refused
         self.notices = state.notices
         self.homes = dict(homes)
@@ -111,7 +111,7 @@ class HopAnswer:
             stop=self.stop,
             native_stop=self.native_stop,
             conversation=end.conversation,
-            cost_usd=end.cost_usd,
+            cost_usd=self.cost_usd,
             notices=self.notices or None,
         )
 

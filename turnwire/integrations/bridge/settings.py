@@ -5,11 +5,9 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from turnwire.adapters.building.request import Request, Settings, ToolSpec
-from turnwire.adapters.models.claude import claude
+from turnwire.adapters.building.request import Request, Settings
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
-from turnwire.adapters.wire import imported
 
 
 def provider_for(model: Provider | str, options: Mapping[str, Any]) -> Provider:
@@ -41,18 +39,11 @@ def check_tools(model: Provider, tools: Sized, error_type: type[Exception]) -> N
 def takes_forced_call(model: Provider, reasoning: object = None) -> bool:
     """Whether structured output can come by a forced call, which is the frameworks' habit.
 
-    Claude does not think before such a call, and some generations refuse it.
+    Some models refuse such a call, and others would not reason before it.
     """
-    if model.is_cli:
-        return False
-    return "claude" not in model.model or (claude(model.model).forced_call and reasoning in (None, "none", 0))
-
-
-def strict(model: Provider, tool: ToolSpec) -> ToolSpec:
-    """The tool with its schema enforced, if the wire can enforce it."""
-    close = model.wire and model.wire.strict_schema
-    schema = imported(close)(tool.parameters) if close else None
-    return replace(tool, parameters=schema, options={"strict": True}) if schema else tool
+    info = model.info
+    keeps_reasoning = info.forced_call == "always" and info.reasons_before_forced_call
+    return not model.is_cli and info.forced_call != "never" and (keeps_reasoning or reasoning in (None, "none", 0))
 
 
 def with_settings(request: Request, settings: Mapping[str, Any]) -> Request:

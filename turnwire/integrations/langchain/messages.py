@@ -21,7 +21,7 @@ from turnwire.adapters.building.request import present, text_part
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json, ReasoningEnd, TextEnd, ToolCallEnd, Usage
 from turnwire.blocks.jsontext import dumps, mend
-from turnwire.blocks.media import from_url
+from turnwire.blocks.media import file, from_url, image
 from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.history import call_part, recalled, result_message, said
 from turnwire.integrations.bridge.hop import RECORD, Delta, HopAnswer, signature_of
@@ -76,10 +76,13 @@ def _part_of(block: Json, *, from_tool: bool) -> Json:
         name = block.get("filename") or block.get("extras", {}).get("filename")
         part = from_url("image" if kind == "image" else "file", url)
         return {**part, **present(media_type=block.get("mime_type"), name=name)}
+    if kind in ("image", "file", "audio", "video") and block.get("file_id"):
+        upload = image if kind == "image" else file
+        return dict(upload(file_id=block["file_id"], media_type=block.get("mime_type")))
     if from_tool:
         return text_part(dumps(block.get("value", block)))
     kind = block.get("value", block).get("type")
-    raise ValueError(f"This {kind!r} block holds no text, URL or base64 data that turnwire could send.")
+    raise ValueError(f"This {kind!r} block holds no text, URL, file id or base64 data that turnwire could send.")
 
 
 def message_of(answer: HopAnswer, model: Provider) -> AIMessage:

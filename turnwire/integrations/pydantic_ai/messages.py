@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 
 from pydantic_ai import messages as ai
 from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall, UserError
@@ -61,7 +62,13 @@ def _message_of(part: ai.ModelRequestPart) -> Message:
 
 
 def _content(items: Sequence[ai.UserContent]) -> list[Json]:
-    return [_part_of(item) for item in items if not isinstance(item, ai.CachePoint)]
+    parts: list[Json] = []
+    for item in items:
+        if not isinstance(item, ai.CachePoint):
+            parts.append(_part_of(item))
+        elif parts:
+            parts[-1]["cache"] = item.ttl
+    return parts
 
 
 def _part_of(item: ai.UserContent) -> Json:
@@ -70,6 +77,13 @@ def _part_of(item: ai.UserContent) -> Json:
             return text_part(text)
         case ai.BinaryContent():
             return dict((image if item.is_image else file)(item.data, media_type=item.media_type))
+        case ai.UploadedFile():
+            kind = "image" if item.media_type.startswith("image/") else "file"
+            return {
+                "type": kind,
+                "url" if "://" in item.file_id else "file_id": item.file_id,
+                "media_type": item.media_type,
+            }
         case ai.ImageUrl():
             return {"type": "image", "url": item.url}
         case ai.FileUrl():
@@ -115,7 +129,7 @@ def response_of(answer: HopAnswer, model: str, system: str) -> ai.ModelResponse:
     details = answer.details | present(finish_reason=answer.native_stop, refusal=refusal or None)
     return ai.ModelResponse(
         [part for _, part in keyed_parts(answer, system)],
-        usage=_usage_of(answer.usage),
+        usage=_usage_of(answer.usage, answer.cost_usd),
         model_name=answer.model or model,
         provider_name=system,
         provider_response_id=answer.native_id,
@@ -124,7 +138,7 @@ def response_of(answer: HopAnswer, model: str, system: str) -> ai.ModelResponse:
     )
 
 
-def _usage_of(usage: Usage | None) -> RequestUsage:
+def _usage_of(usage: Usage | None, cost_usd: float | None) -> RequestUsage:
     if usage is None:
         return RequestUsage(unmeasured_requests=1)
     return RequestUsage(
@@ -134,4 +148,5 @@ def _usage_of(usage: Usage | None) -> RequestUsage:
         cache_read_tokens=usage.cache_read_tokens or 0,
         cache_write_tokens=usage.cache_write_tokens or 0,
         details=present(reasoning_tokens=usage.reasoning_tokens),
+        cost=None if cost_usd is None else Decimal(repr(cost_usd)),
     )

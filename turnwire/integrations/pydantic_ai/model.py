@@ -15,14 +15,13 @@ from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ModelSettings, ToolChoice, ToolOrOutput
 from pydantic_ai.tools import ToolDefinition
 
-from turnwire.adapters.building.request import Reasoning, Request, ToolSpec
+from turnwire.adapters.building.request import Reasoning, Request, ToolSpec, present
 from turnwire.adapters.provider import Provider
 from turnwire.classification.failure import Code, Failure, ProviderError
 from turnwire.integrations.bridge.hop import Delta, FrameworkHop
 from turnwire.integrations.bridge.settings import (
     check_tools,
     provider_for,
-    strict,
     takes_forced_call,
     varied,
     with_settings,
@@ -245,7 +244,7 @@ def _tools_of(
     model: Provider, choice: ToolChoice, parameters: ModelRequestParameters
 ) -> tuple[list[ToolSpec], str | None]:
     """A request's `tools` and `tool_choice`."""
-    declared = {name: _spec_of(model, tool) for name, tool in parameters.declared_tool_defs.items()}
+    declared = {name: _spec_of(tool) for name, tool in parameters.declared_tool_defs.items()}
     outputs = [tool.name for tool in parameters.output_tools]
     match choice:
         case "required":
@@ -271,9 +270,8 @@ def _among(declared: dict[str, ToolSpec], names: list[str]) -> list[ToolSpec]:
     raise ai.UserError(f"tool_choice names {names}, but the tools are {list(declared)}.")
 
 
-def _spec_of(model: Provider, tool: ToolDefinition) -> ToolSpec:
-    spec = ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema)
-    return strict(model, spec) if tool.strict else spec
+def _spec_of(tool: ToolDefinition) -> ToolSpec:
+    return ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema, present(strict=tool.strict or None))
 
 
 def _reasoning(parameters: ModelRequestParameters) -> Reasoning | None:

@@ -3,8 +3,7 @@
 from turnwire.adapters.agent_cli import settings
 from turnwire.adapters.agent_cli.conversation import Opening
 from turnwire.adapters.agent_cli.jsonrpc import SERVER
-from turnwire.adapters.building.request import Request
-from turnwire.adapters.building.schemas import asked_in_words
+from turnwire.adapters.building.request import Request, asked_in_words
 from turnwire.blocks.events import Json
 from turnwire.blocks.messages import Part
 

@@ -7,14 +7,14 @@ from typing import Any
 from turnwire.adapters.building.request import Request, has_tools
 from turnwire.adapters.http.driver import RawResponse, given_or_env
 from turnwire.adapters.http.sdk import SdkProvider
-from turnwire.adapters.models.claude import claude
 from turnwire.adapters.wires import ANTHROPIC
 from turnwire.adapters.wires.anthropic import bedrock
-from turnwire.adapters.wires.anthropic.request import is_short
+from turnwire.adapters.wires.anthropic.request import BINDING_BETA, is_short
 from turnwire.blocks.events import Json
 
 BASE_URL = "https://api.anthropic.com"
 KEY_VARIABLE = "ANTHROPIC_API_KEY"
+_BETA = "anthropic-beta"
 
 
 class AnthropicProvider(SdkProvider):
@@ -23,6 +23,11 @@ class AnthropicProvider(SdkProvider):
     package = "anthropic"
     async_class = "AsyncAnthropic"
     path = "/v1/messages"
+    count_path = "/v1/messages/count_tokens"
+    counted_fields = frozenset(
+        {"model", "messages", "prefill", "system", "tools", "tool_choice", "thinking", "output_config", "speed"}
+        | {"cache_control", "compaction", "context_management", "mcp_servers", "anthropic_version"}
+    )
 
     def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
         self._auth_token = os.environ.get("ANTHROPIC_AUTH_TOKEN")
@@ -34,19 +39,28 @@ class AnthropicProvider(SdkProvider):
 
     def body(self, request: Request) -> Json:
         body = super().body(request)
-        if self._client_is("AsyncAnthropicBedrock") and (_samples(body) or claude(self.model).temperature):
+        if self._client_is("AsyncAnthropicBedrock") and (_samples(body) or "temperature" not in self.info.refuses):
             # Bedrock serves the models that still take a temperature under its first version alone.
             body.setdefault("anthropic_version", "bedrock-2023-05-31")
         elif self._client_is("AsyncAnthropicVertex") and _samples(body):
             body.setdefault("anthropic_version", "vertex-2023-10-16")
         return body
 
-    def headers(self, body: Json) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} if _samples(body) and "anthropic_version" not in body else {}
+    def headers(self, body: Json, given: dict[str, str]) -> dict[str, str]:
+        if _samples(body) and "anthropic_version" not in body:
+            given = {"anthropic-version": "2023-06-01", **given}
+        if "block_binding" in body.get("thinking", ()):
+            defaults = getattr(self._given_client, "default_headers", {})
+            flags = given.get(_BETA) or next((value for name, value in defaults.items() if name.lower() == _BETA), "")
+            given[_BETA] = flags if BINDING_BETA in flags else f"{flags},{BINDING_BETA}".lstrip(",")
+        return given
 
     def answers_whole(self, request: Request) -> bool:
         # A whole reply holds a call's arguments as an object, which hides that the token limit cut them.
-        return not has_tools(request) and is_short(request, self.model) and super().answers_whole(request)
+        return not has_tools(request) and is_short(request, self.info) and super().answers_whole(request)
+
+    def counts_tokens(self) -> bool:
+        return not self._client_is("AsyncAnthropicBedrock")  # That client refuses the path.
 
     def connect(self) -> Any:
         from anthropic import AsyncAnthropic

@@ -5,6 +5,8 @@ from itertools import takewhile
 from typing import Any
 
 from turnwire.adapters.building import schemas
+from turnwire.adapters.building.caching import marked, place_marks
+from turnwire.adapters.building.fitting import shows_reasoning
 from turnwire.adapters.building.history import (
     HostedResult,
     IdRule,
@@ -12,72 +14,97 @@ from turnwire.adapters.building.history import (
     PromptStep,
     ReplyStep,
     Step,
+    SystemPlace,
     Target,
     for_request,
     split_system,
 )
 from turnwire.adapters.building.request import (
     Request,
-    budget_of,
+    asked_in_words,
     effort_of,
+    is_forced,
     merged,
     present,
     text_part,
     tool_choice_of,
     wire_settings,
 )
-from turnwire.adapters.models.claude import ClaudeTraits, claude
+from turnwire.adapters.models.info import UNKNOWN, ModelInfo
 from turnwire.blocks.events import Json
-from turnwire.blocks.media import file_text, media_type_of
+from turnwire.blocks.media import file_text, is_image
 from turnwire.blocks.messages import MediaPart
 
 _IDS = IdRule(re.compile(r"[a-zA-Z0-9_-]{1,64}"), stem=55)
-_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _THINKING = ("thinking", "redacted_thinking")
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _TOOL_OPTIONS = (
     *("strict", "allowed_callers", "defer_loading"),
     *("cache_control", "eager_input_streaming", "input_examples"),
 )
-_LEAST_BUDGET = 1024
 _ROOM_TO_ANSWER = 2000
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+"""`block_binding` is refused without this flag."""
 
 
 def build(request: Request, model: str, *, issuer: str | None) -> Json:
-    """The body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
-    traits = claude(model)
-    schema = None
+    """The body. Raises ValueError for a malformed history."""
+    info, schema = request.info, None
     if request.output_schema is not None:
-        schema = schemas.strict_for_anthropic(request.output_schema) if traits.output_schema else None
-        request = request if schema else schemas.asked_in_words(request)
-    system, steps = split_system(for_request(request, Target("anthropic", issuer, _IDS)))
-    turn = _current_turn(steps)
-    body: Json = {"model": model, "stream": not request.whole, "max_tokens": request.max_tokens or traits.max_tokens}
-    body["messages"] = _messages(steps, turn)
-    body |= present(system=[text_part(text) for text in system] or None, container=_container(turn)) | _tools(request)
-    body |= _reasoning(request, traits, turn)
+        schema = schemas.strict_for_anthropic(request.output_schema) if info.output == "schema" else None
+        request = request if schema else asked_in_words(request)
+    where: SystemPlace = "after_user" if info.system == "anywhere" else "first"
+    opening, steps = split_system(for_request(request, Target("anthropic", issuer, _IDS), where))
+    system = [block for step in opening for block in _system_blocks(step, info)]
+    turn = current_turn(steps)
+    body: Json = {"model": model, "stream": not request.whole, "max_tokens": request.max_tokens or default_limit(info)}
+    body["messages"] = _messages(steps, turn, info)
+    body |= present(system=system or None, container=_container(turn)) | _tools(request)
+    opened_thinking = not turn or any(block["type"] in _THINKING for block in _blocks(turn[0], {}, info, True)[:1])
+    body |= thinking_fields(request, opened_thinking=opened_thinking) | present(temperature=request.temperature)
     if schema:
         body = merged(body, {"output_config": {"format": {"type": "json_schema", "schema": schema}}})
-    thinks = body.get("thinking", {}).get("type") in ("enabled", "adaptive")
-    if request.temperature is not None and traits.temperature and not thinks:
-        body["temperature"] = request.temperature
-    if request.cache:
-        _mark_for_caching(body)
+    place_marks(request, body.get("tools", []), system, body["messages"])
     return body
 
 
-def is_short(request: Request, model: str) -> bool:
+def thinking_fields(request: Request, *, opened_thinking: bool) -> Json:
+    """How Claude is told to reason, on any wire. `opened_thinking` is false if this turn began without thinking."""
+    reasoning, info = request.reasoning, request.info
+    fields: Json = {}
+    # Thinking on a budget is refused beside a forced call, and in a turn that began without it.
+    takes_budget = opened_thinking and not is_forced(request.tool_choice)
+    if isinstance(reasoning, dict):
+        fields = {"thinking": reasoning, "max_tokens": _limit_for(reasoning.get("budget_tokens", 0), request)}
+    elif reasoning in ("none", 0):
+        fields = {"thinking": {"type": info.reasoning_off}}
+    elif isinstance(reasoning, int) and takes_budget:
+        thinking = {"type": "enabled", "budget_tokens": reasoning}
+        fields = {"thinking": thinking, "max_tokens": _limit_for(reasoning, request)}
+    elif reasoning is not None and not info.only_budgets:
+        thinking = present(type="adaptive", display="summarized" if shows_reasoning(request) else None)
+        fields = {"thinking": thinking, "output_config": {"effort": effort_of(reasoning)}}
+    if info.binds_reasoning and (thinking := fields.get("thinking", {"type": "adaptive"})).get("type") == "adaptive":
+        # Else a change to the system text or the tools makes the API refuse all earlier thinking, for good.
+        fields["thinking"] = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}, **thinking}
+    return fields
+
+
+def default_limit(info: ModelInfo) -> int:
+    return min(info.default_output, info.max_output or info.default_output)
+
+
+def is_short(request: Request, info: ModelInfo) -> bool:
     """Whether the reply is sure to be finished in the ten minutes that the API gives a request without a stream."""
-    traits = claude(model)
     limit = (request.extra_body or {}).get("max_tokens", request.max_tokens)
     if limit is None and request.reasoning in (None, "none", 0):  # A budget for thinking raises the default.
-        limit = traits.max_tokens
-    return isinstance(limit, int) and limit <= traits.unstreamed_tokens
+        limit = default_limit(info)
+    return isinstance(limit, int) and limit <= info.max_whole_output
 
 
-def _current_turn(steps: list[Step]) -> list[ReplyStep]:
+def current_turn(steps: list[Step]) -> list[ReplyStep]:
     """The replies since the user last spoke."""
-    latest = takewhile(lambda step: isinstance(step, ReplyStep), reversed(steps))
+    latest = takewhile(lambda step: step.role != "user", reversed(steps))
     return [step for step in latest if isinstance(step, ReplyStep)][::-1]
 
 
@@ -87,7 +114,7 @@ def _container(turn: list[ReplyStep]) -> str | None:
     return next((container.get("id") for container in containers if container), None)
 
 
-def _messages(steps: list[Step], turn: list[ReplyStep]) -> list[Json]:
+def _messages(steps: list[Step], turn: list[ReplyStep], info: ModelInfo) -> list[Json]:
     messages: list[Json] = []
     hosts: dict[str | None, str] = {}
     in_turn = set(map(id, turn))
@@ -96,7 +123,7 @@ def _messages(steps: list[Step], turn: list[ReplyStep]) -> list[Json]:
         blocks = step.parts
         for part in blocks:  # A bare text part is a block as it is, and copies would set off the garbage collector.
             if type(part) is not dict or len(part) > 2 or part["type"] != "text" or not part["text"].strip():
-                blocks = _blocks(step, hosts, in_turn=id(step) in in_turn)
+                blocks = _blocks(step, hosts, info, id(step) in in_turn)
                 break
         if step.role == role:
             messages[-1]["content"] += blocks
@@ -106,22 +133,26 @@ def _messages(steps: list[Step], turn: list[ReplyStep]) -> list[Json]:
         if step.calls:
             role = "user"
             attached = [block for call in step.calls if call.is_error for block in _error_media(call)]
-            messages.append({"role": role, "content": [*map(_result, step.calls), *attached]})
+            messages.append({"role": role, "content": [*(_result(call, info) for call in step.calls), *attached]})
     last = messages[-1]["content"][-1]
     if role == "assistant" and last["type"] == "text":  # It may not end in whitespace.
         messages[-1]["content"][-1] = {**last, "text": last["text"].rstrip()}
     return messages
 
 
-def user_blocks(parts: list[Any]) -> list[Json]:
+def user_blocks(parts: list[Any], info: ModelInfo = UNKNOWN) -> list[Json]:
     """A user's text, images and files as content blocks."""
     kept = [part for part in parts if part["type"] != "text" or part["text"].strip()]
-    return [text_part(part["text"]) if part["type"] == "text" else _media(part) for part in kept]
+    return [marked(text_part(part["text"]) if part["type"] == "text" else _media(part), part, info) for part in kept]
 
 
-def _blocks(step: Step, hosts: dict[str | None, str], *, in_turn: bool) -> list[Json]:
+def _system_blocks(step: PromptStep, info: ModelInfo) -> list[Json]:
+    return user_blocks(step.parts, info) if any("cache" in part for part in step.parts) else [text_part(step.text)]
+
+
+def _blocks(step: Step, hosts: dict[str | None, str], info: ModelInfo, in_turn: bool) -> list[Json]:
     if isinstance(step, PromptStep):
-        return user_blocks(step.parts)
+        return user_blocks(step.parts, info)
     # The API refuses its own call without a result, unless it stopped there itself and is now to go on.
     resumes = in_turn and step.message.get("stop") in ("pause", "tool_use")
     blocks: list[Json] = []
@@ -134,7 +165,7 @@ def _blocks(step: Step, hosts: dict[str | None, str], *, in_turn: bool) -> list[
         elif kept := _block(part, step):
             if kept["type"] == "fallback":  # The API refuses these from the model that declined.
                 blocks = [block for block in blocks if block["type"] not in (*_THINKING, "connector_text")]
-            blocks.append(kept)
+            blocks.append(marked(kept, part, info))
     while blocks and blocks[-1]["type"] in _THINKING:  # An abort can leave this, and a message may not end in it.
         blocks.pop()
     return blocks
@@ -167,43 +198,39 @@ def _block(part: Json, reply: ReplyStep) -> Json | None:
     return block
 
 
-def _result(call: PairedCall) -> Json:
+def _result(call: PairedCall, info: ModelInfo) -> Json:
     text = call.output
     text = text if text.strip() else ""
     block: Json = {"type": "tool_result", "tool_use_id": call.id, "content": text}
     if call.is_error:
         block["is_error"] = True
         block["content"] = text or "The tool failed."
-    elif media := call.media(_media, text_part):
+    elif media := [_media(part) for part in call.media]:
         block["content"] = [text_part(text), *media] if text else media
-    return block
+    return marked(block, call.result, info)
 
 
 def _error_media(call: PairedCall) -> list[Json]:
     """The API takes only text in an error, so its images and files follow the results."""
-    media = call.media(_media, text_part)
-    return [text_part(f"From the error of call {call.id}:"), *media] if media else []
+    return [text_part(f"From the error of call {call.id}:"), *map(_media, call.media)] if call.media else []
 
 
 def _media(part: MediaPart) -> Json:
-    media_type = media_type_of(part)
+    kind = "image" if is_image(part) else "document"
     if "url" in part:
-        kind = "image" if part["type"] == "image" or media_type in _IMAGES else "document"
         source = {"type": "url", "url": part["url"]}
+    elif "file_id" in part:
+        source = {"type": "file", "file_id": part["file_id"]}
     elif (text := file_text(part)) is not None:
-        kind, source = "document", {"type": "text", "media_type": "text/plain", "data": text}
-    elif media_type in (*_IMAGES, "application/pdf"):
-        kind = "image" if media_type in _IMAGES else "document"
-        source = {"type": "base64", "media_type": media_type, "data": part["data"]}
+        source = {"type": "text", "media_type": "text/plain", "data": text}
     else:
-        raise ValueError(f"Anthropic takes JPEG, PNG, GIF and WebP images, PDFs and text files, not {media_type}.")
+        source = {"type": "base64", "media_type": part["media_type"], "data": part["data"]}
     return present(type=kind, source=source, title=part.get("name") if kind == "document" else None)
 
 
 def _tools(request: Request) -> Json:
     tools = [
-        present(name=t.name, description=t.description or None, input_schema=schemas.parameters_of(t.parameters))
-        | t.options_among(*_TOOL_OPTIONS)
+        present(name=t.name, description=t.description or None, input_schema=t.schema) | t.options_among(*_TOOL_OPTIONS)
         for t in request.tools
     ]
     fields = present(tools=[*tools, *request.native_tools] or None)
@@ -214,42 +241,7 @@ def _tools(request: Request) -> Json:
     return fields
 
 
-def _reasoning(request: Request, traits: ClaudeTraits, turn: list[ReplyStep]) -> Json:
-    reasoning = request.reasoning
-    if reasoning is None:
-        return {}
-    if isinstance(reasoning, dict):
-        budget = reasoning.get("budget_tokens", 0)
-        return {"thinking": reasoning, "max_tokens": request.max_tokens or _limit_for(budget, traits)}
-    effort = effort_of(reasoning)
-    if effort == "none":
-        return {"thinking": {"type": traits.off}} if traits.off else {"output_config": {"effort": "low"}}
-    if traits.efforts and (isinstance(reasoning, str) or not traits.budget):
-        thinking = {"type": "adaptive", "display": "summarized"}
-        return {"thinking": thinking, "output_config": {"effort": traits.efforts.get(effort, effort)}}
-    # Thinking on a budget is refused beside a forced call, and in a turn that began without it.
-    if request.tool_choice not in (None, "auto", "none") or (turn and not _opens_with_thinking(turn[0])):
-        return {}
-    budget = max(budget_of(reasoning), _LEAST_BUDGET)
-    limit = request.max_tokens or _limit_for(budget, traits)
-    if isinstance(reasoning, str) and budget >= limit:
-        budget = max(limit // 2, _LEAST_BUDGET)
-    if budget >= limit:
-        raise ValueError(f"max_tokens ({limit}) includes reasoning, so it must be above the budget of {budget}.")
-    return {"thinking": {"type": "enabled", "budget_tokens": budget}, "max_tokens": limit}
-
-
-def _limit_for(budget: int, traits: ClaudeTraits) -> int:
-    return max(traits.max_tokens, budget + _ROOM_TO_ANSWER)
-
-
-def _opens_with_thinking(reply: ReplyStep) -> bool:
-    return any(block["type"] in _THINKING for block in _blocks(reply, {}, in_turn=True)[:1])
-
-
-def _mark_for_caching(body: Json) -> None:
-    """Mark the fixed prefix, the end, and where the previous request ended, since a lookup only goes 20 blocks back."""
-    prompts = [message["content"] for message in body["messages"] if message["role"] == "user"]
-    for blocks in (body.get("system") or body.get("tools"), *prompts[-2:]):
-        if blocks:
-            blocks[-1] = {"cache_control": {"type": "ephemeral"}, **blocks[-1]}
+def _limit_for(budget: int, request: Request) -> int:
+    """`max_tokens` includes the thinking."""
+    limit = max(default_limit(request.info), budget + _ROOM_TO_ANSWER)
+    return request.max_tokens or min(limit, request.info.max_output or limit)

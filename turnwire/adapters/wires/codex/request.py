@@ -5,15 +5,15 @@ from typing import cast
 from turnwire.adapters.agent_cli.conversation import Opening
 from turnwire.adapters.agent_cli.settings import system_text
 from turnwire.adapters.building import schemas
-from turnwire.adapters.building.request import Request, effort_of, present
+from turnwire.adapters.building.request import Request, asked_in_words, effort_of, present
 from turnwire.blocks.events import Json, ToolResult
-from turnwire.blocks.media import url_of
+from turnwire.blocks.media import named_text, url_of
 from turnwire.blocks.messages import MediaPart, Part
 
 
 def instructions(request: Request) -> str:
     in_words = request.output_schema is not None and _strict_schema(request) is None
-    return system_text(schemas.asked_in_words(request) if in_words else request)
+    return system_text(asked_in_words(request) if in_words else request)
 
 
 def dynamic_tools(request: Request) -> list[Json]:
@@ -55,6 +55,6 @@ def _strict_schema(request: Request) -> Json | None:
 def _input(part: Part) -> Json:
     if part["type"] == "text":
         return {"type": "text", "text": part["text"]}
-    if part["type"] == "image":
-        return {"type": "image", "url": url_of(part)}
-    raise ValueError(f"The Codex CLI takes text and images, but no {part['type']}. Put it in the working directory.")
+    media = cast(MediaPart, part)
+    text = named_text(media)
+    return {"type": "image", "url": url_of(media)} if text is None else {"type": "text", "text": text}

@@ -1,8 +1,7 @@
 """The body of a generateContent request. The model's name, and whether to stream, go in the URL."""
 
-import re
-
 from turnwire.adapters.building import schemas
+from turnwire.adapters.building.fitting import shows_reasoning
 from turnwire.adapters.building.history import (
     ANY_ID,
     HostedResult,
@@ -15,63 +14,55 @@ from turnwire.adapters.building.history import (
     split_system,
 )
 from turnwire.adapters.building.request import (
-    BUDGETS,
-    Reasoning,
     Request,
-    budget_of,
-    effort_of,
+    asked_in_words,
+    is_forced,
     present,
     tool_choice_of,
 )
+from turnwire.adapters.models.info import ModelInfo
 from turnwire.blocks.events import Json
-from turnwire.blocks.media import media_type_of
+from turnwire.blocks.media import file_text, media_type_of
 from turnwire.blocks.messages import MediaPart
 
 _PLACEHOLDER = "skip_thought_signature_validator"  # Google's documented signature for a call that never had one.
-_BEFORE_3 = re.compile(r"gemini-[12]\b|gemma")
-_LEVELS = {
-    r"gemma-4|gemini-3\.1-flash-lite-image": ("minimal", "high"),
-    r"gemini-3(\.[1-6])?-flash": ("minimal", "low", "medium", "high"),
-    r"gemini-3-pro": ("low", "high"),
-    r"gemini-4-(hydrogen|neon)": ("low", "medium", "high", "xhigh"),
-    r"gemini-helium": ("minimal", "low", "medium", "high", "xhigh"),
-    r"": ("low", "medium", "high"),
-}
-"""The thinking levels that a model takes, by the first pattern that its name has. It refuses any other."""
+_UPLOADS = "https://generativelanguage.googleapis.com/v1beta/"
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _IN_RESPONSE = ("image/png", "image/jpeg", "image/webp", "application/pdf", "text/plain")
 
 
 def build(request: Request, model: str, *, issuer: str | None) -> Json:
-    """The body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
-    before_3 = bool(_BEFORE_3.search(model))
-    if request.output_schema is not None and before_3 and (request.tools or request.native_tools):
-        request = schemas.asked_in_words(request)  # These models refuse a JSON answer beside tools.
-    system, steps = split_system(for_request(request, Target("gemini", issuer, ANY_ID)))
+    """The body. Raises ValueError for a malformed history."""
+    info = request.info
+    is_json = request.output_schema is not None and info.output != "words"
+    if request.output_schema is not None and info.output != "schema":
+        request = asked_in_words(request)
+    system, steps = split_system(for_request(request, Target("gemini", issuer, ANY_ID), "first"))
     token = _continuation_token(steps[-1])
     while _continuation_token(steps[-1]):  # The token stands for the reply so far, and goes with the same contents.
         steps.pop()
     config = present(
         maxOutputTokens=request.max_tokens,
         temperature=request.temperature,
-        thinkingConfig=_thinking(request.reasoning, model),
+        thinkingConfig=_thinking(request),
     )
-    if request.output_schema is not None:
-        config |= {"responseMimeType": "application/json", "responseJsonSchema": schemas.rooted(request.output_schema)}
+    if is_json:
+        schema = request.output_schema and schemas.rooted(request.output_schema)
+        config |= present(responseMimeType="application/json", responseJsonSchema=schema)
     body = present(
-        contents=_contents(steps, before_3=before_3),
-        systemInstruction={"parts": [_text(text) for text in system]} if system else None,
+        contents=_contents(steps, info),
+        systemInstruction={"parts": [_text(step.text) for step in system]} if system else None,
         generationConfig=config or None,
         continuationToken=token,
     )
-    return body | _tools(request, before_3=before_3)
+    return body | _tools(request)
 
 
 def _continuation_token(step: Step) -> str | None:
     return step.continuation_token if isinstance(step, ReplyStep) and not step.calls else None
 
 
-def _contents(steps: list[Step], *, before_3: bool) -> list[Json]:
+def _contents(steps: list[Step], info: ModelInfo) -> list[Json]:
     contents: list[Json] = []
 
     def add(role: str, parts: list[Json]) -> None:
@@ -85,22 +76,26 @@ def _contents(steps: list[Step], *, before_3: bool) -> list[Json]:
         if isinstance(step, PromptStep):
             add("user", [_text(part["text"]) if part["type"] == "text" else _media(part) for part in step.parts])
             continue
-        add("model", _reply_parts(step, before_3=before_3))
+        add("model", _reply_parts(step, info))
         if step.calls:
-            responses, attached = _responses(step, before_3=before_3)
+            responses, attached = _responses(step, info)
             add("user", responses)
             add("user", attached)
     return contents
 
 
-def _reply_parts(reply: ReplyStep, *, before_3: bool) -> list[Json]:
+def _reply_parts(reply: ReplyStep, info: ModelInfo) -> list[Json]:
     parts = []
     for part in reply.parts:
         if isinstance(part, PairedCall):
             native = reply.native(part.part)
             if not part.hosted:
                 # Of parallel calls, only the first is signed.
-                if part is reply.calls[0] and "thoughtSignature" not in native and not (reply.own and before_3):
+                if (
+                    part is reply.calls[0]
+                    and "thoughtSignature" not in native
+                    and not (reply.own and not info.signs_calls)
+                ):
                     native = {"thoughtSignature": _PLACEHOLDER}
                 parts.append({"functionCall": {**_identity(part, reply), "args": part.input}, **native})
             elif "part" in native and part.answered_inside:
@@ -121,14 +116,16 @@ def _identity(call: PairedCall, reply: ReplyStep) -> Json:
     return {"id": call.id, "name": call.name} if reply.own and call.part.get("id") else {"name": call.name}
 
 
-def _responses(reply: ReplyStep, *, before_3: bool) -> tuple[list[Json], list[Json]]:
+def _responses(reply: ReplyStep, info: ModelInfo) -> tuple[list[Json], list[Json]]:
     """A part for each result, and the images and files that cannot go inside those."""
     responses: list[Json] = []
     attached: list[Json] = []
     for call in reply.calls:
         response = {**_identity(call, reply), "response": {"error" if call.is_error else "output": call.output}}
-        if media := call.media(_media, _text):
-            if not before_3 and all(part.get("inlineData", {}).get("mimeType") in _IN_RESPONSE for part in media):
+        if media := [_media(part) for part in call.media]:
+            if info.media_in_results and all(
+                part.get("inlineData", {}).get("mimeType") in _IN_RESPONSE for part in media
+            ):
                 response["parts"] = media
             else:
                 attached += [_text(f"The result of {call.name} includes:"), *media]
@@ -141,36 +138,40 @@ def _text(text: str) -> Json:
 
 
 def _media(part: MediaPart) -> Json:
-    if "url" in part:
-        return {"fileData": present(fileUri=part["url"], mimeType=media_type_of(part))}
-    return {"inlineData": {"mimeType": part["media_type"], "data": part["data"]}}
+    if "data" not in part:
+        return {
+            "fileData": present(fileUri=part.get("url") or _UPLOADS + part["file_id"], mimeType=media_type_of(part))
+        }
+    kind = part["media_type"] if file_text(part) is None else "text/plain"  # It refuses some, such as JSON.
+    return {"inlineData": {"mimeType": kind, "data": part["data"]}}
 
 
-def _tools(request: Request, *, before_3: bool) -> Json:
+def _tools(request: Request) -> Json:
     functions = [
-        {"name": t.name, "description": t.description, "parametersJsonSchema": schemas.parameters_of(t.parameters)}
-        for t in request.tools
+        {"name": t.name, "description": t.description, "parametersJsonSchema": t.schema} for t in request.tools
     ]
-    tools = [{"functionDeclarations": functions}] if functions else []
+    tools = [*([{"functionDeclarations": functions}] if functions else ()), *request.native_tools]
     config: Json = {}
-    if choice := tool_choice_of(request):
-        names = None if choice in _MODES else [choice]
-        config["functionCallingConfig"] = present(mode=_MODES.get(choice, "ANY"), allowedFunctionNames=names)
-    if functions and request.native_tools and not before_3:  # The two kinds of tool are refused together without it.
+    choice = tool_choice_of(request)
+    if any("functionDeclarations" in tool for tool in (*tools, *(request.extra_body or {}).get("tools", ()))):
+        if choice:
+            names = None if choice in _MODES else [choice]
+            config["functionCallingConfig"] = present(mode=_MODES.get(choice, "ANY"), allowedFunctionNames=names)
+    elif is_forced(choice):  # "Function calling config is set without function_declarations."
+        raise ValueError(f"Gemini cannot be made to use a tool of its own, so tool_choice cannot be {choice!r}.")
+    elif choice == "none":
+        tools = []
+    # The two kinds of tool are refused together without it, by the models that sign calls. Vertex lacks the field.
+    if functions and request.native_tools and request.info.signs_calls and request.info.vendor != "vertex":
         config["includeServerSideToolInvocations"] = True
-    return present(tools=[*tools, *request.native_tools] or None, toolConfig=config or None)
+    return present(tools=tools or None, toolConfig=config or None)
 
 
-def _thinking(reasoning: Reasoning | None, model: str) -> Json | None:
+def _thinking(request: Request) -> Json | None:
+    reasoning = request.reasoning
     if reasoning is None or isinstance(reasoning, dict):
         return reasoning
-    effort, budget = effort_of(reasoning), budget_of(reasoning)
-    budget_only = re.search(r"gemini-[12]\b", model)
-    if budget_only and isinstance(reasoning, str):
-        budget = min(budget, 24_576)
-    if budget_only or (budget and isinstance(reasoning, int) and "gemma" not in model):
-        budget = max(budget, 128) if "pro" in model.split("-") else budget  # Pro cannot stop thinking.
-        return present(thinkingBudget=budget, includeThoughts=effort != "none" or None)
-    levels = next(levels for pattern, levels in _LEVELS.items() if re.search(pattern, model))
-    level = next((level for level in levels if BUDGETS[level] >= BUDGETS[effort]), levels[-1])
-    return present(thinkingLevel=level.upper(), includeThoughts=effort != "none" or None)
+    if reasoning in ("none", 0):
+        return {"thinkingBudget": 0}
+    asked = {"thinkingBudget": reasoning} if isinstance(reasoning, int) else {"thinkingLevel": reasoning.upper()}
+    return present(**asked, includeThoughts=shows_reasoning(request) or None)

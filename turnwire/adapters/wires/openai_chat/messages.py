@@ -1,21 +1,22 @@
 """Messages in the style of Chat Completions, to and from ours."""
 
 import re
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Any, cast
 
+from turnwire.adapters.building.caching import marked
 from turnwire.adapters.building.history import IdRule, PairedCall, PromptStep, ReplyStep, Step, Target, arrange
 from turnwire.adapters.building.request import present, text_part
+from turnwire.adapters.models.info import UNKNOWN, ModelInfo
 from turnwire.adapters.models.vendors import COMPATIBLE, Vendor
+from turnwire.adapters.wires.openai_chat.fields import with_breakpoint
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
-from turnwire.blocks.media import file_text, from_url, media_type_of, url_of
-from turnwire.blocks.messages import History, MediaPart, Message
+from turnwire.blocks.media import from_url, is_image, media_type_of, named_text, url_of
+from turnwire.blocks.messages import History, Message
 
 IDS = IdRule(re.compile(r".{1,40}"), stem=31)
-_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _NATIVE_FIELDS = ("reasoning_details", "reasoning_opaque", "audio")
 
@@ -34,18 +35,22 @@ def to_openai(history: History) -> list[Json]:
     earlier_calls = [
         PairedCall({"type": "tool_call"}, id=part["id"], result=part) for part in results if part.get("id")
     ]
-    return _results(earlier_calls, COMPATIBLE) + spell(steps, COMPATIBLE)
+    return _results(earlier_calls, _part) + spell(steps)
 
 
-def spell(steps: list[Step], vendor: Vendor) -> list[Json]:
+def spell(steps: list[Step], vendor: Vendor = COMPATIBLE, info: ModelInfo = UNKNOWN) -> list[Json]:
     messages: list[Json] = []
-    media = partial(_media, vendor=vendor)
+    mark = marked if vendor.cache_control else with_breakpoint
+
+    def encode(part: Any) -> Json:
+        return mark(_part(part, vendor), part, info)
+
     for step in steps:
         if isinstance(step, PromptStep):
-            messages.append({"role": step.role, "content": step.content(media, text_part)})
+            messages.append({"role": step.role, "content": step.content(encode)})
         elif message := _assistant(step, vendor):
             messages.append(message)
-            messages += _results(step.calls, vendor)
+            messages += _results(step.calls, encode)
     return messages
 
 
@@ -101,31 +106,36 @@ def _call(call: PairedCall, reply: ReplyStep) -> Json:
     return {**native, "id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 
-def _results(calls: list[PairedCall], vendor: Vendor) -> list[Json]:
+def _results(calls: list[PairedCall], encode: Callable[[Any], Json]) -> list[Json]:
     """A tool message holds only text, so images and files follow in a user message."""
     messages: list[Json] = []
     attached: list[Json] = []
     for call in calls:
-        messages.append({"role": "tool", "tool_call_id": call.id, "content": call.output})
-        if media := call.media(lambda part: _media(part, vendor), text_part):
-            attached += [text_part(f"The result of call {call.id} includes:"), *media]
+        cache = call.result and call.result.get("cache")
+        content = [encode({**text_part(call.output), "cache": cache})] if cache and call.output else call.output
+        messages.append({"role": "tool", "tool_call_id": call.id, "content": content})
+        if call.media:
+            attached += [text_part(f"The result of call {call.id} includes:"), *map(encode, call.media)]
     return [*messages, {"role": "user", "content": attached}] if attached else messages
 
 
-def _media(part: MediaPart, vendor: Vendor) -> Json:
+def _part(part: Any, vendor: Vendor = COMPATIBLE) -> Json:
+    if part["type"] == "text":
+        return text_part(part["text"])
     media_type = media_type_of(part) or ""
-    if part["type"] == "image" or media_type.startswith("image/"):
+    if "file_id" in part:
+        return {"type": "file", "file": {"file_id": part["file_id"]}}
+    if is_image(part):
         return {"type": "image_url", "image_url": {"url": url_of(part)}}
-    if (text := file_text(part)) is not None:
-        return text_part(f"{part['name']}:\n{text}" if "name" in part else text)
-    if media_type in _AUDIO and "data" in part:
-        return {"type": "input_audio", "input_audio": {"data": part["data"], "format": _AUDIO[media_type]}}
-    if vendor.files == "document_url":
+    if (text := named_text(part)) is not None:
+        return text_part(text)
+    if media_type.startswith("audio/") and "data" in part:
+        sound = "mp3" if media_type == "audio/mpeg" else media_type.removeprefix("audio/").removeprefix("x-")
+        return {"type": "input_audio", "input_audio": {"data": part["data"], "format": sound}}
+    if media_type.startswith("video/"):
+        return {"type": "video_url", "video_url": {"url": url_of(part)}}
+    if vendor.document_urls:
         return {"type": "document_url", "document_url": url_of(part)}
-    if "url" in part and vendor.files == "data":
-        raise ValueError("Chat Completions cannot fetch a file by its URL. Pass the file's path or bytes.")
-    if "data" in part and media_type != "application/pdf":
-        raise ValueError(f"Chat Completions takes images, PDFs, text files, WAV and MP3, not {media_type}.")
     return {"type": "file", "file": {"filename": part.get("name", "document.pdf"), "file_data": url_of(part)}}
 
 
@@ -183,6 +193,8 @@ def _read_part(part: Json) -> Any:
             return from_url("image", url)
         case "input_audio", {"data": data, "format": sound}:
             return {"type": "file", "data": data, "media_type": "audio/mpeg" if sound == "mp3" else f"audio/{sound}"}
+        case "file", {"file_id": str(file_id)}:
+            return {"type": "file", "file_id": file_id}
         case "file", {"file_data": str(data)}:
             url = data if ":" in data else f"data:application/pdf;base64,{data}"
             return {**from_url("file", url), **present(name=body.get("filename"))}

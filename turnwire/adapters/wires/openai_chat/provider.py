@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from turnwire.adapters.building.request import Request, body_for
 from turnwire.adapters.http.sdk import OpenAISdkProvider
-from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS
 from turnwire.adapters.wires import OPENAI_CHAT
 from turnwire.blocks.events import Json
 
@@ -24,8 +22,3 @@ class ChatProvider(OpenAISdkProvider):
 
     def parser_options(self) -> Json:
         return super().parser_options() | self._overrides
-
-    def body(self, request: Request) -> Json:
-        return body_for(
-            OPENAI_CHAT, request, self.model, issuer=self.issuer, vendor=VENDORS.get(self.vendor or "", COMPATIBLE)
-        )

@@ -1,85 +1,89 @@
 """The body of a Chat Completions request."""
 
 import re
+from itertools import takewhile
 
-from turnwire.adapters.building import schemas
-from turnwire.adapters.building.history import IdRule, Target, for_request, split_system
+from turnwire.adapters.building.caching import place_marks
+from turnwire.adapters.building.history import CONTINUE, IdRule, Target, for_request, split_system
 from turnwire.adapters.building.request import Reasoning, Request, effort_of, present, text_part, tool_choice_of
-from turnwire.adapters.models.vendors import COMPATIBLE, Vendor
+from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS, Vendor
+from turnwire.adapters.wires.openai_chat.fields import cache_fields, output_format
 from turnwire.adapters.wires.openai_chat.messages import IDS, spell
 from turnwire.blocks.events import Json
 
 _NINE_CHARACTERS = IdRule(re.compile(r"[a-zA-Z0-9]{9}"), stem=0)
-_OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")
+_NO_REPLY = {"user": "(No reply.)", "tool": "I have the results."}
+"""What stands for the model between a message of this role and the user's next."""
 
 
-def build(request: Request, model: str, *, issuer: str | None, vendor: Vendor = COMPATIBLE) -> Json:
-    """The body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
-    request, response_format = _output(request, vendor)
+def build(request: Request, model: str, *, issuer: str | None) -> Json:
+    """The body. Raises ValueError for a malformed history."""
+    info = request.info
+    vendor = VENDORS.get(info.vendor or "", COMPATIBLE)
+    request, response_format = output_format(request)
     steps = for_request(request, Target("openai-chat", issuer, _NINE_CHARACTERS if vendor.nine_character_ids else IDS))
-    if vendor.strict_order:
-        system, steps = split_system(steps)
-        messages = [{"role": "system", "content": text} for text in system] + _in_strict_order(spell(steps, vendor))
-    else:
-        messages = spell(steps, vendor)
-    messages = _with_one_opening_system(messages)
-    if request.cache and vendor.cache_control:
-        _mark_for_caching(messages)
-    # OpenAI's reasoning models refuse max_tokens wherever they are hosted, as on Azure.
-    limit_field = "max_completion_tokens" if _OPENAI_REASONER.match(model) else vendor.max_tokens_field
+    if info.alternates:
+        system, rest = split_system(steps)
+        steps = [*system, *rest]
+    messages = _with_one_opening_system(spell(steps, vendor, info))
+    if info.alternates:
+        messages = _alternating(messages)
+    if vendor.marks_prefill and messages[-1]["role"] == "assistant":
+        messages[-1]["prefix"] = True
+    if vendor.cache_control and info.cache_marks:
+        _mark_for_caching(request, messages)
+    asks_usage = vendor.stream_options and not request.whole and "stream_options" not in info.refuses
     body = present(
         model=model,
         stream=not request.whole,
-        stream_options={"include_usage": True} if vendor.stream_options and not request.whole else None,
+        stream_options={"include_usage": True} if asks_usage else None,
         messages=messages,
         temperature=request.temperature,
         response_format=response_format,
-        **{limit_field: request.max_tokens},
+        **{info.limit_field: request.max_tokens},
     )
-    return body | _tools(request) | _reasoning(request.reasoning, vendor)
-
-
-def _output(request: Request, vendor: Vendor) -> tuple[Request, Json | None]:
-    if request.output_schema is None:
-        return request, None
-    json_schema = schemas.openai_format(request.output_schema)
-    if json_schema is None or (request.tools and not vendor.format_with_tools):
-        return schemas.asked_in_words(request), None
-    if not vendor.json_schema:
-        return schemas.asked_in_words(request), {"type": "json_object"}
-    return request, {"type": "json_schema", "json_schema": json_schema}
+    return body | _tools(request) | _reasoning(request.reasoning, vendor) | cache_fields(request)
 
 
 def _with_one_opening_system(messages: list[Json]) -> list[Json]:
     """Many open models' templates raise on a second system message."""
-    count = next((index for index, message in enumerate(messages) if message["role"] != "system"), len(messages))
-    if count < 2:
+    texts = [message["content"] for message in takewhile(lambda message: message["role"] == "system", messages)]
+    if len(texts) < 2:
         return messages
-    return [{"role": "system", "content": "\n\n".join(m["content"] for m in messages[:count])}, *messages[count:]]
+    is_plain = all(isinstance(text, str) for text in texts)
+    content = "\n\n".join(texts) if is_plain else [part for text in texts for part in _as_parts(text)]
+    return [{"role": "system", "content": content}, *messages[len(texts) :]]
 
 
-def _in_strict_order(messages: list[Json]) -> list[Json]:
-    ordered: list[Json] = []
-    for message in messages:
-        if message["role"] == "user" and ordered and ordered[-1]["role"] == "tool":
-            ordered.append({"role": "assistant", "content": "I have the results."})
+def _alternating(messages: list[Json]) -> list[Json]:
+    """A message goes between two of one side. Joining them would change one that is already cached."""
+    ordered = messages[:1]
+    for message in messages[1:]:
+        role, before = message["role"], ordered[-1]["role"]
+        if role == "user" and before in _NO_REPLY:
+            ordered.append({"role": "assistant", "content": _NO_REPLY[before]})
+        elif role == before == "assistant":
+            ordered.append({"role": "user", "content": CONTINUE})
         ordered.append(message)
-    if ordered[-1]["role"] == "assistant":
-        ordered[-1]["prefix"] = True
     return ordered
 
 
-def _mark_for_caching(messages: list[Json]) -> None:
-    for message in (messages[0], messages[-1]):
-        if content := message["content"]:
-            *rest, last = [text_part(content)] if isinstance(content, str) else content
-            message["content"] = [*rest, {**last, "cache_control": {"type": "ephemeral"}}]
+def _mark_for_caching(request: Request, messages: list[Json]) -> None:
+    if request.cache:  # Only a part can hold a mark. Those without are parts too, so that a later request is the same.
+        for message in messages:
+            if message["role"] != "assistant" and message["content"]:
+                message["content"] = _as_parts(message["content"])
+    has_system = messages[0]["role"] == "system" and isinstance(messages[0]["content"], list)
+    place_marks(request, [], messages[0]["content"] if has_system else [], messages[has_system:])
+
+
+def _as_parts(content: str | list[Json]) -> list[Json]:
+    return [text_part(content)] if isinstance(content, str) else content
 
 
 def _tools(request: Request) -> Json:
     functions = [
-        {"name": tool.name, "description": tool.description, "parameters": schemas.parameters_of(tool.parameters)}
-        | tool.options_among("strict")
+        {"name": tool.name, "description": tool.description, "parameters": tool.schema} | tool.options_among("strict")
         for tool in request.tools
     ]
     tools = [*({"type": "function", "function": function} for function in functions), *request.native_tools]
@@ -103,4 +107,4 @@ def _reasoning(reasoning: Reasoning | None, vendor: Vendor) -> Json:
         return present(thinking={"type": "enabled"}, reasoning_effort=effort if vendor.effort_with_thinking else None)
     if setting == "reasoning":
         return {setting: {"max_tokens": reasoning} if reasoning and isinstance(reasoning, int) else {"effort": effort}}
-    return {setting: "high" if vendor.only_high_effort and effort != "none" else effort}
+    return {setting: effort}

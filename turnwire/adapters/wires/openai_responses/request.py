@@ -4,7 +4,7 @@ import mimetypes
 import re
 from typing import Any
 
-from turnwire.adapters.building import schemas
+from turnwire.adapters.building.fitting import shows_reasoning
 from turnwire.adapters.building.history import (
     HostedResult,
     IdRule,
@@ -15,47 +15,57 @@ from turnwire.adapters.building.history import (
     Target,
     for_request,
 )
-from turnwire.adapters.building.request import Reasoning, Request, effort_of, present, tool_choice_of
+from turnwire.adapters.building.request import Request, effort_of, present, tool_choice_of
+from turnwire.adapters.models.info import ModelInfo
+from turnwire.adapters.wires.openai_chat.fields import JSON_MODE, cache_fields, output_format, with_breakpoint
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import input_of
-from turnwire.blocks.media import file_text, media_type_of, url_of
+from turnwire.blocks.media import is_image, named_text, url_of
 from turnwire.blocks.messages import MediaPart
 
 _IDS = IdRule(re.compile(r".{1,64}"), stem=55)
-_NEVER_REASONS = re.compile(r"(ft:)?(chatgpt|gpt-[34])")
 _NEEDS_NO_ID = ("message", "reasoning", "function_call", "custom_tool_call")
 
 
 def build(request: Request, model: str, *, issuer: str | None) -> Json:
-    """The body. Raises ValueError for a malformed history or a part that the wire cannot carry."""
-    json_schema = None
-    if request.output_schema is not None:
-        json_schema = schemas.openai_format(request.output_schema)
-        request = request if json_schema else schemas.asked_in_words(request)
+    """The body. Raises ValueError for a malformed history."""
+    info = request.info
+    request, format = output_format(request)
     steps = for_request(request, Target("openai-responses", issuer, _IDS))
-    instructions = request.system if request.system and request.system.strip() else None
-    # Models that cannot reason have answered the request for encrypted reasoning with a 400.
-    reasons = request.reasoning is not None or not _NEVER_REASONS.match(model)
+    instructions = None
+    if request.system and isinstance(first := steps[0], PromptStep) and first.role == "system" and not first.message:
+        if request.cache and info.cache_marks:  # The API's own mark is at the end, which no other conversation shares.
+            steps[0] = PromptStep("system", [{**first.parts[0], "cache": True}])
+        elif info.caches_instructions and steps[1:]:
+            instructions = first.text
+            del steps[0]
     body = present(
         model=model,
         stream=not request.whole,
         store=False,
-        include=["reasoning.encrypted_content"] if reasons else None,
+        # Models that cannot reason have answered the request for encrypted reasoning with a 400.
+        include=["reasoning.encrypted_content"] if info.efforts != () else None,
         instructions=instructions,
-        input=_items(steps[1:] if instructions else steps),
+        input=_items(steps, info),
         max_output_tokens=request.max_tokens,
         temperature=request.temperature,
-        reasoning=_reasoning(request.reasoning),
-        text={"format": {"type": "json_schema", **json_schema}} if json_schema else None,
+        reasoning=_reasoning(request),
+        text={"format": {"type": format["type"], **format.get("json_schema", {})}} if format else None,
     )
-    return body | _tools(request)
+    if format == JSON_MODE and instructions:  # The API looks for the word in the input alone.
+        body["input"].insert(0, {"role": "system", "content": body.pop("instructions")})
+    return body | _tools(request) | cache_fields(request)
 
 
-def _items(steps: list[Step]) -> list[Json]:
+def _items(steps: list[Step], info: ModelInfo) -> list[Json]:
     items: list[Json] = []
+
+    def encode(part: Any) -> Json:
+        return with_breakpoint(_text(part["text"]) if part["type"] == "text" else _media(part), part, info)
+
     for step in steps:
         if isinstance(step, PromptStep):
-            items.append({"role": step.role, "content": step.content(_media, _text)})
+            items.append({"role": step.role, "content": step.content(encode)})
         else:
             items += _reply_items(step)
     return _without_repeated_ids(items)
@@ -101,11 +111,17 @@ def _reply_items(reply: ReplyStep) -> list[Json]:
             items.append(native)
         elif native:  # With only an id, it names something that was never stored.
             lost_reasoning = True
+    items = [_as_input(item) for item in items if item.get("type") != "image_generation_call" or item.get("result")]
     while items and items[-1].get("type") == "reasoning":  # It is refused without the item that it led to.
         items.pop()
     if lost_reasoning:  # And an item with an id is refused without the reasoning that led to it.
         items = [_without_id(item) if item.get("type") in _NEEDS_NO_ID else item for item in items]
     return items + outputs
+
+
+def _as_input(item: Json) -> Json:
+    """ "Unknown parameter", says the API of its own `created_by`. An image that failed is an id with nothing stored."""
+    return {key: value for key, value in item.items() if key != "created_by"} if "created_by" in item else item
 
 
 def _with_call_id(item: Json, call: PairedCall) -> Json:
@@ -150,7 +166,7 @@ def _call_and_output(call: PairedCall, native: Json) -> tuple[Json, Json]:
 
 def _output_fields(kind: str, call: PairedCall) -> Json | None:
     """A result in the form that this kind of call demands, or None if it cannot take that form."""
-    text, media = call.output, call.media(_media, _text)
+    text, media = call.output, [_media(part) for part in call.media]
     match kind:
         case "function_call" | "custom_tool_call" if media:
             return {"output": [_text(text), *media] if text else media}
@@ -174,16 +190,14 @@ def _text(text: str) -> Json:
 
 
 def _media(part: MediaPart) -> Json:
-    media_type = media_type_of(part) or ""
-    if part["type"] == "image" or media_type.startswith("image/"):
-        return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
-    if media_type.startswith(("audio/", "video/")):
-        raise ValueError(f"The Responses API takes images and documents, not {media_type}.")
-    if "url" in part:
-        return {"type": "input_file", "file_url": part["url"]}
-    if (text := file_text(part)) is not None:
-        return _text(f"{part['name']}:\n{text}" if "name" in part else text)
-    name = part.get("name") or f"document{mimetypes.guess_extension(media_type) or ''}"
+    source = {"file_id": part["file_id"]} if "file_id" in part else None
+    if is_image(part):
+        return {"type": "input_image", **(source or {"image_url": url_of(part)}), "detail": "auto"}
+    if "data" not in part:
+        return {"type": "input_file", **(source or {"file_url": part["url"]})}
+    if (text := named_text(part)) is not None:
+        return _text(text)
+    name = part.get("name") or f"document{mimetypes.guess_extension(part['media_type']) or ''}"
     return {"type": "input_file", "filename": name, "file_data": url_of(part)}
 
 
@@ -191,7 +205,7 @@ def _tools(request: Request) -> Json:
     # Left unsaid, `strict` is on, and the model must then fill in every optional parameter.
     functions = [
         {"type": "function", "name": tool.name, "description": tool.description, "strict": False}
-        | {"parameters": schemas.parameters_of(tool.parameters)}
+        | {"parameters": tool.schema}
         | tool.options_among("strict", "allowed_callers", "defer_loading")
         for tool in request.tools
     ]
@@ -204,8 +218,8 @@ def _tools(request: Request) -> Json:
     return present(tools=tools or None, tool_choice=choice)
 
 
-def _reasoning(reasoning: Reasoning | None) -> Json | None:
+def _reasoning(request: Request) -> Json | None:
+    reasoning = request.reasoning
     if reasoning is None or isinstance(reasoning, dict):
         return reasoning
-    effort = effort_of(reasoning)
-    return {"effort": effort} if effort == "none" else {"effort": effort, "summary": "auto"}
+    return present(effort=effort_of(reasoning), summary="auto" if shows_reasoning(request) else None)
