@@ -8,6 +8,7 @@ _EXPORTS = {
     "adapters.agent_cli.permission": "Permission Permit",
     "adapters.building.request": "HasSpec Request Settings Supervisor ToolSpec",
     "adapters.models.info": "Effort ModelInfo",
+    "adapters.parsing.count": "TokenCount",
     "adapters.parsing.framing": "EventFramer Framer LineFramer",
     "adapters.parsing.parser": "Parser",
     "adapters.provider": "Provider",
@@ -24,7 +25,7 @@ _EXPORTS = {
     "blocks.messages": """CallPart History Input MediaPart Message NativePart Part ResultPart TextPart calls_of
         parts_of text_of""",
     "blocks.state": "fold",
-    "blocks.tracker": "Finding TrackedBlock TrackedCall TrackedMessage Tracker",
+    "blocks.tracker": "Charge Finding TrackedBlock TrackedCall TrackedMessage Tracker",
     "classification.exceptions": "classify",
     "classification.failure": "Failure ProviderError",
     "classification.http": "classify_http",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from turnwire.adapters.building.request import ToolSpec as ToolSpec
     from turnwire.adapters.models.info import Effort as Effort
     from turnwire.adapters.models.info import ModelInfo as ModelInfo
+    from turnwire.adapters.parsing.count import TokenCount as TokenCount
     from turnwire.adapters.parsing.framing import EventFramer as EventFramer
     from turnwire.adapters.parsing.framing import Framer as Framer
     from turnwire.adapters.parsing.framing import LineFramer as LineFramer
@@ -118,6 +120,7 @@ if TYPE_CHECKING:
     from turnwire.blocks.messages import parts_of as parts_of
     from turnwire.blocks.messages import text_of as text_of
     from turnwire.blocks.state import fold as fold
+    from turnwire.blocks.tracker import Charge as Charge
     from turnwire.blocks.tracker import Finding as Finding
     from turnwire.blocks.tracker import TrackedBlock as TrackedBlock
     from turnwire.blocks.tracker import TrackedCall as TrackedCall

@@ -197,7 +197,7 @@ async def test_bad_input_is_refused_before_any_request(input, history, cause):
 )
 def test_an_agent_that_cannot_work_is_refused_with_the_cause(options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
-        tw.Agent(ScriptedProvider(), **options)
+        tw.Agent(ScriptedProvider(model="my-own"), **options)
 
 
 async def test_a_wires_own_tools_are_passed_on(play):

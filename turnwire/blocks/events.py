@@ -33,7 +33,10 @@ OUTCOME_UNKNOWN = "Tool outcome unknown: it was stopped, and may or may not have
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """Counts the tokens of a message, a request or a turn. Unknown is None, never zero."""
+    """Counts the tokens of a message, a request or a turn. Unknown is None, never zero.
+
+    Two are equal if their counts are, whatever their `native`.
+    """
 
     input_tokens: int | None = None
     """Cached tokens included."""
@@ -42,6 +45,13 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     reasoning_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
+    native: Json | None = None
+    """The wire's usage object, from all its frames together. A sum has none, since no wire sent it."""
+
+    @property
+    def counts(self) -> tuple[int | None, ...]:
+        """The five counts, in the order of the fields."""
+        return msgspec.structs.astuple(self)[:-1]
 
     @property
     def total_tokens(self) -> int:
@@ -49,8 +59,20 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         return (self.input_tokens or 0) + (self.output_tokens or 0)
 
     def __add__(self, other: Self) -> Self:
-        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
-        return type(self)(*(b if a is None else a + (b or 0) for a, b in pairs))
+        sums: list[Any] = [b if a is None else a + (b or 0) for a, b in zip(self.counts, other.counts, strict=True)]
+        return type(self)(*sums)
+
+    def __eq__(self, other: object) -> bool:
+        return self.counts == other.counts if isinstance(other, Usage) else NotImplemented
+
+    def __ne__(self, other: object) -> bool:  # Struct has its own, which would compare `native`.
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.counts)
+
+    def __repr__(self) -> str:
+        return f"Usage({', '.join(map('{}={}'.format, self.__struct_fields__, self.counts))})"
 
 
 class Waiting(Struct, frozen=True, omit_defaults=True):
@@ -332,7 +354,10 @@ class TurnEnd(BaseEvent, frozen=True, tag="turn.end"):
     waiting: list[Waiting] | None = None
     conversation: str | None = None
     cost_usd: float | None = None
+    """The whole cost, so None if any attempt's is unknown."""
     structured_output: Any = None
+    known_cost_usd: float | None = None
+    """In that case, the cost of the other attempts."""
 
 
 Event = (
@@ -363,6 +388,7 @@ Event = (
     | TurnEnd
 )
 E = TypeVar("E", bound=BaseEvent)
+U = TypeVar("U", Usage, Usage | None)
 _TYPES = frozenset(event.type for event in get_args(Event))
 
 
@@ -401,7 +427,14 @@ def detached(event: E) -> E:
         return cast(E, event)
     fields = msgspec.structs.asdict(event)
     copies = {name: msgspec.to_builtins(value) for name, value in fields.items() if isinstance(value, (dict, list))}
+    if (usage := fields.get("usage")) and usage.native:
+        copies["usage"] = msgspec.structs.replace(usage, native=msgspec.to_builtins(usage.native))
     return msgspec.structs.replace(event, **copies) if copies else event
+
+
+def counts_only(usage: U) -> U:
+    """The usage without the wire's own object."""
+    return msgspec.structs.replace(usage, native=None) if usage and usage.native is not None else usage
 
 
 def not_run(call: ToolCallEnd, reason: str) -> ToolResult:

@@ -122,9 +122,15 @@ def count_of(value: object) -> int | None:
 
 def latest_figures(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     """A wire's usage, brought up to date. A null or a zero is a placeholder, and erases nothing."""
-    return earlier | {
-        key: figure for key, figure in later.items() if earlier.get(key) is None or (figure and count_of(figure) != 0)
-    }
+    latest = earlier | later
+    for key, figure in later.items():
+        if (known := earlier.get(key)) is None:
+            continue
+        if not figure or figure == "0":
+            latest[key] = known
+        elif type(figure) is dict and type(known) is dict:
+            latest[key] = latest_figures(known, figure)
+    return latest
 
 
 def text_only(text: object) -> str:

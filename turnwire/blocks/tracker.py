@@ -5,7 +5,7 @@ A parser says what the wire said; the tracker decides which events that gives, a
 
 import json
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple, cast
 
@@ -31,13 +31,15 @@ from turnwire.blocks.events import (
     StreamEnd,
     ToolResult,
     Usage,
+    counts_only,
     detached,
     from_dict,
     to_dict,
 )
-from turnwire.blocks.jsontext import count_of, dumps, input_of, is_json, label, mend, text_only
+from turnwire.blocks.jsontext import count_of, dumps, input_of, is_json, label, latest_figures, mend, text_only
 from turnwire.blocks.stops import ERROR, FINISHED, INVALID, UNKNOWN, Meaning, meaning_of, reason_of
 from turnwire.classification.failure import Failure, provider_failure
+from turnwire.classification.http import request_id_in
 
 MAX_BLOCKS = 50_000
 """The limit on one message's blocks."""
@@ -52,6 +54,24 @@ class Finding(NamedTuple):
 
 
 OnFinding = Callable[[Finding], None]
+
+
+class Charge(NamedTuple):
+    """Something that the provider bills for, as a rule one request to one model."""
+
+    usage: Usage
+    model: str | None = None
+    """As the wire names it."""
+    tier: str | None = None
+    """The service tier, as the wire names it."""
+    tools: Mapping[str, int] = {}
+    """The uses of the provider's tools that `usage` does not count, by a price's keys, such as `web_search`."""
+    is_total: bool = False
+    """It adds up several requests, whose own sizes are unknown."""
+    is_other_model: bool = False
+    """Its model is not the one that was asked for, so that one's price cannot stand in."""
+    may_be_empty: bool = False
+    """The model may not have run at all. Otherwise, a usage of zero means that the server does not count."""
 
 
 class State(Enum):
@@ -279,10 +299,13 @@ class TrackedCall(TrackedBlock):
 class TrackedMessage:
     """A message in progress. A parser files its blocks under keys of the wire's own, such as indexes."""
 
-    def __init__(self, tracker: "Tracker", native_id: str | None, parent: TrackedCall | None) -> None:
+    def __init__(
+        self, tracker: "Tracker", native_id: str | None, model: str | None, parent: TrackedCall | None
+    ) -> None:
         self.tracker = tracker
         self.message = tracker.new_id("m")
         self.native_id = native_id
+        self.model = model
         self.parent = parent
         self.blocks: list[TrackedBlock] = []
         self.keyed: dict[Hashable, TrackedBlock] = {}
@@ -295,6 +318,9 @@ class TrackedMessage:
         self.failure: Failure | None = None
         """What the stop reason amounts to, if the stream ends on this message."""
         self.usage: Usage | None = None
+        self.tier: str | None = None
+        self.tools: dict[str, int] = {}
+        """With `tier`, what its `Charge` holds beyond the usage."""
         self.native: Json = {}
         self.ended = False
         self._meaning = UNKNOWN
@@ -354,14 +380,18 @@ class TrackedMessage:
             text = f"{meaning.says} ({reason}). {label(detail) or ''}".strip()
             self.failure = provider_failure(meaning.code, text, native={"stop_reason": reason})
 
-    def count(self, **figures: Any) -> None:
-        """Take running totals, by `Usage`'s names. Each replaces the one before, unless it is zero or not a count."""
+    def count(self, *, native: Json | None = None, **figures: Any) -> None:
+        """Take running totals, by `Usage`'s names. Each replaces the one before, unless it is zero or not a count.
+
+        `native` is the wire's usage object, which is laid over the earlier ones in the same way.
+        """
         usage = self.usage or Usage()
         counts = ((name, count_of(figure)) for name, figure in figures.items())
-        if known := {name: count or getattr(usage, name) or 0 for name, count in counts if count is not None}:
-            self.usage = msgspec.structs.replace(usage, **known)
-            if self.usage != usage:
-                self.tracker.changed[self] = None
+        known = {name: count or getattr(usage, name) or 0 for name, count in counts if count is not None}
+        if known or self.usage:
+            native = latest_figures(usage.native, native) if usage.native and native else native or usage.native
+            self.usage = msgspec.structs.replace(usage, native=native, **known)
+            self.tracker.changed[None if self.usage == usage else self] = None  # `native` alone can change the cost.
 
     def release_doubtful(self) -> None:
         """Something other than the token limit came next."""
@@ -417,10 +447,15 @@ class Tracker:
         """The stream has held half a surrogate pair, so its strings need a look."""
         self.changed: dict[TrackedMessage | TrackedBlock | None, None] = {}
         """What the wire has said something about that only its end will show. None stands for the whole stream."""
+        self.messages: list[TrackedMessage] = []
+        self.headers: Mapping[str, str] = {}
+        """Those of the HTTP response, which name the request for a failure."""
+        self.priced: float | None = None
+        """The price times the usage so far, where someone works that out. The wire's own cost comes first."""
         self._prefix, self._dialect, self._issuer = prefix, dialect, issuer
         self._on_finding = on_finding
         self._summary: Json = {}
-        self._reported: Json = {}
+        self._reported: tuple[Any, ...] = (None, None, None)
         self._counts = {"m": 0, "b": 0}
         self._calls: dict[str, deque[TrackedCall]] = {}
         self._last: TrackedMessage | None = None  # Of those that are not a subagent's.
@@ -441,11 +476,12 @@ class Tracker:
         """The open message, which is started with these facts if there is none."""
         if message := self.open_messages.get(parent):
             return message
-        self.open_messages[parent] = message = TrackedMessage(self, label(native_id), parent)
+        self.open_messages[parent] = message = TrackedMessage(self, label(native_id), label(model), parent)
+        self.messages.append(message)
         self._last = self._last if parent else message
         block = parent.block if parent else None
         self.events.append(
-            MessageStart(message.message, message.native_id, label(model), block, self._dialect, self._issuer)
+            MessageStart(message.message, message.native_id, message.model, block, self._dialect, self._issuer)
         )
         self.reopen()
         return message
@@ -523,10 +559,20 @@ class Tracker:
 
     def spend(self, usage: Usage, *, by_message: bool = True) -> None:
         """Add to a CLI's total, and to the open message's unless that has figures of its own."""
-        self.summarise(usage=self._summary.get("usage", Usage()) + usage)
+        self.summarise(usage=self.total + usage if self.total else usage)
         if by_message and (message := self.open_messages.get(None)):
-            message.usage = (message.usage or Usage()) + usage
+            message.usage = message.usage + usage if message.usage else usage
             self.changed[message] = None
+
+    @property
+    def total(self) -> Usage | None:
+        """The usage of the whole stream, where the wire gives one apart from its messages'."""
+        return self._summary.get("usage")
+
+    @property
+    def has_cost(self) -> bool:
+        """Whether the wire has said what it costs."""
+        return "cost_usd" in self._summary
 
     def may_end(self) -> None:
         """The wire gave an ending, but usage or more output can follow it, so its message stays open."""
@@ -557,14 +603,23 @@ class Tracker:
         """End the stream. An error that the wire reported comes before `failure`, and that before the stop reason."""
         failure = self.failure or failure or (self._last.failure if self._last else None)
         self.end_messages(cut=failure is not None)
+        if failure and not failure.request_id and (request_id := request_id_in(self.headers)):
+            failure = msgspec.structs.replace(failure, request_id=request_id)
         self.events.append(StreamEnd(failure, **self._summary))
 
     def take_update(self) -> AttemptUpdate | None:
         """What has changed since the last call that no event shows yet."""
         ends: Any = [each.draft() for each in self.changed if each and not each.ended]
-        summary, is_news = self._summary, self._summary != self._reported
-        self.changed, self._reported = {}, dict(summary)
-        update = AttemptUpdate(ends, summary.get("conversation"), summary.get("cost_usd"), summary.get("usage"))
+        # Gemini's usage changes in every frame, and its whole object each time would double the log.
+        ends = [
+            msgspec.structs.replace(end, usage=counts_only(end.usage)) if isinstance(end, MessageEnd) else end
+            for end in ends
+        ]
+        summary = self._summary
+        facts = summary.get("conversation"), summary.get("cost_usd", self.priced), counts_only(self.total)
+        is_news = facts != self._reported
+        self.changed, self._reported = {}, facts
+        update = AttemptUpdate(ends, *facts)
         return (_mended(update) if self.mending else update) if ends or is_news else None
 
     def take(self) -> list[Event]:

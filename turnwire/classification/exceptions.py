@@ -116,15 +116,18 @@ def _reported(error: BaseException, vendor: str | None) -> Failure | None:
     response, body = _attribute(error, "response"), _attribute(error, "body")
     if isinstance(response, dict) and "Error" in response:  # botocore
         details = {key.lower(): value for key, value in response["Error"].items()}
-        return classify_error(details, status=response.get("ResponseMetadata", {}).get("HTTPStatusCode"), vendor=vendor)
+        facts = response.get("ResponseMetadata", {})
+        status, request_id = facts.get("HTTPStatusCode"), facts.get("RequestId")
+        return classify_error(details, status=status, vendor=vendor, request_id=request_id)
+    request_id = _attribute(error, "request_id")
     status = _attribute(response, "status_code") or _attribute(error, "status_code")
     if isinstance(status, int) and status >= 300:
         if response is None:
-            return classify_error(body or _words(error), status=status, vendor=vendor)
+            return classify_error(body or _words(error), status=status, vendor=vendor, request_id=request_id)
         return classify_http(status, response.headers, _attribute(response, "content") or b"", vendor)
     names = _class_names(error)
     if body and "APIError" in names and "APIResponseValidationError" not in names:  # An error inside a 200 stream.
-        return classify_error(body, vendor=vendor)
+        return classify_error(body, vendor=vendor, request_id=request_id)
     # aiohttp also gives a status, 400, to a reply that was not HTTP. That one has a cause.
     if "ClientResponseError" in names and not error.__cause__ and (status := _attribute(error, "status")) >= 300:
         return classify_http(status, _attribute(error, "headers") or {}, _attribute(error, "message").encode(), vendor)

@@ -60,6 +60,8 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     """The HTTP status."""
     native: Any = None
     """The provider's error as it came."""
+    request_id: str | None = None
+    """The provider's id for the request, which its support asks for."""
 
     @property
     def resumable(self) -> bool:

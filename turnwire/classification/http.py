@@ -26,6 +26,12 @@ _INNER_KEYS = (
     *("error", "errors", "Error", "detail", "details", "additionalDetails", "innererror", "inner_error"),
     *("metadata", "raw", "violations", "response", "base_resp", "data"),
 )
+# The makers' own come first, since a gateway in front of one may add an `x-request-id`.
+_REQUEST_ID_HEADERS = (
+    *("request-id", "x-amzn-requestid", "mistral-correlation-id", "x-generation-id"),
+    *("x-request-id", "apim-request-id", "x-ms-request-id"),
+)
+_REQUEST_ID_KEYS = ("request_id", "requestId", "RequestId")
 _STATUS_IN_PROSE = r"(?i)(?:^|\b(?:error|status|http|code)\b[ :=]{0,3}|rejected \(|repeated )([45]\d\d)\b(?![.,]\d)"
 _MAX_VALUES = 200
 _MAX_SEARCHED = 10_000
@@ -41,7 +47,7 @@ def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: 
 
     Args:
         status: The response's status.
-        headers: Its headers, in any case. They may state a delay.
+        headers: Its headers, in any case. They may state a delay, and name the request.
         body: Its body. Any bytes will do.
         vendor: Whose server it is, such as `groq`, for errors that vendors word alike but mean differently.
     """
@@ -67,11 +73,21 @@ def classify_http(status: int, headers: Mapping[str, str], body: bytes, vendor: 
     return _failure(report, message, native, status, headers, vendor)
 
 
-def classify_error(error: Any, *, status: int | None = None, vendor: str | None = None) -> Failure:
+def classify_error(
+    error: Any, *, status: int | None = None, vendor: str | None = None, request_id: object = None
+) -> Failure:
     """The failure for an error inside a stream: an error object, an envelope that holds one, or a CLI's prose."""
     report = ErrorReport(error)
+    report.request_ids.append(request_id)
     message = report.message or f"The provider reported an error: {', '.join(report.names) or 'no details given'}."
     return _failure(report, message, error, status, {}, vendor)
+
+
+def request_id_in(headers: Mapping[str, str], *others: object) -> str | None:
+    """The provider's id for a request: from its response's headers, or else the first of `others` that can be one."""
+    headers = {name.lower(): value for name, value in headers.items()}
+    ids = (*map(headers.get, _REQUEST_ID_HEADERS), *others)
+    return next((id for id in ids if isinstance(id, str) and re.fullmatch(r"[!-~]{1,200}", id)), None)
 
 
 def is_error_report(body: Any) -> bool:
@@ -103,6 +119,7 @@ class ErrorReport:
         self.names: list[str] = []
         self.statuses: list[int] = []
         self.delays: list[Any] = []
+        self.request_ids: list[object] = []
         self._quoted: list[str] = []  # Messages inside JSON that is itself inside a message.
         self._allowance = _MAX_VALUES
         self._read(error, self.messages)
@@ -142,6 +159,7 @@ class ErrorReport:
         for status in map(error.get, _STATUS_KEYS):
             if isinstance(status, (int, str)) and re.fullmatch(r"[45]\d\d", str(status)):
                 self.statuses.append(int(status))
+        self.request_ids += [error[key] for key in _REQUEST_ID_KEYS if key in error]
         self.delays += [error[key] for key in ("retryDelay", "retry_after", "resets_in_seconds") if key in error]
         if isinstance(place := error.get("loc"), list) and isinstance(error.get("msg"), str):  # FastAPI's validation.
             messages.append(f"{'.'.join(str(step) for step in place if isinstance(step, (int, str)))}: {error['msg']}")
@@ -169,7 +187,8 @@ def _failure(
     text = report.text
     code = _corrected(next(_readings(report, status, text), tables.FAILED), text, vendor)
     retryable = _is_retryable(code, status, headers.get("x-should-retry"), text)
-    return redact(Failure("provider", code, message, retryable, retry_after(headers, report), status, native))
+    delay, request_id = retry_after(headers, report), request_id_in(headers, *report.request_ids)
+    return redact(Failure("provider", code, message, retryable, delay, status, native, request_id))
 
 
 def _is_retryable(code: ProviderCode, status: int | None, should_retry: str | None, text: str) -> bool:

@@ -37,8 +37,9 @@ _KEY_SHAPES = (
 
 
 def redact(failure: Failure, secrets: Sequence[str] = ()) -> Failure:
-    """The failure without these secrets, or anything shaped like a key, in its `message` and `native`."""
-    return replace(failure, message=redact_text(failure.message, secrets), native=_redact_json(failure.native, secrets))
+    """The failure without these secrets, or anything shaped like a key, in what the provider wrote."""
+    message, native = redact_text(failure.message, secrets), _redact_json(failure.native, secrets)
+    return replace(failure, message=message, native=native, request_id=_redact_json(failure.request_id, secrets))
 
 
 def redact_text(text: str, secrets: Sequence[str] = ()) -> str:

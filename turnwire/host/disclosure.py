@@ -27,6 +27,7 @@ from turnwire.blocks.events import (
     TurnEnd,
     TurnStart,
     Waiting,
+    counts_only,
 )
 from turnwire.blocks.messages import Message, parts_of
 from turnwire.classification.failure import Failure
@@ -98,8 +99,10 @@ class Disclosure:
         match event:
             case MessageStart():
                 return replace(event, issuer=None)
-            case BlockEnd() | MessageEnd():
+            case BlockEnd():
                 return replace(event, native=None)
+            case MessageEnd():
+                return replace(event, native=None, usage=counts_only(event.usage))
             case ToolResult():
                 return self.result(event)
             case Native():
@@ -113,7 +116,8 @@ class Disclosure:
             case AttemptUpdate():
                 return replace(event, ends=[], conversation=None)
             case AttemptEnd():
-                return replace(event, failure=self.failure(event.failure), conversation=None)
+                usage = counts_only(event.usage)
+                return replace(event, failure=self.failure(event.failure), conversation=None, usage=usage)
             case TurnStart():  # An answer may be a credential.
                 return replace(event, answers=None)
             case TurnEnd():
@@ -140,7 +144,8 @@ class Disclosure:
     def failure(self, failure: F) -> F:
         if self.details or not failure:
             return failure
-        return replace(failure, message=_FAILURES.get(failure.code) or _FAILURES[failure.cause], native=None)
+        message = _FAILURES.get(failure.code) or _FAILURES[failure.cause]
+        return replace(failure, message=message, native=None, request_id=None)
 
     def waiting(self, waiting: list[Waiting]) -> list[Waiting]:
         """An earlier answer may be a credential."""

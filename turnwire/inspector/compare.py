@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise, zip_longest
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from turnwire.blocks.events import Usage
 from turnwire.inspector.diff import Diff, canonical, diff
@@ -157,7 +156,7 @@ def _stream_facts(report: StreamReport) -> Facts:
         ("failure", "failure"): report.failure and report.failure.code,
         ("model", "model"): last and last.model,
     }
-    for name, count in asdict(report.usage or Usage()).items():
+    for name, count in zip(Usage.__struct_fields__, (report.usage or Usage()).counts, strict=False):
         is_total = name in ("input_tokens", "output_tokens")
         subject = f"count of {name.replace('_', ' ')}"
         facts["usage" if is_total else "usage-detail", subject] = count if is_total else count or 0

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from turnwire.blocks.events import Usage, to_dict
+from turnwire.blocks.events import Usage, counts_only, to_dict
 from turnwire.inspector.compare import Comparison, Difference
 from turnwire.inspector.diff import Diff
 from turnwire.inspector.outline import BlockOutline, MessageOutline
@@ -66,7 +66,7 @@ def totals(report: StreamReport) -> list[str]:
 
 
 def tokens(usage: Usage | None) -> list[str]:
-    counts = {name.removesuffix("_tokens"): count for name, count in to_dict(usage or Usage()).items()}
+    counts = {name.removesuffix("_tokens"): count for name, count in to_dict(counts_only(usage) or Usage()).items()}
     return [f"{n:,} {_USAGE_WORDS.get(name, name)}" for name, n in counts.items() if n or name in ("input", "output")]
 
 

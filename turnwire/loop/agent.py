@@ -139,8 +139,11 @@ class Agent(Generic[Output]):
             raise TypeError(f"A model must be a provider or a string such as 'openai:gpt-5'; got {model!r:.80}.")
         if model.is_cli and (names := [name for name, tool in self.tools.items() if tool.may_wait]):
             raise ValueError(f"The tool {names[0]} may wait for an answer, and {model.name} is a CLI, which cannot.")
-        if self.budget.cost is not None and not model.enforces_cost:
-            raise ValueError(f"{model.name} cannot enforce a cost budget. Use a budget of tokens instead.")
+        if self.budget.cost is not None and not model.has_cost:
+            raise ValueError(
+                f"{model.name}:{model.model} cannot enforce a cost budget, because its price is unknown. State it, as "
+                'in tw.provider(..., info={"price": {"input": 1, "output": 5}}), or use a budget of tokens.'
+            )
 
 
 async def _finish(turn: Turn[Output], check: bool) -> Outcome[Output]:

@@ -1,10 +1,11 @@
 """The loop's side of a CLI, which runs a whole turn by itself and calls back for our tools."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
 from turnwire.adapters.building.request import Request
+from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import BlocksWithdrawn, Event, MessageStart, ToolCallEnd, ToolResult, Waiting
 from turnwire.blocks.state import AttemptState, MessageState, TurnState
 from turnwire.classification.failure import Failure
@@ -18,8 +19,15 @@ class CliDriver(ApiDriver):
     """Drives a CLI's hops, and is the `Supervisor` of its requests."""
 
     def __init__(
-        self, state: TurnState, executor: ToolExecutor, recorder: Recorder, budget: Budget, halt: Halt
+        self,
+        providers: Sequence[Provider],
+        state: TurnState,
+        executor: ToolExecutor,
+        recorder: Recorder,
+        budget: Budget,
+        halt: Halt,
     ) -> None:
+        self._enforcing_cost = {provider.name for provider in providers if provider.enforces_cost}
         self._state = state
         self._executor = executor
         self._recorder = recorder
@@ -31,7 +39,7 @@ class CliDriver(ApiDriver):
         """A CLI enforces by itself what is left of these limits."""
         state, hops, cost = self._state, self._budget.hops, self._budget.cost
         hops_done = state.hops - (state.next_step() == "retry")  # As a fallback, it takes over a hop that has begun.
-        hops_left, cost_left = hops and hops - hops_done, cost and cost - (state.cost_usd or 0)
+        hops_left, cost_left = hops and hops - hops_done, cost and cost - (state.known_cost_usd or 0)
         return replace(request, supervisor=self, max_hops=hops_left, max_cost=cost_left)
 
     def kept(self, batch: list[Event]) -> list[Event]:
@@ -46,13 +54,26 @@ class CliDriver(ApiDriver):
         return kept
 
     def overrun(self, batch: list[Event]) -> Failure | None:
-        """A CLI is stopped where an API would be: when it begins another message with the tokens spent."""
-        if self._budget.tokens is None or not any(isinstance(event, MessageStart) for event in batch):
+        """A CLI is stopped where an API would be: when it begins another message with tokens or money spent."""
+        has_limit = self._budget.tokens is not None or self._budget.cost is not None
+        if not (has_limit and any(isinstance(event, MessageStart) for event in batch)):
             return None
         *earlier, attempt = self._state.attempts
         done: list[AttemptState | MessageState] = [*earlier, *(each for each in attempt.messages[:-1] if each.ended)]
         tokens = sum(each.usage.total_tokens for each in done if each.usage)
-        return None if attempt.end else self._budget.spent(tokens=tokens)
+        return None if attempt.end else self._budget.spent(tokens=tokens, cost=self._cost_before_message())
+
+    def _cost_before_message(self) -> float | None:
+        """What the turn had cost when the latest message began. Zero for a CLI that keeps to a limit by itself."""
+        attempt = self._state.attempt
+        if not (attempt.start and attempt.usage) or attempt.start.provider in self._enforcing_cost:
+            return 0
+        if (cost := attempt.totals.cost_usd) is None:
+            return None if any(message.ended and message.usage for message in attempt.messages[:-1]) else 0
+        # The batch may hold that message's usage too, and the cost is known only for the whole attempt.
+        latest = attempt.messages[-1].usage
+        share = latest.total_tokens / attempt.usage.total_tokens if latest and attempt.usage.total_tokens else 0
+        return (self._state.known_cost_usd or 0) - cost * share
 
     def may_repeat(self, attempt: AttemptState) -> bool:
         return False

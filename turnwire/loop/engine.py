@@ -63,7 +63,7 @@ class Engine:
         self._start = start
         self._waiting = waiting
         self._session = session
-        cli = CliDriver(state, self.executor, recorder, agent.budget, halt)
+        cli = CliDriver(agent.providers, state, self.executor, recorder, agent.budget, halt)
         self._hops = Hops(
             agent.providers,
             agent.request,

@@ -24,8 +24,10 @@ class Outcome(Generic[Output]):
 
     Attributes:
         failure: Why the turn did not succeed, or None.
+        usages: The usage of each request, with the wire's own object as `native`.
         usage: The tokens of every attempt, withdrawn ones included.
-        cost_usd: The cost, where the provider reports it.
+        cost_usd: The whole cost in US dollars, or None if any of it is unknown.
+        known_cost_usd: The part of the cost that is known.
         waiting: The calls that need an answer before the conversation can go on.
     """
 
@@ -37,8 +39,10 @@ class Outcome(Generic[Output]):
         self._output_type = output_type
         end = state.end or TurnEnd()
         self.failure = end.failure
-        self.usage = end.usage or Usage()
+        self.usages = [usage for attempt in state.attempts if (usage := attempt.usage)]
+        self.usage = self.usages[0] if self.usages == [end.usage] else end.usage or Usage()
         self.cost_usd = end.cost_usd
+        self.known_cost_usd = end.cost_usd or end.known_cost_usd or 0.0
         self.structured_output = end.structured_output
         """The structured answer as JSON, where `text` is not simply that: a CLI's, or one that was read leniently."""
         self.waiting = list(end.waiting or ())

@@ -49,6 +49,7 @@ class SessionRow(Row):
     updated: float = 0
     cost_usd: float | None = None
     usage: bytes = b"{}"
+    """With `cost_usd`, its `Totals`."""
     failure: bytes = NULL
     waiting: bytes = b"[]"
     releases: bytes = b"[]"

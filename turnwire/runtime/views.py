@@ -31,6 +31,8 @@ class Summary(Struct, frozen=True):
     usage: Usage
     """With `cost_usd`, the total of the turns that have ended."""
     cost_usd: float | None
+    """None if any of it is unknown."""
+    known_cost_usd: float
     created: float
     updated: float
 

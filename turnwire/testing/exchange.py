@@ -24,6 +24,13 @@ from turnwire.testing.waiting import Flag
 _BYTES_PER_TOKEN = 4
 _SIGNING = ("anthropic", "converse")
 """The dialects that reach Claude, whose signed thinking can go stale."""
+_COUNT_BY_ENDING = {
+    "/messages/count_tokens": "input_tokens",
+    "/count-tokens:rawPredict": "input_tokens",
+    "/responses/input_tokens": "input_tokens",
+    ":countTokens": "totalTokens",
+}
+"""The routes that count a request's tokens, with the key of the answer."""
 _DIALECT_BY_ENDING = {
     "/messages": "anthropic",
     ":rawPredict": "anthropic",
@@ -66,7 +73,8 @@ class HttpRequest:
     @property
     def dialect(self) -> str | None:
         """The dialect that its path names. None if this is no request for a model's reply."""
-        endings = _DIALECT_BY_ENDING.items() if self.method == "POST" else ()
+        is_for_reply = self.method == "POST" and not self.path.endswith(tuple(_COUNT_BY_ENDING))
+        endings = _DIALECT_BY_ENDING.items() if is_for_reply else ()
         return next((dialect for ending, dialect in endings if self.path.endswith(ending)), None)
 
     @property
@@ -80,6 +88,11 @@ class HttpRequest:
             return Node(self.json, [])["model"].text or None
         except (ValueError, RecursionError):
             return None
+
+    @property
+    def tokens(self) -> int:
+        """Its size as a fake counts it, at four bytes of the body to a token."""
+        return math.ceil(len(self.body) / _BYTES_PER_TOKEN)
 
     def __repr__(self) -> str:
         return f"request {self.method} {self.path}"
@@ -102,11 +115,17 @@ class HttpPlaylist(Playlist[HttpRequest]):
         self.strict = strict
         self.window = window
         self.vendor = vendor
+        self.counted: list[HttpRequest] = []
+        """Every request for a count of tokens. Those use no script."""
         self._signatures = Signatures()
 
     def _answer(self, request: HttpRequest) -> tuple[Head, list[Step]]:
         """Give the next script's response. Refusals use no script, nor do probes of other paths, which CLIs make."""
         dialect = request.dialect
+        if key := next((key for end, key in _COUNT_BY_ENDING.items() if request.path.endswith(end)), None):
+            self.counted.append(request)
+            count = json.dumps({key: request.tokens}).encode()
+            return Head(headers={"content-type": "application/json"}), [Send(count)]
         if dialect is None:
             advice = f"Replies are given to a POST whose path ends in one of {', '.join(_DIALECT_BY_ENDING)}."
             return _response(HttpError(404, advice), Cue("anthropic"))
@@ -133,7 +152,7 @@ class HttpPlaylist(Playlist[HttpRequest]):
         named = self._vendor_of(request)
         vendor = vendor_of(dialect, named, request.model or "")
         request.findings = self._findings(request, dialect, named) if self.strict else []
-        tokens = math.ceil(len(request.body) / _BYTES_PER_TOKEN)
+        tokens = request.tokens
         if self.window is not None and tokens > self.window:
             request.findings.append(overflow(dialect, vendor, tokens, self.window))
         if not request.findings:

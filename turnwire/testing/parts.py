@@ -5,8 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from msgspec.structs import astuple
-
 from turnwire.blocks.events import Json, Stop, Usage
 from turnwire.blocks.jsontext import dumps, input_of
 
@@ -166,7 +164,8 @@ class Draft:
 
 def _share(total: Usage, index: int, hops: int) -> Usage:
     """An even part of a turn's usage. The last hops take what does not divide: an ending with none looks cut."""
-    return Usage(*(figure and (figure + index) // hops for figure in astuple(total)))
+    shares: list[Any] = [figure and (figure + index) // hops for figure in total.counts]
+    return Usage(*shares)
 
 
 def text_of(content: str | list[Json]) -> str:

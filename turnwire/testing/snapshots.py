@@ -1,6 +1,6 @@
 """A syrupy extension that writes events as a few short lines.
 
-Ids, deltas and the providers' own data are left out, so a snapshot changes only when the meaning does.
+Ids, deltas, list prices and the providers' own data are left out, so a snapshot changes only when the meaning does.
 """
 
 import re
@@ -9,6 +9,7 @@ from typing import Any
 
 from syrupy.extensions.amber import AmberSnapshotExtension
 
+from turnwire.adapters.wire import built_in
 from turnwire.blocks.events import (
     AttemptEnd,
     AttemptStart,
@@ -31,7 +32,7 @@ from turnwire.blocks.events import (
 )
 
 _UNSTABLE = {"type", "block", "message", "id", "native_id", "request_id", "previous", "conversation", "issuer"}
-_NOISE = {"native", "dialect", "native_stop", "data", "answers"}
+_NOISE = {"native", "dialect", "native_stop", "data", "answers", "known_cost_usd"}
 _LEFT_OUT = (BlockStart, BlockDelta, AttemptStart, AttemptUpdate, AttemptEnd)
 
 
@@ -49,14 +50,22 @@ def snapshot_text(events: Sequence[BaseEvent]) -> str:
     """One line for each event but attempts, and blocks' starts and deltas. Blocks are numbered as they start."""
     starts = [event.block for event in events if isinstance(event, BlockStart)]
     numbers = {block: f"#{number}" for number, block in enumerate(starts, 1)}
-    return "\n".join(_line(event, numbers) for event in events if not isinstance(event, _LEFT_OUT))
+    hidden = _UNSTABLE | _NOISE | ({"cost_usd"} if any(map(_shows_a_list_price, events)) else set())
+    return "\n".join(_line(event, numbers, hidden) for event in events if not isinstance(event, _LEFT_OUT))
 
 
-def _line(event: BaseEvent, numbers: dict[str, str]) -> str:
+def _shows_a_list_price(event: BaseEvent) -> bool:
+    """Whether the cost may follow a price list, which changes. The Claude CLI states its own, with its total usage."""
+    if isinstance(event, MessageStart):
+        return event.dialect != "claude-cli" and event.dialect in built_in()
+    return isinstance(event, AttemptEnd) and event.cost_usd is not None and not event.usage
+
+
+def _line(event: BaseEvent, numbers: dict[str, str], hidden: set[str]) -> str:
     def number(block: str | None) -> str:
         return numbers.get(block or "", "#?")
 
-    facts = {key: value for key, value in to_dict(event).items() if key not in _UNSTABLE | _NOISE}
+    facts = {key: value for key, value in to_dict(event).items() if key not in hidden}
     words = [event.type]
     match event:
         case MessageStart(parent=str(parent)):
@@ -72,7 +81,7 @@ def _line(event: BaseEvent, numbers: dict[str, str]) -> str:
         case Native(data={"type": str(kind)} | {"method": str(kind)}):
             words.append(repr(kind))
         case MessageEnd() | StreamEnd() | TurnEnd():
-            facts |= {name: count for name, count in facts.pop("usage", {}).items() if count}
+            facts |= {name: count for name, count in facts.pop("usage", {}).items() if count and name != "native"}
             if failure := facts.pop("failure", None):
                 words.append(failure["code"])
             words += (f"{number(wait['block'])} waits for {wait['kind']}" for wait in facts.pop("waiting", ()))

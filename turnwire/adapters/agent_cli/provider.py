@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening, anew
 from turnwire.adapters.agent_cli.dialogue import Dialogue
@@ -59,6 +59,7 @@ class CliProvider(Provider):
         permit: Permit | None = None,
         base_url: str | None = None,
         api_key: str | None = None,
+        info: Mapping[str, Any] | None = None,
         max_frame: int = MAX_FRAME,
         idle_timeout: float | None = 3600,  # A CLI prints nothing while a tool runs.
         progress_timeout: float | None = 3600,
@@ -68,7 +69,7 @@ class CliProvider(Provider):
             raise TypeError(f"args is a list of arguments, such as {args.split()}, not one string.")
         if not (permit is None or callable(permit)):
             raise TypeError(f"permit is a function, such as `lambda permission: True`, not {permit!r}.")
-        super().__init__(model, name=name, idle_timeout=idle_timeout, progress_timeout=progress_timeout)
+        super().__init__(model, name=name, info=info, idle_timeout=idle_timeout, progress_timeout=progress_timeout)
         self.issuer = name
         self.binary = os.fspath(binary or self.program)
         self.cwd = os.fspath(cwd) if cwd else None

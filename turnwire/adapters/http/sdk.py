@@ -30,6 +30,9 @@ class SdkProvider(HttpProvider[Any]):
     async_class: ClassVar[str]
     """The name of the package's plain client, the only one that sends a body as it was given."""
     path: ClassVar[str]
+    count_path: ClassVar[str] = ""
+    counted_fields: ClassVar[frozenset[str]] = frozenset()
+    """The fields of a body that `count_path` takes. It refuses any other."""
 
     def url_of_client(self, base_url: object, api_key: object) -> str:
         """Check the client that the user passed, and say where it points."""
@@ -47,7 +50,13 @@ class SdkProvider(HttpProvider[Any]):
         return str(client.base_url)
 
     def endpoint(self, request: Request) -> str:
-        return self.base_url.rstrip("/") + self.path
+        return self.base_url.rstrip("/") + self._path(request)
+
+    def counts_tokens(self) -> bool:
+        return bool(self.count_path)
+
+    def count_body(self, body: Json) -> Json:
+        return {name: value for name, value in body.items() if name in self.counted_fields}
 
     def http_client(self) -> Any:
         """The transport for a client that we build."""
@@ -84,7 +93,7 @@ class SdkProvider(HttpProvider[Any]):
             payload = {"content": content}
         options = self.options(client, headers)
         # The SDK takes longer to join a path to its base URL than to read a whole one. The clouds need the path.
-        url = self.path if self._given_client else str(client.base_url).rstrip("/") + self.path
+        url = ("" if self._given_client else str(client.base_url).rstrip("/")) + self._path(request)
         # To the SDK this only means "leave the body unread", but for middleware it takes that body for events.
         stream = not (request.whole and getattr(client, "middleware", None))
         response: RawResponse = await client.post(
@@ -101,6 +110,9 @@ class SdkProvider(HttpProvider[Any]):
     def secrets(self) -> Sequence[str]:
         held = (getattr(self._given_client, name, None) for name in _CREDENTIALS)
         return [*super().secrets(), *(secret for secret in held if secret and isinstance(secret, str))]
+
+    def _path(self, request: Request) -> str:
+        return self.count_path if request.only_counts else self.path
 
     def _rewrites_body(self, client: Any) -> bool:
         """Bedrock, Vertex and Azure move the model into the path, and middleware may change anything."""

@@ -97,20 +97,20 @@ class ModelInfo:
     """The lifetimes that a cache can be asked for, shortest first, such as "5m", "1h" or "24h"."""
     signs_calls: bool = False
     """Each reply's first call must come back with a signature, as Gemini 3 demands."""
+    converse_form: Literal["claude", "nova", "reasoning", "reasoning_effort", "reasoning_config"] | None = None
+    """How Converse's `additionalModelRequestFields` are spelled: in a maker's own way, or with this for the effort."""
+    result_status: bool = True
+    """Converse may mark its calls' results as errors. Else their text says so."""
 
     @property
     def price(self) -> Mapping[str, Any] | None:
         """US dollars for a million tokens: `input`, `output`, `cache_read`, `cache_write` and so on, or None."""
-        return self.stated_price or list_price(self.listing)
+        return self.stated_price or list_price(Listing(self.model, self.vendor, self.host))
 
-    @property
-    def listing(self) -> Listing:
-        """What its price is looked up by."""
-        return Listing(self.model, self.vendor, self.host)
-
-    def cost(self, usage: Usage) -> float | None:
-        """Give the US dollars for one request's `usage` at this model's price, or None if that is unknown."""
-        return cost_of([Charge(usage)], self.listing, self.stated_price)
+    def cost(self, *usages: Usage | Charge) -> float | None:
+        """Give the US dollars for `usages`, each that of one request to this model, or None if that is unknown."""
+        charges = (each if isinstance(each, Charge) else Charge(each) for each in usages)
+        return cost_of(charges, Listing(self.model, self.vendor, self.host), self.stated_price)
 
     def overridden(self, given: Mapping[str, Any]) -> Self:
         """This, with the fields of a user's `info=`. Raises TypeError for one that there is not."""

@@ -72,7 +72,27 @@ def openai_figures(usage: Json) -> Json:
         "reasoning_tokens": reasoning,
         "cache_read_tokens": read,
         "cache_write_tokens": written,
+        "native": usage,
     }
+
+
+def stated_cost(usage: Json) -> float | None:
+    """The US dollars that a usage object says its request cost."""
+    if (ticks := count_of(usage.get("cost_in_usd_ticks"))) is not None:  # xAI.
+        return ticks / 10**10
+    cost = usage.get("cost")
+    cost = dollars(cost.get("total_cost") if isinstance(cost, dict) else cost)  # Perplexity itemises it.
+    if cost is None or not usage.get("is_byok"):
+        return cost
+    # With the user's own key, OpenRouter's figure is only its fee, and the model's host bills the rest.
+    details = usage.get("cost_details")
+    upstream = dollars(details.get("upstream_inference_cost")) if isinstance(details, dict) else None
+    return None if upstream is None else cost + upstream
+
+
+def dollars(amount: object) -> float | None:
+    """An amount of money. Anything but a number that could be one says nothing."""
+    return float(amount) if (type(amount) is int or type(amount) is float) and 0 <= amount < 2**63 else None
 
 
 def uncounted(total: object, prompt: int, output: int | None) -> int:

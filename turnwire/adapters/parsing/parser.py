@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from turnwire.adapters.parsing.framing import DONE, KEEP_ALIVES, MAX_FRAME, EventFramer, Framer, Unreadable
-from turnwire.blocks.events import AttemptUpdate, Event, Json
-from turnwire.blocks.tracker import OnFinding, Tracker
+from turnwire.blocks.events import AttemptUpdate, Event, Json, Usage
+from turnwire.blocks.tracker import Charge, OnFinding, Tracker
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_error, is_error_report, is_invalid_output
 
@@ -95,6 +95,11 @@ class Parser(ABC):
         """Give what the wire has said since the last call that no event shows yet, for a turn's log."""
         return self.tracker.take_update()
 
+    def charges(self) -> list[Charge]:
+        """Give what the provider bills for so far. By default, that is each message that has output or a usage."""
+        messages = (message for message in self.tracker.messages if message.usage or message.blocks)
+        return [Charge(each.usage or Usage(), each.model, each.tier, each.tools) for each in messages]
+
     def unknown(self, frame: Any) -> None:
         """Keep a frame that this dialect does not have, unless it is a keep-alive or reports an error."""
         if type(frame) is dict and self.type_of(frame) in KEEP_ALIVES:
@@ -106,9 +111,9 @@ class Parser(ABC):
         self.tracker.find("unknown-frame", f"This frame is not one that {self.dialect} is known to send.")
         self.tracker.keep(frame)
 
-    def error(self, error: Any, *, status: int | None = None) -> None:
+    def error(self, error: Any, *, status: int | None = None, request_id: object = None) -> None:
         """Take an error that the wire reported."""
-        self.tracker.fail(classify_error(error, status=status, vendor=self.vendor))
+        self.tracker.fail(classify_error(error, status=status, vendor=self.vendor, request_id=request_id))
 
     def type_of(self, frame: Json) -> str:
         """Give a frame's `type`, or else the name of its event."""

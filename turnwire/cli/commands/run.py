@@ -41,7 +41,7 @@ def _reasoning(value: str) -> str | int:
 @click.option("--hops", type=_COUNT, metavar="N", help="Budget: requests to the model.")
 @click.option("--tokens", type=_COUNT, metavar="N", help="Budget: input and output tokens.")
 @click.option("--wall", type=_AMOUNT, metavar="SECONDS", help="Budget: time.")
-@click.option("--cost", type=_AMOUNT, metavar="USD", help="Budget: money, for a CLI that reports it.")
+@click.option("--cost", type=_AMOUNT, metavar="USD", help="Budget: money, where the cost is known.")
 @click.option("--db", metavar="PATH|URL", help="Keep the turn in this store.")
 @click.option("--session", metavar="ID", help="With --db: the session to go on with. By default, a new one.")
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line.")

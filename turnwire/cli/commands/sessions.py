@@ -222,7 +222,14 @@ def _safe(json: bytes) -> bytes:
 def _row(summary: "Summary") -> str:
     updated = datetime.fromtimestamp(summary.updated).isoformat(" ", "seconds")
     counts = f"{summary.last_seq:>9,} entries  {summary.usage.total_tokens:>9,} tokens"
-    return f"{summary.id:<24}  {summary.state:<11}  {updated}  {counts}"
+    return f"{summary.id:<24}  {summary.state:<11}  {updated}  {counts}  {_cost(summary):>11}".rstrip()
+
+
+def _cost(summary: "Summary") -> str:
+    """A plus marks a total of which a part is unknown."""
+    if summary.cost_usd is not None:
+        return f"${summary.cost_usd:,.4f}"
+    return f"${summary.known_cost_usd:,.4f}+" if summary.known_cost_usd else ""
 
 
 def _notes(snapshot: "Snapshot") -> Iterable[str]:

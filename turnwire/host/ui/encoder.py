@@ -24,6 +24,7 @@ from turnwire.blocks.events import (
     ToolResult,
     TurnEnd,
     TurnStart,
+    counts_only,
 )
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import History, Message, parts_of
@@ -315,7 +316,7 @@ class Encoder(ABC):
         failure = self._disclosure.failure(event.failure)
         end = TurnEnd(
             failure=failure and msgspec.structs.replace(failure, native=None),
-            usage=self._state.usage,
+            usage=counts_only(self._state.usage),
             waiting=event.waiting if isinstance(event, TurnEnd) else None,
             structured_output=event.structured_output,
         )

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from msgspec.json import decode
 
-from turnwire.blocks.events import TurnEnd, Usage
+from turnwire.blocks.events import TurnEnd
 from turnwire.runtime import log
 from turnwire.runtime.log import Batch, count, encode
 from turnwire.runtime.refused import session_deleted
 from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, WorkerRow, find, require_claim, save
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.reading import record_of
+from turnwire.runtime.sql.totals import Totals
 
 
 class Settled(NamedTuple):
@@ -54,10 +55,7 @@ def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> 
     session.phase, session.updated = "settled", now
     session.message_count += count(turn.messages)
     session.failure, session.waiting = encode(end.failure), encode(end.waiting or [])
-    if end.usage:
-        session.usage = encode(decode(session.usage, type=Usage) + end.usage)
-    if end.cost_usd is not None:
-        session.cost_usd = (session.cost_usd or 0) + end.cost_usd
+    Totals.of(session).after(end).save_in(session)
     if end.failure and end.failure.resumable:
         session.resumable = turn.id
 

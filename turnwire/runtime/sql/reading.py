@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.json import decode
 from msgspec.structs import asdict
 
-from turnwire.blocks.events import ToolCallEnd, ToolResult, TurnEnd, Usage, Waiting
+from turnwire.blocks.events import ToolCallEnd, ToolResult, TurnEnd, Waiting
 from turnwire.blocks.messages import Message
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
@@ -23,6 +23,7 @@ from turnwire.runtime.rows import (
     get_turn,
     select,
 )
+from turnwire.runtime.sql.totals import Totals
 from turnwire.runtime.views import (
     CallRecord,
     OpenBlock,
@@ -162,8 +163,9 @@ def _summary(session: SessionRow, owned: bool) -> Summary:
         waiting=waiting,
         resumable=session.resumable is not None and session.phase == "settled",
         quarantine=session.quarantine,
-        usage=decode(session.usage, type=Usage),
-        cost_usd=session.cost_usd,
+        usage=(totals := Totals.of(session)).usage,
+        cost_usd=None if totals.is_partial else totals.known_cost_usd,
+        known_cost_usd=totals.known_cost_usd or 0.0,
         created=session.created,
         updated=session.updated,
     )

@@ -10,7 +10,7 @@ from turnwire.adapters.parsing.content import read_content
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import Event, Executor, Json, Kind, Usage
 from turnwire.blocks.jsontext import count_of, label
-from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
+from turnwire.blocks.tracker import Charge, TrackedBlock, TrackedCall, TrackedMessage
 from turnwire.classification.failure import Failure, aborted, over_budget, provider_failure
 from turnwire.classification.http import classify_error
 
@@ -39,6 +39,8 @@ class Evidence(Struct):
     looped: bool = False
     usage: Usage = field(default_factory=Usage)
     """Of every reply so far."""
+    charges: list[Charge] = field(default_factory=list)
+    """The same, reply by reply."""
 
 
 class AcpParser(Parser):
@@ -55,6 +57,8 @@ class AcpParser(Parser):
         self._counted = 0  # The tokens of the messages that have ended.
         self._refused_call = False  # One that was never announced. Like any call, it ends its hop.
         self._told = Usage()  # What `recount` was given.
+        self._models: list[str | None] = []  # Those that the ending names.
+        self._told_charges: list[Charge] = []
         self.holds_ending = False
         """Keep the ending in `held` until `conclude`, since the finish reason is known only after the CLI's exit."""
         self.held: Json | None = None
@@ -67,12 +71,22 @@ class AcpParser(Parser):
     def flush(self) -> None:
         self.conclude(Evidence())
 
-    def recount(self, told: Usage) -> None:
+    def recount(self, told: Usage, charges: list[Charge] | None = None) -> None:
         """Take the true figures of the replies so far, for a turn that may never reach the ending that has them."""
         if told.total_tokens:
-            self._told = told
+            self._told, self._told_charges = told, list(charges or self._told_charges)
             untold = self._counted + self.latest_tokens() - (told.total_tokens - (told.reasoning_tokens or 0))
             self.tracker.summarise(usage=told + Usage(input_tokens=max(untold, 0)))
+
+    def charges(self) -> list[Charge]:
+        """The replies that are known one by one, then whatever else the total holds."""
+        pairs = zip((self.tracker.total or Usage()).counts, self._told.counts, strict=True)
+        counts: list[Any] = [max((total or 0) - (told or 0), 0) for total, told in pairs]
+        if not (rest := Usage(*counts)).total_tokens:
+            return self._told_charges
+        if len(self._models) > 1:  # Its figures by model leave out thoughts and cached tokens.
+            return [Charge(rest, is_other_model=True)]
+        return [*self._told_charges, Charge(rest, next(iter(self._models), label(self._model)), is_total=True)]
 
     def latest_tokens(self) -> int:
         """The count of the hop under way, which is 0 until its reply has ended."""
@@ -216,7 +230,10 @@ class AcpParser(Parser):
                 self._message()  # The reply may have said nothing, and an earlier one's text is not its own.
         if usage:
             total = usage_of(*map(usage.get, _USAGE))  # It leaves out the replies that the CLI asked for again.
-            self._spend(self._told if self._told.total_tokens > total.total_tokens else total)
+            self._spend(replace(self._told if self._told.total_tokens > total.total_tokens else total, native=usage))
+            match result.get("_meta"):
+                case {"quota": {"model_usage": list(models)}}:
+                    self._models = [label(each.get("model")) for each in models if isinstance(each, dict)]
         self._prose = []
         self.tracker.finish(reason)
 
@@ -274,5 +291,6 @@ def _failure_of(error: Json) -> Failure:
 
 def usage_of(*figures: object) -> Usage:
     """From the figures in the order of `_USAGE`. The CLI's output leaves thoughts out, as the API's does."""
-    prompt, answer, thoughts, *cached = map(count_of, figures)
+    counts: list[Any] = [count_of(figure) for figure in figures]
+    prompt, answer, thoughts, *cached = counts
     return Usage(prompt, (answer or 0) + thoughts if thoughts else answer, thoughts, *cached)

@@ -176,7 +176,7 @@ class GeminiDialogue(RpcDialogue):
         self._fed.set()
         if self._stopped_at_call and b'"stopReason"' in lines:
             self._cancelled.set()
-        self.parser.recount(self._telemetry.evidence.usage)
+        self.parser.recount(self._telemetry.evidence.usage, self._telemetry.evidence.charges)
         batch = [*super().feed(lines), *self.parser.tracker.take()]
         while self._unannounced and not self.over:
             params = self._unannounced.pop(0)
@@ -191,7 +191,7 @@ class GeminiDialogue(RpcDialogue):
     def conclude(self) -> list[Event]:
         self._telemetry.read()
         evidence = self._telemetry.evidence
-        self.parser.recount(evidence.usage)
+        self.parser.recount(evidence.usage, evidence.charges)
         evidence.looped |= not (evidence.reason or self._workspace.limits_turns())  # Nothing else ends a turn so.
         self.parser.conclude(evidence)
         return self.parser.tracker.take()

@@ -9,12 +9,14 @@ from turnwire.adapters.parsing.content import read_content
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import Json, Usage
 from turnwire.blocks.jsontext import count_of, label
+from turnwire.blocks.tracker import Charge
 from turnwire.classification.failure import Failure, aborted, over_budget
 from turnwire.classification.http import classify_error
 
 
 class StreamJsonParser(Parser):
     _model: object = None
+    _by_model: Json | None = None
 
     def translate(self, frame: Json) -> None:
         tracker = self.tracker
@@ -48,9 +50,16 @@ class StreamJsonParser(Parser):
             case _:
                 self.unknown(frame)
 
+    def charges(self) -> list[Charge]:
+        if self._by_model:
+            used = (pair for pair in self._by_model.items() if pair[1].get("total_tokens"))
+            return [Charge(_usage_of(stats), model, is_total=True, is_other_model=True) for model, stats in used]
+        return [Charge(total, label(self._model), is_total=True)] if (total := self.tracker.total) else []
+
     def _result(self, result: Json) -> None:
         if (stats := result.get("stats") or {}).get("total_tokens"):  # After an error they are all zero, not known.
             self.tracker.spend(_usage_of(stats))
+            self._by_model = stats.get("models") if len(stats.get("models") or ()) > 1 else None
         if result["status"] != "success":
             self.tracker.fail(_failure_of(result.get("error") or result))
         self.tracker.finish(result["status"])
@@ -60,7 +69,7 @@ def _usage_of(stats: Json) -> Usage:
     """Thoughts are in the total alone."""
     total, prompt, answer = (count_of(stats.get(f"{name}_tokens")) or 0 for name in ("total", "input", "output"))
     thoughts = max(total - prompt - answer, 0)
-    return Usage(prompt, answer + thoughts, thoughts or None, count_of(stats.get("cached")))
+    return Usage(prompt, answer + thoughts, thoughts or None, count_of(stats.get("cached")), native=stats)
 
 
 def _failure_of(error: Json) -> Failure:

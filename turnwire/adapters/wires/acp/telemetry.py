@@ -6,6 +6,8 @@ from turnwire.adapters.agent_cli.dialogue import frame_in
 from turnwire.adapters.agent_cli.settings import GrowingFile, setting
 from turnwire.adapters.wires.acp.parser import Evidence, usage_of
 from turnwire.blocks.events import Json
+from turnwire.blocks.jsontext import label
+from turnwire.blocks.tracker import Charge
 
 WRITING = 1.2
 """Seconds within which a record reaches the file. The CLI waits for one second, and has no setting for that."""
@@ -46,7 +48,8 @@ class Telemetry:
                 # There is one for each candidate of each chunk, and a candidate without a reason is given `stop`.
                 evidence.reason = next((str(one) for one in reversed(reasons) if one != "stop"), "stop")
                 evidence.rejected, evidence.prompt_blocked = None, not reasons
-                evidence.usage += usage_of(*map(record.get, _COUNTS))
+                evidence.charges.append(Charge(usage_of(*map(record.get, _COUNTS)), label(record.get("model"))))
+                evidence.usage += evidence.charges[-1].usage
                 self.replies += 1
             case {"event.name": "gemini_cli.chat.content_retry"}:
                 self.replies -= 1

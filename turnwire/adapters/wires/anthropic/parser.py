@@ -3,11 +3,13 @@
 from collections.abc import Hashable
 from typing import Any
 
-from turnwire.adapters.parsing.content import whole_content
+from msgspec.structs import replace
+
+from turnwire.adapters.parsing.content import stated_cost, whole_content
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import AttemptUpdate, Executor, Json, Kind, Usage
-from turnwire.blocks.jsontext import count_of, latest_figures
-from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
+from turnwire.blocks.jsontext import count_of, label, latest_figures
+from turnwire.blocks.tracker import Charge, TrackedBlock, TrackedCall, TrackedMessage
 
 _KINDS: dict[str, Kind] = {"text": "text", "thinking": "reasoning", "redacted_thinking": "reasoning"}
 _KEPT = ("container", "context_management", "stop_details", "stop_sequence")
@@ -50,6 +52,8 @@ class MessageReader:
                 self._usage["input_tokens"] = 0  # The opening figure turned out to be cached input.
             self._usage = latest_figures(self._usage, usage)
             self.message.count(**figures_of(self._usage))
+            if self.message.usage:  # With the zeros that were found to be real.
+                self.message.usage = replace(self.message.usage, native=self._usage)
 
     def start_block(self, index: Hashable, content: Json) -> TrackedBlock | None:
         call = self.message.keyed.get(index)
@@ -194,19 +198,13 @@ class _ApiReader(MessageReader):
             self.message.tracker.withdraw(calls)
         return super().start_block(index, content)
 
-    def count_iterations(self) -> None:
-        """Add to the stream's total what is billed, but left out of the message's own figures."""
-        iterations = self._usage.pop("iterations", None) or ()
-        served = next((each.get("model") for each in iterations if each.get("type") == "fallback_message"), None)
-        apart = [
-            Usage(**figures_of(each))
-            for each in iterations
-            if each.get("type") in ("compaction", "advisor_message")
-            # A model that declined is billed only if it had begun to write.
-            or (served and each.get("model") != served and each.get("output_tokens"))
-        ]
-        if apart:
-            self.message.tracker.summarise(usage=sum(apart, self.message.usage or Usage()))
+    def summarise(self) -> None:
+        """Give the stream its cost, if a gateway states it, and a total, if more is billed than the message shows."""
+        tracker, usage = self.message.tracker, self.message.usage or Usage()
+        if self.message.stop:
+            tracker.summarise(cost_usd=stated_cost(self._usage))
+        if apart := _with_iterations(Charge(usage))[1:]:
+            tracker.summarise(usage=replace(sum((each.usage for each in apart), usage), native=usage.native))
 
 
 class AnthropicParser(Parser):
@@ -236,19 +234,25 @@ class AnthropicParser(Parser):
             case "content_block_stop" | "message_delta":
                 self.tracker.keep(frame)
             case name if name == "error" or frame.get("error"):
-                self.error(frame.get("error") or frame)
+                self.error(frame.get("error") or frame, request_id=frame.get("request_id"))
             case _:
                 self.unknown(frame)
 
     def take_update(self) -> AttemptUpdate | None:
         if self._reader and self._reader.message.stop:
-            self._reader.count_iterations()
+            self._reader.summarise()
         return super().take_update()
+
+    def charges(self) -> list[Charge]:
+        # In programmatic tool calling, the sandbox makes its next call without the model.
+        in_sandbox = any("container" in message.native for message in self.tracker.messages)
+        charges = (charge._replace(may_be_empty=in_sandbox) for charge in super().charges())
+        return [each for charge in charges for each in _with_iterations(charge)]
 
     def flush(self) -> None:
         if self._reader:
             self._reader.flush()
-            self._reader.count_iterations()
+            self._reader.summarise()
 
     def _open(self, native_id: object = None, model: object = None) -> _ApiReader:
         self._reader = self._reader or _ApiReader(self.tracker.message(native_id, model))
@@ -273,6 +277,23 @@ class AnthropicParser(Parser):
     def _drop_reader(self) -> None:
         self.flush()
         self._reader = None
+
+
+def _with_iterations(charge: Charge) -> list[Charge]:
+    """A message's charge, then those of the iterations that are billed but left out of its own figures."""
+    native = charge.usage.native or {}
+    iterations = native.get("iterations") or ()
+    served = next((label(each.get("model")) for each in iterations if each.get("type") == "fallback_message"), None)
+    terms = {key: native[key] for key in ("service_tier", "speed", "inference_geo") if key in native}
+    charges = [charge._replace(model=served, is_other_model=True) if served else charge]
+    for each in iterations:
+        kind, model = each.get("type"), label(each.get("model"))
+        # A model that declined is billed only if it had begun to write.
+        if kind in ("compaction", "advisor_message") or (served and model != served and each.get("output_tokens")):
+            is_advisor = kind == "advisor_message"
+            usage = Usage(**figures_of(each if is_advisor else terms | each))
+            charges.append(Charge(usage, model or charge.model, is_other_model=is_advisor))
+    return charges
 
 
 def _assembled(start: Json, *deltas: Json) -> Json:
@@ -307,6 +328,7 @@ def figures_of(usage: Json) -> Json:
         "reasoning_tokens": count_of((usage.get("output_tokens_details") or {}).get("thinking_tokens")),
         "cache_read_tokens": read,
         "cache_write_tokens": written,
+        "native": usage,
     }
 
 

@@ -62,7 +62,7 @@ def usage_of(result: Json) -> Usage | None:
     if models := list((result.get("model_usage_since_last_result") or {}).values()):
         usage = {ours: _total(models, theirs) for ours, theirs in _MODEL_USAGE.items()}
         usage["output_tokens_details"] = {"thinking_tokens": _total(models, "thinkingTokens")}
-    return Usage(**figures_of(usage)) if usage else None
+    return Usage(**figures_of(usage) | {"native": result.get("usage") or None}) if usage else None
 
 
 def _total(models: list[Json], key: str) -> int:

@@ -11,7 +11,7 @@ from turnwire.adapters.parsing.content import ResultContent, read_content
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import Json, Kind, Usage
 from turnwire.blocks.jsontext import count_of, dumps, label
-from turnwire.blocks.tracker import TrackedBlock, TrackedCall, Tracker
+from turnwire.blocks.tracker import Charge, TrackedBlock, TrackedCall, Tracker
 from turnwire.classification.failure import Failure, aborted, provider_failure
 from turnwire.classification.http import classify_error
 
@@ -95,6 +95,7 @@ def usage_of(raw: Json) -> Usage:
         reasoning_tokens=figures.get("reasoning_output_tokens"),
         cache_read_tokens=figures.get("cached_input_tokens"),
         cache_write_tokens=figures.get("cache_write_input_tokens"),
+        native=raw,
     )
 
 
@@ -141,6 +142,9 @@ class ExecParser(Parser):
             case _:
                 self.unknown(frame)
 
+    def charges(self) -> list[Charge]:
+        return [Charge(total, is_total=True)] if (total := self.tracker.total) else []
+
     def _item(self, frame: Json, *, done: bool) -> None:
         item = frame["item"]
         if kind := _KINDS.get(item["type"]):
@@ -175,6 +179,8 @@ class AppServerParser(Parser):
         self._model: object = None
         self._before_turn = self._is_fork = False
         self._total: Json | None = None
+        self._tier: str | None = None
+        self._charges: list[Charge] = []
         self._unfinished: dict[Hashable, dict[tuple[str, int], TrackedBlock]] = {}  # Each item's blocks.
 
     def translate(self, frame: Json) -> None:
@@ -189,12 +195,16 @@ class AppServerParser(Parser):
         else:
             self._notification(method, params, frame)
 
+    def charges(self) -> list[Charge]:
+        return self._charges
+
     def _response(self, frame: Json) -> None:
         if "id" not in frame or not ("result" in frame or "error" in frame):
             self.unknown(frame)
             return
         if thread := (frame.get("result") or {}).get("thread"):
             self._thread, self._model = label(thread.get("id")), thread.get("model")
+            self._tier = label(frame["result"].get("serviceTier"))
             self._before_turn, self._is_fork = True, bool(thread.get("forkedFromId"))
             self.tracker.summarise(conversation=self._thread)
         elif frame.get("error") and not self.tracker.ended:
@@ -228,7 +238,8 @@ class AppServerParser(Parser):
     def _hop_ended(self, usage: Json) -> None:
         """Usage comes once a hop's calls are answered, and is all that parts two hops that hold only calls."""
         if not self._repeats(usage.get("total")):
-            self.tracker.spend(usage_of(usage["last"]))
+            self._charges.append(Charge(usage_of(usage["last"]), label(self._model), self._tier))
+            self.tracker.spend(self._charges[-1].usage)
         self._total = usage.get("total")
         message = self.tracker.open_messages.get(None)
         if message and message.last_call and all(block.ended for block in message.blocks):

@@ -74,6 +74,9 @@ class ConverseParser(Parser):
         message.native |= {key: event[key] for key in _KEPT if event.get(key)}
         if usage := event.get("usage"):
             message.count(**_figures(usage))
+        match event:
+            case {"performanceConfig": {"latency": "optimized" as tier}} | {"serviceTier": {"type": str(tier)}}:
+                message.tier = tier
 
     def _start_block(self, index: Hashable, start: Json, frame: Json) -> None:
         self._message()
@@ -206,4 +209,5 @@ def _figures(usage: Json) -> Json:
         "output_tokens": output,
         "cache_read_tokens": read,
         "cache_write_tokens": written,
+        "native": usage,
     }

@@ -11,7 +11,7 @@ from turnwire.adapters.parsing.content import uncounted
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import AttemptUpdate, Json, Kind
 from turnwire.blocks.jsontext import MAX_DEPTH, count_of, dumps, latest_figures, mend
-from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
+from turnwire.blocks.tracker import Charge, TrackedBlock, TrackedCall, TrackedMessage
 
 Path = tuple[str | int, ...]
 _STEP = re.compile(r"""\[(\d+)\]|\[(['"])(.*?)\2\]|\.([^.\[]+)""")
@@ -75,6 +75,11 @@ class GeminiParser(Parser):
             self._count(message)
         return super().take_update()
 
+    def charges(self) -> list[Charge]:
+        if message := self.tracker.open_messages.get(None):
+            self._count(message)
+        return super().charges()
+
     def _count(self, message: TrackedMessage) -> None:
         """Every frame has the usage so far, so it is read only when someone needs it."""
         usage = self._usage
@@ -89,7 +94,11 @@ class GeminiParser(Parser):
             output_tokens=output,
             reasoning_tokens=thoughts,
             cache_read_tokens=usage.get("cachedContentTokenCount"),
+            native=usage,
         )
+        match message.native.get("groundingMetadata"):
+            case {"webSearchQueries": list(queries)}:  # An empty or repeated query is not billed.
+                message.tools = {"web_search": len({str(query) for query in queries if query})}
 
     def _candidate(self, message: TrackedMessage, candidate: Json) -> None:
         for part in (candidate.get("content") or {}).get("parts") or ():

@@ -11,6 +11,7 @@ from turnwire.adapters.building.request import Request
 from turnwire.adapters.http.driver import given_or_env
 from turnwire.adapters.http.plain import HttpxProvider
 from turnwire.adapters.wires import GEMINI
+from turnwire.blocks.events import Json
 
 BASE_URL = "https://generativelanguage.googleapis.com"
 KEY_VARIABLE = "GEMINI_API_KEY"
@@ -31,7 +32,13 @@ class GeminiProvider(HttpxProvider):
         if not re.search(r"[^/]/v\d+(alpha|beta)?\d*(/|$)", base_url):  # Google's SDK takes it without the version.
             base_url += f"/{self.version}"
         action = "generateContent" if request.whole else "streamGenerateContent?alt=sse"
-        return f"{base_url}/{self.resource()}:{action}"
+        return f"{base_url}/{self.resource()}:{'countTokens' if request.only_counts else action}"
+
+    def counts_tokens(self) -> bool:
+        return True
+
+    def count_body(self, body: Json) -> Json:
+        return {"generateContentRequest": {"model": self.resource(), **body}}  # Bare, it would take only `contents`.
 
     def resource(self) -> str:
         """The model's path, quoted for a URL."""

@@ -95,6 +95,10 @@ class VertexProvider(GeminiProvider):
                 del body["toolConfig"]
         return body
 
+    def count_body(self, body: Json) -> Json:
+        counted = ("contents", "systemInstruction", "tools", "generationConfig")
+        return {name: value for name, value in body.items() if name in counted}
+
     def connect(self) -> httpx.AsyncClient:
         if not self._api_key:
             _google_auth()

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS
-from turnwire.adapters.parsing.content import openai_figures
+from turnwire.adapters.parsing.content import dollars, openai_figures, stated_cost
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires.openai_chat.calls import CallReader
 from turnwire.blocks.events import Json, Kind
-from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.jsontext import dumps, label
 from turnwire.blocks.stops import FINISHED, UNKNOWN, meaning_of
 from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
 from turnwire.classification.http import is_error_report
@@ -134,6 +134,7 @@ class ChoiceReader:
 
     def count(self, usage: Json) -> None:
         self.message.count(**openai_figures(usage))
+        self.message.tracker.summarise(cost_usd=stated_cost(usage))
 
     def flush(self) -> None:
         if self._think_tags:
@@ -268,7 +269,11 @@ class ChatParser(Parser):
         choices = frame.get("choices")
         usage = _usage_of(frame)
         if usage and not self._is_past_done():
-            self._open(frame).count(usage)
+            reader = self._open(frame)
+            reader.count(usage)
+            reader.message.tier = label(frame.get("service_tier")) or reader.message.tier
+            if isinstance(cost := frame.get("cost"), dict):  # Venice, whose zero means another currency.
+                self.tracker.summarise(cost_usd=dollars(cost.get("usd")) or None)
         elif not choices:
             unread = True
         if self._reader and not _SOURCES.isdisjoint(frame):
@@ -276,7 +281,7 @@ class ChatParser(Parser):
         is_error = not choices and "error" in (frame.get("object"), frame.get("type"))
         error = frame.get("error") or (frame.get("x_groq") or {}).get("error")
         if error or is_error or is_error_report(frame):
-            self.error(error or frame)
+            self.error(error or frame, request_id=frame.get("request_id"))
         elif unread:
             self._keep(frame)
 
@@ -330,6 +335,7 @@ class ChatParser(Parser):
     def _open(self, frame: Json) -> ChoiceReader:
         if not self._reader:
             message = self.tracker.message(frame.get("id"), frame.get("model"))
+            message.tier = label(frame.get("service_tier"))
             self._reader = ChoiceReader(message, think_tags=self._think_tags, cumulative_text=self._cumulative_text)
         return self._reader
 

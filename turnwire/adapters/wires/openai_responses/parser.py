@@ -1,11 +1,13 @@
 """OpenAI's Responses stream: what each frame says of an item, and how the response ends."""
 
+from collections import Counter
 from typing import Any, NamedTuple, cast
 
-from turnwire.adapters.parsing.content import openai_figures
+from turnwire.adapters.parsing.content import openai_figures, stated_cost
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires.openai_responses.items import CallItem, ItemIndex, ProseItem
 from turnwire.blocks.events import Json, Kind
+from turnwire.blocks.jsontext import count_of, label
 from turnwire.blocks.tracker import TrackedBlock
 
 
@@ -35,6 +37,11 @@ _DELTAS = {f"{name}.delta": stream for name, stream in _STREAMS.items()}
 _PARTS = {"response.content_part": "content", "response.reasoning_summary_part": "summary"}
 _FAILURES = ("failed", "cancelled")
 _ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
+_BILLED_CALLS = {
+    "web_search_call": "web_search",
+    "file_search_call": "file_search",
+    "image_generation_call": "image_generation",
+}
 
 
 class ResponsesParser(Parser):
@@ -86,7 +93,7 @@ class ResponsesParser(Parser):
             self.not_streamed()
             self._ending(frame, frame, frame["status"])
         elif name in ("error", "response.error") or (frame.get("error") and not name):
-            self.error(frame.get("error") or frame)
+            self.error(frame.get("error") or frame, request_id=frame.get("request_id"))
         elif name.startswith("response.") and ("item_id" in frame or "output_index" in frame):
             self.tracker.keep(frame)  # A tool's progress, such as `searching` or a partial image.
         else:
@@ -150,6 +157,23 @@ class ResponsesParser(Parser):
             message.stop = "tool_use"
         if usage := response.get("usage") or frame.get("usage"):
             message.count(**openai_figures(usage))
+            message.tier, message.tools = label(response.get("service_tier")), _billed_tools(response)
+            self.tracker.summarise(cost_usd=stated_cost(usage))
         self.flush()
         self._output = ItemIndex(self.tracker)
         self.tracker.finish()
+
+
+def _billed_tools(response: Json) -> dict[str, int]:
+    """How often the response used each tool that has a fee."""
+    uses: Counter[str] = Counter()
+    for item in response.get("output") or ():
+        match item:
+            case {"action": {"type": "open_page" | "find_in_page" | "find"}}:  # Only a search itself is billed.
+                pass
+            case {"type": str(kind)} if kind in _BILLED_CALLS:
+                uses[_BILLED_CALLS[kind]] += 1
+    match response.get("tool_usage"):
+        case {"web_search": {"num_requests": searches}}:
+            uses["web_search"] = count_of(searches) or 0
+    return uses
