@@ -33,7 +33,9 @@ def test_reasoning_and_parallel_calls_move_from_each_wire_to_each_other(build, s
     calls = [part for part in reply["content"] if part["type"] == "tool_call"]
     hop = [reply, tool(*(result(part.get("id"), part["input"]["city"], block=part["block"]) for part in calls))]
     # The same hop twice repeats every native id.
-    body = build(wire, [user(), *hop, *hop], vendor=vendor, tools=[WEATHER], reasoning="low")
+    body = build(
+        wire, [user(), *hop, *hop], vendor=vendor, model=vendor and "a-model", tools=[WEATHER], reasoning="low"
+    )
     assert [found[1:] for found in exchanges(wire, body)] == [({"city": c}, c) for c in ("Oslo", "Rome")] * 2
     sent = json.dumps(body)
     assert sent.count("Let me look.") == 2

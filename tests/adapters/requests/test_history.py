@@ -142,7 +142,7 @@ def test_another_api_s_own_calls_and_citations_stay_behind(build, wire):
         ([{"role": "user"}], "a string or a list of parts"),
         ([{"role": "user", "content": ["Hi"]}], "part that is a str"),
         ([user({"type": "text", "text": None})], "text is not a string"),
-        ([user({"type": "image", "data": "cG5n"})], "neither url, nor data and media_type"),
+        ([user({"type": "image", "data": "cG5n"})], "no url, file_id, or data and media_type"),
         ([user(), assistant(PNG)], "type 'image' where only"),
         ([user({"type": "image_url", "image_url": {"url": "https://example.com/a.png"}})], "from_openai"),
         ([{"role": "assistant", "content": "Hm", "tool_calls": [{"id": "a"}]}], "from_openai"),

@@ -79,14 +79,15 @@ def test_a_part_that_the_wire_cannot_carry_is_an_error_from_the_user_and_a_note_
 @pytest.mark.parametrize("wire", WIRES)
 def test_a_tool_s_malformed_image_does_not_fail_later_requests(build, wire):
     history = [user(), assistant(call("a")), tool(result("a", parts=[PNG | {"media_type": None}]))]
-    assert "A part of this result is left out" in json.dumps(build(wire, history))
+    assert "This part is left out" in json.dumps(build(wire, history))
 
 
 def test_only_some_chat_vendors_fetch_a_file(build):
     history = [user(tw.file(url := "https://example.com/a.pdf"))]
-    assert build("openai-chat", history, vendor="mistral")["messages"][0]["content"][0]["document_url"] == url
+    [message] = build("openai-chat", history, vendor="mistral", model="mistral-medium-latest")["messages"]
+    assert message["content"][0]["document_url"] == url
     assert build("openai-chat", history, vendor="openrouter")["messages"][0]["content"][0]["file"]["file_data"] == url
-    with pytest.raises(ValueError, match="cannot fetch a file"):
+    with pytest.raises(ValueError, match="cannot fetch this file"):
         build("openai-chat", history, vendor="openai")
 
 

@@ -50,7 +50,7 @@ def test_a_loop_of_your_own_can_convert_one_message_at_a_time():
         ({"content": "Hi"}, "message 0 lacks the key 'role'"),
         ({"role": "tool", "content": "Rain"}, "lacks the key 'tool_call_id'"),
         ({"role": "function", "content": "Rain"}, "only system, developer"),
-        ({"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]}, "'file' part holds no"),
+        ({"role": "user", "content": [{"type": "file", "file": {"filename": "f"}}]}, "'file' part holds no"),
         ("Hi", "message 0 cannot be read"),
     ],
 )

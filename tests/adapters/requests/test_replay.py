@@ -69,8 +69,11 @@ def test_gemini_gets_the_placeholder_on_the_first_call_of_another_model(build):
     assert [part.get("thoughtSignature") for part in parts] == ["skip_thought_signature_validator", None]
 
 
+DRAWN = {"inlineData": {"mimeType": "image/png", "data": "cG5n"}}
+
+
 def test_gemini_gets_its_own_code_and_pictures_back_whole(build):
-    code, ran, drawn = {"executableCode": {"code": "1"}}, {"codeExecutionResult": {"output": "1"}}, {"inlineData": {}}
+    code, ran, drawn = {"executableCode": {"code": "1"}}, {"codeExecutionResult": {"output": "1"}}, DRAWN
     parts = [call(executor="provider", native={"part": code}), result(native={"part": ran})]
     reply = assistant(*parts, {"type": "native", "data": drawn}, dialect="gemini")
     assert build("gemini", [user(), reply, user()])["contents"][1]["parts"] == [code, ran, drawn]
@@ -148,7 +151,7 @@ def test_responses_gets_its_own_calls_whole_and_a_denial_of_what_it_asked(build)
 )
 def test_chat_reasoning_goes_back_the_way_that_it_came(build, field, sent):
     reply = assistant(reasoning("Hm", field=field), "Hello", dialect="openai-chat", issuer="here")
-    assert build("openai-chat", [user(), reply, user()])["messages"][1] == {"role": "assistant", **sent}
+    assert build("openai-chat", [user(), reply, user()], model="m")["messages"][1] == {"role": "assistant", **sent}
     assert "Hm" not in json.dumps(build("openai-chat", [user(), reply, user()], issuer="elsewhere"))
 
 
@@ -176,4 +179,4 @@ def test_vendors_that_demand_reasoning_get_a_blank_for_another_model_s_calls(bui
 def test_mistral_never_sees_a_user_or_a_system_message_straight_after_a_result(build):
     history = [user(), assistant(call("a")), tool(result("a")), {"role": "system", "content": "Be brief."}, user()]
     roles = [message["role"] for message in build("openai-chat", history, vendor="mistral")["messages"]]
-    assert roles == ["system", "user", "assistant", "tool", "assistant", "user"]
+    assert roles == ["user", "assistant", "tool", "assistant", "user", "assistant", "user"]

@@ -6,6 +6,8 @@ from tests.adapters.requests.histories import WEATHER, WIRES, assistant, call, r
 from turnwire.adapters.building.request import ToolSpec, sort_tools
 
 ADAPTIVE = {"type": "adaptive", "display": "summarized"}
+UNBOUND = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+SAMPLING = {"openai-chat": "gpt-5.1", "openai-responses": "gpt-5.1"}
 
 
 def test_system_text_comes_first_on_every_wire(build):
@@ -18,10 +20,12 @@ def test_system_text_comes_first_on_every_wire(build):
 
 
 def test_limits_and_temperature_have_each_wire_s_names(build):
-    anthropic, chat, responses, gemini = (build(wire, max_tokens=9, temperature=0) for wire in WIRES)
-    assert (anthropic["max_tokens"], chat["max_completion_tokens"], responses["max_output_tokens"]) == (9, 9, 9)
+    anthropic, chat, responses, gemini = (
+        build(wire, model=SAMPLING.get(wire), max_tokens=99, temperature=0) for wire in WIRES
+    )
+    assert (anthropic["max_tokens"], chat["max_completion_tokens"], responses["max_output_tokens"]) == (99, 99, 99)
     assert (anthropic["temperature"], chat["temperature"], responses["temperature"]) == (0, 0, 0)
-    assert gemini["generationConfig"] == {"maxOutputTokens": 9, "temperature": 0}
+    assert gemini["generationConfig"] == {"maxOutputTokens": 99, "temperature": 0}
     assert build("openai-chat", model="llama", max_tokens=9)["max_tokens"] == 9
 
 
@@ -92,10 +96,10 @@ def test_settings_that_cannot_be_met_are_refused_with_their_cause(build, wire):
         ("claude-sonnet-4-6", 40_000, {"type": "enabled", "budget_tokens": 40_000}, None),
         ("claude-sonnet-4-6", "xhigh", ADAPTIVE, "high"),
         ("claude-opus-4-7", 5000, ADAPTIVE, "medium"),
-        ("claude-opus-9", "minimal", ADAPTIVE, "low"),
+        ("claude-opus-9", "minimal", ADAPTIVE | UNBOUND, "low"),
         ("claude-opus-5", "none", {"type": "disabled"}, None),
         ("claude-sonnet-5-5", 0, {"type": "between_tools"}, None),
-        ("claude-fable-5", "none", None, "low"),
+        ("claude-fable-5", "none", {"type": "adaptive"}, "low"),
         ("claude-opus-5", {"type": "adaptive"}, {"type": "adaptive"}, None),
     ],
 )
@@ -112,10 +116,10 @@ def test_the_default_limit_is_one_that_the_model_has(build, model, limit):
     assert build("anthropic", model=model)["max_tokens"] == limit
 
 
-def test_an_effort_shrinks_to_fit_the_limit_but_a_stated_budget_does_not(build):
+def test_a_budget_shrinks_to_leave_room_for_the_answer(build):
     assert build("anthropic", reasoning="high", max_tokens=4000)["thinking"]["budget_tokens"] == 2000
-    with pytest.raises(ValueError, match=r"max_tokens \(4000\) includes reasoning"):
-        build("anthropic", reasoning=5000, max_tokens=4000)
+    assert build("anthropic", reasoning=5000, max_tokens=4000)["thinking"]["budget_tokens"] == 2000
+    assert "thinking" not in build("anthropic", reasoning="high", max_tokens=1000)
 
 
 def test_thinking_on_a_budget_waits_for_a_request_that_allows_it(build):
@@ -142,14 +146,15 @@ def test_thinking_on_a_budget_waits_for_a_request_that_allows_it(build):
     ],
 )
 def test_reasoning_has_each_vendor_s_form(build, wire, vendor, reasoning, fields):
-    assert build(wire, vendor=vendor, reasoning=reasoning) == build(wire, vendor=vendor) | fields
+    to = {"vendor": vendor, "model": "gpt-5.4" if vendor in (None, "openai") else "a-model"}
+    assert build(wire, **to, reasoning=reasoning) == build(wire, **to) | fields
 
 
 @pytest.mark.parametrize(
     ("model", "reasoning", "config"),
     [
         ("gemini-2.5-flash", "max", {"thinkingBudget": 24_576, "includeThoughts": True}),
-        ("gemini-2.5-flash", "none", {"thinkingBudget": 0}),
+        ("gemini-2.5-flash-lite", "none", {"thinkingBudget": 0}),
         ("gemini-2.5-pro", "none", {"thinkingBudget": 128}),
         ("gemini-3-flash-preview", "none", {"thinkingLevel": "MINIMAL"}),
         ("gemini-3.1-pro-preview", "minimal", {"thinkingLevel": "LOW", "includeThoughts": True}),

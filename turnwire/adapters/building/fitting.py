@@ -177,6 +177,8 @@ def _sampling(request: Request, wire: Wire, _: Refused) -> Iterator[Change]:
             why = f"does not take {name} while it reasons"
         elif name == "top_p" and info.temperature_or_top_p and "temperature" in given:
             why = "does not take top_p beside temperature"
+        elif name == "top_p" and not info.top_p_when_greedy and request.temperature == 0:
+            why = "does not take top_p at a temperature of 0"
         else:
             yield from _within_range(name, given[name], info)
             continue
@@ -215,7 +217,7 @@ def _strict_tools(request: Request, wire: Wire, _: Refused) -> Iterator[Change]:
     loose = []
     for tool in request.tools:
         if tool.options.get("strict"):
-            closed = close(tool.schema) if info.strict_tools else None
+            closed = close(tool.schema) if info.strict_tools and schemas.is_plain(tool.parameters) else None
             has_room = not info.schema_limits or len(enforced) < MAX_STRICT_TOOLS
             if closed and has_room and schemas.is_within(info.schema_limits, [*enforced, closed]):
                 enforced.append(closed)

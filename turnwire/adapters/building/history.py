@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -31,6 +31,8 @@ from turnwire.blocks.messages import (
 NO_RESULT = "This call has no result: the turn ended first. Whether it had any effect is unknown."
 CONTINUE = "Continue."
 """Said for the user where a wire needs a user's message and the history has none."""
+NO_REPLY = "(No reply.)"
+"""Said for the model where a wire needs its message between two of the user's."""
 SystemPlace = Literal["anywhere", "after_user", "first", "never"]
 _SAID = ("text", "refusal")
 _NOT_A_WORD = re.compile(r"[^a-zA-Z0-9_-]")
@@ -202,18 +204,31 @@ def _with_system_placed(steps: list[Step], where: SystemPlace) -> list[Step]:
     opening = 0 if where == "never" else sum(1 for _ in takewhile(lambda step: step.role == "system", steps))
     if all(step.role != "system" for step in steps[opening:]):
         return steps
+    if where != "after_user":
+        return [*steps[:opening], *map(_as_user, steps[opening:])]
     placed: list[Step] = steps[:opening]
-    for is_prompt, group in groupby(steps[opening:], lambda step: isinstance(step, PromptStep)):
-        run: list[Any] = list(group)
-        follows_user = is_prompt and (any(step.role == "user" for step in run) or bool(placed and placed[-1].calls))
-        if where == "after_user" and follows_user:
-            placed += sorted(run, key=lambda step: step.role == "system")
+    held: list[Step] = []  # Claude takes one only between the user's turn, which results are part of, and its own.
+    for step in (*steps[opening:], None):
+        if step and step.role == "system":
+            held.append(step)
+        elif step and step.role == "user":
+            is_unanswered = len(placed) > opening and placed[-1].role == "system"
+            placed += [_no_reply(), step, *held] if is_unanswered else [step, *held]
+            held = []
         else:
-            placed += (_as_user(step) if step.role == "system" else step for step in run)
+            follows_user = len(placed) > opening and (placed[-1].role != "assistant" or placed[-1].calls)
+            placed += [*(held if follows_user else map(_as_user, held)), *([step] if step else ())]
+            held = []
     return placed
 
 
-def _as_user(step: PromptStep) -> PromptStep:
+def _no_reply() -> ReplyStep:
+    return ReplyStep({"role": "assistant", "content": NO_REPLY}, False, [text_part(NO_REPLY)], [])
+
+
+def _as_user(step: Step) -> Step:
+    if not (isinstance(step, PromptStep) and step.role == "system"):
+        return step
     return PromptStep("user", [{**step.parts[-1], "text": f"<system>\n{step.text}\n</system>"}], step.message)
 
 

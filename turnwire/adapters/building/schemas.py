@@ -57,6 +57,11 @@ def parameters_of(schema: Json) -> Json:
     return {"type": "object", "properties": {}} | plain | {"type": "object"}
 
 
+def is_plain(schema: Json) -> bool:
+    """Whether the schema has nothing at its root that `parameters_of` has to take out."""
+    return rooted(schema).keys().isdisjoint(_NOT_AT_THE_ROOT)
+
+
 def is_within(limits: tuple[int, int] | None, schemas: Iterable[Json]) -> bool:
     """Whether these schemas together have no more optional parameters, and unions, than the limits."""
     if not limits:
@@ -73,8 +78,8 @@ def openai_format(schema: Json) -> Json | None:
     """The format that both of OpenAI's wires take. None unless the answer is an object."""
     if rooted(schema).get("type") != "object":
         return None
-    strict = strict_for_openai(schema)
-    return {"name": "output", "schema": strict or rooted(schema), "strict": strict is not None}
+    strict = strict_for_openai(schema) if is_plain(schema) else None
+    return {"name": "output", "schema": strict or parameters_of(schema), "strict": strict is not None}
 
 
 def _modern(schema: Any) -> Any:

@@ -1,7 +1,9 @@
 """What a wire or a vendor does to the models that it serves. The evidence is its docs, or a quoted refusal."""
 
+from fnmatch import fnmatchcase
 from typing import Any
 
+from turnwire.adapters.models.formats import CONVERSE_FORMATS
 from turnwire.adapters.models.rules import DOCUMENTS, EFFORTS, IMAGES, MB, PDF, PENALTIES, Rule, span
 
 _LOCAL = "ollama vllm llama.cpp"
@@ -25,6 +27,7 @@ DEFAULTS = (
     # "high" is the one effort above "none" that all of Mistral's reasoning models take.
     Rule(at="mistral", efforts=("none", "high"), max_temperature=1.5, system="first", alternates=True),
     Rule(at="mistral", media=("image/*", *DOCUMENTS), urls=None),  # "Audio input is not enabled for this model".
+    Rule(at="mistral", top_p_when_greedy=False),  # "top_p must be 1 when using greedy sampling."
     Rule(at="moonshot", max_temperature=1, max_stops=5, forced_call="never", media=("image/*", "video/*"), urls=()),
     Rule(at="ollama", urls=()),
     Rule(at=_LOCAL, on="openai-chat", media=("image/*", "audio/*", "video/*")),  # "unsupported content[].type"
@@ -48,6 +51,17 @@ _CONVERSE = (
     Rule("llama|palmyra", on="converse", forced_call="never"),
     Rule(r"titan|deepseek\.r1|llama3-2-[13]b|llama3-(8|70)b|mistral-7b|mixtral", on="converse", tools="never"),
     Rule("titan|mistral-7b|mixtral", on="converse", system="never"),
+    Rule("palmyra", on="converse", result_status=False),  # "This model doesn't support the status field."
+    # It has no field for reasoning or top_k, and a model refuses those of another maker.
+    Rule("claude", on="converse", converse_form="claude"),
+    Rule("nova-", on="converse", converse_form="nova", refuses_when_reasoning=("temperature", "top_p", "top_k")),
+    Rule(r"gpt-\d|grok", on="converse", converse_form="reasoning"),
+    Rule(r"gpt-oss|glm|deepseek\.v3", on="converse", converse_form="reasoning_effort"),
+    Rule(r"deepseek\.v3|glm-(4|5$)", on="converse", efforts=("none", "high"), reasons_unasked=False),
+    Rule("qwen3", on="converse", converse_form="reasoning_config"),
+    Rule(unless=r"claude|nova-|gpt-|grok|glm|deepseek\.v3|qwen3", on="converse", efforts=(), budgets=None),
+    Rule(unless="claude|nova-", on="converse", refuses=("top_k",)),
+    Rule(unless="claude", on="converse", refuses=("parallel_tool_calls",)),
     # It has no JSON mode, and enforces no schema on these.
     Rule(r"llama|palmyra|titan|nova-|grok|deepseek\.r1", on="converse", output="words", strict_tools=False),
     Rule(r"pixtral|mixtral|mistral-(7b|\w+-24)", on="converse", output="words", strict_tools=False),
@@ -59,6 +73,13 @@ OVERRIDES = (
     Rule("gpt-oss", at="groq cerebras", window=131_072),
 )
 """Applied after a family's rules."""
+
+
+def through_converse(facts: dict[str, Any]) -> dict[str, Any]:
+    """A model's facts on Converse, which has a closed list of formats and fetches no URL."""
+    if (media := facts.get("media")) is not None:
+        media = tuple(kind for kind in CONVERSE_FORMATS if any(fnmatchcase(kind, pattern) for pattern in media))
+    return facts | {"media": media, "urls": ()}
 
 
 def through_openrouter(facts: dict[str, Any]) -> dict[str, Any]:

@@ -51,6 +51,8 @@ class ModelInfo:
     refuses_when_reasoning: tuple[str, ...] = ()
     temperature_or_top_p: bool = False
     """It takes either, but not both."""
+    top_p_when_greedy: bool = True
+    """It takes `top_p` at a temperature of 0, where that has no effect."""
     max_temperature: float | None = None
     max_stops: int | None = None
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"

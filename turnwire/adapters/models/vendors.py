@@ -21,6 +21,9 @@ class Vendor:
     """The body field that sets reasoning: an effort, OpenRouter's object, or a switch."""
     effort_with_thinking: bool = False
     """`reasoning_effort` goes beside the switch."""
+    reasoning_fields: tuple[str, ...] | None = None
+    """The fields of a message in which it takes reasoning back. None means whichever that came in."""
+    seed_field: str = "seed"
     needs_reasoning: bool = False
     """A message with calls is refused without `reasoning_content`, whoever wrote it."""
     nine_character_ids: bool = False
@@ -37,7 +40,7 @@ COMPATIBLE = Vendor("", None)
 """A server with no profile."""
 
 VENDORS: dict[str, Vendor] = {
-    "openai": Vendor("https://api.openai.com/v1", "OPENAI_API_KEY"),
+    "openai": Vendor("https://api.openai.com/v1", "OPENAI_API_KEY", reasoning_fields=()),
     "openrouter": Vendor(
         "https://openrouter.ai/api/v1",
         "OPENROUTER_API_KEY",
@@ -47,6 +50,7 @@ VENDORS: dict[str, Vendor] = {
     "groq": Vendor(
         "https://api.groq.com/openai/v1",
         "GROQ_API_KEY",
+        reasoning_fields=("reasoning", "think_tags"),
         think_tags=True,
     ),
     "deepseek": Vendor(
@@ -59,6 +63,8 @@ VENDORS: dict[str, Vendor] = {
     "mistral": Vendor(
         "https://api.mistral.ai/v1",
         "MISTRAL_API_KEY",
+        reasoning_fields=("content",),
+        seed_field="random_seed",
         stream_options=False,
         nine_character_ids=True,
         marks_prefill=True,
@@ -73,6 +79,7 @@ VENDORS: dict[str, Vendor] = {
     "cerebras": Vendor(
         "https://api.cerebras.ai/v1",
         "CEREBRAS_API_KEY",
+        reasoning_fields=("reasoning", "think_tags"),
         think_tags=True,
     ),
     "ollama": Vendor("http://localhost:11434/v1", None, think_tags=True),

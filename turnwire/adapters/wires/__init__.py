@@ -5,6 +5,7 @@ Inside a JSON string a quote is escaped, so the text that a model or a tool wrot
 
 from typing import Any
 
+from turnwire.adapters.models.formats import CONVERSE_FORMATS
 from turnwire.adapters.parsing.framing import AwsFramer, LineFramer
 from turnwire.adapters.wire import Wire
 
@@ -44,7 +45,8 @@ OPENAI_CHAT = Wire(
     marks=rb'"choices":|"object":\s*"chat\.completion',
     build=f"{__name__}.openai_chat.request:build",
     settings=_OPENAI_SETTINGS
-    | _same("top_k", "stop", "seed", "presence_penalty", "frequency_penalty", "logit_bias", "verbosity"),
+    | _same("top_k", "stop", "presence_penalty", "frequency_penalty", "logit_bias", "verbosity")
+    | {"seed": None},
     strict_schema=f"{_SCHEMAS}:strict_for_openai",
     media=(*_IMAGES, _PDF, "audio/wav", "audio/x-wav", "audio/mpeg"),
     file_ids="file-|assistant-",  # The second is Azure's.
@@ -77,7 +79,7 @@ GEMINI = Wire(
         "presence_penalty": "generationConfig.presencePenalty",
         "frequency_penalty": "generationConfig.frequencyPenalty",
     },
-    media=("*",),
+    media=(*_IMAGES, "image/hei[cf]", "audio/*", "video/*", _PDF),
     file_ids="files/",
     tool_names=r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}",
 )
@@ -89,6 +91,18 @@ CONVERSE = Wire(
     marks=rb":event-type\x07\x00.(message|contentBlock|metadata)|:(exception-type|error-code)\x07\x00"
     rb'|\{\s*"(messageStart|contentBlockDelta)":|"output":\s*\{\s*"message":|^\s*"latencyMs":',
     build=f"{__name__}.converse.request:build",
+    settings={
+        "top_p": "inferenceConfig.topP",
+        "stop": "inferenceConfig.stopSequences",
+        "service_tier": "serviceTier.type",
+        "top_k": None,
+        "parallel_tool_calls": None,
+    },
+    strict_schema=f"{_SCHEMAS}:strict_for_anthropic",
+    media=tuple(CONVERSE_FORMATS),
+    urls=(),
+    file_ids="s3://",
+    tool_names=_TOOL_NAMES,
 )
 
 CLAUDE_CLI = _cli(

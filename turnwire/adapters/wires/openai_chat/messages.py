@@ -62,6 +62,8 @@ def _assistant(reply: ReplyStep, vendor: Vendor) -> Json | None:
             calls += [] if part.hosted else [_call(part, reply)]
         elif isinstance(part, dict) and part["type"] == "reasoning":
             field = reply.native(part).get("field", "reasoning_content")
+            if (taken := vendor.reasoning_fields) is not None and field not in taken:  # As in an imported history.
+                field = taken[0] if taken else "none"
             reasoning[field] = reasoning.get(field, "") + part["text"]
         elif isinstance(part, dict) and part["type"] != "native":
             texts.append(part["text"])

@@ -4,7 +4,7 @@ import re
 from itertools import takewhile
 
 from turnwire.adapters.building.caching import place_marks
-from turnwire.adapters.building.history import CONTINUE, IdRule, Target, for_request, split_system
+from turnwire.adapters.building.history import CONTINUE, NO_REPLY, IdRule, Target, for_request, split_system
 from turnwire.adapters.building.request import Reasoning, Request, effort_of, present, text_part, tool_choice_of
 from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS, Vendor
 from turnwire.adapters.wires.openai_chat.fields import cache_fields, output_format
@@ -12,7 +12,7 @@ from turnwire.adapters.wires.openai_chat.messages import IDS, spell
 from turnwire.blocks.events import Json
 
 _NINE_CHARACTERS = IdRule(re.compile(r"[a-zA-Z0-9]{9}"), stem=0)
-_NO_REPLY = {"user": "(No reply.)", "tool": "I have the results."}
+_BETWEEN = {"user": NO_REPLY, "tool": "I have the results."}
 """What stands for the model between a message of this role and the user's next."""
 
 
@@ -40,7 +40,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
         messages=messages,
         temperature=request.temperature,
         response_format=response_format,
-        **{info.limit_field: request.max_tokens},
+        **{info.limit_field: request.max_tokens, vendor.seed_field: request.seed},
     )
     return body | _tools(request) | _reasoning(request.reasoning, vendor) | cache_fields(request)
 
@@ -60,8 +60,8 @@ def _alternating(messages: list[Json]) -> list[Json]:
     ordered = messages[:1]
     for message in messages[1:]:
         role, before = message["role"], ordered[-1]["role"]
-        if role == "user" and before in _NO_REPLY:
-            ordered.append({"role": "assistant", "content": _NO_REPLY[before]})
+        if role == "user" and before in _BETWEEN:
+            ordered.append({"role": "assistant", "content": _BETWEEN[before]})
         elif role == before == "assistant":
             ordered.append({"role": "user", "content": CONTINUE})
         ordered.append(message)

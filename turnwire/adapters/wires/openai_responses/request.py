@@ -20,7 +20,7 @@ from turnwire.adapters.models.info import ModelInfo
 from turnwire.adapters.wires.openai_chat.fields import JSON_MODE, cache_fields, output_format, with_breakpoint
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import input_of
-from turnwire.blocks.media import is_image, named_text, url_of
+from turnwire.blocks.media import is_image, media_type_of, named_text, url_of
 from turnwire.blocks.messages import MediaPart
 
 _IDS = IdRule(re.compile(r".{1,64}"), stem=55)
@@ -193,6 +193,8 @@ def _media(part: MediaPart) -> Json:
     source = {"file_id": part["file_id"]} if "file_id" in part else None
     if is_image(part):
         return {"type": "input_image", **(source or {"image_url": url_of(part)}), "detail": "auto"}
+    if (media_type_of(part) or "").startswith("audio/"):
+        return {"type": "input_audio", **(source or {"audio_url": url_of(part)})}
     if "data" not in part:
         return {"type": "input_file", **(source or {"file_url": part["url"]})}
     if (text := named_text(part)) is not None:
