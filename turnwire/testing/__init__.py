@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from turnwire.testing.parts import Text as Text
     from turnwire.testing.provider import ScriptedProvider as ScriptedProvider
     from turnwire.testing.recording import Recording as Recording
-    from turnwire.testing.referee import Finding as Finding
+    from turnwire.testing.referee import RequestFinding as RequestFinding
     from turnwire.testing.referee import check_request as check_request
     from turnwire.testing.reply import HttpError as HttpError
     from turnwire.testing.reply import Reply as Reply
@@ -44,7 +44,7 @@ _EXPORTS = {
     ".parts": ["Call", "Reasoning", "Refusal", "Text"],
     ".provider": ["ScriptedProvider"],
     ".recording": ["Recording"],
-    ".referee": ["Finding", "check_request"],
+    ".referee": ["RequestFinding", "check_request"],
     ".reply": ["HttpError", "Reply"],
     ".script": ["Script"],
     ".server": ["ReplayServer"],

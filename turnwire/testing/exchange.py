@@ -10,7 +10,7 @@ from typing import Any
 from turnwire.blocks.jsontext import decode_leniently
 from turnwire.testing.parts import Cue
 from turnwire.testing.playlist import Item, Playlist
-from turnwire.testing.referee import Finding, check_request
+from turnwire.testing.referee import RequestFinding, check_request
 from turnwire.testing.referee.binding import Signatures
 from turnwire.testing.referee.detection import vendor_at
 from turnwire.testing.referee.refusals import error_body, overflow
@@ -29,6 +29,7 @@ _COUNT_BY_ENDING = {
     "/count-tokens:rawPredict": "input_tokens",
     "/responses/input_tokens": "input_tokens",
     ":countTokens": "totalTokens",
+    "/count-tokens": "inputTokens",
 }
 """The routes that count a request's tokens, with the key of the answer."""
 _DIALECT_BY_ENDING = {
@@ -62,7 +63,7 @@ class HttpRequest:
     """The response is over, for whatever reason."""
     left_early: bool = False
     """The client hung up before the response had ended."""
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[RequestFinding] = field(default_factory=list)
     """Why the fake refused it. Only one that is strict or has a window refuses any."""
 
     @cached_property
@@ -160,12 +161,12 @@ class HttpPlaylist(Playlist[HttpRequest]):
         first = request.findings[0]
         return HttpError(first.status, first.message, body=json.dumps(error_body(dialect, vendor, first)).encode())
 
-    def _findings(self, request: HttpRequest, dialect: str, vendor: str | None) -> list[Finding]:
+    def _findings(self, request: HttpRequest, dialect: str, vendor: str | None) -> list[RequestFinding]:
         try:
             body = request.json
         except (ValueError, RecursionError) as error:
             words = f"The request body is not valid JSON: {error}"
-            return [Finding("shape", "", words, words)]
+            return [RequestFinding("shape", "", words, words)]
         findings = check_request(dialect, body, vendor, model=request.model, headers=request.headers)
         if dialect in _SIGNING and not findings:
             self._signatures.check(Node(body, findings), request.model or "")

@@ -1,33 +1,59 @@
-"""`turnwire inspect`: what went wrong in a stream, or how two streams differ."""
+"""`turnwire inspect`: what went wrong in a stream, how two streams differ, or why an API would refuse a request."""
 
+import io
+import json
 import os
+import re
 import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 import msgspec
 
 from turnwire.adapters.wire import wire_of
+from turnwire.blocks.jsontext import decode_leniently, mend
 from turnwire.cli.errors import FAILED, CommandError, ending_on
 from turnwire.cli.escaping import printable, printable_json
-from turnwire.inspector.capture import BadInput, Capture
+from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate
 from turnwire.inspector.compare import compare
 from turnwire.inspector.files import read_file, read_path
 from turnwire.inspector.report import StreamReport, report
 from turnwire.inspector.terminal import Line, comparison_lines, report_lines
 from turnwire.inspector.trace import Trace
+from turnwire.testing.referee.detection import dialect_of
+from turnwire.testing.referee.verdict import DIALECTS, check_request, vendor_of
 
 T = TypeVar("T")
 _NARROWEST, _WIDEST = 60, 160
+_SNIFFED = 64 * 1024
+_JSON_OBJECT = re.compile(r'\s*\{(?!\s*"log")')  # A HAR file is too large to parse twice.
+_REQUEST_START = re.compile(r'\s*\{[^{[]*?"(messages|contents|input)"\s*:\s*["[]')
+
+
+class RequestFile(msgspec.Struct):
+    source: str
+    body: dict[str, Any]
+    dialect: str
+
+
+class RequestReport(msgspec.Struct):
+    source: str
+    dialect: str
+    vendor: str | None
+    model: str | None
+    findings: list[dict[str, str]]
 
 
 @click.command("inspect")
 @click.argument("files", metavar="[FILE|-] [OTHER]", nargs=-1)
 @click.option("--dialect", type=lambda name: wire_of(name).dialect, metavar="NAME", help="Detected if left out.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each stream or comparison.")
+@click.option("--vendor", metavar="NAME", help="Who serves a request, such as groq. By default, the dialect's maker.")
+@click.option("--model", metavar="NAME", help="A request's model, if its body names none.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each stream, request or comparison.")
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), metavar="OUT", help="Also write a page.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on a finding, or on a difference in meaning.")
 @click.option("--db", metavar="PATH|URL", help="Read a stored turn instead of a file.")
@@ -36,6 +62,8 @@ _NARROWEST, _WIDEST = 60, 160
 def command(
     files: tuple[str, ...],
     dialect: str | None,
+    vendor: str | None,
+    model: str | None,
     as_json: bool,
     html: Path | None,
     strict: bool,
@@ -43,9 +71,10 @@ def command(
     session: str | None,
     turn: str | None,
 ) -> None:
-    """Say what went wrong in a stream, or how two differ.
+    """Say what went wrong in a stream, how two differ, or why an API would refuse a request.
 
     A file may be a response's body, the output of curl -i, JSON lines, a CLI's log, a VCR cassette or a HAR file.
+    It may also be the JSON body of a request.
     """
     if bool(db) != bool(session) or (turn and not db):
         raise click.UsageError("A stored turn needs both --db and --session.")
@@ -53,7 +82,16 @@ def command(
         raise click.UsageError("Give one stream to inspect, or two to compare.")
     with ending_on(BadInput):
         traces = [[Trace(_stored(db, session, turn))]] if db and session else []
-        traces += [[Trace(capture, dialect) for capture in _read(file)] for file in files]
+        inputs = [_read(file) for file in files]
+        traces += [[Trace(capture, dialect) for capture in each] for each in inputs if isinstance(each, list)]
+    if request := next((each for each in inputs if isinstance(each, RequestFile)), None):
+        if traces or len(inputs) > 1 or html:
+            raise CommandError(f"{request.source} is a request. Only streams can be compared, or written as a page.")
+        verdict = _judge(request, dialect or request.dialect, vendor, model)
+        _show([verdict], _request_lines, as_json=as_json)
+        sys.exit(FAILED if strict and verdict.findings else 0)
+    if vendor or model:
+        raise click.UsageError("--vendor and --model are for a request, and this input is none.")
     reports = [[report(trace) for trace in side] for side in traces]
     if html:
         streams = [pair for side in zip(traces, reports, strict=True) for pair in zip(*side, strict=True)]
@@ -69,11 +107,59 @@ def command(
         sys.exit(FAILED)
 
 
-def _read(file: str) -> list[Capture]:
+def _read(file: str) -> list[Capture] | RequestFile:
+    source = "stdin" if file == "-" else mend(file)
     try:
-        return read_file(sys.stdin.buffer, "stdin") if file == "-" else read_path(Path(file))
+        with click.open_file(file, "rb") as opened:
+            data = opened.read(MAX_SIZE + 1)
+        check_size(len(data), source)
+        if request := _request_in(inflate(data, source) if data.startswith(GZIP) else data, source):
+            return request
+        # A pipe can be read only once, and has no timing beside it.
+        return read_path(Path(file)) if file != "-" and Path(file).is_file() else read_file(io.BytesIO(data), source)
     except OSError as error:
         raise CommandError(f"Cannot read {error.filename or file}: {error.strerror}.") from error
+
+
+def _request_in(data: bytes, source: str) -> RequestFile | None:
+    encoding = json.detect_encoding(data)
+    head = data[:_SNIFFED].decode(encoding, "replace")
+    if not _JSON_OBJECT.match(head):
+        return None
+    try:
+        body = decode_leniently(data.decode(encoding))
+    except (ValueError, RecursionError) as error:
+        if _REQUEST_START.match(head) and '"type"' not in head.partition("[")[0]:  # Frames have a type.
+            raise BadInput(f"{source} begins as a request, but is not one JSON object: {error}.") from error
+        return None
+    dialect = dialect_of(body)
+    return RequestFile(source, body, dialect) if dialect else None
+
+
+def _judge(request: RequestFile, dialect: str, vendor: str | None, model: str | None) -> RequestReport:
+    if dialect not in DIALECTS:
+        raise CommandError(f"A request can be checked in {', '.join(DIALECTS)}; not in {dialect}.")
+    named = request.body.get("model") or request.body.get("modelId")
+    model = model or (named if isinstance(named, str) else None)
+    found = check_request(dialect, request.body, vendor, model=model)
+    findings = [{"kind": each.kind, "path": mend(each.path), "text": mend(each.text)} for each in found]
+    return RequestReport(
+        request.source, dialect, mend(vendor_of(dialect, vendor, model or "")) or None, mend(model), findings
+    )
+
+
+def _request_lines(verdict: RequestReport, width: int) -> Iterator[Line]:
+    model = verdict.model[:width] if verdict.model else "no model (give --model)"
+    yield [(verdict.source, "bold")]
+    yield [(verdict.dialect, "blue"), (f" · request · {verdict.vendor or 'no vendor (give --vendor)'} · {model}", None)]
+    yield []
+    for finding in verdict.findings:
+        yield [(f"✗ {finding['kind']}", "red"), (f" · {finding['path'] or 'the body'}", "bright_black")]
+        for line in textwrap.wrap(finding["text"], width - 4, break_long_words=False, break_on_hyphens=False):
+            yield [(f"    {line}", None)]
+        yield []
+    count = len(verdict.findings)
+    yield [(f"{count} finding{'s' * (count > 1)}", "red")] if count else [("✓ No findings", "green")]
 
 
 def _stored(db: str, session: str, turn: str | None) -> Capture:

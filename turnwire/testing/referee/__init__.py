@@ -4,7 +4,7 @@ It shares no code or table with the request builders, so that it can judge them.
 out, because a false finding is worse than a miss.
 """
 
-from turnwire.testing.referee.review import Finding
+from turnwire.testing.referee.review import RequestFinding
 from turnwire.testing.referee.verdict import check_request
 
-__all__ = ["Finding", "check_request"]
+__all__ = ["RequestFinding", "check_request"]

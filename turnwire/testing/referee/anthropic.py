@@ -61,7 +61,7 @@ def check(review: Review) -> None:
     if not body["thread"]:  # The API holds the start of a thread's history.
         _check_pairing(body["messages"])
         _check_server_calls(body["messages"])
-    _check_images([block for block in _every_block(body) if block.type == "image"])
+    _check_images(review)
     _check_cache_marks(body)
 
 
@@ -109,7 +109,7 @@ def _check_betas(review: Review) -> None:
 def _check_settings(review: Review) -> None:
     body = review.body
     choice = body["tool_choice"]["type"]
-    settings = claude.Settings(
+    settings = claude.ClaudeSettings(
         max_tokens=body["max_tokens"],
         temperature=body["temperature"],
         top_p=body["top_p"],
@@ -284,10 +284,11 @@ def _check_document(block: Node) -> None:
             source.flag("media", f"{place}.data: The PDF specified was not valid.", got=file.real)
 
 
-def _check_images(blocks: list[Node]) -> None:
+def _check_images(review: Review) -> None:
     """Evidence for the limits: Anthropic's vision guide."""
-    if len(blocks) > 600:
-        blocks[600].flag("media", f"too much media: 0 document pages + {len(blocks)} images > 600")
+    blocks = [block for block in _every_block(review.body) if block.type == "image"]
+    if (model := claude.claude_of(review.model)) and len(blocks) > model.max_images:
+        blocks[-1].flag("media", f"too much media: 0 document pages + {len(blocks)} images > {model.max_images}")
     longest, scope = (2000, " for many-image requests") if len(blocks) > 20 else (8000, "")
     for block in blocks:
         source = block["source"]

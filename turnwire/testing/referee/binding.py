@@ -1,6 +1,6 @@
 """The rule that needs a memory: newer Claude models take signed thinking back only after the prefix that it followed.
 
-The evidence is Anthropic's thinking troubleshooting guide. The prefix is the system text, the tools and the messages,
+The evidence is Anthropic's guide to preserved thinking. The prefix is the system text, the tools and the messages,
 without cache marks or other thinking.
 """
 
@@ -15,6 +15,10 @@ from turnwire.testing.referee.claude import claude_of
 from turnwire.testing.referee.review import Node
 
 _SIGNATURE = re.compile(rb'"signature":\s*"([^"\\]+)"')
+_STALE = (
+    "Invalid `signature` in `thinking` block. The block is bound to a different conversation. Remove the block, or set "
+    '`thinking.block_binding.prefix_mismatch_behavior` to "drop_block".'
+)
 
 
 class Signatures:
@@ -50,8 +54,7 @@ class Signatures:
                 and signature not in self._unbound
                 and starts.isdisjoint(self._prefixes[signature])
             ):
-                words = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
-                block.flag("thinking", f"{block.dotted}: {words}", got=signature)
+                block.flag("thinking", f"{block.dotted}: {_STALE}", got=signature)
                 return
 
 

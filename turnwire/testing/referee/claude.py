@@ -35,6 +35,11 @@ class Claude:
         return 32_000 if self.line == "opus" and self.version < (4, 5) else 64_000
 
     @property
+    def max_images(self) -> int:
+        """600, or 100 for a window of 200,000 tokens. A beta flag widens that of Sonnet 4."""
+        return 600 if self.version >= (4, 6) or self.since(sonnet=(4, 0)) else 100
+
+    @property
     def efforts(self) -> tuple[str, ...]:
         if self.version >= (4, 6):
             return ("high", "low", "max", "medium") + (("xhigh",) if self.version >= (4, 7) else ())
@@ -87,7 +92,7 @@ def claude_of(model: str) -> Claude | None:
 
 
 @dataclass(frozen=True)
-class Settings:
+class ClaudeSettings:
     """Holds the settings that limit each other, wherever a wire keeps them."""
 
     max_tokens: Node
@@ -100,14 +105,14 @@ class Settings:
     """The tool choice, if it forces a call."""
 
 
-def check_settings(settings: Settings, model: str) -> None:
+def check_settings(settings: ClaudeSettings, model: str) -> None:
     _check_thinking(settings)
     if claude := claude_of(model):
         _check_sampling(settings, claude)
         _check_abilities(settings, claude, model)
 
 
-def _check_thinking(settings: Settings) -> None:
+def _check_thinking(settings: ClaudeSettings) -> None:
     kind, budget = settings.thinking.type, settings.thinking["budget_tokens"]
     if kind in ("enabled", "adaptive"):
         if settings.temperature.outside(1, 1):
@@ -130,14 +135,14 @@ def _check_thinking(settings: Settings) -> None:
         settings.forced.flag("thinking", "Thinking may not be enabled when tool_choice forces tool use.")
 
 
-def check_budget(settings: Settings) -> None:
+def check_budget(settings: ClaudeSettings) -> None:
     """Hold the budget under the output limit. Interleaved thinking lifts this rule, so callers decide when it holds."""
     budget, limit = settings.thinking["budget_tokens"], settings.max_tokens.number
     if settings.thinking.type == "enabled" and limit is not None and budget.above(limit - 1):
         budget.flag("thinking", "`max_tokens` must be greater than `thinking.budget_tokens`.")
 
 
-def _check_sampling(settings: Settings, claude: Claude) -> None:
+def _check_sampling(settings: ClaudeSettings, claude: Claude) -> None:
     if claude.version >= (4, 7):
         # The defaults are still taken, for old clients' sake.
         refused = {"temperature": settings.temperature.outside(1, 1), "top_p": settings.top_p.below(0.99)}
@@ -149,7 +154,7 @@ def _check_sampling(settings: Settings, claude: Claude) -> None:
         settings.top_p.flag("setting", words)
 
 
-def _check_abilities(settings: Settings, claude: Claude, model: str) -> None:
+def _check_abilities(settings: ClaudeSettings, claude: Claude, model: str) -> None:
     if settings.max_tokens.above(claude.max_output):
         settings.max_tokens.flag(
             "setting",

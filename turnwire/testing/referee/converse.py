@@ -98,7 +98,7 @@ def _check_settings(review: Review) -> None:
         return
     forced = body["toolConfig"]["toolChoice"].among("any tool")
     effort = body["outputConfig"]["effort"]
-    settings = claude.Settings(
+    settings = claude.ClaudeSettings(
         max_tokens=config["maxTokens"],
         temperature=config["temperature"],
         top_p=config["topP"],
@@ -272,7 +272,10 @@ def _check_order(review: Review) -> None:
         words = "A conversation must start with a user message. Try again with a conversation that starts with a user"
         messages[0]["role"].flag("role", f"{words} message.")
     model = claude.claude_of(review.model)
-    if messages[-1]["role"].text == "assistant" and model and not model.takes_prefill:
+    is_prefill = messages[-1]["role"].text == "assistant" and not any(
+        each["toolUse"] for each in messages[-1]["content"]
+    )
+    if is_prefill and model and not model.takes_prefill:
         words = "This model does not support assistant message prefill. The conversation must end with a user message."
         messages[-1]["role"].flag("role", words)
 

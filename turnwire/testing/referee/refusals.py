@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from turnwire.testing.referee.review import Finding
+from turnwire.testing.referee.review import RequestFinding
 
 _TOO_LONG = "This model's maximum context length is {window} tokens. However, "
 _OVERFLOWS = {
@@ -24,17 +24,17 @@ _CHAT_OVERFLOWS = {
 }
 
 
-def overflow(dialect: str, vendor: str, tokens: int, window: int) -> Finding:
+def overflow(dialect: str, vendor: str, tokens: int, window: int) -> RequestFinding:
     """Give the finding for a request of more `tokens` than the `window`."""
     text = f"The request has {tokens} tokens, and the window is {window}."
     if dialect == "openai-chat" and vendor in _CHAT_OVERFLOWS:
-        return Finding("size", "", text, _CHAT_OVERFLOWS[vendor].format(tokens=tokens, window=window))
+        return RequestFinding("size", "", text, _CHAT_OVERFLOWS[vendor].format(tokens=tokens, window=window))
     param = {"openai-chat": "messages", "openai-responses": "input"}.get(dialect)
     message = _OVERFLOWS[dialect].format(tokens=tokens, window=window)
-    return Finding("size", "", text, message, param, "context_length_exceeded" if param else None)
+    return RequestFinding("size", "", text, message, param, "context_length_exceeded" if param else None)
 
 
-def error_body(dialect: str, vendor: str, finding: Finding) -> dict[str, Any]:
+def error_body(dialect: str, vendor: str, finding: RequestFinding) -> dict[str, Any]:
     """Give the body in which an API would send a finding."""
     message, status = finding.message, finding.status
     if dialect == "anthropic":

@@ -15,7 +15,7 @@ Kind = Literal[
 
 
 @dataclass(frozen=True)
-class Finding:
+class RequestFinding:
     """Gives one reason for which an API would refuse a request."""
 
     kind: Kind
@@ -44,7 +44,9 @@ class Node:
 
     __slots__ = ("findings", "key", "parent", "value")
 
-    def __init__(self, value: Any, findings: list[Finding], parent: "Node | None" = None, key: str | int = "") -> None:
+    def __init__(
+        self, value: Any, findings: list[RequestFinding], parent: "Node | None" = None, key: str | int = ""
+    ) -> None:
         self.value = value
         self.findings = findings
         self.parent = parent
@@ -161,7 +163,7 @@ class Node:
         name = "" if culprit is None or isinstance(culprit, dict | list) else shown(culprit)
         is_named = not name or re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", message)
         text = message if is_named else f"{message} (got {name})"
-        self.findings.append(Finding(kind, self.path, text, message, param, code, status))
+        self.findings.append(RequestFinding(kind, self.path, text, message, param, code, status))
         if len(self.findings) >= MAX_FINDINGS:
             raise TooManyFindings
 

@@ -18,6 +18,7 @@ _TYPING = ("type", "$ref", "enum", "const", *_COMBINATORS)
 _DEFINITIONS = ("$defs", "definitions")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _LOOKAROUND = re.compile(r"(?<!\\)\(\?<?[=!]")
+_BOUNDARY_OR_BACKREFERENCE = re.compile(r"(?<!\\)\\[bB1-9]")
 
 
 def walk(root: Node) -> Iterator[Node]:
@@ -150,7 +151,10 @@ def claude_tool_faults(root: Node) -> Faults:
 
 
 def claude_strict_faults(root: Node) -> Faults:
-    """Find what Claude's grammar cannot enforce. Evidence: "JSON Schema limitations" in Anthropic's guide."""
+    """Find what Claude's grammar cannot enforce. Evidence: "JSON Schema limitations" in Anthropic's guide.
+
+    The guide also lists `minLength` and `maxLength`, but a recording shows them accepted.
+    """
     for node in walk(root):
         if not any(key in node for key in _TYPING):
             yield node, "Schema type is missing: a schema must specify its type, or use anyOf, enum, const or $ref"
@@ -171,8 +175,12 @@ def claude_strict_faults(root: Node) -> Faults:
             yield node["minItems"], "For 'array' type, 'minItems' values other than 0 or 1 are not supported"
         if node.type == "string" and node["format"].text not in ("", "uri", *_FORMATS):
             yield node["format"], f"For 'string' type, format '{node['format']}' is not supported"
-        if _LOOKAROUND.search(node["pattern"].text):
-            yield node["pattern"], "Unsupported regex feature in pattern field: lookaround is not supported"
+        if _LOOKAROUND.search(node["pattern"].text) or _BOUNDARY_OR_BACKREFERENCE.search(node["pattern"].text):
+            yield node["pattern"], "Unsupported regex feature in pattern field"
+        for member in node.among("type properties") if "anyOf" in node else ():
+            yield member, f"For 'anyOf', '{member.key}' is not supported"
+        if node["$ref"].given and not node["$ref"].text.startswith("#"):
+            yield node["$ref"], "External $ref is not supported"
         if any(each.is_object or each.is_list for each in node["enum"]):
             yield node["enum"], "Enum values must be strings, numbers, booleans or null"
     for reference in dangling(root):

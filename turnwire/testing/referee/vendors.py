@@ -103,7 +103,7 @@ def _deepseek(review: Review) -> None:
     if body["n"].above(1):
         body["n"].flag("setting", "Invalid n value (currently only n = 1 is supported)")
     is_off = body["thinking"].type == "disabled" or body["reasoning_effort"].text == "none"
-    if body["thinking"].type == "enabled" or (not is_off and _is("^deepseek-(reasoner|v4)", review)):
+    if body["thinking"].type == "enabled" or (not is_off and _is("^deepseek-(reasoner|v4|flash)", review)):
         if _forces_a_call(body):
             body["tool_choice"].flag("tool", "Thinking mode does not support this tool_choice")
         for message in _calls_without_reasoning(body):
@@ -135,7 +135,7 @@ def _moonshot(review: Review) -> None:
     for key, only in (("temperature", 1 if thinks else 0.6), ("top_p", 0.95), ("presence_penalty", 0)):
         if body[key].outside(only, only):
             body[key].flag("setting", f"invalid {key}: only {only} is allowed for this model")
-    if thinks and _forces_a_call(body) and (body["tool_choice"].is_object or _is("k2", review)):
+    if thinks and _forces_a_call(body) and _is("k2", review):
         choice = body["tool_choice"].text or "specified"
         body["tool_choice"].flag("tool", f"tool_choice '{choice}' is incompatible with thinking enabled")
     for message in _calls_without_reasoning(body) if thinks else ():

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from turnwire.testing.referee import anthropic, converse, gemini, openai_chat, openai_responses
-from turnwire.testing.referee.review import Finding, Node, Review, TooManyFindings, shown
+from turnwire.testing.referee.review import Node, RequestFinding, Review, TooManyFindings, shown
 
 _APIS: dict[str, tuple[str, Callable[[Review], None]]] = {
     "anthropic": ("anthropic", anthropic.check),
@@ -27,7 +27,7 @@ _ALIASES = {
     "huggingface": "hf-router",
     "copilot": "github-copilot",
 }
-_OPEN_MODELS = r"/|qwen|llama|deepseek|stral|gemma|glm|kimi|minimax|grok|gpt-oss|gemini|sonar|phi-?\d|\.gguf"
+_OPEN_MODELS = r"/|qwen|llama|deepseek|stral|gemma|glm|kimi|minimax|grok|gpt-oss|gemini|sonar|mimo|xtral|phi-?\d|\.gguf"
 _NOT_SERVED = {
     "openai": f"{_OPEN_MODELS}|claude",
     "azure": f"{_OPEN_MODELS}|claude",
@@ -43,7 +43,7 @@ def check_request(
     *,
     model: str | None = None,
     headers: Mapping[str, str] | None = None,
-) -> list[Finding]:
+) -> list[RequestFinding]:
     """Find why an API would refuse a request. The list is empty if it would accept it, and holds at most 100.
 
     A vendor, model or field that the referee does not know gets the benefit of the doubt.
@@ -57,7 +57,7 @@ def check_request(
     """
     if dialect not in _APIS:
         raise ValueError(f"The referee knows the dialects {', '.join(_APIS)}; not {dialect!r}.")
-    findings: list[Finding] = []
+    findings: list[RequestFinding] = []
     root = Node(body, findings)
     name = shown(model or root["model"].text)
     name = name.rpartition("models/")[2] if dialect == "gemini" else name
