@@ -1,9 +1,11 @@
 """CPU for each frame of a long reply, through `provider.stream`, beside the official SDKs and pydantic-ai."""
 
 import asyncio
+from collections import deque
 from functools import partial
 from typing import Any
 
+import boto3
 import httpx
 from google import genai
 
@@ -70,6 +72,25 @@ async def gemini() -> None:
     print_table("CPU for each frame of Gemini, with the bytes in memory:", header, [(WORKLOADS[workload], *costs)])
 
 
+async def converse() -> None:
+    def read_boto3(workload: str) -> None:
+        messages = [{"role": "user", "content": [{"text": "Hello"}]}]
+        deque(client.converse_stream(modelId=workload, messages=messages)["stream"], maxlen=0)
+
+    rows = []
+    with workloads.server() as url:
+        keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
+        client = boto3.client("bedrock-runtime", "us-east-1", endpoint_url=url, **keys)
+        for workload, name in WORKLOADS.items():
+            async with tw.provider(f"bedrock:{workload}", base_url=url, api_key="dummy") as provider:
+                runs = {"ours": partial(readers.read_turnwire, provider), "boto3": partial(read_boto3, workload)}
+                ours, theirs = (await compare(runs)).values()
+            frames = len(workloads.frames(workload, "converse"))
+            rows.append([name, duration(ours / frames), duration(theirs / frames), ratio(ours, theirs, target=0.25)])
+    header = ("Reply", "Turnwire", "boto3", "Against boto3")
+    print_table("CPU for each frame of Converse, in a burst over a loopback socket:", header, rows)
+
+
 async def growth() -> None:
     sizes = {"20 KB": 20_000, "200 KB": 200_000, "2 MB": 2_000_000}
     rows = []
@@ -81,7 +102,7 @@ async def growth() -> None:
 
 
 def main() -> None:
-    for benchmark in (in_memory, over_a_socket, gemini, growth):
+    for benchmark in (in_memory, over_a_socket, gemini, converse, growth):
         asyncio.run(benchmark())
 
 

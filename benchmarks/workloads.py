@@ -55,7 +55,7 @@ async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) ->
             head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
             body = await reader.readexactly(int(re.search(r"content-length: (\d+)", head)[1]))
             request = HttpRequest("POST", head.split()[1].partition("?")[0], {}, {}, body)
-            for index, data in enumerate(_writes(request.json["model"], request.dialect)):
+            for index, data in enumerate(_writes(request.model, request.dialect)):
                 await asyncio.sleep(PACE if index else 0)
                 writer.write(data)
 

@@ -1,12 +1,12 @@
-"""AWS's binary event stream, in which Bedrock answers. botocore decodes its frames and checks their checksums.
+"""AWS's binary event stream, in which Bedrock answers. botocore decodes its frames.
 
 A frame is a prelude (its length, that of its headers, and a checksum), the headers, a payload and a second checksum.
 """
 
 import struct
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache
+from collections.abc import Iterator, Mapping
 from importlib import import_module
+from math import inf
 from typing import Any
 from zlib import crc32
 
@@ -17,6 +17,8 @@ from turnwire.extras import needs_extra
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
 PRELUDE = 12
 _CHECKSUM = 4
+_MAX_KNOWN = 32
+_prelude, _checksum = struct.Struct(">III").unpack_from, struct.Struct(">I").unpack_from
 
 Headers = Mapping[str, Any]
 
@@ -24,56 +26,57 @@ Headers = Mapping[str, Any]
 class Decoder:
     """Turns chunks of an event stream into its frames' headers and payloads, wherever the chunks split.
 
-    botocore is given one whole frame at a time: it copies its buffer at each step, which would take quadratic time.
+    botocore decodes each frame whose headers are new, and names any fault. Every delta has the same headers, so for
+    those the checksums are enough, which takes a third of the time.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_frame: float = inf) -> None:
         self.offset = 0
         """Where the frame being read begins."""
         self.pending = bytearray()
-        """The bytes from there on."""
-        self._botocore, parser = _botocore()
-        self._buffer = self._botocore.EventStreamBuffer()
-        self._buffer._header_parser = parser  # Only a speed-up: should the name move, botocore's own is used.
+        """The start of a frame that is not whole yet."""
+        self._needed = PRELUDE
+        self._max_frame = max_frame
+        self._known: dict[bytes, Headers] = {}
+        with needs_extra("bedrock"):
+            self._botocore = import_module("botocore.eventstream")
 
-    def feed(self, chunk: bytes, check_size: Callable[[int], None] | None = None) -> Iterator[tuple[Headers, bytes]]:
-        """Give the frames that this chunk completes. Raises ValueError for a damaged one."""
-        pending, buffer = self.pending, self._buffer
-        pending += chunk
-        while len(pending) >= PRELUDE:
-            size = int.from_bytes(pending[:4])
-            is_whole = PRELUDE + _CHECKSUM <= size <= len(pending)
-            try:
-                if is_whole:
-                    buffer.add_data(bytes(pending[:size]))
-                    frame = buffer.next()
-                else:  # A damaged length must not be waited for.
-                    probe = self._botocore.EventStreamBuffer()
-                    probe.add_data(bytes(pending[:PRELUDE]))
-                    next(probe, None)
-            except (self._botocore.ParserError, struct.error, LookupError, ValueError) as error:
-                raise ValueError(f"the frame is damaged ({error})") from error
-            if check_size:
-                check_size(size)
-            if not is_whole:
+    def feed(self, chunk: bytes) -> Iterator[tuple[Headers, bytes]]:
+        """Give the frames that this chunk completes. Raises ValueError for one that is damaged or too large."""
+        if self.pending:
+            self.pending += chunk
+            if len(self.pending) < self._needed:
                 return
-            yield frame.headers, frame.payload
-            del pending[:size]
+            chunk = bytes(self.pending)
+        start, length, self._needed = 0, len(chunk), PRELUDE
+        while length - start >= PRELUDE:
+            size, headers_size, checksum = _prelude(chunk, start)
+            end, payload_start = start + size, start + PRELUDE + headers_size
+            if crc32(chunk[start : start + 8]) != checksum or payload_start + _CHECKSUM > end:
+                raise ValueError("the frame's prelude is damaged")
+            if size > self._max_frame:
+                raise ValueError(f"a frame is larger than the limit of {self._max_frame:,} bytes")
+            if end > length:
+                self._needed = size
+                break
+            headers = self._known.get(spelled := chunk[start + PRELUDE : payload_start])
+            if headers is None or crc32(chunk[start : end - _CHECKSUM]) != _checksum(chunk, end - _CHECKSUM)[0]:
+                headers = self._decode(chunk[start:end], spelled)
+            yield headers, chunk[payload_start : end - _CHECKSUM]
             self.offset += size
+            start = end
+        self.pending[:] = chunk[start:]
 
-
-class _RememberedHeaders:
-    """Parsing headers is most of botocore's work on a frame, and every delta has the same ones."""
-
-    def __init__(self, parser: Callable[[], Any]) -> None:
-        self.parse = lru_cache(maxsize=32)(lambda data: parser().parse(data))
-
-
-@cache
-def _botocore() -> tuple[Any, _RememberedHeaders]:
-    with needs_extra("bedrock"):
-        module = import_module("botocore.eventstream")
-    return module, _RememberedHeaders(module.EventStreamHeaderParser)
+    def _decode(self, frame: bytes, spelled: bytes) -> Headers:
+        buffer = self._botocore.EventStreamBuffer()
+        buffer.add_data(frame)
+        try:
+            headers: Headers = buffer.next().headers
+        except (self._botocore.ParserError, struct.error, LookupError, ValueError) as error:
+            raise ValueError(f"the frame is damaged ({error})") from error
+        if len(self._known) < _MAX_KNOWN:
+            self._known[spelled] = headers
+        return headers
 
 
 def error_in(headers: Headers, payload: bytes) -> Json | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
-from turnwire.adapters.parsing.eventstream import Decoder, error_in, is_event_stream, name_of
+from turnwire.adapters.parsing.eventstream import Decoder, error_in, is_event_stream
 from turnwire.blocks.jsontext import MAX_DEPTH, Nesting, decode, decode_leniently, too_deep
 from turnwire.blocks.tracker import Tracker
 
@@ -302,17 +302,17 @@ class AwsFramer(EventFramer):
 
     def _binary_frames(self, chunk: bytes) -> Iterator[Any]:
         try:
-            self._decoder = decoder = self._decoder or Decoder()
+            self._decoder = decoder = self._decoder or Decoder(self._max_frame)
         except ImportError as error:
             raise Unreadable(str(error)) from None
         self.has_text = True
         try:
-            for headers, payload in decoder.feed(chunk, self._check_size):
+            for headers, payload in decoder.feed(chunk):
                 self.offset = decoder.offset
-                if error_report := error_in(headers, payload):
-                    yield {"error": error_report}
+                if name := headers.get(":event-type"):
+                    yield {str(name): self._decode(payload) if payload else {}}
                 else:
-                    yield {name_of(headers): self._decode(payload) if payload else {}}
+                    yield {"error": error_in(headers, payload) or "A frame names neither an event nor an error."}
         finally:
             self.offset = decoder.offset
 
