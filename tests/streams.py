@@ -1,17 +1,20 @@
 """Reading streams in parser tests. Frames are written out here because the replay kit writes only sound ones."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 import turnwire as tw
+from turnwire.adapters.parsing import eventstream
 from turnwire.adapters.wire import dialects
+from turnwire.recording.replay import SUFFIXES
 from turnwire.testing import check_events
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 RECORDINGS = sorted(
-    path for dialect in dialects() for path in (FIXTURES / dialect).glob("*") if path.suffix in (".sse", ".jsonl")
+    path for dialect in dialects() for path in (FIXTURES / dialect).glob("*") if path.suffix in SUFFIXES
 )
 ODD_VALUES = [None, True, -1, 1.5, 10**30, "", " ", "x", "\ud83d", [], [None], [{}], {}, {"type": "x"}, {"a": [1]}]
 
@@ -63,9 +66,19 @@ class Reading:
         return self.all("message.end")[-1]
 
 
+def as_text(body):
+    """The body in a form that can be edited. Binary frames have checksums, so they become boto3's events."""
+    if not eventstream.is_event_stream(body):
+        return body
+    with suppress(ValueError):
+        frames = eventstream.Decoder().feed(body)
+        return lines(*({eventstream.name_of(headers): json.loads(payload)} for headers, payload in frames))
+    return body
+
+
 def damaged(body, chance):
     """The body with a few frames lost, repeated, swapped, or given a value of the wrong type."""
-    rows = [row for row in body.split(b"\n") if b"{" in row]
+    rows = [row for row in as_text(body).split(b"\n") if b"{" in row]
     for _ in range(chance.randint(1, 3)):
         if not rows:
             break

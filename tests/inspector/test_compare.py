@@ -6,7 +6,7 @@ CALL = Call("weather", {"city": "Oslo", "days": 2})
 REPLY = Reply("Let me look.", CALL)
 
 
-@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses", "gemini"])
+@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses", "gemini", "converse"])
 def test_one_reply_means_the_same_in_every_dialect(dialect, inspect):
     respelt = Reply("Let me ", "look.", Call("weather", '{"days":2,  "city":"Oslo"}'))
     result = inspect(REPLY.encode(dialect), respelt.encode("anthropic"), "--strict")

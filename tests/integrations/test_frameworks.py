@@ -17,6 +17,7 @@ from turnwire.testing import Call, HttpError, Reasoning, Reply, ScriptedProvider
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 WIRES = ["anthropic:claude-sonnet-4-6", "openai:gpt-5", "openai-chat:m", "gemini:gemini-3-flash"]
+BEDROCK = "bedrock:us.anthropic.claude-sonnet-4-6"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
 
 
@@ -44,7 +45,7 @@ def weather(asked):
     return weather
 
 
-@pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.parametrize("wire", [*WIRES, BEDROCK])
 async def test_a_tool_turn_sends_what_our_own_loop_would(run, stream, replay_server, weather, asked, wire):
     first = Reply(Reasoning("Hmm.", signature="c2lnbmVk"), "Let me look.", Call("weather", {"city": "Oslo"}, id="c1"))
     server, reference = replay_server(first, "It rains.", "Bye."), replay_server(first, "It rains.", "Bye.")
@@ -63,20 +64,20 @@ async def test_a_tool_turn_sends_what_our_own_loop_would(run, stream, replay_ser
 
 
 def is_streamed(request):
-    return request.json.get("stream", request.path.endswith(":streamGenerateContent"))
+    return request.json.get("stream", request.path.endswith((":streamGenerateContent", "/converse-stream")))
 
 
-@pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.parametrize("wire", [*WIRES, BEDROCK])
 async def test_a_stream_is_asked_for_only_if_the_framework_streams(run, stream, replay_server, wire):
     usage = tw.Usage(input_tokens=100, output_tokens=30, cache_read_tokens=60, reasoning_tokens=20)
     server = replay_server(Reply(Reasoning("Hmm."), "Hello there.", usage=usage))
     async with server.provider(wire) as model:
         result = await run(model, max_tokens=1000)
-    assert (result.text, result.tokens) == ("Hello there.", (100, 30, 60, 20))
+    assert (result.text, result.tokens) == ("Hello there.", (100, 30, 60, 0 if wire == BEDROCK else 20))
     assert is_streamed(server.requests[0]) is stream
 
 
-@pytest.mark.parametrize("wire", WIRES[:3])
+@pytest.mark.parametrize("wire", [*WIRES[:3], BEDROCK])
 @pytest.mark.parametrize("arguments", ["", '{"city": "Os'])
 async def test_a_call_that_the_limit_cut_is_never_run_on_any_wire(run, replay_server, weather, asked, wire, arguments):
     server = replay_server(Reply(Call("weather", arguments), stop="length"), always="Sorry.")

@@ -15,7 +15,7 @@ class Forecast(pydantic.BaseModel):
     rain: bool
 
 
-@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses", "gemini"])
+@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses", "gemini", "converse"])
 async def test_a_turn_runs_its_calls_and_answers(play, weather, dialect):
     model = ScriptedProvider(Reply(Reasoning("Hm."), "Let me look.", OSLO), "It rains.", dialect=dialect)
     played = await play(tw.Agent(model, tools=[weather], system="Be brief."))

@@ -47,7 +47,7 @@ scripts = st.one_of(
 turns = st.fixed_dictionaries(
     {
         "scripts": st.lists(scripts, min_size=1, max_size=4),
-        "dialect": st.sampled_from(["anthropic", "openai-chat", "openai-responses", "gemini"]),
+        "dialect": st.sampled_from(["anthropic", "openai-chat", "openai-responses", "gemini", "converse"]),
         "hops": st.integers(1, 4),
         "abort_after": st.none() | st.integers(0, 25),
     }

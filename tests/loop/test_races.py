@@ -11,7 +11,7 @@ from turnwire.testing import Call, Reasoning, Reply, ScriptedProvider, check_eve
 ASKS = Reply(Reasoning("Hmm."), "Let me look.", Call("weather", {"city": "Oslo"}), Call("weather", {"city": "Bergen"}))
 
 
-@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses", "gemini"])
+@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses", "gemini", "converse"])
 async def test_an_abort_at_any_tick_gives_one_ending_and_a_true_result_for_each_call(dialect, weather, ran):
     for ticks in range(1000):
         ran.clear()

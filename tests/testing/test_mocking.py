@@ -9,7 +9,7 @@ from turnwire.testing import HttpError, Replies, Reply
 # If a mock were missed, the request would go to the test's own server, which has no script and fails the test.
 
 
-@pytest.mark.parametrize("prefix", ["anthropic", "openai", "openai-chat", "gemini"])
+@pytest.mark.parametrize("prefix", ["anthropic", "openai", "openai-chat", "gemini", "bedrock", "vertex"])
 async def test_providers_are_answered_in_process(model_mock, replay_server, prefix):
     route = model_mock.post().mock(side_effect=Replies(HttpError(529, retry_after=0), "Hello there."))
     async with replay_server().provider(f"{prefix}:m") as model:

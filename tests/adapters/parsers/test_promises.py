@@ -6,7 +6,7 @@ import re
 import pytest
 
 import turnwire as tw
-from tests.streams import RECORDINGS, Reading, check_storable, damaged
+from tests.streams import RECORDINGS, Reading, as_text, check_storable, damaged
 from turnwire.adapters.wire import dialects
 from turnwire.testing import check_parser
 
@@ -55,7 +55,7 @@ def test_a_token_count_is_read_however_it_is_written(path, written):
         return reading.code, reading.end.usage, [end.usage for end in reading.all("message.end")]
 
     body = path.read_bytes()
-    assert spent(re.sub(rb'("(?:\w*(?:okens|okenCount)|cached|used)": ?)(\d+)', written, body)) == spent(body)
+    assert spent(re.sub(rb'("(?:\w*(?:okens|okenCount)|cached|used)": ?)(\d+)', written, as_text(body))) == spent(body)
 
 
 @pytest.mark.parametrize("dialect", dialects())

@@ -16,7 +16,7 @@ def clean_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
-@pytest.fixture(params=["anthropic:m", "openai-chat:m", "openai:m", "gemini:m"])
+@pytest.fixture(params=["anthropic:m", "openai-chat:m", "openai:m", "gemini:m", "bedrock:m", "vertex:m"])
 def spec(request):
     return request.param
 

@@ -2,8 +2,6 @@
 
 import base64
 import json
-import struct
-import zlib
 
 import anthropic
 import httpx
@@ -13,6 +11,7 @@ import pytest
 
 import turnwire as tw
 from turnwire.testing import HttpError, Recording, Reply
+from turnwire.testing.wires import converse
 
 HELLO = Reply("Hello there.")
 CLIENTS = {"anthropic:m": anthropic.AsyncAnthropic, "openai:m": openai.AsyncOpenAI, "groq:m": openai.AsyncOpenAI}
@@ -111,15 +110,8 @@ async def test_vertex(replay_server, ask):
 
 
 def frame(payload, **headers):
-    """One message of AWS's event stream: lengths, a checksum, string headers, the payload and another checksum."""
-    fields = b""
-    for name, value in headers.items():
-        name = ":" + name.replace("_", "-")
-        fields += struct.pack(f">B{len(name)}sBH", len(name), name.encode(), 7, len(value)) + value.encode()
-    body = json.dumps(payload).encode()
-    prelude = struct.pack(">II", 16 + len(fields) + len(body), len(fields))
-    message = prelude + struct.pack(">I", zlib.crc32(prelude)) + fields + body
-    return message + struct.pack(">I", zlib.crc32(message))
+    named = {":" + name.replace("_", "-"): value for name, value in headers.items()}
+    return converse.frame(json.dumps(payload).encode(), named)
 
 
 FRAMES = [

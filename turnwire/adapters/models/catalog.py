@@ -24,6 +24,8 @@ def info_for(model: str, vendor: str | None, dialect: str | None) -> ModelInfo:
     facts = facts_of(Served(name, version, vendor or "unknown", dialect), rules)
     if vendor == "openrouter":
         facts = hosts.through_openrouter(facts)
+    elif dialect == "converse":
+        facts = hosts.through_converse(facts)
     return ModelInfo(model=model, vendor=vendor, **facts)
 
 

@@ -23,5 +23,5 @@ class CountParser(Parser):
     tokens: int | None = None
 
     def translate(self, frame: Json) -> None:
-        self.tokens = count_of(frame.get("input_tokens", frame.get("totalTokens")))
+        self.tokens = count_of(frame.get("input_tokens", frame.get("totalTokens", frame.get("inputTokens"))))
         self.tracker.finish()

@@ -233,7 +233,12 @@ def _tools(request: Request) -> Json:
         present(name=t.name, description=t.description or None, input_schema=t.schema) | t.options_among(*_TOOL_OPTIONS)
         for t in request.tools
     ]
-    fields = present(tools=[*tools, *request.native_tools] or None)
+    return present(tools=[*tools, *request.native_tools] or None) | tool_choice_field(request)
+
+
+def tool_choice_field(request: Request) -> Json:
+    """How Claude is told whether to call, and how often, on any wire."""
+    fields: Json = {}
     if choice := tool_choice_of(request):
         fields["tool_choice"] = {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}
     if "parallel_tool_calls" in wire_settings(request):

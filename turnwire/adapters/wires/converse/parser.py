@@ -23,10 +23,12 @@ class ConverseParser(Parser):
         self._others: dict[Hashable, tuple[Json, list[Json]]] = {}  # Open results and images: start and deltas.
 
     def translate(self, frame: Json) -> None:
+        if "contentBlockDelta" in frame:
+            event = frame["contentBlockDelta"]
+            self._delta(event.get("contentBlockIndex"), event["delta"], frame)
+            return
         name, event = next(iter(frame.items())) if len(frame) == 1 else ("", frame)
         match name:
-            case "contentBlockDelta":
-                self._delta(event.get("contentBlockIndex"), event["delta"], frame)
             case "contentBlockStart":
                 self._start_block(event.get("contentBlockIndex"), event["start"], frame)
             case "contentBlockStop":
@@ -52,7 +54,7 @@ class ConverseParser(Parser):
         self._others.clear()  # Half a result or half an image is worth nothing.
 
     def _message(self) -> TrackedMessage:
-        return self.tracker.message(model=self._model)
+        return self.tracker.message(None, self._model)
 
     def _start_message(self) -> None:
         message = self._message()

@@ -15,6 +15,7 @@ from turnwire.adapters.http.driver import given_or_env
 from turnwire.adapters.http.lookup import SharedLookup
 from turnwire.adapters.http.plain import HttpxProvider
 from turnwire.adapters.wires import CONVERSE
+from turnwire.adapters.wires.converse.request import has_own_tools
 from turnwire.blocks.events import Json
 from turnwire.classification.failure import ProviderError, provider_failure
 from turnwire.extras import needs_extra
@@ -25,6 +26,8 @@ with needs_extra("bedrock"):
 KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
 ANY_REGION = "https://bedrock-runtime.amazonaws.com"
 """Stands for the endpoint until botocore has named it. It is also the issuer, as a signature holds in any region."""
+_GEOGRAPHY = re.compile(r"^(global|us|us-gov|eu|apac|jp|au|ca|in)\.")
+_COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 _ARN_REGION = re.compile(r"arn:[^:]+:(?:bedrock|sagemaker):([^:]+):")
 
 
@@ -54,15 +57,23 @@ class BedrockProvider(HttpxProvider):
         return self.given_url(base_url) or ANY_REGION, api_key if self._profile else given_or_env(api_key, KEY_VARIABLE)
 
     def endpoint(self, request: Request) -> str:
-        action = "converse" if request.whole else "converse-stream"
-        return f"{self.base_url.rstrip('/')}/model/{quote(self.model, safe='')}/{action}"
+        model, action = self.model, "converse" if request.whole else "converse-stream"
+        if request.only_counts:  # This route takes a model's own id, and not that of an inference profile.
+            model, action = _GEOGRAPHY.sub("", model), "count-tokens"
+        return f"{self.base_url.rstrip('/')}/model/{quote(model, safe='')}/{action}"
+
+    def counts_tokens(self) -> bool:
+        return not self.model.startswith("arn:")
+
+    def count_body(self, body: Json) -> Json:
+        return {"input": {"converse": {name: value for name, value in body.items() if name in _COUNTED}}}
 
     def parser_options(self) -> Json:
         return {"model": self.model, "vendor": self.vendor}
 
     def answers_whole(self, request: Request) -> bool:
         # A whole reply holds a call's arguments as an object, which hides that the token limit cut them.
-        return not has_tools(request) and super().answers_whole(request)
+        return not (has_tools(request) or has_own_tools(request)) and super().answers_whole(request)
 
     def connect(self) -> httpx.AsyncClient:
         import_module("botocore.session" if self._needs_account() else "botocore.eventstream")
@@ -86,6 +97,14 @@ class BedrockProvider(HttpxProvider):
     def secrets(self) -> Sequence[str]:
         held = (secret for keys in self._keys for secret in (keys.access_key, keys.secret_key, keys.token))
         return [*super().secrets(), *filter(None, held)]
+
+    async def _count(self, request: Request) -> int | None:
+        try:
+            return await super()._count(request)
+        except ProviderError as error:
+            if re.search(r"support.{0,20}count", error.failure.message):  # Few of Bedrock's models do.
+                return None
+            raise
 
     def _needs_account(self) -> bool:
         """With a key and an address, nothing of AWS's configuration is read."""

@@ -59,6 +59,9 @@ class VertexProvider(GeminiProvider):
         self._lookup: SharedLookup[dict[str, str]] = SharedLookup()
         self._transport: Any = None
         super().__init__(model, **options)
+        if self._needs_token():
+            with needs_extra("vertex"):
+                import_module("google.auth")
 
     def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
         if self._credentials is not None:
@@ -100,20 +103,24 @@ class VertexProvider(GeminiProvider):
         return {name: value for name, value in body.items() if name in counted}
 
     def connect(self) -> httpx.AsyncClient:
-        if not self._api_key:
+        if self._needs_token():
             _google_auth()
         return super().connect()
 
     async def authorise(
         self, client: httpx.AsyncClient, request: Request, content: bytes, headers: Mapping[str, str]
     ) -> Mapping[str, str]:
-        if self._api_key or (self._credentials is None and signs_itself(client)):
+        if not self._needs_token():
             return await super().authorise(client, request, content, headers)
         return await self._lookup.run(self._token_headers)
 
     def secrets(self) -> Sequence[str]:
         held = (getattr(self._credentials, name, None) for name in ("refresh_token", "client_secret"))
         return [*super().secrets(), *self._tokens, *(secret for secret in held if secret and isinstance(secret, str))]
+
+    def _needs_token(self) -> bool:
+        client = self._given_client
+        return not (self._api_key or (self._credentials is None and client is not None and signs_itself(client)))
 
     def _token_headers(self) -> dict[str, str]:
         """Find the credentials the first time, and refresh them when that is due. It blocks."""
