@@ -39,7 +39,7 @@ def test_reasoning_and_parallel_calls_move_from_each_wire_to_each_other(build, s
     assert [found[1:] for found in exchanges(wire, body)] == [({"city": c}, c) for c in ("Oslo", "Rome")] * 2
     sent = json.dumps(body)
     assert sent.count("Let me look.") == 2
-    if source == wire:
+    if source == wire and vendor != "openai":  # It has no field for reasoning.
         assert sent.count("Two cities." if wire == "openai-chat" else SIGNATURE) == 2
     else:
         assert SIGNATURE not in sent

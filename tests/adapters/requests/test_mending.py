@@ -13,6 +13,9 @@ PNG = b"\x89PNG\r\n\x1a\n"
 GOOD, BAD = tw.image(PNG + b"good"), tw.image(PNG + b"corrupt")
 
 
+INFO = {"gemini": {"budgets": (1, 9999)}}
+
+
 class City(BaseModel):
     name: str
 
@@ -174,7 +177,7 @@ async def test_three_refused_settings_are_dropped_told_of_and_remembered():
 )
 def test_a_refusal_is_mended_by_what_it_says(prefix, settings, mark, words, then):
     with refusing({mark: words}) as server:
-        agent = tw.Agent(server.provider(f"{prefix}:brand-new"), **settings)
+        agent = tw.Agent(server.provider(f"{prefix}:brand-new", info=INFO.get(prefix)), **settings)
         assert [agent.run_sync("Hi").text for _ in range(2)] == ["Fine."] * 2
     assert len(server.requests) == 3
     assert then in json.dumps(server.requests[-1].json)

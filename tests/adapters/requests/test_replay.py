@@ -151,7 +151,11 @@ def test_responses_gets_its_own_calls_whole_and_a_denial_of_what_it_asked(build)
 )
 def test_chat_reasoning_goes_back_the_way_that_it_came(build, field, sent):
     reply = assistant(reasoning("Hm", field=field), "Hello", dialect="openai-chat", issuer="here")
-    assert build("openai-chat", [user(), reply, user()], model="m")["messages"][1] == {"role": "assistant", **sent}
+    vendor = "mistral" if field == "content" else None
+    assert build("openai-chat", [user(), reply, user()], model="m", vendor=vendor)["messages"][1] == {
+        "role": "assistant",
+        **sent,
+    }
     assert "Hm" not in json.dumps(build("openai-chat", [user(), reply, user()], issuer="elsewhere"))
 
 

@@ -144,9 +144,16 @@ def _tools(request: Request, *_: object) -> Iterator[Change]:
     info = request.info
     if request.tools and info.tools == "never":
         raise ValueError(f"{info.model} takes no tools.")
-    if request.tools and info.tools == "without_reasoning" and is_reasoning(request) and _can_stop(info):
+    if not request.tools or info.tools == "always" or not is_reasoning(request):
+        return
+    if info.tools == "without_effort":
+        if request.reasoning is not None:
+            yield Change("takes no effort beside tools on this wire, so reasoning was not sent.", {"reasoning": None})
+    elif _can_stop(info):
         why = "takes tools on this wire only without reasoning, so that is off."
-        yield Change(why, {"reasoning": "none" if info.reasons_unasked else None})
+        yield Change(why, {"reasoning": _reasoning_off(info)})
+    elif info.vendor:  # A proxy may translate it for a wire that does take them.
+        raise ValueError(f"{info.model} takes no tools on Chat Completions. Use openai:{info.model}.")
 
 
 def _forced_call(request: Request, *_: object) -> Iterator[Change]:

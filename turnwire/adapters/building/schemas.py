@@ -168,7 +168,7 @@ def _close(schema: Any, keywords: tuple[str, ...], all_required: bool) -> Json:
         elif key not in _UNSAID:
             hints[key] = value
     types = _types(node)
-    if _SHAPES.isdisjoint(node) or ("array" in types and "items" not in node):
+    if _SHAPES.isdisjoint(node) or node.keys() >= {"anyOf", "type"} or ("array" in types and "items" not in node):
         raise _Inexpressible
     if "object" in types:
         if schema.get("additionalProperties", "properties" not in schema) is not False:

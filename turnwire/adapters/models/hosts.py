@@ -23,6 +23,8 @@ DEFAULTS = (
     # They refuse `response_format` beside tools, or it keeps the model from calling them.
     Rule(at=f"groq cerebras mistral {_LOCAL}", output_with_tools=False),
     Rule(at="deepseek", max_stops=16, max_output=384_000, media=("image/*",)),
+    Rule(at="deepseek moonshot", reasoning_field="thinking"),
+    Rule(at="deepseek", effort_with_thinking=True, forced_call="without_reasoning"),
     Rule(at="deepseek", on="openai-chat", output="json"),  # "This response_format type is unavailable now".
     # "high" is the one effort above "none" that all of Mistral's reasoning models take.
     Rule(at="mistral", efforts=("none", "high"), max_temperature=1.5, system="first", alternates=True),
@@ -30,7 +32,8 @@ DEFAULTS = (
     Rule(at="mistral", top_p_when_greedy=False),  # "top_p must be 1 when using greedy sampling."
     Rule(at="moonshot", max_temperature=1, max_stops=5, forced_call="never", media=("image/*", "video/*"), urls=()),
     Rule(at="ollama", urls=()),
-    Rule(at=_LOCAL, on="openai-chat", media=("image/*", "audio/*", "video/*")),  # "unsupported content[].type"
+    Rule(at=_LOCAL, on="openai-chat", media=("image/*", "audio/*")),  # "unsupported content[].type"
+    Rule(at="vllm", on="openai-chat", media=("image/*", "audio/*", "video/*")),
 )
 """Applied before a family's rules."""
 
@@ -90,6 +93,7 @@ def through_openrouter(facts: dict[str, Any]) -> dict[str, Any]:
         "efforts": span("minimal", "max") if cannot_stop else None,
         "budgets": (1, 128_000) if cannot_stop else None,
         "only_budgets": False,
+        "reasoning_field": "reasoning",
         "refuses": (),
         "refuses_when_reasoning": (),
         "limit_field": "max_tokens",

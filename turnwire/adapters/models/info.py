@@ -43,6 +43,10 @@ class ModelInfo:
     """It reasons when the request says nothing of reasoning."""
     reasoning_off: str = "disabled"
     """Claude's type of `thinking` for the effort "none"."""
+    reasoning_field: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"
+    """What sets its reasoning on Chat Completions: an effort, OpenRouter's object, or a switch."""
+    effort_with_thinking: bool = False
+    """`reasoning_effort` goes beside the switch."""
     binds_reasoning: bool = False
     """Its signed reasoning is valid only after the very prefix that it was written after."""
 
@@ -62,8 +66,8 @@ class ModelInfo:
     max_whole_output: int = 21_333
     """The largest limit with which Anthropic's SDK asks it for a reply that is not streamed."""
 
-    tools: When = "always"
-    """When it takes functions."""
+    tools: When | Literal["without_effort"] = "always"
+    """When it takes functions. Without an effort, it may still reason unasked."""
     forced_call: When = "always"
     """When `tool_choice` may demand a call."""
     reasons_before_forced_call: bool = True

@@ -34,6 +34,7 @@ GPT = Family(
     Rule(since=(6, 0), unless="luna|terra|-6-sol", on="openai-chat", efforts=span("low", "xhigh")),
     # "Function tools with reasoning_effort are not supported for gpt-5.6-sol in /v1/chat/completions."
     Rule(since=(5, 4), before=(5, 5), on="openai-chat", tools="without_reasoning"),
+    Rule(since=(5, 5), on="openai-chat", tools="without_effort"),
     Rule(since=(5, 6), on="openai-chat", tools="without_reasoning"),
     # Caching. From 6.2, `instructions` are put after the input and billed in full.
     Rule(since=(4, 1), before=(5, 6), unless="mini|nano|4.5", at="openai", cache_lifetimes=("24h",)),

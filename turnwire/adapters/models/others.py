@@ -40,6 +40,7 @@ KIMI = Family(
     Rule("thinking|k2.7-code", at="moonshot", efforts=("high",), reasons_unasked=True),  # These cannot stop.
     Rule(since=(3, 0), window=1_048_576),
     Rule(since=(3, 0), unless="flash", at="moonshot cerebras unknown", efforts=("low", "high", "max")),
+    Rule(since=(3, 0), unless="flash", reasoning_field="reasoning_effort"),
 )
 
 GROK = Family(
@@ -63,6 +64,7 @@ QWEN = Family(
     Rule(before=(3, 5), unless=_SEES, media=()),  # "Qwen3-4B-FP8 is not a multimodal model"
     Rule(since=(3, 5), system="first"),  # Its chat template raises on a later one.
     Rule(since=(3, 0), before=(3, 8), at="groq", efforts=("none",), reasons_unasked=True),  # Else only "default".
+    Rule(before=(3, 5), at="groq", output="json"),  # Groq enforces a schema on few models.
     Rule("coder", at="cerebras", efforts=(), strict_tools=False),
 )
 

@@ -1,7 +1,6 @@
 """Vendors that serve Chat Completions, and how the spelling of each departs from OpenAI's."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,10 +16,6 @@ class Vendor:
 
     stream_options: bool = True
     """Usage has to be asked for. Where false it comes unasked."""
-    reasoning_setting: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"
-    """The body field that sets reasoning: an effort, OpenRouter's object, or a switch."""
-    effort_with_thinking: bool = False
-    """`reasoning_effort` goes beside the switch."""
     reasoning_fields: tuple[str, ...] | None = None
     """The fields of a message in which it takes reasoning back. None means whichever that came in."""
     seed_field: str = "seed"
@@ -44,7 +39,6 @@ VENDORS: dict[str, Vendor] = {
     "openrouter": Vendor(
         "https://openrouter.ai/api/v1",
         "OPENROUTER_API_KEY",
-        reasoning_setting="reasoning",
         cache_control=True,
     ),
     "groq": Vendor(
@@ -56,8 +50,6 @@ VENDORS: dict[str, Vendor] = {
     "deepseek": Vendor(
         "https://api.deepseek.com",
         "DEEPSEEK_API_KEY",
-        reasoning_setting="thinking",
-        effort_with_thinking=True,
         needs_reasoning=True,
     ),
     "mistral": Vendor(
@@ -70,9 +62,7 @@ VENDORS: dict[str, Vendor] = {
         marks_prefill=True,
         document_urls=True,
     ),
-    "moonshot": Vendor(
-        "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY", reasoning_setting="thinking", needs_reasoning=True
-    ),
+    "moonshot": Vendor("https://api.moonshot.ai/v1", "MOONSHOT_API_KEY", needs_reasoning=True),
     "xai": Vendor("https://api.x.ai/v1", "XAI_API_KEY"),
     "together": Vendor("https://api.together.xyz/v1", "TOGETHER_API_KEY", think_tags=True),
     "fireworks": Vendor("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", think_tags=True),

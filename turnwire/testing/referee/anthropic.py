@@ -146,9 +146,11 @@ def _check_tools(review: Review) -> None:
             for place, words in schemas.claude_strict_faults(output["schema"]):
                 place.flag("schema", f"{output.dotted}.schema: {words}")
             _check_no_citations(body)
-    for place, words in schemas.claude_complexity_faults(enforced):
-        place.flag("schema", words)
-    if enforced and (model := claude.claude_of(review.model)) and not model.enforces_schemas:
+    model = claude.claude_of(review.model)
+    if not model or model.version < (5, 6):  # The limits are on the page for "Claude 5.5 and earlier".
+        for place, words in schemas.claude_complexity_faults(enforced):
+            place.flag("schema", words)
+    if enforced and model and not model.enforces_schemas:
         feature = "strict tools" if enforced[0].key == "input_schema" else "output format"
         enforced[0].flag("schema", f"'{review.model}' does not support {feature}.")
     _check_choice(body)

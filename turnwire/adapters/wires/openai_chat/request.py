@@ -6,7 +6,8 @@ from itertools import takewhile
 from turnwire.adapters.building.caching import place_marks
 from turnwire.adapters.building.history import CONTINUE, NO_REPLY, IdRule, Target, for_request, split_system
 from turnwire.adapters.building.request import Reasoning, Request, effort_of, present, text_part, tool_choice_of
-from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS, Vendor
+from turnwire.adapters.models.info import ModelInfo
+from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS
 from turnwire.adapters.wires.openai_chat.fields import cache_fields, output_format
 from turnwire.adapters.wires.openai_chat.messages import IDS, spell
 from turnwire.blocks.events import Json
@@ -42,7 +43,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
         response_format=response_format,
         **{info.limit_field: request.max_tokens, vendor.seed_field: request.seed},
     )
-    return body | _tools(request) | _reasoning(request.reasoning, vendor) | cache_fields(request)
+    return body | _tools(request) | _reasoning(request.reasoning, info) | cache_fields(request)
 
 
 def _with_one_opening_system(messages: list[Json]) -> list[Json]:
@@ -94,8 +95,8 @@ def _tools(request: Request) -> Json:
     return fields
 
 
-def _reasoning(reasoning: Reasoning | None, vendor: Vendor) -> Json:
-    setting = vendor.reasoning_setting
+def _reasoning(reasoning: Reasoning | None, info: ModelInfo) -> Json:
+    setting = info.reasoning_field
     if reasoning is None:
         return {}
     if isinstance(reasoning, dict):
@@ -104,7 +105,7 @@ def _reasoning(reasoning: Reasoning | None, vendor: Vendor) -> Json:
     if setting == "thinking":
         if effort == "none":
             return {setting: {"type": "disabled"}}
-        return present(thinking={"type": "enabled"}, reasoning_effort=effort if vendor.effort_with_thinking else None)
+        return present(thinking={"type": "enabled"}, reasoning_effort=effort if info.effort_with_thinking else None)
     if setting == "reasoning":
         return {setting: {"max_tokens": reasoning} if reasoning and isinstance(reasoning, int) else {"effort": effort}}
     return {setting: effort}
