@@ -83,7 +83,8 @@ async def test_a_storage_error_at_every_commit(new_location, tmp_path, seed, fau
                 async for entry in runtime.events("s", turn=turn.id, follow=True):
                     shown.append(entry)
         if not lasting and commit > 2:  # The first two declare the hook and admit the turn.
-            assert shown[-1].event == tw.TurnEnd(usage=shown[-1].event.usage), "one error must not cost the turn"
+            end = shown[-1].event
+            assert end == tw.TurnEnd(usage=end.usage, cost_usd=end.cost_usd), "one error must not cost the turn"
         await check_after_restart(location, shown, effects, hooked)
         if len(faults.names) < commit:
             break

@@ -12,7 +12,7 @@ import turnwire as tw
 from turnwire.testing import Call, Reasoning, Reply, check_events
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
-APIS = ("anthropic", "openai-chat", "openai-responses", "gemini")
+APIS = ("anthropic", "openai-chat", "openai-responses", "gemini", "converse")
 CLIS = ("claude-cli", "codex-cli", "codex-app-server", "gemini-cli", "gemini-acp")
 SEEDS = range(int(os.environ.get("TURNWIRE_SEEDS", 40)))
 STALLED = tw.Notice("Stalled.")
@@ -22,7 +22,7 @@ class Stalling(tw.Provider):
     """Plays a body for each attempt, a frame at a time, and stalls for good before frame number `at`."""
 
     def __init__(self, dialect, bodies, at):
-        super().__init__("m", name="stalling")
+        super().__init__("m", name="stalling", info={"price": {"input": 3, "output": 15}})
         self.dialect, self.bodies, self.at, self.is_cli = dialect, list(bodies), at, dialect in CLIS
 
     def parser(self, prefix):
@@ -94,7 +94,9 @@ async def what_is_left(runtime):
     for part in (part for message in outcome.history for part in message["content"]):
         if part["type"] == "tool_result":
             part["text"] = part["text"].removesuffix(outcome.failure.message)
-    return outcome.history, outcome.usage, outcome.cost_usd, outcome.text, outcome.cut, outcome.stop
+    cost = outcome.cost_usd, outcome.known_cost_usd
+    assert (snapshot.cost_usd, snapshot.known_cost_usd) == cost
+    return outcome.history, outcome.usage, cost, outcome.text, outcome.cut, outcome.stop
 
 
 def results_in(left):
@@ -114,8 +116,9 @@ async def test_they_leave_the_same_history_and_usage(tmp_path, seed):
 async def test_the_usage_of_a_withdrawn_and_of_an_unfinished_attempt_is_kept(tmp_path):
     body = Reply("It rains.").encode("anthropic")
     cut = b"".join(frames_of(body)[:6])
-    history, usage, *_ = await left_by_each(tmp_path, agent_on("anthropic", [cut, body], 12))
+    history, usage, (cost, _), *_ = await left_by_each(tmp_path, agent_on("anthropic", [cut, body], 12))
     assert (len(history), usage.input_tokens) == (2, 20)
+    assert cost == pytest.approx((20 * 3 + usage.output_tokens * 15) / 10**6)
 
 
 async def test_a_call_that_had_started_is_unknown_and_one_that_had_not_was_not_run(tmp_path):

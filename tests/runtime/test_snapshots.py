@@ -87,7 +87,8 @@ async def test_a_turn_is_found_by_its_id_while_it_runs_and_afterwards(start):
     await turn.outcome()
     record = await runtime.turn("s", turn.id)
     assert (record.state, record.request_id, record.context) == ("ended", "r", {"user": 7})
-    assert record.end == tw.TurnEnd(usage=(await runtime.snapshot("s")).usage)
+    totals = await runtime.snapshot("s")
+    assert record.end == tw.TurnEnd(usage=totals.usage, cost_usd=totals.cost_usd)
 
 
 async def test_what_does_not_exist_is_refused_by_name(start):

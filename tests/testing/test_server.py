@@ -62,7 +62,8 @@ def test_an_assertion_in_a_script_function_reaches_the_test(replay_server):
 def test_a_probe_uses_no_script(replay_server):
     server = replay_server("Hi")
     assert httpx.head(server.url).status_code == 404
-    assert httpx.post(f"{server.url}/v1/messages/count_tokens", json={}).status_code == 404
+    assert httpx.post(f"{server.url}/v1/messages/batches", json={}).status_code == 404
+    assert httpx.post(f"{server.url}/v1/messages/count_tokens", content=b"{}").json() == {"input_tokens": 1}
     assert (post(server).status_code, len(server.requests)) == (200, 1)
 
 

@@ -61,6 +61,7 @@ def report(trace: Trace) -> StreamReport:
     # A file may hold many turns. A log of format 1 has a turn's totals only in its ending.
     totals: list[TurnEnd | TurnState] = [end for end in endings if isinstance(end, TurnEnd)] or [outline.state]
     usages = [each.usage for each in totals if each.usage]
+    is_unpriced = any(each.usage and each.cost_usd is None for each in totals)
     return StreamReport(
         source=capture.source,
         request=capture.request,
@@ -72,7 +73,7 @@ def report(trace: Trace) -> StreamReport:
         events=len(trace.events),
         seconds=capture.seconds or trace.place(len(trace.frames)).seconds,
         usage=sum(usages, Usage()) if usages else None,
-        cost_usd=sum(each.cost_usd or 0 for each in totals) or None,
+        cost_usd=None if is_unpriced else sum(each.cost_usd or 0 for each in totals) or None,
         failure=next((ending.failure for ending in endings if ending.failure), None),
         messages=outline.messages,
         notices=outline.notices,

@@ -78,7 +78,7 @@ def openai_figures(usage: Json) -> Json:
 
 def stated_cost(usage: Json) -> float | None:
     """The US dollars that a usage object says its request cost."""
-    if (ticks := count_of(usage.get("cost_in_usd_ticks"))) is not None:  # xAI.
+    if ticks := count_of(usage.get("cost_in_usd_ticks")):  # xAI. On Azure, which bills by itself, they are zero.
         return ticks / 10**10
     cost = usage.get("cost")
     cost = dollars(cost.get("total_cost") if isinstance(cost, dict) else cost)  # Perplexity itemises it.

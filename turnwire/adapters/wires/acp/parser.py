@@ -80,7 +80,8 @@ class AcpParser(Parser):
 
     def charges(self) -> list[Charge]:
         """The replies that are known one by one, then whatever else the total holds."""
-        pairs = zip((self.tracker.total or Usage()).counts, self._told.counts, strict=True)
+        spent = self.tracker.total or Usage(input_tokens=self._counted + self.latest_tokens())
+        pairs = zip(spent.counts, self._told.counts, strict=True)
         counts: list[Any] = [max((total or 0) - (told or 0), 0) for total, told in pairs]
         if not (rest := Usage(*counts)).total_tokens:
             return self._told_charges
