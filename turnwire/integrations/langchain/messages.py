@@ -64,7 +64,12 @@ def _assistant(message: AIMessage) -> list[Message]:
 
 def _parts(message: BaseMessage) -> list[Json]:
     """`content_blocks` has already brought each provider's own form of a block to the standard one."""
-    return [_part_of(dict(block), from_tool=message.type == "tool") for block in message.content_blocks]
+    return [_marked(dict(block), from_tool=message.type == "tool") for block in message.content_blocks]
+
+
+def _marked(block: Json, *, from_tool: bool) -> Json:
+    mark = block.get("cache_control") or block.get("extras", {}).get("cache_control")
+    return _part_of(block, from_tool=from_tool) | ({"cache": mark.get("ttl", True)} if mark else {})
 
 
 def _part_of(block: Json, *, from_tool: bool) -> Json:

@@ -147,7 +147,7 @@ def _check_tools(review: Review) -> None:
                 place.flag("schema", f"{output.dotted}.schema: {words}")
             _check_no_citations(body)
     model = claude.claude_of(review.model)
-    if not model or model.version < (5, 6):  # The limits are on the page for "Claude 5.5 and earlier".
+    if model and model.version < (5, 6):  # The limits are on the page for "Claude 5.5 and earlier".
         for place, words in schemas.claude_complexity_faults(enforced):
             place.flag("schema", words)
     if enforced and model and not model.enforces_schemas:
