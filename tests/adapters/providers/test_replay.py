@@ -25,7 +25,9 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses", "gemini", "converse", "claude-cli"])
+@pytest.mark.parametrize(
+    "dialect", ["anthropic", "openai-chat", "openai-responses", "gemini", "converse", "claude-cli"]
+)
 @pytest.mark.parametrize("pace", [0, 0.001])
 async def test_a_file_is_replayed_in_its_own_dialect(tmp_path, ask, dialect, pace):
     (file := tmp_path / "reply.txt").write_bytes(Reply("Hello there.").encode(dialect))
