@@ -26,7 +26,9 @@ async def test_a_session_adds_up_its_turns_and_says_when_a_part_is_unknown(start
 
 @pytest.mark.parametrize("details", [False, True])
 async def test_the_wires_usage_and_the_request_id_are_details(start, details):
-    site = await start(agent("One.", HttpError(500, headers={"x-request-id": "req_1"})), allow=["history", *["details"] * details])
+    site = await start(
+        agent("One.", HttpError(500, headers={"x-request-id": "req_1"})), allow=["history", *["details"] * details]
+    )
     replies = [await site.say(), await site.say(), await site.get("/sessions/s")]
     replies.append(await site.get("/sessions/s/events?follow=false"))
     told = "".join(reply.text for reply in replies)

@@ -42,7 +42,8 @@ class Stalling(tw.Provider):
 
 
 def frames_of(body):
-    return re.findall(rb"[^\n]*\n+|[^\n]+", body)
+    is_binary = body.startswith(b"\0")  # Converse has no lines, so any pieces will do.
+    return re.findall(rb"(?s).{1,150}" if is_binary else rb"[^\n]*\n+|[^\n]+", body)
 
 
 @tw.tool
@@ -53,8 +54,8 @@ async def weather(city: str = "") -> str:
 def scenario(seed):
     """Recorded and scripted bodies. Some stop half way, so that they are retried and withdrawn."""
     chance = random.Random(seed)
-    dialect = (APIS + CLIS)[seed % 9]
-    recordings = sorted(path for path in (FIXTURES / dialect).iterdir() if path.suffix in (".sse", ".jsonl"))
+    dialect = (APIS + CLIS)[seed % len(APIS + CLIS)]
+    recordings = sorted(path for path in (FIXTURES / dialect).iterdir() if path.suffix in (".sse", ".jsonl", ".bin"))
     bodies = [chance.choice(recordings).read_bytes()]
     if dialect in APIS:
         calls = [Call("weather", {"city": city}) for city in ("Oslo", "Bergen")]
