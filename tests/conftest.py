@@ -13,15 +13,18 @@ from turnwire.testing import ReplayServer
 # With CI=true, the tests that need PostgreSQL fail without it.
 WITHOUT_POSTGRES = not postgres.binaries() and os.environ.get("CI") != "true"
 
-STRICT_SERVERS = False
-"""Whether every `ReplayServer` refuses what the real API would, unless its test says `strict=False`."""
-
 
 def pytest_configure():
     # A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    if STRICT_SERVERS:
-        ReplayServer.__init__ = partialmethod(ReplayServer.__init__, strict=True)
+    # Every server refuses what the real API would, unless its test says `strict=False`.
+    ReplayServer.__init__ = partialmethod(ReplayServer.__init__, strict=True)
+
+
+@pytest.fixture
+def stub_requests(monkeypatch):
+    """For tests that write a token body by hand, since only the reply matters to them."""
+    monkeypatch.setattr(ReplayServer, "__init__", partialmethod(ReplayServer.__init__, strict=False))
 
 
 @pytest.hookimpl(wrapper=True)

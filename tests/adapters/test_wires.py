@@ -44,8 +44,8 @@ def body_of(spec, **settings):
         ("openai:m", {"parallel_tool_calls": False, "tools": [TOOL]}, {"parallel_tool_calls": False}),
         (
             "gemini:m",
-            {"top_p": 0.5, "presence_penalty": 1, "max_tokens": 9},
-            {"generationConfig": {"topP": 0.5, "presencePenalty": 1, "maxOutputTokens": 9}},
+            {"top_p": 0.5, "seed": 1, "max_tokens": 9},
+            {"generationConfig": {"topP": 0.5, "seed": 1, "maxOutputTokens": 9}},
         ),
         (
             "anthropic:m",

@@ -20,6 +20,8 @@ from turnwire.classification.exceptions import classify
 from turnwire.classification.failure import ProviderError, over_budget
 from turnwire.testing import HttpError, Reply
 
+pytestmark = pytest.mark.usefixtures("stub_requests")
+
 KEY = "an-unshaped-secret"
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
 CUT = STREAM + b"transfer-encoding: chunked\r\n\r\n6\r\n: hi\n\n\r\n"

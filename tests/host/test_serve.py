@@ -10,6 +10,8 @@ from tests.runtime.support import until
 from turnwire.host.app import OPERATIONS
 from turnwire.testing import Gate, Reply
 
+pytestmark = pytest.mark.slow
+
 
 async def test_after_a_kill_all_that_was_seen_is_there_and_a_repeated_request_runs_nothing(
     serve, replay_server, location

@@ -66,6 +66,6 @@ async def test_a_recording_loses_the_key_and_can_be_parsed_replayed_and_served(r
 
 async def test_a_response_of_ones_own_can_be_read(replay_server):
     async with httpx.AsyncClient() as client:
-        post = client.build_request("POST", f"{replay_server(REPLY).url}/model/m/converse-stream")
+        post = client.build_request("POST", f"{replay_server(REPLY, strict=False).url}/model/m/converse-stream")
         events = [event async for event in tw.events_of(await client.send(post, stream=True))]
     assert tw.text_of(tw.fold(events)[0]) == "It\nrains today."

@@ -158,8 +158,9 @@ async def test_a_strict_tool_and_a_cache_point_are_passed_on():
     model = ScriptedProvider("Hello.", dialect="openai-responses")
     await agent_on(model, tools=[Tool(look, strict=True), book]).run(["Hi", CachePoint()])
     strict, lax = model.requests[0].tools
-    assert (strict.options, strict.parameters["required"], lax.options) == ({"strict": True}, ["city"], {})
+    assert (strict.options, lax.options) == ({"strict": True}, {})
     assert model.requests[0].cache
+    assert model.requests[0].history[0]["content"][0]["cache"] == "5m"
 
 
 async def test_the_timeout_setting_limits_silence():

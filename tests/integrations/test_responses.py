@@ -7,6 +7,8 @@ import turnwire as tw
 from turnwire.integrations.responses import events_of
 from turnwire.testing import Call, HttpError, Reply, check_events
 
+pytestmark = pytest.mark.usefixtures("stub_requests")
+
 REPLY = Reply("Let me look.", Call("weather", {"city": "Oslo"}))
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 PATHS = ["/v1/messages", "/v1/chat/completions", "/v1/responses", "/v1beta/models/m:streamGenerateContent?alt=sse"]

@@ -15,6 +15,8 @@ import pytest
 from turnwire.recording.tape import Tape, record_program
 from turnwire.testing import Gate, HttpError, Recording, Reply
 
+pytestmark = pytest.mark.usefixtures("stub_requests")
+
 TURNWIRE = [sys.executable, "-m", "turnwire"]
 CLAUDE = ["claude", "-p", "--output-format", "stream-json"]
 KEY = "my-very-own-secret"

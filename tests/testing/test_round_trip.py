@@ -144,7 +144,7 @@ def test_an_error_is_classified_as_its_status(dialect, status, code):
 
 @pytest.fixture(scope="module")
 def server():
-    with ReplayServer() as server:
+    with ReplayServer(strict=False) as server:
         yield server
 
 

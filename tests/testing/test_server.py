@@ -9,6 +9,8 @@ import pytest
 
 from turnwire.testing import Gate, HttpError, Recording, ReplayServer, Reply
 
+pytestmark = pytest.mark.usefixtures("stub_requests")
+
 PATHS = {
     "anthropic": "/v1/messages?beta=true",
     "openai-chat": "/openai/deployments/d/chat/completions",

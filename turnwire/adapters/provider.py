@@ -4,7 +4,7 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import aclosing, closing, contextmanager, suppress
+from contextlib import aclosing, closing, contextmanager
 from dataclasses import replace
 from math import inf
 from time import monotonic
@@ -15,10 +15,10 @@ import msgspec
 
 from turnwire.adapters import blocking
 from turnwire.adapters.building.estimate import estimate_tokens
+from turnwire.adapters.building.fitter import Fitter
 from turnwire.adapters.building.fitting import Fitted, fit
 from turnwire.adapters.building.history import valid_history
-from turnwire.adapters.building.mending import Lessons, guesses
-from turnwire.adapters.building.parts import fit_history
+from turnwire.adapters.building.mending import Lessons
 from turnwire.adapters.building.request import (
     HasSpec,
     Request,
@@ -36,8 +36,8 @@ from turnwire.adapters.models.prices import STATE_THEIR_COST
 from turnwire.adapters.parsing.count import TokenCount
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wire import Wire
-from turnwire.blocks.events import Event, Json, MessageEnd, Notice, StreamEnd, ToolCallEnd, ToolResult
-from turnwire.blocks.messages import History
+from turnwire.blocks.events import Event, Json, MessageEnd, StreamEnd, ToolCallEnd, ToolResult
+from turnwire.blocks.messages import History, Input, parts_from
 from turnwire.classification.exceptions import classify
 from turnwire.classification.failure import Failure, ProviderError, provider_failure, tool_invalid
 from turnwire.classification.redaction import redact
@@ -49,9 +49,6 @@ The provider is then given its time again, but only once: a loop that is always 
 """
 LINGER = 5.0
 """Seconds that an API may stay silent after its own ending. Some gateways never close the response."""
-MAX_TOLD = 4096
-"""How many notices of a change to a request a provider remembers having given."""
-_NO_LESSONS = Lessons()
 
 
 class Provider(ABC):
@@ -96,35 +93,24 @@ class Provider(ABC):
         self.name = name
         self._given_info = dict(info or {})
         UNKNOWN.overridden(self._given_info)  # So that a misspelt field is an error now.
-        self._lessons: dict[str, Lessons] = {}  # By model, since a framework may ask a copy of this for another.
-        self._infos: dict[str, ModelInfo] = {}
-        self._told: dict[object, None] = {}
+        self._fitters: dict[str, Fitter] = {}  # By model, since a framework may ask a copy of this for another.
         self.idle_timeout = idle_timeout
         self.progress_timeout = progress_timeout
 
     @property
     def info(self) -> ModelInfo:
         """What the model takes and costs: what is known of it, then `info=`, then what its API has since refused."""
-        if (info := self._infos.get(self.model)) is None:
-            given = {**self._given_info, **self._lessons.get(self.model, _NO_LESSONS).facts}
-            known = info_for(given.get("model", self.model), self.vendor, self.wire.dialect if self.wire else None)
-            info = self._infos[self.model] = known.overridden({"host": self.issuer, **given})
-        return info
+        return self._fitter.info
 
     @property
     def has_cost(self) -> bool:
         """Whether its replies have a cost, by its price or by the wire's own word. A cost budget needs that."""
         return self.enforces_cost or self.vendor in STATE_THEIR_COST or self.info.price is not None
 
-    def fit(self, request: Request, trial: Lessons | None = None) -> Fitted:
-        """Fit a `request` to the model, and to a `trial` of lessons that are not yet proven. Raises ValueError."""
-        if self.wire is None or self.takes_any_request:
-            return Fitted(request, {})
-        if self.is_cli:  # It sees to its model's settings by itself.
-            history, notices = fit_history(request.history, ModelInfo(model=self.name), self.wire)
-            return Fitted(replace(request, history=history), notices)
-        lessons = trial or self._lessons.get(self.model, _NO_LESSONS)
-        return fit(request, self.info.overridden(trial.facts) if trial else self.info, self.wire, lessons.refused)
+    def check_input(self, input: Input) -> None:
+        """Raise ValueError, naming the cause, if the model cannot take an image or a file in this `input`."""
+        message: Any = {"role": "user", "content": input if isinstance(input, str) else parts_from(input)}
+        self._fitter.fit(Request(history=[message]))
 
     def parser(self, prefix: str) -> Parser:
         """Make a parser for one attempt, whose ids start with `prefix`."""
@@ -188,7 +174,7 @@ class Provider(ABC):
         It is the API's own count where that has one, and else an estimate. A failure raises `ProviderError`.
         """
         with refusing():
-            request = self.fit(_request(history, tools, settings)).request
+            request = self._fitter.fit(_request(history, tools, settings)).request
         if (tokens := await self._count(request)) is not None:
             return TokenCount(tokens, estimated=False)
         with refusing():
@@ -212,17 +198,15 @@ class Provider(ABC):
     def __repr__(self) -> str:
         return f"<provider {self.name}:{self.model}>"
 
-    def _learn(self, lessons: Lessons) -> None:
-        self._lessons[self.model] = self._lessons.get(self.model, _NO_LESSONS).joined(lessons)
-        self._infos.pop(self.model, None)
-
-    def _untold(self, notices: dict[object, str]) -> list[Event]:
-        """Those of these notices that it has not given yet."""
-        if len(self._told) > MAX_TOLD:
-            self._told.clear()
-        events: list[Event] = [Notice(text) for key, text in notices.items() if (self.model, key) not in self._told]
-        self._told.update(dict.fromkeys((self.model, key) for key in notices))
-        return events
+    @property
+    def _fitter(self) -> Fitter:
+        if (fitter := self._fitters.get(self.model)) is None:
+            given, wire = {"host": self.issuer, **self._given_info}, self.wire
+            info = info_for(given.get("model") or self.model, self.vendor, wire.dialect if wire else None)
+            fitter = self._fitters[self.model] = Fitter(
+                info.overridden(given), None if self.takes_any_request else wire
+            )
+        return fitter
 
     def _required_wire(self) -> Wire:
         if self.wire is None:
@@ -271,6 +255,7 @@ class Attempt:
         self._updates = updates
         self._wall = wall
         self._trial = trial
+        self._fitter = provider._fitter
         self._fitted: Fitted | None = None
         self._owed: str | None = None
         self._parser = provider.parser(os.urandom(6).hex() + "-")
@@ -289,13 +274,13 @@ class Attempt:
         failure = None
         try:
             with refusing():
-                self._fitted = fitted = provider.fit(request, self._trial)
+                self._fitted = fitted = self._fitter.fit(request, self._trial)
                 request, self._owed = fitted.request, fitted.owed_call
                 if not provider.takes_stored_history:
                     names = {tool.name for tool in request.tools}
                     history = valid_history(request.history, parser.dialect, parser.issuer, names)
                     request = replace(request, history=history)
-            if fitted.notices and (notices := provider._untold(fitted.notices)):
+            if fitted.notices and (notices := self._fitter.untold(fitted.notices)):
                 yield notices
             is_plain = not (fitted.aliases or fitted.owed_call)
             async with aclosing(provider.read(request, parser)) as reads:
@@ -331,17 +316,8 @@ class Attempt:
 
     def mended(self, failure: Failure) -> Lessons | None:
         """The lessons by which this request may be accepted, now that it has been refused. None if there are none."""
-        provider, wire = self._provider, self._provider.wire
-        if not (self._fitted and wire and wire.build) or provider.takes_any_request:
-            return None
-        known = provider._lessons.get(provider.model, _NO_LESSONS).joined(self._trial or _NO_LESSONS)
-        with suppress(ProviderError):  # It was our own builder that refused it.
-            sent = provider.body(self._fitted.request)
-            for guess in guesses(failure, self._request.history, self._fitted.request, sent, wire):
-                with suppress(ValueError, ProviderError):
-                    if provider.body(provider.fit(self._request, trial := known.joined(guess)).request) != sent:
-                        return trial
-        return None
+        sent = self._fitted.request if self._fitted else None
+        return self._fitter.mend(self._request, sent, self._trial, failure, self._provider.body) if sent else None
 
     def _finished(self, batch: list[Event]) -> list[Event]:
         """The batch under the user's own names, and with the ending that it may close on judged and redacted."""
@@ -353,7 +329,7 @@ class Attempt:
                 self._owed = None
         if isinstance(end := batch[-1], StreamEnd) and not end.failure:
             if self._trial:
-                self._provider._learn(self._trial)
+                self._fitter.learn(self._trial)
             if self._owed:
                 tool = "a tool" if self._owed == "required" else self._owed
                 batch[-1] = msgspec.structs.replace(end, failure=tool_invalid(f"The reply had to call {tool}."))

@@ -19,7 +19,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast, get_
 import msgspec
 from msgspec import Struct
 
-from turnwire.blocks.jsontext import mend
+from turnwire.blocks.jsontext import encodable
 from turnwire.classification.failure import Failure
 
 Json = dict[str, Any]
@@ -448,4 +448,4 @@ def outcome_unknown(call: ToolCallEnd, reason: str) -> ToolResult:
 
 
 def error_result(call: ToolCallEnd, text: str) -> ToolResult:
-    return ToolResult(block=call.block, id=call.id, text=mend(text), is_error=True)
+    return ToolResult(block=call.block, id=call.id, text=encodable(text), is_error=True)

@@ -31,15 +31,15 @@ def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-def mend(value: Any) -> Any:
+def encodable(value: Any) -> Any:
     """The value with its surrogate pairs joined, and U+FFFD for each lone half."""
     if isinstance(value, str):
         if not value.isascii() and _SURROGATE.search(value):
             return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     elif isinstance(value, dict):
-        return {mend(key): mend(item) for key, item in value.items()}
+        return {encodable(key): encodable(item) for key, item in value.items()}
     elif isinstance(value, list):
-        return [mend(item) for item in value]
+        return [encodable(item) for item in value]
     return value
 
 
@@ -80,7 +80,7 @@ def parse(text: str) -> Any:
         except ValueError:
             if "\\ud" not in text and "\\uD" not in text:
                 raise
-            value = mend(decode_leniently(text))
+            value = encodable(decode_leniently(text))
         if len(text) <= 2 * MAX_DEPTH or not too_deep(value):
             return value
     except RecursionError:

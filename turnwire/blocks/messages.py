@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict, cast
 import msgspec
 
 from turnwire.blocks.events import Executor, Json, Status, Stop, ToolCallEnd
-from turnwire.blocks.jsontext import mend
+from turnwire.blocks.jsontext import encodable
 
 
 class TextPart(TypedDict):
@@ -216,7 +216,7 @@ def checked_input(input: Input) -> str | list[Json]:
     if isinstance(input, str):
         if not input.strip():
             raise ValueError("The input is empty.")
-        return cast(str, mend(input))
+        return cast(str, encodable(input))
     if not isinstance(input, (list, tuple)):
         raise ValueError(f"The input must be text or a list of content parts; got {type(input).__name__}.")
     parts = parts_from(input)
@@ -228,7 +228,7 @@ def checked_input(input: Input) -> str | list[Json]:
             )
     if not any(part["type"] != "text" or part["text"].strip() for part in parts):
         raise ValueError("The input is empty.")
-    return cast(list[Json], mend(parts))
+    return cast(list[Json], encodable(parts))
 
 
 def checked_history(history: History) -> list[Message]:

@@ -36,7 +36,7 @@ from turnwire.blocks.events import (
     from_dict,
     to_dict,
 )
-from turnwire.blocks.jsontext import count_of, dumps, input_of, is_json, label, latest_figures, mend, text_only
+from turnwire.blocks.jsontext import count_of, dumps, encodable, input_of, is_json, label, latest_figures, text_only
 from turnwire.blocks.stops import ERROR, FINISHED, INVALID, UNKNOWN, Meaning, meaning_of, reason_of
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import request_id_in
@@ -139,7 +139,7 @@ class TrackedBlock:
         """Take the whole text so far: it adds the missing tail, or replaces what was streamed."""
         if not text:
             return
-        text = mend(text_only(text))
+        text = encodable(text_only(text))
         if self.ended:
             if text != self.text:
                 self._tracker.find("snapshot-late", "A snapshot differs from a block that had already ended.", self)
@@ -194,7 +194,7 @@ class TrackedBlock:
         self._half_pair = delta[-1] if "\ud800" <= delta[-1:] <= "\udbff" else ""
         if self._half_pair:
             self._tracker.find("half-surrogate", "A delta ends with half of a surrogate pair.", self)
-        return str(mend(delta.removesuffix(self._half_pair)))
+        return str(encodable(delta.removesuffix(self._half_pair)))
 
 
 class TrackedCall(TrackedBlock):
@@ -546,7 +546,7 @@ class Tracker:
     def find(self, kind: str, text: str, block: TrackedBlock | None = None) -> None:
         """Report to the inspector a fault in the stream that was made up for."""
         if self._on_finding:
-            self._on_finding(Finding(kind, mend(text), block.block if block else None))
+            self._on_finding(Finding(kind, encodable(text), block.block if block else None))
 
     def summarise(self, **facts: Any) -> None:
         """Take what the wire says of the whole run, by `StreamEnd`'s names."""
@@ -631,4 +631,4 @@ class Tracker:
 
 
 def _mended(event: E) -> E:
-    return cast(E, from_dict(mend(to_dict(event))))
+    return cast(E, from_dict(encodable(to_dict(event))))

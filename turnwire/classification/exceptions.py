@@ -13,7 +13,7 @@ _OPENAI_KEY_VARIABLES = ("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY")
 """`openai` takes the key off its exceptions' requests, but not out of a body that echoes it."""
 
 
-class _Rule(NamedTuple):
+class _ErrorKind(NamedTuple):
     code: ProviderCode
     summary: str
     classes: str
@@ -25,61 +25,61 @@ class _Rule(NamedTuple):
 
 # The first rule to match any exception in the chain wins. Exact causes come first, because wrappers blur them.
 _RULES = (
-    _Rule(
+    _ErrorKind(
         tables.AUTH,
         "No usable credentials",
         """NoCredentialsError PartialCredentialsError CredentialRetrievalError ProfileNotFound TokenRetrievalError
         SSOError DefaultCredentialsError RefreshError ClientAuthenticationError""",
         r"could not resolve (authentication|credentials)|api_key client option must be set|missing credentials",
     ),
-    _Rule(
+    _ErrorKind(
         tables.UNREACHABLE, "The secure connection was refused", "SSLCertVerificationError", r"\[ssl: wrong_ver", True
     ),
-    _Rule(
+    _ErrorKind(
         tables.UNREACHABLE, "The URL cannot be used", "InvalidURL UnsupportedProtocol NonHttpUrlClientError", "", True
     ),
-    _Rule(
+    _ErrorKind(
         tables.BAD_REQUEST, "The request could not be sent", "LocalProtocolError", r"(character|return) .*in headers"
     ),
-    _Rule(
+    _ErrorKind(
         tables.UNREACHABLE,
         "Could not connect",
         "ConnectionRefusedError gaierror ClientConnectorError ClientHttpProxyError EndpointConnectionError",
     ),
-    _Rule(
+    _ErrorKind(
         tables.UNREACHABLE, "The server hung up without an answer", "ServerDisconnectedError", "without sending a resp"
     ),
-    _Rule(
+    _ErrorKind(
         tables.PROTOCOL,
         "The reply could not be read",
         "DecodingError ContentEncodingError TooManyRedirects BadStatusLine APIResponseValidationError JSONDecodeError",
         r"illegal status line",
     ),
-    _Rule(tables.STREAM_CUT, "The connection broke", "ClientPayloadError ClientOSError"),
-    _Rule(
+    _ErrorKind(tables.STREAM_CUT, "The connection broke", "ClientPayloadError ClientOSError"),
+    _ErrorKind(
         tables.TIMEOUT,
         "The request timed out",
         "TimeoutError TimeoutException APITimeoutError Timeout ReadTimeoutError",
     ),
-    _Rule(
+    _ErrorKind(
         tables.UNREACHABLE,
         "Could not connect",
         "ConnectError ProxyError",
         r"(network is|host is) unreachable|no route to",
     ),
-    _Rule(
+    _ErrorKind(
         tables.STREAM_CUT,
         "The connection broke",
         """ReadError WriteError RemoteProtocolError IncompleteRead IncompleteReadError ChunkedEncodingError SSLEOFError
         ConnectionResetError ConnectionAbortedError BrokenPipeError""",
         r"(?m)^connection closed\.?$",
     ),
-    _Rule(
+    _ErrorKind(
         tables.UNREACHABLE,
         "Could not connect",
         "APIConnectionError ClientConnectionError TransportError ConnectionError",
     ),
-    _Rule(tables.UNREACHABLE, "Could not open or start it", "FileNotFoundError PermissionError", "", True),
+    _ErrorKind(tables.UNREACHABLE, "Could not open or start it", "FileNotFoundError PermissionError", "", True),
 )
 
 

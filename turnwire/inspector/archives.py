@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 from msgspec import Struct, convert, field
 
 from turnwire.adapters.registry import detect
-from turnwire.blocks.jsontext import MAX_DEPTH, decode_leniently, dumps, mend
+from turnwire.blocks.jsontext import MAX_DEPTH, decode_leniently, dumps, encodable
 from turnwire.classification.redaction import redact_text
 from turnwire.inspector.capture import HEAD, BadInput, Capture, unwrap
 
@@ -64,8 +64,8 @@ def _model_replies(exchanges: Iterable[HttpExchange], source: str) -> Iterator[C
 
 
 def _capture(exchange: HttpExchange, source: str) -> Capture:
-    url, secrets = urlsplit(mend(exchange.url)), list(_secrets(exchange))
-    request = f"{mend(exchange.method).upper()} {url.netloc.rpartition('@')[2]}{url.path}"
+    url, secrets = urlsplit(encodable(exchange.url)), list(_secrets(exchange))
+    request = f"{encodable(exchange.method).upper()} {url.netloc.rpartition('@')[2]}{url.path}"
     asked = exchange.request.body
     capture = Capture(
         source=source,

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import msgspec
 
 from turnwire.adapters.registry import detect
-from turnwire.blocks.jsontext import mend
+from turnwire.blocks.jsontext import encodable
 from turnwire.inspector.archives import cassette_exchanges, har_exchanges, read_archive
 from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate, unwrap
 from turnwire.recording.tape import read_sidecar
@@ -30,7 +30,7 @@ _SNIFFED = 16 * 1024
 def read_path(path: Path) -> list[Capture]:
     """The streams in a file, with their timing if `turnwire record` left it beside them."""
     with path.open("rb") as file:
-        captures = read_file(file, mend(str(path)))
+        captures = read_file(file, encodable(str(path)))
     try:
         sidecar = read_sidecar(path)
     except ValueError as error:

@@ -15,7 +15,7 @@ from turnwire.blocks.events import (
     TurnEnd,
     Usage,
 )
-from turnwire.blocks.jsontext import dumps, mend
+from turnwire.blocks.jsontext import dumps, encodable
 from turnwire.blocks.messages import History, parts_of
 from turnwire.blocks.state import MessageState, TurnState
 from turnwire.extras import needs_extra
@@ -181,8 +181,8 @@ def _conversation(request: Request, state: TurnState) -> Json:
     ]
     system = [{"type": "text", "content": request.system}] if request.system else None
     return {
-        "gen_ai.system_instructions": system and dumps(mend(system)),
-        "gen_ai.input.messages": dumps(mend(_messages(request.history))),
+        "gen_ai.system_instructions": system and dumps(encodable(system)),
+        "gen_ai.input.messages": dumps(encodable(_messages(request.history))),
         "gen_ai.output.messages": dumps(output),
     }
 

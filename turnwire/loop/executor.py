@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json, ToolCallEnd, ToolResult, Waiting, error_result, not_run, outcome_unknown
-from turnwire.blocks.jsontext import dumps, mend
+from turnwire.blocks.jsontext import dumps, encodable
 from turnwire.blocks.messages import is_part, parts_from
 from turnwire.blocks.state import ENDED_FIRST, TurnState
 from turnwire.classification.failure import Failure, tool_invalid
@@ -283,8 +283,8 @@ def _returned(call: ToolCallEnd, value: Any, explain: Callable[[BaseException], 
         return explain(unknown) if isinstance(unknown, BaseException) else str(unknown)  # As `gather` may return.
 
     try:
-        plain = to_jsonable_python(mend(value), bytes_mode="base64", inf_nan_mode="null", fallback=as_text)
-        return ToolResult(block=call.block, id=call.id, text=mend(dumps(plain)))
+        plain = to_jsonable_python(encodable(value), bytes_mode="base64", inf_nan_mode="null", fallback=as_text)
+        return ToolResult(block=call.block, id=call.id, text=encodable(dumps(plain)))
     except (ValueError, TypeError, RecursionError) as error:
         return error_result(call, f"The tool ran, but its result cannot be written as JSON: {explain(error)}")
 
@@ -301,7 +301,7 @@ def _described(error: BaseException) -> str:
 def _from_parts(call: ToolCallEnd, parts: list[Json]) -> ToolResult:
     text = "\n".join(part["text"] for part in parts if part["type"] == "text")
     media = [part for part in parts if part["type"] != "text"]
-    return ToolResult(block=call.block, id=call.id, text=mend(text), parts=mend(media) or None)
+    return ToolResult(block=call.block, id=call.id, text=encodable(text), parts=encodable(media) or None)
 
 
 def _is_ctrl_c(error: BaseException, function: Callable[[], Any]) -> bool:

@@ -24,7 +24,7 @@ def unfenced(text: str) -> str:
     return fenced[2] if fenced else text
 
 
-def fitted(value: Any, schema: Json) -> Any:
+def coerced(value: Any, schema: Json) -> Any:
     """The value with two habits undone, at any depth, and only where the schema does not allow what was written.
 
     An object or a list that came as a JSON string is decoded. A null for an optional property is left out.

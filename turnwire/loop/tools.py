@@ -25,8 +25,8 @@ from typing import (
 from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.adapters.building.request import ToolSpec
 from turnwire.blocks.events import Json, ToolCallEnd, Waiting
-from turnwire.blocks.jsontext import dumps, mend
-from turnwire.loop.leniency import Invalid, fitted
+from turnwire.blocks.jsontext import dumps, encodable
+from turnwire.loop.leniency import Invalid, coerced
 
 if TYPE_CHECKING:  # `typing` has no defaults before Python 3.13.
     import typing_extensions
@@ -97,7 +97,7 @@ class Ask:
         self, kind: Literal["input", "authorisation"], prompt: str, code: Literal["INPUT_REQUIRED", "AUTH_REQUIRED"]
     ) -> Any:
         if self._asked == len(self._answers):
-            self.waiting = self.waiting or Waiting(self._block, kind, mend(str(prompt)), code, self._answers)
+            self.waiting = self.waiting or Waiting(self._block, kind, encodable(str(prompt)), code, self._answers)
             raise AnswerNeeded(prompt)
         self._asked += 1
         return self._answers[self._asked - 1]
@@ -180,11 +180,11 @@ class Tool(Generic[Function]):
     def arguments(self, call: ToolCallEnd) -> Json:
         """A call's input as keyword arguments. Raises ValueError."""
         # A copy: the tool may change its arguments, but not the stored call. Some servers write no arguments as null.
-        input = {} if call.text.strip() in ("null", "") else mend(call.input)
+        input = {} if call.text.strip() in ("null", "") else encodable(call.input)
         if self._validate and isinstance(input, dict):
             with suppress(ValueError):  # As it came first, since a validator may take more than its schema says.
                 return self._validate(input)
-        if not isinstance(input := fitted(input, {"type": "object"} | self.spec.parameters), dict):
+        if not isinstance(input := coerced(input, {"type": "object"} | self.spec.parameters), dict):
             raise Invalid("they must be one JSON object")
         return self._validate(input) if self._validate else input
 
@@ -193,7 +193,7 @@ class Tool(Generic[Function]):
         needed = self.approval(**arguments) if callable(self.approval) else self.approval
         if not needed:
             return None
-        return str(mend(needed)) if isinstance(needed, str) else f"Run {self.name} with {dumps(input)}?"
+        return str(encodable(needed)) if isinstance(needed, str) else f"Run {self.name} with {dumps(input)}?"
 
     def bind(self, arguments: Json, call: Call, ask: Ask) -> Callable[[], Any]:
         """Give the function with these `arguments`, and with `call` and `ask` where it takes them."""

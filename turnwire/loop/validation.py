@@ -14,7 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, is_json, parse
-from turnwire.loop.leniency import Invalid, fitted, unfenced
+from turnwire.loop.leniency import Invalid, coerced, unfenced
 
 _adapter = lru_cache(TypeAdapter[Any])
 
@@ -132,7 +132,7 @@ def checked_output(output_type: type, text: str, structured_output: Any) -> Any:
     except ValueError:
         if not is_json(text):
             raise
-    value = fitted(parse(text), output_schema(output_type))
+    value = coerced(parse(text), output_schema(output_type))
     read_output(output_type, dumps(value), None)
     return value
 

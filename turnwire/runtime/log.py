@@ -12,7 +12,7 @@ from msgspec.json import decode
 from msgspec.structs import astuple, replace
 
 from turnwire.blocks.events import Event, Json, from_dict
-from turnwire.blocks.jsontext import mend
+from turnwire.blocks.jsontext import encodable
 from turnwire.blocks.messages import Message
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, claim_lost, require_claim
@@ -26,7 +26,7 @@ def encode(value: Any) -> bytes:
     try:
         return _encoder.encode(value)
     except UnicodeEncodeError:  # A user or a tool gave half a surrogate pair.
-        return _encoder.encode(mend(msgspec.to_builtins(value)))
+        return _encoder.encode(encodable(msgspec.to_builtins(value)))
 
 
 def encode_events(events: Sequence[Event | Json]) -> bytes:

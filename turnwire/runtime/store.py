@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
 from functools import partial
 
-from turnwire.blocks.jsontext import mend
+from turnwire.blocks.jsontext import encodable
 from turnwire.runtime.database import Reading, T, Writing
 from turnwire.runtime.live.run import Work
 from turnwire.runtime.reader import Location, Reader
@@ -99,7 +99,7 @@ class Store(Reader):
         """End a session's quarantine, on an operator's word that its processes have stopped. The `reason` is kept."""
         if not reason.strip():
             raise Refused("INVALID_INPUT", "Give a reason for the release. It is kept with the session.")
-        await self._write(session, partial(upkeep.release, reason=mend(reason)))
+        await self._write(session, partial(upkeep.release, reason=encodable(reason)))
 
     async def forget_callbacks(self) -> None:
         """Tell guests that the store's application has no callbacks. One that has says so again when it starts."""

@@ -194,7 +194,7 @@ def test_no_request_is_refused_and_each_extends_the_one_before(spec):
             settings |= {"tools": [], "tool_choice": None}
         for history in histories(rng, model):
             try:
-                request = model.fit(Request(history=history, **settings)).request
+                request = model._fitter.fit(Request(history=history, **settings)).request
             except ValueError:  # Only for what the user has just attached.
                 newest = next(message for message in reversed(history) if message["role"] == "user")
                 assert newest["content"][1:]

@@ -95,6 +95,13 @@ def test_names_that_the_api_refuses_go_out_and_come_back_under_aliases():
     assert (again["name"], list(again["input"])) == (sent["name"], list(sent["input_schema"]["properties"]))
 
 
+def test_a_strict_tool_gets_its_schema_closed_or_loses_the_flag(build):
+    closable = ToolSpec("a", "", {"properties": {"city": {"type": "string"}}}, {"strict": True})
+    free = ToolSpec("b", "", {"properties": {"any": {"type": "object"}}}, {"strict": True})
+    first, second = build("openai-responses", tools=[closable, free])["tools"]
+    assert (first["strict"], first["parameters"]["required"], second["strict"]) == (True, ["city"], False)
+
+
 def test_a_combinator_at_the_root_gives_its_properties_and_keeps_its_rule_in_words():
     cat = {"properties": {"kind": {"const": "cat"}, "lives": {"type": "integer"}}, "required": ["kind", "lives"]}
     dog = {"properties": {"kind": {"const": "dog"}}, "required": ["kind"]}

@@ -13,6 +13,8 @@ from turnwire.blocks.messages import parts_of
 from turnwire.host import Host
 from turnwire.testing import Call, Gate, Reply
 
+pytestmark = pytest.mark.slow
+
 LEASE = 3600
 """So that no turn is recovered merely because its lease ran out."""
 

@@ -15,6 +15,8 @@ from turnwire.runtime.postgres import database, wakeups
 from turnwire.runtime.postgres.url import MAX_CONNECTIONS
 from turnwire.testing import Call, Gate, Reply
 
+pytestmark = pytest.mark.slow
+
 NO_POLLING = 3600
 """With so long a lease, only a notification wakes a reader within a test's patience."""
 

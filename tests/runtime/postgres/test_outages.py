@@ -9,6 +9,8 @@ import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, refused, talk
 from turnwire.testing import Call, Gate, Reply
 
+pytestmark = pytest.mark.slow
+
 
 async def nothing(tx, turn):
     pass

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from turnwire.adapters.building import schemas
 from turnwire.adapters.building.aliases import Aliases, aliases_for
-from turnwire.adapters.building.parts import NOTHING, Refused, fit_history
+from turnwire.adapters.building.parts import NOTHING, LeftOut, fit_history
 from turnwire.adapters.building.request import (
     BUDGETS,
     Request,
@@ -48,16 +48,16 @@ class Fitted(NamedTuple):
     """The `tool_choice` that could be asked for only in words, so that the reply has to be checked for it."""
 
 
-def fit(request: Request, info: ModelInfo, wire: Wire, refused: Refused = NOTHING, *, rename: bool = True) -> Fitted:
-    """Fit a request to a model, leaving out what its API has `refused`. Raises ValueError where that cannot be done."""
+def fit(request: Request, info: ModelInfo, wire: Wire, left_out: LeftOut = NOTHING, *, rename: bool = True) -> Fitted:
+    """Fit a request to a model, without what is `left_out` since its API refused it. Raises ValueError."""
     asked = tool_choice_of(request)
     aliases = aliases_for(request.tools, wire.tool_names, info.property_names) if rename and request.tools else None
-    history, notices = fit_history(request.history, info, wire, refused, aliases)
+    history, notices = fit_history(request.history, info, wire, left_out, aliases)
     request = replace(request, info=info, history=history)
     if aliases:
         request = aliases.applied(request)
     for step in _STEPS:
-        for why, fields in step(request, wire, refused):
+        for why, fields in step(request, wire, left_out):
             request = replace(request, **fields)
             if why:
                 notices[why] = f"{info.model} {why}"
@@ -82,7 +82,7 @@ def schema_key(request: Request) -> tuple[int, int]:
     return -1, hash(repr(request.output_schema))
 
 
-def _limit(request: Request, wire: Wire, _: Refused) -> Iterator[Change]:
+def _limit(request: Request, wire: Wire, _: LeftOut) -> Iterator[Change]:
     limit, most = request.max_tokens, request.info.max_output
     if limit is not None and most and limit > most:
         yield Change(f"writes at most {most:,} tokens, so that is its max_tokens.", {"max_tokens": most})
@@ -172,7 +172,7 @@ def _forced_call(request: Request, *_: object) -> Iterator[Change]:
     yield Change(why, {"tool_choice": None, "system": with_instruction(request.system, words)})
 
 
-def _sampling(request: Request, wire: Wire, _: Refused) -> Iterator[Change]:
+def _sampling(request: Request, wire: Wire, _: LeftOut) -> Iterator[Change]:
     info, given = request.info, wire_settings(request)
     if request.temperature is not None:
         given["temperature"] = request.temperature
@@ -200,13 +200,13 @@ def _within_range(name: str, value: Any, info: ModelInfo) -> Iterator[Change]:
         raise ValueError(f"{info.model} takes at most {info.max_stops} texts to stop at, not {len(value)}.")
 
 
-def _output(request: Request, wire: Wire, refused: Refused) -> Iterator[Change]:
+def _output(request: Request, wire: Wire, left_out: LeftOut) -> Iterator[Change]:
     info, schema = request.info, request.output_schema
     if schema is None:
         return
     way = info.output
     if (not info.output_with_tools and (request.tools or request.native_tools)) or (
-        way == "schema" and (not schemas.is_within(info.schema_limits, [schema]) or schema_key(request) in refused)
+        way == "schema" and (not schemas.is_within(info.schema_limits, [schema]) or schema_key(request) in left_out)
     ):
         way = "words"
     if way != "schema":
@@ -214,7 +214,7 @@ def _output(request: Request, wire: Wire, refused: Refused) -> Iterator[Change]:
         yield Change(why, {"info": replace(info, output=way)})
 
 
-def _strict_tools(request: Request, wire: Wire, _: Refused) -> Iterator[Change]:
+def _strict_tools(request: Request, wire: Wire, _: LeftOut) -> Iterator[Change]:
     """A tool stays `strict` if its schema has a form that the API enforces, within the model's limits."""
     if not (wire.strict_schema and any(tool.options.get("strict") for tool in request.tools)):
         return
@@ -237,7 +237,7 @@ def _strict_tools(request: Request, wire: Wire, _: Refused) -> Iterator[Change]:
     yield Change(why, {"tools": tools})
 
 
-_STEPS: tuple[Callable[[Request, Wire, Refused], Iterator[Change]], ...] = (
+_STEPS: tuple[Callable[[Request, Wire, LeftOut], Iterator[Change]], ...] = (
     _limit,
     _reasoning,
     _tools,

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from turnwire.adapters.building.fitting import is_reasoning, schema_key
-from turnwire.adapters.building.parts import NOTHING, Piece, Refused, new_message, pieces, reasoning_key
+from turnwire.adapters.building.parts import NOTHING, LeftOut, Piece, new_message, pieces, reasoning_key
 from turnwire.adapters.building.request import BUDGETS, Request, effort_of, is_forced, wire_settings
 from turnwire.adapters.models.claude import PROPERTY_NAMES
 from turnwire.adapters.wire import Wire
@@ -18,7 +18,7 @@ from turnwire.blocks.media import is_image
 from turnwire.blocks.messages import History, is_media
 from turnwire.classification.failure import Failure
 
-MAX_REFUSED = 256
+MAX_LEFT_OUT = 256
 """How many refused images, files and pieces of reasoning are remembered for a model."""
 _MAX_TEXT = 4096
 _EFFORT = "|".join(BUDGETS)
@@ -42,11 +42,11 @@ class Lessons(NamedTuple):
 
     facts: Mapping[str, Any] = {}
     """Fields of `ModelInfo`."""
-    refused: Refused = NOTHING
+    left_out: LeftOut = NOTHING
 
     def joined(self, later: "Lessons") -> "Lessons":
-        kept = list(self.refused - later.refused)[: max(MAX_REFUSED - len(later.refused), 0)]
-        return Lessons({**self.facts, **later.facts}, later.refused.union(kept))
+        kept = list(self.left_out - later.left_out)[: max(MAX_LEFT_OUT - len(later.left_out), 0)]
+        return Lessons({**self.facts, **later.facts}, later.left_out.union(kept))
 
 
 def guesses(failure: Failure, history: History, sent: Request, body: Json, wire: Wire) -> Iterator[Lessons]:
@@ -60,10 +60,10 @@ def guesses(failure: Failure, history: History, sent: Request, body: Json, wire:
     text = re.sub(r"\w+://\S+", "", said.replace(sent.info.model, "")).lower()
     if re.search(_STALE, text) and "block_binding:" not in text:
         keys = (reasoning_key(history, place) for place in reversed(range(len(history))))
-        yield from (Lessons(refused=frozenset([key])) for key in [next(filter(None, keys), None)] if key)
+        yield from (Lessons(left_out=frozenset([key])) for key in [next(filter(None, keys), None)] if key)
     yield from (Lessons(facts) for facts in _facts(text, sent, body, wire))
     if sent.output_schema is not None and re.search(rf"{_FORMAT}|schema", text):
-        yield Lessons(refused=frozenset([schema_key(sent)]))
+        yield Lessons(left_out=frozenset([schema_key(sent)]))
     if re.search(_MEDIA, text):
         yield from _media(said, history, body)
 
@@ -175,7 +175,7 @@ def _media(said: str, history: History, body: Json) -> Iterator[Lessons]:
 
 
 def _without(suspects: list[Piece]) -> Lessons:
-    return Lessons(refused=frozenset(piece.key for piece in suspects))
+    return Lessons(left_out=frozenset(piece.key for piece in suspects))
 
 
 def _pointed_at(said: str, body: Json) -> str:

@@ -18,9 +18,9 @@ from turnwire.blocks.messages import History, is_media, validate
 
 Key = tuple[int, int]
 """A message's place in its history, and a hash of something in it."""
-Refused = frozenset[Key]
+LeftOut = frozenset[Key]
 """The media and the reasoning that an API has refused."""
-NOTHING: Refused = frozenset()
+NOTHING: LeftOut = frozenset()
 
 _SIGNATURES = frozenset({"signature", "encrypted_content", "thoughtSignature", "reasoning_details", "reasoning_opaque"})
 
@@ -41,7 +41,7 @@ class Piece(NamedTuple):
 
 
 def fit_history(
-    history: History, info: ModelInfo, wire: Wire, refused: Refused = NOTHING, aliases: Aliases | None = None
+    history: History, info: ModelInfo, wire: Wire, left_out: LeftOut = NOTHING, aliases: Aliases | None = None
 ) -> tuple[History, dict[object, str]]:
     """The history as the model can take it, and a notice for each thing that is left out. Raises ValueError."""
     try:
@@ -50,7 +50,7 @@ def fit_history(
         validate(history)
         raise
     notices: dict[object, str] = {}
-    if not (places or refused or aliases):
+    if not (places or left_out or aliases):
         return history, notices
     validate(history)
     fitted: list[Any] = list(history)
@@ -58,7 +58,7 @@ def fit_history(
 
     def kept(piece: Piece) -> Json:
         try:
-            if piece.place != new and refused and is_media(piece.part) and piece.key in refused:
+            if piece.place != new and left_out and is_media(piece.part) and piece.key in left_out:
                 raise ValueError("The API refused it.")
             return fit_media(piece.part, info, wire)
         except ValueError as error:
@@ -71,7 +71,7 @@ def fit_history(
     for place in sorted(places):
         content = [_with_media(part, place, kept) for part in fitted[place]["content"]]
         fitted[place] = {**fitted[place], "content": content}
-    if stale := max((key for key in refused if key == reasoning_key(history, key[0])), default=None):
+    if stale := max((key for key in left_out if key == reasoning_key(history, key[0])), default=None):
         notices[stale] = "The API refused the earlier reasoning, so it was left out."
         fitted[: stale[0] + 1] = map(_unsigned, fitted[: stale[0] + 1])
     return ([_with_aliases(message, aliases) for message in fitted] if aliases else fitted), notices

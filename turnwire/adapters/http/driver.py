@@ -29,7 +29,7 @@ from turnwire.adapters.parsing.count import CountParser
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Event, Json
-from turnwire.blocks.jsontext import mend
+from turnwire.blocks.jsontext import encodable
 from turnwire.classification.failure import ProviderError, provider_failure
 from turnwire.classification.redaction import redact
 
@@ -214,7 +214,7 @@ class HttpProvider(Provider, Generic[Client]):
             try:
                 content = msgspec.json.encode(body)
             except UnicodeEncodeError:
-                content = msgspec.json.encode(mend(body))
+                content = msgspec.json.encode(encodable(body))
             if len(content) > MAX_REQUEST_BYTES:
                 raise ValueError(f"It is {len(content):,} bytes, and the limit is {MAX_REQUEST_BYTES:,}.")
         except (ValueError, TypeError) as error:

@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from turnwire.adapters.wire import wire_of
-from turnwire.blocks.jsontext import decode_leniently, mend
+from turnwire.blocks.jsontext import decode_leniently, encodable
 from turnwire.cli.errors import FAILED, CommandError, ending_on
 from turnwire.cli.escaping import printable, printable_json
 from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate
@@ -108,7 +108,7 @@ def command(
 
 
 def _read(file: str) -> list[Capture] | RequestFile:
-    source = "stdin" if file == "-" else mend(file)
+    source = "stdin" if file == "-" else encodable(file)
     try:
         with click.open_file(file, "rb") as opened:
             data = opened.read(MAX_SIZE + 1)
@@ -142,9 +142,9 @@ def _judge(request: RequestFile, dialect: str, vendor: str | None, model: str | 
     named = request.body.get("model") or request.body.get("modelId")
     model = model or (named if isinstance(named, str) else None)
     found = check_request(dialect, request.body, vendor, model=model)
-    findings = [{"kind": each.kind, "path": mend(each.path), "text": mend(each.text)} for each in found]
+    findings = [{"kind": each.kind, "path": encodable(each.path), "text": encodable(each.text)} for each in found]
     return RequestReport(
-        request.source, dialect, mend(vendor_of(dialect, vendor, model or "")) or None, mend(model), findings
+        request.source, dialect, encodable(vendor_of(dialect, vendor, model or "")) or None, encodable(model), findings
     )
 
 

@@ -14,7 +14,9 @@ from turnwire.cli.escaping import one_line
 @click.command("record")
 @click.argument("out", type=click.Path(path_type=Path))
 @click.argument("program", nargs=-1, metavar="[-- PROGRAM [ARGUMENT]...]")
-@click.option("--upstream", metavar="NAME|URL", help="The API to stand before: anthropic, openai, gemini, vertex or a URL.")
+@click.option(
+    "--upstream", metavar="NAME|URL", help="The API to stand before: anthropic, openai, gemini, vertex or a URL."
+)
 @PORT
 def command(out: Path, program: tuple[str, ...], upstream: str | None, port: int) -> None:
     """Save what an API or a CLI sends, without keys or cookies.

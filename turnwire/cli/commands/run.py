@@ -9,7 +9,7 @@ import click
 
 from turnwire.adapters.models.info import Effort
 from turnwire.blocks.events import TurnStart
-from turnwire.blocks.jsontext import mend
+from turnwire.blocks.jsontext import encodable
 from turnwire.cli.errors import FAILED, CommandError, ending_on, given, open_provider
 from turnwire.cli.render import JsonLines, Printer, printer
 from turnwire.cli.signals import on_stop_signals
@@ -73,14 +73,14 @@ def command(
     budget = Budget(**given(limits))
     provider = open_provider(model, base_url=base_url, binary=binary)
     with ending_on(ValueError):
-        agent = Agent(provider, system=mend(system), max_tokens=max_tokens, reasoning=reasoning, budget=budget)
+        agent = Agent(provider, system=encodable(system), max_tokens=max_tokens, reasoning=reasoning, budget=budget)
     out = printer(as_json)
     sys.exit(asyncio.run(_run(agent, text, out) if db is None else _run_durably(agent, text, out, db, session)))
 
 
 def _prompt(argument: str) -> str:
     try:
-        text = sys.stdin.buffer.read().decode("utf-8-sig") if argument == "-" else mend(argument)
+        text = sys.stdin.buffer.read().decode("utf-8-sig") if argument == "-" else encodable(argument)
     except UnicodeDecodeError as error:
         raise CommandError(f"The prompt on stdin is not UTF-8 text: {error}.") from error
     if not text.strip():

@@ -20,7 +20,7 @@ from langchain_core.outputs import ChatGenerationChunk
 from turnwire.adapters.building.request import present, text_part
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json, ReasoningEnd, TextEnd, ToolCallEnd, Usage
-from turnwire.blocks.jsontext import dumps, mend
+from turnwire.blocks.jsontext import dumps, encodable
 from turnwire.blocks.media import file, from_url, image
 from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.history import call_part, recalled, result_message, said
@@ -96,7 +96,7 @@ def message_of(answer: HopAnswer, model: Provider) -> AIMessage:
     return AIMessage(
         content="".join(block["text"] for block in blocks) if is_plain else blocks,
         tool_calls=[
-            tool_call(name=call.name, args=mend(call.end.input or {}), id=call.id)
+            tool_call(name=call.name, args=encodable(call.end.input or {}), id=call.id)
             for call in answer.calls
             if not call.fault
         ],

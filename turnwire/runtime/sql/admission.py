@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.json import decode
 
-from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json, TurnStart, Waiting
 from turnwire.blocks.jsontext import MAX_DEPTH, too_deep
@@ -191,8 +190,7 @@ def admission(
 def check_media(request: Admission, model: Provider) -> None:
     """Refuse an image or a file that the model cannot take, so that it never enters the session."""
     if isinstance(request.input, list):
-        message: Any = {"role": "user", "content": request.input}
-        _checked(model.fit, Request(history=[message]))
+        _checked(model.check_input, request.input)
 
 
 def _checked(check: Callable[[Any], Any], value: object) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from turnwire.adapters.parsing.content import uncounted
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import AttemptUpdate, Json, Kind
-from turnwire.blocks.jsontext import MAX_DEPTH, count_of, dumps, latest_figures, mend
+from turnwire.blocks.jsontext import MAX_DEPTH, count_of, dumps, encodable, latest_figures
 from turnwire.blocks.tracker import Charge, TrackedBlock, TrackedCall, TrackedMessage
 
 Path = tuple[str | int, ...]
@@ -237,7 +237,7 @@ class PartialArgs:
     def finish(self) -> None:
         if self._values:
             self.call.add(self._leave(0) + "}")
-            self.call.snapshot_input(mend(self._whole()))
+            self.call.snapshot_input(encodable(self._whole()))
         elif self.call.is_empty:
             self.call.snapshot_input({})
         self.call.end("complete")
