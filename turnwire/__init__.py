@@ -17,10 +17,10 @@ _EXPORTS = {
     "adapters.wires.openai_chat.messages": "from_openai to_openai",
     "blocks.arguments": "partial_input",
     "blocks.events": """AttemptEnd AttemptStart AttemptUpdate BaseEvent BlockDelta BlockEnd BlockStart
-        BlocksWithdrawn Event Feedback Json MessageEnd MessageStart Native Notice ReasoningDelta
-        ReasoningEnd ReasoningStart RefusalDelta RefusalEnd RefusalStart Stop StreamEnd TextDelta
-        TextEnd TextStart ToolCallDelta ToolCallEnd ToolCallStart ToolResult TurnEnd TurnStart Usage
-        Waiting from_dict to_dict""",
+        BlocksWithdrawn Compacted Event Feedback Json MessageEnd MessageStart Native Notice
+        ReasoningDelta ReasoningEnd ReasoningStart RefusalDelta RefusalEnd RefusalStart Retried Stop
+        StreamEnd TextDelta TextEnd TextStart ToolCallDelta ToolCallEnd ToolCallStart ToolResult
+        TurnEnd TurnStart Usage Waiting from_dict to_dict""",
     "blocks.media": "file image",
     "blocks.messages": """CallPart History Input MediaPart Message NativePart Part ResultPart TextPart calls_of
         parts_of text_of""",
@@ -31,6 +31,8 @@ _EXPORTS = {
     "classification.http": "classify_http",
     "integrations.responses": "ResponseEvents events_of",
     "loop.agent": "Agent",
+    "loop.compaction": "Compact",
+    "loop.hooks": "Abort AroundCall BeforeHop Hop",
     "loop.limits": "Budget Retry",
     "loop.outcome": "Outcome TurnFailed",
     "loop.tools": "Approval Ask Call Tool ToolError ToolOptions tool",
@@ -77,6 +79,7 @@ if TYPE_CHECKING:
     from turnwire.blocks.events import BlockEnd as BlockEnd
     from turnwire.blocks.events import BlockStart as BlockStart
     from turnwire.blocks.events import BlocksWithdrawn as BlocksWithdrawn
+    from turnwire.blocks.events import Compacted as Compacted
     from turnwire.blocks.events import Event as Event
     from turnwire.blocks.events import Feedback as Feedback
     from turnwire.blocks.events import Json as Json
@@ -90,6 +93,7 @@ if TYPE_CHECKING:
     from turnwire.blocks.events import RefusalDelta as RefusalDelta
     from turnwire.blocks.events import RefusalEnd as RefusalEnd
     from turnwire.blocks.events import RefusalStart as RefusalStart
+    from turnwire.blocks.events import Retried as Retried
     from turnwire.blocks.events import Stop as Stop
     from turnwire.blocks.events import StreamEnd as StreamEnd
     from turnwire.blocks.events import TextDelta as TextDelta
@@ -133,6 +137,11 @@ if TYPE_CHECKING:
     from turnwire.integrations.responses import ResponseEvents as ResponseEvents
     from turnwire.integrations.responses import events_of as events_of
     from turnwire.loop.agent import Agent as Agent
+    from turnwire.loop.compaction import Compact as Compact
+    from turnwire.loop.hooks import Abort as Abort
+    from turnwire.loop.hooks import AroundCall as AroundCall
+    from turnwire.loop.hooks import BeforeHop as BeforeHop
+    from turnwire.loop.hooks import Hop as Hop
     from turnwire.loop.limits import Budget as Budget
     from turnwire.loop.limits import Retry as Retry
     from turnwire.loop.outcome import Outcome as Outcome

@@ -15,7 +15,7 @@ import msgspec
 
 from turnwire.adapters import blocking
 from turnwire.adapters.building.estimate import estimate_tokens
-from turnwire.adapters.building.fitter import Fitter
+from turnwire.adapters.building.fitter import Fitter, Trial
 from turnwire.adapters.building.fitting import Fitted, fit
 from turnwire.adapters.building.history import valid_history
 from turnwire.adapters.building.mending import Lessons
@@ -31,7 +31,7 @@ from turnwire.adapters.building.request import (
 )
 from turnwire.adapters.meter import Meter
 from turnwire.adapters.models.catalog import info_for
-from turnwire.adapters.models.info import UNKNOWN, ModelInfo
+from turnwire.adapters.models.info import UNKNOWN, ModelInfo, checked_info
 from turnwire.adapters.models.prices import STATE_THEIR_COST
 from turnwire.adapters.parsing.count import TokenCount
 from turnwire.adapters.parsing.parser import Parser
@@ -91,8 +91,7 @@ class Provider(ABC):
     ) -> None:
         self.model = model
         self.name = name
-        self._given_info = dict(info or {})
-        UNKNOWN.overridden(self._given_info)  # So that a misspelt field is an error now.
+        self._given_info = {model: checked_info(info or {})}
         self._fitters: dict[str, Fitter] = {}  # By model, since a framework may ask a copy of this for another.
         self.idle_timeout = idle_timeout
         self.progress_timeout = progress_timeout
@@ -106,6 +105,10 @@ class Provider(ABC):
     def has_cost(self) -> bool:
         """Whether its replies have a cost, by its price or by the wire's own word. A cost budget needs that."""
         return self.enforces_cost or self.vendor in STATE_THEIR_COST or self.info.price is not None
+
+    def learn_window(self, tokens: int) -> None:
+        """Take the window that the API has stated, in `tokens`, in place of the one in `info`."""
+        self._fitter.learn(Lessons({"window": tokens}))
 
     def check_input(self, input: Input) -> None:
         """Raise ValueError, naming the cause, if the model cannot take an image or a file in this `input`."""
@@ -201,7 +204,7 @@ class Provider(ABC):
     @property
     def _fitter(self) -> Fitter:
         if (fitter := self._fitters.get(self.model)) is None:
-            given, wire = {"host": self.issuer, **self._given_info}, self.wire
+            given, wire = {"host": self.issuer, **self._given_info.get(self.model, {})}, self.wire
             info = info_for(given.get("model") or self.model, self.vendor, wire.dialect if wire else None)
             fitter = self._fitters[self.model] = Fitter(
                 info.overridden(given), None if self.takes_any_request else wire
@@ -248,7 +251,7 @@ class Attempt:
         updates: bool = False,
         priced: bool = False,
         wall: float = inf,
-        trial: Lessons | None = None,
+        trial: Trial | None = None,
     ) -> None:
         self._provider = provider
         self._request = request
@@ -314,10 +317,9 @@ class Attempt:
         if batch := await self._meter.ending(parser.close(failure)):
             yield self._finished(batch)
 
-    def mended(self, failure: Failure) -> Lessons | None:
-        """The lessons by which this request may be accepted, now that it has been refused. None if there are none."""
-        sent = self._fitted.request if self._fitted else None
-        return self._fitter.mend(self._request, sent, self._trial, failure, self._provider.body) if sent else None
+    def mended(self, failure: Failure) -> Trial | None:
+        """The trial by which this request may be accepted, now that it has been refused. None if there is none."""
+        return self._fitter.mend(self._request, self._trial, failure, self._provider.body) if failure.native else None
 
     def _finished(self, batch: list[Event]) -> list[Event]:
         """The batch under the user's own names, and with the ending that it may close on judged and redacted."""
@@ -329,7 +331,7 @@ class Attempt:
                 self._owed = None
         if isinstance(end := batch[-1], StreamEnd) and not end.failure:
             if self._trial:
-                self._fitter.learn(self._trial)
+                self._fitter.learn(self._trial.lessons)
             if self._owed:
                 tool = "a tool" if self._owed == "required" else self._owed
                 batch[-1] = msgspec.structs.replace(end, failure=tool_invalid(f"The reply had to call {tool}."))

@@ -7,7 +7,7 @@
         message.end
         attempt.update
       attempt.end
-      tool.result, blocks.withdrawn, notice, native, feedback
+      tool.result, blocks.withdrawn, notice, native, feedback, context.compacted
     turn.end                                      a bare stream has no turn or attempt, and closes with stream.end
 
 A key named `native` always holds the provider's own data, which goes back to that provider unchanged.
@@ -27,6 +27,7 @@ Kind = Literal["text", "reasoning", "refusal", "tool_call"]
 Status = Literal["complete", "cut"]
 Executor = Literal["client", "provider"]
 Stop = Literal["end", "tool_use", "length", "refusal", "filtered", "pause", "invalid", "other"]
+Unfinished = Literal["not_run", "unknown"]
 
 NOT_RUN = "The tool was not run."
 OUTCOME_UNKNOWN = "Tool outcome unknown: it was stopped, and may or may not have taken effect."
@@ -84,6 +85,27 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
     code: Literal["INPUT_REQUIRED", "AUTH_REQUIRED"]
     answers: tuple[Any, ...] = ()
     """What this call was told the earlier times that it waited."""
+
+
+class Retried(Struct, frozen=True, omit_defaults=True):
+    """Says what a turn takes over from the failed turn that it retries."""
+
+    kept: int
+    """How many messages of the history stand. The rest were a reply that never finished."""
+    withdrawn: list[str] = []
+    """The blocks of that reply."""
+    reopened: dict[str, Unfinished] = {}
+    """The calls whose results are taken back, so that they run, each with how the failed turn left it."""
+    answer: str | None = None
+    """With `stop`, the model's answer if that was whole, so that it is not asked again."""
+    stop: Stop | None = None
+    hops: int = 0
+    """With the next three, what has been spent of the budget."""
+    tokens: int = 0
+    cost_usd: float = 0
+    seconds: float = 0
+    tries: int = 0
+    """How many times in a row the work has been continued without progress, this time included."""
 
 
 class BaseEvent(Struct, frozen=True, omit_defaults=True, tag_field="type"):
@@ -258,6 +280,8 @@ class ToolResult(BaseEvent, frozen=True, kw_only=True, tag="tool.result"):
     message: str | None = None
     """Set when the result is itself a part of the model's message, as a provider's own tool results are."""
     native: Any = None
+    unfinished: Unfinished | None = None
+    """The turn's ending gave this result, before the call had started or while it ran. A retry may supersede it."""
 
 
 class BlocksWithdrawn(BaseEvent, frozen=True, tag="blocks.withdrawn"):
@@ -279,6 +303,24 @@ class Feedback(BaseEvent, frozen=True, tag="feedback"):
 
     type: ClassVar[Literal["feedback"]] = "feedback"
     text: str
+
+
+class Compacted(BaseEvent, frozen=True, kw_only=True, tag="context.compacted"):
+    """Records that later requests carry less than the whole history. It enters the history as a marker."""
+
+    type: ClassVar[Literal["context.compacted"]] = "context.compacted"
+    summary: str | None = None
+    """It stands for all that came before the last `kept` messages, which do not count results."""
+    kept: int = 0
+    pinned: bool = False
+    """The user's last message before those is sent too, word for word."""
+    shown: int | None = None
+    """At most so many characters are sent of each result so far."""
+    omitted: bool = False
+    """The user's last message is too long by itself, and a note is sent in its place."""
+    dialect: str | None = None
+    issuer: str | None = None
+    """With `dialect`, the API that made this compaction itself, and reads it from its last message."""
 
 
 class Native(BaseEvent, frozen=True, tag="native"):
@@ -314,6 +356,10 @@ class AttemptStart(BaseEvent, frozen=True, tag="attempt.start"):
     model: str | None = None
     cli: bool = False
     """The provider runs tools by itself, and each of its messages is a hop."""
+    summary: bool = False
+    """It asks for a summary of the context. Only what it spends is recorded, and none of its messages."""
+    withheld: tuple[str, ...] = ()
+    """The agent's tools that a hook took out of this request, so that they cannot be called."""
 
 
 class AttemptUpdate(BaseEvent, frozen=True, tag="attempt.update"):
@@ -338,11 +384,12 @@ class TurnStart(BaseEvent, frozen=True, tag="turn.start"):
 
     type: ClassVar[Literal["turn.start"]] = "turn.start"
     input: str | list[Json] | None = None
-    """The user's text or content parts. None when the turn resumes or answers the previous one."""
+    """The user's text or content parts. None when the turn resumes, retries or answers the previous one."""
     request_id: str | None = None
     previous: str | None = None
     answers: Json | None = None
     """By block, for the calls that the previous turn left waiting."""
+    retried: Retried | None = None
 
 
 class TurnEnd(BaseEvent, frozen=True, tag="turn.end"):
@@ -358,6 +405,8 @@ class TurnEnd(BaseEvent, frozen=True, tag="turn.end"):
     structured_output: Any = None
     known_cost_usd: float | None = None
     """In that case, the cost of the other attempts."""
+    continues: bool = False
+    """The turn was interrupted, and the runtime goes on with it in a successor."""
 
 
 Event = (
@@ -379,6 +428,7 @@ Event = (
     | BlocksWithdrawn
     | Notice
     | Feedback
+    | Compacted
     | Native
     | StreamEnd
     | AttemptStart

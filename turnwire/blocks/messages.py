@@ -1,11 +1,12 @@
 """Messages: a conversation as plain JSON, which can be stored and sent to any provider, and the checks of its shape."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
 import msgspec
 
-from turnwire.blocks.events import Executor, Json, Status, Stop, ToolCallEnd
+from turnwire.blocks.events import Compacted, Executor, Json, Status, Stop, ToolCallEnd, Unfinished
 from turnwire.blocks.jsontext import encodable
 
 
@@ -59,6 +60,7 @@ class ResultPart(TypedDict):
     shown: NotRequired[str]
     is_error: NotRequired[bool]
     truncated: NotRequired[bool]
+    unfinished: NotRequired[Unfinished]
     parts: NotRequired[list[MediaPart]]
     cache: NotRequired[bool | str]
     native: NotRequired[Any]
@@ -93,8 +95,12 @@ class Message(TypedDict):
     """The CLI conversation that ended with this message."""
     feedback: NotRequired[bool]
     """The loop wrote this user message, so a front end need not show it as the user's words."""
+    compacted: NotRequired[Json]
+    """The fields of a `context.compacted` event. This system message is only its marker, and has no content."""
 
 
+LIFETIME = re.compile(r"(\d{1,6})([mhd])")
+"""How long a cache is to last."""
 History = Sequence[Message]
 Input = str | Sequence[str | Mapping[str, Any]]
 """Text, or a list of text and content parts."""
@@ -118,13 +124,19 @@ def calls_of(message: Message) -> list[CallPart]:
     return [part for part in parts_of(message) if part["type"] == "tool_call"]
 
 
+def is_users(message: Message) -> bool:
+    """Whether the user said this, and neither the loop nor a tool."""
+    is_said = message["role"] == "user" and not message.get("feedback")
+    return is_said and all(part["type"] != "tool_result" for part in parts_of(message))
+
+
 def unanswered_calls(history: History) -> list[ToolCallEnd]:
     """The complete calls, ours to run, that the history ends on without a result."""
     answered: set[str | None] = set()
     for message in reversed(history):
         parts = parts_of(message) if message.get("content") else []
         answered |= {part.get("block") or part.get("id") for part in parts if part["type"] == "tool_result"}
-        if message["role"] != "tool":
+        if message["role"] != "tool" and "compacted" not in message:
             return [
                 ToolCallEnd(
                     part["block"],
@@ -183,6 +195,8 @@ def _message_fault(message: Any) -> str | None:
         return _CONVERT
     if not isinstance(role, str) or role not in _PART_TYPES:
         return _CONVERT if role == "developer" else f"has the role {role!r}, which is not one of {_ROLES}"
+    if role == "system" and "compacted" in message:
+        return _marker_fault(message["compacted"])
     if isinstance(content, str) and role != "tool":
         return None
     if not isinstance(content, list):
@@ -192,6 +206,14 @@ def _message_fault(message: Any) -> str | None:
         if fault := _part_fault(part, _PART_TYPES[role]):
             return fault
     return None
+
+
+def _marker_fault(facts: Any) -> str | None:
+    try:
+        event = msgspec.convert(facts, Compacted)
+    except ValueError as error:
+        return f"is a marker of a compaction that cannot be read: {error}"
+    return "is a marker of a compaction with a negative count" if min(event.kept, event.shown or 0) < 0 else None
 
 
 def _part_fault(part: Any, allowed: tuple[str, ...]) -> str | None:
@@ -224,7 +246,8 @@ def checked_input(input: Input) -> str | list[Json]:
         if not is_part(part):
             raise ValueError(
                 f"Part {place} of the input is not text, an image or a file: {part!r:.80}. "
-                "Use a string, tw.image() or tw.file(); earlier messages go in history=."
+                "Use a string, tw.image() or tw.file(); earlier messages go in history=. "
+                'A cache mark is true, or a lifetime such as "1h".'
             )
     if not any(part["type"] != "text" or part["text"].strip() for part in parts):
         raise ValueError("The input is empty.")
@@ -252,7 +275,10 @@ def is_part(value: Any) -> bool:
     """Exact keys, because a tool's own JSON may well hold {"type": "file", "url": ..., "size": ...}."""
     if not isinstance(value, dict):
         return False
-    fields = {key: field for key, field in value.items() if key != "cache" or not isinstance(field, (bool, str))}
+    cache = value.get("cache", False)
+    if not (isinstance(cache, bool) or (isinstance(cache, str) and LIFETIME.fullmatch(cache))):
+        return False
+    fields = {key: field for key, field in value.items() if key != "cache"}
     if not all(isinstance(field, str) for field in fields.values()):
         return False
     if fields.get("type") == "text":

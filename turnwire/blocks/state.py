@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from msgspec.structs import replace
 
+from turnwire.blocks.context import marker
 from turnwire.blocks.events import (
     BLOCK_EVENTS,
     AttemptEnd,
@@ -27,6 +28,7 @@ from turnwire.blocks.events import (
     BlockEnd,
     BlockStart,
     BlocksWithdrawn,
+    Compacted,
     Event,
     Feedback,
     Json,
@@ -34,6 +36,7 @@ from turnwire.blocks.events import (
     MessageStart,
     Native,
     Notice,
+    Retried,
     Stop,
     StreamEnd,
     ToolCallEnd,
@@ -217,6 +220,10 @@ class TurnState:
         self.start: TurnStart | None = None
         self.end: TurnEnd | None = None
         self.attempts: list[AttemptState] = []
+        self.requests: list[AttemptState] = []
+        """The attempts, with those that asked for a summary among them."""
+        self.has_compacted = False
+        """The context has been compacted since the latest attempt began."""
         self.blocks: dict[str, BlockState] = {}
         """By id, in the order of their starts, withdrawn ones included."""
         self.results: dict[str | None, ToolResult] = {}
@@ -228,6 +235,7 @@ class TurnState:
         """Goes up when the model calls a tool after it was given a result."""
         self._round_is_over = True
         self._paused_text = _paused_text(history)
+        self._retried = Retried(0)
         self._messages: dict[str, MessageState] = {}
         self._entries: list[MessageState | Message | str] = []  # A string is the conversation that ended there.
         self._earlier_results: list[ToolResult] = []
@@ -254,6 +262,10 @@ class TurnState:
         return self.attempts[-1] if self.attempts else AttemptState()
 
     @property
+    def _request(self) -> AttemptState:
+        return self.requests[-1] if self.requests else AttemptState()
+
+    @property
     def hops(self) -> int:
         """How many hops have begun. A CLI makes one for each of its messages."""
         attempt = self.attempt
@@ -263,7 +275,7 @@ class TurnState:
     @property
     def usage(self) -> Usage | None:
         """The tokens of every attempt, withdrawn and unfinished ones included."""
-        return (self.end and self.end.usage) or _total((self._earlier_usage, self.attempt.usage))
+        return (self.end and self.end.usage) or _total((self._earlier_usage, self._request.usage))
 
     @property
     def cost_usd(self) -> float | None:
@@ -273,7 +285,7 @@ class TurnState:
     @property
     def unpriced(self) -> list[AttemptState]:
         """The attempts whose cost is unknown."""
-        return [*self._earlier_unpriced, self.attempt] if self.attempt.is_unpriced else self._earlier_unpriced
+        return [*self._earlier_unpriced, self._request] if self._request.is_unpriced else self._earlier_unpriced
 
     @property
     def budgeted_cost(self) -> float | None:
@@ -286,7 +298,7 @@ class TurnState:
     @property
     def known_cost_usd(self) -> float | None:
         """The cost of the attempts that have one."""
-        latest = self.attempt.totals.cost_usd
+        latest = self._request.totals.cost_usd
         return self._earlier_cost if latest is None else (self._earlier_cost or 0) + latest
 
     @property
@@ -296,7 +308,7 @@ class TurnState:
 
     @property
     def stop(self) -> Stop | None:
-        return reply.final.stop if (reply := self.reply) else None
+        return reply.final.stop if (reply := self.reply) else self._retried.stop
 
     @property
     def standing(self) -> list[BlockEnd]:
@@ -343,7 +355,8 @@ class TurnState:
         With `fall_back`, an earlier message's text stands in if the last finished with none.
         """
         if not (messages := self._replies()):
-            return FinalText("", cut=False)
+            retried = self._retried
+            return FinalText(retried.answer or "", cut=retried.answer is not None and retried.stop not in FINISHED)
         last, attempt = messages[-1], self.attempt
         stop, kinds = last.final.stop, {block.kind for block in last.standing}
         failure = self.end.failure if self.end else attempt.failure
@@ -382,6 +395,8 @@ class TurnState:
     def next_step(self) -> NextStep:
         """What the turn needs now that its latest attempt has ended. The limits on each step are the loop's."""
         attempt = self.attempt
+        if not self.attempts and self._retried.answer is not None:
+            return "answer"
         if not attempt.end or attempt.followed_by == "feedback":
             return "ask"
         if attempt.failure:
@@ -413,7 +428,7 @@ class TurnState:
 
     def attempt_ending(self, failure: Failure | None) -> list[Event]:
         """The events that end the latest attempt where it stands, if it is still open."""
-        attempt, totals = self.attempt, self.attempt.totals
+        attempt, totals = self._request, self._request.totals
         events: list[Any] = []
         for message in attempt.messages:
             events += (block.final for block in message.blocks if not block.end)
@@ -439,7 +454,7 @@ class TurnState:
         waiting = {} if failure else waiting or {}
         reason = failure.message if failure else ENDED_FIRST
         results = [
-            (outcome_unknown if block in started else not_run)(call, reason)
+            self.unfinished_result(call, reason, started=block in started)
             for block, call in self.open_calls.items()
             if call.status == "complete" and block not in waiting  # A cut call is dropped from later requests.
         ]
@@ -458,6 +473,14 @@ class TurnState:
         )
         self._add(end)
         return [*events, *results, end]
+
+    def unfinished_result(self, call: ToolCallEnd, reason: str, *, started: bool) -> ToolResult:
+        """The result of a call that the turn's ending cuts short. It is marked for a retry, if the call was to run."""
+        is_unknown = started or self._retried.reopened.get(call.block) == "unknown"
+        result, attempt = (outcome_unknown if is_unknown else not_run)(call, reason), self.attempt
+        if attempt.refused or (attempt.start and call.name in attempt.start.withheld):
+            return result
+        return replace(result, unfinished="unknown" if is_unknown else "not_run")
 
     def _calls_that_died(self) -> list[ToolCallEnd]:
         """A CLI's own tools die with it, unless it stopped in good order at a limit of its own.
@@ -489,11 +512,12 @@ class TurnState:
             case AttemptEnd() | StreamEnd():
                 attempt = self._open_attempt()
                 attempt.end = attempt.totals = event
-                self._conversation = event.conversation
+                self._conversation = event.conversation if attempt is self.attempt else self._conversation
             case ToolResult():
                 self._add_result(event)
             case TurnStart():
                 self.start, self.end = event, None
+                self._reopen(event.retried or Retried(0))
                 if event.input is not None:
                     parts = [{"type": "text", "text": event.input}] if isinstance(event.input, str) else event.input
                     self._entries.append({"role": "user", "content": cast(list[Part], parts)})
@@ -507,21 +531,29 @@ class TurnState:
                 self._withdraw(event.blocks)
             case Feedback():
                 self.attempt.followed_by = "feedback"
-                if self._conversation:  # A CLI's conversation ends before these words.
-                    self._entries.append(self._conversation)
-                    self._conversation = None
-                self._entries.append(
-                    {"role": "user", "content": [{"type": "text", "text": event.text}], "feedback": True}
-                )
+                self._retried = replace(self._retried, answer=None, stop=None)
+                self._add_message({"role": "user", "content": [{"type": "text", "text": event.text}], "feedback": True})
+            case Compacted():
+                self.has_compacted = True
+                self._add_message(marker(event))
+
+    def _add_message(self, message: Message) -> None:
+        if self._conversation:  # A CLI's conversation ends before it.
+            self._entries.append(self._conversation)
+            self._conversation = None
+        self._entries.append(message)
 
     def _start_attempt(self, start: AttemptStart | None) -> AttemptState:
-        self._earlier_usage = _total((self._earlier_usage, self.attempt.usage))
+        self._earlier_usage = _total((self._earlier_usage, self._request.usage))
         self._earlier_cost, self._earlier_unpriced = self.known_cost_usd, self.unpriced
-        self.attempts.append(AttemptState(start))
-        return self.attempts[-1]
+        self.requests.append(attempt := AttemptState(start))
+        if not (start and start.summary):
+            self.attempts.append(attempt)
+            self.has_compacted = False
+        return attempt
 
     def _open_attempt(self) -> AttemptState:
-        return self.attempts[-1] if self.attempts and not self.attempts[-1].end else self._start_attempt(None)
+        return self.requests[-1] if self.requests and not self.requests[-1].end else self._start_attempt(None)
 
     def _update(self, update: AttemptUpdate) -> None:
         self._open_attempt().totals = update
@@ -582,6 +614,16 @@ class TurnState:
         elif result.block:
             self._earlier_results.append(result)
 
+    def _reopen(self, retried: Retried) -> None:
+        """Take back the results that a retry supersedes, where the events of the failed turn are here too."""
+        self._retried, gone = retried, retried.reopened
+        self._earlier_results = [result for result in self._earlier_results if result.block not in gone]
+        for id in gone:
+            self.results.pop(id, None)
+            if block := self.blocks.get(id):
+                home = self._messages[block.start.message]
+                home.results, home.folded = [result for result in home.results if result.block != id], None
+
     def _withdraw(self, blocks: list[str]) -> None:
         for id in blocks:
             self.open_calls.pop(id, None)
@@ -601,7 +643,8 @@ def _pauses_text(stop: Stop | None, dialect: str | None) -> bool:
 
 def _paused_text(history: History) -> str:
     """The beginning of an answer on which the history ends, where a budget stopped the turn at a pause."""
-    paused = takewhile(lambda message: _pauses_text(message.get("stop"), message.get("dialect")), reversed(history))
+    said = (message for message in reversed(history) if "compacted" not in message)
+    paused = takewhile(lambda message: _pauses_text(message.get("stop"), message.get("dialect")), said)
     return "".join(map(text_of, reversed(list(paused))))
 
 

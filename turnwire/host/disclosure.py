@@ -16,6 +16,7 @@ from turnwire.blocks.events import (
     AttemptStart,
     AttemptUpdate,
     BlockEnd,
+    Compacted,
     Event,
     Feedback,
     Json,
@@ -38,6 +39,7 @@ F = TypeVar("F", Failure, Failure | None)
 
 CONCEALED_ERROR = "The tool call did not succeed."
 CONCEALED_FEEDBACK = "The model was asked to correct its reply."
+CONCEALED_SUMMARY = "The server has kept the summary to itself."
 CONCEALED_NOTICE = "The server has kept a notice to itself."
 
 _FAILURES = {
@@ -74,7 +76,7 @@ _REFUSALS = {
 _VERDICTS = (NOT_RUN, OUTCOME_UNKNOWN)
 """The loop's fixed words on whether a call took effect. The reason that follows them may quote an exception."""
 _DELTAS = tuple(b'{"type":%b' % encode(kind.delta("", "").type) for kind in BLOCK_EVENTS.values())
-_PRIVATE_KEYS = frozenset({"native", "shown", "issuer", "conversation"})
+_PRIVATE_KEYS = frozenset({"native", "shown", "issuer", "conversation", "compacted"})
 
 
 class Disclosure:
@@ -111,8 +113,10 @@ class Disclosure:
                 return Notice(CONCEALED_NOTICE)
             case Feedback():  # It may quote a validator's exception.
                 return Feedback(CONCEALED_FEEDBACK)
+            case Compacted():  # A summary may quote the system text, or an error.
+                return replace(event, summary=event.summary and CONCEALED_SUMMARY, issuer=None)
             case AttemptStart():
-                return replace(event, provider=None, model=None)
+                return replace(event, provider=None, model=None, withheld=())
             case AttemptUpdate():
                 return replace(event, ends=[], conversation=None)
             case AttemptEnd():

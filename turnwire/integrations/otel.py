@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.provider import Provider
+from turnwire.blocks.context import context_of
 from turnwire.blocks.events import (
     AttemptEnd,
     Json,
@@ -182,7 +183,7 @@ def _conversation(request: Request, state: TurnState) -> Json:
     system = [{"type": "text", "content": request.system}] if request.system else None
     return {
         "gen_ai.system_instructions": system and dumps(encodable(system)),
-        "gen_ai.input.messages": dumps(encodable(_messages(request.history))),
+        "gen_ai.input.messages": dumps(encodable(_messages(context_of(request.history)))),
         "gen_ai.output.messages": dumps(output),
     }
 

@@ -1,19 +1,25 @@
 """The agent: a model, its tools and its limits."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Generic, Self, Unpack
 
 from turnwire.adapters import blocking
-from turnwire.adapters.building.request import Request, Settings, sort_tools
+from turnwire.adapters.building.request import Request, Settings
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
 from turnwire.blocks.events import Json, TurnStart
 from turnwire.blocks.messages import History, Input, checked_history, checked_input
-from turnwire.loop.engine import check_answers
+from turnwire.blocks.retry import rewound
+from turnwire.loop.compaction import Compact
+from turnwire.loop.engine import check_answers, idempotent_tools
+from turnwire.loop.hooks import AroundCall, BeforeHop
 from turnwire.loop.limits import Budget, Retry
 from turnwire.loop.outcome import Outcome, Output, TurnFailed
-from turnwire.loop.tools import Tool
+from turnwire.loop.tools import Tool, sorted_tools
 from turnwire.loop.turn import LocalTurn, Turn
+
+_ON_OVERFLOW = Compact()
 
 
 class Agent(Generic[Output]):
@@ -26,6 +32,9 @@ class Agent(Generic[Output]):
         retries: How often a failed request is made again: a number, or a `Retry`.
         fallbacks: Providers that take over, in order, when one has no retry left.
         output: A type, such as a pydantic model, that the answer must fit. It is the type of `Outcome.output`.
+        before_hop: A function, plain or async, that gets each `Hop` before it is sent. Or a list of them.
+        around_call: An async function of a `Call` and of `run`, whose value is the call's result. Or a list of them.
+        compact: How the context is shortened when it overflows. With None, the turn fails instead.
         **settings: What each request asks for, as for `Provider.stream`: `system`, `max_tokens` and so on.
     """
 
@@ -38,16 +47,22 @@ class Agent(Generic[Output]):
         retries: int | Retry = 2,
         fallbacks: Sequence[Provider | str] = (),
         output: type[Output] | None = None,
+        before_hop: BeforeHop | Sequence[BeforeHop] | None = None,
+        around_call: AroundCall | Sequence[AroundCall] | None = None,
+        compact: Compact | None = _ON_OVERFLOW,
         **settings: Unpack[Settings],
     ) -> None:
         if unknown := sorted(settings.keys() - Settings.__annotations__.keys()):
             raise TypeError(f"An agent has no setting {unknown[0]!r}. A field of the wire's own goes in extra_body.")
         self.providers = [provider(each) if isinstance(each, str) else each for each in (model, *fallbacks)]
         """The model, then its fallbacks."""
-        self.tools, native_tools = _sorted_tools(tools)
+        self.tools, native_tools = sorted_tools(tools)
         self.budget = budget or Budget()
-        self.retry = retries if isinstance(retries, Retry) else Retry(retries)
+        self.retries = retries if isinstance(retries, Retry) else Retry(retries)
         self.output = output
+        self.before_hop: list[BeforeHop] = _hooks(before_hop, "before_hop")
+        self.around_call: list[AroundCall] = _hooks(around_call, "around_call")
+        self.compact = self._checked(compact)
         specs = [tool.spec for tool in self.tools.values()]
         self.request = Request(
             history=(), tools=specs, native_tools=native_tools, output_schema=_output_schema(output), **settings
@@ -74,8 +89,12 @@ class Agent(Generic[Output]):
     def turn_after(self, outcome: Outcome, answers: Mapping[str, Any] | None = None) -> Turn[Output]:
         """Start a turn that goes on from `outcome`, and whose events you can read.
 
-        With `answers`, by block, it answers what is waiting there. Without, it resumes a spent budget.
+        With `answers`, by block, it answers what is waiting there. Without, it resumes a spent budget, or else
+        retries a failure.
         """
+        if answers is None and outcome.failure and not outcome.failure.resumable:
+            start, waiting = outcome.take_for_retry(idempotent_tools(self))
+            return LocalTurn(self, start, rewound(outcome.stored_history(), start.retried), outcome.context, waiting)
         if answers is None:
             _check_resumable(outcome)
             return LocalTurn(self, TurnStart(), outcome.stored_history(), outcome.context)
@@ -108,6 +127,19 @@ class Agent(Generic[Output]):
 
     async def resume(self, outcome: Outcome, *, check: bool = True) -> Outcome[Output]:
         """Go on from an `outcome` that spent its budget, with a fresh one. `check` is as for `run`."""
+        _check_resumable(outcome)
+        return await _finish(self.turn_after(outcome), check)
+
+    async def retry(self, outcome: Outcome, *, check: bool = True) -> Outcome[Output]:
+        """Go on from a failed or aborted turn, once, with its results and on what is left of its budget.
+
+        Args:
+            outcome: That turn's outcome. One that spent its budget takes `resume` instead.
+            check: Whether a failure raises `TurnFailed`.
+        """
+        if not outcome.failure or outcome.failure.resumable:
+            ending = "spent its budget, so resume it" if outcome.failure else "had no failure"
+            raise ValueError(f"Only a turn that failed or was aborted can be retried; this one {ending}.")
         return await _finish(self.turn_after(outcome), check)
 
     async def answer(self, outcome: Outcome, answers: Mapping[str, Any], *, check: bool = True) -> Outcome[Output]:
@@ -122,8 +154,9 @@ class Agent(Generic[Output]):
 
     async def aclose(self) -> None:
         """Release the providers' connections."""
-        for each in self.providers:
-            await each.aclose()
+        for each in (*self.providers, self.compact and self.compact.model):
+            if isinstance(each, Provider):
+                await each.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -133,6 +166,21 @@ class Agent(Generic[Output]):
 
     def __repr__(self) -> str:
         return f"<agent on {self.model.name}:{self.model.model} with tools {list(self.tools)}>"
+
+    def _checked(self, compact: Compact | None) -> Compact | None:
+        if compact is None:
+            return None
+        if not isinstance(compact, Compact):
+            raise TypeError(f"compact= takes a tw.Compact or None; got {compact!r:.80}.")
+        if compact.at and isinstance(self.model, Provider) and self.model.is_cli:
+            raise ValueError(f"{self.model.name} is a CLI, which compacts by itself, so Compact(at=) cannot hold.")
+        if compact.model is None:
+            return compact
+        writer = provider(compact.model) if isinstance(compact.model, str) else compact.model
+        if getattr(writer, "is_cli", False):
+            raise ValueError(f"{writer.name} is a CLI, which has tools of its own, so it cannot write summaries.")
+        self._check_support(writer)
+        return replace(compact, model=writer)
 
     def _check_support(self, model: Provider) -> None:
         if not isinstance(model, Provider):
@@ -144,6 +192,13 @@ class Agent(Generic[Output]):
                 f"{model.name}:{model.model} cannot enforce a cost budget, because its price is unknown. State it, as "
                 'in tw.provider(..., info={"price": {"input": 1, "output": 5}}), or use a budget of tokens.'
             )
+
+
+def _hooks(given: Any, name: str) -> list[Any]:
+    hooks = list(given) if isinstance(given, (list, tuple)) else [] if given is None else [given]
+    if not all(map(callable, hooks)):
+        raise TypeError(f"{name}= takes a function or a list of them; got {given!r:.80}.")
+    return hooks
 
 
 async def _finish(turn: Turn[Output], check: bool) -> Outcome[Output]:
@@ -160,24 +215,6 @@ def _check_resumable(outcome: Outcome) -> None:
     if not (outcome.failure and outcome.failure.resumable):
         ending = outcome.failure.code if outcome.failure else "no failure"
         raise ValueError(f"Only a turn that spent its budget can be resumed; this one ended with {ending}.")
-
-
-def _sorted_tools(given: Iterable[Tool | Callable[..., Any] | Json]) -> tuple[dict[str, Tool], list[Json]]:
-    tools: dict[str, Tool] = {}
-    dicts = []
-    for each in given:
-        if isinstance(each, dict):
-            dicts.append(each)
-            continue
-        tool = each if isinstance(each, Tool) else Tool(each)
-        if tools.setdefault(tool.name, tool) is not tool:
-            raise ValueError(f"Two tools are named {tool.name}. Rename one with tw.tool(name=...).")
-    specs, native_tools = sort_tools(dicts)
-    if specs:
-        raise ValueError(
-            f"The tool {specs[0].name} has a schema but nothing to run. Use tw.Tool(function, schema=...)."
-        )
-    return tools, native_tools
 
 
 def _output_schema(output: type | None) -> Json | None:

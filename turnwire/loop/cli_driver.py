@@ -58,7 +58,7 @@ class CliDriver(ApiDriver):
         has_limit = self._budget.tokens is not None or self._budget.cost is not None
         if not (has_limit and any(isinstance(event, MessageStart) for event in batch)):
             return None
-        *earlier, attempt = self._state.attempts
+        *earlier, attempt = self._state.requests
         done: list[AttemptState | MessageState] = [*earlier, *(each for each in attempt.messages[:-1] if each.ended)]
         tokens = sum(each.usage.total_tokens for each in done if each.usage)
         return None if attempt.end else self._budget.spent(tokens=tokens, cost=self._cost_before_message())

@@ -16,10 +16,12 @@ from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import ProviderError, aborted, tool_invalid
 from turnwire.loop import hooks
 from turnwire.loop.cli_driver import CliDriver
+from turnwire.loop.compaction import Compact
 from turnwire.loop.executor import ToolExecutor
-from turnwire.loop.hooks import Recorder
+from turnwire.loop.hooks import AroundCall, BeforeHop, Recorder
 from turnwire.loop.hops import ApiDriver, Hops
 from turnwire.loop.limits import MAX_CORRECTIONS, Budget, Halt, Retry
+from turnwire.loop.preparation import AgentPreparer
 from turnwire.loop.tools import Tool
 
 
@@ -30,7 +32,10 @@ class AgentSetup(Protocol):
     request: Request
     tools: dict[str, Tool]
     budget: Budget
-    retry: Retry
+    before_hop: list[BeforeHop]
+    around_call: list[AroundCall]
+    compact: Compact | None
+    retries: Retry
 
     @property
     def output(self) -> type | None: ...
@@ -39,7 +44,8 @@ class AgentSetup(Protocol):
 class Engine:
     """Runs one turn of an agent, from after its `start`. Make it on the event loop that will run it.
 
-    `history` excludes the input. With no input the turn resumes the previous one, or answers what is `waiting` there.
+    `history` excludes the input. With no input the turn resumes or retries the previous one, or answers what is
+    `waiting` there. For a retry, the history has been rewound.
     """
 
     def __init__(
@@ -56,31 +62,48 @@ class Engine:
     ) -> None:
         self.state = state = TurnState([start], history)
         self._emit = emit = partial(_emit, state, recorder)
-        self.executor = ToolExecutor(agent.tools, agent.providers, state, emit, recorder, halt, context, session)
+        self.executor = ToolExecutor(
+            lambda: preparer.tools, agent.around_call, agent.providers, state, emit, recorder, halt, context, session
+        )
         self._agent = agent
         self._recorder = recorder
         self._halt = halt
         self._start = start
         self._waiting = waiting
         self._session = session
-        cli = CliDriver(agent.providers, state, self.executor, recorder, agent.budget, halt)
-        self._hops = Hops(
+        self._budget = budget = agent.budget.left(start.retried)
+        cli = CliDriver(agent.providers, state, self.executor, recorder, budget, halt)
+        preparer: AgentPreparer = AgentPreparer(
+            agent.tools,
+            agent.before_hop,
+            agent.compact,
+            agent.retries,
+            state=state,
+            emit=emit,
+            halt=halt,
+            spent=lambda: self._hops.spent(),
+            explain=self.executor.explain,
+            context=context,
+            session=session,
+        )
+        self._hops: Hops = Hops(
             agent.providers,
             agent.request,
             history,
-            agent.retry,
+            agent.retries,
             state=state,
             emit=emit,
             driver_for=lambda provider: cli if provider.is_cli else ApiDriver(),
-            budget=agent.budget,
+            budget=budget,
             halt=halt,
             observer=hooks.observer,
+            preparer=preparer,
         )
 
     async def run(self) -> TurnEnd:
         """Record everything between `turn.start` and `turn.end`, and return the `turn.end`."""
         with hooks.observer.turn(self.state, self._agent.providers[0], self._session):
-            steps, wall = asyncio.create_task(self._take_steps()), self._agent.budget.wall
+            steps, wall = asyncio.create_task(self._take_steps()), self._budget.wall
             timer = asyncio.get_running_loop().call_later(wall, self._reach_wall, steps) if wall is not None else None
             with self._halt.calling(self.executor.stop, steps.cancel):
                 try:
@@ -128,15 +151,17 @@ class Engine:
         if self._start.input is not None:
             self._emit([not_run(call, "The user sent a new message instead of answering.") for call in calls.values()])
             return
-        for item in self._waiting:
-            if item.block not in answers:
+        waiting = {item.block: item for item in self._waiting}
+        for block in self._start.retried.reopened if self._start.retried else waiting:
+            item = waiting.get(block)
+            if answers.get(block) is False and (not item or item.kind == "approval"):
+                self._emit([not_run(calls[block], "The user denied it.")])
+            elif not item:
+                self.executor.start(calls[block])
+            elif block not in answers:
                 self.executor.keep_waiting(item)
-            elif item.kind != "approval":
-                self.executor.start(calls[item.block], (*item.answers, answers[item.block]))
-            elif answers[item.block] is True:
-                self.executor.start(calls[item.block], ())
             else:
-                self._emit([not_run(calls[item.block], "The user denied it.")])
+                self.executor.start(calls[block], () if item.kind == "approval" else (*item.answers, answers[block]))
 
     def _structured_output(self) -> Any:
         """The answer as JSON, where that is not simply its text. Raises ValueError if it does not fit the schema."""
@@ -156,7 +181,7 @@ class Engine:
             raise ValueError(self.executor.explain(error, "The output's validation")) from None
 
     def _reach_wall(self, steps: asyncio.Task[Any]) -> None:
-        if not steps.done() and (failure := self._agent.budget.spent(seconds=float("inf"))):
+        if not steps.done() and (failure := self._budget.spent(seconds=float("inf"))):
             self._halt.stop(failure)
 
     async def _end(self, steps: asyncio.Task[Any]) -> TurnEnd:
@@ -174,6 +199,10 @@ class Engine:
             self._recorder.append(closing)
         assert isinstance(end, TurnEnd)
         return end
+
+
+def idempotent_tools(agent: AgentSetup) -> set[str]:
+    return {name for name, tool in agent.tools.items() if tool.idempotent}
 
 
 def check_answers(waiting: Sequence[Waiting], answers: Mapping[str, Any]) -> None:

@@ -6,7 +6,7 @@ import inspect
 import logging
 import threading
 import traceback
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -22,7 +22,7 @@ from turnwire.blocks.state import ENDED_FIRST, TurnState
 from turnwire.classification.failure import Failure, tool_invalid
 from turnwire.classification.redaction import redact_text
 from turnwire.loop import hooks
-from turnwire.loop.hooks import Emit, Recorder
+from turnwire.loop.hooks import Abort, AroundCall, Emit, Recorder
 from turnwire.loop.leniency import Invalid
 from turnwire.loop.limits import MAX_CORRECTIONS, Halt
 from turnwire.loop.tools import AnswerNeeded, Ask, Call, Tool, ToolError, secrets_within_reach
@@ -37,6 +37,7 @@ MAX_THREADS = 2048
 _free_threads = threading.Semaphore(MAX_THREADS)
 GRACE = 0.25
 """Seconds that a cancelled tool has to unwind before the turn goes on without it."""
+_WAITS = "It waits for an answer."
 
 
 class ToolExecutor:
@@ -44,7 +45,8 @@ class ToolExecutor:
 
     def __init__(
         self,
-        tools: Mapping[str, Tool],
+        tools: Callable[[], Mapping[str, Tool]],
+        around_call: Sequence[AroundCall],
         providers: Sequence[Provider],
         state: TurnState,
         emit: Emit,
@@ -54,6 +56,7 @@ class ToolExecutor:
         session: str | None,
     ) -> None:
         self._tools = tools
+        self._around_call = around_call
         self._providers = providers
         self._state = state
         self._emit = emit
@@ -125,8 +128,8 @@ class ToolExecutor:
             return self._invalid(
                 call, "The output limit cut the call off before its arguments were whole. Make it shorter."
             )
-        if not (tool := self._tools.get(call.name or "")):
-            return self._invalid(call, f"There is no tool named {call.name!r}. The tools are: {list(self._tools)}.")
+        if not (tool := self._tools().get(call.name or "")):
+            return self._invalid(call, f"There is no tool named {call.name!r}. The tools are: {list(self._tools())}.")
         try:
             arguments = tool.arguments(call)
         except Exception as error:  # A user's validator may raise anything.
@@ -148,41 +151,70 @@ class ToolExecutor:
     ) -> ToolResult | Waiting:
         await self._recorder.call_started(call)
         ask = Ask(call.block, answers or ())
-        invocation = Call(block=call.block, id=call.id, context=self._context, session=self._session)
+        input = encodable(call.input) if isinstance(call.input, dict) else {}
+        invocation = Call(
+            block=call.block, id=call.id, name=tool.name, input=input, context=self._context, session=self._session
+        )
         with hooks.observer.call(self._state, call):
-            result = await self._invoke(call, tool, tool.bind(arguments, invocation, ask))
+            result = await self._invoke(call, tool, invocation, tool.bind(arguments, invocation, ask))
             if ask.waiting:
+                if len(self._calls) > 1:  # Should the turn die while the others run, this outcome is not unknown.
+                    await self._recorder.call_finished(not_run(call, _WAITS))
                 return self.keep_waiting(ask.waiting)
             self._finish(result)
         await self._recorder.call_finished(result)
         return result
 
-    async def _invoke(self, call: ToolCallEnd, tool: Tool, function: Callable[[], Any]) -> ToolResult:
-        work = self.running.start(self._work(call, tool, function))
+    async def _invoke(self, call: ToolCallEnd, tool: Tool, invocation: Call, function: Callable[[], Any]) -> ToolResult:
+        work = self.running.start(self._work(call, tool, invocation, function))
         stop = asyncio.get_running_loop().create_future()
         self._stops.add(stop)
         either: list[asyncio.Future[Any]] = [work, stop]
         await asyncio.wait(either, timeout=tool.timeout, return_when=asyncio.FIRST_COMPLETED)
         self._stops.discard(stop)
-        if work.done():
-            return outcome_unknown(call, "Its task was cancelled.") if work.cancelled() else work.result()
-        reason = self._why_stopped or f"It timed out after {tool.timeout:g} seconds."
+        if work.done() and not work.cancelled():
+            return work.result()
+        if reason := self._why_stopped:
+            result = self._state.unfinished_result(call, reason, started=True)
+        else:
+            reason = "Its task was cancelled." if work.done() else f"It timed out after {tool.timeout:g} seconds."
+            result = outcome_unknown(call, reason)
         work.cancel()
         await asyncio.wait([work], timeout=GRACE)
-        return outcome_unknown(call, reason)
+        return result
 
-    async def _work(self, call: ToolCallEnd, tool: Tool, function: Callable[[], Any]) -> ToolResult:
+    async def _work(self, call: ToolCallEnd, tool: Tool, invocation: Call, function: Callable[[], Any]) -> ToolResult:
         if reason := self._why_stopped:
-            return not_run(call, reason)
+            return self._state.unfinished_result(call, reason, started=False)
         explain = partial(self.explain, where=f"The tool {tool.name}", tool=tool)
+        has_run = False
+
+        async def run() -> Any:
+            nonlocal has_run
+            if self._why_stopped:  # A hook may outlast its turn, but its tool must not start then.
+                raise asyncio.CancelledError
+            has_run = True
+            try:
+                return await self.running.call(function)
+            except Abort as abort:  # Here, so that a hook which catches every error cannot undo it.
+                self._halt.stop(abort.failure)
+                raise
+
+        hooked: Callable[[], Awaitable[Any]] = run
+        for hook in reversed(self._around_call):
+            hooked = partial(_awaited, hook, invocation, hooked)
         try:
-            return _returned(call, await self.running.call(function), explain)
+            return _returned(call, await hooked(), explain)
+        except Abort as abort:
+            self._halt.stop(abort.failure)
+            why = abort.failure.message
+            return error_result(call, f"The turn was aborted at this call. {why}") if has_run else not_run(call, why)
         except ToolError as error:
             return replace(_returned(call, error.content, explain), is_error=True)
         except _TooManyThreads as error:
             return not_run(call, str(error))
         except AnswerNeeded:  # The call goes on to wait, so this result is not used.
-            return not_run(call, "It waits for an answer.")
+            return not_run(call, _WAITS)
         except BaseException as error:  # A tool's `sys.exit()` must not end the process.
             if isinstance(error, asyncio.CancelledError) or _is_ctrl_c(error, function):
                 raise
@@ -199,6 +231,10 @@ class ToolExecutor:
     def _finish(self, result: ToolResult) -> ToolResult:
         self._emit([result])
         return result
+
+
+async def _awaited(hook: AroundCall, call: Call, run: Callable[[], Awaitable[Any]]) -> Any:
+    return await value if inspect.isawaitable(value := hook(call, run)) else value
 
 
 class _TooManyThreads(Exception):

@@ -3,22 +3,22 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from math import inf
 from time import monotonic
 
 from msgspec import structs
 
-from turnwire.adapters.building.mending import Lessons
+from turnwire.adapters.building.fitter import Trial
 from turnwire.adapters.building.request import Request, is_forced
 from turnwire.adapters.provider import Attempt, Provider
 from turnwire.blocks.events import AttemptEnd, AttemptStart, Event, Feedback, Notice, StreamEnd
-from turnwire.blocks.messages import History, calls_of
+from turnwire.blocks.messages import History, calls_of, is_users
 from turnwire.blocks.state import AttemptState, NextStep, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, over_budget, tool_invalid
 from turnwire.loop.hooks import Emit, Observer
-from turnwire.loop.limits import MAX_CORRECTIONS, MAX_MENDS, MAX_PAUSES, Budget, Halt, Retry
+from turnwire.loop.limits import MAX_COMPACTIONS, MAX_CORRECTIONS, MAX_PAUSES, Budget, Halt, Retry
 
 
 class ApiDriver:
@@ -43,6 +43,35 @@ class ApiDriver:
         return not (attempt.has_result or attempt.provider_calls)
 
 
+class Preparer:
+    """How a hop's request is made of the history. An agent's compacts it, and has hooks; a framework's does neither."""
+
+    async def prepare(self, provider: Provider, request: Request, number: int) -> tuple[Provider, Request]:
+        """Who is to be asked in the hop of this `number`, and what. Raises ProviderError."""
+        return provider, request
+
+    async def shorten(self, provider: Provider, sent: Request, history: History, overflow: Failure) -> bool:
+        """Shorten the context that was `sent`, and say whether the hop can go again. Raises ProviderError."""
+        return False
+
+    def record(self, attempt: AttemptState) -> Sequence[Event]:
+        """The events that say what the API itself did to the context in this attempt."""
+        return ()
+
+
+@dataclass(slots=True)
+class _Try:
+    """One hop on one provider, through its retries."""
+
+    provider: Provider
+    request: Request
+    fallbacks: list[Provider]
+    """The provider that the turn was on, and those after it."""
+    retries: int = 0
+    trial: Trial | None = None
+    """The latest guess at what the API takes."""
+
+
 class Hops:
     """Makes one turn's requests, within its budget. `history` is the conversation before the turn."""
 
@@ -59,8 +88,10 @@ class Hops:
         budget: Budget,
         halt: Halt,
         observer: Observer,
+        preparer: Preparer | None = None,
     ) -> None:
-        self._provider, *self._fallbacks = providers
+        self._providers = list(providers)  # The one that the turn is on, and the fallbacks that are left.
+        self._preparer = preparer or Preparer()
         self._request = request
         self._history = history
         self._retry = retry
@@ -71,26 +102,34 @@ class Hops:
         self._halt = halt
         self._observer = observer
         self._began = monotonic()
-        self._trials: list[Lessons] = []  # The guesses at what the API takes, for this hop on this provider.
+        self._failed: list[Provider] = []  # In this hop, as are the next two.
+        self._overflow: tuple[_Try, Failure] | None = None
+        self._compactions = 0
 
     async def reply(self) -> AsyncGenerator[list[Event]]:
         """Ask until the model has made calls or answered, and yield each batch once emitted. Raises ProviderError."""
-        state, retries, attempt = self._state, 0, None
+        state, current, attempt = self._state, None, None
         while (step := state.next_step()) not in ("call", "answer"):
             if reason := self._halt.reason:  # A provider's cleanup can turn a cancellation into a mere failure.
                 raise ProviderError(reason)
-            if step != "retry":
-                retries, self._trials = 0, []
-                self._prepare_hop(step)
-            elif not (attempt and self._mend(attempt)):
-                retries = await self._prepare_retry(retries)
-            provider, driver = self._provider, self._driver_for(self._provider)
-            request, overrun = driver.prepare(self._next_request()), None
-            wall, trial = self._began + (self._budget.wall or inf), self._trials[-1] if self._trials else None
-            attempt = Attempt(provider, request, updates=driver.updates, priced=True, wall=wall, trial=trial)
             hop = state.hops if step == "retry" else state.hops + 1
+            if not (step == "retry" and current and attempt):
+                self._begin_hop(step)
+                current = await self._new_try(hop)
+            elif not self._mend(current, attempt):
+                current = await self._after_failure(current, hop)
+            provider, driver = current.provider, self._driver_for(current.provider)
+            request, overrun = driver.prepare(current.request), None
+            wall = self._began + (self._budget.wall or inf)
+            attempt = Attempt(provider, request, updates=driver.updates, priced=True, wall=wall, trial=current.trial)
             with self._observer.attempt(state, provider, request):
-                self._emit([AttemptStart(hop, provider.name, provider.model, provider.is_cli)])
+                self._emit(
+                    [
+                        AttemptStart(
+                            hop, provider.name, provider.model, provider.is_cli, withheld=self._withheld(request)
+                        )
+                    ]
+                )
                 try:
                     async with aclosing(attempt.batches()) as batches:
                         async for batch in batches:
@@ -103,9 +142,15 @@ class Hops:
                 finally:
                     if not state.attempt.end:
                         self._emit(state.attempt_ending(overrun or self._halt.reason or aborted()))
+            self._emit(self._preparer.record(state.attempt))
 
-    def _prepare_hop(self, step: NextStep) -> None:
+    def spent(self) -> Failure | None:
+        """The limit, other than that on hops, that forbids another request."""
+        return self._spent(-1)
+
+    def _begin_hop(self, step: NextStep) -> None:
         state = self._state
+        self._failed, self._overflow, self._compactions = [], None, 0
         if step == "correct" and (rejection := state.attempt.rejection):
             self._emit(state.withdrawal())
             if (times := state.hops_in_a_row("invalid")) > MAX_CORRECTIONS:
@@ -115,36 +160,68 @@ class Hops:
             self._emit([Feedback(f"{why} {rejection.message}")])
         elif step == "continue" and (times := state.hops_in_a_row("pause")) > MAX_PAUSES:
             raise ProviderError(over_budget("budget-hop", f"The provider paused the turn {times} times in a row."))
-        if spent := self._spent(state.hops):
-            raise ProviderError(spent)
+        if failure := self._spent(state.hops) or self._halt.at_next_hop:
+            raise ProviderError(failure)
 
-    def _mend(self, attempt: Attempt) -> bool:
+    async def _new_try(self, hop: int) -> _Try:
+        provider, request = await self._preparer.prepare(self._providers[0], self._next_request(), hop)
+        # A hook that always picks one model must not keep the fallbacks from taking over.
+        is_down = any((provider.name, provider.model) == (each.name, each.model) for each in self._failed)
+        return _Try(self._providers[0] if is_down else provider, request, list(self._providers))
+
+    def _withheld(self, request: Request) -> tuple[str, ...]:
+        offered = {tool.name for tool in request.tools} if request.tools is not self._request.tools else None
+        return () if offered is None else tuple(tool.name for tool in self._request.tools if tool.name not in offered)
+
+    def _mend(self, current: _Try, attempt: Attempt) -> bool:
         """Whether the API's refusal of this attempt shows a change with which the request may be accepted."""
         refused = self._state.attempt
-        if not refused.failure or refused.standing or len(self._trials) == MAX_MENDS:
-            return False
-        if lessons := attempt.mended(refused.failure):
-            self._trials.append(lessons)
-        return lessons is not None
+        trial = attempt.mended(refused.failure) if refused.failure and not refused.standing else None
+        current.trial = trial or current.trial
+        return trial is not None
 
-    async def _prepare_retry(self, retries: int) -> int:
-        """Wait, or change to a fallback, and give the number of retries on the provider that is then next."""
+    async def _after_failure(self, current: _Try, hop: int) -> _Try:
+        """Wait, change to a fallback or shorten the context, in that order. Raises ProviderError if none will do."""
         state, failure = self._state, self._state.attempt.failure
         assert failure
-        if not self._driver_for(self._provider).may_repeat(state.attempt):
+        may_repeat = self._driver_for(current.provider).may_repeat(state.attempt)
+        if failure.code == "PROVIDER_CONTEXT_OVERFLOW" and (may_repeat or not state.attempt.standing):
+            self._overflow = self._overflow or (current, failure)
+        elif not may_repeat:
             raise ProviderError(failure)
-        wait = self._retry.wait(failure, retries)
-        if wait is not None and not self._spent(state.hops - 1, after=wait):
-            retries += 1
-            self._emit([Notice(f"Retry {retries} of {self._retry.times} in {wait:.1f} seconds, after {failure}")])
+        wait = self._retry.wait(failure, current.retries)
+        if wait is not None and not self._spent(hop - 1, after=wait):
+            current.retries += 1
+            self._emit(
+                [Notice(f"Retry {current.retries} of {self._retry.times} in {wait:.1f} seconds, after {failure}")]
+            )
             await asyncio.sleep(wait)
-        elif self._fallbacks and _may_fall_back(failure) and not self._spent(state.hops - 1):
-            retries, self._provider, self._trials = 0, self._fallbacks.pop(0), []
-            self._emit([Notice(f"Falling back to {self._provider.name}:{self._provider.model}, after {failure}")])
-        else:
+            self._emit(
+                state.withdrawal()
+            )  # Only now, so that a turn which is aborted during the wait keeps its output.
+            return current
+        if may_repeat and self._providers[1:] and _may_fall_back(failure) and not self._spent(hop - 1):
+            self._failed.append(current.provider)
+            del self._providers[0]
+            fallback = self._providers[0]
+            self._emit(
+                [Notice(f"Falling back to {fallback.name}:{fallback.model}, after {failure}"), *state.withdrawal()]
+            )
+        elif not await self._shorten(hop):
             raise ProviderError(failure)
-        self._emit(state.withdrawal())  # Only now, so that a turn which is aborted during the wait keeps its output.
-        return retries
+        return await self._new_try(hop)
+
+    async def _shorten(self, hop: int) -> bool:
+        """Shorten the context for the first provider that it overflowed, and go back to that one."""
+        if not self._overflow or self._compactions == MAX_COMPACTIONS:
+            return False
+        (first, overflow), self._overflow = self._overflow, None
+        self._providers, self._failed, self._compactions = first.fallbacks, [], self._compactions + 1
+        self._emit(self._state.withdrawal())
+        is_shorter = await self._preparer.shorten(first.provider, first.request, self._next_request().history, overflow)
+        if is_shorter and (spent := self._spent(hop - 1)):
+            raise ProviderError(spent)
+        return is_shorter
 
     def _next_request(self) -> Request:
         history, choice = [*self._history, *self._state.messages()], self._request.tool_choice
@@ -162,7 +239,7 @@ class Hops:
 
 def _has_called(history: History) -> bool:
     """Whether the model has made a call for us since the user last spoke."""
-    since = takewhile(lambda message: message["role"] != "user" or message.get("feedback"), reversed(history))
+    since = takewhile(lambda message: not is_users(message), reversed(history))
     return any(call.get("executor") != "provider" for message in since for call in calls_of(message))
 
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 
+from turnwire.blocks.events import Retried
 from turnwire.classification.failure import BudgetCause, Failure, interrupted, over_budget
 
 MAX_CORRECTIONS = 3
 """How many times in a row the model is told what was invalid, and may try again."""
-MAX_MENDS = 10
-"""How many times one request is changed by what the API said in refusing it."""
+MAX_COMPACTIONS = 8
+"""How many times the context is shortened for one hop that keeps overflowing."""
 MAX_PAUSES = 10
 """How many times in a row a turn that the provider paused is sent again."""
 
@@ -36,6 +37,17 @@ class Budget:
             limit = getattr(self, name)
             if limit is not None and not (isinstance(limit, (int, float)) and limit >= 0):
                 raise ValueError(f"A budget's {name} must be None or a number that is not negative; got {limit!r}.")
+
+    def left(self, retried: Retried | None) -> "Budget":
+        """Give what is left for a turn that retries another, after what `retried` says has been spent."""
+        if not retried:
+            return self
+        return Budget(
+            hops=self.hops and max(self.hops - retried.hops, 0),
+            tokens=self.tokens and max(self.tokens - retried.tokens, 0),
+            wall=self.wall and max(round(self.wall - retried.seconds, 3), 0),
+            cost=self.cost and max(round(self.cost - retried.cost_usd, 9), 0),
+        )
 
     def spent(self, *, hops: int = 0, tokens: int = 0, seconds: float = 0, cost: float | None = 0) -> Failure | None:
         """Give the failure for the first limit that these amounts reach, or None. A `cost` of None is unknown."""
@@ -89,6 +101,8 @@ class Halt:
         self.reason: Failure | None = None
         self.error: BaseException | None = None
         """What broke, if that is the reason. The engine raises it once it has cleaned up."""
+        self.at_next_hop: Failure | None = None
+        """The reason to end the turn, if it needs another hop. Until then it goes on undisturbed."""
         self._actions: tuple[Callable[[], object], ...] = ()
 
     def stop(self, reason: Failure) -> None:

@@ -1,11 +1,24 @@
 """What a turn came to."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from turnwire.blocks.events import Event, ReasoningEnd, RefusalEnd, Stop, TextEnd, ToolCallEnd, TurnEnd, Usage, detached
+from turnwire.blocks.events import (
+    Event,
+    ReasoningEnd,
+    RefusalEnd,
+    Stop,
+    TextEnd,
+    ToolCallEnd,
+    TurnEnd,
+    TurnStart,
+    Usage,
+    Waiting,
+    detached,
+)
 from turnwire.blocks.messages import History, Message, copy_of
+from turnwire.blocks.retry import rewound, successor_start
 from turnwire.blocks.state import FinalText, TurnState
 from turnwire.loop.leniency import unfenced
 
@@ -29,23 +42,35 @@ class Outcome(Generic[Output]):
         cost_usd: The whole cost in US dollars, or None if any of it is unknown.
         known_cost_usd: The part of the cost that is known.
         waiting: The calls that need an answer before the conversation can go on.
+        continues: The turn was interrupted, and a runtime goes on with it in a successor.
     """
 
     def __init__(
-        self, history: History, state: TurnState, output_type: type[Output] | Exception | None, context: Any
+        self,
+        history: History,
+        state: TurnState,
+        output_type: type[Output] | Exception | None,
+        context: Any,
+        *,
+        asked: Sequence[Waiting] = (),
+        seconds: float = 0,
     ) -> None:
         self._earlier = history
+        self._asked = asked  # What was waiting when the turn began.
+        self._seconds = seconds
+        self._is_retried = False
         self._state = state
         self._output_type = output_type
         end = state.end or TurnEnd()
         self.failure = end.failure
-        self.usages = [usage for attempt in state.attempts if (usage := attempt.usage)]
+        self.usages = [usage for attempt in state.requests if (usage := attempt.usage)]
         self.usage = self.usages[0] if self.usages == [end.usage] else end.usage or Usage()
         self.cost_usd = end.cost_usd
         self.known_cost_usd = end.cost_usd or end.known_cost_usd or 0.0
         self.structured_output = end.structured_output
         """The structured answer as JSON, where `text` is not simply that: a CLI's, or one that was read leniently."""
         self.waiting = list(end.waiting or ())
+        self.continues = end.continues
         self.context = context
         """What the turn's tools were given. A successor turn gets it too."""
         self.answered = False
@@ -63,7 +88,28 @@ class Outcome(Generic[Output]):
             output_type: The type that `output` is read as.
             context: What the tools of a successor turn get.
         """
+        events = list(events)
+        if events and isinstance(events[0], TurnStart):
+            history = rewound(history, events[0].retried)
         return cls(history, TurnState(events, history), output_type, context)
+
+    def take_for_retry(self, idempotent: Container[str]) -> tuple[TurnStart, Sequence[Waiting]]:
+        """Give a retry's start and the questions that it inherits. `idempotent` names the tools that may run again.
+
+        An outcome gives them once, because a second retry would run the same calls again.
+        """
+        if self._is_retried:
+            raise ValueError("This outcome was retried already. Go on from the outcome that the retry gave.")
+        self._is_retried = True
+        history = [*self._earlier, *self._state.messages()]
+        return successor_start(self._state, history, idempotent, self._seconds), self._asked
+
+    def add_spending(self, earlier: "Outcome") -> None:
+        """Count the usage and the cost of an `earlier` turn, which this one continues, as its own."""
+        costs = [each.cost_usd for each in (earlier, self) if each.usage.total_tokens or each.cost_usd is not None]
+        self.known_cost_usd += earlier.known_cost_usd
+        self.cost_usd = self.known_cost_usd if costs and None not in costs else None
+        self.usage, self.usages = earlier.usage + self.usage, earlier.usages + self.usages
 
     @cached_property
     def history(self) -> list[Message]:

@@ -3,9 +3,9 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import (
     TYPE_CHECKING,
@@ -23,7 +23,7 @@ from typing import (
 )
 
 from turnwire.adapters.agent_cli.secrets import secrets_of
-from turnwire.adapters.building.request import ToolSpec
+from turnwire.adapters.building.request import ToolSpec, sort_tools
 from turnwire.blocks.events import Json, ToolCallEnd, Waiting
 from turnwire.blocks.jsontext import dumps, encodable
 from turnwire.loop.leniency import Invalid, coerced
@@ -51,12 +51,16 @@ class Call:
     block: str
     id: str | None = None
     """The provider's own id, which may repeat or be missing."""
+    name: str = ""
+    """The tool's name."""
+    input: Json = field(default_factory=dict, hash=False)
+    """A copy of the arguments, as the model gave them."""
     context: Any = None
     session: str | None = None
 
     @property
     def key(self) -> str:
-        """An idempotency key: no other invocation has it, and it is the same after a wait."""
+        """An idempotency key: no other invocation has it, and it is the same after a wait or a retry."""
         return self.block
 
 
@@ -122,7 +126,8 @@ class Tool(Generic[Function]):
         schema: A JSON schema in place of annotations. The function then gets the arguments unchecked, as keywords.
         timeout: Seconds for one call.
         approval: Whether a call waits for approval: a bool, a prompt, or a function from the arguments to either.
-        read_only: It changes nothing, so a CLI may run it in its plan mode.
+        read_only: It changes nothing, so a CLI may run it in its plan mode. It is then idempotent too.
+        idempotent: A call whose outcome is unknown may be run again, with the same `Call.key`, when a turn goes on.
     """
 
     def __init__(
@@ -135,6 +140,7 @@ class Tool(Generic[Function]):
         timeout: float | None = None,
         approval: Approval = False,
         read_only: bool = False,
+        idempotent: bool = False,
     ) -> None:
         if not callable(function):
             raise TypeError(f"A tool must be a function; got {function!r:.80}.")
@@ -166,6 +172,7 @@ class Tool(Generic[Function]):
         self.spec = ToolSpec(name, docstring if description is None else description, schema, read_only=read_only)
         self.timeout = timeout
         self.approval = approval
+        self.idempotent = idempotent or read_only
 
     @property
     def name(self) -> str:
@@ -224,10 +231,30 @@ class Tool(Generic[Function]):
             timeout=self.timeout,
             approval=self.approval,
             read_only=self.spec.read_only,
+            idempotent=self.idempotent,
         )
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
+
+
+def sorted_tools(given: Iterable[Tool | Callable[..., Any] | Json]) -> tuple[dict[str, Tool], list[Json]]:
+    """Split an agent's tools into those that it runs, by name, and a wire's own."""
+    tools: dict[str, Tool] = {}
+    dicts = []
+    for each in given:
+        if isinstance(each, dict):
+            dicts.append(each)
+            continue
+        tool = each if isinstance(each, Tool) else Tool(each)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise ValueError(f"Two tools are named {tool.name}. Rename one with tw.tool(name=...).")
+    specs, native_tools = sort_tools(dicts)
+    if specs:
+        raise ValueError(
+            f"The tool {specs[0].name} has a schema but nothing to run. Use tw.Tool(function, schema=...)."
+        )
+    return tools, native_tools
 
 
 def secrets_within_reach(tool: Tool | None) -> list[str]:
@@ -244,6 +271,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | None
     approval: Approval
     read_only: bool
+    idempotent: bool
 
 
 @overload
@@ -257,6 +285,6 @@ def tool(
 
     Args:
         function: Sync or async.
-        **options: Those of `Tool`: `name`, `description`, `timeout`, `approval` and `read_only`.
+        **options: Those of `Tool`: `name`, `description`, `timeout`, `approval`, `read_only` and `idempotent`.
     """
     return partial(Tool, **options) if function is None else Tool(function, **options)

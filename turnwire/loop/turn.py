@@ -7,10 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import Any, Generic, Self
 
 from turnwire.blocks.events import Event, TurnStart, Waiting, detached
 from turnwire.blocks.messages import History
+from turnwire.blocks.retry import opening_events
 from turnwire.classification.failure import aborted
 from turnwire.loop.engine import AgentSetup, Engine
 from turnwire.loop.hooks import Recorder
@@ -48,7 +50,7 @@ class Turn(ABC, Generic[Output]):
 
 class _Memory(Recorder):
     def __init__(self, start: TurnStart) -> None:
-        self.events: list[Event] = [start]
+        self.events: list[Event] = opening_events(start)
         self.changed = asyncio.Event()
         self._is_read = False
         self._batches = 0
@@ -86,14 +88,15 @@ class LocalTurn(Turn):
         self._memory, self._halt = _Memory(start), Halt()
         engine = Engine(agent, self._memory, self._halt, start, history=history, waiting=waiting, context=context)
         self._task = asyncio.create_task(
-            self._run(engine, partial(Outcome, history, engine.state, agent.output, context))
+            self._run(engine, partial(Outcome, history, engine.state, agent.output, context, asked=waiting))
         )
         changed = self._memory.changed
         self._task.add_done_callback(lambda _: changed.set())
 
-    async def _run(self, engine: Engine, outcome: Callable[[], Outcome]) -> Outcome:
+    async def _run(self, engine: Engine, outcome: Callable[..., Outcome]) -> Outcome:
+        began = monotonic()
         self._memory.append([await engine.run()])
-        return outcome()
+        return outcome(seconds=monotonic() - began)
 
     def __aiter__(self) -> AsyncIterator[Event]:
         return self._memory.follow(self._task)

@@ -42,6 +42,32 @@ def test_a_deployment_takes_the_facts_of_the_model_that_it_names():
         tw.provider("openai:gpt-5", info={"windw": 1})
 
 
+def test_info_of_the_wrong_type_is_refused():
+    with pytest.raises(TypeError, match="cannot have 'image/png' as its media"):
+        tw.provider("openai:gpt-5", info={"media": "image/png"})
+
+
+@pytest.mark.parametrize(
+    ("name", "model"), [("gpt-41-mini", "gpt-4.1-mini"), ("claude-37-sonnet", "claude-3-7-sonnet")]
+)
+def test_a_version_without_its_dot_is_not_a_later_one(name, model):
+    assert tw.provider(f"openai:{name}").info.max_output == tw.provider(f"openai:{model}").info.max_output
+
+
+async def test_a_bad_lifetime_is_refused_before_it_can_enter_a_history():
+    with pytest.raises(ValueError, match="A cache mark is true"):
+        await tw.Agent("openai:gpt-5").run([text("Hi", cache="ephemeral")])
+
+
+def test_a_reference_into_a_part_that_is_moved_still_leads_there():
+    first, second = (
+        {"properties": {"id": {"type": "integer"}}},
+        {"properties": {"of": {"$ref": "#/anyOf/0/properties/id"}}},
+    )
+    schema = ToolSpec("t", "", {"anyOf": [first, second]}).schema
+    assert schema["$defs"][schema["properties"]["of"]["$ref"].removeprefix("#/$defs/")] == {"type": "integer"}
+
+
 def test_a_provider_that_wraps_another_still_has_its_request_fitted():
     class Wrapper(tw.Provider):
         def parser(self, prefix):

@@ -188,6 +188,7 @@ def test_a_refusal_is_mended_by_what_it_says(prefix, settings, mark, words, then
     [
         "Invalid 'top_p': decimal above maximum value. Expected a value <= 1, but got 7 instead.",
         "Error while downloading https://example.com/top_p.png.",
+        "top_p must be at most 1",
         "Something is wrong.",
     ],
 )
@@ -203,6 +204,46 @@ def test_a_guess_that_did_not_help_is_not_remembered():
         assert agent.run_sync("Bad", check=False).failure
         agent.run_sync("Hi")
     assert ["temperature" in request.json for request in server.requests] == [True, False, True]
+
+
+def test_a_wrong_guess_is_dropped_though_the_next_is_right():
+    history = [user(BAD), assistant("Hm.")]
+    with refusing({BAD["data"]: "json_schema is not supported beside this image"}, '{"name": "Oslo"}') as server:
+        agent = tw.Agent(server.provider("openai:gpt-5"), output=City)
+        agent.run_sync("Hi", history=history)
+    assert (agent.model.info.output, server.requests[-1].json["text"]["format"]["type"]) == ("schema", "json_schema")
+
+
+def test_many_refused_images_do_not_end_a_session_even_beside_a_new_one():
+    urls = [f"https://example.com/{number}.png" for number in range(30)]
+    history = [user(*map(tw.image, urls)), assistant("Hm.")]
+    with refusing({url: f"Error while downloading {url}." for url in urls}) as server:
+        assert tw.Agent(server.provider("openai:gpt-5")).run_sync([GOOD], history=history).text == "Fine."
+    assert (len(server.requests), GOOD["data"].encode() in server.requests[-1].body) == (7, True)
+
+
+def test_what_one_conversation_loses_another_keeps():
+    opening = [user(GOOD), assistant("Hm.")]
+    with refusing({BAD["data"]: "You uploaded an unsupported image."}) as server:
+        agent = tw.Agent(server.provider("openai:gpt-5"))
+        agent.run_sync("Mine.", history=[*opening, user(BAD), assistant("Oh.")])
+        agent.run_sync("Another's.", history=[*opening, user("More."), assistant("Oh.")])
+    assert [GOOD["data"].encode() in request.body for request in server.requests[-2:]] == [False, True]
+
+
+def test_media_that_are_too_large_together_cost_no_summary():
+    def api(request):
+        return HttpError(413, "Request exceeds the maximum size") if request.body.count(b"base64") > 1 else "Fine."
+
+    with ReplayServer(always=api) as server:
+        outcome = tw.Agent(server.provider()).run_sync([GOOD], history=[user(GOOD), assistant("Hm.")])
+    assert (outcome.text, len(server.requests)) == ("Fine.", 2)
+
+
+async def test_a_change_of_spelling_is_told_too():
+    with refusing({"cache_control": "cache_control: Extra inputs are not permitted"}) as server:
+        notices, _ = await notices_of(tw.Agent(server.provider("anthropic:brand-new"), cache=True))
+    assert ["cache_marks=False" in notice for notice in notices] == [True]
 
 
 def test_a_bare_stream_makes_one_attempt():
@@ -258,7 +299,7 @@ def test_an_image_that_the_api_refuses_fails_only_its_own_turn():
     with refusing({BAD["data"]: "You uploaded an unsupported image."}) as server:
         agent = tw.Agent(server.provider("openai:gpt-5"))
         failed = agent.run_sync(["See", BAD], history=[user(GOOD), assistant("Hm.")], check=False)
-        assert (failed.failure.status, len(server.requests)) == (400, 1)
+        assert failed.failure.status == 400
         assert agent.run_sync("Never mind.", history=failed.history).text == "Fine."
     assert GOOD["data"] in json.dumps(server.requests[-1].json)
 
@@ -269,7 +310,10 @@ def test_a_model_that_turns_out_to_take_only_text_is_sent_no_more_images():
         agent = tw.Agent(server.provider("openai-chat:brand-new"))
         agent.run_sync("Hi", history=history)
         assert "but not image/png" in agent.run_sync([BAD], check=False).failure.message
-    assert (len(server.requests), agent.model.info.media) == (2, ())
+    assert (len(server.requests), agent.model.info.media) == (
+        2,
+        ("application/pdf", "audio/wav", "audio/x-wav", "audio/mpeg"),
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,14 @@ import hashlib
 import json
 from dataclasses import dataclass
 
-from turnwire.adapters.agent_cli.transcript import transcript
+from turnwire.adapters.agent_cli.transcript import transcript, within
 from turnwire.adapters.building.history import CONTINUE
+from turnwire.adapters.building.request import Request
 from turnwire.blocks.events import Json, Notice
 from turnwire.blocks.messages import History, Part, parts_of, validate
 
+USUAL_WINDOW = 200_000
+"""Tokens, where the model is not known."""
 _MARK = "turnwire.checkpoint"  # Stored histories hold this name.
 _MEANING = ("type", "id", "name", "text", "input", "url", "data")
 
@@ -35,10 +38,10 @@ class Opening:
     notice: Notice | None = None
 
 
-def opening(history: History, *, fixed: object = None) -> Opening:
+def opening(request: Request, *, fixed: object = None) -> Opening:
     """Resume if the history is a conversation as the CLI left it, with nothing after that but the user's words."""
-    validate(history)
-    history = _without_system(history)
+    validate(request.history)
+    history = _without_system(request.history)
     known = len(history)
     while known and history[known - 1]["role"] == "user":
         known -= 1
@@ -48,15 +51,17 @@ def opening(history: History, *, fixed: object = None) -> Opening:
         return Opening(prompt, fixed=settings)
     conversation, left = history[known - 1].get("conversation"), _last_mark(history)
     if not conversation or left.get("digest") != digest:
-        return anew(history, "The history does not end where a conversation of the CLI did", settings)
+        return anew(request, "The history does not end where a conversation of the CLI did", settings)
     if left.get("fixed") != settings:
-        return anew(history, "The CLI's conversation began with other tools or system text", settings)
+        return anew(request, "The CLI's conversation began with other tools or system text", settings)
     return Opening(prompt or [{"type": "text", "text": CONTINUE}], conversation, digest, settings)
 
 
-def anew(history: History, reason: str, fixed: str) -> Opening:
-    notice = Notice(f"{reason}, so a new one starts from a transcript.")
-    return Opening(transcript(_without_system(history)), fixed=fixed, notice=notice)
+def anew(request: Request, reason: str, fixed: str) -> Opening:
+    """A CLI compacts its own conversation, but not one message. Its prompt, tools and work need the other half."""
+    history, lost = within(_without_system(request.history), (request.info.window or USUAL_WINDOW) // 2)
+    text = f"{reason}, so a new one starts from a transcript." + (f" To fit the window, {lost}." if lost else "")
+    return Opening(transcript(history), fixed=fixed, notice=Notice(text))
 
 
 def mark(digest: str, fixed: str) -> Json:

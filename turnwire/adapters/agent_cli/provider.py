@@ -112,7 +112,7 @@ class CliProvider(Provider):
                 async for batch in batches:
                     yield batch
         except ConversationGone:
-            opening = anew(request.history, "The CLI no longer has this conversation", opening.fixed)
+            opening = anew(request, "The CLI no longer has this conversation", opening.fixed)
             async with aclosing(self._run(request, parser, opening)) as batches:
                 async for batch in batches:
                     yield batch

@@ -1,8 +1,11 @@
 """A history written out as one prompt, for a CLI that has no conversation to resume."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import accumulate
 
+from turnwire.adapters.building.estimate import message_tokens
 from turnwire.adapters.building.history import (
     ANY_ID,
     PairedCall,
@@ -13,10 +16,13 @@ from turnwire.adapters.building.history import (
     continuation,
     not_empty,
 )
-from turnwire.blocks.messages import History, Part
+from turnwire.blocks.context import shortened
+from turnwire.blocks.messages import History, Message, Part
 
 _NOBODY = Target("transcript", None, ANY_ID)
-_TAG = re.compile(r"<(?=\s*/?\s*(?:history|system|user|assistant|tool_call|tool_result)\b)", re.IGNORECASE)
+_TAG = re.compile(
+    r"<(?=\s*/?\s*(?:history|conversation|summary_so_far|system|user|assistant|tool_call|tool_result)\b)", re.IGNORECASE
+)
 
 
 def transcript(history: History) -> list[Part]:
@@ -34,6 +40,29 @@ def transcript(history: History) -> list[Part]:
             parts += [{"type": "text", "text": "\n".join(lines)}, piece] if lines else [piece]
             lines = []
     return [*parts, {"type": "text", "text": "\n".join([*lines, "</history>\n\n"])}, *last.parts]
+
+
+def rendered(history: History) -> str:
+    """Write messages as plain text, with only the names of their images and files."""
+    pieces = (piece for step in arrange(history, _NOBODY) for piece in _rendered(step))
+    return "\n".join(
+        each if isinstance(each, str) else _inert(f"[{each.get('name', each['type'])}]") for each in pieces
+    )
+
+
+def within(history: History, tokens: int) -> tuple[History, str | None]:
+    """The history in about so many tokens, and what went for that: the middle of large results, then the oldest."""
+    if sum(map(message_tokens, history)) <= tokens:
+        return history, None
+    messages = [message if message["role"] == "assistant" else shortened(message, tokens // 4) for message in history]
+    sizes = list(accumulate(map(message_tokens, reversed(messages))))
+    start = len(messages) - max(bisect_right(sizes, tokens), 1)
+    while start < len(messages) - 1 and messages[start]["role"] == "tool":
+        start += 1
+    if not start:
+        return messages, "large results are shown in part"
+    note: Message = {"role": "user", "content": f"[{start:,} earlier messages are left out, to save room.]"}
+    return [note, *messages[start:]], f"its oldest {start:,} messages are left out"
 
 
 def _rendered(step: Step) -> Iterable[str | Part]:

@@ -1,12 +1,12 @@
 """Marks that tell an API how far to cache a prompt, and for how long."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.models.info import ModelInfo
 from turnwire.blocks.events import Json
+from turnwire.blocks.messages import LIFETIME
 
 MAX_MARKS = 4
 _UNMARKABLE = ("thinking", "redacted_thinking")
@@ -70,6 +70,6 @@ def _mark(asked: object, info: ModelInfo) -> Json:
 
 
 def _minutes(lifetime: str) -> int:
-    if not (found := re.fullmatch(r"(\d{1,6})([mh])", lifetime)):
+    if not (found := LIFETIME.fullmatch(lifetime)):
         raise ValueError(f'cache is True, or a lifetime such as "5m" or "1h", not {lifetime!r:.40}.')
-    return int(found[1]) * (60 if found[2] == "h" else 1)
+    return int(found[1]) * {"m": 1, "h": 60, "d": 1440}[found[2]]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from turnwire.adapters.building import schemas
 from turnwire.adapters.building.aliases import Aliases, aliases_for
-from turnwire.adapters.building.parts import NOTHING, LeftOut, fit_history
+from turnwire.adapters.building.parts import EVERYWHERE, NOTHING, Key, LeftOut, fit_history
 from turnwire.adapters.building.request import (
     BUDGETS,
     Request,
@@ -77,9 +77,9 @@ def shows_reasoning(request: Request) -> bool:
     return request.reasoning not in ("none", 0) and "reasoning_summary" not in request.info.refuses
 
 
-def schema_key(request: Request) -> tuple[int, int]:
+def schema_key(request: Request) -> tuple[Key, Key]:
     """Stands for the output schema among the things that were refused."""
-    return -1, hash(repr(request.output_schema))
+    return (-1, hash(repr(request.output_schema))), EVERYWHERE
 
 
 def _limit(request: Request, wire: Wire, _: LeftOut) -> Iterator[Change]:
@@ -228,6 +228,8 @@ def _strict_tools(request: Request, wire: Wire, _: LeftOut) -> Iterator[Change]:
             has_room = not info.schema_limits or len(enforced) < MAX_STRICT_TOOLS
             if closed and has_room and schemas.is_within(info.schema_limits, [*enforced, closed]):
                 enforced.append(closed)
+                if set(closed.get("required", ())) - set(tool.schema.get("required", ())):
+                    yield Change(f"must give every parameter of {tool.name}, because that tool is strict.", {})
                 tool = replace(tool, parameters=closed)
             else:
                 loose.append(tool.name)

@@ -4,11 +4,12 @@ A refusal is prose, so each reading of it is only a guess. A guess is kept once 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from turnwire.adapters.building.fitting import is_reasoning, schema_key
-from turnwire.adapters.building.parts import NOTHING, LeftOut, Piece, new_message, pieces, reasoning_key
+from turnwire.adapters.building.parts import NOTHING, Key, LeftOut, anchor, new_message, pieces, reasoning_key
 from turnwire.adapters.building.request import BUDGETS, Request, effort_of, is_forced, wire_settings
 from turnwire.adapters.models.claude import PROPERTY_NAMES
 from turnwire.adapters.wire import Wire
@@ -21,6 +22,9 @@ from turnwire.classification.failure import Failure
 MAX_LEFT_OUT = 256
 """How many refused images, files and pieces of reasoning are remembered for a model."""
 _MAX_TEXT = 4096
+_ONE_BY_ONE = 5
+"""After so many tries, earlier media are no longer left out piece by piece, but all at once."""
+_REFUSALS = ("PROVIDER_BAD_REQUEST", "PROVIDER_NOT_FOUND", "PROVIDER_PERMISSION")
 _EFFORT = "|".join(BUDGETS)
 _UNSUPPORTED = (
     r"(not|n't) (be )?(support|enabled|permitted|allowed|available|accept|compatible)|unsupported|unavailable"
@@ -34,7 +38,10 @@ _TEXT_ONLY = (
     r"|(not|n't|that) support (image(_url| input|s\b| content)|vision|multimodal)|not a multimodal|must be a string"
 )
 _STALE = r"signature|encrypted|reasoning_details|of type .reasoning|item with id .rs_|thinking. (or|blocks?) .*modif"
-_FORMAT = r"response_?format|json_?schema|output_?config\.|text\.format|mime.?type|structured.output|json mode|grammar"
+_FORMAT = (
+    r"response_?format|json_?schema|output_?config(?!.effort)|text\.format|response.?mime|structured.out|json mode"
+)
+_FIXED = r"only .*(allowed|supported)|may only|must be unset|cannot be (set|used|specified)|should not be"
 
 
 class Lessons(NamedTuple):
@@ -49,9 +56,10 @@ class Lessons(NamedTuple):
         return Lessons({**self.facts, **later.facts}, later.left_out.union(kept))
 
 
-def guesses(failure: Failure, history: History, sent: Request, body: Json, wire: Wire) -> Iterator[Lessons]:
+def guesses(failure: Failure, history: History, sent: Request, body: Json, wire: Wire, tries: int) -> Iterator[Lessons]:
     """What the refusal of `sent` may mean, the likeliest first. `history` is the conversation before it was fitted."""
-    if failure.code not in ("PROVIDER_BAD_REQUEST", "PROVIDER_NOT_FOUND", "PROVIDER_PERMISSION") or not failure.native:
+    is_too_large = failure.status == 413 and "token" not in failure.message.lower()  # Only media weigh so much.
+    if failure.code not in _REFUSALS and not is_too_large:
         return
     error = failure.native.get("error", failure.native) if isinstance(failure.native, dict) else None
     details = [error.get("param"), error.get("metadata")] if isinstance(error, dict) else []
@@ -60,12 +68,12 @@ def guesses(failure: Failure, history: History, sent: Request, body: Json, wire:
     text = re.sub(r"\w+://\S+", "", said.replace(sent.info.model, "")).lower()
     if re.search(_STALE, text) and "block_binding:" not in text:
         keys = (reasoning_key(history, place) for place in reversed(range(len(history))))
-        yield from (Lessons(left_out=frozenset([key])) for key in [next(filter(None, keys), None)] if key)
+        yield _without(history, islice(filter(None, keys), 1))
     yield from (Lessons(facts) for facts in _facts(text, sent, body, wire))
-    if sent.output_schema is not None and re.search(rf"{_FORMAT}|schema", text):
+    if sent.output_schema is not None and re.search(rf"{_FORMAT}|schema|grammar", text):
         yield Lessons(left_out=frozenset([schema_key(sent)]))
-    if re.search(_MEDIA, text):
-        yield from _media(said, history, body)
+    if is_too_large or re.search(_MEDIA, text):
+        yield from _media(said, history, sent, body, wire, tries)
 
 
 def _facts(text: str, sent: Request, body: Json, wire: Wire) -> Iterator[Json]:
@@ -73,7 +81,7 @@ def _facts(text: str, sent: Request, body: Json, wire: Wire) -> Iterator[Json]:
         return re.search(pattern, text)
 
     info = sent.info
-    if says("block_binding|anthropic.beta"):
+    if says("block_binding|anthropic.beta|adaptive"):
         yield {"binds_reasoning": False}
     yield from _settings(text, sent, wire)
     if says("tool_?choice|function.?calling.?(config|mode)") and is_forced(sent.tool_choice):
@@ -88,20 +96,22 @@ def _facts(text: str, sent: Request, body: Json, wire: Wire) -> Iterator[Json]:
         yield from _reasoning(text, sent)
     if says(r"max.?(output.?|completion.?|new.?)?tokens|maximum tokens"):
         yield from _limit(text, sent, body)
-    if says(_FORMAT) and says(_UNSUPPORTED) and not says("schema.*(context=|property|keyword)"):
+    if says(_FORMAT) and says(_UNSUPPORTED) and not says("schema.*(context=|property|keyword|contains|feature)"):
         if says(r"\btools?\b|function"):
             yield {"output_with_tools": False}
-        yield {"output": "json" if info.output == "schema" and wire.dialect.startswith("openai") else "words"}
+        yield from ({"output": way} for way in ("json", "words") if way == "words" or wire.dialect.startswith("openai"))
     if says("property keys should match"):
         yield {"property_names": PROPERTY_NAMES}
     if says("strict|schema"):
         yield {"strict_tools": False}
-    if says("roles? must alternate|expected last role|after role .tool"):
+    if says("roles? must alternate|expected last role|after role .tool|in the same turn"):
         yield {"alternates": True, "system": info.system if info.system == "never" else "first"}
     if says(r"system (message|role|prompt)|'system'|developer instruction|role .system"):
         yield from ({"system": where} for where in ("first", "never"))
     if says("cache_?(control|point)|prompt_cach|prompt caching"):
         yield from ({"cache_lifetimes": ()}, {"cache_lifetimes": (), "cache_marks": False})
+    if says("the status field"):
+        yield {"result_status": False}
     if says("stream_options"):
         yield {"refuses": (*info.refuses, "stream_options")}
 
@@ -122,7 +132,7 @@ def _settings(text: str, sent: Request, wire: Wire) -> Iterator[Json]:
         numbers = [float(number) for number in re.findall(r"(?<![\w.])[12](?:\.\d)?", text)]
         if "temperature" in found and (bounds := [number for number in numbers if number < (sent.temperature or 0)]):
             yield {"max_temperature": max(bounds)}
-    elif name := min(found, key=found.__getitem__, default=None):
+    elif re.search(f"{_UNSUPPORTED}|{_FIXED}", text) and (name := min(found, key=found.__getitem__, default=None)):
         if sent.reasoning is not None and is_reasoning(sent):
             yield {"refuses_when_reasoning": (*info.refuses_when_reasoning, name)}
         yield {"refuses": (*info.refuses, name)}
@@ -156,26 +166,33 @@ def _limit(text: str, sent: Request, body: Json) -> Iterator[Json]:
     limit = sent.max_tokens or body.get("max_tokens") or 0
     if lower := [number for each in re.findall(r"\b\d{3,7}\b", text) if 512 <= (number := int(each)) < limit]:
         # Gemini's range ends in "65537 (exclusive)". What is left of a window says nothing of the model.
-        yield from [] if "context" in text else [{"max_output": max(lower) - ("exclusive" in text)}]
+        yield from (
+            []
+            if re.search(r"\binput\b|prompt|messages", text)
+            else [{"max_output": max(lower) - ("exclusive" in text)}]
+        )
 
 
-def _media(said: str, history: History, body: Json) -> Iterator[Lessons]:
-    new = new_message(history)
+def _media(said: str, history: History, sent: Request, body: Json, wire: Wire, tries: int) -> Iterator[Lessons]:
+    new, taken = new_message(history), wire.media if sent.info.media is None else sent.info.media
     everything = [piece for piece in pieces(history) if is_media(piece.part)]
     old = [piece for piece in everything if piece.place != new]
     place = said + _pointed_at(said, body)
+    # Gemini names the upload `files/abc` as "File abc".
+    named = [piece for piece in everything if piece.source.removeprefix("files/") in place]
     if re.search(_TEXT_ONLY, said.lower()) and any(is_image(piece.part) for piece in everything):
-        yield from [Lessons({"media": ()})] if old == everything else []
-    elif named := [piece for piece in everything if piece.source in place]:
-        yield from [_without(suspects)] if (suspects := [piece for piece in named if piece in old]) else []
-    else:  # What the model has answered was once accepted, so it is the last to be suspected.
+        yield Lessons({"media": tuple(kind for kind in taken or () if not kind.startswith(("image/", "*")))})
+    elif any(piece.place != new for piece in named) or not named:
+        # What the model has answered was once accepted, so it is the last to be suspected.
         answered = max((at for at, message in enumerate(history) if message["role"] == "assistant"), default=0)
-        yield _without([piece for piece in old if piece.place > answered])
-        yield from [_without(old)] if old == everything else []
+        suspects = named or [piece for piece in old if piece.place > answered]
+        for each in (suspects, old) if tries <= _ONE_BY_ONE else (old,):
+            yield _without(history, (piece.key for piece in each if piece.place != new))
 
 
-def _without(suspects: list[Piece]) -> Lessons:
-    return Lessons(left_out=frozenset(piece.key for piece in suspects))
+def _without(history: History, keys: Iterable[Key]) -> Lessons:
+    where = anchor(history, len(history) - 1)
+    return Lessons(left_out=frozenset((key, where) for key in keys))
 
 
 def _pointed_at(said: str, body: Json) -> str:

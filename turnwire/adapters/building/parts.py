@@ -12,17 +12,18 @@ from turnwire.adapters.building.aliases import Aliases
 from turnwire.adapters.building.request import text_part
 from turnwire.adapters.models.info import ModelInfo
 from turnwire.adapters.wire import Wire
+from turnwire.blocks.context import SIGNATURES, unsigned
 from turnwire.blocks.events import Json
 from turnwire.blocks.media import file_text, media_type_of, real_type
-from turnwire.blocks.messages import History, is_media, validate
+from turnwire.blocks.messages import History, is_media, is_users, text_of, validate
 
 Key = tuple[int, int]
 """A message's place in its history, and a hash of something in it."""
-LeftOut = frozenset[Key]
-"""The media and the reasoning that an API has refused."""
+LeftOut = frozenset[tuple[Key, Key]]
+"""The media and the reasoning that an API has refused, each with the `anchor` of the conversation that it was in."""
+EVERYWHERE: Key = (-1, 0)
+"""The anchor of what is refused in any conversation."""
 NOTHING: LeftOut = frozenset()
-
-_SIGNATURES = frozenset({"signature", "encrypted_content", "thoughtSignature", "reasoning_details", "reasoning_opaque"})
 
 
 class Piece(NamedTuple):
@@ -33,7 +34,8 @@ class Piece(NamedTuple):
 
     @property
     def source(self) -> str:
-        return str(self.part.get("data") or self.part.get("url") or self.part.get("file_id"))
+        part = self.part if isinstance(self.part, dict) else {}
+        return str(part.get("data") or part.get("url") or part.get("file_id"))
 
     @property
     def key(self) -> Key:
@@ -55,25 +57,27 @@ def fit_history(
     validate(history)
     fitted: list[Any] = list(history)
     new = new_message(history)
+    anchors = {anchor(history, place) for place in {place for _, (place, _) in left_out} if 0 <= place < len(history)}
+    refused = {key: where for key, where in left_out if where in anchors}
 
     def kept(piece: Piece) -> Json:
         try:
-            if piece.place != new and left_out and is_media(piece.part) and piece.key in left_out:
+            if piece.place != new and refused and piece.key in refused:
                 raise ValueError("The API refused it.")
             return fit_media(piece.part, info, wire)
         except ValueError as error:
             if piece.place == new:
                 raise
             name = piece.part.get("name") or piece.part["type"] if is_media(piece.part) else "part"
-            notices[piece.key if is_media(piece.part) else piece.place] = f"An earlier {name} was left out. {error}"
+            notices[piece.key, refused.get(piece.key)] = f"An earlier {name} was left out. {error}"
             return text_part(f"[This {name} is left out. {error}]")
 
     for place in sorted(places):
         content = [_with_media(part, place, kept) for part in fitted[place]["content"]]
         fitted[place] = {**fitted[place], "content": content}
-    if stale := max((key for key in left_out if key == reasoning_key(history, key[0])), default=None):
+    if stale := max((key for key in refused if key == reasoning_key(history, key[0])), default=None):
         notices[stale] = "The API refused the earlier reasoning, so it was left out."
-        fitted[: stale[0] + 1] = map(_unsigned, fitted[: stale[0] + 1])
+        fitted[: stale[0] + 1] = (unsigned(m) if m["role"] == "assistant" else m for m in fitted[: stale[0] + 1])
     return ([_with_aliases(message, aliases) for message in fitted] if aliases else fitted), notices
 
 
@@ -118,15 +122,14 @@ def pieces(history: History) -> list[Piece]:
     ]
 
 
+def anchor(history: History, place: int) -> Key:
+    """Tells a conversation from others that began alike, by what was said up to this place."""
+    return place, hash(tuple(map(text_of, history[max(place - 3, 0) : place + 1])))
+
+
 def new_message(history: History) -> int | None:
     """The place of what the user said last."""
-    for place in reversed(range(len(history))):
-        message = history[place]
-        if message["role"] == "user" and not message.get("feedback"):
-            content = message["content"]
-            if isinstance(content, str) or all(part["type"] != "tool_result" for part in content):
-                return place
-    return None
+    return next((place for place in reversed(range(len(history))) if is_users(history[place])), None)
 
 
 def reasoning_key(history: History, place: int) -> Key | None:
@@ -143,20 +146,7 @@ def _signatures(message: Any) -> Iterator[object]:
             if holder.get("type") == "reasoning":
                 yield native
             else:
-                yield from (native[key] for key in native if key in _SIGNATURES)
-
-
-def _unsigned(holder: Any) -> Any:
-    """A message or a part without its signatures. Every wire's builder leaves out reasoning that has none."""
-    if holder.get("role") not in (None, "assistant"):
-        return holder
-    if isinstance(native := holder.get("native"), dict):
-        is_reasoning = holder.get("type") == "reasoning"
-        names = native.keys() & {"id", "field"} if is_reasoning else native.keys() - _SIGNATURES
-        holder = {**holder, "native": {name: value for name, value in native.items() if name in names}}
-    if isinstance(holder.get("content"), list):
-        holder = {**holder, "content": [_unsigned(part) for part in holder["content"]]}
-    return holder
+                yield from (native[key] for key in native if key in SIGNATURES)
 
 
 def _with_media(part: Json, place: int, kept: Any) -> Json:

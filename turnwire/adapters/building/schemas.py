@@ -1,7 +1,11 @@
 """JSON schemas in the forms that APIs take, and in the subsets that they can enforce."""
 
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
+from urllib.parse import unquote
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps
@@ -50,7 +54,7 @@ def parameters_of(schema: Json) -> Json:
 
     The branches of a combinator give their properties, and the rule among them moves into the description.
     """
-    schema = rooted(_modern(schema))
+    schema = rooted(_modern(_with_definitions(schema)))
     plain = _flattened(schema, {section: schema[section] for section in _NAMES_SCHEMAS & schema.keys()})
     if rules := {key: schema[key] for key in _NOT_AT_THE_ROOT if key in schema}:
         plain["description"] = f"{plain.get('description', '')} The arguments must also fit {dumps(rules)}".lstrip()
@@ -80,6 +84,25 @@ def openai_format(schema: Json) -> Json | None:
         return None
     strict = strict_for_openai(schema) if is_plain(schema) else None
     return {"name": "output", "schema": strict or parameters_of(schema), "strict": strict is not None}
+
+
+def _with_definitions(schema: Json) -> Json:
+    """The schema with a definition for each part that a reference points into, since that part may be moved."""
+    inner = [each for each in _references(schema) if re.match(r"#/(?!(\$defs|definitions)/[^/]+$)", each)]
+    if not inner:
+        return schema
+    schema = deepcopy(schema)
+    targets: dict[str, tuple[str, Any]] = {}
+    for pointer in dict.fromkeys(inner):
+        target: Any = schema
+        with suppress(LookupError, TypeError, ValueError):  # It pointed nowhere to begin with.
+            for key in unquote(pointer).split("/")[1:]:
+                target = target[int(key) if isinstance(target, list) else key.replace("~1", "/").replace("~0", "~")]
+            targets[pointer] = f"part{len(targets)}", target
+    for node in _nodes(schema):
+        if isinstance(node.get("$ref"), str) and node["$ref"] in targets:
+            node["$ref"] = f"#/$defs/{targets[node['$ref']][0]}"
+    return {**schema, "$defs": {**schema.get("$defs", {}), **dict(targets.values())}}
 
 
 def _modern(schema: Any) -> Any:

@@ -32,7 +32,8 @@ def info_for(model: str, vendor: str | None, dialect: str | None) -> ModelInfo:
 def _plain(model: str) -> str:
     """The name without the words that its owner chose: a path, an ARN's account, or a fine-tune's suffix."""
     name = re.split(r"[/\\]", model.lower().rstrip("/"))[-1].replace("_", "-")
-    return name.split(":")[1] if name.startswith("ft:") else name.replace("gpt-35", "gpt-3.5")  # Azure's spelling.
+    name = name.split(":")[1] if name.startswith("ft:") else name
+    return re.sub(r"\b((?:gpt|claude|gemini|sonnet|opus|haiku)-[2-9])(\d)\b", r"\1.\2", name)  # Azure's gpt-35, gpt-41.
 
 
 def _family_of(name: str) -> tuple[Family | None, Version | None]:

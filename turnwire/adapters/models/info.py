@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
+import msgspec
+
 from turnwire.adapters.models.prices import Listing, checked_price, cost_of, list_price
 from turnwire.blocks.events import Usage
 from turnwire.blocks.tracker import Charge
@@ -118,18 +120,26 @@ class ModelInfo:
         charges = (each if isinstance(each, Charge) else Charge(each) for each in usages)
         return cost_of(charges, Listing(self.model, self.vendor, self.host), self.stated_price)
 
-    def overridden(self, given: Mapping[str, Any]) -> Self:
-        """This, with the fields of a user's `info=`. Raises TypeError for one that there is not."""
-        names = {field.name for field in fields(self)} - {"stated_price"} | {"price"}
-        if unknown := sorted(given.keys() - names):
-            raise TypeError(f"info= has no field {unknown[0]!r}. Its fields are {', '.join(sorted(names))}.")
-        facts: dict[str, Any] = {
-            "stated_price" if name == "price" else name: tuple(value) if isinstance(value, list) else value
-            for name, value in given.items()
-        }
-        if facts.get("stated_price") is not None:
-            facts["stated_price"] = checked_price(facts["stated_price"])
+    def overridden(self, facts: Mapping[str, Any]) -> Self:
+        """This, with other `facts` for some of its fields."""
         return replace(self, **facts)
 
 
 UNKNOWN = ModelInfo()
+
+
+def checked_info(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A user's `info=`, as fields of `ModelInfo`. Raises TypeError for one that there is not, or of the wrong type."""
+    types = {field.name: field.type for field in fields(ModelInfo) if field.name != "stated_price"}
+    facts: dict[str, Any] = {}
+    for name, value in given.items():
+        if name == "price":
+            facts["stated_price"] = None if value is None else checked_price(value)
+        elif name not in types:
+            raise TypeError(f"info= has no field {name!r}. Its fields are {', '.join(sorted([*types, 'price']))}.")
+        else:
+            try:
+                facts[name] = msgspec.convert(value, types[name])
+            except msgspec.ValidationError as error:
+                raise TypeError(f"info= cannot have {value!r:.80} as its {name}: {error}.") from None
+    return facts

@@ -185,17 +185,18 @@ def _entry(listing: Listing, terms: Terms, minute: int) -> _Listed | None:
 
 def _model(listing: Listing, *, is_standard: bool) -> "listed.ModelInfo | None":
     name, vendor, host = listing
+    name = re.sub(r"^(.*/)?models/|^google/" if vendor == "vertex" else "^models/", "", name)
     sellers = load()
     by_host = (each for each in sellers if host and re.match(each.api_pattern, f"https://{host}/"))
     by_vendor = (each for each in sellers if each.id == _SELLERS.get(vendor or "", vendor))
     if seller := next(by_host, None) or next(by_vendor, None):
         # Azure resells OpenAI's models at the list price, but that says nothing of its other tiers.
-        return seller.find_model(name.removeprefix("models/"), all_providers=sellers if is_standard else None)
+        return seller.find_model(name, all_providers=sellers if is_standard else None)
     if vendor or _OPEN_WEIGHTS.search(name.lower()):
         return None
     # An unknown server or a CLI can only pass on a model that nobody but its maker is able to run.
     makers = (each for maker in _MAKERS for each in sellers if each.id == maker)
-    return next(filter(None, (maker.find_model(name.removeprefix("models/")) for maker in makers)), None)
+    return next(filter(None, (maker.find_model(name) for maker in makers)), None)
 
 
 def _price_of(rates: Mapping[str, Any], input_tokens: int) -> dict[str, Any]:

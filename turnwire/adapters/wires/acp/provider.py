@@ -231,9 +231,9 @@ class GeminiCliProvider(CliProvider):
 
     def opening(self, request: Request) -> Opening:
         check(request)
-        start = opening(request.history, fixed=instructions(request))
+        start = opening(request, fixed=instructions(request))
         if start.conversation and not Tickets(self.environment()).take(start.conversation, start.digest):
-            return anew(request.history, "The CLI's conversation may have gone on since this history", start.fixed)
+            return anew(request, "The CLI's conversation may have gone on since this history", start.fixed)
         return start
 
     def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:

@@ -197,7 +197,7 @@ class ClaudeProvider(CliProvider):
 
     def opening(self, request: Request) -> Opening:
         check(request)
-        return opening(request.history)
+        return opening(request)
 
     def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         asking = ["--permission-prompt-tool", "stdio"] if self.permit else []

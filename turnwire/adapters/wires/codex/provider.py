@@ -168,7 +168,7 @@ class CodexProvider(CliProvider):
 
     def opening(self, request: Request) -> Opening:
         check(request, "Codex", body_settings(request))
-        return opening(request.history, fixed=[instructions(request), dynamic_tools(request)])
+        return opening(request, fixed=[instructions(request), dynamic_tools(request)])
 
     def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         env, folder = self.environment(), self.directory()

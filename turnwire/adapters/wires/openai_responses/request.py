@@ -115,6 +115,7 @@ def _reply_items(reply: ReplyStep) -> list[Json]:
     while items and items[-1].get("type") == "reasoning":  # It is refused without the item that it led to.
         items.pop()
     if lost_reasoning:  # And an item with an id is refused without the reasoning that led to it.
+        items = [item for item in items if item.get("type") != "web_search_call"]  # It is nothing without its id.
         items = [_without_id(item) if item.get("type") in _NEEDS_NO_ID else item for item in items]
     return items + outputs
 
