@@ -171,7 +171,9 @@ class Renderer:
         if event.structured_output is not None:
             self._whole(_Box("structured output", "green"), dumps(event.structured_output))
         totals = _usage(event.usage) + ([f"${event.cost_usd:.4f}"] if event.cost_usd is not None else [])
-        if failure := event.failure:
+        if isinstance(event, ev.TurnEnd) and event.continues:
+            self._line("↻", [str(event.failure), "a successor goes on", *totals], "yellow")
+        elif failure := event.failure:
             self._leave()
             self._flush(self._out)
             wait = f"retry after {failure.retry_after:g} s" if failure.retry_after else ""

@@ -79,7 +79,9 @@ class Host:
         disclosure = Disclosure("details" in guard.allowed)
         self._http: ASGIApp = Dispatcher(runtime, guard, disclosure, OPERATIONS, max_body, max_import, keep_alive)
         if origins := [cors] if isinstance(cors, str) else list(cors):
-            self._http = CORSMiddleware(self._http, origins, ["GET", "POST", "DELETE"], allow_headers=["*"])
+            self._http = CORSMiddleware(
+                self._http, origins, ["GET", "POST", "DELETE"], allow_headers=["*"], expose_headers=["Retry-After"]
+            )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":  # An empty router runs the lifespan, and turns WebSockets away.

@@ -27,7 +27,7 @@ def _single(operation: Operation[P, Out]) -> Callable[Concatenate["Client", P], 
         async with client._request(operation, operation.input(*args, **fields), JSON) as response:
             body = await response.aread()
         if response.status_code not in operation.outputs:
-            raise _error(operation, body, response.status_code)
+            raise _error(operation, body, response)
         shape = operation.outputs[response.status_code]
         return cast(Out, _read(operation, shape, b"{}" if response.status_code == 204 else body))
 
@@ -96,11 +96,13 @@ class Client:
     status = _single(service.status)
     send = _starting(turns.send)
     resume = _starting(turns.resume)
+    retry = _starting(turns.retry)
     answer = _starting(turns.answer)
     abort = _single(turns.abort)
     turn = _single(turns.turn)
     stream_send = _entries(turns.send)
     stream_resume = _entries(turns.resume)
+    stream_retry = _entries(turns.retry)
     stream_answer = _entries(turns.answer)
     sessions = _single(session_routes.sessions)
     snapshot = _single(session_routes.snapshot)
@@ -145,7 +147,7 @@ class Client:
             raise ValueError("A stream cannot have wait=False.")
         async with self._request(operation, input, operation.streamed.media_type) as response:
             if response.status_code != 200:
-                raise _error(operation, await response.aread(), response.status_code)
+                raise _error(operation, await response.aread(), response)
             if not response.headers.get("content-type", "").startswith(operation.streamed.media_type):
                 raise UndeclaredResponse(f"The answer to {operation.name} is not {operation.streamed.media_type}.")
             async with aclosing(_split(response)) as lines:
@@ -172,8 +174,9 @@ def _read(operation: AnyOperation, shape: type, body: bytes) -> Any:
         raise UndeclaredResponse(f"The answer to {operation.name} is no {shape.__name__}. {explain(error)}") from None
 
 
-def _error(operation: AnyOperation, body: bytes, status: int | None = None) -> Exception:
-    """`status` is None for an error inside a stream."""
+def _error(operation: AnyOperation, body: bytes, response: httpx.Response | None = None) -> Exception:
+    """`response` is None for an error inside a stream."""
+    status, wait = (response.status_code, response.headers.get("retry-after", "")) if response else (None, "")
     undeclared = UndeclaredResponse(f"{operation.name} declares no such answer: {status or 'error'} {body[:200]!r}")
     try:
         error = ErrorBody.model_validate_json(body).error
@@ -181,4 +184,4 @@ def _error(operation: AnyOperation, body: bytes, status: int | None = None) -> E
         return undeclared
     if error.code not in operation.errors or status not in (None, STATUSES[error.code]):
         return undeclared
-    return HostError(error.code, error.message, error.turn_id)
+    return HostError(error.code, error.message, error.turn_id, retry_after=int(wait) if wait.isdecimal() else None)

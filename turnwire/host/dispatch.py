@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ UPLOAD_RATE = 8192
 logger = logging.getLogger("turnwire.host")
 
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-_ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
+_ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}}
 _UNAVAILABLE = {
     "starting": ("HOST_NOT_READY", "The host is starting: it waits for its store, or is recovering it."),
     "draining": ("DRAINING", "The host is shutting down, and takes no new work."),
@@ -128,6 +129,9 @@ class Dispatcher:
         error = self._declared(operation, cause)
         status = STATUSES[error.code]
         headers = {"allow": ", ".join(self._at(request))} if status == 405 else _ERROR_HEADERS.get(status, {})
+        if status in (429, 503):
+            seconds = cause.retry_after if isinstance(cause, HostError) else None
+            headers = {"retry-after": str(1 if seconds is None else max(math.ceil(seconds), 0))}
         return Response(_error_json(error), status, _HEADERS | headers, JSON)
 
     def _declared(self, operation: AnyOperation | None, error: Exception) -> Error:

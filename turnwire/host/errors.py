@@ -15,6 +15,7 @@ _CODES = {
         "REQUEST_ID_REUSE",
         "STALE_TURN",
         "NOTHING_TO_RESUME",
+        "NOTHING_TO_RETRY",
         "NOTHING_TO_ANSWER",
         "NOT_QUARANTINED",
         "SESSION_EXISTS",
@@ -22,6 +23,7 @@ _CODES = {
         "SESSION_CORRUPT",
     ),
     413: ("TOO_LARGE",),
+    429: ("TOO_BUSY",),
     500: ("INTERNAL",),
     503: (
         "HOST_NOT_READY",
@@ -43,12 +45,16 @@ class HostError(Refused):
         code: One of the runtime's codes, or one that only a host has, such as "UNAUTHORIZED". It sets the status.
         message: What the client is told.
         turn_id: The turn that stands in the way, or that the request already started.
+        retry_after: For a 429 or a 503, the seconds that `Retry-After` asks the client to wait. By default, one.
     """
 
     code: str  # type: ignore[assignment]
 
-    def __init__(self, code: str, message: str, turn_id: str | None = None) -> None:
+    def __init__(
+        self, code: str, message: str, turn_id: str | None = None, *, retry_after: float | None = None
+    ) -> None:
         super().__init__(code, message, turn_id)  # type: ignore[arg-type]
+        self.retry_after = retry_after
 
 
 def invalid(message: object) -> HostError:

@@ -8,9 +8,10 @@ from turnwire.adapters import blocking
 from turnwire.adapters.building.request import Request, Settings
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider
+from turnwire.blocks.context import detached_history
 from turnwire.blocks.events import Json, TurnStart
 from turnwire.blocks.messages import History, Input, checked_history, checked_input
-from turnwire.blocks.retry import rewound
+from turnwire.blocks.retry import can_retry, rewound
 from turnwire.loop.compaction import Compact
 from turnwire.loop.engine import check_answers, idempotent_tools
 from turnwire.loop.hooks import AroundCall, BeforeHop
@@ -84,7 +85,8 @@ class Agent(Generic[Output]):
             history: The conversation so far, such as an earlier `outcome.history`.
             context: Anything that the turn's tools need. They get it as `Call.context`.
         """
-        return LocalTurn(self, TurnStart(checked_input(input)), checked_history(history or ()), context)
+        start = TurnStart(checked_input(input))
+        return LocalTurn(self, start, detached_history(history or (), checked_history), context)
 
     def turn_after(self, outcome: Outcome, answers: Mapping[str, Any] | None = None) -> Turn[Output]:
         """Start a turn that goes on from `outcome`, and whose events you can read.
@@ -92,7 +94,7 @@ class Agent(Generic[Output]):
         With `answers`, by block, it answers what is waiting there. Without, it resumes a spent budget, or else
         retries a failure.
         """
-        if answers is None and outcome.failure and not outcome.failure.resumable:
+        if answers is None and can_retry(outcome.failure):
             start, waiting = outcome.take_for_retry(idempotent_tools(self))
             return LocalTurn(self, start, rewound(outcome.stored_history(), start.retried), outcome.context, waiting)
         if answers is None:
@@ -137,7 +139,7 @@ class Agent(Generic[Output]):
             outcome: That turn's outcome. One that spent its budget takes `resume` instead.
             check: Whether a failure raises `TurnFailed`.
         """
-        if not outcome.failure or outcome.failure.resumable:
+        if not can_retry(outcome.failure):
             ending = "spent its budget, so resume it" if outcome.failure else "had no failure"
             raise ValueError(f"Only a turn that failed or was aborted can be retried; this one {ending}.")
         return await _finish(self.turn_after(outcome), check)

@@ -160,8 +160,8 @@ class Hops:
             self._emit([Feedback(f"{why} {rejection.message}")])
         elif step == "continue" and (times := state.hops_in_a_row("pause")) > MAX_PAUSES:
             raise ProviderError(over_budget("budget-hop", f"The provider paused the turn {times} times in a row."))
-        if failure := self._spent(state.hops) or self._halt.at_next_hop:
-            raise ProviderError(failure)
+        if reason := self._spent(state.hops) or self._halt.at_next_hop:
+            raise ProviderError(reason)
 
     async def _new_try(self, hop: int) -> _Try:
         provider, request = await self._preparer.prepare(self._providers[0], self._next_request(), hop)

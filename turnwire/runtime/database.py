@@ -85,12 +85,12 @@ class Feed:
 
     def __init__(self) -> None:
         self._watches: dict[str, set[Watch]] = {}
-        self._closed = False
+        self.closed = False
 
     @contextmanager
     def watch(self, session: str, poll: float | None) -> Iterator[Watch]:
         watch = Watch(poll)
-        if self._closed:
+        if self.closed:
             watch.close()
         watches = self._watches.setdefault(session, set())
         watches.add(watch)
@@ -112,7 +112,7 @@ class Feed:
             self.announce(session)
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         for watches in self._watches.values():
             for watch in watches:
                 watch.close()
@@ -157,6 +157,8 @@ class Database(ABC):
     """After an ambiguous commit, the next locked read shows what really happened."""
     patience: float
     """For how many seconds a turn's writes may keep failing before the turn is stopped."""
+    outlives_process = True
+    """Another process can open it later, so a turn can be handed over."""
     poll: float | None = None
     """Seconds after which a follower looks at the log unprompted, where not every commit is announced."""
 
@@ -205,6 +207,14 @@ class Database(ABC):
 
         A `pure` work calls no application's code, so it may be run twice: first for a commit that many sessions share.
         """
+
+    async def resign(self) -> None:
+        """Write no more, and go on reading. If this owner keeps others from the store, let them have it."""
+        return
+
+    def call_owners(self) -> None:
+        """Have other owners sweep now, because there is work for one of them."""
+        return
 
     async def scrub(self) -> None:
         """Called after deletions, to remove any copy of what they deleted, as far as that can be done."""

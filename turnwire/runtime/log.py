@@ -3,7 +3,7 @@
 Values are stored as JSON in bytes, which keeps NUL whole on any database.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -91,6 +91,11 @@ class Batch(Struct, frozen=True, gc=False):
     def ends_turn(self) -> bool:
         """Whether this is a turn's `turn.end`, which is always stored alone."""
         return self.lines.startswith(b'{"type":"turn.end"')
+
+    @property
+    def continues(self) -> bool:
+        """Whether this is the ending of an interrupted turn that a successor goes on with."""
+        return self.ends_turn and b'"continues"' in self.lines and bool(decode(self.lines).get("continues"))
 
     def after(self, seq: int) -> "Batch":
         """The part of this batch that follows `seq`."""
@@ -196,13 +201,13 @@ async def _extend(tx: Transaction, session: SessionRow, batch: Batch) -> Batch:
 async def before(tx: Transaction, turn: TurnRow) -> list[Message]:
     """The history with which the turn began."""
     rows = await tx.fetch(
-        "SELECT supplied, messages FROM turnwire_turns WHERE session = ? AND first_seq >= ? AND first_seq < ?"
-        " ORDER BY first_seq",
+        "SELECT position, supplied, messages FROM turnwire_turns WHERE session = ? AND first_seq >= ?"
+        " AND first_seq < ? ORDER BY first_seq",
         turn.session,
         turn.history_seq,
         turn.first_seq,
     )
-    return [message for row in [*rows, [turn.supplied]] for part in row for message in decode(part)]
+    return _joined([*rows, (turn.position, turn.supplied)], 0)
 
 
 async def between(tx: Transaction, session: SessionRow, start: int, stop: int) -> list[Message]:
@@ -222,5 +227,12 @@ async def between(tx: Transaction, session: SessionRow, start: int, stop: int) -
         start,
         stop,
     )
-    messages = [message for _, *parts in rows for part in parts if part for message in decode(part)]
-    return messages[start - rows[0][0] : stop - rows[0][0]]
+    return _joined(rows, rows[0][0])[start - rows[0][0] : stop - rows[0][0]]
+
+
+def _joined(rows: Iterable[Sequence[Any]], offset: int) -> list[Message]:
+    """The history from position `offset`, out of each turn's position and its arrays of messages."""
+    messages: list[Message] = []
+    for position, *arrays in rows:
+        messages[position - offset :] = [message for array in arrays if array for message in decode(array)]
+    return messages

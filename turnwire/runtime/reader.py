@@ -3,8 +3,8 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager, nullcontext
 from functools import partial
 from typing import Literal, Self
 
@@ -57,6 +57,7 @@ class Reader:
         """It is `starting` until it has opened, then `ready`, then `draining`."""
         self._database = database_at(database)
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._followed: dict[object, str] = {}  # The session of each caller who waits for a turn's ending.
 
     @property
     def store_away(self) -> bool:
@@ -131,6 +132,20 @@ class Reader:
         check_ids(session, turn)
         return await self.read(lambda tx: reading.history_before(tx, session, turn))
 
+    async def chain(self, session: str, turn: str) -> list[str]:
+        """List the turns that carry the same request as `turn`: the first, and each successor to an interrupted one."""
+        check_ids(session, turn)
+        return await self.read(lambda tx: reading.turns_of_request(tx, session, turn))
+
+    @contextmanager
+    def following(self, session: str) -> Iterator[None]:
+        """Count as a follower of the session's turn within a block, so that a drain which hands it over waits."""
+        self._followed[token := object()] = session
+        try:
+            yield
+        finally:
+            del self._followed[token]
+
     async def calls(self, session: str, turn: str) -> list[CallRecord]:
         """List the invocations of the agent's tools that a turn began."""
         check_ids(session, turn)
@@ -145,7 +160,7 @@ class Reader:
             session: The session's id. One that does not exist has no entries.
             after: Give only the entries whose seq is above this.
             follow: Wait for more, until `turn` ends or else until the store is drained or closed.
-            turn: Give only this turn's entries.
+            turn: Give only this turn's entries and, with `follow`, those of the successors that continue it.
         """
         async with aclosing(self.batches(session, after=after, follow=follow, turn=turn)) as batches:
             async for batch in batches:
@@ -161,7 +176,8 @@ class Reader:
             self._check_loop()
         after, root = _count(after), None
         shown: Shown | None = None
-        with self._database.feed.watch(session, self._database.poll) as watch:
+        following = self.following(session) if follow and turn else nullcontext()
+        with following, self._database.feed.watch(session, self._database.poll) as watch:
             while True:
                 try:
                     page = await self._page(watch, session, after, turn, root, shown)
@@ -177,17 +193,20 @@ class Reader:
                     yield batch
                 if not page.last:
                     continue
+                if follow and page.successor:
+                    turn = page.successor
+                    continue
                 if page.closed or not follow:
                     return
                 self._database.failed_writes.check_turn(turn)
                 seen = page.through  # A cursor may be ahead of the log, and must not hide the turn's ending.
-                while (fresh := await watch.next(seen)) and root:
+                while (fresh := await watch.next(seen)) and root and turn in (None, fresh.turn):
                     seen = fresh.last_seq
                     if seen > after:
                         shown = seen, fresh.turn, fresh.time
                         yield fresh.after(after)
                         after = seen
-                    if turn and fresh.ends_turn:
+                    if turn and fresh.ends_turn and not fresh.continues:
                         return
                 if not fresh and watch.exhausted:
                     if turn:

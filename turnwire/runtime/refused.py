@@ -8,7 +8,9 @@ RefusalCode = Literal[
     "REQUEST_ID_REUSE",
     "STALE_TURN",
     "NOTHING_TO_RESUME",
+    "NOTHING_TO_RETRY",
     "NOTHING_TO_ANSWER",
+    "TOO_BUSY",
     "NOT_QUARANTINED",
     "SESSION_EXISTS",
     "SESSION_DELETED",
@@ -96,6 +98,10 @@ def turn_ended(turn: str) -> Refused:
 
 def corrupt(session: str, flaw: str) -> Refused:
     return Refused("SESSION_CORRUPT", f"Session {session!r} is damaged: {flaw}.")
+
+
+def too_busy() -> Refused:
+    return Refused("TOO_BUSY", "The runtime has as many live turns as it may. Send this again in a moment.")
 
 
 def draining() -> Refused:

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from turnwire.runtime.refused import Refused, session_deleted, session_not_found
 
 Phase = Literal["running", "staged", "settled"]
-WorkerKind = Literal["run", "process", "hook", "export"]
+WorkerKind = Literal["run", "process", "hook", "export", "successor"]
 NULL = b"null"
 
 
@@ -76,7 +76,7 @@ class TurnRow(Row):
     last_seq: int | None
     history_seq: int
     position: int
-    """How many messages of the history come before this row's."""
+    """How many messages of the history come before this row's. A retry takes back any that earlier rows hold beyond."""
     started: float
     ended: float | None = None
     context: bytes = NULL
@@ -85,7 +85,7 @@ class TurnRow(Row):
     ending: bytes = NULL
     """Its `turn.end`, once staged."""
     supplied: bytes = b"[]"
-    """The history that its caller gave in place of the session's."""
+    """The history that its caller gave in place of the session's. For a retry, what stands of it after `position`."""
     messages: bytes = b"[]"
     """What it adds to the history: until it settles, the user's message alone."""
 
@@ -104,7 +104,7 @@ class CallRow(Row):
 
 
 class WorkerRow(Row):
-    """Work that is going on, or a hook that is still to be delivered. The row goes when the work has stopped."""
+    """Work that is going on, or a hook or a successor that is owed. The row goes when the work has stopped."""
 
     table = "turnwire_workers"
     key = ("session", "turn", "kind", "name")

@@ -3,8 +3,9 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
@@ -14,17 +15,18 @@ from msgspec.structs import replace
 
 from turnwire.blocks.events import Event
 from turnwire.blocks.messages import History, Input
-from turnwire.classification.failure import aborted
 from turnwire.loop.agent import Agent
+from turnwire.loop.engine import idempotent_tools
 from turnwire.loop.outcome import Outcome, Output
 from turnwire.loop.turn import Turn
 from turnwire.runtime.database import LEASE_SECONDS, AmbiguousCommit, StorageError
 from turnwire.runtime.live.hooks import Hooks
 from turnwire.runtime.live.run import Run
+from turnwire.runtime.live.successors import Successors
 from turnwire.runtime.live.sweeper import Sweeper
 from turnwire.runtime.log import encode
-from turnwire.runtime.reader import Location, Reader, database_at
-from turnwire.runtime.refused import Refused, check_ids, not_ready, turn_ended
+from turnwire.runtime.reader import Location, database_at
+from turnwire.runtime.refused import Refused, check_ids, not_ready, too_busy, turn_ended
 from turnwire.runtime.sql import admission, reading, running
 from turnwire.runtime.sql.admission import Admission, Admitted
 from turnwire.runtime.sql.callbacks import Hook, TurnCallback
@@ -34,25 +36,32 @@ AgentSource = Agent[Output] | Callable[[Any], Agent[Output] | Awaitable[Agent[Ou
 H = TypeVar("H", bound=Hook)
 
 MAX_LEASE_SECONDS = 86_400
+NOTE_SECONDS = 1
+"""How long an abort of this process's own turn waits to be stored, since the store may be what has gone wrong."""
+FOLLOW_SECONDS = 0.05
+TAKE_UP_SECONDS = 3
+"""How long a drain keeps followers waiting while no other process runs any of their turns."""
 
 
 class DurableTurn(Turn[Output]):
     """A turn that a runtime has admitted: iterate it for its events, abort it, or await its outcome.
 
-    Events and the outcome are given only once they are committed. It has its `id`, `session` and `first_seq`.
+    Events and the outcome are given only once they are committed. It has its `id`, `session` and `first_seq`. If it is
+    interrupted and continued, all of this goes on into its successors.
     """
 
-    def __init__(self, run: Run, reader: Reader) -> None:
+    def __init__(self, run: Run, runtime: "Runtime") -> None:
         self.id = run.claim.turn
         self.session = run.claim.session
         self.first_seq = run.first_seq
         self._run = run
-        self._reader = reader
+        self._runtime = runtime
+        self._last: Outcome | None = None
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
-        async with aclosing(self._reader.batches(self.session, turn=self.id, follow=True)) as batches:
+        async with aclosing(self._runtime.batches(self.session, turn=self.id, follow=True)) as batches:
             async for batch in batches:
                 for event in batch.events():
                     yield event
@@ -60,13 +69,36 @@ class DurableTurn(Turn[Output]):
     def abort(self) -> None:
         """Stop the turn, from any thread. After its ending this does nothing."""
         if threading.get_ident() == self._thread:
-            self._run.stop(aborted())
-        elif self._run.live:
-            self._loop.call_soon_threadsafe(self._run.stop, aborted())
+            self._runtime._abort_run(self._run)
+        elif self._run.live or self._run.may_continue:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._runtime._abort_run, self._run)
 
-    async def outcome(self) -> Outcome[Output]:
-        """Wait for the ending's commit. After `FINALIZATION_PENDING`, ask again later."""
-        return await self._run.outcome()
+    async def outcome(self, *, follow: bool = True) -> Outcome[Output]:
+        """Wait for the ending's commit. After `FINALIZATION_PENDING`, ask again later.
+
+        With `follow`, a turn that is continued gives its last successor's outcome, with the usage and cost of all.
+        """
+        if not follow:
+            return await self._run.outcome()
+        with self._runtime.following(self.session):
+            outcome = self._last or await self._run.outcome()
+            if outcome.continues:
+                self._last = outcome = await self._last_outcome(outcome)
+        return outcome
+
+    async def _last_outcome(self, known: Outcome[Output]) -> Outcome[Output]:
+        """If this runtime closes first, that is the latest ending, which says that it `continues`."""
+        runtime, outcomes = self._runtime, []
+        with _unless_closed():
+            async for _ in runtime.batches(self.session, turn=self.id, follow=True):
+                pass
+        with _unless_closed():
+            ended = [await runtime.outcome(self.session, id) for id in await runtime.chain(self.session, self.id)]
+            outcomes = [outcome for outcome in ended if outcome]
+        for earlier in reversed(outcomes[:-1]):
+            outcomes[-1].add_spending(earlier)
+        return outcomes[-1] if outcomes else known
 
     async def __aexit__(self, *exc_info: object) -> None:
         try:
@@ -74,6 +106,15 @@ class DurableTurn(Turn[Output]):
         except Refused:
             if not exc_info[1]:  # It must not hide the block's own error, or its cancellation.
                 raise
+
+
+@contextmanager
+def _unless_closed() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.code != "DRAINING":
+            raise
 
 
 class Runtime(Store, Generic[Output]):
@@ -89,6 +130,9 @@ class Runtime(Store, Generic[Output]):
         expire_after: Delete a session once it has been idle for so many seconds.
         lease: On PostgreSQL, the seconds of silence after which other hosts take over this one's turns.
         guest: This process is not the store's application. If that has callbacks, turns are left to it.
+        continue_interrupted: Retry a turn that a crash or a drain interrupted, up to so many times in a row without
+            progress. A drain then hands its turns over at their next hop.
+        max_turns: The most turns that may be live in this process. Past it, requests are refused with `TOO_BUSY`.
     """
 
     def __init__(
@@ -101,6 +145,8 @@ class Runtime(Store, Generic[Output]):
         expire_after: float | None = None,
         lease: float = LEASE_SECONDS,
         guest: bool = False,
+        continue_interrupted: int = 0,
+        max_turns: int | None = None,
     ) -> None:
         if not (isinstance(agent, Agent) or callable(agent)):
             raise TypeError(f"A runtime needs an agent, or a function from context to agent; got {agent!r:.80}.")
@@ -108,12 +154,23 @@ class Runtime(Store, Generic[Output]):
             raise ValueError(f"expire_after must be a positive number of seconds; got {expire_after!r}.")
         if not 0 < lease <= MAX_LEASE_SECONDS:
             raise ValueError(f"lease must be a positive number of seconds, up to {MAX_LEASE_SECONDS}; got {lease!r}.")
+        if not (isinstance(continue_interrupted, int) and continue_interrupted >= 0):
+            raise ValueError(f"continue_interrupted must be a whole number of times; got {continue_interrupted!r}.")
+        if max_turns is not None and not (isinstance(max_turns, int) and max_turns > 0):
+            raise ValueError(f"max_turns must be None or a positive whole number; got {max_turns!r}.")
         super().__init__(database_at(database, lease), wait=wait, drain_timeout=drain_timeout, guest=guest)
         self._agent = agent
         self._admitting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._hooks = Hooks(self._work)
-        self._sweeper = Sweeper(self._work, self._hooks, expire_after)
+        self._work.continue_interrupted, self._work.max_turns = continue_interrupted, max_turns
+        self._successors = Successors(self._work, self._hooks, self._begin)
+        self._sweeper = Sweeper(self._work, self._hooks, self._successors, expire_after)
         self._sweeping: asyncio.Task[None] | None = None
+
+    @property
+    def continue_interrupted(self) -> int:
+        """How many times in a row it retries an interrupted turn that makes no progress."""
+        return self._work.continue_interrupted
 
     def on_admit(self, callback: TurnCallback) -> TurnCallback:
         """Add `await callback(tx, turn)` to the transaction that admits a turn. If it raises, nothing is admitted."""
@@ -178,6 +235,23 @@ class Runtime(Store, Generic[Output]):
         )
         return await self._start(request)
 
+    async def retry(
+        self, session: str, *, request_id: str | None = None, context: Any = None, expected_turn_id: str | None = None
+    ) -> DurableTurn[Output]:
+        """Go on from a turn that failed or was aborted, with its results and on what is left of its budget.
+
+        Args:
+            session: The session's id.
+            request_id: Makes the request safe to send again.
+            context: Takes the place of that turn's context.
+            expected_turn_id: Refuse with `STALE_TURN` unless this is the session's latest turn.
+        """
+        self._accept(session)
+        request = admission.admission(
+            "retry", session, request_id=request_id, context=context, expected_turn_id=expected_turn_id
+        )
+        return await self._start(request)
+
     async def answer(
         self,
         session: str,
@@ -212,7 +286,7 @@ class Runtime(Store, Generic[Output]):
 
         Args:
             session: The session's id.
-            expected_turn_id: Refuse with `STALE_TURN` unless this is the live turn.
+            expected_turn_id: Refuse with `STALE_TURN` unless this is the live turn, or one that it continues.
         """
         if self.state == "starting":
             raise not_ready()
@@ -224,14 +298,15 @@ class Runtime(Store, Generic[Output]):
         if not run or expected_turn_id not in (None, run.claim.turn):
             id = await self._database.write(session, partial(running.request_abort, expected_turn_id=expected_turn_id))
             run = self._work.runs.get(id or "")
-            if not run:
+            if not run or run.live or run.may_continue:
+                await self._carry_out_abort(session, id)
                 return id
-        if run.live:
-            run.stop(aborted())
-            return run.claim.turn
-        if expected_turn_id:
-            raise turn_ended(expected_turn_id)
-        return None
+            if expected_turn_id:
+                raise turn_ended(expected_turn_id)
+            return None
+        if noting := self._abort_run(run):
+            await asyncio.wait([noting], timeout=NOTE_SECONDS)
+        return run.claim.turn
 
     async def outcome(self, session: str, turn: str) -> Outcome[Output] | None:
         """Read a turn's outcome, or None until its ending is committed. Its agent gives the type of its `output`."""
@@ -251,25 +326,77 @@ class Runtime(Store, Generic[Output]):
     async def drain(self, timeout: float | None = None) -> None:
         """Refuse new work, and wait for live turns and hooks. After `timeout` seconds, interrupt them.
 
-        The default is the `drain_timeout`. Reading and `abort` still work afterwards.
+        With `continue_interrupted`, each turn is handed over at its next hop instead, and the drain waits for whoever
+        follows one here. The default is the `drain_timeout`. Reading and `abort` still work afterwards.
         """
         await super().drain(timeout)
+        await self._stop_sweeping()
+        self._hooks.close()
+
+    async def _until_drained(self) -> None:
+        """Once the work here is done, serve the followers of turns that go on in another process."""
+        await super()._until_drained()
+        database, deadline = self._database, time.monotonic() + TAKE_UP_SECONDS
+        while self._work.continue_interrupted and not database.feed.closed and time.monotonic() < deadline:
+            await asyncio.sleep(FOLLOW_SECONDS)
+            if not (sessions := set(self._followed.values())):
+                break
+            await self._stop_sweeping()
+            await database.resign()
+            for session in sessions if database.poll is None else ():  # Nobody else announces that one's commits.
+                database.feed.announce(session)
+            with suppress(StorageError):
+                if sessions & await database.read(running.unsettled):
+                    deadline = time.monotonic() + TAKE_UP_SECONDS
+        await super()._until_drained()
+
+    async def _stop_sweeping(self) -> None:
         if self._sweeping and not self._sweeping.done():
             self._sweeping.cancel()
             await asyncio.wait([self._sweeping])
-        self._hooks.close()
+
+    def _abort_run(self, run: Run) -> asyncio.Task[None] | None:
+        """Stop it at once. Where a successor could override that, also store the abort, in the task that this gives."""
+        may_continue = run.may_continue
+        run.abort()
+        return self._work.spawn(self._note_abort(run.claim.session, run.claim.turn)) if may_continue else None
+
+    async def _note_abort(self, session: str, turn: str) -> None:
+        with suppress(Refused):
+            await self._carry_out_abort(
+                session, await self._work.persist(session, partial(running.note_abort, turn=turn))
+            )
+
+    async def _carry_out_abort(self, session: str, turn: str | None) -> None:
+        """Act now on an abort that is in the store, where this process can. Otherwise some owner's sweep does."""
+        if (run := self._work.runs.get(turn or "")) and run.live:
+            run.abort()
+        elif turn and self._work.continue_interrupted:
+            with suppress(Exception):  # The abort stands. The sweep tries this again, and logs what is wrong.
+                await self._successors.give_up(session, turn)
 
     async def _start(self, request: Admission) -> DurableTurn[Output]:
+        if self._work.room == 0 or self._work.has_backlog:
+            if request.request_id is not None:  # A client that has lost its answer must still learn of its turn.
+                await self.read(partial(admission.check_receipt, request=request))
+            raise too_busy()
+        return await self._begin(request)
+
+    def _begin(self, request: Admission) -> asyncio.Future[DurableTurn]:
         # In a task of its own, so that a caller who goes away leaves no turn admitted and never run.
         started: asyncio.Future[DurableTurn] = asyncio.get_running_loop().create_future()
+        self._work.live_turns.add(request.turn)
         serving = self._work.spawn(self._serve(request, started))
         serving.add_done_callback(lambda _: started.cancel())
-        return await started
+        return started
 
     async def _serve(self, request: Admission, started: asyncio.Future[DurableTurn]) -> None:
         try:
             run = await self._admit(request, started)
-        except Exception as error:
+        except BaseException as error:
+            self._work.make_room(request.turn)
+            if not isinstance(error, Exception):
+                raise
             if not started.done():
                 started.set_exception(error)
             return
@@ -285,6 +412,9 @@ class Runtime(Store, Generic[Output]):
                 request = await self._with_inherited_context(request)
                 agent = await self._agent_for(decode(request.context), self._work.unless_overdue)
                 admission.check_media(request, agent.model)
+                if request.kind in ("retry", "continue"):
+                    request = replace(request, idempotent=frozenset(idempotent_tools(agent)))
+                request = replace(request, overrides=not self._work.continue_interrupted)
                 admit = partial(admission.admit, request=request, callbacks=self._callbacks)
                 admitted = await self._transact(request.session, admit, pure=not self._callbacks.admit)
         except AmbiguousCommit as error:

@@ -69,9 +69,10 @@ class Store(Reader):
         self.state = "draining"
         if self._opening:
             self._opening.cancel()
+        self._work.begin_drain()
         try:
             async with asyncio.timeout(self.drain_timeout if timeout is None else timeout):
-                await self._work.until_idle()
+                await self._until_drained()
         except TimeoutError:
             self._work.reach_deadline()
             await self._work.until_idle()
@@ -152,6 +153,9 @@ class Store(Reader):
 
     async def _open(self) -> None:
         await self._database.open(wait=self._wait)
+
+    async def _until_drained(self) -> None:
+        await self._work.until_idle()
 
     async def _close(self) -> None:
         await self.drain()

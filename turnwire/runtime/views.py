@@ -21,7 +21,7 @@ class Summary(Struct, frozen=True):
     state: SessionState
     last_seq: int
     live_turn: str | None
-    """The turn that is running, if its owner is provably alive."""
+    """The turn that is running, or waits for its successor, if an owner is provably alive."""
     last_turn: str
     failure: Failure | None
     """Why the last turn failed, until another is admitted."""
@@ -46,7 +46,7 @@ class OpenBlock(Struct, frozen=True):
 
 
 class Worker(Struct, frozen=True):
-    """Work under way in a session (a run, a CLI's process or an export), or a hook that is still to be called."""
+    """Work under way in a session (a run, a CLI's process or an export), or a hook or a successor that is owed."""
 
     kind: WorkerKind
     turn: str

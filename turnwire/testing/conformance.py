@@ -27,6 +27,7 @@ from turnwire.blocks.events import (
     StreamEnd,
     ToolResult,
     TurnEnd,
+    TurnStart,
     from_dict,
     to_dict,
 )
@@ -205,7 +206,7 @@ def _require(condition: object, promise: str) -> None:
 
 class _Lifecycle:
     def __init__(self) -> None:
-        self.ended = self._in_attempt = False
+        self.ended = self._in_attempt = self._is_retry = False
         self._messages: dict[str, set[str] | None] = {}  # The open blocks of each; None once it has ended.
         self._starts: dict[str, BlockStart] = {}
         self._deltas: dict[str, list[str]] = {}  # Only open blocks are here.
@@ -238,11 +239,13 @@ class _Lifecycle:
                 _require(block not in self._deltas, "a result follows its call's end.")
                 # A turn that answers the previous one holds results for calls that it never saw.
                 _require(self._kind(block) == "tool_call" or not self._messages, "its block is no call.")
-            case BlocksWithdrawn():
+            case BlocksWithdrawn() if self._messages or not self._is_retry:  # A retry takes back an earlier turn's.
                 for block in event.blocks:
                     _require(block in self._starts and block not in self._deltas, f"{block} is no ended block.")
                     _require(block not in self._withdrawn, f"{block} was withdrawn already.")
                     self._withdrawn.add(block)
+            case TurnStart():
+                self._is_retry = event.retried is not None
             case AttemptStart():
                 _require(not self._in_attempt, "an attempt is still open.")
                 self._in_attempt = True

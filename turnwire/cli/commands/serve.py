@@ -50,6 +50,13 @@ YOUNG_OBJECTS = 20_000
     metavar="SECONDS",
     help="On PostgreSQL, how long a silent host keeps its turns.  [default: 10]",
 )
+@click.option(
+    "--continue-interrupted",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Go on with turns after a crash or a drain, up to N times in a row without progress.  [default: 0]",
+)
+@click.option("--max-turns", type=click.IntRange(min=1), metavar="N", help="Past so many live turns, answer 429.")
 def command(
     target: str | None,
     model: str | None,
@@ -59,7 +66,7 @@ def command(
     token: str | None,
     allow: tuple[Permission, ...],
     cors: tuple[str, ...],
-    **timings: float | None,
+    **settings: float | None,
 ) -> None:
     """Serve an agent's sessions over HTTP.
 
@@ -85,7 +92,7 @@ def command(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with ending_on(Refused):
         with explained():
-            runtime = _runtime(source, db, given(timings))
+            runtime = _runtime(source, db, given(settings))
             server = HostServer(Host(runtime, token=token, allow=allow, cors=cors), address, port)
         gc.set_threshold(YOUNG_OBJECTS)
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
@@ -114,14 +121,15 @@ def _load(target: str) -> Any:
     return source
 
 
-def _runtime(source: Any, db: str | None, timings: dict[str, Any]) -> "Runtime":
+def _runtime(source: Any, db: str | None, settings: dict[str, Any]) -> "Runtime":
     from turnwire.runtime.runtime import Runtime
 
     if not isinstance(source, Runtime):
         location = os.environ.get("TURNWIRE_DB") if db is None else db
-        return Runtime(_default_db(source) if location is None else location, source, wait=True, guest=True, **timings)
-    if db or timings:
-        raise CommandError("A runtime has its own settings, so --db, --drain-timeout and --lease do not apply.")
+        return Runtime(_default_db(source) if location is None else location, source, wait=True, guest=True, **settings)
+    if names := ["db"] * bool(db) + list(settings):
+        flags = " or ".join(f"--{name.replace('_', '-')}" for name in names)
+        raise CommandError(f"A runtime has its own settings, so it takes no {flags}.")
     return source
 
 

@@ -113,8 +113,9 @@ async def _run(visit: Visit, protocol: type[Encoder], run: RunInput) -> StreamRe
             return await _rejoin(visit, protocol, request, refusal.turn_id)
         raise
     log_failure(turn)
-    encoder = await _encoder(visit, protocol, request, turn.id)
-    return StreamResponse(_encoded(encoder, _follow(visit.runtime, turn.session, turn.id, 0)), encoder.headers)
+    with visit.runtime.following(turn.session):
+        encoder = await _encoder(visit, protocol, request, turn.id)
+    return StreamResponse(_encoded(encoder, visit.runtime, turn.session, turn.id, 0), encoder.headers)
 
 
 async def _start(visit: Visit, request: RunRequest) -> DurableTurn:
@@ -127,11 +128,14 @@ async def _start(visit: Visit, request: RunRequest) -> DurableTurn:
 
 
 async def _rejoin(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> StreamResponse:
-    encoder = await _encoder(visit, protocol, request, turn)
-    seen = [batch async for batch in visit.runtime.batches(request.session, turn=turn)]
+    runtime, session = visit.runtime, request.session
+    with runtime.following(session):
+        turns = await runtime.chain(session, turn)
+        encoder = await _encoder(visit, protocol, request, turns[0])
+        seen = [batch for each in turns async for batch in runtime.batches(session, turn=each)]
     first = encoder.sse(encoder.resume(event for batch in seen for event in batch.events()))
-    rest = _follow(visit.runtime, request.session, turn, seen[-1].last_seq)
-    return StreamResponse(_encoded(encoder, rest), encoder.headers, first=first)
+    rest = _encoded(encoder, runtime, session, turns[-1], seen[-1].last_seq)
+    return StreamResponse(rest, encoder.headers, first=first)
 
 
 async def _encoder(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> Encoder:
@@ -156,14 +160,21 @@ async def _follow(runtime: Runtime, session: str, turn: str, after: int) -> Asyn
             return
         except Refused as refusal:
             if refusal.code not in ("FINALIZATION_PENDING", "STORAGE_FAILED"):
-                return
+                raise
         await asyncio.sleep(RETRY_SECONDS)
 
 
-async def _encoded(encoder: Encoder, batches: AsyncGenerator[Batch]) -> Body:
-    async with aclosing(batches):
-        async for batch in batches:
-            if chunks := [chunk for event in batch.events() for chunk in encoder.feed(event)]:
-                yield encoder.sse(chunks)
-    if chunks := encoder.close():
+async def _encoded(encoder: Encoder, runtime: Runtime, session: str, turn: str, after: int) -> Body:
+    finish = encoder.close
+    try:
+        async with aclosing(_follow(runtime, session, turn, after)) as batches:
+            async for batch in batches:
+                if chunks := [chunk for event in batch.events() for chunk in encoder.feed(event)]:
+                    yield encoder.sse(chunks)
+    except Refused as refusal:
+        if (
+            refusal.code == "DRAINING" and runtime.continue_interrupted
+        ):  # The turn has not failed: it goes on elsewhere.
+            finish = encoder.leave
+    if chunks := finish():
         yield encoder.sse(chunks)

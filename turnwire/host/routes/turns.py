@@ -4,6 +4,7 @@ import asyncio
 import base64
 import logging
 from contextlib import aclosing, suppress
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, model_validator
@@ -35,6 +36,7 @@ ADMISSION_REFUSALS = (
     "TURN_NOT_FOUND",
 )
 RESUME_REFUSALS = (*ADMISSION_REFUSALS, "NOTHING_TO_RESUME")
+RETRY_REFUSALS = (*ADMISSION_REFUSALS, "NOTHING_TO_RETRY")
 ANSWER_REFUSALS = (*ADMISSION_REFUSALS, "NOTHING_TO_ANSWER", "INVALID_ANSWERS")
 ABORT_SECONDS = 5
 """How long an abort's answer waits for the ending, so that the session is free when the client next sends."""
@@ -114,6 +116,8 @@ class TurnOutcome(Model):
     known_cost_usd: float
     structured_output: Any
     """The structured answer, where `text` is not simply its JSON: a CLI's, or one that was read leniently."""
+    continues: bool = False
+    """The turn was interrupted, and the runtime goes on with it in a successor."""
 
 
 class Aborted(Model):
@@ -129,6 +133,8 @@ class TurnInfo(Model):
     turn_id: str
     state: TurnStatus
     previous: str | None
+    successor: str | None = None
+    """The turn that continues this interrupted one, once it has been admitted."""
     request_id: str | None
     first_seq: int
     last_seq: int | None
@@ -159,6 +165,14 @@ async def resume(visit: Visit, input: ResumeInput) -> TurnOutcome | Accepted | S
     return await _respond(visit, input, turn)
 
 
+@operation("POST", "/sessions/{session}/retry", ResumeInput, streamed=ENTRIES, refusals=RETRY_REFUSALS)
+async def retry(visit: Visit, input: ResumeInput) -> TurnOutcome | Accepted | StreamResponse:
+    """Go on from a turn that failed or was aborted."""
+    options = await _options(visit, input)
+    turn = await visit.runtime.retry(input.session, expected_turn_id=input.expected_turn_id, **options)
+    return await _respond(visit, input, turn)
+
+
 @operation("POST", "/sessions/{session}/answers", AnswerInput, streamed=ENTRIES, refusals=ANSWER_REFUSALS)
 async def answer(visit: Visit, input: AnswerInput) -> TurnOutcome | Accepted | StreamResponse:
     """Go on from a turn that waits for approval, input or authorisation."""
@@ -186,10 +200,12 @@ async def turn(visit: Visit, input: FindTurn) -> TurnInfo:
     record = await visit.runtime.turn(input.session, input.turn)
     # A reader's outcome, which has no typed output, so that polling does not run the application's agent function.
     outcome = await Reader.outcome(visit.runtime, input.session, input.turn) if record.end else None
+    chain = await visit.runtime.chain(input.session, input.turn) if outcome and outcome.continues else [record.id]
     return TurnInfo(
         turn_id=record.id,
         state=record.state,
         previous=record.previous,
+        successor=dict(pairwise(chain)).get(record.id),
         request_id=record.request_id,
         first_seq=record.first_seq,
         last_seq=record.last_seq,
@@ -216,8 +232,8 @@ def log_failure(turn: DurableTurn) -> None:
 
     async def report() -> None:
         with suppress(Refused):  # The runtime has logged why.
-            failure = (await turn.outcome()).failure
-            if failure and failure.code != "ABORTED":
+            outcome = await turn.outcome(follow=False)
+            if (failure := outcome.failure) and failure.code != "ABORTED" and not outcome.continues:
                 logger.warning("Turn %s of session %r failed: %r", turn.id, turn.session, str(failure))
 
     _reports.add(task := asyncio.create_task(report()))
@@ -258,4 +274,5 @@ def _outcome(visit: Visit, turn: str, outcome: Outcome) -> TurnOutcome:
         cost_usd=outcome.cost_usd,
         known_cost_usd=outcome.known_cost_usd,
         structured_output=outcome.structured_output,
+        continues=outcome.continues,
     )

@@ -282,8 +282,8 @@ class AgUiEncoder(Encoder):
     def _earlier_result(self, call: str, result: ToolResult) -> list[Json]:
         return [_result_event(result_message(call, result))]
 
-    def _notice(self, text: str) -> Json:
-        return _event("CUSTOM", name="turnwire.notice", value={"text": text})
+    def _aside(self, name: str, data: Json) -> Json:
+        return _event("CUSTOM", name=f"turnwire.{name}", value=data)
 
     def _ending(self, end: TurnEnd) -> list[Json]:
         failure, usage = end.failure, [_usage(end.usage)] if end.usage else None

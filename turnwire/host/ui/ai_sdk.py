@@ -282,13 +282,13 @@ class AiSdkEncoder(Encoder):
 
     def _earlier_result(self, call: str, result: ToolResult) -> list[Json]:
         if self._input is not None:  # The call is in an earlier message, and the client throws on a result for it.
-            return [{"type": "data-result", "data": {"toolCallId": call, **outcome(result)}, "transient": True}]
+            return [self._aside("result", {"toolCallId": call, **outcome(result)})]
         if result.is_error and (self._request.answers or {}).get(call) is False:
             return [{"type": "tool-output-denied", "toolCallId": call}]
         return [_output(call, result)]
 
-    def _notice(self, text: str) -> Json:
-        return {"type": "data-notice", "data": {"text": text}, "transient": True}
+    def _aside(self, name: str, data: Json) -> Json:
+        return {"type": f"data-{name}", "data": data, "transient": True}
 
     def _ending(self, end: TurnEnd) -> list[Json]:
         chunks = [_approval_request(item) for item in end.waiting or ()]

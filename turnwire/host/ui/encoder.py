@@ -1,11 +1,12 @@
 """What both front ends share: blocks as a client shows them, and the encoder that follows a turn's state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from turnwire.blocks.events import (
     BLOCK_EVENTS,
@@ -17,6 +18,7 @@ from turnwire.blocks.events import (
     Json,
     MessageStart,
     Notice,
+    Retried,
     StreamEnd,
     TextEnd,
     ToolCallEnd,
@@ -28,6 +30,7 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import History, Message, parts_of
+from turnwire.blocks.retry import rewound
 from turnwire.blocks.state import BlockState, TurnState
 from turnwire.classification.failure import interrupted
 from turnwire.host.disclosure import Disclosure
@@ -172,6 +175,8 @@ def _pages(citation: Any) -> Iterator[Json]:
 class Encoder(ABC):
     """Turns the events of one turn, or of one bare stream, into one response for a front end.
 
+    An interrupted turn and the successors that continue it make one response.
+
     Args:
         request: What the client asked for, from `read_request`. For a reconnect, the two ids alone.
         history: The conversation before the turn.
@@ -191,6 +196,8 @@ class Encoder(ABC):
         self._input: str | list[Json] | None = None
         self._state = TurnState()
         self._blocks: dict[str, ShownBlock] = {}  # Those that the client was shown, in that order.
+        self._unfinished: list[ToolResult] = []  # Held back until it is known whether a successor supersedes them.
+        self._is_continued = False
 
     @classmethod
     def encode(
@@ -216,6 +223,8 @@ class Encoder(ABC):
         if self._begun:
             return self._translate(event)
         self._begun = True
+        if isinstance(event, TurnStart) and event.retried:
+            self._history = rewound(self._history, event.retried)
         self._input = event.input if isinstance(event, TurnStart) else self._bare_input()
         return self._begin() + self._translate(event)
 
@@ -223,7 +232,7 @@ class Encoder(ABC):
         """Give the chunks that bring a client that reconnects to where the events `seen` lead. Do not feed those."""
         self._held = None
         for event in seen:
-            if isinstance(event, TurnEnd | StreamEnd):
+            if isinstance(event, StreamEnd) or (isinstance(event, TurnEnd) and not event.continues):
                 return (self._begin() if self._begun else []) + self.feed(event)
             self.feed(event)
         return self._begin() if self._begun else []
@@ -231,6 +240,10 @@ class Encoder(ABC):
     def close(self) -> list[Json]:
         """Give the chunks for the end of input. With no ending so far, open blocks are cut and the response fails."""
         return self.feed(TurnEnd(failure=interrupted("The events stopped before the turn's ending.")))
+
+    def leave(self) -> list[Json]:
+        """Give the chunks for a response that stops while its turn goes on elsewhere. They ask for a reconnect."""
+        return [] if self.ended else [self._aside("reconnect", {})]
 
     def sse(self, chunks: list[Json]) -> bytes:
         """Write `chunks` as the bytes of server-sent events."""
@@ -258,6 +271,25 @@ class Encoder(ABC):
         return {call: result for call, result in self._state.results.items() if call and call not in self._state.blocks}
 
     def _translate(self, event: Event) -> list[Json]:
+        """Keep from the client what only marks the place where one turn gave way to its successor."""
+        match event:
+            case ToolResult(unfinished=str()):
+                self._unfinished.append(event)
+                return []
+            case TurnEnd(continues=True):
+                self._is_continued = True
+                return []
+            case TurnStart(retried=Retried() as retried):
+                return self._release({*retried.reopened, *retried.withdrawn}) + self._chunks(event)
+            case TurnEnd():  # Without its own total, the state counts the requests of all the turns.
+                return self._release(()) + self._chunks(replace(event, usage=None) if self._is_continued else event)
+        return self._chunks(event)
+
+    def _release(self, superseded: Container[str | None]) -> list[Json]:
+        results, self._unfinished = self._unfinished, []
+        return [chunk for result in results if result.block not in superseded for chunk in self._chunks(result)]
+
+    def _chunks(self, event: Event) -> list[Json]:
         chunks = self._message_starts(event.parent) if isinstance(event, MessageStart) else []
         event = self._disclosure.result(event) if isinstance(event, ToolResult) else event
         self._state.extend((event,))
@@ -274,7 +306,7 @@ class Encoder(ABC):
                 gone = [self._blocks.pop(block) for block in event.blocks if block in self._blocks]
                 return self._corrected(gone) if gone else []
             case Notice() if self._details:
-                return [self._notice(event.text)]
+                return [self._aside("notice", {"text": event.text})]
             case TurnEnd() | StreamEnd():
                 return self._take_ending(event)
         return chunks
@@ -315,7 +347,7 @@ class Encoder(ABC):
         chunks = [chunk for end in ends for chunk in self._translate(cast(Event, end))]
         failure = self._disclosure.failure(event.failure)
         end = TurnEnd(
-            failure=failure and msgspec.structs.replace(failure, native=None),
+            failure=failure and replace(failure, native=None),
             usage=counts_only(self._state.usage),
             waiting=event.waiting if isinstance(event, TurnEnd) else None,
             structured_output=event.structured_output,
@@ -362,7 +394,8 @@ class Encoder(ABC):
         """For a call that an earlier turn made."""
 
     @abstractmethod
-    def _notice(self, text: str) -> Json: ...
+    def _aside(self, name: str, data: Json) -> Json:
+        """A chunk of our own, which is no part of any message."""
 
     @abstractmethod
     def _ending(self, end: TurnEnd) -> list[Json]: ...

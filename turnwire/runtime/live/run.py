@@ -10,8 +10,9 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from turnwire.blocks.events import Event, ToolCallEnd, ToolResult, Waiting
+from turnwire.blocks.retry import HANDED_OVER, continued, opening_events, rewound
 from turnwire.blocks.state import TurnState
-from turnwire.classification.failure import Failure, interrupted
+from turnwire.classification.failure import Failure, aborted, interrupted
 from turnwire.loop.engine import AgentSetup, Engine
 from turnwire.loop.executor import RunningTools
 from turnwire.loop.hooks import Recorder
@@ -24,7 +25,7 @@ from turnwire.runtime.live.histories import Histories, Known
 from turnwire.runtime.log import Append, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, draining
 from turnwire.runtime.rows import TurnRow, WorkerRow
-from turnwire.runtime.sql import ending, reading, recovery, running
+from turnwire.runtime.sql import chain, ending, reading, recovery, running
 from turnwire.runtime.sql.admission import Admitted
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.ending import Settled
@@ -54,12 +55,36 @@ class Work:
         self.histories = Histories()
         self.runs: dict[str, Run] = {}
         """By the turn's id."""
+        self.continue_interrupted = 0
+        self.max_turns: int | None = None
+        self.live_turns: set[str] = set()
+        """Those that count against `max_turns`: from before their admission, until their loop has ended."""
+        self.has_backlog = False
+        """Successors are waiting for room, and come before new requests."""
+        self.may_take_up = asyncio.Event()
+        """Set when there may be a successor to start."""
+        self.is_draining = False
         self.overdue = asyncio.Event()
         """Set once a drain's deadline has passed. Nothing is retried after that."""
         self._under_way: set[object] = set()
         self._idle = asyncio.Event()
         self._deadlines: set[asyncio.Timeout] = set()
         database.on_lapse(partial(self.stop_runs, _LAPSED))
+
+    @property
+    def room(self) -> int | None:
+        """How many more turns may be live, or None for any number."""
+        return None if self.max_turns is None else max(self.max_turns - len(self.live_turns), 0)
+
+    def make_room(self, turn: str) -> None:
+        self.live_turns.discard(turn)
+        if self.has_backlog:
+            self.may_take_up.set()
+
+    def begin_drain(self) -> None:
+        self.is_draining = True
+        for run in self.runs.values():
+            run.hand_over()
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(coroutine)
@@ -80,6 +105,8 @@ class Work:
     async def see_through(self, run: "Run") -> None:
         """Take an admitted turn to its end. Until then it is one of the `runs`."""
         self.runs[run.claim.turn] = run
+        if self.is_draining:
+            run.hand_over()
         if self.overdue.is_set():
             run.stop(_SHUT_DOWN)
         try:
@@ -189,6 +216,8 @@ class Run(Recorder):
         self.first_seq = admitted.turn.first_seq
         self.live = True
         """An abort can still change its outcome."""
+        self.may_continue = bool(work.continue_interrupted)
+        """A successor may follow it: it has neither been aborted, nor come to an ending that is final."""
         self._work = work
         self._database = work.database
         self._admitted = admitted
@@ -202,7 +231,7 @@ class Run(Recorder):
         self._decided = asyncio.Event()
 
         # The next commit: the events after `_taken_seq`, the steps that follow them, and whoever waits for it.
-        self._taken_seq = self._last_seq = self.first_seq
+        self._taken_seq = self._last_seq = self.first_seq + len(opening_events(admitted.start)) - 1
         self._lines = bytearray()
         self._steps: list[Writing[None]] = []
         self._waiters: list[asyncio.Future[Refused | None]] = []
@@ -220,6 +249,19 @@ class Run(Recorder):
 
     def stop(self, failure: Failure) -> None:
         self._halt.stop(failure)
+
+    def abort(self) -> None:
+        self.may_continue = False
+        self.stop(aborted())
+
+    def hand_over(self) -> None:
+        """End the turn before its next hop, if a successor can then take it up."""
+        if self.may_continue and self._database.outlives_process:
+            self._halt.at_next_hop = HANDED_OVER
+
+    @property
+    def _tries_allowed(self) -> int:
+        return self._work.continue_interrupted if self.may_continue else 0
 
     async def complete(self) -> None:
         """Execute, stage, settle, and wait for the tools that are left."""
@@ -265,7 +307,9 @@ class Run(Recorder):
             )
             self._tools, state = engine.executor.running, engine.state
             await engine.run()
-            turn = replace(row, ending=encode(state.end), messages=encode(state.messages()))
+            end = continued(state, self._tries_allowed)
+            self.may_continue = end.continues
+            turn = replace(row, ending=encode(end), messages=encode(state.messages()))
             state.extend(from_lines(turn.ending))  # As a reader will get it, so that the two outcomes are equal.
             return _Ended(earlier, state, turn)
         except (asyncio.CancelledError, GeneratorExit):
@@ -276,6 +320,7 @@ class Run(Recorder):
             return interrupted(f"The turn broke down with {type(error).__name__}.")
         finally:
             self.live = False
+            self._work.make_room(self.claim.turn)
 
     async def _history(self) -> Known:
         row = self._admitted.turn
@@ -283,7 +328,8 @@ class Run(Recorder):
         if row.history_seq == row.first_seq:
             return Known(row.previous, decode(row.supplied), len(row.supplied))
         if known and self._admitted.same_owner:
-            return known
+            retried = self._admitted.start.retried
+            return known._replace(messages=rewound(known.messages, retried)) if retried else known
         messages = await self._work.read(partial(log.before, turn=row))
         return Known(row.previous, messages, len(encode(messages)))
 
@@ -376,7 +422,9 @@ class Run(Recorder):
     async def _end(self, last: Append, ended: _Ended | Failure) -> Settled:
         """Make the last commit, then stage and settle. A turn that broke down ends from what the log shows of it."""
         if isinstance(ended, Failure):
-            stage = partial(recovery.interrupt, id=self.claim.turn, failure=ended)
+            stage = partial(
+                recovery.interrupt, id=self.claim.turn, failure=ended, continue_interrupted=self._tries_allowed
+            )
         elif settled := await self._end_at_once(last, ended.turn):
             return settled
         else:
@@ -417,6 +465,11 @@ class Run(Recorder):
             history, state = await self._work.read(partial(reading.replay, turn=row))
             self._outcome = Outcome(history, state, self._agent.output, decode(row.context))
         self._decided.set()
+        if self._outcome.continues:
+            self._work.may_take_up.set()
+            self._database.call_owners()
+        elif self._outcome.failure and self._outcome.failure.code != "ABORTED" and row.digest == chain.CONTINUED:
+            logger.warning("Turn %s of session %r failed: %r", row.id, row.session, str(self._outcome.failure))
 
     # When the store fails.
 

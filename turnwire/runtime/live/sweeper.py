@@ -1,4 +1,4 @@
-"""Background maintenance: requested aborts, recovery, hook retries and expiry."""
+"""Background maintenance: requested aborts, recovery, successors, hook retries and expiry."""
 
 import asyncio
 import time
@@ -8,11 +8,12 @@ from typing import TypeVarTuple
 
 from msgspec.json import decode
 
-from turnwire.classification.failure import aborted, interrupted
+from turnwire.classification.failure import interrupted
 from turnwire.runtime.database import logger
 from turnwire.runtime.live import processes
 from turnwire.runtime.live.hooks import Hooks
 from turnwire.runtime.live.run import Work
+from turnwire.runtime.live.successors import Successors
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import WorkerRow
 from turnwire.runtime.sql import ending, recovery, running, upkeep
@@ -26,11 +27,13 @@ QUIET_SECONDS = 60
 
 
 class Sweeper:
-    def __init__(self, work: Work, hooks: Hooks, expire_after: float | None) -> None:
+    def __init__(self, work: Work, hooks: Hooks, successors: Successors, expire_after: float | None) -> None:
         self._database = work.database
         self._callbacks = work.callbacks
         self._runs = work.runs.values()
+        self._work = work
         self._hooks = hooks
+        self._successors = successors
         self._expire_after = expire_after
         self._next_expiry = 0.0
         self._errors: dict[str, float] = {}
@@ -46,12 +49,14 @@ class Sweeper:
         """One session's trouble stops no other's recovery, and is tried again on the next round."""
         for job in (self.declare_callbacks, self._retire_workers, self._recover_turns, self._hooks.deliver_owed):
             await self._try(job)
+        self._work.may_take_up.set()
 
     async def keep_sweeping(self) -> None:
         """Each round starts the jobs that are not still running, so that a slow one holds up no other."""
         tasks: dict[Callable[[], Awaitable[None]], asyncio.Task[None]] = {}
         jobs: Iterable[Callable[[], Awaitable[None]]] = [self._clear]
         async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_taking_up())
             while True:
                 for job in jobs:
                     if job not in tasks or tasks[job].done():
@@ -61,6 +66,11 @@ class Sweeper:
                 recent = time.monotonic() - QUIET_SECONDS
                 self._errors = {error: last for error, last in self._errors.items() if last > recent}
 
+    async def _keep_taking_up(self) -> None:
+        while await self._work.may_take_up.wait():
+            self._work.may_take_up.clear()
+            await self._try(self._successors.take_up)
+
     async def _check_claims(self) -> None:
         """Another process may have asked for an abort, or taken a turn away."""
         runs = [run for run in self._runs if run.live]
@@ -69,7 +79,7 @@ class Sweeper:
             if run.claim not in claims:
                 run.stop(interrupted("Another process took the turn over."))
             elif claims[run.claim]:
-                run.stop(aborted())
+                run.abort()
 
     async def _retire_workers(self) -> None:
         orphans = await self._database.read(recovery.orphaned_workers)
@@ -117,7 +127,8 @@ class Sweeper:
     async def _recover(self, session: str, turn: str) -> None:
         write = partial(self._database.write, session)
         try:
-            if claim := await write(partial(recovery.take_over, id=turn)):
+            take_over = partial(recovery.take_over, id=turn, continue_interrupted=self._work.continue_interrupted)
+            if claim := await write(take_over):
                 await write(partial(ending.settle, claim=claim, callbacks=self._callbacks))
         finally:
             self._database.feed.announce(session)

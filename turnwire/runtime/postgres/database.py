@@ -32,6 +32,7 @@ MIGRATION_LOCK = int.from_bytes(b"turnwire")
 SWEEP_SECONDS = 1
 POLL_SECONDS = 0.25
 """How often to look again: at the log where a pooler lets nobody listen, and at older hosts' leases."""
+EVERY_OWNER = "*"
 REREAD_DELAYS = (0, 0, 0.05, 0.2)
 
 _OWN_TURNS = "owner = ? AND id IN (SELECT session FROM turnwire_turns WHERE phase <> 'settled')"
@@ -158,6 +159,9 @@ class PostgresDatabase(Database):
     async def write(self, session: str, work: Writing[T], *, pure: bool = False) -> T:
         return await self._see_through(self._writer.write(session, work, pure=pure))
 
+    def call_owners(self) -> None:
+        self._wakeups.call(EVERY_OWNER)
+
     async def until_sweep(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(min(SWEEP_SECONDS, self._lease_seconds / 4)):
@@ -239,7 +243,7 @@ class PostgresDatabase(Database):
         self.feed.announce_all()
 
     def _hear_call(self, owner: str) -> None:
-        if self._lease and self._lease.owner == owner:
+        if self._lease and owner in (self._lease.owner, EVERY_OWNER):
             self._called.set()
 
 

@@ -8,27 +8,33 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 from msgspec.json import decode
+from msgspec.structs import replace
 
 from turnwire.adapters.provider import Provider
-from turnwire.blocks.events import Json, TurnStart, Waiting
+from turnwire.blocks.events import AttemptEnd, Event, Json, ToolResult, TurnEnd, TurnStart, Waiting
 from turnwire.blocks.jsontext import MAX_DEPTH, too_deep
 from turnwire.blocks.messages import History, Input, checked_input, validate
-from turnwire.blocks.state import fold
+from turnwire.blocks.retry import can_retry, opening_events, rewound, successor_start
+from turnwire.blocks.state import TurnState, fold
+from turnwire.classification.failure import Failure
 from turnwire.loop.engine import check_answers
 from turnwire.runtime import log
 from turnwire.runtime.log import Batch, count, encode
-from turnwire.runtime.refused import Refused, check_id, check_ids, session_deleted, session_not_found
-from turnwire.runtime.rows import NULL, Claim, SessionRow, Transaction, TurnRow, WorkerRow, find, save
-from turnwire.runtime.sql import rules
+from turnwire.runtime.refused import Refused, check_id, check_ids, session_deleted, session_not_found, turn_ended
+from turnwire.runtime.rows import NULL, Claim, SessionRow, Transaction, TurnRow, WorkerRow, find, get_turn, remove, save
+from turnwire.runtime.sql import chain, rules
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.reading import record_of
-from turnwire.runtime.sql.rules import require_free, require_head
+from turnwire.runtime.sql.rules import busy, require_free, require_head
+
+RequestKind = Literal["send", "resume", "retry", "answer", "continue"]
+"""The last is a retry that the runtime makes by itself."""
 
 
 class Admission(Struct, frozen=True, kw_only=True):
     """A request for a turn."""
 
-    kind: Literal["send", "resume", "answer"]
+    kind: RequestKind
     session: str
     turn: str
     request_id: str | None
@@ -38,6 +44,18 @@ class Admission(Struct, frozen=True, kw_only=True):
     supplied: bytes | None = None
     expected_turn_id: str | None = None
     answers: Any = None
+    idempotent: frozenset[str] = frozenset()
+    """The tools that a retry may run again."""
+    overrides: bool = False
+    """It takes the place of a successor that is owed, since this process would never start one."""
+
+
+class FailedTurn(NamedTuple):
+    """What a retry goes on from."""
+
+    row: TurnRow
+    history: History
+    """As the turn left it."""
 
 
 class Admitted(NamedTuple):
@@ -60,16 +78,27 @@ async def admit(tx: Transaction, session: SessionRow, request: Admission, callba
             f" ({lacking}). Send it to the application. If that no longer has any, run"
             " `turnwire sessions forget-callbacks`.",
         )
-    start = TurnStart(request.input, request.request_id, session.head, request.answers)
-    turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now)
+    admitted = await start_turn(tx, session, request)
+    await save(tx, WorkerRow(session.id, request.turn, "run", owner=tx.owner))
+    for callback in callbacks.admit:
+        await callback(tx, record_of(admitted.turn, owned=True))
+    return admitted
+
+
+async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -> Admitted:
+    """Open the turn in the log and the rows, as this owner's."""
+    start, failed = TurnStart(request.input, answers=request.answers), None
+    if request.kind in ("retry", "continue"):
+        start, failed = await _retry_start(tx, session, request)
+    if await chain.is_owed(tx, session):
+        await remove(tx, chain.owed_row(session.id, session.head or ""))
+    start = replace(start, request_id=request.request_id, previous=session.head)
+    turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now, failed)
     same_owner, session.owner = session.owner == tx.owner, tx.owner
     session.fence += 1
-    batch = await log.add(tx, session, turn.id, [start])
+    batch = await log.add(tx, session, turn.id, opening_events(start))
     await save(tx, session)
     await save(tx, turn)
-    await save(tx, WorkerRow(session.id, turn.id, "run", owner=tx.owner))
-    for callback in callbacks.admit:
-        await callback(tx, record_of(turn, owned=True))
     return Admitted(Claim(session.id, turn.id, session.fence), turn, start, session.resumable, batch, same_owner)
 
 
@@ -79,18 +108,31 @@ async def find_admitted(tx: Transaction, session: SessionRow, request: Admission
     if not turn:
         return None
     fence = session.fence if session.phase == "running" else -1  # If it was recovered meanwhile, no write may pass.
-    start = TurnStart(request.input, request.request_id, turn.previous, request.answers)
+    start = (await log.of_turn(tx, turn))[0].events()[0]
+    assert isinstance(start, TurnStart)
     return Admitted(Claim(session.id, turn.id, fence), turn, start, session.resumable)
 
 
 def open_turn(
-    session: SessionRow, id: str, start: TurnStart, digest: str, context: bytes, supplied: bytes | None, now: float
+    session: SessionRow,
+    id: str,
+    start: TurnStart,
+    digest: str,
+    context: bytes,
+    supplied: bytes | None,
+    now: float,
+    failed: FailedTurn | None,
 ) -> TurnRow:
     """Make a new turn the session's head, and give its row."""
     if not session.exists:
         session.root, session.created = id, now
     if supplied is not None:
         session.history_seq, session.message_count, session.waiting = session.last_seq + 1, 0, b"[]"
+    if failed:  # The row holds the history from the first message that the retry changes.
+        history = rewound(failed.history, start.retried)
+        pairs = enumerate(zip(history, failed.history, strict=False))
+        session.message_count = next((place for place, (new, old) in pairs if new is not old), len(history))
+        supplied = encode(history[session.message_count :])
     turn = TurnRow(
         session=session.id,
         first_seq=session.last_seq + 1,
@@ -104,7 +146,7 @@ def open_turn(
         position=session.message_count,
         started=now,
         context=context,
-        pending=session.waiting,
+        pending=failed.row.pending if failed else session.waiting,
         supplied=supplied or b"[]",
         messages=encode(fold([start])),
     )
@@ -116,6 +158,23 @@ def open_turn(
     return turn
 
 
+async def _retry_start(tx: Transaction, session: SessionRow, request: Admission) -> tuple[TurnStart, FailedTurn]:
+    row = await get_turn(tx, session.id, session.head or "")
+    earlier, batches = await log.before(tx, row), [(each.time, each.events()) for each in await log.of_turn(tx, row)]
+    state = TurnState((event for _, events in batches for event in events), earlier)
+    if state.end and state.end.failure and state.end.failure.cause == "interrupted":
+        # Its ending may have been written long after its process died, and that wait is no part of the budget.
+        batches = batches[:1] + [batch for batch in batches if not any(map(_closes_interrupted, batch[1]))]
+    history, seconds = [*earlier, *state.messages()], max(batches[-1][0] - row.started, 0)
+    return successor_start(state, history, request.idempotent, seconds), FailedTurn(row, history)
+
+
+def _closes_interrupted(event: Event) -> bool:
+    if isinstance(event, ToolResult):
+        return bool(event.unfinished)
+    return isinstance(event, AttemptEnd | TurnEnd) and bool(event.failure and event.failure.cause == "interrupted")
+
+
 async def _check(tx: Transaction, session: SessionRow, request: Admission) -> None:
     if not session.exists:
         if request.kind != "send":
@@ -123,19 +182,28 @@ async def _check(tx: Transaction, session: SessionRow, request: Admission) -> No
         return
     if session.deleting:
         raise session_deleted(session.id)
-    if request.request_id is not None:
-        await _check_receipt(tx, request)
+    await check_receipt(tx, request)
     if session.owner != tx.owner:  # An owner trusts only the links that it has checked or written.
         await rules.verify(tx, session)
     await require_free(tx, session, "send")
     require_head(session, request.expected_turn_id)
+    if request.kind == "continue":
+        if session.aborting or not await chain.is_owed(tx, session):
+            raise turn_ended(session.head or "")
+    elif not request.overrides and await chain.is_owed(tx, session):
+        raise busy(session)
+    if request.kind == "retry" and not can_retry(decode(session.failure, type=Failure | None)):
+        why = "did not fail, or spent its budget and is to be resumed"
+        raise Refused("NOTHING_TO_RETRY", f"The last turn of session {session.id!r} {why}.", session.head)
     if request.kind == "resume" and not session.resumable:
         raise Refused("NOTHING_TO_RESUME", f"No budget stopped the last turn of session {session.id!r}.", session.head)
     if request.kind == "answer":
         _check_answers(session, request.answers)
 
 
-async def _check_receipt(tx: Transaction, request: Admission) -> None:
+async def check_receipt(tx: Transaction, request: Admission) -> None:
+    if request.request_id is None:
+        return
     sql = "SELECT id, digest FROM turnwire_turns WHERE session = ? AND request_id = ?"
     for turn, digest in await tx.fetch(sql, request.session, request.request_id):
         if digest == request.digest:
@@ -154,7 +222,7 @@ def _check_answers(session: SessionRow, answers: Any) -> None:
 
 
 def admission(
-    kind: Literal["send", "resume", "answer"],
+    kind: RequestKind,
     session: str,
     *,
     request_id: str | None,
@@ -176,7 +244,7 @@ def admission(
     return Admission(
         kind=kind,
         session=session,
-        turn=secrets.token_hex(12),
+        turn=_turn_id(),
         request_id=request_id,
         digest=_digest(encode([kind, text]), supplied, stored_context, stored_answers),
         context=stored_context,
@@ -187,10 +255,27 @@ def admission(
     )
 
 
+def continuation(session: str, turn: str, context: bytes = NULL) -> Admission:
+    """The request for the successor that an interrupted turn is owed."""
+    return Admission(
+        kind="continue",
+        session=session,
+        turn=_turn_id(),
+        request_id=None,
+        digest=chain.CONTINUED,
+        context=context,
+        expected_turn_id=turn,
+    )
+
+
 def check_media(request: Admission, model: Provider) -> None:
     """Refuse an image or a file that the model cannot take, so that it never enters the session."""
     if isinstance(request.input, list):
         _checked(model.check_input, request.input)
+
+
+def _turn_id() -> str:
+    return secrets.token_hex(12)
 
 
 def _checked(check: Callable[[Any], Any], value: object) -> Any:

@@ -10,6 +10,7 @@ from turnwire.runtime import log
 from turnwire.runtime.log import Batch, count, encode
 from turnwire.runtime.refused import session_deleted
 from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, WorkerRow, find, require_claim, save
+from turnwire.runtime.sql import chain
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.reading import record_of
 from turnwire.runtime.sql.totals import Totals
@@ -70,6 +71,8 @@ async def _publish(tx: Transaction, session: SessionRow, turn: TurnRow, callback
         " WHERE session = ? AND id = ?",
         *(turn.last_seq, turn.ended, turn.ending, turn.messages, session.id, turn.id),
     )
+    if end.continues:
+        await save(tx, chain.owed_row(session.id, turn.id, tx.now))
     for name in callbacks.hooks:
         await save(tx, WorkerRow(session.id, turn.id, "hook", name, tx.owner))
     for callback in callbacks.settle:

@@ -21,14 +21,15 @@ from turnwire.blocks.events import (
     TurnEnd,
     TurnStart,
 )
-from turnwire.blocks.messages import checked_input, validate
+from turnwire.blocks.messages import Message, checked_input, validate
+from turnwire.blocks.retry import rewound
 from turnwire.blocks.state import TurnState
 from turnwire.runtime import log
 from turnwire.runtime.log import PAGE, Batch, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, check_id, corrupt, session_deleted, session_not_found
 from turnwire.runtime.rows import CallRow, SessionRow, Transaction, TurnRow, WorkerRow, find, save, select
 from turnwire.runtime.sql import rules, running
-from turnwire.runtime.sql.admission import open_turn
+from turnwire.runtime.sql.admission import FailedTurn, open_turn
 from turnwire.runtime.sql.ending import close_turn
 from turnwire.runtime.sql.rules import require_free
 from turnwire.runtime.views import Release
@@ -167,6 +168,7 @@ class ExportParser:
         self._turn: TurnLine | None = None
         self._row: TurnRow | None = None
         self._state = TurnState()
+        self._history: list[Message] = []
         self._run: list[Event | Json] = []  # Entries with one time, which become a batch.
         self._time = 0.0
 
@@ -254,12 +256,23 @@ class ExportParser:
             _require(start.request_id not in self._requests, "an earlier turn has this request id")
             self._requests.add(start.request_id)
         supplied = None if turn.supplied is None else encode(turn.supplied)
-        return open_turn(self._session, turn.id, start, turn.digest, encode(turn.context), supplied, time)
+        failed = None
+        if start.retried:
+            _require(
+                start.previous and supplied is None and start.input is None, "a retry follows a turn, with no input"
+            )
+            _require(0 <= start.retried.kept <= len(self._history), "it keeps more messages than there are")
+            failed = FailedTurn(self._contents.turns[-1], self._history)
+            self._history = rewound(self._history, start.retried)
+        elif turn.supplied is not None:
+            self._history = list(turn.supplied)
+        return open_turn(self._session, turn.id, start, turn.digest, encode(turn.context), supplied, time, failed)
 
     def _end_turn(self, row: TurnRow, end: TurnEnd) -> None:
         _require(not self._state.attempt_ending(None), "the turn ends with a block or a message still open")
         self._end_batch(row.id)
         row.ending, row.messages = encode(end), encode(self._state.messages())
+        self._history += self._state.messages()
         close_turn(self._session, row, end, self._time)
         self._contents.turns.append(row)
         self._turn, self._row, self._state = None, None, TurnState()

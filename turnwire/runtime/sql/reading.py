@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from msgspec.json import decode
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from turnwire.blocks.events import ToolCallEnd, ToolResult, TurnEnd, Waiting
 from turnwire.blocks.messages import Message
@@ -13,6 +13,7 @@ from turnwire.classification.failure import Failure
 from turnwire.runtime import log
 from turnwire.runtime.log import Batch, Entry
 from turnwire.runtime.rows import (
+    NULL,
     CallRow,
     SessionRow,
     Transaction,
@@ -23,6 +24,7 @@ from turnwire.runtime.rows import (
     get_turn,
     select,
 )
+from turnwire.runtime.sql import chain
 from turnwire.runtime.sql.totals import Totals
 from turnwire.runtime.views import (
     CallRecord,
@@ -49,25 +51,30 @@ class Page(NamedTuple):
     last: bool
     """Nothing more has been committed."""
     closed: bool = False
-    """Nothing more will be."""
+    """Nothing more will be, in the turn or in a successor that it is owed."""
+    successor: str | None = None
 
 
 async def page(tx: Transaction, id: str, after: int, turn_id: str | None) -> Page:
     session = await find(tx, SessionRow, id)
     if not session or session.deleting:
         return Page(None, [], 0, last=True)
-    through, closed = session.last_seq, False
+    through, closed, successor = session.last_seq, False, None
     if turn_id is not None:
         turn = await get_turn(tx, id, turn_id)
         after, through, closed = max(after, turn.first_seq - 1), turn.last_seq or through, turn.phase == "settled"
+        if closed and chain.promises_successor(turn):
+            closed = not (turn.id == session.head and await chain.is_owed(tx, session))
+            successor = await chain.successor_of(tx, turn)
     batches = await log.page(tx, id, after, through) if after < through else []
-    return Page(session.root, batches, through, not batches or batches[-1].last_seq == through, closed)
+    return Page(session.root, batches, through, not batches or batches[-1].last_seq == through, closed, successor)
 
 
 async def summaries(tx: Transaction, after: str, limit: int, poisoned: Poisoned) -> list[Summary]:
     living = await tx.living_owners()
     sessions = await select(tx, SessionRow, "id > ? ORDER BY id LIMIT ?", after, limit)
-    return [_summary(session, _owned(session, living, poisoned)) for session in sessions]
+    owed = await chain.owed_among(tx, sessions)
+    return [_summary(session, living, poisoned, is_owed=session.id in owed) for session in sessions]
 
 
 async def snapshot(tx: Transaction, id: str, before: int | None, limit: int, poisoned: Poisoned) -> Snapshot:
@@ -81,7 +88,7 @@ async def snapshot(tx: Transaction, id: str, before: int | None, limit: int, poi
     start = max(0, stop - limit)
     messages = await log.between(tx, session, start, min(stop, settled))
     return Snapshot(
-        **asdict(_summary(session, _owned(session, living, poisoned))),
+        **asdict(_summary(session, living, poisoned, is_owed=await chain.is_owed(tx, session))),
         messages=messages + newest[max(0, start - settled) : max(0, stop - settled)],
         first_message=start,
         open_blocks=[OpenBlock(block.start, "".join(block.deltas)) for block in state.blocks.values() if not block.end],
@@ -101,6 +108,11 @@ async def ended(tx: Transaction, id: str, turn_id: str) -> tuple[list[Message], 
     """The earlier history, state and context of a turn whose ending is committed."""
     row = await _standing_turn(tx, id, turn_id)
     return (*await replay(tx, row), decode(row.context)) if row.phase == "settled" else None
+
+
+async def turns_of_request(tx: Transaction, id: str, turn_id: str) -> list[str]:
+    await _standing_turn(tx, id, turn_id)
+    return await chain.around(tx, id, turn_id) or [turn_id]
 
 
 async def history_before(tx: Transaction, id: str, turn_id: str) -> list[Message]:
@@ -151,7 +163,10 @@ def _owned(session: SessionRow, living: Collection[str], poisoned: Poisoned) -> 
     return session.owner in living and session.id not in poisoned
 
 
-def _summary(session: SessionRow, owned: bool) -> Summary:
+def _summary(session: SessionRow, living: Collection[str], poisoned: Poisoned, *, is_owed: bool) -> Summary:
+    owned = _owned(session, living, poisoned)
+    if is_owed:  # The work is not over, and any owner may take it up.
+        session, owned = replace(session, phase="running", failure=NULL), bool(living)
     failure, waiting = decode(session.failure, type=Failure | None), decode(session.waiting, type=list[Waiting])
     return Summary(
         id=session.id,

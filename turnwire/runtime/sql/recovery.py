@@ -1,12 +1,14 @@
 """Taking over from a dead owner. Any owner may do it, and to do it again changes nothing."""
 
 from turnwire.blocks.events import AttemptStart
+from turnwire.blocks.retry import continued
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, interrupted
 from turnwire.runtime import log
 from turnwire.runtime.log import encode
 from turnwire.runtime.refused import corrupt
 from turnwire.runtime.rows import (
+    NULL,
     Claim,
     SessionRow,
     Transaction,
@@ -53,7 +55,7 @@ async def retire(tx: Transaction, session: SessionRow, orphan: WorkerRow, doubt:
         await save(tx, session)
 
 
-async def take_over(tx: Transaction, session: SessionRow, id: str) -> Claim | None:
+async def take_over(tx: Transaction, session: SessionRow, id: str, continue_interrupted: int) -> Claim | None:
     """Fence off the turn's dead owner and see that an outcome is staged. Give the claim that can settle it."""
     if session.deleting or not session.exists or session.owner in await tx.living_owners():
         return None
@@ -72,11 +74,11 @@ async def take_over(tx: Transaction, session: SessionRow, id: str) -> Claim | No
         session.fence += 1
         session.owner = None  # Even if a renewal of its lease was just then being committed.
         why = _FAILED_OVER if await tx.failed_over_since(turn.started) else "The process that ran this turn died."
-        await interrupt(tx, session, id, interrupted(why))
+        await interrupt(tx, session, id, interrupted(why), continue_interrupted)
     return Claim(session.id, id, session.fence)
 
 
-async def interrupt(tx: Transaction, session: SessionRow, id: str, failure: Failure) -> None:
+async def interrupt(tx: Transaction, session: SessionRow, id: str, failure: Failure, continue_interrupted: int) -> None:
     """Close all that the log shows a running turn to have left open, and stage its ending."""
     if session.phase != "running":
         return
@@ -85,13 +87,13 @@ async def interrupt(tx: Transaction, session: SessionRow, id: str, failure: Fail
     # A turn deals with the calls that it inherits before its first attempt.
     earlier = [] if any(isinstance(event, AttemptStart) for event in events) else await log.before(tx, turn)
     state = TurnState(events, earlier)
-    intents = await tx.fetch("SELECT block FROM turnwire_calls WHERE session = ? AND turn = ?", session.id, id)
-    started = {block for (block,) in intents}
+    sql = "SELECT block FROM turnwire_calls WHERE session = ? AND turn = ? AND result = ?"
+    started = {block for (block,) in await tx.fetch(sql, session.id, id, NULL)}
     if await tx.failed_over_since(turn.started):  # An intent may have been lost, though its tool ran.
         started |= {*state.open_calls, *state.blocks}
-    *closing, end = state.close(failure, started=started)
-    if closing:
+    if closing := state.close(failure, started=started)[:-1]:
         await log.add(tx, session, id, closing)
+    end = continued(state, 0 if session.aborting else continue_interrupted)
     await ending.stage(tx, session, encode(end), encode(state.messages()))
 
 

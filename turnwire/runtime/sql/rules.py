@@ -21,7 +21,7 @@ async def require_free(tx: Transaction, session: SessionRow, purpose: Purpose) -
         if purpose != "delete":
             raise _unsettled(tx, session, owned=owned)
         if session.phase == "running" and owned:
-            raise _busy(session)
+            raise busy(session)
     if purpose in ("expire", "delete"):
         await _require_no_workers(tx, session, purpose)
 
@@ -33,11 +33,11 @@ def require_head(session: SessionRow, expected: str | None) -> None:
 
 def _unsettled(tx: Transaction, session: SessionRow, *, owned: bool) -> Refused:
     if session.phase == "running" or (owned and tx.now - session.updated < SETTLING_SECONDS):
-        return _busy(session)
+        return busy(session)
     return Refused("FINALIZATION_PENDING", f"The ending of turn {session.head} is not committed yet.", session.head)
 
 
-def _busy(session: SessionRow) -> Refused:
+def busy(session: SessionRow) -> Refused:
     return Refused("SESSION_BUSY", f"Session {session.id!r} is busy with turn {session.head}.", session.head)
 
 

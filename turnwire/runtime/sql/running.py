@@ -1,7 +1,8 @@
 """What is recorded while a turn runs. Each of these is safe to repeat."""
 
-from turnwire.runtime.refused import session_not_found, turn_ended
+from turnwire.runtime.refused import Refused, session_not_found, turn_ended
 from turnwire.runtime.rows import CallRow, Claim, SessionRow, Transaction, WorkerRow, remove, save
+from turnwire.runtime.sql import chain
 from turnwire.runtime.sql.rules import require_head
 
 
@@ -30,17 +31,36 @@ async def end_worker(tx: Transaction, session: SessionRow, worker: WorkerRow) ->
 
 
 async def request_abort(tx: Transaction, session: SessionRow, expected_turn_id: str | None) -> str | None:
-    """Leave word for whichever process runs the session's turn. Give that turn, if it can still be stopped."""
+    """Leave word for whichever process runs the session's turn. Give that turn, if it can still be stopped.
+
+    An interrupted turn stands for its successors, whether or not they have been admitted.
+    """
     if not session.exists or session.deleting:
         raise session_not_found(session.id)
-    require_head(session, expected_turn_id)
-    if session.phase != "running":
+    if expected_turn_id and expected_turn_id not in await chain.around(tx, session.id, session.head or ""):
+        require_head(session, expected_turn_id)
+    if not await chain.goes_on(tx, session):
         if expected_turn_id is not None:
             raise turn_ended(expected_turn_id)
         return None
     session.aborting = True
     await save(tx, session)
     return session.head
+
+
+async def note_abort(tx: Transaction, session: SessionRow, turn: str) -> str | None:
+    """Do as `request_abort` does, for a turn that this process has stopped. That it has ended is no refusal."""
+    try:
+        return await request_abort(tx, session, turn)
+    except Refused as refusal:
+        if refusal.code in ("STALE_TURN", "SESSION_NOT_FOUND"):
+            return None
+        raise
+
+
+async def unsettled(tx: Transaction) -> set[str]:
+    """The sessions in which a turn has been admitted and has not ended."""
+    return {id for (id,) in await tx.fetch("SELECT session FROM turnwire_turns WHERE phase <> 'settled'")}
 
 
 async def claims(tx: Transaction) -> dict[Claim, bool]:

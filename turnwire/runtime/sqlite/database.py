@@ -15,7 +15,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from turnwire.runtime.database import AmbiguousCommit, Database, Reading, StorageError, T, Unusable, Writing, take_store
-from turnwire.runtime.refused import Refused, store_closed
+from turnwire.runtime.refused import Refused, draining, store_closed
 from turnwire.runtime.rows import SessionRow, Transaction, find
 from turnwire.runtime.sql.schema import MIGRATIONS, held_by_older, require_current
 from turnwire.runtime.sqlite import files
@@ -225,11 +225,14 @@ class SqliteDatabase(Database):
         self._path = None if path == ":memory:" else Path(os.path.realpath(path))
         self._opened = ExitStack()
         self._opened.callback(files.close_spares)
+        self._election = self._opened.enter_context(ExitStack())
+        self.outlives_process = self._path is not None
         self._reading: sqlite3.Connection | None = None
         self._index: int | None = None
         self._writer: SqliteWriter | None = None
         # Opening, reading and closing take turns on one thread, so a cancelled open still precedes the close.
         self._thread = ThreadPoolExecutor(1, "turnwire-reader")
+        self._resigning: asyncio.Task[None] | None = None
         self._closed = False
 
     async def open_passively(self) -> None:
@@ -244,10 +247,18 @@ class SqliteDatabase(Database):
         if self._closed:
             return
         self._closed = True
+        if self._resigning:
+            await self._resigning
         if self._writer:
             await self._writer.stop()
         await asyncio.wrap_future(self._thread.submit(self._opened.close))
         self._thread.shutdown(wait=False)
+
+    async def resign(self) -> None:
+        if self._writer and self._reading and not self._closed:
+            writer, self._writer = self._writer, None
+            self._resigning = asyncio.create_task(self._give_up_election(writer))
+            await asyncio.shield(self._resigning)
 
     async def read(self, work: Reading[T]) -> T:
         self._check_open()
@@ -280,7 +291,13 @@ class SqliteDatabase(Database):
         if self._closed:
             raise store_closed()
 
+    async def _give_up_election(self, writer: SqliteWriter) -> None:
+        await writer.stop()
+        await asyncio.wrap_future(self._thread.submit(self._election.close))
+
     def _submit(self, work: Reading[T], *, pure: bool = False) -> asyncio.Future[T]:
+        if self._resigning:
+            raise draining()
         assert self._writer, "The store is not open for writing."
         return self._writer.submit(work, pure=pure)
 
@@ -299,7 +316,7 @@ class SqliteDatabase(Database):
     def _connect(self) -> tuple[sqlite3.Connection, int]:
         if self._path:
             version = files.inspect(self._path)
-            if not files.elect(self._path, self._opened):
+            if not files.elect(self._path, self._election):
                 if 0 < version < len(MIGRATIONS):
                     raise held_by_older(version, str(self._path), "a runtime of an earlier Turnwire has it")
                 raise Refused("EXECUTOR_ACTIVE", f"Another runtime is running {self._path}. Stop it first.")
