@@ -4,11 +4,12 @@ A compaction leaves a marker in the history. It counts messages back from itself
 taken off. Results are not counted: they go wherever their calls go.
 """
 
+from collections.abc import Callable
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from turnwire.blocks.events import Compacted, Json, to_dict
-from turnwire.blocks.messages import History, Message, is_users
+from turnwire.blocks.messages import History, Message, copy_of, is_users
 
 SIGNATURES = frozenset({"signature", "encrypted_content", "thoughtSignature", "reasoning_details", "reasoning_opaque"})
 """The keys of `native` that hold signed reasoning, on one wire or another."""
@@ -47,6 +48,27 @@ def context_of(history: History, dialect: str | None = None, issuer: str | None 
     if any(isinstance(message, dict) and "compacted" in message for message in reversed(history)):
         return read_context(history, dialect, issuer).messages
     return history
+
+
+def summarised(history: History) -> int:
+    """How many messages at the start of a history a summary stands for."""
+    left = None
+    for place in reversed(range(len(history))):
+        if not isinstance(message := history[place], dict):
+            return 0
+        if isinstance(facts := message.get("compacted"), dict):
+            left = facts.get("kept", 0) if left is None and "summary" in facts else left
+        elif isinstance(left, int) and message.get("role") != "tool":
+            left -= 1
+        if left == 0:
+            return place
+    return 0
+
+
+def detached_history(history: History, copy: Callable[[History], list[Message]] = copy_of) -> list[Message]:
+    """A copy that shares only the summarised messages. No request reads those, and a turn's cost must not grow."""
+    start = summarised(history) if isinstance(history, (list, tuple)) else 0
+    return [*history[:start], *copy(history[start:])] if start else copy(history)
 
 
 def read_context(history: History, dialect: str | None = None, issuer: str | None = None) -> Context:

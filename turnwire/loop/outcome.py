@@ -1,6 +1,6 @@
 """What a turn came to."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -54,7 +54,9 @@ class Outcome(Generic[Output]):
         *,
         asked: Sequence[Waiting] = (),
         seconds: float = 0,
+        copy: Callable[[History], list[Message]] = copy_of,
     ) -> None:
+        self._copy = copy
         self._earlier = history
         self._asked = asked  # What was waiting when the turn began.
         self._seconds = seconds
@@ -118,7 +120,7 @@ class Outcome(Generic[Output]):
 
     def stored_history(self) -> list[Message]:
         """A new copy of the history as the turn left it, whatever has been done to `history` since."""
-        return copy_of([*self._earlier, *self._state.messages()])
+        return self._copy([*self._earlier, *self._state.messages()])
 
     @cached_property
     def blocks(self) -> list[TextEnd | ReasoningEnd | RefusalEnd | ToolCallEnd]:

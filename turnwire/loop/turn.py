@@ -10,6 +10,7 @@ from functools import partial
 from time import monotonic
 from typing import Any, Generic, Self
 
+from turnwire.blocks.context import detached_history
 from turnwire.blocks.events import Event, TurnStart, Waiting, detached
 from turnwire.blocks.messages import History
 from turnwire.blocks.retry import opening_events
@@ -88,7 +89,10 @@ class LocalTurn(Turn):
         self._memory, self._halt = _Memory(start), Halt()
         engine = Engine(agent, self._memory, self._halt, start, history=history, waiting=waiting, context=context)
         self._task = asyncio.create_task(
-            self._run(engine, partial(Outcome, history, engine.state, agent.output, context, asked=waiting))
+            self._run(
+                engine,
+                partial(Outcome, history, engine.state, agent.output, context, asked=waiting, copy=detached_history),
+            )
         )
         changed = self._memory.changed
         self._task.add_done_callback(lambda _: changed.set())

@@ -4,6 +4,7 @@ import gc
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from turnwire.blocks.context import summarised
 from turnwire.blocks.messages import Message
 from turnwire.loop.outcome import Outcome
 from turnwire.runtime.log import encode
@@ -41,7 +42,8 @@ class Histories:
     def put(self, session: str, known: Known, outcome: Outcome) -> None:
         self._remove(session)
         self._outcomes[session, known.through] = outcome
-        self._used += known.size
+        sent = 1 - summarised(known.messages) / max(len(known.messages), 1)  # Only that share was in its requests.
+        self._used += int(known.size * sent)
         if known.size <= MAX_BYTES:
             self._known[session] = known
             self._bytes += known.size
