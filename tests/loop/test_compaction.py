@@ -158,6 +158,17 @@ async def test_an_input_that_cannot_fit_fails_only_its_own_turn(spec):
     assert "paste" in tw.text_of(outcome.history[4])
 
 
+async def test_a_message_that_fits_only_beside_a_shorter_reply_is_answered():
+    def api(request):
+        tokens, limit = len(request.body) // 4, request.json["max_tokens"]
+        too_long = f"input length and `max_tokens` exceed context limit: {tokens} + {limit} > 40000"
+        return HttpError(400, too_long) if tokens + limit > 40_000 else "Fine."
+
+    with ReplayServer(always=api) as server:
+        outcome = await tw.Agent(server.provider("anthropic:claude-haiku-4-5")).run(words(30_000))
+    assert (outcome.text, markers(outcome.history), len(server.requests)) == ("Fine.", [], 2)
+
+
 async def test_a_system_text_that_cannot_fit_costs_the_conversation_nothing():
     with ReplayServer(always=answering(), window=WINDOW) as server:
         outcome = await tw.Agent(server.provider(), system=words(2 * WINDOW)).run("Hi", history=chat(2), check=False)
@@ -306,11 +317,11 @@ def test_a_transcript_for_a_cli_fits_its_window():
             (1_048_576, 1_102_334),
         ),
         ("Input length (34011) exceeds model's maximum context length (32768).", (32_768, 34_011)),
-        ("input length and `max_tokens` exceed context limit: 188240 + 21333 > 200000", (200_000, None)),
+        ("input length and `max_tokens` exceed context limit: 188240 + 21333 > 200000", (200_000, 188_240)),
         ("request (9120 tokens) exceeds the available context size (8192 tokens)", (8192, 9120)),
         ("prompt too long; exceeded max context length by 1119046 tokens", (None, None)),
         ("string too long. Expected a string with maximum length 10485760", (None, None)),
     ],
 )
 def test_the_sizes_in_an_overflow_are_read(message, sizes):
-    assert stated_sizes(tw.Failure("provider", "PROVIDER_CONTEXT_OVERFLOW", message)) == sizes
+    assert stated_sizes(tw.Failure("provider", "PROVIDER_CONTEXT_OVERFLOW", message), 21_333)[:2] == sizes

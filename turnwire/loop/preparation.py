@@ -58,6 +58,7 @@ class AgentPreparer(Preparer):
 
     async def prepare(self, provider: Provider, request: Request, number: int) -> tuple[Provider, Request]:
         state, self._number, history = self._state, number, request.history
+        request = self._compactor.limited(request) if self._compactor else request
         last = reply.usage if (reply := state.attempt.reply) and not state.has_compacted else None
         counted = last.total_tokens if last else 0
         if self._compactor and (made := await self._compactor.ahead_of_time(provider, request, counted)):
