@@ -14,16 +14,16 @@ import turnwire as tw
 SOURCE = Path(tw.__file__).parent
 EXPORTS = """
 Abort Agent Approval AroundCall Ask AttemptEnd AttemptStart AttemptUpdate BaseEvent Batch BeforeHop BlockDelta
-BlockEnd BlockStart BlocksWithdrawn Budget Call CallPart CallRecord Charge Compact Compacted Database
+BlockEnd BlockStart BlocksWithdrawn Budget Call CallPart CallRecord Charge Compact Compacted Database Deny
 DurableTurn Effort Entry Event EventFramer Failure Feedback Finding Framer HasSpec History Hop Input Json
 LineFramer MediaPart Message MessageEnd MessageStart ModelInfo Native NativePart Notice OpenBlock Outcome Parser
 Part Permission Permit Provider ProviderError ProviderOptions Reader ReasoningDelta ReasoningEnd ReasoningStart
-RefusalDelta RefusalEnd RefusalStart Refused Release Request ResponseEvents ResultPart Retried Retry Runtime Settings
-Snapshot Stop StreamEnd Summary Supervisor TextDelta TextEnd TextPart TextStart TokenCount Tool ToolCallDelta
-ToolCallEnd ToolCallStart ToolError ToolOptions ToolResult ToolSpec TrackedBlock TrackedCall TrackedMessage
-Tracker Transaction Turn TurnEnd TurnFailed TurnRecord TurnStart Usage Waiting Wire Worker calls_of classify
-classify_http detect events_of file fold from_dict from_openai image parser partial_input parts_of provider
-text_of to_dict to_openai tool
+RefusalDelta RefusalEnd RefusalStart Refused Release Request ResponseEvents ResultPart Retried Retry Runtime
+Settings Snapshot Stop StreamEnd Summary Supervisor TextDelta TextEnd TextPart TextStart TokenCount Tool
+ToolCallDelta ToolCallEnd ToolCallStart ToolError ToolOptions ToolProgress ToolResult ToolSpec TrackedBlock
+TrackedCall TrackedMessage Tracker Transaction Turn TurnEnd TurnFailed TurnRecord TurnStart Usage Waiting Wire
+Worker calls_of classify classify_http detect events_of file fold from_dict from_openai image parser
+partial_input parts_of provider text_of to_dict to_openai tool
 """
 PUBLIC_MODULES = """turnwire turnwire.testing turnwire.host turnwire.host.ui.ag_ui turnwire.host.ui.ai_sdk"""
 ALSO_PUBLIC = """turnwire.runtime.views turnwire.runtime.store turnwire.host.ui.run_request"""

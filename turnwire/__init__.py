@@ -19,8 +19,8 @@ _EXPORTS = {
     "blocks.events": """AttemptEnd AttemptStart AttemptUpdate BaseEvent BlockDelta BlockEnd BlockStart
         BlocksWithdrawn Compacted Event Feedback Json MessageEnd MessageStart Native Notice
         ReasoningDelta ReasoningEnd ReasoningStart RefusalDelta RefusalEnd RefusalStart Retried Stop
-        StreamEnd TextDelta TextEnd TextStart ToolCallDelta ToolCallEnd ToolCallStart ToolResult
-        TurnEnd TurnStart Usage Waiting from_dict to_dict""",
+        StreamEnd TextDelta TextEnd TextStart ToolCallDelta ToolCallEnd ToolCallStart ToolProgress
+        ToolResult TurnEnd TurnStart Usage Waiting from_dict to_dict""",
     "blocks.media": "file image",
     "blocks.messages": """CallPart History Input MediaPart Message NativePart Part ResultPart TextPart calls_of
         parts_of text_of""",
@@ -31,6 +31,7 @@ _EXPORTS = {
     "classification.http": "classify_http",
     "integrations.responses": "ResponseEvents events_of",
     "loop.agent": "Agent",
+    "loop.answers": "Deny",
     "loop.compaction": "Compact",
     "loop.hooks": "Abort AroundCall BeforeHop Hop",
     "loop.limits": "Budget Retry",
@@ -102,6 +103,7 @@ if TYPE_CHECKING:
     from turnwire.blocks.events import ToolCallDelta as ToolCallDelta
     from turnwire.blocks.events import ToolCallEnd as ToolCallEnd
     from turnwire.blocks.events import ToolCallStart as ToolCallStart
+    from turnwire.blocks.events import ToolProgress as ToolProgress
     from turnwire.blocks.events import ToolResult as ToolResult
     from turnwire.blocks.events import TurnEnd as TurnEnd
     from turnwire.blocks.events import TurnStart as TurnStart
@@ -137,6 +139,7 @@ if TYPE_CHECKING:
     from turnwire.integrations.responses import ResponseEvents as ResponseEvents
     from turnwire.integrations.responses import events_of as events_of
     from turnwire.loop.agent import Agent as Agent
+    from turnwire.loop.answers import Deny as Deny
     from turnwire.loop.compaction import Compact as Compact
     from turnwire.loop.hooks import Abort as Abort
     from turnwire.loop.hooks import AroundCall as AroundCall

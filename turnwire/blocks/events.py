@@ -7,7 +7,7 @@
         message.end
         attempt.update
       attempt.end
-      tool.result, blocks.withdrawn, notice, native, feedback, context.compacted
+      tool.progress, tool.result, blocks.withdrawn, notice, native, feedback, context.compacted
     turn.end                                      a bare stream has no turn or attempt, and closes with stream.end
 
 A key named `native` always holds the provider's own data, which goes back to that provider unchanged.
@@ -80,7 +80,7 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
     """Describes a call that cannot go on until someone answers: its `block`, the `kind` of answer, and the `prompt`."""
 
     block: str
-    kind: Literal["approval", "input", "authorisation"]
+    kind: Literal["approval", "input", "authorisation", "result"]
     prompt: str
     code: Literal["INPUT_REQUIRED", "AUTH_REQUIRED"]
     answers: tuple[Any, ...] = ()
@@ -280,8 +280,20 @@ class ToolResult(BaseEvent, frozen=True, kw_only=True, tag="tool.result"):
     message: str | None = None
     """Set when the result is itself a part of the model's message, as a provider's own tool results are."""
     native: Any = None
+    is_json: bool = False
+    """`text` is the JSON of the object that one of our tools returned."""
+    denied: bool = False
+    """The call did not run because the user denied it."""
     unfinished: Unfinished | None = None
     """The turn's ending gave this result, before the call had started or while it ran. A retry may supersede it."""
+
+
+class ToolProgress(BaseEvent, frozen=True, tag="tool.progress"):
+    """Brings `data` that a running tool reports of its call's `block`. The model never sees it."""
+
+    type: ClassVar[Literal["tool.progress"]] = "tool.progress"
+    block: str
+    data: Any = None
 
 
 class BlocksWithdrawn(BaseEvent, frozen=True, tag="blocks.withdrawn"):
@@ -360,6 +372,8 @@ class AttemptStart(BaseEvent, frozen=True, tag="attempt.start"):
     """It asks for a summary of the context. Only what it spends is recorded, and none of its messages."""
     withheld: tuple[str, ...] = ()
     """The agent's tools that a hook took out of this request, so that they cannot be called."""
+    parent: str | None = None
+    """The block of the call whose subagent makes it. Its updates and its end have this too."""
 
 
 class AttemptUpdate(BaseEvent, frozen=True, tag="attempt.update"):
@@ -371,12 +385,14 @@ class AttemptUpdate(BaseEvent, frozen=True, tag="attempt.update"):
     conversation: str | None = None
     cost_usd: float | None = None
     usage: Usage | None = None
+    parent: str | None = None
 
 
 class AttemptEnd(_RequestEnd, frozen=True, tag="attempt.end"):
     """Closes a request within a turn, with the facts of its `stream.end`."""
 
     type: ClassVar[Literal["attempt.end"]] = "attempt.end"
+    parent: str | None = None
 
 
 class TurnStart(BaseEvent, frozen=True, tag="turn.start"):
@@ -425,6 +441,7 @@ Event = (
     | ToolCallDelta
     | ToolCallEnd
     | ToolResult
+    | ToolProgress
     | BlocksWithdrawn
     | Notice
     | Feedback

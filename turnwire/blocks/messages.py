@@ -60,6 +60,8 @@ class ResultPart(TypedDict):
     shown: NotRequired[str]
     is_error: NotRequired[bool]
     truncated: NotRequired[bool]
+    is_json: NotRequired[bool]
+    denied: NotRequired[bool]
     unfinished: NotRequired[Unfinished]
     parts: NotRequired[list[MediaPart]]
     cache: NotRequired[bool | str]

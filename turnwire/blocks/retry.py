@@ -121,8 +121,11 @@ def _unfinished_replies(state: TurnState) -> list[MessageState]:
         acted = [place for place, message in enumerate(messages) if any(map(_is_whole_call, message.standing))]
         return messages[acted[-1] + 1 if acted else 0 :] if attempt.failure else []
     calls = _our_calls(attempt)
-    is_untold = calls and not attempt.refused and not any(call.block in state.results for call in calls)
-    return messages if attempt.failure or is_untold else []  # The model has yet to hear that its calls were cut.
+    results = [state.results[call.block] for call in calls if call.block in state.results]
+    if any(result.unfinished == "unknown" for result in results):  # A failover may have lost the reply's ending.
+        return []
+    has_only_cut_calls = calls and not results and not attempt.refused  # Nothing would follow it in a request.
+    return messages if attempt.failure or has_only_cut_calls else []
 
 
 def _is_whole_call(block: BlockEnd) -> bool:

@@ -54,7 +54,7 @@ from turnwire.blocks.events import (
 from turnwire.blocks.jsontext import input_of
 from turnwire.blocks.messages import History, Message, Part, text_of, unanswered_calls
 from turnwire.blocks.stops import FINISHED
-from turnwire.classification.failure import Failure
+from turnwire.classification.failure import Failure, interrupted
 
 NextStep = Literal["ask", "retry", "correct", "continue", "call", "answer"]
 ENDED_FIRST = "The turn ended first."
@@ -243,6 +243,9 @@ class TurnState:
         self._earlier_usage: Usage | None = None  # Of every attempt but the latest.
         self._earlier_cost: float | None = None
         self._earlier_unpriced: list[AttemptState] = []
+        self._call: str | None = None  # The call that it runs in, if it is a subagent's.
+        self._subagents: dict[str, TurnState] = {}  # Ours, by their calls. A CLI's are a part of its attempt.
+        self._nested: dict[str | None, TurnState] = {}  # The subagent of each of their messages and blocks.
         self.extend(events)
 
     def extend(self, events: Iterable[Event]) -> None:
@@ -275,7 +278,14 @@ class TurnState:
     @property
     def usage(self) -> Usage | None:
         """The tokens of every attempt, withdrawn and unfinished ones included."""
-        return (self.end and self.end.usage) or _total((self._earlier_usage, self._request.usage))
+        nested = (each.usage for each in self._subagents.values())
+        return (self.end and self.end.usage) or _total((self._earlier_usage, self._request.usage, *nested))
+
+    @property
+    def usages(self) -> list[Usage]:
+        """The usage of each request, and then of the subagents'."""
+        own = [usage for attempt in self.requests if (usage := attempt.usage)]
+        return own + [usage for each in self._subagents.values() for usage in each.usages]
 
     @property
     def cost_usd(self) -> float | None:
@@ -285,7 +295,8 @@ class TurnState:
     @property
     def unpriced(self) -> list[AttemptState]:
         """The attempts whose cost is unknown."""
-        return [*self._earlier_unpriced, self._request] if self._request.is_unpriced else self._earlier_unpriced
+        latest = [self._request] if self._request.is_unpriced else []
+        return [*self._earlier_unpriced, *latest, *(one for each in self._subagents.values() for one in each.unpriced)]
 
     @property
     def budgeted_cost(self) -> float | None:
@@ -298,8 +309,8 @@ class TurnState:
     @property
     def known_cost_usd(self) -> float | None:
         """The cost of the attempts that have one."""
-        latest = self._request.totals.cost_usd
-        return self._earlier_cost if latest is None else (self._earlier_cost or 0) + latest
+        nested = (each.known_cost_usd for each in self._subagents.values())
+        return _sum(self._earlier_cost, self._request.totals.cost_usd, *nested)
 
     @property
     def reply(self) -> MessageState | None:
@@ -434,8 +445,23 @@ class TurnState:
             events += (block.final for block in message.blocks if not block.end)
             events += () if message.ended else (message.final,)
         if attempt.start and not attempt.end:
-            events.append(AttemptEnd(failure, totals.conversation, totals.cost_usd, usage=totals.usage))
+            events.append(
+                AttemptEnd(failure, totals.conversation, totals.cost_usd, usage=totals.usage, parent=self._call)
+            )
         return events
+
+    def subagent_ending(self, block: str, failure: Failure | None) -> list[Event]:
+        """The events that end what this call's subagent has left open. The call's own result follows them."""
+        if not (subagent := self._subagents.get(block)):
+            return []
+        events = [event for nested in subagent._subagents for event in subagent.subagent_ending(nested, failure)]
+        events += subagent.attempt_ending(failure or interrupted(ENDED_FIRST))
+        calls = [
+            *subagent.open_calls.values(),
+            *subagent.attempt.provider_calls[: None if subagent.attempt.is_cli else 0],
+        ]
+        running = (call for call in calls if call.status == "complete" and call.block not in subagent.results)
+        return [*events, *(outcome_unknown(call, failure.message if failure else ENDED_FIRST) for call in running)]
 
     def close(
         self,
@@ -449,7 +475,9 @@ class TurnState:
 
         Calls that are `waiting` stay open, unless the turn failed. Those that were `started` may have taken effect.
         """
-        events = self.attempt_ending(failure)
+        running = (block for block in self._subagents if block not in self.results)
+        events = [event for block in running for event in self.subagent_ending(block, failure)]
+        events += self.attempt_ending(failure)
         self.extend(events)
         waiting = {} if failure else waiting or {}
         reason = failure.message if failure else ENDED_FIRST
@@ -495,6 +523,9 @@ class TurnState:
     # The fold.
 
     def _add(self, event: Event) -> None:
+        if (self._subagents or isinstance(event, AttemptStart)) and (subagent := self._subagent_of(event)):
+            self._add_nested(subagent, event)
+            return
         match event:
             case BlockStart():
                 self._start_block(event)
@@ -537,6 +568,30 @@ class TurnState:
                 self.has_compacted = True
                 self._add_message(marker(event))
 
+    def _subagent_of(self, event: Event) -> "TurnState | None":
+        match event:
+            case AttemptStart(parent=str(call)) if call != self._call and call not in self._nested:
+                subagent = self._subagents.setdefault(call, TurnState())
+                subagent._call = call
+                return subagent
+            case MessageStart() | AttemptStart() | AttemptUpdate() | AttemptEnd():
+                return self._subagents.get(event.parent or "") or self._nested.get(event.parent)
+            case BlockStart() | MessageEnd() | Native():
+                return self._nested.get(event.message)
+            case BlockEnd() | ToolResult():
+                return self._nested.get(event.block)
+        return self._nested.get(event.blocks[0]) if isinstance(event, BlocksWithdrawn) and event.blocks else None
+
+    def _add_nested(self, subagent: "TurnState", event: Event) -> None:
+        subagent._add(event)
+        match event:
+            case MessageStart():
+                self._nested[event.message] = subagent
+            case BlockStart():
+                self._nested[event.block], self.blocks[event.block] = subagent, subagent.blocks[event.block]
+            case ToolResult():
+                self.results[event.block] = event
+
     def _add_message(self, message: Message) -> None:
         if self._conversation:  # A CLI's conversation ends before it.
             self._entries.append(self._conversation)
@@ -545,7 +600,8 @@ class TurnState:
 
     def _start_attempt(self, start: AttemptStart | None) -> AttemptState:
         self._earlier_usage = _total((self._earlier_usage, self._request.usage))
-        self._earlier_cost, self._earlier_unpriced = self.known_cost_usd, self.unpriced
+        self._earlier_cost = _sum(self._earlier_cost, self._request.totals.cost_usd)
+        self._earlier_unpriced += [self._request] if self._request.is_unpriced else []
         self.requests.append(attempt := AttemptState(start))
         if not (start and start.summary):
             self.attempts.append(attempt)
@@ -653,6 +709,11 @@ def _total(usages: Iterable[Usage | None]) -> Usage | None:
     for usage in usages:
         total = total + usage if total and usage else total or usage
     return total
+
+
+def _sum(*costs: float | None) -> float | None:
+    known = [cost for cost in costs if cost is not None]
+    return sum(known) if known else None
 
 
 def _tool_messages(results: list[ToolResult]) -> list[Message]:

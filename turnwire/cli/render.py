@@ -104,6 +104,8 @@ class Renderer:
                 self._line("↺", ["withdrawn: " + ", ".join(map(self._title, event.blocks))], "yellow")
             case ev.Notice():
                 self._line("!", [event.text], "yellow")
+            case ev.ToolProgress():
+                self._whole(_Box("progress", "yellow"), str(event.data))
             case ev.Feedback():
                 self._whole(_Box("feedback to the model", "yellow"), event.text)
             case ev.Native(message=str(message), data={"type": str(name)}):

@@ -12,12 +12,14 @@ from turnwire.blocks.context import detached_history
 from turnwire.blocks.events import Json, TurnStart
 from turnwire.blocks.messages import History, Input, checked_history, checked_input
 from turnwire.blocks.retry import can_retry, rewound
+from turnwire.loop.answers import as_json, check_answers
 from turnwire.loop.compaction import Compact
-from turnwire.loop.engine import check_answers, idempotent_tools
+from turnwire.loop.engine import idempotent_tools
 from turnwire.loop.hooks import AroundCall, BeforeHop
 from turnwire.loop.limits import Budget, Retry
 from turnwire.loop.outcome import Outcome, Output, TurnFailed
-from turnwire.loop.tools import Tool, sorted_tools
+from turnwire.loop.subagent import run_subagent
+from turnwire.loop.tools import Call, Tool, sorted_tools
 from turnwire.loop.turn import LocalTurn, Turn
 
 _ON_OVERFLOW = Compact()
@@ -103,7 +105,7 @@ class Agent(Generic[Output]):
         check_answers(outcome.waiting, answers)
         if outcome.answered:
             raise ValueError("This outcome was answered already. Go on from the outcome that the answer gave.")
-        start = TurnStart(answers=dict(answers))
+        start = TurnStart(answers=as_json(answers))
         turn = LocalTurn(self, start, outcome.stored_history(), outcome.context, tuple(outcome.waiting))
         outcome.answered = True
         return turn
@@ -149,10 +151,31 @@ class Agent(Generic[Output]):
 
         Args:
             outcome: That turn's outcome.
-            answers: The answer for each waiting block: a bool for an approval. Blocks that are left out go on waiting.
+            answers: The answer for each waiting block: a bool or a `Deny` for an approval.
+                Blocks that are left out go on waiting.
             check: Whether a failure raises `TurnFailed`.
         """
         return await _finish(self.turn_after(outcome, answers or {}), check)
+
+    def as_tool(self, *, name: str, description: str = "", timeout: float | None = None) -> Tool:
+        """Make a tool that gives one text to this agent, and returns its answer.
+
+        Its events nest in the calling turn by `parent`, and it counts in that turn's usage, cost and budget.
+
+        Args:
+            name: What the calling model calls it.
+            description: What that model is told about it.
+            timeout: Seconds for one call.
+        """
+        if waits := [tool.name for tool in self.tools.values() if tool.may_wait]:
+            raise ValueError(
+                f"The tool {waits[0]} may wait for an answer, and a subagent cannot. Give it to the parent."
+            )
+
+        async def subagent(input: str, call: Call) -> object:
+            return await run_subagent(self, input, call)
+
+        return Tool(subagent, name=name, description=description, timeout=timeout)
 
     async def aclose(self) -> None:
         """Release the providers' connections."""

@@ -60,7 +60,8 @@ class CliDriver(ApiDriver):
             return None
         *earlier, attempt = self._state.requests
         done: list[AttemptState | MessageState] = [*earlier, *(each for each in attempt.messages[:-1] if each.ended)]
-        tokens = sum(each.usage.total_tokens for each in done if each.usage)
+        nested = self._state.usages[sum(bool(each.usage) for each in self._state.requests) :]
+        tokens = sum(usage.total_tokens for usage in (*(each.usage for each in done), *nested) if usage)
         return None if attempt.end else self._budget.spent(tokens=tokens, cost=self._cost_before_message())
 
     def _cost_before_message(self) -> float | None:

@@ -1,20 +1,21 @@
 """The loop: it asks the turn's state for the next step, takes that step, and has the state close the turn."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any, Protocol
 
-import msgspec
+from msgspec.structs import replace
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Event, Feedback, TurnEnd, TurnStart, Waiting, not_run
 from turnwire.blocks.messages import History
 from turnwire.blocks.state import TurnState
-from turnwire.classification.failure import ProviderError, aborted, tool_invalid
+from turnwire.classification.failure import Failure, ProviderError, aborted, tool_invalid
 from turnwire.loop import hooks
+from turnwire.loop.answers import denial
 from turnwire.loop.cli_driver import CliDriver
 from turnwire.loop.compaction import Compact
 from turnwire.loop.executor import ToolExecutor
@@ -45,7 +46,7 @@ class Engine:
     """Runs one turn of an agent, from after its `start`. Make it on the event loop that will run it.
 
     `history` excludes the input. With no input the turn resumes or retries the previous one, or answers what is
-    `waiting` there. For a retry, the history has been rewound.
+    `waiting` there. For a retry, the history has been rewound. A subagent is also held to the `outer` turn's limits.
     """
 
     def __init__(
@@ -59,11 +60,24 @@ class Engine:
         waiting: Sequence[Waiting] = (),
         context: Any = None,
         session: str | None = None,
+        outer: Callable[[], Failure | None] = lambda: None,
     ) -> None:
+        def spent() -> Failure | None:
+            return self._hops.spent() or outer()
+
         self.state = state = TurnState([start], history)
         self._emit = emit = partial(_emit, state, recorder)
         self.executor = ToolExecutor(
-            lambda: preparer.tools, agent.around_call, agent.providers, state, emit, recorder, halt, context, session
+            lambda: preparer.tools,
+            agent.around_call,
+            agent.providers,
+            state,
+            emit,
+            recorder,
+            halt,
+            context,
+            session,
+            spent,
         )
         self._agent = agent
         self._recorder = recorder
@@ -81,7 +95,8 @@ class Engine:
             state=state,
             emit=emit,
             halt=halt,
-            spent=lambda: self._hops.spent(),
+            spent=spent,
+            outer=outer,
             explain=self.executor.explain,
             context=context,
             session=session,
@@ -154,8 +169,9 @@ class Engine:
         waiting = {item.block: item for item in self._waiting}
         for block in self._start.retried.reopened if self._start.retried else waiting:
             item = waiting.get(block)
-            if answers.get(block) is False and (not item or item.kind == "approval"):
-                self._emit([not_run(calls[block], "The user denied it.")])
+            if (reason := denial(answers.get(block), item.kind if item else "approval")) is not None:
+                why = f"The user denied it, and said: {reason}" if reason else "The user denied it."
+                self._emit([replace(not_run(calls[block], why), denied=True)])
             elif not item:
                 self.executor.start(calls[block])
             elif block not in answers:
@@ -203,24 +219,6 @@ class Engine:
 
 def idempotent_tools(agent: AgentSetup) -> set[str]:
     return {name for name, tool in agent.tools.items() if tool.idempotent}
-
-
-def check_answers(waiting: Sequence[Waiting], answers: Mapping[str, Any]) -> None:
-    """Raise ValueError unless `answers` maps some of the waiting blocks to answers that suit them."""
-    kinds = {item.block: item.kind for item in waiting}
-    if not kinds:
-        raise ValueError("Nothing is waiting for an answer.")
-    if not isinstance(answers, Mapping) or not answers:
-        raise ValueError(f"The answers must map at least one waiting block to its answer: {list(kinds)}.")
-    for block, answer in answers.items():
-        if block not in kinds:
-            raise ValueError(f"The block {block!r} is not waiting. These are: {list(kinds)}.")
-        if kinds[block] == "approval" and not isinstance(answer, bool):
-            raise ValueError(f"The block {block!r} waits for approval: answer true or false, not {answer!r:.80}.")
-        try:
-            msgspec.json.encode(answer)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise ValueError(f"The answer for the block {block!r} is not JSON: {error}") from None
 
 
 def _emit(state: TurnState, recorder: Recorder, events: Sequence[Event]) -> None:

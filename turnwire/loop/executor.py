@@ -15,7 +15,17 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from turnwire.adapters.provider import Provider
-from turnwire.blocks.events import Json, ToolCallEnd, ToolResult, Waiting, error_result, not_run, outcome_unknown
+from turnwire.blocks.events import (
+    Event,
+    Json,
+    ToolCallEnd,
+    ToolProgress,
+    ToolResult,
+    Waiting,
+    error_result,
+    not_run,
+    outcome_unknown,
+)
 from turnwire.blocks.jsontext import dumps, encodable
 from turnwire.blocks.messages import is_part, parts_from
 from turnwire.blocks.state import ENDED_FIRST, TurnState
@@ -54,7 +64,9 @@ class ToolExecutor:
         halt: Halt,
         context: Any,
         session: str | None,
+        spent: Callable[[], Failure | None],
     ) -> None:
+        self._spent = spent
         self._tools = tools
         self._around_call = around_call
         self._providers = providers
@@ -152,11 +164,13 @@ class ToolExecutor:
         await self._recorder.call_started(call)
         ask = Ask(call.block, answers or ())
         input = encodable(call.input) if isinstance(call.input, dict) else {}
-        invocation = Call(
-            block=call.block, id=call.id, name=tool.name, input=input, context=self._context, session=self._session
-        )
+        channel = Channel(call.block, self._emit, self._recorder, self.running, self._spent)
+        facts: Json = {"context": self._context, "session": self._session, "channel": channel}
+        invocation = Call(block=call.block, id=call.id, name=tool.name, input=input, **facts)
         with hooks.observer.call(self._state, call):
             result = await self._invoke(call, tool, invocation, tool.bind(arguments, invocation, ask))
+            channel.is_open = False
+            self._emit(self._state.subagent_ending(call.block, self._halt.reason))
             if ask.waiting:
                 if len(self._calls) > 1:  # Should the turn die while the others run, this outcome is not unknown.
                     await self._recorder.call_finished(not_run(call, _WAITS))
@@ -237,6 +251,34 @@ async def _awaited(hook: AroundCall, call: Call, run: Callable[[], Awaitable[Any
     return await value if inspect.isawaitable(value := hook(call, run)) else value
 
 
+class Channel:
+    """A running call's way into its turn: for its progress, and for a subagent's events and limits."""
+
+    def __init__(
+        self, block: str, emit: Emit, recorder: Recorder, running: "RunningTools", spent: Callable[[], Failure | None]
+    ) -> None:
+        self.is_open = True
+        self.recorder = recorder
+        self.running = running
+        self.spent = spent
+        self._block = block
+        self._emit = emit
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+
+    def emit(self, events: Sequence[Event]) -> None:
+        if self.is_open:
+            self._emit(events)
+
+    def progress(self, data: Any) -> None:
+        events = [ToolProgress(self._block, encodable(_jsonable(data, str)))]
+        if threading.get_ident() == self._thread:
+            self.emit(events)
+        else:
+            with suppress(RuntimeError):  # The event loop has closed.
+                self._loop.call_soon_threadsafe(self.emit, events)
+
+
 class _TooManyThreads(Exception):
     """The process has as many tool threads as it may."""
 
@@ -313,16 +355,21 @@ def _returned(call: ToolCallEnd, value: Any, explain: Callable[[BaseException], 
     items = value if isinstance(value, (list, tuple)) else [value]
     if any(map(is_part, items)) and all(isinstance(item, str) or is_part(item) for item in items):
         return _from_parts(call, parts_from(items))
-    from pydantic_core import to_jsonable_python
 
     def as_text(unknown: object) -> str:
         return explain(unknown) if isinstance(unknown, BaseException) else str(unknown)  # As `gather` may return.
 
     try:
-        plain = to_jsonable_python(encodable(value), bytes_mode="base64", inf_nan_mode="null", fallback=as_text)
-        return ToolResult(block=call.block, id=call.id, text=encodable(dumps(plain)))
+        plain = _jsonable(value, as_text)
+        return ToolResult(block=call.block, id=call.id, text=encodable(dumps(plain)), is_json=True)
     except (ValueError, TypeError, RecursionError) as error:
         return error_result(call, f"The tool ran, but its result cannot be written as JSON: {explain(error)}")
+
+
+def _jsonable(value: Any, as_text: Callable[[object], str]) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(encodable(value), bytes_mode="base64", inf_nan_mode="null", fallback=as_text)
 
 
 def _described(error: BaseException) -> str:

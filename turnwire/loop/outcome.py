@@ -65,7 +65,7 @@ class Outcome(Generic[Output]):
         self._output_type = output_type
         end = state.end or TurnEnd()
         self.failure = end.failure
-        self.usages = [usage for attempt in state.requests if (usage := attempt.usage)]
+        self.usages = state.usages
         self.usage = self.usages[0] if self.usages == [end.usage] else end.usage or Usage()
         self.cost_usd = end.cost_usd
         self.known_cost_usd = end.cost_usd or end.known_cost_usd or 0.0

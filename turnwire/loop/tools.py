@@ -26,6 +26,7 @@ from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.adapters.building.request import ToolSpec, sort_tools
 from turnwire.blocks.events import Json, ToolCallEnd, Waiting
 from turnwire.blocks.jsontext import dumps, encodable
+from turnwire.blocks.messages import is_part
 from turnwire.loop.leniency import Invalid, coerced
 
 if TYPE_CHECKING:  # `typing` has no defaults before Python 3.13.
@@ -57,6 +58,16 @@ class Call:
     """A copy of the arguments, as the model gave them."""
     context: Any = None
     session: str | None = None
+    channel: Any = field(default=None, repr=False, compare=False)
+    """The loop's own way from this call into its turn."""
+
+    def progress(self, data: Any) -> None:
+        """Report `data`, which is anything that a tool could return, as a `tool.progress` event, from any thread.
+
+        The model never sees it. Once the call has its result, this does nothing.
+        """
+        if self.channel:
+            self.channel.progress(data)
 
     @property
     def key(self) -> str:
@@ -98,7 +109,10 @@ class Ask:
         return self._answer("authorisation", prompt, "AUTH_REQUIRED")
 
     def _answer(
-        self, kind: Literal["input", "authorisation"], prompt: str, code: Literal["INPUT_REQUIRED", "AUTH_REQUIRED"]
+        self,
+        kind: Literal["input", "authorisation", "result"],
+        prompt: str,
+        code: Literal["INPUT_REQUIRED", "AUTH_REQUIRED"],
     ) -> Any:
         if self._asked == len(self._answers):
             self.waiting = self.waiting or Waiting(self._block, kind, encodable(str(prompt)), code, self._answers)
@@ -111,6 +125,7 @@ Approval = bool | str | Callable[..., bool | str | None]
 """Whether to wait for approval, or the prompt to wait with, or a function from the arguments to either."""
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_ASK = "turnwire.ask"
 _SHORTEST_SECRET = 8
 """A shorter value under a name such as `SORT_KEY` is an ordinary word."""
 
@@ -174,6 +189,27 @@ class Tool(Generic[Function]):
         self.approval = approval
         self.idempotent = idempotent or read_only
 
+    @staticmethod
+    def external(name: str, schema: Json, *, description: str = "") -> "Tool":
+        """Make a tool that the caller runs, such as a browser. A call waits with the kind `result`.
+
+        Args:
+            name: What the model calls it.
+            schema: The JSON schema of its arguments.
+            description: What the model is told about it.
+        """
+
+        async def wait(**arguments: Any) -> Any:
+            answer = arguments[_ASK]._answer("result", f"Run {name}, and answer with its result.", "INPUT_REQUIRED")
+            match answer:
+                case {"type": "tool_error", "content": content, **rest} if not rest:
+                    raise ToolError(_inert(content))
+            return _inert(answer)
+
+        tool: Tool = Tool(wait, name=name, description=description, schema=schema, idempotent=True)
+        tool._supplied = {_ASK: Ask}
+        return tool
+
     @property
     def name(self) -> str:
         """What the model calls it."""
@@ -236,6 +272,12 @@ class Tool(Generic[Function]):
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
+
+
+def _inert(answer: Any) -> Any:
+    """A caller's answer may hold media, but must not make the provider fetch an address or read an upload."""
+    items = answer if isinstance(answer, list) else [answer]
+    return dumps(answer) if any(is_part(item) and item.keys() & {"url", "file_id"} for item in items) else answer
 
 
 def sorted_tools(given: Iterable[Tool | Callable[..., Any] | Json]) -> tuple[dict[str, Tool], list[Json]]:

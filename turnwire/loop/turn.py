@@ -28,6 +28,7 @@ class Turn(ABC, Generic[Output]):
     """
 
     id: str
+    _output: type | None = None
 
     @abstractmethod
     def __aiter__(self) -> AsyncIterator[Event]:
@@ -40,6 +41,18 @@ class Turn(ABC, Generic[Output]):
     @abstractmethod
     async def outcome(self) -> Outcome[Output]:
         """Wait for the ending. A failure is a value on the outcome."""
+
+    async def outputs(self) -> AsyncIterator[Output]:
+        """Yield the structured answer each time that it grows, with None for a model's fields that have yet to come.
+
+        These are not checked, and a retry or a correction starts them afresh. The outcome has the checked one.
+        """
+        if self._output is None:
+            raise TypeError("This turn's agent has no output= type.")
+        from turnwire.loop.partial import partial_outputs
+
+        async for value in partial_outputs(self, self._output):
+            yield value
 
     async def __aenter__(self) -> Self:
         return self
@@ -85,6 +98,7 @@ class LocalTurn(Turn):
         self, agent: AgentSetup, start: TurnStart, history: History, context: Any, waiting: Sequence[Waiting] = ()
     ) -> None:
         self.id = os.urandom(12).hex()
+        self._output = agent.output
         self._thread = threading.get_ident()
         self._memory, self._halt = _Memory(start), Halt()
         engine = Engine(agent, self._memory, self._halt, start, history=history, waiting=waiting, context=context)

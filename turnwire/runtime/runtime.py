@@ -55,6 +55,7 @@ class DurableTurn(Turn[Output]):
         self.session = run.claim.session
         self.first_seq = run.first_seq
         self._run = run
+        self._output = run.agent.output
         self._runtime = runtime
         self._last: Outcome | None = None
         self._loop = asyncio.get_running_loop()

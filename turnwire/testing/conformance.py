@@ -206,7 +206,8 @@ def _require(condition: object, promise: str) -> None:
 
 class _Lifecycle:
     def __init__(self) -> None:
-        self.ended = self._in_attempt = self._is_retry = False
+        self.ended = self._is_retry = self._goes_on = False
+        self._attempts: set[str | None] = set()  # The open ones, by their `parent`.
         self._messages: dict[str, set[str] | None] = {}  # The open blocks of each; None once it has ended.
         self._starts: dict[str, BlockStart] = {}
         self._deltas: dict[str, list[str]] = {}  # Only open blocks are here.
@@ -217,7 +218,8 @@ class _Lifecycle:
         match event:
             case MessageStart():
                 _require(event.message not in self._messages, "the message's id is not unique.")
-                _require(event.parent is None or event.parent in self._starts, "its parent is no known block.")
+                is_known = event.parent is None or event.parent in self._starts
+                _require(is_known or self._goes_on, "its parent is no known block.")
                 self._messages[event.message] = set()
             case BlockStart():
                 _require(event.block not in self._starts, "the block's id is not unique.")
@@ -238,22 +240,27 @@ class _Lifecycle:
             case ToolResult(block=str(block)):
                 _require(block not in self._deltas, "a result follows its call's end.")
                 # A turn that answers the previous one holds results for calls that it never saw.
-                _require(self._kind(block) == "tool_call" or not self._messages, "its block is no call.")
+                _require(
+                    self._kind(block) == "tool_call"
+                    or (self._goes_on and block not in self._starts)
+                    or not self._messages,
+                    "its block is no call.",
+                )
             case BlocksWithdrawn() if self._messages or not self._is_retry:  # A retry takes back an earlier turn's.
                 for block in event.blocks:
                     _require(block in self._starts and block not in self._deltas, f"{block} is no ended block.")
                     _require(block not in self._withdrawn, f"{block} was withdrawn already.")
                     self._withdrawn.add(block)
             case TurnStart():
-                self._is_retry = event.retried is not None
+                self._is_retry, self._goes_on = event.retried is not None, event.input is None
             case AttemptStart():
-                _require(not self._in_attempt, "an attempt is still open.")
-                self._in_attempt = True
+                _require(event.parent not in self._attempts, "an attempt is still open.")
+                self._attempts.add(event.parent)
             case AttemptUpdate() | AttemptEnd():
-                _require(self._in_attempt, "no attempt is open.")
-                self._in_attempt = isinstance(event, AttemptUpdate)
+                _require(event.parent in self._attempts, "no attempt is open.")
+                self._attempts -= {event.parent} if isinstance(event, AttemptEnd) else set()
             case StreamEnd() | TurnEnd():
-                _require(not self._in_attempt, "an attempt is still open.")
+                _require(not self._attempts, "an attempt is still open.")
                 _require(all(blocks is None for blocks in self._messages.values()), "a message is still open.")
                 self.ended = True
 

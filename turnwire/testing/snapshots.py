@@ -26,13 +26,14 @@ from turnwire.blocks.events import (
     Notice,
     StreamEnd,
     ToolCallEnd,
+    ToolProgress,
     ToolResult,
     TurnEnd,
     to_dict,
 )
 
 _UNSTABLE = {"type", "block", "message", "id", "native_id", "request_id", "previous", "conversation", "issuer"}
-_NOISE = {"native", "dialect", "native_stop", "data", "answers", "known_cost_usd"}
+_NOISE = {"native", "dialect", "native_stop", "data", "answers", "known_cost_usd", "is_json", "denied"}
 _LEFT_OUT = (BlockStart, BlockDelta, AttemptStart, AttemptUpdate, AttemptEnd)
 
 
@@ -74,6 +75,8 @@ def _line(event: BaseEvent, numbers: dict[str, str], hidden: set[str]) -> str:
             words = [f"  {number(event.block)} {event.kind}", *_block(event, facts)]
         case ToolResult():
             words = [f"  {number(event.block)} result", repr(facts.pop("text"))]
+        case ToolProgress():
+            words = [f"  {number(event.block)} progress", repr(event.data)]
         case BlocksWithdrawn():
             words += map(number, facts.pop("blocks"))
         case Notice():  # Its numbers are delays and byte counts, which differ from run to run.

@@ -221,7 +221,7 @@ class Run(Recorder):
         self._work = work
         self._database = work.database
         self._admitted = admitted
-        self._agent = agent
+        self.agent = agent
         self._on_settled = on_settled
         self._announce = partial(work.database.feed.announce, self.claim.session)
         self._halt = Halt()
@@ -296,7 +296,7 @@ class Run(Recorder):
             if admitted.resumes and not self._halt.reason:
                 await self._record(partial(running.use_resume, turn=admitted.resumes))
             engine = Engine(
-                self._agent,
+                self.agent,
                 self,
                 self._halt,
                 admitted.start,
@@ -458,12 +458,12 @@ class Run(Recorder):
         self._on_settled(row)
         if isinstance(ended, _Ended) and settled.batch:
             earlier = ended.earlier
-            self._outcome = Outcome(earlier.messages, ended.state, self._agent.output, decode(row.context))
+            self._outcome = Outcome(earlier.messages, ended.state, self.agent.output, decode(row.context))
             known = Known(row.id, earlier.messages + decode(row.messages), earlier.size + len(row.messages))
             self._work.histories.put(row.session, known, self._outcome)
         else:  # Only the log knows what was published.
             history, state = await self._work.read(partial(reading.replay, turn=row))
-            self._outcome = Outcome(history, state, self._agent.output, decode(row.context))
+            self._outcome = Outcome(history, state, self.agent.output, decode(row.context))
         self._decided.set()
         if self._outcome.continues:
             self._work.may_take_up.set()

@@ -17,7 +17,7 @@ from turnwire.blocks.messages import History, Input, checked_input, validate
 from turnwire.blocks.retry import can_retry, opening_events, rewound, successor_start
 from turnwire.blocks.state import TurnState, fold
 from turnwire.classification.failure import Failure
-from turnwire.loop.engine import check_answers
+from turnwire.loop.answers import as_json, check_answers
 from turnwire.runtime import log
 from turnwire.runtime.log import Batch, count, encode
 from turnwire.runtime.refused import Refused, check_id, check_ids, session_deleted, session_not_found, turn_ended
@@ -240,7 +240,10 @@ def admission(
     if history is not None:
         _checked(validate, history)
     supplied = None if history is None else _json(history, "history")
-    stored_context, stored_answers = _json(context, "context"), _json(answers, "answers")
+    stored_context, stored_answers = (
+        _json(context, "context"),
+        _json(as_json(answers) if isinstance(answers, Mapping) else answers, "answers"),
+    )
     return Admission(
         kind=kind,
         session=session,
