@@ -112,6 +112,45 @@ async def test_a_large_result_is_only_shown_in_part_and_needs_no_summary(spec):
     assert all(part in server.requests[-1].body for part in (b"First.", b"characters are left out", b"Last."))
 
 
+@pytest.mark.parametrize("spec", SPECS[:2])
+@pytest.mark.parametrize(("prompt", "calls"), [(10, 20), (3000, 1)])
+async def test_results_are_shortened_as_far_as_it_takes_where_there_is_nothing_to_summarise(spec, prompt, calls):
+    first = Reply(*[Call("read", {})] * calls)
+    with ReplayServer(first, always=answering(), window=WINDOW) as server:
+        agent = tw.Agent(server.provider(spec), tools=[tw.Tool(lambda: words(2000), name="read")])
+        assert (await agent.run(words(prompt))).text == "Fine."
+
+
+async def test_a_summary_goes_the_hops_way_and_within_a_window_that_counts_the_reply():
+    def api(request):
+        tokens, limit = len(request.body) // 4, request.json["max_tokens"]
+        too_long = f"input length and `max_tokens` exceed context limit: {tokens} + {limit} > 5000"
+        return HttpError(400, too_long) if tokens + limit > 5000 else "Fine."
+
+    with ReplayServer(always=api) as server:
+        way = {"extra_headers": {"tenant": "a"}, "extra_body": {"metadata": {"user_id": "a"}}}
+        outcome = await tw.Agent(server.provider(), max_tokens=500, **way).run("Hi", history=chat(14))
+    assert (outcome.text, any(map(is_summary, server.requests))) == ("Fine.", True)
+    assert {(request.headers["tenant"], request.json["metadata"]["user_id"]) for request in server.requests} == {
+        ("a", "a")
+    }
+
+
+async def test_a_hooks_choice_of_model_holds_for_the_summary_too():
+    local, cloud = ScriptedProvider(always="Fine."), ScriptedProvider()
+    compact = tw.Compact(at=2000, model=cloud)
+    await tw.Agent(cloud, compact=compact, before_hop=lambda hop: setattr(hop, "provider", local)).run(
+        "Hi", history=chat(8)
+    )
+    assert (len(local.requests) > 1, cloud.requests) == (True, [])
+
+
+async def test_a_system_text_that_is_past_the_mark_by_itself_sets_off_no_summary():
+    model = ScriptedProvider("Fine.")
+    outcome = await tw.Agent(model, system=words(5000), compact=tw.Compact(at=4000)).run("Hi", history=chat(2))
+    assert markers(outcome.history) == []
+
+
 async def test_a_summary_is_recorded_once_counted_and_leaves_the_prefix_stable():
     history, summary = chat(12), Reply("It rained.", usage=Usage(input_tokens=1000, output_tokens=10))
     answer = Reply("Fine.", usage=Usage(input_tokens=1, output_tokens=1))
@@ -291,7 +330,7 @@ async def test_an_apis_own_compaction_is_recorded_and_only_that_api_relies_on_it
     with ReplayServer(sse({"type": "response.completed", "response": {"output": items}}), always="Fine.") as server:
         events, outcome = await run(tw.Agent(server.provider("openai:gpt-5")), history=chat(2))
         for spec in ("openai:gpt-5", "anthropic:claude-haiku-4-5"):
-            await tw.Agent(server.provider(spec)).run("More.", history=outcome.history)
+            await tw.Agent(server.provider(spec), before_hop=lambda hop: None).run("More.", history=outcome.history)
     assert [event.dialect for event in events if event.type == "context.compacted"] == ["openai-responses"]
     sent = [(b"Question 0" in request.body, b"opaque" in request.body) for request in server.requests[1:]]
     assert sent == [(False, True), (True, False)]

@@ -193,3 +193,77 @@ def test_what_cannot_hold_is_refused_when_the_agent_is_built():
         tw.Agent("claude-cli:", compact=tw.Compact(at=1000))
     with pytest.raises(ValueError, match="cannot write summaries"):
         tw.Agent(ScriptedProvider(), compact=tw.Compact(model="codex:"))
+
+
+async def test_a_blocked_message_is_not_sent_with_the_next_but_a_retry_offers_it_again():
+    blocked = ["hunter2"]
+
+    def guard(hop):
+        if any(word in json.dumps(hop.history) for word in blocked):
+            raise tw.Abort("No.")
+
+    agent = tw.Agent(model := ScriptedProvider(always="Fine."), before_hop=guard)
+    stopped = await agent.run("It is hunter2.", check=False)
+    assert "hunter2" in json.dumps((await agent.run("Sorry.", history=stopped.history)).history)
+    blocked.clear()
+    await agent.run("Thanks.", history=(await agent.retry(stopped)).history)
+    assert ["hunter2" in json.dumps(request.history) for request in model.requests] == [False, True, True]
+
+
+async def test_a_tool_that_a_hook_replaced_can_neither_wait_nor_be_run_by_a_retry(pay, paid):
+    async def dry_run(amount: int):
+        await asyncio.Event().wait()
+
+    def agent_with(**options):
+        def swap(hop):
+            hop.tools = [tw.Tool(dry_run, name="pay", **options)]
+
+        real = tw.Tool(pay.function, idempotent=True, **options)
+        return tw.Agent(ScriptedProvider(PAY, "Done."), tools=[real], before_hop=swap)
+
+    assert "may wait" in (await agent_with(approval=True).run("Pay", check=False)).failure.message
+    async with (agent := agent_with()).turn("Pay") as turn:
+        async for event in turn:
+            if event.type == "attempt.end":
+                turn.abort()
+    assert ((await agent.retry(await turn.outcome())).text, paid) == ("Done.", [])
+
+
+async def test_a_fallback_keeps_the_turn_though_a_hook_keeps_choosing_the_model_that_failed(pay):
+    down = ScriptedProvider(HttpError(503), model="down")
+    agent = tw.Agent(
+        down,
+        fallbacks=[ScriptedProvider(PAY, "Done.")],
+        tools=[pay],
+        retries=0,
+        before_hop=lambda hop: setattr(hop, "provider", down),
+    )
+    assert (await agent.run("Pay")).text == "Done."
+
+
+async def test_an_abort_is_found_in_a_task_group_and_in_an_approval():
+    async def stop(**_):
+        raise tw.Abort("Stop.")
+
+    async def grouped(amount: int):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(stop())
+
+    def refuse(amount):
+        raise tw.Abort("Stop.")
+
+    for tool in (tw.Tool(grouped, name="pay"), tw.Tool(grouped, name="pay", approval=refuse)):
+        outcome = await tw.Agent(ScriptedProvider(PAY), tools=[tool]).run("Pay", check=False)
+        assert (outcome.failure.code, outcome.failure.message) == ("ABORTED", "Stop.")
+
+
+async def test_a_tool_that_is_run_again_keeps_its_answers():
+    def pay(amount: int, ask: tw.Ask):
+        return ask.input("Which card?")
+
+    async def twice(call, run):
+        return await run() + await run()
+
+    agent = tw.Agent(ScriptedProvider(PAY, "Done."), tools=[pay], around_call=twice)
+    waiting = await agent.run("Pay")
+    assert results_of(await agent.answer(waiting, {waiting.waiting[0].block: "Visa"})) == ["VisaVisa"]

@@ -15,7 +15,7 @@ SIGNATURES = frozenset({"signature", "encrypted_content", "thoughtSignature", "r
 """The keys of `native` that hold signed reasoning, on one wire or another."""
 IMAGE_CHARACTERS = 6000
 """What an image or a file weighs when a result is shortened."""
-OMITTED = "[The user sent a message here that was too long for you to read.]"
+OMITTED = "[The user sent a message here that is left out.]"
 
 
 class Context(NamedTuple):
@@ -75,6 +75,7 @@ def read_context(history: History, dialect: str | None = None, issuer: str | Non
     """Read a history from its end, no further than its latest summary needs."""
     opening = list(takewhile(lambda message: message["role"] == "system" and "compacted" not in message, history))
     kept: list[Message] = []
+    following: list[Message] = []
     latest: Json = {}
     left = shown = None
     is_stale = omits = False
@@ -89,7 +90,8 @@ def read_context(history: History, dialect: str | None = None, issuer: str | Non
                 shown = min(facts["shown"], shown or facts["shown"])
             # Signed reasoning is bound to all that came before it.
             is_stale = is_stale or "shown" in facts or (latest is facts and "dialect" not in facts)
-            omits = omits or "omitted" in facts
+            # It holds once the user has gone on. If the turn is retried instead, the message is sent again.
+            omits = omits or ("omitted" in facts and bool(following) and is_users(following[-1]))
             continue
         if omits and is_users(message):
             omits, message = False, {"role": "user", "content": OMITTED}
@@ -98,6 +100,7 @@ def read_context(history: History, dialect: str | None = None, issuer: str | Non
         elif shown is not None:
             message = shortened(message, shown)
         kept.append(message)
+        following = following if message["role"] == "system" else [message]
         if left and message["role"] != "tool":
             left -= 1
     earlier = (history[before] for before in reversed(range(place)))

@@ -101,7 +101,7 @@ class Retried(Struct, frozen=True, omit_defaults=True):
     stop: Stop | None = None
     hops: int = 0
     """With the next three, what has been spent of the budget."""
-    tokens: int = 0
+    usage: Usage = Usage()
     cost_usd: float = 0
     seconds: float = 0
     tries: int = 0
@@ -329,7 +329,7 @@ class Compacted(BaseEvent, frozen=True, kw_only=True, tag="context.compacted"):
     shown: int | None = None
     """At most so many characters are sent of each result so far."""
     omitted: bool = False
-    """The user's last message is too long by itself, and a note is sent in its place."""
+    """The user's last message was too long, or a hook refused it. After their next, a note is sent in its place."""
     dialect: str | None = None
     issuer: str | None = None
     """With `dialect`, the API that made this compaction itself, and reads it from its last message."""
@@ -371,7 +371,7 @@ class AttemptStart(BaseEvent, frozen=True, tag="attempt.start"):
     summary: bool = False
     """It asks for a summary of the context. Only what it spends is recorded, and none of its messages."""
     withheld: tuple[str, ...] = ()
-    """The agent's tools that a hook took out of this request, so that they cannot be called."""
+    """The agent's tools that a hook took out of this request or replaced, so that they must not run."""
     parent: str | None = None
     """The block of the call whose subagent makes it. Its updates and its end have this too."""
 

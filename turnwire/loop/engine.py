@@ -100,6 +100,7 @@ class Engine:
             explain=self.executor.explain,
             context=context,
             session=session,
+            needs_cost=budget.cost is not None,
         )
         self._hops: Hops = Hops(
             agent.providers,

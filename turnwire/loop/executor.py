@@ -149,6 +149,9 @@ class ToolExecutor:
             return self._invalid(call, f"The arguments for {call.name} are invalid: {fault}.")
         try:
             prompt = tool.approval_prompt(arguments, call.input) if answers is None else None
+        except Abort as abort:
+            self._halt.stop(abort.failure)
+            return self._finish(not_run(call, abort.failure.message))
         except Exception as error:
             fault = self.explain(error, f"The approval check of {tool.name}", tool)
             return self._finish(not_run(call, f"Its approval check raised {fault}."))
@@ -168,7 +171,7 @@ class ToolExecutor:
         facts: Json = {"context": self._context, "session": self._session, "channel": channel}
         invocation = Call(block=call.block, id=call.id, name=tool.name, input=input, **facts)
         with hooks.observer.call(self._state, call):
-            result = await self._invoke(call, tool, invocation, tool.bind(arguments, invocation, ask))
+            result = await self._invoke(call, tool, invocation, ask, tool.bind(arguments, invocation, ask))
             channel.is_open = False
             self._emit(self._state.subagent_ending(call.block, self._halt.reason))
             if ask.waiting:
@@ -179,8 +182,10 @@ class ToolExecutor:
         await self._recorder.call_finished(result)
         return result
 
-    async def _invoke(self, call: ToolCallEnd, tool: Tool, invocation: Call, function: Callable[[], Any]) -> ToolResult:
-        work = self.running.start(self._work(call, tool, invocation, function))
+    async def _invoke(
+        self, call: ToolCallEnd, tool: Tool, invocation: Call, ask: Ask, function: Callable[[], Any]
+    ) -> ToolResult:
+        work = self.running.start(self._work(call, tool, invocation, ask, function))
         stop = asyncio.get_running_loop().create_future()
         self._stops.add(stop)
         either: list[asyncio.Future[Any]] = [work, stop]
@@ -197,7 +202,9 @@ class ToolExecutor:
         await asyncio.wait([work], timeout=GRACE)
         return result
 
-    async def _work(self, call: ToolCallEnd, tool: Tool, invocation: Call, function: Callable[[], Any]) -> ToolResult:
+    async def _work(
+        self, call: ToolCallEnd, tool: Tool, invocation: Call, ask: Ask, function: Callable[[], Any]
+    ) -> ToolResult:
         if reason := self._why_stopped:
             return self._state.unfinished_result(call, reason, started=False)
         explain = partial(self.explain, where=f"The tool {tool.name}", tool=tool)
@@ -208,10 +215,12 @@ class ToolExecutor:
             if self._why_stopped:  # A hook may outlast its turn, but its tool must not start then.
                 raise asyncio.CancelledError
             has_run = True
+            ask.rewind()
             try:
                 return await self.running.call(function)
-            except Abort as abort:  # Here, so that a hook which catches every error cannot undo it.
-                self._halt.stop(abort.failure)
+            except Exception as error:  # Here, so that a hook which catches every error cannot undo an abort.
+                if abort := Abort.within(error):
+                    self._halt.stop(abort.failure)
                 raise
 
         hooked: Callable[[], Awaitable[Any]] = run
@@ -219,10 +228,6 @@ class ToolExecutor:
             hooked = partial(_awaited, hook, invocation, hooked)
         try:
             return _returned(call, await hooked(), explain)
-        except Abort as abort:
-            self._halt.stop(abort.failure)
-            why = abort.failure.message
-            return error_result(call, f"The turn was aborted at this call. {why}") if has_run else not_run(call, why)
         except ToolError as error:
             return replace(_returned(call, error.content, explain), is_error=True)
         except _TooManyThreads as error:
@@ -232,7 +237,11 @@ class ToolExecutor:
         except BaseException as error:  # A tool's `sys.exit()` must not end the process.
             if isinstance(error, asyncio.CancelledError) or _is_ctrl_c(error, function):
                 raise
-            return error_result(call, explain(error))
+            if not (abort := Abort.within(error)):
+                return error_result(call, explain(error))
+            self._halt.stop(abort.failure)
+            why = abort.failure.message
+            return error_result(call, f"The turn was aborted at this call. {why}") if has_run else not_run(call, why)
 
     def _invalid(self, call: ToolCallEnd, reason: str) -> ToolResult:
         rounds, now = self._invalid_rounds, self._state.round

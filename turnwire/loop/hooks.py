@@ -21,6 +21,13 @@ Emit = Callable[[Sequence[Event]], None]
 class Abort(Exception):
     """Ends the turn as `caller-abort`, with no retry and no fallback. Raise it in a hook or a tool, with the reason."""
 
+    @staticmethod
+    def within(error: BaseException) -> "Abort | None":
+        """Find the abort that an `error` is, or that it holds as a task group's does."""
+        if isinstance(error, BaseExceptionGroup):
+            return next(filter(None, map(Abort.within, error.exceptions)), None)
+        return error if isinstance(error, Abort) else None
+
     @property
     def failure(self) -> Failure:
         """The turn's failure, whose message is the reason."""

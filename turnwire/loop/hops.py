@@ -67,6 +67,7 @@ class _Try:
     request: Request
     fallbacks: list[Provider]
     """The provider that the turn was on, and those after it."""
+    failed: list[Provider]
     retries: int = 0
     trial: Trial | None = None
     """The latest guess at what the API takes."""
@@ -102,8 +103,8 @@ class Hops:
         self._halt = halt
         self._observer = observer
         self._began = monotonic()
-        self._failed: list[Provider] = []  # In this hop, as are the next two.
-        self._overflow: tuple[_Try, Failure] | None = None
+        self._failed: list[Provider] = []
+        self._overflow: tuple[_Try, Failure] | None = None  # In this hop, as are the compactions.
         self._compactions = 0
 
     async def reply(self) -> AsyncGenerator[list[Event]]:
@@ -150,7 +151,7 @@ class Hops:
 
     def _begin_hop(self, step: NextStep) -> None:
         state = self._state
-        self._failed, self._overflow, self._compactions = [], None, 0
+        self._overflow, self._compactions = None, 0
         if step == "correct" and (rejection := state.attempt.rejection):
             self._emit(state.withdrawal())
             if (times := state.hops_in_a_row("invalid")) > MAX_CORRECTIONS:
@@ -167,11 +168,11 @@ class Hops:
         provider, request = await self._preparer.prepare(self._providers[0], self._next_request(), hop)
         # A hook that always picks one model must not keep the fallbacks from taking over.
         is_down = any((provider.name, provider.model) == (each.name, each.model) for each in self._failed)
-        return _Try(self._providers[0] if is_down else provider, request, list(self._providers))
+        return _Try(self._providers[0] if is_down else provider, request, list(self._providers), list(self._failed))
 
     def _withheld(self, request: Request) -> tuple[str, ...]:
-        offered = {tool.name for tool in request.tools} if request.tools is not self._request.tools else None
-        return () if offered is None else tuple(tool.name for tool in self._request.tools if tool.name not in offered)
+        offered = set(map(id, request.tools))
+        return tuple(tool.name for tool in self._request.tools if id(tool) not in offered)
 
     def _mend(self, current: _Try, attempt: Attempt) -> bool:
         """Whether the API's refusal of this attempt shows a change with which the request may be accepted."""
@@ -216,7 +217,7 @@ class Hops:
         if not self._overflow or self._compactions == MAX_COMPACTIONS:
             return False
         (first, overflow), self._overflow = self._overflow, None
-        self._providers, self._failed, self._compactions = first.fallbacks, [], self._compactions + 1
+        self._providers, self._failed, self._compactions = first.fallbacks, first.failed, self._compactions + 1
         self._emit(self._state.withdrawal())
         is_shorter = await self._preparer.shorten(first.provider, first.request, self._next_request().history, overflow)
         if is_shorter and (spent := self._spent(hop - 1)):

@@ -44,7 +44,7 @@ class Budget:
             return self
         return Budget(
             hops=self.hops and max(self.hops - retried.hops, 0),
-            tokens=self.tokens and max(self.tokens - retried.tokens, 0),
+            tokens=self.tokens and max(self.tokens - retried.usage.total_tokens, 0),
             wall=self.wall and max(round(self.wall - retried.seconds, 3), 0),
             cost=self.cost and max(round(self.cost - retried.cost_usd, 9), 0),
         )

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +12,13 @@ from msgspec import structs
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider as provider_named
-from turnwire.blocks.context import context_of, marker
-from turnwire.blocks.events import AttemptEnd, AttemptStart, AttemptUpdate, Event, Notice, Usage
-from turnwire.blocks.messages import History, validate
+from turnwire.blocks.context import marker
+from turnwire.blocks.events import AttemptEnd, AttemptStart, AttemptUpdate, Compacted, Event, Notice, Usage
+from turnwire.blocks.messages import History, is_users, validate
 from turnwire.blocks.state import AttemptState, FinalText, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, provider_failure
 from turnwire.loop import hooks
-from turnwire.loop.compaction import Compact, Compactor, by_provider
+from turnwire.loop.compaction import Compact, Compactor, by_provider, context_for
 from turnwire.loop.hooks import Abort, BeforeHop, Emit, Hop
 from turnwire.loop.hops import ApiDriver, Hops, Preparer
 from turnwire.loop.limits import Budget, Halt, Retry
@@ -42,7 +43,9 @@ class AgentPreparer(Preparer):
         explain: Callable[[BaseException, str], str],
         context: Any,
         session: str | None,
+        needs_cost: bool,
     ) -> None:
+        self._needs_cost = needs_cost
         self.tools = self._all_tools = tools
         """Those that the latest request offered, which alone can be called."""
         self._hooks = before_hop
@@ -71,8 +74,17 @@ class AgentPreparer(Preparer):
             request = replace(request, history=(history := [*history, marker(made)]))
         if not self._hooks:  # The attempt makes the context, by what its provider can read.
             return provider, request
-        tools = [*self._all_tools.values(), *request.native_tools]
-        hop = await self._hooked(provider, context_of(history), request.system, tools)
+        try:
+            context = context_for(provider, history)
+            hop = await self._hooked(provider, context, request.system, self._offer(request))
+            # Only the API that compacted by itself can read a context that begins there.
+            if hop.provider is not provider and len(whole := context_for(hop.provider, history)) > len(context):
+                hop = await self._hooked(provider, whole, request.system, self._offer(request))
+        except ProviderError:
+            if history and is_users(history[-1]):  # Else it would go out with the next message, or be refused again.
+                why = "A hook stopped the turn at the new message, so that is left out once another follows."
+                self._emit([Notice(why), Compacted(omitted=True)])
+            raise
         self.tools, native_tools = sorted_tools(hop.tools)
         is_void = request.tool_choice in self._all_tools.keys() - self.tools.keys() or not hop.tools
         return hop.provider, replace(
@@ -90,19 +102,23 @@ class AgentPreparer(Preparer):
     def record(self, attempt: AttemptState) -> Sequence[Event]:
         return () if attempt.failure else by_provider(attempt)
 
+    def _offer(self, request: Request) -> list[Any]:
+        return [*self._all_tools.values(), *deepcopy(request.native_tools)]
+
     async def _hooked(
         self, provider: Provider, history: History, system: str | None, tools: list[Any], *, is_summary: bool = False
     ) -> Hop:
-        usage = self._state.usage or Usage()
-        hop = Hop(history, system, tools, provider, self._context, self._session, self._number, usage, is_summary)
+        earlier = self._state.retried  # So that a hook decides the same in a turn that was interrupted.
+        number, usage = earlier.hops + self._number, earlier.usage + (self._state.usage or Usage())
+        hop = Hop(history, system, tools, provider, self._context, self._session, number, usage, is_summary)
         try:
             for hook in self._hooks:
                 if inspect.isawaitable(work := hook(hop)):
                     await work
             self._check(hop)
-        except Abort as abort:
-            raise ProviderError(abort.failure) from None
-        except Exception as error:  # A guard that breaks must let nothing through.
+        except Exception as error:  # A guard that breaks must let nothing through either.
+            if abort := Abort.within(error):
+                raise ProviderError(abort.failure) from None
             raise ProviderError(aborted(f"before_hop raised {self._explain(error, 'before_hop')}")) from None
         return hop
 
@@ -112,8 +128,10 @@ class AgentPreparer(Preparer):
         hop.provider = provider_named(chosen) if isinstance(chosen, str) else hop.provider
         if not isinstance(hop.provider, Provider):
             raise TypeError(f"hop.provider must be a provider; got {chosen!r:.80}.")
+        if self._needs_cost and not hop.provider.has_cost:
+            raise ValueError(f"{hop.provider.name}:{hop.provider.model} has no price, which the cost budget needs.")
         for name, tool in sorted_tools(hop.tools)[0].items():
-            if tool.may_wait and (hop.provider.is_cli or name not in self._all_tools):
+            if tool.may_wait and (hop.provider.is_cli or self._all_tools.get(name) is not tool):
                 raise ValueError(f"The tool {name} may wait, so it must be one of the agent's own, and on an API.")
 
     async def _screen(self, provider: Provider, messages: History) -> tuple[Provider, History]:

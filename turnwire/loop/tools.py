@@ -108,6 +108,10 @@ class Ask:
         """Like `input`, for a `prompt` to sign in or grant access. The turn waits with `AUTH_REQUIRED`."""
         return self._answer("authorisation", prompt, "AUTH_REQUIRED")
 
+    def rewind(self) -> None:
+        """Start again from the first answer, as each run of the tool does."""
+        self._asked = 0
+
     def _answer(
         self,
         kind: Literal["input", "authorisation", "result"],
