@@ -1,4 +1,4 @@
-"""A recorded turn with tool calls, then the same turn killed half-way and recovered. It needs no key or network."""
+"""A recorded turn with tool calls, then the same turn killed half-way, which finishes. It needs no key or network."""
 
 import asyncio
 import subprocess
@@ -21,7 +21,8 @@ async def weather(city: str) -> str:
 
 
 def runtime_on(database: str, pace: float = 0.005) -> tw.Runtime:
-    return tw.Runtime(database, tw.Agent(tw.provider(f"replay:{RECORDINGS}", pace=pace), tools=[weather]))
+    agent = tw.Agent(tw.provider(f"replay:{RECORDINGS}", pace=pace), tools=[weather])
+    return tw.Runtime(database, agent, continue_interrupted=3)
 
 
 async def whole_turn(database: str) -> None:
@@ -54,8 +55,11 @@ def kill_half_way(database: str) -> None:
 
 
 async def recover(database: str) -> None:
+    screen = Renderer()
     async with runtime_on(database) as runtime:
-        Renderer().show([entry.event async for entry in runtime.events("second")])
+        [first, *_] = await runtime.chain("second", (await runtime.turn("second")).id)
+        async for entry in runtime.events("second", turn=first, follow=True):
+            screen.show([entry.event])
         snapshot = await runtime.snapshot("second")
     roles = ", ".join(message["role"] for message in snapshot.messages)
     print(f"\nThe log has {snapshot.last_seq} entries. The next turn starts from these messages: {roles}.")
@@ -73,7 +77,7 @@ def main() -> None:
         heading("The same turn in another process, which gets kill -9 in the middle of its answer")
         kill_half_way(database)
         print()
-        heading("A new runtime opens the file, and reads that turn back")
+        heading("A new runtime opens the file, reads that turn back, and finishes it. No tool runs again")
         asyncio.run(recover(database))
 
 

@@ -20,13 +20,15 @@ class Records:
     """An order for each time that the tool ran."""
     lost: list[tuple[str, list[dict]]] = field(default_factory=list)
     """A session, and the entries that a primary held beyond the standby that replaced it. Only these may be missing."""
+    aborted: set[str] = field(default_factory=set)
+    """The turns that a client asked to have aborted."""
 
 
 def check(logs, records):
     """`logs` holds each session's entries."""
     for log in logs.values():
         assert [entry["seq"] for entry in log] == list(range(1, len(log) + 1)), "a gap in seq"
-        _check_turns(log)
+        _check_turns(log, records.aborted)
     kept = [entry for log in logs.values() for entry in log]
     lost = [entry for _, tail in records.lost for entry in tail]
     _check_admissions(kept, lost, records.admitted)
@@ -42,37 +44,57 @@ def check(logs, records):
 
 
 def _check_successes(log):
-    for _, group in itertools.groupby(log, _turn_of):
-        events = [entry["event"] for entry in group]
-        if events[-1]["type"] == "turn.end" and not events[-1].get("failure"):
-            words = "".join(event["delta"] for event in events if event["type"] == "text.delta")
-            results = [event["text"] for event in events if event["type"] == "tool.result"]
-            assert (words, results) == (PROMISE + ANSWER, [f"paid {events[0]['request_id']}"]), "a false success"
+    """Of each order's turns together. Only an interruption excuses a call that has an unknown outcome."""
+    orders = _orders(log)
+    for order, group in itertools.groupby(log, lambda entry: orders[entry["turn"]]):
+        entries = list(group)
+        if (end := entries[-1]["event"])["type"] == "turn.end" and not end.get("failure"):
+            words = "".join(event["delta"] for event in _standing(entries, "text.delta"))
+            results = list({event.get("block"): event["text"] for event in _standing(entries, "tool.result")}.values())
+            was_interrupted = entries[0]["turn"] != entries[-1]["turn"]
+            is_unknown = was_interrupted and len(results) == 1 and "outcome unknown" in results[0]
+            assert (words, is_unknown or results == [f"paid {order}"]) == (PROMISE + ANSWER, True), "a false success"
 
 
-def _check_turns(log):
+def _standing(entries, type):
+    withdrawn = {block for entry in _of_type(entries, "blocks.withdrawn") for block in entry["event"]["blocks"]}
+    return [entry["event"] for entry in _of_type(entries, type) if entry["event"].get("block") not in withdrawn]
+
+
+def _check_turns(log, aborted):
     turns = [(turn, [entry["event"] for entry in group]) for turn, group in itertools.groupby(log, _turn_of)]
     assert len(turns) == len(dict(turns)), "turns overlap"
-    previous = None
+    previous, is_owed, was_aborted = None, False, False
     for turn, events in turns:
         types = [event["type"] for event in events]
         assert (types[0], events[0].get("previous")) == ("turn.start", previous), "turns overlap"
         assert (types.count("turn.end"), types[-1]) == (1, "turn.end"), "not exactly one ending"
-        previous = turn
+        assert ("retried" in events[0]) == is_owed, "a successor that was not promised, or none that was"
+        was_aborted = turn in aborted or (is_owed and was_aborted)
+        previous, is_owed = turn, bool(events[-1].get("continues"))
+        assert is_owed or _is_finished(events[-1], was_aborted), "an admitted turn did not finish"
+    assert not is_owed, "a successor that was not promised, or none that was"
+
+
+def _is_finished(end, was_aborted):
+    """A turn that a client aborted may have died before it could say so."""
+    code = (end.get("failure") or {}).get("code")
+    return code in (None, "ABORTED") or (code == "EXECUTION_INTERRUPTED" and was_aborted)
 
 
 def _check_admissions(kept, lost, admitted):
     started = _orders(kept)
-    assert len(started) == len(set(started.values())), "a request admitted twice"
-    assert {(turn, order) for order, turn in admitted} <= (started | _orders(lost)).items(), "admitted and then lost"
+    requests = [entry["event"].get("request_id") for entry in _of_type(kept, "turn.start")]
+    assert len(list(filter(None, requests))) == len(set(started.values())), "a request admitted twice"
+    assert {(turn, order) for order, turn in admitted} <= _orders(kept + lost).items(), "admitted and then lost"
 
 
 def _check_effects(kept, lost, effects):
     """A call that a failover lost may have run, and its order may have been sent again."""
     orders = _orders(kept + lost)
-    results = {orders[entry["turn"]]: entry["event"]["text"] for entry in _of_type(kept, "tool.result")}
-    paid = {order for order, text in results.items() if text == f"paid {order}"}
-    unknown = {order for order, text in results.items() if "outcome unknown" in text}
+    results = [(orders[entry["turn"]], entry["event"]["text"]) for entry in _of_type(kept, "tool.result")]
+    paid = {order for order, text in results if text == f"paid {order}"}
+    unknown = {order for order, text in results if "outcome unknown" in text}
     runs = Counter(effects) - Counter(orders[entry["turn"]] for entry in _of_type(lost, "tool_call.end"))
     assert max(runs.values(), default=1) == 1, "a tool ran twice"
     assert paid <= set(effects), "the log is wrong about a tool"
@@ -80,7 +102,11 @@ def _check_effects(kept, lost, effects):
 
 
 def _orders(entries):
-    return {entry["turn"]: entry["event"]["request_id"] for entry in _of_type(entries, "turn.start")}
+    """By turn. A successor's is that of the turn which it continues."""
+    orders = {}
+    for entry in _of_type(entries, "turn.start"):
+        orders[entry["turn"]] = entry["event"].get("request_id") or orders[entry["event"]["previous"]]
+    return orders
 
 
 def _of_type(entries, type):

@@ -11,6 +11,8 @@ from tests.chaos.checker import Records
 from tests.host.support import STREAM, TOKEN
 
 SESSIONS = [f"s{number}" for number in range(6)]
+ABORTED_SESSIONS = SESSIONS[:2]
+"""In the others, nothing excuses a turn that does not succeed."""
 SENDERS = 8
 """More than there are sessions, so that hosts race for them."""
 
@@ -46,9 +48,9 @@ class Clients:
                 self.records.streams.append((session, shown := []))
                 async for entry in entries_of(response):
                     shown.append(entry)
-                    if entry["event"]["type"] == "turn.start":
+                    if entry["event"].get("request_id"):
                         self.records.admitted.append((order, entry["turn"]))
-                    elif entry["event"]["type"] == "turn.end":
+                    elif entry["event"]["type"] == "turn.end" and not entry["event"].get("continues"):
                         self.endings += 1
                         return True
         return False
@@ -73,10 +75,16 @@ class Clients:
             await asyncio.sleep(0.1)
 
     async def _abort(self):
+        """It names the turn, so that the record holds even if the answer is lost."""
         while True:
             await asyncio.sleep(0.5)
-            with suppress(httpx.TransportError):
-                await self._http.post(self._url(self._chance.choice(SESSIONS), "abort"), json={})
+            session = self._chance.choice(ABORTED_SESSIONS)
+            if seen := next(
+                (shown for each, shown in reversed(self.records.streams) if each == session and shown), None
+            ):
+                self.records.aborted.add(turn := seen[-1]["turn"])
+                with suppress(httpx.TransportError):
+                    await self._http.post(self._url(session, "abort"), json={"expected_turn_id": turn})
 
     def _url(self, session, operation):
         return f"{self._chance.choice(self._hosts).url}/sessions/{session}/{operation}"

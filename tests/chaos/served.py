@@ -25,4 +25,4 @@ def reply(request):
 
 
 agent = tw.Agent(ScriptedProvider(always=reply), tools=[pay])
-runtime = tw.Runtime(os.environ["STORE"], agent, lease=float(os.environ["LEASE"]))
+runtime = tw.Runtime(os.environ["STORE"], agent, lease=float(os.environ["LEASE"]), continue_interrupted=10)

@@ -165,9 +165,10 @@ async def test_three_hosts_keep_one_truth(tmp_path):
     clients.records.effects = effects.read_text().split()
     check(logs, clients.records)
     ends = [entry["event"] for log in logs.values() for entry in log if entry["event"]["type"] == "turn.end"]
-    endings = Counter((end.get("failure") or {}).get("code", "success") for end in ends)
+    endings = Counter(
+        "continued" if end.get("continues") else end.get("failure", {}).get("code", "success") for end in ends
+    )
     kept, lost = sum(map(len, logs.values())), sum(len(tail) for _, tail in clients.records.lost)
     print(f"Seed {SEED}, {len(FAULTS) * ROUNDS} faults, {kept} entries kept and {lost} lost: {dict(endings)}")
     assert lost, "a standby must have lagged"
-    assert endings.keys() <= {"success", "ABORTED", "EXECUTION_INTERRUPTED"}
-    assert min(endings["success"], endings["EXECUTION_INTERRUPTED"]) >= ROUNDS, "the faults must have hit live turns"
+    assert min(endings["success"], endings["continued"]) >= ROUNDS, "the faults must have hit live turns"

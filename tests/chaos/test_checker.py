@@ -23,8 +23,12 @@ def result(text):
     return "t1", {"type": "tool.result", "text": text}
 
 
-def fails(turn):
-    return turn, {"type": "turn.end", "failure": {"code": "EXECUTION_INTERRUPTED"}}
+def fails(turn, **facts):
+    return turn, {"type": "turn.end", "failure": {"code": "EXECUTION_INTERRUPTED"}, **facts}
+
+
+def in_successor(*events):
+    return [("t2", event) for _, event in [("", {"type": "turn.start", "previous": "t1", "retried": {}}), *events]]
 
 
 CALL, END = ("t1", {"type": "tool_call.end"}), ("t1", {"type": "turn.end"})
@@ -34,7 +38,8 @@ SOUND = history(*FIRST, *SECOND)
 
 
 def records(**changes):
-    return Records(**{"admitted": [("a", "t1")], "streams": [("s", deepcopy(SOUND[1:3]))], "effects": ["a"]} | changes)
+    sound = {"admitted": [("a", "t1")], "streams": [("s", deepcopy(SOUND[1:3]))], "effects": ["a"], "aborted": {"t2"}}
+    return Records(**sound | changes)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +56,11 @@ def records(**changes):
         ("false success", history(*FIRST[:4], END), {}),
         ("false success", history(*FIRST[:4], says(ANSWER[5:]), END), {}),
         ("false success", history(*FIRST[:3], *FIRST[4:]), {"effects": []}),
+        ("did not finish", SOUND, {"aborted": set()}),
+        ("none that was", history(*FIRST[:4], fails("t1", continues=True)), {}),
+        ("not promised", history(*FIRST, *in_successor(END)), {}),
+        ("false success", history(*FIRST[:5], fails("t1", continues=True), *in_successor(says(ANSWER), END)), {}),
+        ("false success", history(*FIRST[:3], result("outcome unknown"), *FIRST[4:]), {}),
         ("ran twice", SOUND, {"effects": ["a", "a"]}),
         ("wrong about a tool", SOUND, {"effects": ["a", "b"]}),
         ("wrong about a tool", SOUND, {"effects": []}),
@@ -62,9 +72,17 @@ def test_each_broken_promise_is_found(flaw, log, changes):
         check({"s": log}, records(**changes))
 
 
+def test_an_interrupted_turn_finishes_in_its_successor():
+    cut = ("t1", {"type": "text.delta", "block": "b", "delta": "That"})
+    successor = in_successor(("", {"type": "blocks.withdrawn", "blocks": ["b"]}), says(ANSWER), END)
+    check({"s": history(*FIRST[:4], cut, fails("t1", continues=True), *successor)}, records())
+    with pytest.raises(AssertionError, match="false success"):
+        check({"s": history(*FIRST[:4], cut, fails("t1", continues=True), successor[0], *successor[2:])}, records())
+
+
 def test_a_failover_excuses_only_what_the_standby_lacked():
     def after_losing(kept, *ending, **changes):
-        changes = {"lost": [("s", SOUND[kept:])], "streams": [("s", SOUND)]} | changes
+        changes = {"lost": [("s", SOUND[kept:])], "streams": [("s", SOUND)], "aborted": {"t1"}} | changes
         check({"s": history(*FIRST[:kept], *ending)}, records(**changes))
 
     after_losing(2, fails("t1"))

@@ -25,7 +25,8 @@ def start(location, stack):
     """Serve an agent on a loopback port, in this process. Keywords named for a registration take its callback."""
 
     async def start(agent=None, *, database=location, **options):
-        runtime = tw.Runtime(database, agent or support.agent(), wait=True, drain_timeout=5)
+        limits = {name: options.pop(name) for name in options.keys() & {"continue_interrupted", "max_turns"}}
+        runtime = tw.Runtime(database, agent or support.agent(), wait=True, drain_timeout=5, **limits)
         for name in options.keys() & {"on_admit", "on_settle", "after_turn"}:
             getattr(runtime, name)(options.pop(name))
         site = await stack.enter_async_context(serving(Host(runtime, **{"token": TOKEN} | options)))

@@ -9,6 +9,7 @@ from tests.host.conftest import start  # noqa: F401 (fixtures)
 from tests.host.support import ONE_STORE
 from tests.programs.front_ends.clients import drive, transcript
 from tests.runtime.support import until
+from turnwire.blocks.events import OUTCOME_UNKNOWN
 from turnwire.testing import Call, Gate, Reasoning, Reply, ScriptedProvider
 
 pytestmark = [pytest.mark.programs, ONE_STORE]
@@ -43,9 +44,8 @@ def page(request, program, start):  # noqa: F811
     program("node_modules/@ag-ui/client"), program("node_modules/ai")
 
     async def page(*scripts, **options):
-        return Page(
-            request.param, await start(tw.Agent(ScriptedProvider(*scripts, **options.pop("wire", {})), **options))
-        )
+        agent = tw.Agent(ScriptedProvider(*scripts, **options.pop("wire", {})), **options)
+        return Page(request.param, await start(agent, continue_interrupted=1))
 
     return page
 
@@ -95,6 +95,51 @@ async def test_an_approval(page):
     asked, answered = await page.play(HI, {"answers": [True]})
     assert (len(asked["waiting"]), answered["waiting"], answered["errors"]) == (1, [], [])
     assert answered["seen"][1:] == [("call", "weather", {"city": "Oslo"}, "Rain in Oslo"), ("assistant", "Wet.")]
+
+
+@pytest.mark.parametrize("caught", ["text", "call", "idempotent call"])
+async def test_a_turn_that_is_continued_is_one_reply_live_on_a_reconnect_and_after_a_reload(page, caught):
+    calls = []
+
+    async def pay() -> str:
+        calls.append(None)
+        if len(calls) == 1 and caught != "text":
+            await asyncio.Event().wait()
+        return "paid"
+
+    gate, tool = Gate(), tw.Tool(pay, idempotent=caught != "call")
+    cut = [Reply(Reasoning("Hm."), "All is paid.").hold(gate, "All")] * (caught == "text")
+    page = await page(Reply("Paying.", Call("pay", {})), *cut, "All is paid.", tools=[tool])
+    playing = asyncio.create_task(page.play(HI))
+    await until(lambda: bool(gate.reached) if cut else calls)
+    page.site.runtime._database.report_lapse()
+    [live] = await playing
+    [back] = await page.play(page.reconnect, messages=live["messages"][:1])
+    result = OUTCOME_UNKNOWN if caught == "call" else "paid"
+    whole = [("user", "Hi"), ("assistant", "Paying."), ("call", "pay", {}, result), ("assistant", "All is paid.")]
+    assert live["seen"] == back["seen"] == transcript(page.protocol, await page.reloaded()) == whole
+    assert (live["errors"], back["errors"], "INTERRUPTED" in str(live["chunks"] + back["chunks"])) == ([], [], False)
+    assert len(await page.site.runtime.chain("chat", (await page.site.runtime.turn("chat")).id)) == 2
+
+
+async def test_a_host_that_has_to_leave_a_stream_shows_no_error_and_the_next_gives_the_rest(page, monkeypatch):
+    monkeypatch.setattr("turnwire.runtime.runtime.TAKE_UP_SECONDS", 0.01)
+    gate = Gate()
+    old = await page(Reply(Call("weather", {"city": "Oslo"})).hold(gate), tools=[weather])
+    playing = asyncio.create_task(old.play(HI | {"leaveAfter": "reconnect"}))
+    await gate.reached
+    old.site.server.stop()
+    await until(lambda: old.site.runtime.state == "draining")
+    gate.open()
+    [left] = await playing
+    new = await page("Wet.", tools=[weather])
+    [back] = await new.play(new.reconnect, messages=left["messages"])
+    assert (left["errors"], back["errors"], "reconnect" in str(left["chunks"][-1])) == ([], [], True)
+    assert back["seen"] == [
+        ("user", "Hi"),
+        ("call", "weather", {"city": "Oslo"}, "Rain in Oslo"),
+        ("assistant", "Wet."),
+    ]
 
 
 @pytest.mark.parametrize("ends_meanwhile", [False, True])

@@ -70,10 +70,14 @@ async def check_session(reader, session="s"):
         start, *_, end = happened = [entry.event for entry in group]
         check_events(happened)
         assert (start.type, start.previous, end.type) == ("turn.start", previous, "turn.end")
-        previous, history, usage = turn, history + tw.fold(happened), usage + (end.usage or tw.Usage())
+        history = tw.Outcome.of(history, happened).stored_history() if start.retried else history + tw.fold(happened)
+        previous, usage = turn, usage + (end.usage or tw.Usage())
     assert (snapshot.messages, snapshot.usage, snapshot.last_turn) == (history, usage, previous)
     calls = [entry.event.block for entry in log if entry.event.type == "tool_call.end" and entry.event.status != "cut"]
     results = [entry.event.block for entry in log if entry.event.type == "tool.result"]
+    calls += [
+        block for entry in log if (retried := getattr(entry.event, "retried", None)) for block in retried.reopened
+    ]
     assert sorted(calls) == sorted([*results, *(waiting.block for waiting in snapshot.waiting)])
     return log
 

@@ -50,8 +50,21 @@ async def show(runtime, turn):
         report(shown=entry)
 
 
-async def campaign(location, *, seed, effects, commit, committed):
-    """Die at one commit of the turn: either with its writes made but not committed, or before its reply."""
+def long_agent(url, effects):
+    """Its model is a server's, and of its tools only `look` is idempotent."""
+
+    async def pay(who: str, call: tw.Call) -> str:
+        with Path(effects).open("a") as file:  # noqa: ASYNC230
+            file.write(f"{call.name} {who} {call.key}\n")
+        await asyncio.sleep(0.005 * len(who))
+        return f"done for {who}"
+
+    model = tw.provider("gemini:m", base_url=url, api_key="dummy")
+    return tw.Agent(model, tools=[pay, tw.Tool(pay, name="look", idempotent=True)])
+
+
+def fatal_database(location, commit, committed):
+    """It dies at one commit: either with its writes made but not committed, or before its reply."""
     database, numbers = database_at(location), itertools.count(1)
     write = database.write
 
@@ -65,12 +78,22 @@ async def campaign(location, *, seed, effects, commit, committed):
             die()
         return await write(session, work, pure=pure)
 
+    database.write = fatal_write
+    return database
+
+
+async def long_campaign(location, *, url, effects, commit, committed):
+    database = fatal_database(location, commit, committed)
+    async with tw.Runtime(database, long_agent(url, effects), continue_interrupted=1) as runtime:
+        await show(runtime, await runtime.send("s", "Pay them.", request_id="r"))
+
+
+async def campaign(location, *, seed, effects, commit, committed):
     async def count(tx, turn):
         await tx.execute("CREATE TABLE IF NOT EXISTS endings (turn TEXT)")
         await tx.execute("INSERT INTO endings VALUES (?)", turn.id)
 
-    database.write = fatal_write
-    runtime = tw.Runtime(database, campaign_agent(seed, effects))
+    runtime = tw.Runtime(fatal_database(location, commit, committed), campaign_agent(seed, effects))
     if seed % 2:
         runtime.on_settle(count)
     runtime.after_turn(lambda turn: report(hooked=turn.id), name="hook")

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnwire.blocks.events import BlockEnd, BlocksWithdrawn, Event, Retried, ToolCallEnd, TurnEnd, TurnStart
+from turnwire.blocks.events import BlockEnd, BlocksWithdrawn, Event, Retried, ToolCallEnd, TurnEnd, TurnStart, Usage
 from turnwire.blocks.messages import History, Message, ResultPart, parts_of
 from turnwire.blocks.state import AttemptState, MessageState, TurnState
 from turnwire.classification.failure import Failure, interrupted
@@ -32,7 +32,7 @@ def successor_start(state: TurnState, history: History, idempotent: Container[st
         seconds: For how long it ran.
     """
     start = state.start or TurnStart()
-    before, attempt = start.retried or Retried(0), state.attempt
+    before, attempt = state.retried, state.attempt
     unfinished = _unfinished_replies(state)
     kept = len(history) - sum(len(state.messages_of(message)) for message in unfinished)
     reopened = {
@@ -49,7 +49,7 @@ def successor_start(state: TurnState, history: History, idempotent: Container[st
         stop=state.stop if answer else None,
         # A hop that failed is made again, and retries do not count.
         hops=before.hops + max(state.hops - bool(attempt.failure and not attempt.rejection), 0),
-        tokens=before.tokens + (state.usage.total_tokens if state.usage else 0),
+        usage=before.usage + (state.usage or Usage()),
         cost_usd=before.cost_usd + (state.known_cost_usd or 0),
         seconds=before.seconds + seconds,
         tries=_tries(state) + bool(state.end and state.end.continues and state.end.failure != HANDED_OVER),
@@ -82,25 +82,14 @@ def continued(state: TurnState, limit: int) -> TurnEnd:
     """
     end = state.end
     assert end
-    if not (limit and end.failure and end.failure.cause == "interrupted") or _may_be_running_tools(state):
+    if not (limit and end.failure and end.failure.cause == "interrupted") or state.may_have_tools_running:
         return end
     return replace(end, continues=True) if end.failure == HANDED_OVER or _tries(state) < limit else end
 
 
-def _may_be_running_tools(state: TurnState) -> bool:
-    """Whether a CLI, or an API with tools of its own, was broken off where nothing says what it has done."""
-    attempt = state.attempt
-    if attempt.end and not attempt.failure:
-        return False
-    calls = [call for each in state.attempts for call in each.provider_calls]  # One may go on after a pause.
-    return attempt.is_cli or bool(attempt.provider_calls) or any(call.block not in state.results for call in calls)
-
-
 def _tries(state: TurnState) -> int:
     """How often the work has been continued since it last made progress, which is a hop with all of its results."""
-    retried = state.start.retried if state.start else None
-    if not retried:
-        return 0
+    retried = state.retried
     hops = [[call.block for call in _our_calls(each)] for each in state.attempts if each.end and not each.failure]
     hops += [list(retried.reopened)] if retried.reopened else []
     done = {block for block, result in state.results.items() if not result.unfinished}

@@ -235,7 +235,8 @@ class TurnState:
         """Goes up when the model calls a tool after it was given a result."""
         self._round_is_over = True
         self._paused_text = _paused_text(history)
-        self._retried = Retried(0)
+        self.retried = Retried(0)
+        """What the turn took over from the one that it retries, which is nothing if it retries none."""
         self._messages: dict[str, MessageState] = {}
         self._entries: list[MessageState | Message | str] = []  # A string is the conversation that ended there.
         self._earlier_results: list[ToolResult] = []
@@ -319,7 +320,7 @@ class TurnState:
 
     @property
     def stop(self) -> Stop | None:
-        return reply.final.stop if (reply := self.reply) else self._retried.stop
+        return reply.final.stop if (reply := self.reply) else self.retried.stop
 
     @property
     def standing(self) -> list[BlockEnd]:
@@ -366,7 +367,7 @@ class TurnState:
         With `fall_back`, an earlier message's text stands in if the last finished with none.
         """
         if not (messages := self._replies()):
-            retried = self._retried
+            retried = self.retried
             return FinalText(retried.answer or "", cut=retried.answer is not None and retried.stop not in FINISHED)
         last, attempt = messages[-1], self.attempt
         stop, kinds = last.final.stop, {block.kind for block in last.standing}
@@ -406,7 +407,7 @@ class TurnState:
     def next_step(self) -> NextStep:
         """What the turn needs now that its latest attempt has ended. The limits on each step are the loop's."""
         attempt = self.attempt
-        if not self.attempts and self._retried.answer is not None:
+        if not self.attempts and self.retried.answer is not None:
             return "answer"
         if not attempt.end or attempt.followed_by == "feedback":
             return "ask"
@@ -449,6 +450,17 @@ class TurnState:
                 AttemptEnd(failure, totals.conversation, totals.cost_usd, usage=totals.usage, parent=self._call)
             )
         return events
+
+    @property
+    def may_have_tools_running(self) -> bool:
+        """Whether a CLI, or an API with tools of its own, was broken off where nothing says what it has done."""
+        stopped = (call for call in self._subagents if call not in self.results or self.results[call].unfinished)
+        if any(self._subagents[call].may_have_tools_running for call in stopped):
+            return True
+        if (attempt := self.attempt).end and not attempt.failure:
+            return False
+        calls = (call for each in self.attempts for call in each.provider_calls)  # One may go on after a pause.
+        return attempt.is_cli or bool(attempt.provider_calls) or any(call.block not in self.results for call in calls)
 
     def subagent_ending(self, block: str, failure: Failure | None) -> list[Event]:
         """The events that end what this call's subagent has left open. The call's own result follows them."""
@@ -504,7 +516,7 @@ class TurnState:
 
     def unfinished_result(self, call: ToolCallEnd, reason: str, *, started: bool) -> ToolResult:
         """The result of a call that the turn's ending cuts short. It is marked for a retry, if the call was to run."""
-        is_unknown = started or self._retried.reopened.get(call.block) == "unknown"
+        is_unknown = started or self.retried.reopened.get(call.block) == "unknown"
         result, attempt = (outcome_unknown if is_unknown else not_run)(call, reason), self.attempt
         if attempt.refused or (attempt.start and call.name in attempt.start.withheld):
             return result
@@ -562,7 +574,7 @@ class TurnState:
                 self._withdraw(event.blocks)
             case Feedback():
                 self.attempt.followed_by = "feedback"
-                self._retried = replace(self._retried, answer=None, stop=None)
+                self.retried = replace(self.retried, answer=None, stop=None)
                 self._add_message({"role": "user", "content": [{"type": "text", "text": event.text}], "feedback": True})
             case Compacted():
                 self.has_compacted = True
@@ -672,7 +684,7 @@ class TurnState:
 
     def _reopen(self, retried: Retried) -> None:
         """Take back the results that a retry supersedes, where the events of the failed turn are here too."""
-        self._retried, gone = retried, retried.reopened
+        self.retried, gone = retried, retried.reopened
         self._earlier_results = [result for result in self._earlier_results if result.block not in gone]
         for id in gone:
             self.results.pop(id, None)

@@ -102,6 +102,8 @@ class DurableTurn(Turn[Output]):
         return outcomes[-1] if outcomes else known
 
     async def __aexit__(self, *exc_info: object) -> None:
+        if self._run.may_continue and not self._run.live and self._runtime.state == "draining":
+            return  # It has been handed over, and to leave a process that is shutting down is no wish to stop it.
         try:
             await super().__aexit__(*exc_info)
         except Refused:

@@ -8,8 +8,8 @@ function resolved(interrupt, answer) {
   return { interruptId: interrupt.id, status: "resolved", payload };
 }
 
-await play((fetch) => {
-  const { url, headers, session, messages } = plan;
+await play((fetch, { url, session }) => {
+  const { headers, messages } = plan;
   const agent = new HttpAgent({ url, headers, fetch, threadId: session, initialMessages: messages });
   return async (step, report) => {
     let resume;

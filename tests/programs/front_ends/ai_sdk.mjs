@@ -5,7 +5,7 @@ const { AbstractChat, DefaultChatTransport, readUIMessageStream, validateUIMessa
 
 class State {
   status = "ready";
-  messages = plan.messages ?? [];
+  messages = structuredClone(plan.messages);
   snapshot = (value) => structuredClone(value);
   pushMessage = (message) => void this.messages.push(structuredClone(message));
   replaceMessage = (place, message) => void (this.messages[place] = structuredClone(message));
@@ -20,9 +20,9 @@ async function read(chunks, message) {
   return message;
 }
 
-await play((fetch) => {
-  const transport = new DefaultChatTransport({ api: plan.url, headers: plan.headers, fetch });
-  const chat = new AbstractChat({ id: plan.session, transport, state: new State() });
+await play((fetch, { url, session }) => {
+  const transport = new DefaultChatTransport({ api: url, headers: plan.headers, fetch });
+  const chat = new AbstractChat({ id: session, transport, state: new State() });
   return async (step, report) => {
     let continued;
     if (step.forget) chat.messages = [];

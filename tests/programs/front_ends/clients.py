@@ -18,13 +18,19 @@ def drive(protocol, url, *steps, session="chat", headers=None, messages=None):
     Each step's report has `status`, `headers`, `chunks`, `messages`, `waiting` and the client's `errors`. The AI SDK's
     also has `read`, the message that readUIMessageStream makes of the same chunks.
     """
-    plan = {"url": url, "session": session, "headers": headers or {}, "messages": messages or [], "steps": steps}
+    return drive_many(protocol, {session: url}, *steps, headers=headers, messages=messages)[session]
+
+
+def drive_many(protocol, urls, *steps, headers=None, messages=None):
+    """Play the steps at once through a client for each session, at its URL. Gives each session's reports."""
+    chats = [{"session": session, "url": url} for session, url in urls.items()]
+    plan = {"chats": chats, "headers": headers or {}, "messages": messages or [], "steps": steps}
     command = ["node", Path(__file__).with_name(f"{protocol}.mjs")]
     env = {"PATH": os.environ["PATH"]}
     run = subprocess.run(command, input=json.dumps(plan), capture_output=True, text=True, env=env, timeout=120)
     assert run.returncode == 0, run.stderr
-    reports = json.loads(run.stdout)
-    for step, report in zip(steps, reports, strict=True):
+    reports = dict(zip(urls, json.loads(run.stdout), strict=True))
+    for step, report in (pair for each in reports.values() for pair in zip(steps, each, strict=True)):
         if report["status"] == 200:
             assert not report["warnings"], report["warnings"]
             closers = [chunk for chunk in report["chunks"] if chunk["type"] in CLOSING[protocol]]

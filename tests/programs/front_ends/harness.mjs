@@ -1,4 +1,5 @@
 // Reads a plan as JSON from stdin, plays each step through a client, and prints one report for each step.
+import { AsyncLocalStorage } from "node:async_hooks";
 import { createRequire } from "node:module";
 import { text } from "node:stream/consumers";
 import { pathToFileURL } from "node:url";
@@ -35,15 +36,19 @@ export function watchedFetch(current) {
   };
 }
 
+// Each of the plan's chats has a client of its own, and all run at once.
 export async function play(makeClient) {
-  const reports = [];
-  let current;
-  console.warn = console.error = (...words) => current.report.warnings.push(words.join(" "));
-  const take = makeClient(watchedFetch(() => current));
-  for (const step of plan.steps) {
-    current = { step, report: { chunks: [], warnings: [], errors: [] } };
-    await take(step, current.report);
-    reports.push(structuredClone(current.report));
-  }
-  console.log(JSON.stringify(reports));
+  const running = new AsyncLocalStorage();
+  console.warn = console.error = (...words) => running.getStore().report.warnings.push(words.join(" "));
+  const chats = plan.chats.map(async (chat) => {
+    const reports = [];
+    const take = makeClient(watchedFetch(() => running.getStore()), chat);
+    for (const step of plan.steps) {
+      const report = { chunks: [], warnings: [], errors: [] };
+      await running.run({ step, report }, () => take(step, report));
+      reports.push(structuredClone(report));
+    }
+    return reports;
+  });
+  console.log(JSON.stringify(await Promise.all(chats)));
 }

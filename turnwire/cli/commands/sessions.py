@@ -81,7 +81,8 @@ async def show(db: str, session: str, limit: int, as_json: bool) -> None:
     for note in _notes(snapshot):
         click.echo(one_line(note))
     for message in snapshot.messages:
-        click.echo(_message(message))
+        if "compacted" not in message:
+            click.echo(_message(message))
 
 
 @command.command()

@@ -273,7 +273,7 @@ class Encoder(ABC):
     def _translate(self, event: Event) -> list[Json]:
         """Keep from the client what only marks the place where one turn gave way to its successor."""
         match event:
-            case ToolResult(unfinished=str()):
+            case ToolResult(unfinished=str()) if not getattr(self._blocks.get(event.block or ""), "parent", None):
                 self._unfinished.append(event)
                 return []
             case TurnEnd(continues=True):
