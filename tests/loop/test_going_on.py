@@ -93,6 +93,16 @@ async def test_a_reply_stands_if_its_call_may_have_run_though_the_log_lost_its_e
     assert [text[:20] for text in results(outcome.history)] == ["Tool outcome unknown"]
 
 
+async def test_a_turn_of_format_1_is_not_continued_but_can_be_retried(play):
+    events = (await play(tw.Agent(ScriptedProvider("Half and the rest.")))).events
+    old = [event for event in events if not event.type.startswith("attempt.")][:4]
+    state = TurnState(old)
+    failed = tw.Outcome.of((), old + state.close(interrupted("It died.")))
+    outcome = await tw.Agent(ScriptedProvider("Whole.")).retry(failed)
+    assert (failed.text, continued(state, 1).continues) == ("Half", False)
+    assert list(map(tw.text_of, outcome.history)) == ["Hi", "Whole."]
+
+
 async def test_a_call_to_a_withheld_tool_never_runs(play, weather, ran):
     agent = tw.Agent(ScriptedProvider(OSLO, HttpError(400)), tools=[weather], before_hop=lambda hop: hop.tools.clear())
     events = (await play(agent)).events

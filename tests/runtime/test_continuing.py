@@ -151,10 +151,11 @@ async def test_a_question_that_a_crash_caught_is_asked_again(crash, start, bank)
         return bank.keys and any(call.result for call in await runtime.calls("s", (await runtime.turn("s")).id))
 
     tools = [account, bank.pay]
-    await crash(agent(Reply(Call("account", {}), Call("pay", {})), tools=tools), has_asked)
+    first = await crash(agent(Reply(Call("account", {}), Call("pay", {})), tools=tools), has_asked)
     runtime = await start(agent("Done.", tools=tools), continue_interrupted=1)
     [question] = (await reaches(runtime, "waiting")).waiting
-    assert (await (await runtime.answer("s", {question.block: "savings"})).outcome()).text == "Done."
+    turn = await runtime.answer("s", {question.block: "savings"}, expected_turn_id=first.id)
+    assert (await turn.outcome()).text == "Done."
     assert (len(bank.keys), (await said(runtime))[-2]) == (1, "savings")
 
 

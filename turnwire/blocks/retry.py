@@ -106,6 +106,8 @@ def _unfinished_replies(state: TurnState) -> list[MessageState]:
     if attempt.followed_by == "feedback" or state.has_compacted:
         return []
     messages = [message for message in attempt.messages if not message.start.parent]
+    if not attempt.start:  # Format 1 logs no attempts.
+        return [last for last in messages[-1:] if not last.final.stop and not any(map(_is_whole_call, last.standing))]
     if attempt.is_cli:
         acted = [place for place, message in enumerate(messages) if any(map(_is_whole_call, message.standing))]
         return messages[acted[-1] + 1 if acted else 0 :] if attempt.failure else []

@@ -460,7 +460,8 @@ class TurnState:
         if (attempt := self.attempt).end and not attempt.failure:
             return False
         calls = (call for each in self.attempts for call in each.provider_calls)  # One may go on after a pause.
-        return attempt.is_cli or bool(attempt.provider_calls) or any(call.block not in self.results for call in calls)
+        may_be_cli = attempt.is_cli or (bool(attempt.messages) and not attempt.start)  # Format 1 does not say.
+        return may_be_cli or bool(attempt.provider_calls) or any(call.block not in self.results for call in calls)
 
     def subagent_ending(self, block: str, failure: Failure | None) -> list[Event]:
         """The events that end what this call's subagent has left open. The call's own result follows them."""

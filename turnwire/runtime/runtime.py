@@ -28,7 +28,7 @@ from turnwire.runtime.log import encode
 from turnwire.runtime.reader import Location, database_at
 from turnwire.runtime.refused import Refused, check_ids, not_ready, too_busy, turn_ended
 from turnwire.runtime.sql import admission, reading, running
-from turnwire.runtime.sql.admission import Admission, Admitted
+from turnwire.runtime.sql.admission import Admission, Admitted, RequestKind
 from turnwire.runtime.sql.callbacks import Hook, TurnCallback
 from turnwire.runtime.store import Store
 
@@ -215,11 +215,7 @@ class Runtime(Store, Generic[Output]):
             context: Any JSON. It is stored with the turn, and given to the agent function and to tools.
             history: Takes the place of the session's history, from this turn on.
         """
-        self._accept(session)
-        request = admission.admission(
-            "send", session, request_id=request_id, context=context, input=input, history=history
-        )
-        return await self._start(request)
+        return await self._start("send", session, request_id=request_id, context=context, input=input, history=history)
 
     async def resume(
         self, session: str, *, request_id: str | None = None, context: Any = None, expected_turn_id: str | None = None
@@ -232,11 +228,9 @@ class Runtime(Store, Generic[Output]):
             context: Takes the place of that turn's context.
             expected_turn_id: Refuse with `STALE_TURN` unless this is the session's latest turn.
         """
-        self._accept(session)
-        request = admission.admission(
+        return await self._start(
             "resume", session, request_id=request_id, context=context, expected_turn_id=expected_turn_id
         )
-        return await self._start(request)
 
     async def retry(
         self, session: str, *, request_id: str | None = None, context: Any = None, expected_turn_id: str | None = None
@@ -249,11 +243,9 @@ class Runtime(Store, Generic[Output]):
             context: Takes the place of that turn's context.
             expected_turn_id: Refuse with `STALE_TURN` unless this is the session's latest turn.
         """
-        self._accept(session)
-        request = admission.admission(
+        return await self._start(
             "retry", session, request_id=request_id, context=context, expected_turn_id=expected_turn_id
         )
-        return await self._start(request)
 
     async def answer(
         self,
@@ -273,8 +265,7 @@ class Runtime(Store, Generic[Output]):
             context: Takes the place of that turn's context.
             expected_turn_id: Refuse with `STALE_TURN` unless this is the session's latest turn.
         """
-        self._accept(session)
-        request = admission.admission(
+        return await self._start(
             "answer",
             session,
             request_id=request_id,
@@ -282,7 +273,6 @@ class Runtime(Store, Generic[Output]):
             answers=answers,
             expected_turn_id=expected_turn_id,
         )
-        return await self._start(request)
 
     async def abort(self, session: str, *, expected_turn_id: str | None = None) -> str | None:
         """Stop the session's live turn, and give its id, or None if it has none. Its ending follows in the log.
@@ -378,7 +368,9 @@ class Runtime(Store, Generic[Output]):
             with suppress(Exception):  # The abort stands. The sweep tries this again, and logs what is wrong.
                 await self._successors.give_up(session, turn)
 
-    async def _start(self, request: Admission) -> DurableTurn[Output]:
+    async def _start(self, kind: RequestKind, session: str, **fields: Any) -> DurableTurn[Output]:
+        self._accept(session)
+        request = admission.admission(kind, session, **fields)
         if self._work.room == 0 or self._work.has_backlog:
             if request.request_id is not None:  # A client that has lost its answer must still learn of its turn.
                 await self.read(partial(admission.check_receipt, request=request))

@@ -186,7 +186,7 @@ async def _check(tx: Transaction, session: SessionRow, request: Admission) -> No
     if session.owner != tx.owner:  # An owner trusts only the links that it has checked or written.
         await rules.verify(tx, session)
     await require_free(tx, session, "send")
-    require_head(session, request.expected_turn_id)
+    await require_head(tx, session, request.expected_turn_id)
     if request.kind == "continue":
         if session.aborting or not await chain.is_owed(tx, session):
             raise turn_ended(session.head or "")

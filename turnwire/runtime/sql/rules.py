@@ -4,6 +4,7 @@ from typing import Literal
 
 from turnwire.runtime.refused import Refused, corrupt, session_deleted
 from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow, select
+from turnwire.runtime.sql import chain
 
 Purpose = Literal["send", "write", "export", "expire", "delete"]
 
@@ -26,8 +27,9 @@ async def require_free(tx: Transaction, session: SessionRow, purpose: Purpose) -
         await _require_no_workers(tx, session, purpose)
 
 
-def require_head(session: SessionRow, expected: str | None) -> None:
-    if expected is not None and expected != session.head:
+async def require_head(tx: Transaction, session: SessionRow, expected: str | None) -> None:
+    """An interrupted turn stands for the successors that continued it, of which its caller need not know."""
+    if expected not in (None, session.head) and expected not in await chain.around(tx, session.id, session.head or ""):
         raise Refused("STALE_TURN", f"{expected!r} is not the latest turn of session {session.id!r}.", session.head)
 
 

@@ -31,14 +31,10 @@ async def end_worker(tx: Transaction, session: SessionRow, worker: WorkerRow) ->
 
 
 async def request_abort(tx: Transaction, session: SessionRow, expected_turn_id: str | None) -> str | None:
-    """Leave word for whichever process runs the session's turn. Give that turn, if it can still be stopped.
-
-    An interrupted turn stands for its successors, whether or not they have been admitted.
-    """
+    """Leave word for whichever process runs the session's turn. Give that turn, if it can still be stopped."""
     if not session.exists or session.deleting:
         raise session_not_found(session.id)
-    if expected_turn_id and expected_turn_id not in await chain.around(tx, session.id, session.head or ""):
-        require_head(session, expected_turn_id)
+    await require_head(tx, session, expected_turn_id)
     if not await chain.goes_on(tx, session):
         if expected_turn_id is not None:
             raise turn_ended(expected_turn_id)
