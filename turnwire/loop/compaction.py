@@ -139,21 +139,25 @@ class Compactor:
             or await self._summarised(provider, request, context, room, spare, why)
             or shorten(LEAST_SHOWN, room * 3 // 4)
             or shorten(LEAST_SHOWN, room)
+            or (await self._summarised(provider, request, context, room, None, why) if why == _OVERFLOWED else None)
         )
 
     async def _summarised(
-        self, provider: Provider, request: Request, context: Context, room: int, spare: int, why: str
+        self, provider: Provider, request: Request, context: Context, room: int, spare: int | None, why: str
     ) -> Compacted | None:
-        """Summarise all but the newest messages, which with the user's last may take the `spare` tokens."""
+        """Summarise all but the newest messages, which with the user's last may take the `spare` tokens.
+
+        With None, the last resort, nothing is kept but a message that the model has yet to see.
+        """
         messages = [*context.pinned, *context.kept]
         asked = next((place for place in reversed(range(len(messages))) if is_users(messages[place])), None)
         is_new = asked == len(messages) - 1 and bool(context.kept)
         pinned = 0 if asked is None or is_new else message_tokens(messages[asked])
-        may_pin = pinned <= max(spare, room // 10)
-        keep = min(room // 4 if self._policy.keep is None else self._policy.keep, spare - pinned * may_pin)
+        may_pin = spare is not None and pinned <= max(spare, room // 10)
+        keep = min(room // 4 if self._policy.keep is None else self._policy.keep, (spare or 0) - pinned * may_pin)
         cut, shown = _cut(messages, keep, max(room // 4, LEAST_SHOWN), len(context.pinned))
         cut = min(cut, len(messages) - is_new)
-        if cut <= (asked == 0 and not is_new):  # The user's last message is all that there is to summarise.
+        if cut <= (asked == 0 and not is_new and spare is not None):  # Only the user's last message would go.
             return None
         summary, done = await self._summary(provider, request, context.summary, messages[:cut], room)
         kept = sum(message["role"] != "tool" for message in messages[done:])
