@@ -33,7 +33,7 @@ test-versions: .venv/dev
 	.ci/versions highest
 
 chaos: .venv/dev
-	TURNWIRE_CHAOS_ROUNDS=40 $(BIN)/pytest -m programs tests/chaos -s
+	TURNWIRE_CHAOS_ROUNDS=40 $(BIN)/pytest -m programs tests/chaos/test_chaos.py -s
 
 soak: .venv/dev
 	$(BIN)/python -W error -m tests.soak.soak
