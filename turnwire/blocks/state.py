@@ -283,10 +283,13 @@ class TurnState:
         return (self.end and self.end.usage) or _total((self._earlier_usage, self._request.usage, *nested))
 
     @property
+    def all_requests(self) -> list[AttemptState]:
+        """Its own requests, and then its subagents'."""
+        return self.requests + [request for each in self._subagents.values() for request in each.all_requests]
+
+    @property
     def usages(self) -> list[Usage]:
-        """The usage of each request, and then of the subagents'."""
-        own = [usage for attempt in self.requests if (usage := attempt.usage)]
-        return own + [usage for each in self._subagents.values() for usage in each.usages]
+        return [usage for request in self.all_requests if (usage := request.usage)]
 
     @property
     def cost_usd(self) -> float | None:

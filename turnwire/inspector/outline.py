@@ -84,7 +84,7 @@ class Outline:
             elif not isinstance(event, ev.Native):
                 self._note(event, trace.place(frame), deltas)
         state.extend(events[taken:])
-        self.messages = [self._message(message) for attempt in state.attempts for message in attempt.messages]
+        self.messages = [self._message(message) for attempt in state.all_requests for message in attempt.messages]
 
     def _note(self, event: ev.Event, place: Place, deltas: list[str]) -> None:
         self._places[id(event)], blocks = place, self.state.blocks

@@ -18,7 +18,6 @@ from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_http
 from turnwire.inspector.blanking import blanked, blanked_binary, first_with_headers
 from turnwire.inspector.capture import HEAD, BadInput, Capture
-from turnwire.runtime.log import from_lines
 
 EVENTS = "turnwire"
 """Stands in for a dialect where the input is our own events, one a line."""
@@ -171,6 +170,8 @@ class Trace:
         self._take(reader.close())
 
     def _read_events(self) -> None:
+        from turnwire.runtime.log import from_lines
+
         self.frames = list(_LINE.finditer(self.capture.body))
         for number, frame in enumerate(self.frames):
             self._frame = number
@@ -183,8 +184,9 @@ class Trace:
             self._report(Finding("cut", "The events stop before a stream.end or a turn.end."))
 
     def _take(self, events: list[Event]) -> None:
-        self.events += events
-        self.origins += [self._frame] * len(events)
+        for event in events:  # Most often one.
+            self.events.append(event)
+            self.origins.append(self._frame)
 
     def _report(self, finding: Finding) -> None:
         self.reported.append((self._frame, finding))

@@ -128,6 +128,7 @@ async def ask(provider): assert [event async for event in provider.stream("Hi")]
     assert (run.returncode, run.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_an_unclosed_provider_prints_nothing_at_exit(replay_server):
     source = """
 async def leave(provider):
@@ -149,6 +150,7 @@ for events in unfinished:
     run_program(source, replay_server(always=HELLO.delay(0.001)).url)
 
 
+@pytest.mark.slow
 def test_the_sdk_is_imported_on_first_use_off_the_loop_and_is_no_silence(replay_server):
     source = """
 import threading, time
@@ -165,6 +167,7 @@ asyncio.run(ask(provider))
     run_program(source, replay_server(HELLO).url)
 
 
+@pytest.mark.slow
 def test_first_streams_of_different_providers_can_start_together(replay_server):
     source = """
 async def main():

@@ -71,7 +71,8 @@ class Parser(ABC):
         if self.closed:
             return []
         failure = self._read(self._framer.feed(bytes(memoryview(chunk)) if type(chunk) is not bytes else chunk))
-        failure = failure or self._runaway()
+        if not failure and (self._framer.offset > self._max_stream or self._frames * 256 > self._max_stream):
+            failure = self._runaway()
         return self._end(failure) if failure else self.tracker.take()
 
     def close(self, failure: Failure | None = None) -> list[Event]:
@@ -152,10 +153,8 @@ class Parser(ABC):
             return self._protocol_failure(f"the key {error} is missing" if type(error) is KeyError else str(error))
         return None
 
-    def _runaway(self) -> Failure | None:
+    def _runaway(self) -> Failure:
         size, frames = self._max_stream, self._max_stream // 256
-        if self._framer.offset <= size and self._frames <= frames:
-            return None
         passed = f"{size:,} bytes" if self._framer.offset > size else f"{frames:,} frames"
         return provider_failure("PROVIDER_PROTOCOL", f"The {self.dialect} stream ran past the limit of {passed}.")
 

@@ -24,8 +24,6 @@ from turnwire.inspector.files import read_file, read_path
 from turnwire.inspector.report import StreamReport, report
 from turnwire.inspector.terminal import Line, comparison_lines, report_lines
 from turnwire.inspector.trace import Trace
-from turnwire.testing.referee.detection import dialect_of
-from turnwire.testing.referee.verdict import DIALECTS, check_request, vendor_of
 
 T = TypeVar("T")
 _NARROWEST, _WIDEST = 60, 160
@@ -132,11 +130,15 @@ def _request_in(data: bytes, source: str) -> RequestFile | None:
         if _REQUEST_START.match(head) and '"type"' not in head.partition("[")[0]:  # Frames have a type.
             raise BadInput(f"{source} begins as a request, but is not one JSON object: {error}.") from error
         return None
+    from turnwire.testing.referee.detection import dialect_of  # A stream, the usual input, needs no referee.
+
     dialect = dialect_of(body)
     return RequestFile(source, body, dialect) if dialect else None
 
 
 def _judge(request: RequestFile, dialect: str, vendor: str | None, model: str | None) -> RequestReport:
+    from turnwire.testing.referee.verdict import DIALECTS, check_request, vendor_of
+
     if dialect not in DIALECTS:
         raise CommandError(f"A request can be checked in {', '.join(DIALECTS)}; not in {dialect}.")
     named = request.body.get("model") or request.body.get("modelId")

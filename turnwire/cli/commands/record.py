@@ -44,7 +44,8 @@ def _record_api(folder: Path, upstream: str, port: int) -> None:
 
 def _record_program(out: Path, program: tuple[str, ...]) -> None:
     from turnwire.adapters.agent_cli.secrets import secrets_of
-    from turnwire.recording.tape import Tape, next_tape, record_program
+    from turnwire.recording.program import record_program
+    from turnwire.recording.tape import Tape, next_tape
 
     secrets = secrets_of(program, os.environ)
     with explained():
