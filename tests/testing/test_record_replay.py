@@ -12,7 +12,8 @@ import anthropic
 import httpx
 import pytest
 
-from turnwire.recording.tape import Tape, record_program
+from turnwire.recording.program import record_program
+from turnwire.recording.tape import Tape
 from turnwire.testing import Gate, HttpError, Recording, Reply
 
 pytestmark = pytest.mark.usefixtures("stub_requests")

@@ -1,4 +1,4 @@
-"""Making a recording: its files, the timing that is kept beside it, and a CLI's output on its way through."""
+"""Making a recording: its files, and the timing that is kept beside it."""
 
 import itertools
 import os

@@ -156,14 +156,6 @@ class EventFramer(Framer):
         """The current frame is a JSON object outside any event or array."""
         return self._bare is not None and self._data.startswith(b"{")
 
-    def feed(self, chunk: bytes) -> Iterator[Any]:
-        is_between_lines = self.has_text and not (self._partial or self._after_cr)
-        if (
-            is_between_lines and chunk[-1:] == b"\n" and len(chunk) <= _SLICE
-        ):  # A live model sends a whole frame a read.
-            return self.frames(chunk.splitlines(keepends=True))
-        return super().feed(chunk)
-
     def discard(self) -> None:
         super().discard()
         self._data.clear()
@@ -203,6 +195,11 @@ class EventFramer(Framer):
             else:
                 yield from self._odd_line(line)
             self.offset += size
+
+    def _feed(self, chunk: bytes) -> Iterator[Any]:
+        if chunk[-1:] == b"\n" and self.has_text and not (self._partial or self._after_cr):  # As a live model sends it.
+            return self.frames(chunk.splitlines(keepends=True))
+        return super()._feed(chunk)
 
     def _odd_line(self, line: bytes) -> Iterator[Any]:
         """Any line that is not a whole frame or a plain `event:` line."""
