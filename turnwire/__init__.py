@@ -44,7 +44,7 @@ _EXPORTS = {
     "runtime.refused": "Refused",
     "runtime.rows": "Transaction",
     "runtime.runtime": "DurableTurn Runtime",
-    "runtime.views": "CallRecord OpenBlock Release Snapshot Summary TurnRecord Worker",
+    "runtime.views": "CallRecord OpenBlock Release Snapshot StandingTurn Summary TurnRecord Worker",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
@@ -169,6 +169,7 @@ if TYPE_CHECKING:
     from turnwire.runtime.views import OpenBlock as OpenBlock
     from turnwire.runtime.views import Release as Release
     from turnwire.runtime.views import Snapshot as Snapshot
+    from turnwire.runtime.views import StandingTurn as StandingTurn
     from turnwire.runtime.views import Summary as Summary
     from turnwire.runtime.views import TurnRecord as TurnRecord
     from turnwire.runtime.views import Worker as Worker

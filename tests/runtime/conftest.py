@@ -41,11 +41,16 @@ def faults(location):
 def tamper(location):
     """Run a statement behind the runtime's back, while none is open."""
 
-    async def tamper(sql, *args):
+    async def tamper(sql, *args, then=()):
+        async def run(tx, _):
+            await tx.execute(sql, *args)
+            for statement in then:
+                await tx.execute(statement)
+
         database = database_at(location)
         try:
             await database.open(wait=False)
-            await database.write("", lambda tx, _: tx.execute(sql, *args))
+            await database.write("", run)
         finally:
             await database.close()
 

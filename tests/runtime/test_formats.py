@@ -21,14 +21,40 @@ LATER = {"type": "later.release", "detail": {"colour": "teal"}}
 
 @pytest.fixture
 async def old(start):
-    """A runtime that has a store of the previous format, with one turn in it."""
-    latest = schema.MIGRATIONS.pop()
+    """A runtime that has a store of the previous format, with one turn in it. It has today's tables, to run on."""
+    first, second = schema.MIGRATIONS
+    schema.MIGRATIONS[:] = [first + second]
     try:
         runtime = await start()
+        schema.MIGRATIONS.append([])
+        await talk(runtime)
+        yield runtime
     finally:
-        schema.MIGRATIONS.append(latest)
+        schema.MIGRATIONS[:] = first, second
+
+
+async def test_format_1_is_read_before_its_migration_and_after_by_the_same_reader(start, passively, tamper, location):
+    runtime = await start()
     await talk(runtime)
-    return runtime
+    before = await runtime.snapshot("s"), await runtime.line("s"), await runtime.sessions(), await exported(runtime)
+    await runtime.close()
+    statements = ["DROP TABLE turnwire_queue"]
+    statements += [f"DROP INDEX turnwire_sessions_{name}" for name in ("owned", "recent", "queued")]
+    statements += [f"ALTER TABLE {t} DROP COLUMN {name}" for t, names in schema.ADDED_COLUMNS.items() for name in names]
+    statements += ["UPDATE turnwire_format SET version = 1" if "://" in str(location) else "PRAGMA user_version = 1"]
+    await tamper(statements[0], then=statements[1:])
+
+    reader = await passively()
+    assert (
+        await reader.snapshot("s"),
+        await reader.line("s"),
+        await reader.sessions(),
+        await exported(reader),
+    ) == before
+    runtime = await start()
+    assert (await runtime.snapshot("s"), await runtime.line("s")) == before[:2]
+    await talk(runtime, text="Other", replace=before[1][0].id, message_id="m")
+    assert [turn.message_id for turn in await reader.line("s")] == ["m"]
 
 
 async def test_no_migration_starts_while_an_earlier_release_has_the_store(old, start, passively):

@@ -30,6 +30,8 @@ Stop = Literal["end", "tool_use", "length", "refusal", "filtered", "pause", "inv
 Unfinished = Literal["not_run", "unknown"]
 
 NOT_RUN = "The tool was not run."
+DENIAL_REASON = ", and said: "
+"""In a denial's result, the user's reason follows this."""
 OUTCOME_UNKNOWN = "Tool outcome unknown: it was stopped, and may or may not have taken effect."
 
 
@@ -284,6 +286,8 @@ class ToolResult(BaseEvent, frozen=True, kw_only=True, tag="tool.result"):
     """`text` is the JSON of the object that one of our tools returned."""
     denied: bool = False
     """The call did not run because the user denied it."""
+    callers_error: bool = False
+    """The error is the caller's own answer to a call of an external tool."""
     unfinished: Unfinished | None = None
     """The turn's ending gave this result, before the call had started or while it ran. A retry may supersede it."""
 
@@ -406,6 +410,10 @@ class TurnStart(BaseEvent, frozen=True, tag="turn.start"):
     answers: Json | None = None
     """By block, for the calls that the previous turn left waiting."""
     retried: Retried | None = None
+    message_id: str | None = None
+    """The client's own id for the user's message. An edit keeps it, so it is not unique."""
+    replaces: str | None = None
+    """The turn whose place this one takes in the history, with that of all the turns after it."""
 
 
 class TurnEnd(BaseEvent, frozen=True, tag="turn.end"):

@@ -62,6 +62,7 @@ class ResultPart(TypedDict):
     truncated: NotRequired[bool]
     is_json: NotRequired[bool]
     denied: NotRequired[bool]
+    callers_error: NotRequired[bool]
     unfinished: NotRequired[Unfinished]
     parts: NotRequired[list[MediaPart]]
     cache: NotRequired[bool | str]
@@ -87,6 +88,8 @@ class Message(TypedDict):
     role: Literal["system", "user", "assistant", "tool"]
     content: str | list[Part]
     """A string stands for one text part."""
+    id: NotRequired[str]
+    """The client's own id for a user's message. No provider is sent it."""
     dialect: NotRequired[str]
     issuer: NotRequired[str]
     """With `dialect`, the only provider that this message's `native` data may go back to."""

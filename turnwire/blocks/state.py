@@ -566,8 +566,7 @@ class TurnState:
                 self.start, self.end = event, None
                 self._reopen(event.retried or Retried(0))
                 if event.input is not None:
-                    parts = [{"type": "text", "text": event.input}] if isinstance(event.input, str) else event.input
-                    self._entries.append({"role": "user", "content": cast(list[Part], parts)})
+                    self._entries.append(_users_message(event.input, event.message_id))
             case TurnEnd():
                 self.end, self._conversation = event, event.conversation
             case Native(message=str(id)) if id in self._messages:
@@ -730,6 +729,12 @@ def _total(usages: Iterable[Usage | None]) -> Usage | None:
 def _sum(*costs: float | None) -> float | None:
     known = [cost for cost in costs if cost is not None]
     return sum(known) if known else None
+
+
+def _users_message(input: str | list[Json], id: str | None) -> Message:
+    parts = [{"type": "text", "text": input}] if isinstance(input, str) else input
+    message: Message = {"role": "user", "content": cast(list[Part], parts)}
+    return message if id is None else {**message, "id": id}
 
 
 def _tool_messages(results: list[ToolResult]) -> list[Message]:

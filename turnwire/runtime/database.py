@@ -159,6 +159,8 @@ class Database(ABC):
     """For how many seconds a turn's writes may keep failing before the turn is stopped."""
     outlives_process = True
     """Another process can open it later, so a turn can be handed over."""
+    format_query: str | None = None
+    """Set by a passive opening that finds format 1: the query for the format, which another process may migrate."""
     poll: float | None = None
     """Seconds after which a follower looks at the log unprompted, where not every commit is announced."""
 

@@ -200,14 +200,16 @@ async def _extend(tx: Transaction, session: SessionRow, batch: Batch) -> Batch:
 
 async def before(tx: Transaction, turn: TurnRow) -> list[Message]:
     """The history with which the turn began."""
-    rows = await tx.fetch(
+    return joined([*await rows_before(tx, turn), (turn.position, turn.supplied)])
+
+
+async def rows_before(tx: Transaction, turn: TurnRow) -> Sequence[Sequence[Any]]:
+    """The parts of the history that the turns before this one held when it began, for `joined`."""
+    return await tx.fetch(
         "SELECT position, supplied, messages FROM turnwire_turns WHERE session = ? AND first_seq >= ?"
-        " AND first_seq < ? ORDER BY first_seq",
-        turn.session,
-        turn.history_seq,
-        turn.first_seq,
+        " AND first_seq < ? AND (replaced IS NULL OR replaced > ?) ORDER BY first_seq",
+        *(turn.session, turn.history_seq, turn.first_seq, turn.first_seq),
     )
-    return _joined([*rows, (turn.position, turn.supplied)], 0)
 
 
 async def between(tx: Transaction, session: SessionRow, start: int, stop: int) -> list[Message]:
@@ -216,21 +218,21 @@ async def between(tx: Transaction, session: SessionRow, start: int, stop: int) -
         return []
     first = (
         "(SELECT first_seq FROM turnwire_turns WHERE session = ? AND first_seq >= ? AND position <= ?"
-        " ORDER BY first_seq DESC LIMIT 1)"
+        " AND replaced IS NULL ORDER BY first_seq DESC LIMIT 1)"
     )
     rows = await tx.fetch(
         "SELECT position, supplied, CASE WHEN phase = 'settled' THEN messages END FROM turnwire_turns"
-        f" WHERE session = ? AND first_seq >= {first} AND position < ? ORDER BY first_seq",
+        f" WHERE session = ? AND first_seq >= {first} AND position < ? AND replaced IS NULL ORDER BY first_seq",
         session.id,
         session.id,
         session.history_seq,
         start,
         stop,
     )
-    return _joined(rows, rows[0][0])[start - rows[0][0] : stop - rows[0][0]]
+    return joined(rows, rows[0][0])[start - rows[0][0] : stop - rows[0][0]]
 
 
-def _joined(rows: Iterable[Sequence[Any]], offset: int) -> list[Message]:
+def joined(rows: Iterable[Sequence[Any]], offset: int = 0) -> list[Message]:
     """The history from position `offset`, out of each turn's position and its arrays of messages."""
     messages: list[Message] = []
     for position, *arrays in rows:

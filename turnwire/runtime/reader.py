@@ -16,9 +16,10 @@ from turnwire.runtime.database import LEASE_SECONDS, Database, Reading, T, Unrea
 from turnwire.runtime.log import MAX_SEQ, Batch, Entry, require_shown
 from turnwire.runtime.refused import Refused, check_id, check_ids, not_ready, session_deleted, session_not_found
 from turnwire.runtime.rows import SessionRow, Transaction, get_session
-from turnwire.runtime.sql import export, reading
+from turnwire.runtime.sql import export, line, reading
+from turnwire.runtime.sql.format_one import FormatOne
 from turnwire.runtime.sqlite.database import SqliteDatabase
-from turnwire.runtime.views import CallRecord, Snapshot, Summary, TurnRecord
+from turnwire.runtime.views import CallRecord, Snapshot, StandingTurn, Summary, TurnRecord
 
 Location = str | os.PathLike[str] | Database
 State = Literal["starting", "ready", "draining"]
@@ -98,7 +99,7 @@ class Reader:
         if after:
             check_id(after, "session")
         poisoned = self._database.failed_writes.poisoned
-        return await self.read(lambda tx: reading.summaries(tx, after or "", _count(limit), poisoned))
+        return await self._read(lambda tx: reading.summaries(tx, after or "", _count(limit), poisoned))
 
     async def snapshot(self, session: str, *, before: int | None = None, limit: int = 100) -> Snapshot:
         """Read a session as it stands at one moment, to show it and then follow it from its `last_seq`.
@@ -111,17 +112,17 @@ class Reader:
         check_ids(session)
         stop = None if before is None else _count(before)
         poisoned = self._database.failed_writes.poisoned
-        return await self.read(lambda tx: reading.snapshot(tx, session, stop, _count(limit), poisoned))
+        return await self._read(lambda tx: reading.snapshot(tx, session, stop, _count(limit), poisoned))
 
     async def turn(self, session: str, turn: str | None = None) -> TurnRecord:
         """Read the record of one of a session's turns: by default, the latest."""
         check_ids(session, turn)
-        return await self.read(lambda tx: reading.turn(tx, session, turn, self._database.failed_writes.poisoned))
+        return await self._read(lambda tx: reading.turn(tx, session, turn, self._database.failed_writes.poisoned))
 
     async def outcome(self, session: str, turn: str) -> Outcome | None:
         """Read a turn's outcome, or None until its ending is committed. Only a runtime can type its `output`."""
         check_ids(session, turn)
-        ended = await self.read(lambda tx: reading.ended(tx, session, turn))
+        ended = await self._read(lambda tx: reading.ended(tx, session, turn))
         if not ended:
             return None
         earlier, state, context = ended
@@ -130,12 +131,17 @@ class Reader:
     async def history(self, session: str, turn: str) -> list[Message]:
         """Read the conversation with which a turn began, whether or not that turn has ended."""
         check_ids(session, turn)
-        return await self.read(lambda tx: reading.history_before(tx, session, turn))
+        return await self._read(lambda tx: reading.history_before(tx, session, turn))
+
+    async def line(self, session: str) -> list[StandingTurn]:
+        """List the turns that stand in today's history, oldest first. No replaced turn is among them."""
+        check_ids(session)
+        return await self._read(lambda tx: line.standing(tx, session))
 
     async def chain(self, session: str, turn: str) -> list[str]:
         """List the turns that carry the same request as `turn`: the first, and each successor to an interrupted one."""
         check_ids(session, turn)
-        return await self.read(lambda tx: reading.turns_of_request(tx, session, turn))
+        return await self._read(lambda tx: reading.turns_of_request(tx, session, turn))
 
     @contextmanager
     def following(self, session: str) -> Iterator[None]:
@@ -149,7 +155,7 @@ class Reader:
     async def calls(self, session: str, turn: str) -> list[CallRecord]:
         """List the invocations of the agent's tools that a turn began."""
         check_ids(session, turn)
-        return await self.read(lambda tx: reading.calls(tx, session, turn))
+        return await self._read(lambda tx: reading.calls(tx, session, turn))
 
     async def events(
         self, session: str, *, after: int = 0, follow: bool = False, turn: str | None = None
@@ -220,8 +226,8 @@ class Reader:
             return await export.begin_export(tx, await get_session(tx, session), None)
 
         check_ids(session)
-        async for line in self._export_lines(await self.read(begin)):
-            yield line
+        async for text in self._export_lines(await self._read(begin)):
+            yield text
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy a SQLite store to one file, as it stands at one moment. It may be in use, and need not be open here."""
@@ -237,6 +243,15 @@ class Reader:
             self._check_loop()
         return await self._database.read(work)
 
+    async def _read(self, work: Reading[T]) -> T:
+        """Read our own tables, in whichever format the store has now."""
+        query = self._database.format_query
+
+        async def in_either_format(tx: Transaction) -> T:
+            return await work(FormatOne(tx) if query and (await tx.fetch(query))[0][0] == 1 else tx)
+
+        return await self.read(in_either_format if query else work)
+
     async def _page(
         self, watch: Watch, session: str, after: int, turn: str | None, root: str | None, shown: Shown | None
     ) -> reading.Page:
@@ -245,7 +260,7 @@ class Reader:
             return await reading.page(tx, session, after, turn)
 
         watch.reset()
-        page = await self.read(read_page)
+        page = await self._read(read_page)
         if root and page.root != root:
             raise session_deleted(session, turn)
         if turn and not page.root:
@@ -263,10 +278,10 @@ class Reader:
         yield export.first_line(boundary)
         after = 0
         while after < boundary.last_seq:
-            stretch = await self.read(partial(export.stretch, boundary=boundary, after=after))
+            stretch = await self._read(partial(export.stretch, boundary=boundary, after=after))
             after = stretch.batches[-1].last_seq
-            for line in export.lines_of(stretch):
-                yield line
+            for text in export.lines_of(stretch):
+                yield text
         yield export.last_line(boundary)
 
 

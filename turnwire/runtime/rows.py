@@ -11,6 +11,7 @@ from turnwire.runtime.refused import Refused, session_deleted, session_not_found
 
 Phase = Literal["running", "staged", "settled"]
 WorkerKind = Literal["run", "process", "hook", "export", "successor"]
+IfBusy = Literal["refuse", "queue", "steer", "interrupt"]
 NULL = b"null"
 
 
@@ -53,6 +54,13 @@ class SessionRow(Row):
     failure: bytes = NULL
     waiting: bytes = b"[]"
     releases: bytes = b"[]"
+    belongs_to: str | None = None
+    """The application's user whose session it is, which the API calls its `owner`."""
+    metadata: bytes | None = None
+    active: float = 0
+    """When a turn last began or ended, or it was updated. An index on `updated` would slow every append."""
+    queued: int = 0
+    """How many messages are in its queue, so that a session with none never reads that table."""
 
     @property
     def exists(self) -> bool:
@@ -88,6 +96,34 @@ class TurnRow(Row):
     """The history that its caller gave in place of the session's. For a retry, what stands of it after `position`."""
     messages: bytes = b"[]"
     """What it adds to the history: until it settles, the user's message alone."""
+    message_id: str | None = None
+    has_input: bool | None = None
+    """None in a row of format 1."""
+    replaced: int | None = None
+    """The `first_seq` of the turn that took its place in the history."""
+
+
+class QueueRow(Row):
+    """A message that came while its session was busy. Once it has left the queue, only its receipt is kept."""
+
+    table = "turnwire_queue"
+    key = ("session", "id")
+
+    session: str
+    id: str
+    """That of its turn, if it gets one of its own."""
+    place: int
+    if_busy: IfBusy
+    request_id: str | None
+    digest: str
+    time: float
+    context: bytes
+    start: bytes
+    """The `turn.start` that it asks for."""
+    supplied: bytes | None
+    state: Literal["queued", "delivered", "withdrawn"] = "queued"
+    carrier: str | None = None
+    """The turn that it was delivered to or, while it is queued, that has reserved it."""
 
 
 class CallRow(Row):

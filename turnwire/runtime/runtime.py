@@ -205,6 +205,8 @@ class Runtime(Store, Generic[Output]):
         request_id: str | None = None,
         context: Any = None,
         history: History | None = None,
+        replace: str | None = None,
+        message_id: str | None = None,
     ) -> DurableTurn[Output]:
         """Admit a message and start its turn. A session that is busy refuses it.
 
@@ -214,8 +216,19 @@ class Runtime(Store, Generic[Output]):
             request_id: Makes the request safe to send again, also after a restart.
             context: Any JSON. It is stored with the turn, and given to the agent function and to tools.
             history: Takes the place of the session's history, from this turn on.
+            replace: A turn's id. This turn takes its place in the history, and that of all after it.
+            message_id: The client's own id for the message, which the history keeps as its `id`.
         """
-        return await self._start("send", session, request_id=request_id, context=context, input=input, history=history)
+        return await self._start(
+            "send",
+            session,
+            request_id=request_id,
+            context=context,
+            input=input,
+            history=history,
+            replaces=replace,
+            message_id=message_id,
+        )
 
     async def resume(
         self, session: str, *, request_id: str | None = None, context: Any = None, expected_turn_id: str | None = None

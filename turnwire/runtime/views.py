@@ -96,6 +96,22 @@ class TurnRecord(Struct, frozen=True):
     end: TurnEnd | None
     messages: list[Message]
     """What it added to the history. Empty while its ending is staged, and only the user's message before that."""
+    replaced: bool = False
+    """A later turn has taken its place in the history."""
+
+
+class StandingTurn(Struct, frozen=True):
+    """Places one turn in today's history. `line` lists these."""
+
+    id: str
+    message_id: str | None
+    request_id: str | None
+    has_input: bool
+    """False if it answers, resumes or retries the turn before it."""
+    end: TurnEnd | None
+    """None until its ending is committed."""
+    first_message: int
+    """The position at which its messages begin. Its results for calls that were waiting come before its input."""
 
 
 class CallRecord(Struct, frozen=True):

@@ -75,6 +75,10 @@ class SendInput(StartInput):
     attachments: list[Attachment] = Field(default_factory=list)
     history: list[Json] | None = None
     """Takes the place of the session's. Needs the `history` permission."""
+    replace: Id | None = None
+    """The turn whose place this one takes in the history, with that of all after it."""
+    message_id: Id | None = None
+    """The client's own id for the message."""
 
 
 class ResumeInput(StartInput):
@@ -152,7 +156,7 @@ async def send(visit: Visit, input: SendInput) -> TurnOutcome | Accepted | Strea
         text = [{"type": "text", "text": input.text}] if input.text else []
         content = text + [attachment.model_dump(exclude_none=True) for attachment in input.attachments]
     check_attachments(visit, content)
-    options = await _options(visit, input)
+    options = await _options(visit, input) | input.model_dump(include={"replace", "message_id"})
     turn = await visit.runtime.send(input.session, content, history=cast(History | None, input.history), **options)
     return await _respond(visit, input, turn)
 

@@ -327,7 +327,7 @@ class Run(Recorder):
         known = self._work.histories.take(self.claim.session, row.previous)
         if row.history_seq == row.first_seq:
             return Known(row.previous, decode(row.supplied), len(row.supplied))
-        if known and self._admitted.same_owner:
+        if known and self._admitted.same_owner and not self._admitted.start.replaces:
             retried = self._admitted.start.retried
             return known._replace(messages=rewound(known.messages, retried)) if retried else known
         messages = await self._work.read(partial(log.before, turn=row))

@@ -198,7 +198,8 @@ class PostgresDatabase(Database):
     async def _open(self, find: Callable[[PostgresTransaction], Awaitable[Found]]) -> None:
         with _opening():
             async with transaction(self._pool) as tx:
-                self._store = (await find(tx)).id
+                self._store, version = await find(tx)
+        self.format_query = "SELECT version FROM turnwire_format" if version == 1 else None
         self._wakeups = Wakeups(ConnectionPool(self._pool.connector, 1), self._store, self.feed, self._hear_call)
         self._opened.push_async_callback(self._wakeups.close)
 

@@ -22,8 +22,9 @@ from turnwire.runtime import log
 from turnwire.runtime.log import Batch, count, encode
 from turnwire.runtime.refused import Refused, check_id, check_ids, session_deleted, session_not_found, turn_ended
 from turnwire.runtime.rows import NULL, Claim, SessionRow, Transaction, TurnRow, WorkerRow, find, get_turn, remove, save
-from turnwire.runtime.sql import chain, rules
+from turnwire.runtime.sql import chain, line, rules
 from turnwire.runtime.sql.callbacks import Callbacks
+from turnwire.runtime.sql.line import Rewind
 from turnwire.runtime.sql.reading import record_of
 from turnwire.runtime.sql.rules import busy, require_free, require_head
 
@@ -41,6 +42,8 @@ class Admission(Struct, frozen=True, kw_only=True):
     digest: str
     context: bytes
     input: str | list[Json] | None = None
+    message_id: str | None = None
+    replaces: str | None = None
     supplied: bytes | None = None
     expected_turn_id: str | None = None
     answers: Any = None
@@ -48,14 +51,6 @@ class Admission(Struct, frozen=True, kw_only=True):
     """The tools that a retry may run again."""
     overrides: bool = False
     """It takes the place of a successor that is owed, since this process would never start one."""
-
-
-class FailedTurn(NamedTuple):
-    """What a retry goes on from."""
-
-    row: TurnRow
-    history: History
-    """As the turn left it."""
 
 
 class Admitted(NamedTuple):
@@ -87,13 +82,16 @@ async def admit(tx: Transaction, session: SessionRow, request: Admission, callba
 
 async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -> Admitted:
     """Open the turn in the log and the rows, as this owner's."""
-    start, failed = TurnStart(request.input, answers=request.answers), None
+    start, rewind = TurnStart(request.input, answers=request.answers, message_id=request.message_id), None
     if request.kind in ("retry", "continue"):
-        start, failed = await _retry_start(tx, session, request)
+        start, rewind = await _retry_start(tx, session, request)
+    elif request.replaces:
+        first = await line.to_replace(tx, session.id, request.replaces)
+        start, rewind = replace(start, replaces=first.id), await line.take_off(tx, session, first)
     if await chain.is_owed(tx, session):
         await remove(tx, chain.owed_row(session.id, session.head or ""))
     start = replace(start, request_id=request.request_id, previous=session.head)
-    turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now, failed)
+    turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now, rewind)
     same_owner, session.owner = session.owner == tx.owner, tx.owner
     session.fence += 1
     batch = await log.add(tx, session, turn.id, opening_events(start))
@@ -121,18 +119,15 @@ def open_turn(
     context: bytes,
     supplied: bytes | None,
     now: float,
-    failed: FailedTurn | None,
+    rewind: Rewind | None,
 ) -> TurnRow:
     """Make a new turn the session's head, and give its row."""
     if not session.exists:
         session.root, session.created = id, now
     if supplied is not None:
         session.history_seq, session.message_count, session.waiting = session.last_seq + 1, 0, b"[]"
-    if failed:  # The row holds the history from the first message that the retry changes.
-        history = rewound(failed.history, start.retried)
-        pairs = enumerate(zip(history, failed.history, strict=False))
-        session.message_count = next((place for place, (new, old) in pairs if new is not old), len(history))
-        supplied = encode(history[session.message_count :])
+    elif rewind:
+        supplied = line.held_by_row(session, rewind)
     turn = TurnRow(
         session=session.id,
         first_seq=session.last_seq + 1,
@@ -146,19 +141,21 @@ def open_turn(
         position=session.message_count,
         started=now,
         context=context,
-        pending=failed.row.pending if failed else session.waiting,
+        pending=rewind.pending if rewind else session.waiting,
         supplied=supplied or b"[]",
         messages=encode(fold([start])),
+        message_id=start.message_id,
+        has_input=start.input is not None,
     )
     if start.input is not None or session.waiting != b"[]":  # Only a resume keeps it.
         session.resumable = None
     session.message_count += count(turn.supplied)
-    session.head, session.phase, session.aborting = id, "running", False
+    session.head, session.phase, session.aborting, session.active = id, "running", False, now
     session.failure, session.waiting = NULL, b"[]"
     return turn
 
 
-async def _retry_start(tx: Transaction, session: SessionRow, request: Admission) -> tuple[TurnStart, FailedTurn]:
+async def _retry_start(tx: Transaction, session: SessionRow, request: Admission) -> tuple[TurnStart, Rewind]:
     row = await get_turn(tx, session.id, session.head or "")
     earlier, batches = await log.before(tx, row), [(each.time, each.events()) for each in await log.of_turn(tx, row)]
     state = TurnState((event for _, events in batches for event in events), earlier)
@@ -166,7 +163,8 @@ async def _retry_start(tx: Transaction, session: SessionRow, request: Admission)
         # Its ending may have been written long after its process died, and that wait is no part of the budget.
         batches = batches[:1] + [batch for batch in batches if not any(map(_closes_interrupted, batch[1]))]
     history, seconds = [*earlier, *state.messages()], max(batches[-1][0] - row.started, 0)
-    return successor_start(state, history, request.idempotent, seconds), FailedTurn(row, history)
+    start = successor_start(state, history, request.idempotent, seconds)
+    return start, Rewind(history, rewound(history, start.retried), row.pending)
 
 
 def _closes_interrupted(event: Event) -> bool:
@@ -177,7 +175,7 @@ def _closes_interrupted(event: Event) -> bool:
 
 async def _check(tx: Transaction, session: SessionRow, request: Admission) -> None:
     if not session.exists:
-        if request.kind != "send":
+        if request.kind != "send" or request.replaces:
             raise session_not_found(session.id)
         return
     if session.deleting:
@@ -231,11 +229,14 @@ def admission(
     history: History | None = None,
     answers: Mapping[str, Any] | None = None,
     expected_turn_id: str | None = None,
+    message_id: str | None = None,
+    replaces: str | None = None,
 ) -> Admission:
     """Check what a caller asks for, before the store is touched."""
     check_ids(session, expected_turn_id)
-    if request_id is not None:
-        check_id(request_id, "request")
+    for what, id in {"request": request_id, "message": message_id, "turn": replaces}.items():
+        if id is not None:
+            check_id(id, what)
     text = _checked(checked_input, input) if kind == "send" else None
     if history is not None:
         _checked(validate, history)
@@ -244,14 +245,19 @@ def admission(
         _json(context, "context"),
         _json(as_json(answers) if isinstance(answers, Mapping) else answers, "answers"),
     )
+    asked = (
+        [kind, text, message_id, replaces] if message_id or replaces else [kind, text]
+    )  # As stored receipts have it.
     return Admission(
         kind=kind,
         session=session,
         turn=_turn_id(),
         request_id=request_id,
-        digest=_digest(encode([kind, text]), supplied, stored_context, stored_answers),
+        digest=_digest(encode(asked), supplied, stored_context, stored_answers),
         context=stored_context,
         input=text,
+        message_id=message_id,
+        replaces=replaces,
         supplied=supplied,
         answers=msgspec.json.decode(stored_answers),
         expected_turn_id=expected_turn_id,

@@ -53,7 +53,7 @@ async def stage_and_settle(
 def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> None:
     """Account for an ending that is now the log's last entry."""
     turn.phase, turn.last_seq, turn.ended = "settled", session.last_seq, now
-    session.phase, session.updated = "settled", now
+    session.phase, session.updated, session.active = "settled", now, now
     session.message_count += count(turn.messages)
     session.failure, session.waiting = encode(end.failure), encode(end.waiting or [])
     Totals.of(session).after(end).save_in(session)

@@ -29,8 +29,9 @@ from turnwire.runtime.log import PAGE, Batch, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, check_id, corrupt, session_deleted, session_not_found
 from turnwire.runtime.rows import CallRow, SessionRow, Transaction, TurnRow, WorkerRow, find, save, select
 from turnwire.runtime.sql import rules, running
-from turnwire.runtime.sql.admission import FailedTurn, open_turn
+from turnwire.runtime.sql.admission import open_turn
 from turnwire.runtime.sql.ending import close_turn
+from turnwire.runtime.sql.line import Rewind, back_to
 from turnwire.runtime.sql.rules import require_free
 from turnwire.runtime.views import Release
 
@@ -79,7 +80,7 @@ async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> N
             return
         raise Refused("SESSION_EXISTS", f"A different session is named {session.id!r}. Import under another id.")
     await require_free(tx, session, "write")
-    contents.session.updated = tx.now  # Or expiry might take it at once.
+    contents.session.updated = contents.session.active = tx.now  # Or expiry might take it at once.
     for row in (contents.session, *contents.turns, *contents.calls):
         await save(tx, row)
     for batch in contents.batches:
@@ -256,17 +257,36 @@ class ExportParser:
             _require(start.request_id not in self._requests, "an earlier turn has this request id")
             self._requests.add(start.request_id)
         supplied = None if turn.supplied is None else encode(turn.supplied)
-        failed = None
+        if start.message_id is not None:
+            check_id(start.message_id, "message")
+        rewind = None
         if start.retried:
             _require(
                 start.previous and supplied is None and start.input is None, "a retry follows a turn, with no input"
             )
             _require(0 <= start.retried.kept <= len(self._history), "it keeps more messages than there are")
-            failed = FailedTurn(self._contents.turns[-1], self._history)
-            self._history = rewound(self._history, start.retried)
-        elif turn.supplied is not None:
+            rewind = Rewind(self._history, rewound(self._history, start.retried), self._contents.turns[-1].pending)
+        if start.replaces is not None:
+            _require(start.input is not None, "a turn that replaces another has an input")
+            rewind = self._take_off(start.replaces)
+        if turn.supplied is not None:
             self._history = list(turn.supplied)
-        return open_turn(self._session, turn.id, start, turn.digest, encode(turn.context), supplied, time, failed)
+        elif rewind:
+            self._history = list(rewind.left)
+        return open_turn(self._session, turn.id, start, turn.digest, encode(turn.context), supplied, time, rewind)
+
+    def _take_off(self, id: str) -> Rewind:
+        standing = [row for row in self._contents.turns if row.replaced is None]
+        first = next((row for row in standing if row.id == id), None)
+        if not first:
+            raise ValueError("the turn that it replaces is not in the history.")
+        earlier = []
+        for row in standing:
+            if row.first_seq >= first.first_seq:
+                row.replaced = self._session.last_seq + 1
+            elif row.first_seq >= first.history_seq:
+                earlier.append((row.position, row.supplied, row.messages))
+        return back_to(self._session, first, earlier)
 
     def _end_turn(self, row: TurnRow, end: TurnEnd) -> None:
         _require(not self._state.attempt_ending(None), "the turn ends with a block or a message still open")

@@ -150,6 +150,7 @@ def record_of(turn: TurnRow, *, owned: bool) -> TurnRecord:
         ended=turn.ended,
         end=decode(turn.ending, type=TurnEnd) if turn.phase == "settled" else None,
         messages=[] if turn.phase == "staged" else decode(turn.messages),
+        replaced=turn.replaced is not None,
     )
 
 

@@ -6,6 +6,21 @@ Their prefix lets them share a database with an application, which may well have
 from turnwire.runtime.database import Unusable
 from turnwire.runtime.refused import Refused
 
+ADDED_COLUMNS = {
+    "turnwire_sessions": {
+        "belongs_to": ("TEXT", "NULL"),
+        "metadata": ("BYTEA", "NULL"),
+        "active": ("DOUBLE PRECISION", "0"),
+        "queued": ("BIGINT", "0"),
+    },
+    "turnwire_turns": {
+        "message_id": ("TEXT", "NULL"),
+        "has_input": ("BOOLEAN", "NULL"),
+        "replaced": ("BIGINT", "NULL"),
+    },
+}
+"""What format 2 adds to the tables of format 1: each column's type, and its value in the rows that were there."""
+
 MIGRATIONS: list[list[str]] = [
     [
         """CREATE TABLE turnwire_sessions (
@@ -85,8 +100,36 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (session, turn, kind, name)
         )""",
     ],
-    # Format 2 logs attempts and answers. It has the same tables, but a reader of format 1 would fail on those events.
-    [],
+    [
+        *(
+            f"ALTER TABLE {table} ADD COLUMN {name} {kind} DEFAULT {default}"
+            for table, columns in ADDED_COLUMNS.items()
+            for name, (kind, default) in columns.items()
+        ),
+        "UPDATE turnwire_sessions SET active = updated",
+        "CREATE INDEX turnwire_sessions_owned ON turnwire_sessions (belongs_to, id) WHERE belongs_to IS NOT NULL",
+        """CREATE INDEX turnwire_sessions_recent ON turnwire_sessions (belongs_to, active, id)
+            WHERE belongs_to IS NOT NULL""",
+        "CREATE INDEX turnwire_sessions_queued ON turnwire_sessions (id) WHERE queued > 0",
+        """CREATE TABLE turnwire_queue (
+            session TEXT NOT NULL,
+            id TEXT NOT NULL,
+            place BIGINT NOT NULL,
+            if_busy TEXT NOT NULL,
+            request_id TEXT,
+            digest TEXT NOT NULL,
+            time DOUBLE PRECISION NOT NULL,
+            context BYTEA NOT NULL,
+            start BYTEA NOT NULL,
+            supplied BYTEA,
+            state TEXT NOT NULL,
+            carrier TEXT,
+            PRIMARY KEY (session, id)
+        )""",
+        """CREATE UNIQUE INDEX turnwire_queue_by_request ON turnwire_queue (session, request_id)
+            WHERE request_id IS NOT NULL""",
+        "CREATE INDEX turnwire_queue_in_order ON turnwire_queue (session, place) WHERE state = 'queued'",
+    ],
 ]
 """A store's version is the number of these that it has had. Only ever append."""
 
@@ -108,8 +151,8 @@ def held_by_older(version: int, place: str, holder: str) -> Refused:
 
 
 def require_current(version: int, place: str) -> None:
-    """For a passive reader, which cannot migrate."""
+    """For a passive reader, which cannot migrate. It reads format 1 through `format_one.py`."""
     if version == 0:
         raise Unusable(f"There is no Turnwire store in {place}.")
-    if any(MIGRATIONS[version:]):
+    if any(MIGRATIONS[max(version, 2) :]):
         raise Unusable(f"The store in {place} has an older format. Start a runtime on it to migrate it.")

@@ -53,7 +53,7 @@ async def clean_up(tx: Transaction, session: SessionRow, callbacks: Callbacks) -
         )
     for callback in callbacks.delete:
         await callback(tx, session.id)
-    for table in ("turns", "calls", "workers"):
+    for table in ("turns", "calls", "workers", "queue"):
         await tx.execute(f"DELETE FROM turnwire_{table} WHERE session = ?", session.id)
     await remove(tx, session)
     return False

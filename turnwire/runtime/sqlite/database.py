@@ -311,6 +311,7 @@ class SqliteDatabase(Database):
     def _connect_passively(self) -> None:
         version = files.inspect(self._path) if self._path else 0
         require_current(version, str(self._path or ":memory:"))
+        self.format_query = "PRAGMA user_version" if version == 1 else None
         self._connect_reader()
 
     def _connect(self) -> tuple[sqlite3.Connection, int]:

@@ -1,0 +1,97 @@
+"""The line: the turns that stand in a session's history, and taking turns off its end for one that replaces them.
+
+A replaced turn keeps its row and its entries. Its row says from when on the history leaves it out.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+from msgspec.json import decode
+
+from turnwire.blocks.events import TurnEnd
+from turnwire.blocks.messages import History, Message, is_users
+from turnwire.runtime import log
+from turnwire.runtime.log import count, encode
+from turnwire.runtime.refused import Refused
+from turnwire.runtime.rows import SessionRow, Transaction, TurnRow, get_session, get_turn, select
+from turnwire.runtime.sql import chain
+from turnwire.runtime.views import StandingTurn
+
+
+class Rewind(NamedTuple):
+    """How a turn changes the history that it finds, before it adds to it."""
+
+    found: History
+    left: History
+    """It shares with `found` the messages that are unchanged."""
+    pending: bytes = b"[]"
+    """The waiting calls that it inherits."""
+
+
+async def standing(tx: Transaction, id: str) -> list[StandingTurn]:
+    session = await get_session(tx, id)
+    rows = await tx.fetch(
+        "SELECT id, message_id, request_id, has_input, CASE WHEN has_input IS NULL THEN messages END, position,"
+        " supplied, CASE WHEN phase = 'settled' THEN ending END FROM turnwire_turns"
+        " WHERE session = ? AND first_seq >= ? AND replaced IS NULL ORDER BY first_seq",
+        *(id, session.history_seq),
+    )
+    return [
+        StandingTurn(
+            id=turn,
+            message_id=message_id,
+            request_id=request_id,
+            has_input=any(map(is_users, decode(messages))) if has_input is None else bool(has_input),
+            end=decode(ending, type=TurnEnd) if ending else None,
+            first_message=position + count(supplied),
+        )
+        for turn, message_id, request_id, has_input, messages, position, supplied, ending in rows
+    ]
+
+
+async def to_replace(tx: Transaction, session: str, id: str, *, or_its_replacement: bool = False) -> TurnRow:
+    """The first turn that a request to replace this one takes off the line. A successor stands for its whole chain."""
+    turn = await get_turn(tx, session, id)
+    if turn.digest == chain.CONTINUED:
+        turn = await get_turn(tx, session, (await chain.around(tx, session, id) or [id])[0])
+    while turn.replaced is not None:
+        [turn] = await select(tx, TurnRow, "session = ? AND first_seq = ?", session, turn.replaced)
+        if not or_its_replacement:
+            raise Refused("STALE_TURN", f"Turn {id} has been replaced already, by turn {turn.id}.", turn.id)
+    return turn
+
+
+async def take_off(tx: Transaction, session: SessionRow, first: TurnRow) -> Rewind:
+    """Take this turn and all after it off the line, for the turn that is about to open."""
+    rewind = back_to(session, first, await log.rows_before(tx, first))
+    sql = "UPDATE turnwire_turns SET replaced = ? WHERE session = ? AND first_seq >= ? AND replaced IS NULL"
+    await tx.execute(sql, session.last_seq + 1, session.id, first.first_seq)
+    return rewind
+
+
+def back_to(session: SessionRow, first: TurnRow, earlier: Sequence[Sequence[Any]]) -> Rewind:
+    """Return to the history that `first` found, out of the `earlier` rows, or to the one that it was supplied."""
+    if first.history_seq == first.first_seq:
+        session.history_seq = session.last_seq + 1
+        return Rewind([], without_conversation(decode(first.supplied)))
+    session.history_seq = first.history_seq
+    return Rewind(history := log.joined(earlier), without_conversation(history))
+
+
+def held_by_row(session: SessionRow, rewind: Rewind) -> bytes:
+    """The history from the first message that changes, at which the session's then ends."""
+    pairs = enumerate(zip(rewind.left, rewind.found, strict=False))
+    unchanged = min(len(rewind.left), len(rewind.found))
+    session.message_count = next((place for place, (new, old) in pairs if new is not old), unchanged)
+    return encode(rewind.left[session.message_count :])
+
+
+def without_conversation(history: History) -> list[Message]:
+    """The history, no longer ending on a CLI's conversation: that one has gone on, or will, with other messages."""
+    messages = list(history)
+    for place, message in reversed(list(enumerate(messages))):
+        if "conversation" in message:
+            messages[place] = cast(Message, {key: value for key, value in message.items() if key != "conversation"})
+        if message["role"] == "assistant":
+            break
+    return messages
