@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import gc
 import threading
 from typing import TYPE_CHECKING
 
@@ -63,6 +64,7 @@ def test_ctrl_c_inside_an_async_tool_stops_the_program():
     agent = tw.Agent(ScriptedProvider(Reply(Call("odd", {})), "Done."), tools=[odd])
     with pytest.raises(KeyboardInterrupt):
         asyncio.run(agent.run("Hi"))
+    gc.collect()  # The task logs as it is collected, which breaks Python 3.11 if a later test is in `ast.parse` then.
 
 
 def test_a_generator_is_run_to_its_end_where_its_function_would_run():

@@ -59,7 +59,7 @@ async def test_progress_comes_in_order_before_the_result_and_never_reaches_the_m
         ("Dark now.", "Dark now.", {}),
         (False, "false", {"is_json": True}),
         ({"ok": 1}, '{"ok":1}', {"is_json": True}),
-        (tw.ToolError("No such theme."), "No such theme.", {"is_error": True}),
+        (tw.ToolError("No such theme."), "No such theme.", {"is_error": True, "callers_error": True}),
         (
             tw.Deny("Not now."),
             "The tool was not run. The user denied it, and said: Not now.",
@@ -173,6 +173,29 @@ async def test_a_subagent_is_stored_with_its_turn():
     assert (stored.history, snapshot.messages, stored.usage.total_tokens) == (live.history, live.history, 113)
 
 
+async def test_a_subagents_retries_keep_to_the_budget_too():
+    child = tw.Agent(model := ScriptedProvider(always=using(500, "Half way").cut("Half")), retries=tw.Retry(6, delay=0))
+    asks = ScriptedProvider(Reply(Call("helper", {"input": "Go"})))
+    await tw.Agent(asks, tools=[child.as_tool(name="helper")], budget=tw.Budget(tokens=100)).run("Go", check=False)
+    assert len(model.requests) == 1
+
+
+def test_a_cost_budget_refuses_a_subagent_with_no_price():
+    helper = tw.Agent("openai-chat:my-own").as_tool(name="helper")
+    with pytest.raises(ValueError, match="my-own cannot enforce a cost budget"):
+        tw.Agent(ScriptedProvider(info=PRICE), tools=[helper], budget=tw.Budget(cost=1))
+
+
+async def test_progress_holds_no_key():
+    def work(call: tw.Call):
+        call.progress({"failed": ValueError("Bad key sk-ant-api03-" + "a1" * 20)})
+
+    events, _ = await run(tw.Agent(ScriptedProvider(Reply(Call("work", {})), "Done."), tools=[work]).turn("Go"))
+    assert [event.data for event in events if event.type == "tool.progress"] == [
+        {"failed": "ValueError: Bad key [redacted]"}
+    ]
+
+
 def test_a_subagent_that_may_wait_is_refused():
     with pytest.raises(ValueError, match="theme may wait"):
         tw.Agent(ScriptedProvider(), tools=[THEME]).as_tool(name="helper")
@@ -196,6 +219,7 @@ async def test_a_structured_answer_is_typed_while_it_streams():
         ("No", None),
         ("North", [("Os", None)]),
         ("North", [("Oslo", 2)]),
+        ("North", [("Oslo", 2)]),
     ]
     assert all(isinstance(trip, Trip) for trip in seen)
-    assert (await turn.outcome()).output == Trip(title="North", stops=[Stop(city="Oslo", nights=2)])
+    assert seen[-1] == Trip(title="North", stops=[Stop(city="Oslo", nights=2)])

@@ -55,6 +55,32 @@ def crash(location):
     return crash
 
 
+@ONE_STORE
+async def test_an_inherited_call_whose_subagent_dies_is_not_run_again(crash, start):
+    child = tw.Agent(model := ScriptedProvider(always=HALF))
+    helper = tw.Tool(child.as_tool(name="helper").function, name="helper", approval=True)
+    parent = agent(Reply(Call("helper", {"input": "Go"})), always="Done.", tools=[helper])
+
+    async def is_under_way(runtime):
+        if waiting := (await runtime.snapshot("s")).waiting:
+            await runtime.answer("s", {waiting[0].block: True})
+        return any(delta.delta.startswith("Half") for delta in await has_said_half(runtime))
+
+    await crash(parent, is_under_way)
+    runtime = await start(parent, continue_interrupted=1)
+    await reaches(runtime, "idle")
+    assert ((await said(runtime))[-2][:20], len(model.requests)) == ("Tool outcome unknown", 1)
+
+
+@ONE_STORE
+async def test_a_drain_does_not_sit_out_the_wait_before_a_retry(start):
+    runtime = await start(agent(HttpError(429, retry_after=100)), continue_interrupted=1)
+    turn = await runtime.send("s", "Hi")
+    await until(lambda: events(runtime, kind=tw.Notice))
+    await runtime.close()
+    assert "handed the turn over" in (await turn.outcome(follow=False)).failure.message
+
+
 def has_said_half(runtime):
     return events(runtime, kind=tw.TextDelta)
 

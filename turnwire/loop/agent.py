@@ -73,6 +73,8 @@ class Agent(Generic[Output]):
         """What every hop asks for, apart from its history."""
         for each in self.providers:
             self._check_support(each)
+        for each in (nested for tool in self.tools.values() for nested in tool.models):
+            self._check_price(each)
 
     @property
     def model(self) -> Provider:
@@ -175,7 +177,9 @@ class Agent(Generic[Output]):
         async def subagent(input: str, call: Call) -> object:
             return await run_subagent(self, input, call)
 
-        return Tool(subagent, name=name, description=description, timeout=timeout)
+        tool: Tool = Tool(subagent, name=name, description=description, timeout=timeout)
+        tool.models = [*self.providers, *(model for each in self.tools.values() for model in each.models)]
+        return tool
 
     async def aclose(self) -> None:
         """Release the providers' connections."""
@@ -212,6 +216,9 @@ class Agent(Generic[Output]):
             raise TypeError(f"A model must be a provider or a string such as 'openai:gpt-5'; got {model!r:.80}.")
         if model.is_cli and (names := [name for name, tool in self.tools.items() if tool.may_wait]):
             raise ValueError(f"The tool {names[0]} may wait for an answer, and {model.name} is a CLI, which cannot.")
+        self._check_price(model)
+
+    def _check_price(self, model: Provider) -> None:
         if self.budget.cost is not None and not model.has_cost:
             raise ValueError(
                 f"{model.name}:{model.model} cannot enforce a cost budget, because its price is unknown. State it, as "

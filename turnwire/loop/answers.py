@@ -12,7 +12,7 @@ from turnwire.loop.tools import ToolError
 
 @dataclass(frozen=True, slots=True)
 class Deny:
-    """Answers an approval, or an external tool's call, with no. The model is told the `reason`."""
+    """Answers a waiting call with no, so that it does not run. The model is told the `reason`."""
 
     reason: str = ""
 
@@ -25,7 +25,7 @@ def as_json(answers: Mapping[str, Any]) -> Json:
 def denial(answer: Any, kind: str) -> str | None:
     """The reason, which may be empty, if this answer denies a call that waits for that kind of answer."""
     match answer:
-        case {"type": "deny", "reason": str(reason), **rest} if not rest and kind in ("approval", "result"):
+        case {"type": "deny", "reason": str(reason), **rest} if not rest:
             return reason
     return "" if answer is False and kind == "approval" else None
 

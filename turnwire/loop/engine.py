@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
-from turnwire.blocks.events import Event, Feedback, TurnEnd, TurnStart, Waiting, not_run
+from turnwire.blocks.events import DENIAL_REASON, Event, Feedback, TurnEnd, TurnStart, Waiting, not_run
 from turnwire.blocks.messages import History
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, tool_invalid
@@ -63,7 +63,7 @@ class Engine:
         outer: Callable[[], Failure | None] = lambda: None,
     ) -> None:
         def spent() -> Failure | None:
-            return self._hops.spent() or outer()
+            return self._hops.spent()
 
         self.state = state = TurnState([start], history)
         self._emit = emit = partial(_emit, state, recorder)
@@ -96,7 +96,6 @@ class Engine:
             emit=emit,
             halt=halt,
             spent=spent,
-            outer=outer,
             explain=self.executor.explain,
             context=context,
             session=session,
@@ -114,6 +113,7 @@ class Engine:
             halt=halt,
             observer=hooks.observer,
             preparer=preparer,
+            outer=outer,
         )
 
     async def run(self) -> TurnEnd:
@@ -171,7 +171,7 @@ class Engine:
         for block in self._start.retried.reopened if self._start.retried else waiting:
             item = waiting.get(block)
             if (reason := denial(answers.get(block), item.kind if item else "approval")) is not None:
-                why = f"The user denied it, and said: {reason}" if reason else "The user denied it."
+                why = f"The user denied it{DENIAL_REASON}{reason}" if reason else "The user denied it."
                 self._emit([replace(not_run(calls[block], why), denied=True)])
             elif not item:
                 self.executor.start(calls[block])

@@ -35,7 +35,7 @@ from turnwire.loop import hooks
 from turnwire.loop.hooks import Abort, AroundCall, Emit, Recorder
 from turnwire.loop.leniency import Invalid
 from turnwire.loop.limits import MAX_CORRECTIONS, Halt
-from turnwire.loop.tools import AnswerNeeded, Ask, Call, Tool, ToolError, secrets_within_reach
+from turnwire.loop.tools import AnswerNeeded, Ask, Call, CallersError, Tool, ToolError, secrets_within_reach
 
 logger = logging.getLogger("turnwire.tools")
 T = TypeVar("T")
@@ -167,7 +167,8 @@ class ToolExecutor:
         await self._recorder.call_started(call)
         ask = Ask(call.block, answers or ())
         input = encodable(call.input) if isinstance(call.input, dict) else {}
-        channel = Channel(call.block, self._emit, self._recorder, self.running, self._spent)
+        explain = partial(self.explain, where=f"The tool {tool.name}", tool=tool)
+        channel = Channel(call.block, self._emit, self._recorder, self.running, self._spent, explain)
         facts: Json = {"context": self._context, "session": self._session, "channel": channel}
         invocation = Call(block=call.block, id=call.id, name=tool.name, input=input, **facts)
         with hooks.observer.call(self._state, call):
@@ -229,7 +230,8 @@ class ToolExecutor:
         try:
             return _returned(call, await hooked(), explain)
         except ToolError as error:
-            return replace(_returned(call, error.content, explain), is_error=True)
+            result = _returned(call, error.content, explain)
+            return replace(result, is_error=True, callers_error=isinstance(error, CallersError))
         except _TooManyThreads as error:
             return not_run(call, str(error))
         except AnswerNeeded:  # The call goes on to wait, so this result is not used.
@@ -241,7 +243,9 @@ class ToolExecutor:
                 return error_result(call, explain(error))
             self._halt.stop(abort.failure)
             why = abort.failure.message
-            return error_result(call, f"The turn was aborted at this call. {why}") if has_run else not_run(call, why)
+            if not has_run:
+                return self._state.unfinished_result(call, why, started=False)
+            return error_result(call, f"The turn was aborted at this call. {why}")
 
     def _invalid(self, call: ToolCallEnd, reason: str) -> ToolResult:
         rounds, now = self._invalid_rounds, self._state.round
@@ -264,9 +268,18 @@ class Channel:
     """A running call's way into its turn: for its progress, and for a subagent's events and limits."""
 
     def __init__(
-        self, block: str, emit: Emit, recorder: Recorder, running: "RunningTools", spent: Callable[[], Failure | None]
+        self,
+        block: str,
+        emit: Emit,
+        recorder: Recorder,
+        running: "RunningTools",
+        spent: Callable[[], Failure | None],
+        explain: Callable[[BaseException], str],
     ) -> None:
         self.is_open = True
+        self.one_subagent = asyncio.Lock()
+        """A hook may run the tool twice at once, and the turn tells subagents apart by their calls."""
+        self._explain = explain
         self.recorder = recorder
         self.running = running
         self.spent = spent
@@ -280,7 +293,7 @@ class Channel:
             self._emit(events)
 
     def progress(self, data: Any) -> None:
-        events = [ToolProgress(self._block, encodable(_jsonable(data, str)))]
+        events = [ToolProgress(self._block, encodable(_jsonable(data, self._explain)))]
         if threading.get_ident() == self._thread:
             self.emit(events)
         else:
@@ -364,19 +377,18 @@ def _returned(call: ToolCallEnd, value: Any, explain: Callable[[BaseException], 
     items = value if isinstance(value, (list, tuple)) else [value]
     if any(map(is_part, items)) and all(isinstance(item, str) or is_part(item) for item in items):
         return _from_parts(call, parts_from(items))
-
-    def as_text(unknown: object) -> str:
-        return explain(unknown) if isinstance(unknown, BaseException) else str(unknown)  # As `gather` may return.
-
     try:
-        plain = _jsonable(value, as_text)
+        plain = _jsonable(value, explain)
         return ToolResult(block=call.block, id=call.id, text=encodable(dumps(plain)), is_json=True)
     except (ValueError, TypeError, RecursionError) as error:
         return error_result(call, f"The tool ran, but its result cannot be written as JSON: {explain(error)}")
 
 
-def _jsonable(value: Any, as_text: Callable[[object], str]) -> Any:
+def _jsonable(value: Any, explain: Callable[[BaseException], str]) -> Any:
     from pydantic_core import to_jsonable_python
+
+    def as_text(unknown: object) -> str:
+        return explain(unknown) if isinstance(unknown, BaseException) else str(unknown)  # As `gather` may return.
 
     return to_jsonable_python(encodable(value), bytes_mode="base64", inf_nan_mode="null", fallback=as_text)
 

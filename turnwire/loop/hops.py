@@ -1,6 +1,5 @@
 """Asking the model: retries, fallbacks, pauses and rejected replies, for the loop and for the framework bridges."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
@@ -90,7 +89,9 @@ class Hops:
         halt: Halt,
         observer: Observer,
         preparer: Preparer | None = None,
+        outer: Callable[[], Failure | None] = lambda: None,
     ) -> None:
+        self._outer = outer  # What forbids a request in the turn that this one is a subagent of.
         self._providers = list(providers)  # The one that the turn is on, and the fallbacks that are left.
         self._preparer = preparer or Preparer()
         self._request = request
@@ -196,10 +197,9 @@ class Hops:
             self._emit(
                 [Notice(f"Retry {current.retries} of {self._retry.times} in {wait:.1f} seconds, after {failure}")]
             )
-            await asyncio.sleep(wait)
-            self._emit(
-                state.withdrawal()
-            )  # Only now, so that a turn which is aborted during the wait keeps its output.
+            await self._halt.sleep(wait)
+            # Only now, so that a turn which is aborted during the wait keeps its output.
+            self._emit(state.withdrawal())
             return current
         if may_repeat and self._providers[1:] and _may_fall_back(failure) and not self._spent(hop - 1):
             self._failed.append(current.provider)
@@ -235,7 +235,10 @@ class Hops:
         """The limit that forbids another request, now or `after` so many seconds."""
         usage, seconds = self._state.usage, monotonic() + after - self._began
         tokens = usage.total_tokens if usage else 0
-        return self._budget.spent(hops=hops, tokens=tokens, seconds=seconds, cost=self._state.budgeted_cost)
+        return (
+            self._budget.spent(hops=hops, tokens=tokens, seconds=seconds, cost=self._state.budgeted_cost)
+            or self._outer()
+        )
 
 
 def _has_called(history: History) -> bool:

@@ -1,12 +1,13 @@
 """What stops a turn before the model has answered: its budget, the end of its retries, or a halt."""
 
+import asyncio
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 
 from turnwire.blocks.events import Retried
-from turnwire.classification.failure import BudgetCause, Failure, interrupted, over_budget
+from turnwire.classification.failure import BudgetCause, Failure, ProviderError, interrupted, over_budget
 
 MAX_CORRECTIONS = 3
 """How many times in a row the model is told what was invalid, and may try again."""
@@ -42,7 +43,8 @@ class Budget:
         """Give what is left for a turn that retries another, after what `retried` says has been spent."""
         if not retried:
             return self
-        return Budget(
+        return _Rest(
+            whole=self,
             hops=self.hops and max(self.hops - retried.hops, 0),
             tokens=self.tokens and max(self.tokens - retried.usage.total_tokens, 0),
             wall=self.wall and max(round(self.wall - retried.seconds, 3), 0),
@@ -51,19 +53,27 @@ class Budget:
 
     def spent(self, *, hops: int = 0, tokens: int = 0, seconds: float = 0, cost: float | None = 0) -> Failure | None:
         """Give the failure for the first limit that these amounts reach, or None. A `cost` of None is unknown."""
-        amounts: list[tuple[BudgetCause, float, float | None, str]] = [
-            ("budget-wall", seconds, self.wall, "seconds"),
-            ("budget-hop", hops, self.hops, "hops"),
-            ("budget-token", tokens, self.tokens, "tokens"),
-            ("budget-cost", cost or 0, self.cost, "US dollars"),
+        amounts: list[tuple[BudgetCause, float, str, str]] = [
+            ("budget-wall", seconds, "wall", "seconds"),
+            ("budget-hop", hops, "hops", "hops"),
+            ("budget-token", tokens, "tokens", "tokens"),
+            ("budget-cost", cost or 0, "cost", "US dollars"),
         ]
-        for cause, amount, limit, unit in amounts:
-            if limit is not None and amount >= limit:
-                return over_budget(cause, f"The turn spent its budget of {limit} {unit}.")
+        whole = self.whole if isinstance(self, _Rest) else self
+        for cause, amount, name, unit in amounts:
+            if (limit := getattr(self, name)) is not None and amount >= limit:
+                return over_budget(cause, f"The turn spent its budget of {getattr(whole, name)} {unit}.")
         if cost is None and self.cost is not None:
             why = "The cost of a reply is unknown: it had no usage, or its model, tier or tools have no price."
-            return over_budget("budget-cost", f"The turn cannot keep to its budget of {self.cost} US dollars. {why}")
+            return over_budget("budget-cost", f"The turn cannot keep to its budget of {whole.cost} US dollars. {why}")
         return None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Rest(Budget):
+    """What earlier turns have left of the `whole`."""
+
+    whole: Budget
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +113,20 @@ class Halt:
         """What broke, if that is the reason. The engine raises it once it has cleaned up."""
         self.at_next_hop: Failure | None = None
         """The reason to end the turn, if it needs another hop. Until then it goes on undisturbed."""
+        self._handing_over = asyncio.Event()
         self._actions: tuple[Callable[[], object], ...] = ()
+
+    def stop_at_next_hop(self, reason: Failure) -> None:
+        self.at_next_hop = reason
+        self._handing_over.set()
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait to make a request again. Raises ProviderError as soon as that is for another turn to do."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._handing_over.wait()
+        if self.at_next_hop:
+            raise ProviderError(self.at_next_hop)
 
     def stop(self, reason: Failure) -> None:
         """Stop the turn. The first reason stands, except that an abort or an interruption wins over a limit."""

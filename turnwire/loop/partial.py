@@ -17,22 +17,22 @@ GROWTH = 64
 
 
 async def partial_outputs(events: AsyncIterable[Event], output: type) -> AsyncIterator[Any]:
-    """Each new value that the text of a turn's top-level blocks comes to. A later block starts afresh."""
+    """Each new value that the text of a turn's latest message comes to. A later message starts afresh."""
     state, adapter = TurnState(), _adapter(output)
-    block, size, read, last = None, 0, 0, None
+    message, size, read, last = None, 0, 0, None
     async for event in events:
         state.extend([event])
-        if not isinstance(event, (TextDelta, TextEnd)) or (known := state.blocks[event.block]).parent:
+        if not isinstance(event, (TextDelta, TextEnd)) or state.blocks[event.block].parent or not state.reply:
             continue
-        if event.block != block:
-            block, size, read = event.block, 0, 0
+        if state.reply is not message:
+            message, size, read = state.reply, 0, 0
         size += len(event.delta) if isinstance(event, TextDelta) else 0
-        if (size - read) * GROWTH < read and not known.end:
+        if (size - read) * GROWTH < read and isinstance(event, TextDelta):
             continue
-        read, text = size, known.final.text.lstrip().removeprefix("```").removeprefix("json")
+        read, text = size, "".join(block.text for block in state.reply.last_words if not is_commentary(block))
         with suppress(Exception):  # It is prose, or a validator of the user's cannot take a part.
-            value = adapter.validate_json(text.rstrip("`\n"), experimental_allow_partial="trailing-strings")
-            if value != last and not is_commentary(known.final):
+            text = text.lstrip().removeprefix("```").removeprefix("json").rstrip("`\n")
+            if (value := adapter.validate_json(text, experimental_allow_partial="trailing-strings")) != last:
                 yield (last := value)
 
 

@@ -39,7 +39,6 @@ class AgentPreparer(Preparer):
         emit: Emit,
         halt: Halt,
         spent: Callable[[], Failure | None],
-        outer: Callable[[], Failure | None],
         explain: Callable[[BaseException, str], str],
         context: Any,
         session: str | None,
@@ -54,7 +53,6 @@ class AgentPreparer(Preparer):
         self._emit = emit
         self._halt = halt
         self._spent = spent
-        self._outer = outer
         self._explain = explain
         self._context = context
         self._session = session
@@ -63,8 +61,6 @@ class AgentPreparer(Preparer):
 
     async def prepare(self, provider: Provider, request: Request, number: int) -> tuple[Provider, Request]:
         state, self._number, history = self._state, number, request.history
-        if spent := self._outer():
-            raise ProviderError(spent)
         request = self._compactor.limited(request) if self._compactor else request
         last = reply.usage if (reply := state.attempt.reply) and not state.has_compacted else None
         counted = last.total_tokens if last else 0

@@ -38,7 +38,8 @@ async def run_subagent(agent: AgentSetup, input: str, call: Call) -> object:
         agent, recorder, Halt(), start, history=(), context=call.context, session=call.session, outer=channel.spent
     )
     try:
-        await engine.run()
+        async with channel.one_subagent:
+            await engine.run()
     finally:
         if not engine.executor.running.have_stopped:  # The outer turn answers for tools that linger.
             channel.running.start(engine.executor.running.until_stopped())

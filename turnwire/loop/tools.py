@@ -24,6 +24,7 @@ from typing import (
 
 from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.adapters.building.request import ToolSpec, sort_tools
+from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json, ToolCallEnd, Waiting
 from turnwire.blocks.jsontext import dumps, encodable
 from turnwire.blocks.messages import is_part
@@ -81,6 +82,10 @@ class ToolError(Exception):
     def __init__(self, content: Any) -> None:
         super().__init__(content)
         self.content = content
+
+
+class CallersError(ToolError):
+    """The error with which the caller answered a call of an external tool."""
 
 
 class AnswerNeeded(BaseException):
@@ -189,6 +194,8 @@ class Tool(Generic[Function]):
         self.__wrapped__ = function  # For `inspect.signature`.
         self.is_async = inspect.iscoroutinefunction(function)
         self.spec = ToolSpec(name, docstring if description is None else description, schema, read_only=read_only)
+        self.models: Sequence[Provider] = ()
+        """Those that it asks, if it is a subagent."""
         self.timeout = timeout
         self.approval = approval
         self.idempotent = idempotent or read_only
@@ -207,7 +214,7 @@ class Tool(Generic[Function]):
             answer = arguments[_ASK]._answer("result", f"Run {name}, and answer with its result.", "INPUT_REQUIRED")
             match answer:
                 case {"type": "tool_error", "content": content, **rest} if not rest:
-                    raise ToolError(_inert(content))
+                    raise CallersError(_inert(content))
             return _inert(answer)
 
         tool: Tool = Tool(wait, name=name, description=description, schema=schema, idempotent=True)

@@ -45,7 +45,8 @@ class Turn(ABC, Generic[Output]):
     async def outputs(self) -> AsyncIterator[Output]:
         """Yield the structured answer each time that it grows, with None for a model's fields that have yet to come.
 
-        These are not checked, and a retry or a correction starts them afresh. The outcome has the checked one.
+        These are not checked, and a retry or a correction starts them afresh. If the turn succeeds, the last
+        is its checked output.
         """
         if self._output is None:
             raise TypeError("This turn's agent has no output= type.")
@@ -53,6 +54,8 @@ class Turn(ABC, Generic[Output]):
 
         async for value in partial_outputs(self, self._output):
             yield value
+        if (output := (await self.outcome()).output) is not None:
+            yield output
 
     async def __aenter__(self) -> Self:
         return self

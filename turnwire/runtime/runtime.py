@@ -470,4 +470,5 @@ class Runtime(Store, Generic[Output]):
     async def _open(self) -> None:
         await super()._open()
         await self._sweeper.recover()
+        await self._successors.note_backlog()
         self._sweeping = asyncio.create_task(self._sweeper.keep_sweeping())

@@ -257,7 +257,7 @@ class Run(Recorder):
     def hand_over(self) -> None:
         """End the turn before its next hop, if a successor can then take it up."""
         if self.may_continue and self._database.outlives_process:
-            self._halt.at_next_hop = HANDED_OVER
+            self._halt.stop_at_next_hop(HANDED_OVER)
 
     @property
     def _tries_allowed(self) -> int:

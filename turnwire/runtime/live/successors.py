@@ -39,6 +39,11 @@ class Successors:
         self._starting: set[str] = set()
         self._failures: dict[str, tuple[int, float]] = {}  # By turn: how many, and when to try again.
 
+    async def note_backlog(self) -> None:
+        """Learn, before any request is taken, whether there are successors that come ahead of it."""
+        if self._work.continue_interrupted and self._work.max_turns is not None:
+            self._work.has_backlog = len(await self._database.read(self._owed)) >= self._work.max_turns
+
     async def take_up(self) -> None:
         """Start as many owed successors as there is room for, and end those that are not to run."""
         work, owed = self._work, await self._database.read(self._owed)
