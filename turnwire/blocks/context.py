@@ -4,8 +4,10 @@ A compaction leaves a marker in the history. It counts messages back from itself
 taken off. Results are not counted: they go wherever their calls go.
 """
 
+import operator
 from collections.abc import Callable
-from itertools import takewhile
+from contextlib import suppress
+from itertools import repeat, takewhile
 from typing import Any, NamedTuple
 
 from turnwire.blocks.events import Compacted, Json, to_dict
@@ -45,9 +47,7 @@ def marker(event: Compacted) -> Message:
 
 def context_of(history: History, dialect: str | None = None, issuer: str | None = None) -> History:
     """What a request to this provider carries of a history."""
-    if any(isinstance(message, dict) and "compacted" in message for message in reversed(history)):
-        return read_context(history, dialect, issuer).messages
-    return history
+    return read_context(history, dialect, issuer).messages if _has_marker(history) else history
 
 
 def summarised(history: History) -> int:
@@ -67,7 +67,7 @@ def summarised(history: History) -> int:
 
 def detached_history(history: History, copy: Callable[[History], list[Message]] = copy_of) -> list[Message]:
     """A copy that shares only the summarised messages. No request reads those, and a turn's cost must not grow."""
-    start = summarised(history) if isinstance(history, (list, tuple)) else 0
+    start = summarised(history) if isinstance(history, (list, tuple)) and _has_marker(history) else 0
     return [*history[:start], *copy(history[start:])] if start else copy(history)
 
 
@@ -132,6 +132,12 @@ def unsigned(holder: Any) -> Any:
     if isinstance(holder.get("content"), list):
         holder = {**holder, "content": [unsigned(part) for part in holder["content"]]}
     return holder
+
+
+def _has_marker(history: History) -> bool:
+    with suppress(TypeError):  # A malformed history is refused later, in better words.
+        return any(map(operator.contains, reversed(history), repeat("compacted")))
+    return False
 
 
 def _shown(result: Json, characters: int) -> Any:
