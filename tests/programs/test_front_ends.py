@@ -8,7 +8,7 @@ import pytest
 
 import turnwire as tw
 from tests.host.ui.turns import AWKWARD, PROTOCOLS, START, block, message
-from tests.programs.front_ends.clients import drive, transcript
+from tests.programs.front_ends.clients import DENIED, drive, transcript
 from turnwire.blocks import events as ev
 from turnwire.classification.failure import aborted
 from turnwire.host.ui.run_request import RunRequest
@@ -202,13 +202,12 @@ def test_approvals_are_answered_and_their_results_reach_the_earlier_calls(site):
     site.plays(Reply("Paying.", *calls), Reply("Lost words").cut("Lost"), "Done.", tools=[pay])
     asked, answered, again = site.drive(HI, {"answers": [True, False]}, site.again(3))
     assert len(asked["waiting"]) == 2
-    denied = "The tool was not run. The user denied it."
     expected = [("user", "Hi"), ("assistant", "Paying."), ("call", "pay", {"amount": 1}, "Paid 1")]
-    assert again["seen"] == [*expected, ("call", "pay", {"amount": 2}, denied), ("assistant", "Done.")]
+    assert again["seen"] == [*expected, ("call", "pay", {"amount": 2}, DENIED), ("assistant", "Done.")]
     assert answered["errors"] == answered["waiting"] == []
     if site.protocol == "ai_sdk":
         assert answered["messages"][-1]["parts"][3]["state"] == "output-denied"
-        assert answered["seen"] == [*expected, ("call", "pay", {"amount": 2}, None), ("assistant", "Done.")]
+        assert answered["seen"] == [*expected, ("call", "pay", {"amount": 2}, DENIED), ("assistant", "Done.")]
     else:
         assert answered["seen"] == again["seen"]
 

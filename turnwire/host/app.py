@@ -51,6 +51,7 @@ class Host:
         cors: The origins whose pages may call.
         max_body: The largest body, in bytes.
         max_import: The largest body of an import, in bytes.
+        max_chat: The largest body from a front end, which repeats the whole chat. Its new message has `max_body`.
         keep_alive: The seconds of silence after which a stream gets a comment.
     """
 
@@ -65,19 +66,22 @@ class Host:
         cors: Iterable[str] = (),
         max_body: int = 10 * 2**20,
         max_import: int = 100 * 2**20,
+        max_chat: int = 64 * 2**20,
         keep_alive: float = 10,
     ) -> None:
         if not isinstance(runtime, Runtime):
             raise TypeError(f"A host needs a runtime, as in Host(Runtime('agent.db', agent)); got {runtime!r:.80}.")
-        if not min(max_body, max_import, keep_alive) > 0:
-            raise ValueError("max_body, max_import and keep_alive must be positive.")
+        if not min(max_body, max_import, max_chat, keep_alive) > 0:
+            raise ValueError("max_body, max_import, max_chat and keep_alive must be positive.")
         guard = Guard(token, authorize, context, allow)
         self.runtime = runtime
         self.token = guard.token
         self._opening: asyncio.Task[None] | None = None
         self._draining: asyncio.Task[None] | None = None
         disclosure = Disclosure("details" in guard.allowed)
-        self._http: ASGIApp = Dispatcher(runtime, guard, disclosure, OPERATIONS, max_body, max_import, keep_alive)
+        self._http: ASGIApp = Dispatcher(
+            runtime, guard, disclosure, OPERATIONS, max_body, max_import, max_chat, keep_alive
+        )
         if origins := [cors] if isinstance(cors, str) else list(cors):
             self._http = CORSMiddleware(
                 self._http, origins, ["GET", "POST", "DELETE"], allow_headers=["*"], expose_headers=["Retry-After"]

@@ -134,7 +134,8 @@ class Disclosure:
         if self.details:
             return result
         result = replace(result, shown=None, native=None)
-        return replace(result, text=_error_text(result.text), parts=None) if result.is_error else result
+        is_concealed = result.is_error and not (result.denied or result.callers_error)  # Those are the client's words.
+        return replace(result, text=_error_text(result.text), parts=None) if is_concealed else result
 
     def message(self, message: Message) -> Json:
         """A system message stays, empty, so that positions in the history hold."""
@@ -164,7 +165,7 @@ class Disclosure:
 
 def _part(part: Json) -> Json:
     public = _public(part)
-    if part.get("is_error"):
+    if part.get("is_error") and not (part.get("denied") or part.get("callers_error")):
         public["text"] = _error_text(part.get("text", ""))
         public.pop("parts", None)
     return public

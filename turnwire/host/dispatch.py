@@ -46,6 +46,7 @@ class Dispatcher:
     operations: tuple[AnyOperation, ...]
     max_body: int
     max_import: int
+    max_chat: int
     keep_alive: float
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,7 +61,7 @@ class Dispatcher:
             await self._refusal(request, operation, error)(scope, receive, send)
             return
         gone = asyncio.create_task(until_disconnect(receive))
-        visit = Visit(self.runtime, self.guard, self.disclosure, access, self.operations, gone)
+        visit = Visit(self.runtime, self.guard, self.disclosure, access, self.operations, gone, self.max_body)
         try:
             answer = await self._answer(visit, operation, input)
             if isinstance(answer, StreamResponse):
@@ -98,6 +99,8 @@ class Dispatcher:
         if self.runtime.state not in operation.states:
             raise HostError(*_UNAVAILABLE[self.runtime.state])
         limit = self.max_import if operation.permission == "import" else self.max_body
+        if operation.document and operation.document.less:
+            limit = max(limit, self.max_chat)
         input = await read_input(request, operation, path, limit)
         return access or await authorize(dict(input)["session"]), input
 
@@ -177,7 +180,7 @@ def segments_of(scope: Scope) -> list[str]:
 
 
 async def read_input(request: Request, operation: AnyOperation, path: dict[str, str], limit: int) -> Model:
-    body = await _body(request, limit)
+    body = await _body(request, limit, operation.document.less if operation.document else None)
     query = _query(request.query_params.multi_items())
     is_post = operation.method == "POST"
     if is_post and query:
@@ -195,8 +198,8 @@ async def read_input(request: Request, operation: AnyOperation, path: dict[str, 
         raise invalid(explain(error)) from None
 
 
-async def _body(request: Request, limit: int) -> bytes:
-    too_large = HostError("TOO_LARGE", f"The body is over the limit of {limit} bytes.")
+async def _body(request: Request, limit: int, advice: str | None) -> bytes:
+    too_large = HostError("TOO_LARGE", f"The body is over the limit of {limit} bytes. {advice or ''}".strip())
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()

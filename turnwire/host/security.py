@@ -27,12 +27,14 @@ class Access:
         operation: The operation's name, such as "send".
         kind: Whether the operation changes anything.
         session: The session's id. None for the status, the OpenAPI document and the list of sessions.
+        tools: For `context`, those that an AG-UI client offers to run, each with the arguments of `Tool.external`.
     """
 
     request: Request
     operation: str
     kind: Literal["command", "query"]
     session: str | None
+    tools: tuple[dict[str, Any], ...] = ()
 
 
 Authorize = Callable[[Access], bool | Awaitable[bool]]

@@ -33,7 +33,7 @@ from turnwire.blocks.events import (
 )
 
 _UNSTABLE = {"type", "block", "message", "id", "native_id", "request_id", "previous", "conversation", "issuer"}
-_NOISE = {"native", "dialect", "native_stop", "data", "answers", "known_cost_usd", "is_json", "denied"}
+_NOISE = {"native", "dialect", "native_stop", "data", "answers", "known_cost_usd", "is_json", "denied", "callers_error"}
 _LEFT_OUT = (BlockStart, BlockDelta, AttemptStart, AttemptUpdate, AttemptEnd)
 
 

@@ -58,7 +58,7 @@ def test_answers_are_given_by_block():
     entries = resolved("approval:0:a", {"approved": True}), cancelled("approval:0:b"), resolved("input:1:c:1", [1])
     assert run(None, *entries, cancelled("input:0:d")).answers == {"a": True, "b": False, "c:1": [1]}
     parts = responded("approval:0:a", False, "Too dear"), responded("input:0:b", True, "Monday")
-    assert chat(TEXT, *parts, role="assistant").answers == {"a": False, "b": "Monday"}
+    assert chat(TEXT, *parts, role="assistant").answers == {"a": {"type": "deny", "reason": "Too dear"}, "b": "Monday"}
 
 
 def test_an_answer_keeps_its_request_id_until_the_call_asks_again():

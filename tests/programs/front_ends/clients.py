@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+DENIED = "(denied)"
 CLOSING = {"ag_ui": {"RUN_FINISHED", "RUN_ERROR"}, "ai_sdk": {"[DONE]"}}
 
 
@@ -45,7 +46,11 @@ def transcript(protocol, messages):
 
 
 def _ag_ui_lines(messages):
-    results = {message["toolCallId"]: message["content"] for message in messages if message["role"] == "tool"}
+    results = {
+        message["toolCallId"]: DENIED if message.get("metadata", {}).get("denied") else message["content"]
+        for message in messages
+        if message["role"] == "tool"
+    }
     for message in messages:
         for call in message.get("toolCalls", ()):
             yield "call", call["function"]["name"], _input(call["function"]["arguments"]), results.get(call["id"])
@@ -62,7 +67,8 @@ def _ai_sdk_lines(messages):
                 yield "subagent", part["data"]["text"]
             elif part["type"].startswith("tool-"):
                 name = part["type"].removeprefix("tool-")
-                yield "call", name, part.get("input"), part.get("output", part.get("errorText"))
+                result = DENIED if part["state"] == "output-denied" else part.get("output", part.get("errorText"))
+                yield "call", name, part.get("input"), result
 
 
 def _input(arguments):

@@ -3,21 +3,26 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
+from itertools import takewhile
+from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from turnwire.blocks.events import Json
+from turnwire.blocks.events import Json, to_dict
+from turnwire.host.routes.chats import carry_out, read_chat
 from turnwire.host.routes.operation import ABSENT, Document, Streamed, Visit, operation
 from turnwire.host.routes.shapes import Id, InSession, Model, Nothing, schema_of
-from turnwire.host.routes.turns import ANSWER_REFUSALS, check_attachments, log_failure
+from turnwire.host.routes.turns import ANSWER_REFUSALS, log_failure
 from turnwire.host.streams import JSON, SSE, Body, StreamResponse
 from turnwire.host.ui import ag_ui, ai_sdk
 from turnwire.host.ui.encoder import Encoder
 from turnwire.host.ui.run_request import RunRequest
 from turnwire.runtime.database import StorageError
-from turnwire.runtime.log import MAX_SEQ, Batch
+from turnwire.runtime.log import Batch
 from turnwire.runtime.refused import Refused
-from turnwire.runtime.runtime import DurableTurn, Runtime
+from turnwire.runtime.runtime import Runtime
+from turnwire.runtime.views import StandingTurn
 
 
 class RunInput(InSession):
@@ -26,12 +31,18 @@ class RunInput(InSession):
     request_id: Id
     input: str | list[Json] | None
     answers: Json | None
-    held: list[Json] | None
+    held: Any
+    message_id: Id | None
+    replaces: str | None
+    results: Json
+    tools: list[Json]
 
 
 class AgUiPage(Model):
     messages: list[Json]
     interrupts: list[Json]
+    pending_tool_call_ids: list[str]
+    failure: Json | None
     live_turn: str | None
 
 
@@ -40,21 +51,24 @@ class AiSdkPage(Model):
     live_turn: str | None
 
 
-def _document(body: type, read: Callable[[bytes], RunRequest]) -> Document:
-    return Document(JSON, schema_of(body), lambda data: asdict(read(data)))
+def _document(body: type, read: Callable[[bytes], RunRequest], less: str) -> Document:
+    return Document(JSON, schema_of(body), lambda data: asdict(read(data)), less)
 
 
 RETRY_SECONDS = 0.25
 _GONE = ("STALE_TURN", *ABSENT, "TURN_NOT_FOUND")
 """The session may be deleted between finding its turn and reading it."""
+_RUN_REFUSALS = (*ANSWER_REFUSALS, "NOTHING_TO_RETRY", "NOTHING_TO_RESUME", *_GONE)
 _AG_UI_RUN = Streamed(SSE, "One AG-UI run.")
 _UI_MESSAGE = Streamed(SSE, "One UI message stream.")
-_AG_UI_BODY = _document(ag_ui.RunAgentInput, ag_ui.read_request)
-_AG_UI_IDS = _document(ag_ui.RunAgentInput, ag_ui.read_reconnect)
-_CHAT_BODY = _document(ai_sdk.ChatBody, ai_sdk.read_request)
+_AG_UI_LESS = "Post only the newest messages: shorten `input.messages` in a middleware, with `agent.use(...)`."
+_CHAT_LESS = "Post only the last message, with the transport's `prepareSendMessagesRequest`."
+_AG_UI_BODY = _document(ag_ui.RunAgentInput, partial(ag_ui.read_request, replacing=True), _AG_UI_LESS)
+_AG_UI_IDS = _document(ag_ui.RunAgentInput, ag_ui.read_reconnect, _AG_UI_LESS)
+_CHAT_BODY = _document(ai_sdk.ChatBody, partial(ai_sdk.read_request, replacing=True), _CHAT_LESS)
 
 
-@operation("POST", "/ag-ui", RunInput, document=_AG_UI_BODY, streamed=_AG_UI_RUN, refusals=ANSWER_REFUSALS + _GONE)
+@operation("POST", "/ag-ui", RunInput, document=_AG_UI_BODY, streamed=_AG_UI_RUN, refusals=_RUN_REFUSALS)
 async def ag_ui_run(visit: Visit, run: RunInput) -> StreamResponse:
     """Run a turn for an AG-UI client. The thread is the session."""
     return await _run(visit, ag_ui.AgUiEncoder, run)
@@ -70,12 +84,18 @@ async def ag_ui_reconnect(visit: Visit, run: RunInput) -> StreamResponse:
 @operation("GET", "/ag-ui/{session}/messages", InSession, refusals=ABSENT)
 async def ag_ui_messages(visit: Visit, input: InSession) -> AgUiPage:
     """What an AG-UI client starts with on a reloaded page."""
-    snapshot = await visit.runtime.snapshot(input.session, limit=MAX_SEQ)
-    messages = ag_ui.messages(snapshot.messages, details=visit.disclosure.details)
-    return AgUiPage(messages=messages, interrupts=ag_ui.interrupts(snapshot.waiting), live_turn=snapshot.live_turn)
+    snapshot, line = await read_chat(visit.runtime, input.session)
+    failure = visit.disclosure.failure(snapshot.failure)
+    return AgUiPage(
+        messages=ag_ui.messages(snapshot.messages, details=visit.disclosure.details, line=line),
+        interrupts=ag_ui.interrupts(snapshot.waiting),
+        pending_tool_call_ids=ag_ui.pending_calls(snapshot.waiting),
+        failure=to_dict(replace(failure, native=None)) if failure else None,
+        live_turn=snapshot.live_turn,
+    )
 
 
-@operation("POST", "/ai-sdk", RunInput, document=_CHAT_BODY, streamed=_UI_MESSAGE, refusals=ANSWER_REFUSALS + _GONE)
+@operation("POST", "/ai-sdk", RunInput, document=_CHAT_BODY, streamed=_UI_MESSAGE, refusals=_RUN_REFUSALS)
 async def ai_sdk_run(visit: Visit, run: RunInput) -> StreamResponse:
     """Run a turn for the AI SDK's chat transport. The chat is the session."""
     return await _run(visit, ai_sdk.AiSdkEncoder, run)
@@ -99,32 +119,25 @@ async def ai_sdk_reconnect(visit: Visit, input: InSession) -> StreamResponse | N
 @operation("GET", "/ai-sdk/{session}/messages", InSession, refusals=ABSENT)
 async def ai_sdk_messages(visit: Visit, input: InSession) -> AiSdkPage:
     """What the AI SDK's chat starts with on a reloaded page."""
-    snapshot = await visit.runtime.snapshot(input.session, limit=MAX_SEQ)
-    messages = ai_sdk.messages(snapshot.messages, snapshot.waiting, details=visit.disclosure.details)
+    snapshot, line = await read_chat(visit.runtime, input.session)
+    messages = ai_sdk.messages(snapshot.messages, snapshot.waiting, details=visit.disclosure.details, line=line)
     return AiSdkPage(messages=messages, live_turn=snapshot.live_turn)
 
 
 async def _run(visit: Visit, protocol: type[Encoder], run: RunInput) -> StreamResponse:
     request = RunRequest(**dict(run))
     try:
-        turn = await _start(visit, request)
+        turn = await carry_out(visit, request)
     except Refused as refusal:
-        if refusal.code == "REQUEST_ALREADY_ADMITTED" and refusal.turn_id:  # The client lost its first response.
-            return await _rejoin(visit, protocol, request, refusal.turn_id)
-        raise
+        if refusal.code != "REQUEST_ALREADY_ADMITTED" or not refusal.turn_id:
+            raise
+        turn = refusal.turn_id
+    if isinstance(turn, str):  # The client lost its first response.
+        return await _rejoin(visit, protocol, request, turn)
     log_failure(turn)
     with visit.runtime.following(turn.session):
         encoder = await _encoder(visit, protocol, request, turn.id)
     return StreamResponse(_encoded(encoder, visit.runtime, turn.session, turn.id, 0), encoder.headers)
-
-
-async def _start(visit: Visit, request: RunRequest) -> DurableTurn:
-    runtime, context = visit.runtime, await visit.guard.context(visit.access)
-    if request.input is None:
-        answers = request.answers or {}
-        return await runtime.answer(request.session, answers, request_id=request.request_id, context=context)
-    check_attachments(visit, request.input)
-    return await runtime.send(request.session, request.input, request_id=request.request_id, context=context)
 
 
 async def _rejoin(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> StreamResponse:
@@ -142,11 +155,18 @@ async def _encoder(visit: Visit, protocol: type[Encoder], request: RunRequest, t
     while True:
         try:
             history = await visit.runtime.history(request.session, turn)
-            return protocol(request, history, details=visit.disclosure.details)
+            line = _through(await visit.runtime.line(request.session), turn, len(history))
+            return protocol(request, history, details=visit.disclosure.details, line=line)
         except StorageError:  # The turn has been admitted, so it is too late for a refusal.
             if visit.gone.done():
                 raise
         await asyncio.sleep(RETRY_SECONDS)
+
+
+def _through(line: list[StandingTurn], turn: str, first_message: int) -> list[StandingTurn]:
+    """The line as far as this turn, which may have been replaced since."""
+    earlier = takewhile(lambda each: each.id != turn and each.first_message <= first_message, line)
+    return [*earlier, StandingTurn(turn, None, None, has_input=False, end=None, first_message=first_message)]
 
 
 async def _follow(runtime: Runtime, session: str, turn: str, after: int) -> AsyncGenerator[Batch]:

@@ -41,6 +41,8 @@ class Document:
     schema: Json
     read: Callable[[bytes], Json]
     """Gives the input's fields, or raises ValueError."""
+    less: str | None = None
+    """For a body that repeats a whole chat, and so has `max_chat` as its limit: how its client can send less."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Visit:
     operations: tuple["AnyOperation", ...]
     gone: asyncio.Future[None]
     """Done when the client disconnects, and cancelled once it has been answered."""
+    max_body: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,38 +3,39 @@
 Each block is a message of its own, so no two are ever glued together.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal, cast
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
 
-from turnwire.blocks.events import Json, ToolResult, TurnEnd, Usage, Waiting
+from turnwire.blocks.events import Json, ToolProgress, ToolResult, TurnEnd, Usage, Waiting
 from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
 from turnwire.blocks.state import BlockState
-from turnwire.host.ui.encoder import (
-    SSE_HEADERS,
-    UNNAMED,
-    Encoder,
-    ShownBlock,
-    count_user_messages,
-    input_parts,
-    shown_turns,
-)
+from turnwire.host.ui.encoder import SSE_HEADERS, Encoder
+from turnwire.host.ui.held import Held
 from turnwire.host.ui.run_request import (
     RunRequest,
     answers_of,
     attachment,
+    input_parts,
     question_id,
     read_body,
     shaped,
+    tool_error,
     user_input,
     without_none,
 )
+from turnwire.host.ui.shown import UNNAMED, Exchange, ShownBlock, exchanges
+from turnwire.loop.tools import Tool
+from turnwire.runtime.views import StandingTurn
 
 __all__ = ["HEADERS", "AgUiEncoder", "RunRequest", "encode", "interrupts", "messages", "read_reconnect", "read_request"]
 
 HEADERS = SSE_HEADERS
+MAX_TOOLS = 128
 
 _REASONS = {"approval": "tool_call", "input": "input_required", "authorisation": "turnwire:authorisation"}
 _APPROVAL = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
@@ -49,32 +50,63 @@ class _Resume(Struct, rename="camel"):
 class RunAgentInput(Struct, rename="camel"):
     thread_id: Annotated[str, Meta(min_length=1)]
     run_id: Annotated[str, Meta(min_length=1)]
-    messages: list[Json]
+    messages: list[Raw]
     resume: list[_Resume] | None = None
+    tools: list[Any] | None = None
+
+
+class _Tool(Struct):
+    name: Annotated[str, Meta(min_length=1)]
+    description: str = ""
+    parameters: Json | None = None
 
 
 class _UserMessage(Struct):
     content: str | list[Json]
 
 
-def read_request(body: bytes | str) -> RunRequest:
-    """Read what is new in the `body` of a run: the last message if it is the user's, or else the answers in `resume`.
+def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
+    """Read what is new in the `body` of a run: the last message if it is the user's, or else the answers.
 
-    Raises ValueError, naming the fault.
+    Raises ValueError, naming the fault. That includes a run with nothing new, which asks for a retry, unless the caller
+    says with `replacing` that it carries that out.
     """
     run = read_body(body, RunAgentInput, "AG-UI")
-    resume = run.resume or []
-    if run.messages and run.messages[-1].get("role") == "user":
+    held, resume = Held(run.messages), run.resume or []
+    latest = list(held.latest())
+    request = RunRequest(run.thread_id, run.run_id, held=held, message_id=held.last_user_id, tools=_tools(run.tools))
+    if latest and latest[0][1].role == "user":
         # The client must cancel its interrupts to send a message, which denies them here too.
         if any(entry.status == "resolved" for entry in resume):
             raise ValueError("Send a new message or resolve interrupts, not both: a new message denies what waits.")
-        content = shaped(run.messages[-1], _UserMessage, "The user's message is malformed").content
-        input = user_input([_part(part) for part in input_parts(content)])
-        return RunRequest(run.thread_id, run.run_id, input=input, held=run.messages)
-    if not resume:
+        content = shaped(held[-1], _UserMessage, "The user's message is malformed").content
+        return replace(request, input=user_input([_part(part) for part in input_parts(content)]))
+    results = {head.tool_call_id: _held_result(held[place]) for place, head in latest if head.tool_call_id}
+    if not (resume or results or (replacing and held)):
         raise ValueError("There is nothing to run: the last message is not the user's, and `resume` is empty.")
-    answers = answers_of([(each.interrupt_id, each.status == "resolved", each.payload) for each in resume], _approved)
-    return RunRequest(run.thread_id, run.run_id, answers=answers, held=run.messages)
+    replies = [(each.interrupt_id, each.status == "resolved", each.payload) for each in resume]
+    return replace(request, answers=answers_of(replies, _approved) if replies else {}, results=results)
+
+
+def _tools(offered: list[Any] | None) -> list[Json]:
+    """One that no model would take is left out, since most applications use none of them."""
+    tools = {}
+    for each in (offered or [])[:MAX_TOOLS]:
+        with suppress(ValueError):
+            tool = shaped(each, _Tool, "A tool is malformed")
+            schema = tool.parameters or {"type": "object", "properties": {}}
+            Tool.external(tool.name, schema)
+            tools[tool.name] = {"name": tool.name, "schema": schema, "description": tool.description}
+    return list(tools.values())
+
+
+def _held_result(message: Json) -> Any:
+    if error := message.get("error"):
+        return tool_error(error)
+    if isinstance(content := message.get("content"), list):
+        with suppress(ValueError):
+            return [part.get("text", part) for part in map(_part, content)]
+    return content
 
 
 def read_reconnect(body: bytes | str) -> RunRequest:
@@ -105,18 +137,23 @@ def _approved(payload: Any) -> bool:
     raise ValueError(f"An approval's payload needs `approved`, true or false; got {payload!r:.80}.")
 
 
-def messages(history: History, *, details: bool = False) -> list[Json]:
+def messages(history: History, *, details: bool = False, line: Sequence[StandingTurn] = ()) -> list[Json]:
     """Convert a history to the `initialMessages` of a reloaded page.
 
     Args:
         history: The whole conversation.
         details: Show what failed tools said.
+        line: The runtime's `line`. Ids that are made from them never repeat.
     """
+    return _exchange_messages(exchanges(history, line, details))
+
+
+def _exchange_messages(shown: Iterable[Exchange]) -> list[Json]:
     found = []
-    for turn in shown_turns(history, details):
-        if turn.input:
-            found.append(user_message(turn.number, turn.input))
-        found += [message for reply in turn.replies for block in reply for message in block_messages(block)]
+    for exchange in shown:
+        if exchange.input:
+            found.append({"id": exchange.message_id, "role": "user", "content": _content(exchange.input)})
+        found += [message for block in exchange.blocks for message in block_messages(block)]
     return found
 
 
@@ -131,11 +168,13 @@ def interrupts(waiting: Iterable[Waiting]) -> list[Json]:
             responseSchema=_APPROVAL if item.kind == "approval" else None,
         )
         for item in waiting
+        if item.kind != "result"
     ]
 
 
-def user_message(number: int, parts: list[Json]) -> Json:
-    return {"id": f"user-{number}", "role": "user", "content": _content(parts)}
+def pending_calls(waiting: Iterable[Waiting]) -> list[str]:
+    """The calls among those `waiting` that the client is to run, and to answer with a tool message."""
+    return [item.block for item in waiting if item.kind == "result"]
 
 
 def block_messages(block: ShownBlock) -> list[Json]:
@@ -151,13 +190,14 @@ def block_messages(block: ShownBlock) -> list[Json]:
 
 def result_message(call: str, result: ToolResult, parent: str | None = None) -> Json:
     text = [{"type": "text", "text": result.text}] if result.text or not result.parts else []
+    flags = {"isError": result.is_error, "denied": result.denied, "truncated": result.truncated}
     return without_none(
         id=f"{call}-result",
         role="tool",
         toolCallId=call,
         content=_content(text + (result.parts or [])),
         error=result.text if result.is_error else None,
-        metadata=without_none(isError=result.is_error or None, truncated=result.truncated or None) or None,
+        metadata={name: True for name, is_set in flags.items() if is_set} or None,
         subagentRunId=parent,
     )
 
@@ -188,19 +228,22 @@ class AgUiEncoder(Encoder):
         request: What the client asked for, from `read_request`. For a reconnect, the two ids alone.
         history: The conversation before the turn.
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
+        line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
     """
 
     headers = HEADERS
 
-    def __init__(self, request: RunRequest, history: History, *, details: bool = False) -> None:
-        super().__init__(request, history, details=details)
+    def __init__(
+        self, request: RunRequest, history: History, *, details: bool = False, line: Sequence[StandingTurn] = ()
+    ) -> None:
+        super().__init__(request, history, details=details, line=line)
         self._run = {"threadId": request.session, "runId": request.request_id}
         self._subagents: dict[str, Json] = {}  # Each one's opener, by the call that started it.
         self._finished: set[str] = set()
 
     def _begin(self) -> list[Json]:
         chunks = [_event("RUN_STARTED", **self._run, protocolVersion="1.0")]
-        if self._held is not None:
+        if self._in_step:
             return chunks
         # Open blocks are left empty and sent again, as the client's verifier knows nothing of an earlier run.
         blocks = self._blocks.values()
@@ -212,17 +255,28 @@ class AgUiEncoder(Encoder):
 
     def _messages(self, blocks: list[ShownBlock]) -> list[Json]:
         """All that the client should hold: a snapshot removes whatever it leaves out."""
-        earlier = messages(self._history, details=self._details) if self._held is None else self._held
-        found = earlier + [result_message(call, result) for call, result in self._earlier_results.items()]
-        if self._held is None and self._input is not None:
-            number = 1 + count_user_messages(self._history)
-            found.append(user_message(number, input_parts(self._input)))
-        return found + [message for block in blocks for message in block_messages(block)]
+        own = [message for block in blocks for message in block_messages(block)]
+        if self._in_step:
+            with suppress(ValueError):  # An earlier message is first decoded here.
+                calls = [call for call in self._earlier_calls.values() if call.id in self._state.results]
+                results = [self._result_message(call, call.result) for call in calls if call.result]
+                by_id = {str(message.get("id")): message for message in (*(self._request.held or ()), *results)}
+                return [*by_id.values(), *own]
+        return _exchange_messages([*self._earlier, *filter(None, [self._new])]) + own
+
+    def _result_message(self, call: ShownBlock, result: ToolResult) -> Json:
+        """It takes the place of the client's own message for that call, so that the call has one result."""
+        message, held = result_message(call.id, result, call.parent), self._request.held
+        if self._in_step and isinstance(held, Held) and call.id in self._earlier_calls:
+            with suppress(ValueError):
+                heads = (head for _, head in (held[:-1] if self._new else held).latest())
+                message["id"] = next((head.id for head in heads if head.tool_call_id == call.id), None) or message["id"]
+        return message
 
     def _message_starts(self, parent: str | None) -> list[Json]:
         if not parent or parent in self._subagents:
             return []
-        call = self._blocks.get(parent)
+        call = self._call(parent)
         self._subagents[parent] = opener = _event(
             "SUBAGENT_STARTED",
             parent,
@@ -277,10 +331,10 @@ class AgUiEncoder(Encoder):
         if call.id in self._subagents and call.id not in self._finished:
             self._finished.add(call.id)
             chunks.append(_subagent_ending(call.id, result.text if result.is_error else None))
-        return [*chunks, _result_event(result_message(call.id, result, call.parent))]
+        return [*chunks, _result_event(self._result_message(call, result))]
 
-    def _earlier_result(self, call: str, result: ToolResult) -> list[Json]:
-        return [_result_event(result_message(call, result))]
+    def _progress(self, call: ShownBlock, progress: ToolProgress) -> list[Json]:
+        return [self._aside("progress", {"toolCallId": call.id, "data": progress.data})]
 
     def _aside(self, name: str, data: Json) -> Json:
         return _event("CUSTOM", name=f"turnwire.{name}", value=data)
@@ -293,8 +347,10 @@ class AgUiEncoder(Encoder):
             facts = without_none(cause=failure.cause, retryable=failure.retryable, retryAfter=failure.retry_after)
             return [*chunks, _event("RUN_ERROR", message=error, code=failure.code, usage=usage, metadata=facts)]
         outcome: Json = {"type": "cancelled" if failure else "success"}
-        if end.waiting:
-            outcome = {"type": "interrupt", "interrupts": interrupts(end.waiting)}
+        if asked := interrupts(end.waiting or ()):
+            outcome = {"type": "interrupt", "interrupts": asked}
+        elif end.waiting:
+            outcome["pendingToolCallIds"] = pending_calls(end.waiting)
         facts = {"outcome": outcome, "result": end.structured_output, "usage": usage}
         stop = self._state.stop
         return [*chunks, _event("RUN_FINISHED", **self._run, **facts, metadata=stop and {"stop": stop})]

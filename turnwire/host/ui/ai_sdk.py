@@ -6,17 +6,19 @@ The assistant has one message for each of the user's, with a part for each block
 hop whose calls the loop has answered, since no retry reaches back past that. A CLI's own calls share one step.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from typing import Annotated, cast
+from secrets import token_hex
+from typing import Annotated, Any, cast
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
-from turnwire.blocks.events import Json, ToolResult, TurnEnd, Waiting, to_dict
-from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.events import DENIAL_REASON, Json, ToolProgress, ToolResult, TurnEnd, Waiting, to_dict
+from turnwire.blocks.jsontext import dumps, is_json, parse
 from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
-from turnwire.host.ui.encoder import SSE_HEADERS, Encoder, ShownBlock, count_user_messages, shown_turns
+from turnwire.host.ui.encoder import SSE_HEADERS, Encoder
+from turnwire.host.ui.held import Held
 from turnwire.host.ui.run_request import (
     RunRequest,
     answers_of,
@@ -24,9 +26,12 @@ from turnwire.host.ui.run_request import (
     question_id,
     read_body,
     shaped,
+    tool_error,
     user_input,
     without_none,
 )
+from turnwire.host.ui.shown import Exchange, ShownBlock, exchanges
+from turnwire.runtime.views import StandingTurn
 
 __all__ = ["HEADERS", "AiSdkEncoder", "RunRequest", "encode", "messages", "read_request"]
 
@@ -46,7 +51,7 @@ _FINISH_REASONS = {
 
 class ChatBody(Struct, rename="camel"):
     id: Annotated[str, Meta(min_length=1)]
-    messages: Annotated[list[Json], Meta(min_length=1)]
+    messages: Annotated[list[Raw], Meta(min_length=1)]
     trigger: str = "submit-message"
     message_id: str | None = None
 
@@ -69,29 +74,46 @@ class _File(Struct, rename="camel"):
     filename: str | None = None
 
 
-def read_request(body: bytes | str) -> RunRequest:
-    """Read what is new in a chat's `body`: the last message if it is the user's, or else the approvals in it.
+def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
+    """Read what is new in a chat's `body`: the last message if it is the user's, or else the answers in it.
 
-    Raises ValueError, naming the fault.
+    Raises ValueError, naming the fault. That includes an edit, a regeneration and a retry, unless the caller says with
+    `replacing` that it carries those out.
     """
     chat = read_body(body, ChatBody, "AI SDK chat")
-    last = shaped(chat.messages[-1], _UiMessage, "The last message is malformed")
-    is_edit = last.role == "user" and chat.message_id == last.id
-    if chat.trigger != "submit-message" or is_edit:
+    if chat.trigger not in ("submit-message", "regenerate-message"):
+        raise ValueError(f"There is no trigger {chat.trigger!r:.80}.")
+    held, regenerates = Held(chat.messages), chat.trigger == "regenerate-message"
+    last = shaped(held[-1], _UiMessage, "The last message is malformed")
+    if not replacing and (regenerates or (last.role == "user" and chat.message_id == last.id)):
         raise ValueError("The server keeps the history, so no message can be regenerated or edited. Send a new one.")
-    if chat.message_id not in (None, last.id):
+    if chat.message_id not in (None, last.id) and not (replacing and last.role == "user"):
         raise ValueError("Only the last message can be answered: a new message denies what was waiting before it.")
     if last.role == "user":
-        return RunRequest(chat.id, last.id, input=user_input([_part(part) for part in last.parts]), held=chat.messages)
+        input = user_input([_part(part) for part in last.parts])
+        replaces = last.id if regenerates else chat.message_id
+        request_id = token_hex(16) if replaces else last.id  # Each press of Regenerate has the same body.
+        return RunRequest(chat.id, request_id, input, held=held, message_id=last.id, replaces=replaces)
     responses = [part.get("approval") for part in last.parts if part.get("state") == "approval-responded"]
     approvals = shaped(responses, list[_Approval], "An approval is malformed")
-    if last.role != "assistant" or not approvals:
-        raise ValueError("There is nothing to run: the last message is not the user's, and answers no approval.")
+    results = dict(pair for part in last.parts if (pair := _held_result(part)))
+    if last.role != "assistant" or regenerates or not (approvals or results or replacing):
+        raise ValueError("There is nothing to run: the last message is not the user's, and answers no call.")
     # The reason is the only text that the client can send back.
     replies = [(each.id, each.approved, each.reason) for each in approvals]
-    # The client sends no id for this request, so one is made that is the same when it tries again.
-    request_id = sha256(dumps(replies).encode()).hexdigest()
-    return RunRequest(chat.id, request_id, answers=answers_of(replies), held=chat.messages)
+    # The client sends no id for this request, so one is made that is the same when it sends these answers again.
+    request_id = sha256(dumps(replies).encode()).hexdigest() if replies else token_hex(16)
+    answers = answers_of(replies) if replies else {}
+    return RunRequest(chat.id, request_id, answers=answers, held=held, message_id=held.last_user_id, results=results)
+
+
+def _held_result(part: Json) -> tuple[str, Any] | None:
+    match part:
+        case {"toolCallId": str(call), "state": "output-available"} if not part.get("preliminary"):
+            return call, part.get("output")
+        case {"toolCallId": str(call), "state": "output-error"}:
+            return call, tool_error(part.get("errorText"))
+    return None
 
 
 def _part(part: Json) -> Json:
@@ -104,35 +126,48 @@ def _part(part: Json) -> Json:
     raise ValueError(f"A part of the user's message is not text or a file: {part!r:.80}.")
 
 
-def messages(history: History, waiting: Iterable[Waiting] = (), *, details: bool = False) -> list[Json]:
+def messages(
+    history: History, waiting: Iterable[Waiting] = (), *, details: bool = False, line: Sequence[StandingTurn] = ()
+) -> list[Json]:
     """Convert a history to the chat's `messages` on a reloaded page.
 
     Args:
         history: The whole conversation.
         waiting: The calls that wait for an answer, which are shown as requests for approval.
         details: Show what failed tools said.
+        line: The runtime's `line`. They give each reply an id that never repeats, and its ending.
     """
-    questions = {item.block: item for item in waiting}
+    questions = {item.block: item for item in waiting if item.kind != "result"}
     found: list[Json] = []
-    for turn in shown_turns(history, details):
-        if turn.input:
-            parts = [_user_part(part) for part in turn.input]
-            found.append({"id": f"user-{turn.number}", "role": "user", "parts": parts})
-        if turn.replies:
-            parts = [part for reply in turn.replies for part in _step(reply, questions)]
-            found.append({"id": reply_id(turn.number), "role": "assistant", "parts": parts})
+    for exchange in exchanges(history, line, details):
+        if exchange.input:
+            parts = [_user_part(part) for part in exchange.input]
+            found.append({"id": exchange.message_id, "role": "user", "parts": parts})
+        if exchange.replies or (exchange.input and exchange.end):
+            parts = [part for reply in exchange.replies for part in _step(reply, questions)]
+            facts = (exchange.end and _facts(exchange.end)) or None
+            found.append(without_none(id=reply_id(exchange), role="assistant", parts=parts, metadata=facts))
     return found
 
 
-def reply_id(number: int) -> str:
-    return f"assistant-{number}"
+def reply_id(exchange: Exchange) -> str:
+    return f"assistant-{exchange.key}"
+
+
+def _facts(end: TurnEnd) -> Json:
+    """The metadata of a reply."""
+    return without_none(
+        failure=end.failure and to_dict(end.failure),
+        usage=end.usage and to_dict(end.usage),
+        output=end.structured_output,
+    )
 
 
 def part_type(block: ShownBlock) -> str:
     return "reasoning" if block.kind == "reasoning" else "text"
 
 
-def marks(block: ShownBlock) -> Json:
+def _marked(block: ShownBlock) -> Json:
     return {"providerMetadata": {"turnwire": block.marks}} if block.marks else {}
 
 
@@ -146,7 +181,7 @@ def outcome(result: ToolResult) -> Json:
     if result.is_error:
         return {"errorText": result.text}
     if not (result.parts or result.truncated):
-        return {"output": result.text}
+        return {"output": parse(result.text) if result.is_json and is_json(result.text) else result.text}
     files = [_file(part) for part in result.parts or ()]
     return {"output": without_none(text=result.text, files=files or None, truncated=result.truncated or None)}
 
@@ -157,13 +192,18 @@ def _step(blocks: list[ShownBlock], questions: dict[str, Waiting]) -> list[Json]
         if block.kind == "tool_call":
             parts.append(_call_part(block, questions.get(block.id)))
         else:
-            parts += [{"type": part_type(block), "text": block.text, "state": "done", **marks(block)}, *sources(block)]
+            parts += [
+                {"type": part_type(block), "text": block.text, "state": "done", **_marked(block)},
+                *sources(block),
+            ]
     return parts
 
 
 def _call_part(call: ShownBlock, waiting: Waiting | None) -> Json:
     part = {"type": f"tool-{call.name}", "toolCallId": call.id, "input": call.input}
     part |= without_none(providerExecuted=call.by_provider or None)
+    if call.result and call.result.denied:
+        return part | {"state": "output-denied", "approval": _denial(call, call.result)}
     if call.result:
         return part | outcome(call.result) | {"state": "output-error" if call.result.is_error else "output-available"}
     if call.is_cut:
@@ -172,6 +212,14 @@ def _call_part(call: ShownBlock, waiting: Waiting | None) -> Json:
         approval = {"id": question_id(waiting), "descriptor": {"kind": waiting.kind}, "requestReason": waiting.prompt}
         return part | {"state": "approval-requested", "approval": approval}
     return part | {"state": "input-available"}
+
+
+def _denial(call: ShownBlock, result: ToolResult) -> Json:
+    """The client takes a call as denied only with the approval that denied it."""
+    reason = result.text.partition(DENIAL_REASON)[2] or None
+    return without_none(
+        id=question_id(Waiting(call.id, "approval", "", "INPUT_REQUIRED")), approved=False, reason=reason
+    )
 
 
 def _user_part(part: Json) -> Json:
@@ -191,12 +239,15 @@ class AiSdkEncoder(Encoder):
         request: What the client asked for, from `read_request`. For a reconnect, the two ids alone.
         history: The conversation before the turn.
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
+        line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
     """
 
     headers = HEADERS
 
-    def __init__(self, request: RunRequest, history: History, *, details: bool = False) -> None:
-        super().__init__(request, history, details=details)
+    def __init__(
+        self, request: RunRequest, history: History, *, details: bool = False, line: Sequence[StandingTurn] = ()
+    ) -> None:
+        super().__init__(request, history, details=details, line=line)
         self._steps: list[list[ShownBlock]] = []
         self._step_is_answered = False
         self._step_is_due = True
@@ -207,28 +258,68 @@ class AiSdkEncoder(Encoder):
         return body + b"data: [DONE]\n\n" if chunks and chunks[-1]["type"] in ("finish", "abort") else body
 
     def _begin(self) -> list[Json]:
-        if self._held and self._held[-1].get("role") == "assistant":
-            return [{"type": "start", "messageId": self._held[-1]["id"]}]
-        is_new = self._input is not None
-        number = is_new + count_user_messages(self._history)
-        chunks: list[Json] = [{"type": "start", "messageId": reply_id(number)}]
-        if not is_new:  # A successor goes on with the previous turn's message, which this client has not got.
-            for reply in shown_turns(self._history, self._details)[-1].replies:
-                chunks += [{"type": "start-step"}, *self._whole(reply), {"type": "finish-step"}]
-        for call, result in self._earlier_results.items():
-            chunks += self._earlier_result(call, result)
-        for place, step in enumerate(self._steps):
-            chunks += _step_boundary(place) + self._whole(step)
-        return chunks
+        held = self._request.held[-1] if self._request.held else {}
+        goes_on = held.get("role") == "assistant"  # The client then adds our chunks to the parts that it has.
+        start: Json = {
+            "type": "start",
+            "messageId": held["id"] if goes_on else reply_id(self._new or self._earlier[-1]),
+        }
+        if goes_on and isinstance(facts := held.get("metadata"), dict) and facts.get("failure"):
+            start["messageMetadata"] = {"failure": None}
+        if self._new:
+            calls = [call for call in self._earlier_calls.values() if call.id in self._state.results]
+            chunks = [start, *(chunk for call in calls if call.result for chunk in self._result(call, call.result))]
+            return chunks + self._replayed(self._steps)
+        if goes_on and self._in_step:
+            return [start]
+        steps = [*self._earlier[-1].replies, *self._steps]
+        return [start, *(self._mended(held["parts"], steps) if goes_on else self._replayed(steps))]
+
+    def _replayed(self, steps: list[list[ShownBlock]], *, is_open: bool = False) -> list[Json]:
+        """The steps from their start. The last is left open if this turn's blocks are in it."""
+        chunks = []
+        for place, step in enumerate(steps):
+            chunks += ([] if is_open and not place else _step_boundary(place)) + self._whole(step)
+        return chunks + [{"type": "finish-step"}] * (bool(steps) and not self._steps)
+
+    def _mended(self, parts: list[Json], steps: list[list[ShownBlock]]) -> list[Json]:
+        """Bring a reply of which the client holds `parts` up to date. Only their last step can be out of date."""
+        starts = [place for place, part in enumerate(parts) if part.get("type") == "step-start"]
+        earlier = parts[: starts[-1]] if starts else []
+        kept = sum(part.get("type") in ("text", "reasoning") or "toolCallId" in part for part in earlier)
+        shown = [block for step in steps for block in step if not (block.parent or self._is_withdrawn(block.id))]
+        settled = set(shown[:kept])
+        lacking = [[block for block in step if block not in settled] for step in steps]
+        return [{"type": "reset-step"}, *self._replayed(list(filter(None, lacking)), is_open=bool(starts))]
 
     def _whole(self, blocks: list[ShownBlock]) -> list[Json]:
         """Each standing block as far as it has come."""
         chunks = []
         for block in blocks:
-            if not self._is_withdrawn(block.id):
+            if self._is_withdrawn(block.id):
+                continue
+            if block.result and not block.parent:
+                chunks += self._answered(block, block.result)
+            else:
                 chunks += self._opened(block) + ([] if block.is_open else self._closer(block))
-                chunks += [_result_chunk(block, block.result)] if block.result else []
+                chunks += self._progress(block, block.progress) if block.progress else []
         return chunks
+
+    def _answered(self, call: ShownBlock, result: ToolResult) -> list[Json]:
+        """A call and its result, without `tool-input-available`, on which a page would run its own tool again."""
+        if result.is_error and not result.denied:
+            return [{"type": "tool-input-error", **_call(call), "input": call.input, **outcome(result)}]
+        chunks = self._opener(call) + self._delta(call, dumps(call.input))
+        if not result.denied:
+            return [*chunks, _output(call.id, result)]
+        denial = _denial(call, result)
+        id = denial.pop("id")
+        return [
+            *self._closer(call),
+            {"type": "tool-approval-request", "approvalId": id, "toolCallId": call.id},
+            {"type": "tool-approval-response", "approvalId": id, **denial},
+            _output(call.id, result),
+        ]
 
     def _message_starts(self, parent: str | None) -> list[Json]:
         if self._step_is_answered and self._state.stop and not parent:
@@ -250,7 +341,7 @@ class AiSdkEncoder(Encoder):
             return []
         if block.kind == "tool_call":
             return [{"type": "tool-input-start", **_call(block)}]
-        return [{"type": f"{part_type(block)}-start", "id": block.id, **marks(block)}]
+        return [{"type": f"{part_type(block)}-start", "id": block.id, **_marked(block)}]
 
     def _delta(self, block: ShownBlock, delta: str) -> list[Json]:
         if block.parent:
@@ -264,7 +355,7 @@ class AiSdkEncoder(Encoder):
         if block.parent:
             return [_subagent_part(block)]
         if block.kind != "tool_call":
-            return [{"type": f"{part_type(block)}-end", "id": block.id, **marks(block)}, *sources(block)]
+            return [{"type": f"{part_type(block)}-end", "id": block.id, **_marked(block)}, *sources(block)]
         if block.is_cut:
             return [{"type": "tool-input-error", **_call(block), "input": block.input, "errorText": CUT_CALL}]
         return [{"type": "tool-input-available", **_call(block), "input": block.input}]
@@ -277,33 +368,42 @@ class AiSdkEncoder(Encoder):
         return [{"type": "reset-step"}, *self._whole(self._steps[-1])]
 
     def _result(self, call: ShownBlock, result: ToolResult) -> list[Json]:
-        self._step_is_answered |= not (call.by_provider or call.parent)
-        return [_result_chunk(call, result)]
+        if call.parent:
+            return [_subagent_part(call)]
+        if call.id in self._blocks:
+            self._step_is_answered |= not call.by_provider
+        elif self._new:  # The call is in an earlier message, and the client throws on a result for it.
+            return [self._aside("result", {"toolCallId": call.id, **outcome(result)})]
+        if result.denied and not (self._in_step and call.id in (self._request.answers or {})):
+            return self._answered(call, result)[1:]  # This client holds no answer for the denial to stand on.
+        return [_output(call.id, result)]
 
-    def _earlier_result(self, call: str, result: ToolResult) -> list[Json]:
-        if self._input is not None:  # The call is in an earlier message, and the client throws on a result for it.
-            return [self._aside("result", {"toolCallId": call, **outcome(result)})]
-        if result.is_error and (self._request.answers or {}).get(call) is False:
-            return [{"type": "tool-output-denied", "toolCallId": call}]
-        return [_output(call, result)]
+    def _progress(self, call: ShownBlock, progress: ToolProgress) -> list[Json]:
+        if call.parent:
+            return [_subagent_part(call)]
+        return [{"type": "tool-output-available", "toolCallId": call.id, "output": progress.data, "preliminary": True}]
 
     def _aside(self, name: str, data: Json) -> Json:
         return {"type": f"data-{name}", "data": data, "transient": True}
 
     def _ending(self, end: TurnEnd) -> list[Json]:
-        chunks = [_approval_request(item) for item in end.waiting or ()]
+        chunks = []
+        for item in end.waiting or ():
+            if (call := self._call(item.block)) and call.progress:  # A part that waits may hold no output.
+                chunks += self._closer(call)
+            chunks += [] if item.kind == "result" else [_approval_request(item)]
         if end.failure:  # Or they would be shown as running for ever.
             calls = [block for block in self._blocks.values() if block.kind == "tool_call" and not block.parent]
             chunks += [_output(call.id, _NO_RESULT) for call in calls if not (call.result or call.is_cut)]
         if self._steps:
             chunks.append({"type": "finish-step"})
-        # Sent apart from `finish`, because a chat stops reading at an error.
-        facts = without_none(
-            failure=end.failure and to_dict(end.failure),
-            usage=end.usage and to_dict(end.usage),
-            output=end.structured_output,
-        )
-        if facts:
+        if self._would_be_sent_back(end):
+            chunks += [
+                {"type": "start-step"},
+                {"type": "finish-step"},
+                {"type": "message-metadata", "messageMetadata": {}},
+            ]
+        if facts := _facts(end):  # Sent apart from `finish`, because a chat stops reading at an error.
             chunks.append({"type": "message-metadata", "messageMetadata": facts})
         if not end.failure:
             reason = "tool-calls" if end.waiting else _FINISH_REASONS.get(self._state.stop or "", "other")
@@ -311,6 +411,13 @@ class AiSdkEncoder(Encoder):
         if end.failure.code == "ABORTED":
             return [*chunks, {"type": "abort", "reason": end.failure.message}]
         return [*chunks, {"type": "error", "errorText": str(end.failure)}, {"type": "finish", "finishReason": "error"}]
+
+    def _would_be_sent_back(self, end: TurnEnd) -> bool:
+        """`sendAutomaticallyWhen` posts a reply whose last step has results, so a final one needs an empty step."""
+        if end.waiting or (end.failure and end.failure.code != "ABORTED"):
+            return False
+        steps = self._steps or ([] if self._new else self._earlier[-1].replies)
+        return any(block.result and not (block.by_provider or block.parent) for step in steps[-1:] for block in step)
 
 
 encode = AiSdkEncoder.encode
@@ -324,11 +431,9 @@ def _call(call: ShownBlock) -> Json:
     return without_none(toolCallId=call.id, toolName=call.name, providerExecuted=call.by_provider or None)
 
 
-def _result_chunk(call: ShownBlock, result: ToolResult) -> Json:
-    return _subagent_part(call) if call.parent else _output(call.id, result)
-
-
 def _output(call: str, result: ToolResult) -> Json:
+    if result.denied:
+        return {"type": "tool-output-denied", "toolCallId": call}
     type = "tool-output-error" if result.is_error else "tool-output-available"
     return {"type": type, "toolCallId": call, **outcome(result)}
 
@@ -347,4 +452,5 @@ def _subagent_part(block: ShownBlock) -> Json:
     """The protocol has no subagents, and a text part would pass for the answer. A data part is sent whole."""
     data = without_none(parentToolCallId=block.parent, kind=block.kind, text=block.text, toolName=block.name)
     data |= block.marks | (outcome(block.result) if block.result else {})
+    data |= {"progress": block.progress.data} if block.progress and not block.result else {}
     return {"type": "data-subagent", "id": block.id, "data": data}

@@ -1,15 +1,13 @@
-"""What both front ends share: blocks as a client shows them, and the encoder that follows a turn's state."""
+"""The encoder that both front ends share. It follows a turn's state, and each protocol spells the chunks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, Container, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, cast
+from collections.abc import AsyncGenerator, AsyncIterable, Container, Iterable, Sequence
+from typing import ClassVar, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from turnwire.blocks.events import (
-    BLOCK_EVENTS,
     BlockDelta,
     BlockEnd,
     BlockStart,
@@ -20,156 +18,25 @@ from turnwire.blocks.events import (
     Notice,
     Retried,
     StreamEnd,
-    TextEnd,
     ToolCallEnd,
     ToolCallStart,
+    ToolProgress,
     ToolResult,
     TurnEnd,
     TurnStart,
-    counts_only,
 )
-from turnwire.blocks.jsontext import dumps, input_of
-from turnwire.blocks.messages import History, Message, parts_of
+from turnwire.blocks.messages import History
 from turnwire.blocks.retry import rewound
-from turnwire.blocks.state import BlockState, TurnState
+from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import interrupted
 from turnwire.host.disclosure import Disclosure
-from turnwire.host.ui.run_request import RunRequest, without_none
+from turnwire.host.ui.run_request import RunRequest, input_parts
+from turnwire.host.ui.shown import Exchange, ShownBlock, exchanges, shown_ending
+from turnwire.runtime.views import StandingTurn
 
 SSE_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
-UNNAMED = "unknown"
-"""Both protocols need a name for every call."""
 
-_CONTENT = ("text", "image", "file")
 _json = msgspec.json.Encoder().encode
-
-
-class ShownBlock:
-    """A block of a turn's state, or of a history, as a front end shows it."""
-
-    def __init__(self, state: BlockState) -> None:
-        self.state = state
-        self.id, self.kind, self.parent = state.start.block, state.start.kind, state.parent
-        self.result: ToolResult | None = None
-
-    @classmethod
-    def ended(cls, end: BlockEnd) -> "ShownBlock":
-        return cls(BlockState(cast(BlockStart, BLOCK_EVENTS[end.kind].start(end.block, "")), None, end=end))
-
-    @property
-    def text(self) -> str:
-        return self.state.end.text if self.state.end else "".join(self.state.deltas)
-
-    @property
-    def is_open(self) -> bool:
-        return not self.state.end
-
-    @property
-    def is_cut(self) -> bool:
-        return self.state.end is not None and self.state.end.status == "cut"
-
-    @property
-    def name(self) -> str | None:
-        return self._fact("name") or UNNAMED if self.kind == "tool_call" else None
-
-    @property
-    def input(self) -> Any:
-        """A call's arguments, or their text if that is not JSON."""
-        return self.text if (input := getattr(self.state.end, "input", None)) is None else input
-
-    @property
-    def by_provider(self) -> bool:
-        return self.kind == "tool_call" and self._fact("executor") == "provider"
-
-    @property
-    def sources(self) -> list[Json]:
-        """The web pages that it cites. The rest of a citation is the provider's own data."""
-        citations = getattr(self.state.end, "citations", None)
-        return list({page["url"]: page for page in _pages(citations)}.values()) if citations else []
-
-    @property
-    def marks(self) -> Json:
-        """What neither protocol has a field for."""
-        marks = {"refusal": True} if self.kind == "refusal" else {}
-        return marks | {"cut": True} if self.is_cut else marks
-
-    def _fact(self, name: str) -> str | None:
-        """A call's name or executor, from its end if that says it, and else from its start."""
-        return getattr(self.state.end, name, None) or getattr(self.state.start, name, None)
-
-
-@dataclass(slots=True)
-class ShownTurn:
-    """A user's message, and the blocks of each message in the reply."""
-
-    number: int
-    """How many user messages there are up to here. Ids are made from it, as a history holds none."""
-    input: list[Json]
-    replies: list[list[ShownBlock]] = field(default_factory=list)
-
-
-def shown_turns(history: History, details: bool) -> list[ShownTurn]:
-    """The history without system messages or feedback. The first turn holds what came before any user message."""
-    found = [ShownTurn(0, [])]
-    calls: dict[str | None, ShownBlock] = {}
-    for place, message in enumerate(history):
-        if _is_from_user(message):
-            found.append(ShownTurn(len(found), [part for part in _parts(message) if part["type"] in _CONTENT]))
-        if message["role"] != "system" and (blocks := list(_blocks(message, place, calls, details))):
-            found[-1].replies.append(blocks)
-    return found
-
-
-def count_user_messages(history: History) -> int:
-    return sum(map(_is_from_user, history))
-
-
-def input_parts(input: str | list[Json]) -> list[Json]:
-    return [{"type": "text", "text": input}] if isinstance(input, str) else input
-
-
-def _is_from_user(message: Message) -> bool:
-    """The loop's feedback to the model has the user's role too."""
-    return message["role"] == "user" and not message.get("feedback")
-
-
-def _parts(message: Message) -> list[Json]:
-    return cast(list[Json], parts_of(message)) if message.get("content") else []
-
-
-def _blocks(message: Message, place: int, calls: dict[str | None, ShownBlock], details: bool) -> Iterator[ShownBlock]:
-    for index, part in enumerate(_parts(message)):
-        if part["type"] == "tool_result":
-            if call := calls.get(part.get("block") or part.get("id")):
-                fields = {key: part[key] for key in ("text", "parts", "is_error", "truncated") if key in part}
-                call.result = Disclosure(details).result(ToolResult(**fields))
-        elif message["role"] == "assistant" and part["type"] in ("text", "reasoning", "refusal", "tool_call"):
-            block = ShownBlock.ended(_end_of(part, part.get("block") or f"part-{place}-{index}"))
-            if block.kind == "tool_call":
-                calls[block.id] = calls[part.get("id")] = block
-            yield block
-
-
-def _end_of(part: Json, id: str) -> BlockEnd:
-    text = part.get("text") or ("" if part.get("input") is None else dumps(part["input"]))
-    status, executor = part.get("status", "complete"), part.get("executor", "client")
-    if part["type"] == "tool_call":
-        return ToolCallEnd(id, text, status, name=part.get("name"), executor=executor, input=input_of(text, status))
-    if part["type"] == "text":
-        return TextEnd(id, text, status, citations=part.get("citations"))
-    return cast(BlockEnd, BLOCK_EVENTS[part["type"]].end(id, text, status))
-
-
-def _pages(citation: Any) -> Iterator[Json]:
-    """Anthropic and Responses put the address at the top; Chat Completions and Gemini nest it."""
-    if isinstance(citation, dict):
-        url, title = citation.get("url") or citation.get("uri"), citation.get("title")
-        if isinstance(url, str) and url.startswith(("https://", "http://")):
-            yield without_none(url=url, title=title if isinstance(title, str) else None)
-        citation = list(citation.values())
-    if isinstance(citation, list):
-        for inner in citation:
-            yield from _pages(inner)
 
 
 class Encoder(ABC):
@@ -181,19 +48,25 @@ class Encoder(ABC):
         request: What the client asked for, from `read_request`. For a reconnect, the two ids alone.
         history: The conversation before the turn.
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
+        line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
     """
 
     headers: ClassVar[dict[str, str]]
 
-    def __init__(self, request: RunRequest, history: History, *, details: bool = False) -> None:
+    def __init__(
+        self, request: RunRequest, history: History, *, details: bool = False, line: Sequence[StandingTurn] = ()
+    ) -> None:
         self.ended = False
         self._request = request
         self._history = history
         self._details = details
         self._disclosure = Disclosure(details)
-        self._held = request.held
+        self._line = line
+        self._in_step = request.held is not None  # The client holds just what came before this response.
         self._begun = False
-        self._input: str | list[Json] | None = None
+        self._earlier: list[Exchange] = []
+        self._earlier_calls: dict[str, ShownBlock] = {}  # The last of those exchanges may still have calls open.
+        self._new: Exchange | None = None  # The one that this turn begins, if it has an input.
         self._state = TurnState()
         self._blocks: dict[str, ShownBlock] = {}  # Those that the client was shown, in that order.
         self._unfinished: list[ToolResult] = []  # Held back until it is known whether a successor supersedes them.
@@ -222,15 +95,12 @@ class Encoder(ABC):
             return self._delta(block, event.delta)
         if self._begun:
             return self._translate(event)
-        self._begun = True
-        if isinstance(event, TurnStart) and event.retried:
-            self._history = rewound(self._history, event.retried)
-        self._input = event.input if isinstance(event, TurnStart) else self._bare_input()
+        self._take_start(event if isinstance(event, TurnStart) else TurnStart(self._bare_input()))
         return self._begin() + self._translate(event)
 
     def resume(self, seen: Iterable[Event]) -> list[Json]:
         """Give the chunks that bring a client that reconnects to where the events `seen` lead. Do not feed those."""
-        self._held = None
+        self._in_step = False
         for event in seen:
             if isinstance(event, StreamEnd) or (isinstance(event, TurnEnd) and not event.continues):
                 return (self._begin() if self._begun else []) + self.feed(event)
@@ -265,10 +135,18 @@ class Encoder(ABC):
         """A bare stream does not say what it answers: it is the history's last message, or else the request's."""
         return None if self._history and self._history[-1]["role"] == "user" else self._request.input
 
-    @property
-    def _earlier_results(self) -> dict[str, ToolResult]:
-        """Those of calls that an earlier turn made, by block."""
-        return {call: result for call, result in self._state.results.items() if call and call not in self._state.blocks}
+    def _take_start(self, start: TurnStart) -> None:
+        self._begun = True
+        if start.retried:
+            self._history = rewound(self._history, start.retried)
+        self._earlier = exchanges(self._history, self._line, self._details)
+        self._earlier_calls = {block.id: block for block in self._earlier[-1].blocks if block.kind == "tool_call"}
+        if start.input is not None:
+            key = self._line[-1].id if self._line else str(len(self._earlier))
+            self._new = Exchange(key, input_parts(start.input), start.message_id)
+        elif start.retried or (self._earlier[-1].replies and not start.answers):
+            # The client has dropped the reply, or holds what is taken back.
+            self._in_step = False
 
     def _translate(self, event: Event) -> list[Json]:
         """Keep from the client what only marks the place where one turn gave way to its successor."""
@@ -302,6 +180,9 @@ class Encoder(ABC):
                 return self._end(event)
             case ToolResult() if not self._is_withdrawn(event.block):
                 return self._take_result(event)
+            case ToolProgress() if call := self._call(event.block):
+                call.progress = event
+                return [] if call.result else self._progress(call, event)
             case BlocksWithdrawn():
                 gone = [self._blocks.pop(block) for block in event.blocks if block in self._blocks]
                 return self._corrected(gone) if gone else []
@@ -329,11 +210,10 @@ class Encoder(ABC):
         return self._replaced(block) if end.replaced or is_renamed else self._closer(block)
 
     def _take_result(self, result: ToolResult) -> list[Json]:
-        if result.block and result.block not in self._blocks:
-            return self._earlier_result(result.block, result)
         chunks = []
         if result.block:
-            call = self._blocks[result.block]
+            if not (call := self._call(result.block)):
+                return []
         else:  # Both clients need a call to hang a result on.
             id = f"unannounced-{len(self._history)}-{len(self._blocks) + len(self._state.blocks)}"
             call = ShownBlock.ended(ToolCallEnd(id, "{}", "complete", executor="provider", input={}))
@@ -345,14 +225,12 @@ class Encoder(ABC):
         self.ended = True
         ends = [block.final for block in self._state.blocks.values() if not block.end]
         chunks = [chunk for end in ends for chunk in self._translate(cast(Event, end))]
-        failure = self._disclosure.failure(event.failure)
-        end = TurnEnd(
-            failure=failure and replace(failure, native=None),
-            usage=counts_only(self._state.usage),
-            waiting=event.waiting if isinstance(event, TurnEnd) else None,
-            structured_output=event.structured_output,
-        )
-        return chunks + self._ending(end)
+        if isinstance(event, StreamEnd):
+            event = TurnEnd(failure=event.failure, structured_output=event.structured_output)
+        return chunks + self._ending(shown_ending(event, self._state.usage, self._disclosure))
+
+    def _call(self, block: str) -> ShownBlock | None:
+        return self._blocks.get(block) or self._earlier_calls.get(block)
 
     def _is_withdrawn(self, block: str | None) -> bool:
         return bool((known := self._state.blocks.get(block or "")) and known.withdrawn)
@@ -390,8 +268,7 @@ class Encoder(ABC):
     def _result(self, call: ShownBlock, result: ToolResult) -> list[Json]: ...
 
     @abstractmethod
-    def _earlier_result(self, call: str, result: ToolResult) -> list[Json]:
-        """For a call that an earlier turn made."""
+    def _progress(self, call: ShownBlock, progress: ToolProgress) -> list[Json]: ...
 
     @abstractmethod
     def _aside(self, name: str, data: Json) -> Json:

@@ -1,6 +1,7 @@
 """What a front end asks for, in terms that both protocols share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +14,9 @@ from turnwire.blocks.messages import checked_input
 
 T = TypeVar("T")
 
+MAX_VALUES = 4_000_000
+"""In one body. Each costs far more memory than its bytes do."""
+
 
 class RunRequest(Struct, frozen=True):
     """Holds what a front end asks for. One read from a body has `input` or `answers`; a reconnect has the ids alone.
@@ -23,13 +27,26 @@ class RunRequest(Struct, frozen=True):
         input: The user's new message, as text or content parts.
         answers: By block, as `answer` takes them.
         held: The messages on the client's screen, if known. They only ever go back to that client.
+        message_id: The client's id for the last message of the user's that it sent.
+        replaces: The id of a message whose place `input` takes, where the client says so.
+        results: By block, the results that the client holds for its last reply. Some may answer external tools.
+        tools: Those that the client offers to run, each with the arguments of `Tool.external`.
     """
 
     session: str
     request_id: str
     input: str | list[Json] | None = None
     answers: dict[str, Any] | None = None
-    held: list[Json] | None = None
+    held: Sequence[Json] | None = None
+    message_id: str | None = None
+    replaces: str | None = None
+    results: dict[str, Any] = {}
+    tools: list[Json] = []
+
+    def answers_for(self, waiting: Iterable[Waiting]) -> dict[str, Any]:
+        """Give `answers`, with the client's results for the calls that are `waiting` for one."""
+        wanted = {item.block for item in waiting if item.kind == "result"}
+        return {block: result for block, result in self.results.items() if block in wanted} | (self.answers or {})
 
 
 def parse_body(body: bytes | str) -> Any:
@@ -40,7 +57,16 @@ def parse_body(body: bytes | str) -> Any:
 
 
 def read_body(body: bytes | str, shape: type[T], protocol: str) -> T:
-    return shaped(parse_body(body), shape, f"The body is not an {protocol} request")
+    """Read a body, leaving the fields of `shape` that are `Raw` undecoded."""
+    data = body.encode(errors="replace") if isinstance(body, str) else body
+    if data.count(b",") + data.count(b"[") > MAX_VALUES:
+        raise ValueError(f"The body has more than {MAX_VALUES} values.")
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(data, type=shape)
+    try:  # The slower parser mends half a surrogate pair, and names a fault better.
+        return msgspec.json.decode(msgspec.json.encode(parse_body(body)), type=shape)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"The body is not an {protocol} request: {error}") from None
 
 
 def shaped(value: Any, shape: type[T], complaint: str) -> T:
@@ -48,6 +74,10 @@ def shaped(value: Any, shape: type[T], complaint: str) -> T:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         raise ValueError(f"{complaint}: {error}") from None
+
+
+def input_parts(input: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": input}] if isinstance(input, str) else input
 
 
 def user_input(parts: list[Json]) -> str | list[Json]:
@@ -79,7 +109,9 @@ def answers_of(replies: Iterable[tuple[str, bool, Any]], approves: Callable[[Any
     for id, agreed, sent in replies:
         match id.split(":", 2):
             case ["approval", _, block]:
-                answers[block] = agreed and approves(sent)
+                reason = sent.get("reason") if isinstance(sent, dict) else sent
+                no = {"type": "deny", "reason": reason} if reason and isinstance(reason, str) else False
+                answers[block] = (agreed and approves(sent)) or no
             case ["input" | "authorisation", _, block]:
                 if agreed:
                     answers[block] = sent
@@ -88,6 +120,10 @@ def answers_of(replies: Iterable[tuple[str, bool, Any]], approves: Callable[[Any
     if not answers:
         raise ValueError("A request for input or authorisation cannot be declined. Answer it, or send a new message.")
     return answers
+
+
+def tool_error(content: Any) -> Json:
+    return {"type": "tool_error", "content": content}
 
 
 def without_none(**fields: Any) -> Json:

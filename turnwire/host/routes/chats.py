@@ -1,0 +1,113 @@
+"""What a front end's request comes to in its session: a message, an edit, a retry, answers, or nothing new.
+
+Neither protocol names these. A client posts its messages, and the last of them is compared with what is stored.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from turnwire.blocks.events import Json
+from turnwire.host.errors import HostError, invalid
+from turnwire.host.routes.operation import Visit
+from turnwire.host.routes.turns import check_attachments
+from turnwire.host.ui.run_request import RunRequest, input_parts
+from turnwire.host.ui.shown import Exchange, exchanges
+from turnwire.runtime.log import MAX_SEQ, encode
+from turnwire.runtime.refused import Refused
+from turnwire.runtime.runtime import DurableTurn, Runtime
+from turnwire.runtime.views import Snapshot, StandingTurn
+
+
+class Chat(NamedTuple):
+    """A session's whole history, and the turns that stand in it."""
+
+    snapshot: Snapshot
+    line: list[StandingTurn]
+
+
+async def read_chat(runtime: Runtime, session: str) -> Chat:
+    while True:
+        chat = Chat(await runtime.snapshot(session, limit=MAX_SEQ), await runtime.line(session))
+        if chat.line[-1].id == chat.snapshot.last_turn:  # Else a turn was admitted between the two reads.
+            return chat
+
+
+async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:
+    """Start the turn that the request asks for. Where it asks for nothing new, give the id of the turn to show."""
+    if request.input is not None:
+        check_attachments(visit, request.input)
+        _check_size(visit, request.input)
+    context = await visit.guard.context(replace(visit.access, tools=tuple(request.tools)))
+    options = {"request_id": request.request_id, "context": context}
+    try:
+        chat = await read_chat(visit.runtime, request.session)
+    except Refused as refusal:
+        if refusal.code != "SESSION_NOT_FOUND" or request.input is None:
+            raise
+        return await _send(visit, request, request.input, None, options)
+    if request.input is None:
+        return await _go_on(visit, request, chat, options)
+    shown = exchanges(chat.snapshot.messages, chat.line)[1:]
+    wanted = request.replaces or request.message_id
+    if not (known := next((each for each in reversed(shown) if each.message_id == wanted), None)):
+        return await _send(visit, request, request.input, None, options)  # It is new, or it never arrived.
+    if not known.turn:
+        raise invalid("That message did not begin a turn, so it cannot be edited or answered again.")
+    if known.message_id == request.message_id and _says(known, request.input):
+        if repeated := _started_by(request, chat):
+            return repeated
+        if known is shown[-1] and (going := await _finish(visit.runtime, chat, options)):
+            return going
+    return await _send(visit, request, request.input, known.turn, options)
+
+
+async def _send(
+    visit: Visit, request: RunRequest, input: str | list[Json], turn: str | None, options: Json
+) -> DurableTurn:
+    return await visit.runtime.send(request.session, input, replace=turn, message_id=request.message_id, **options)
+
+
+async def _go_on(visit: Visit, request: RunRequest, chat: Chat, options: Json) -> DurableTurn | str:
+    """The client's last message is the reply. It has answers, or wants the rest of that reply."""
+    runtime, waiting = visit.runtime, chat.snapshot.waiting
+    if request.results and (repeated := _started_by(request, chat)):  # Its results are no longer waited for.
+        return repeated
+    if answers := request.answers_for(waiting):
+        _check_size(visit, answers)
+        return await runtime.answer(request.session, answers, **options)
+    if any(item.block in request.results for item in waiting):
+        raise Refused("INVALID_ANSWERS", "That call runs on the server, so it takes an answer and not a result.")
+    last = exchanges(chat.snapshot.messages, chat.line)[-1]
+    if request.message_id not in (None, last.message_id):
+        raise Refused("STALE_TURN", "The chat has gone on since this reply. Reload it.", chat.snapshot.last_turn)
+    return _started_by(request, chat) or await _finish(runtime, chat, options) or chat.snapshot.last_turn
+
+
+async def _finish(runtime: Runtime, chat: Chat, options: Json) -> DurableTurn | str | None:
+    """See the last reply to its end, if it has not reached it. To begin it again would run its tools twice."""
+    snapshot = chat.snapshot
+    if snapshot.state in ("running", "finalizing"):
+        return snapshot.last_turn
+    if not snapshot.failure:
+        return None
+    go_on = runtime.resume if snapshot.failure.resumable else runtime.retry
+    return await go_on(snapshot.id, expected_turn_id=snapshot.last_turn, **options)
+
+
+def _check_size(visit: Visit, new: object) -> None:
+    """The body may be larger than `max_body`, but not what is stored of it."""
+    if len(encode(new)) > visit.max_body:
+        raise HostError("TOO_LARGE", f"What is new in this request is over the limit of {visit.max_body} bytes.")
+
+
+def _started_by(request: RunRequest, chat: Chat) -> str | None:
+    return next((turn.id for turn in chat.line if turn.request_id == request.request_id), None)
+
+
+def _says(exchange: Exchange, input: str | list[Json]) -> bool:
+    """A file's name and type are left out, since a reloaded page may not have them as they were sent."""
+
+    def content(parts: list[Json]) -> list[Any]:
+        return [part.get("text") or part.get("data") or part.get("url") for part in parts]
+
+    return content(exchange.input) == content(input_parts(input))

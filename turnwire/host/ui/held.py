@@ -1,0 +1,52 @@
+"""The messages that a client posts. The stock clients post the whole chat each time, so each is decoded on demand."""
+
+from collections.abc import Iterator, Sequence
+from typing import overload
+
+import msgspec
+from msgspec import Raw, Struct
+
+from turnwire.blocks.events import Json
+from turnwire.host.ui.run_request import parse_body, shaped
+
+
+class Head(Struct, rename="camel"):
+    """What is read of a message to learn whether the rest is needed."""
+
+    id: str | None = None
+    role: str | None = None
+    tool_call_id: str | None = None
+
+
+class Held(Sequence[Json]):
+    """A client's messages. To index one decodes it, and raises ValueError if it is malformed."""
+
+    def __init__(self, raw: list[Raw]) -> None:
+        self.raw = raw
+
+    def __len__(self) -> int:
+        return len(self.raw)
+
+    @overload
+    def __getitem__(self, place: int) -> Json: ...
+    @overload
+    def __getitem__(self, place: slice) -> "Held": ...
+    def __getitem__(self, place: int | slice) -> "Json | Held":
+        if isinstance(place, slice):
+            return Held(self.raw[place])
+        return shaped(parse_body(bytes(self.raw[place])), Json, "A message is malformed")
+
+    def latest(self) -> Iterator[tuple[int, Head]]:
+        """The place and head of each message, from the last back to the user's last."""
+        for place in reversed(range(len(self.raw))):
+            try:
+                head = msgspec.json.decode(self.raw[place], type=Head)
+            except (ValueError, RecursionError):
+                head = shaped(self[place], Head, "A message is malformed")
+            yield place, head
+            if head.role == "user":
+                return
+
+    @property
+    def last_user_id(self) -> str | None:
+        return next((head.id for _, head in self.latest() if head.role == "user"), None)
