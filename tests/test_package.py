@@ -19,7 +19,8 @@ DurableTurn Effort Entry Event EventFramer Failure Feedback Finding Framer HasSp
 LineFramer MediaPart Message MessageEnd MessageStart ModelInfo Native NativePart Notice OpenBlock Outcome Parser
 Part Permission Permit Provider ProviderError ProviderOptions Reader ReasoningDelta ReasoningEnd ReasoningStart
 RefusalDelta RefusalEnd RefusalStart Refused Release Request ResponseEvents ResultPart Retried Retry Runtime
-Settings Snapshot StandingTurn Stop StreamEnd Summary Supervisor TextDelta TextEnd TextPart TextStart TokenCount Tool
+Settings Snapshot StandingTurn Steered QueuedMessage
+Stop StreamEnd Summary Supervisor TextDelta TextEnd TextPart TextStart TokenCount Tool
 ToolCallDelta ToolCallEnd ToolCallStart ToolError ToolOptions ToolProgress ToolResult ToolSpec TrackedBlock
 TrackedCall TrackedMessage Tracker Transaction Turn TurnEnd TurnFailed TurnRecord TurnStart Usage Waiting Wire
 Worker calls_of classify classify_http detect events_of file fold from_dict from_openai image parser

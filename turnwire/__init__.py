@@ -17,7 +17,7 @@ _EXPORTS = {
     "adapters.wires.openai_chat.messages": "from_openai to_openai",
     "blocks.arguments": "partial_input",
     "blocks.events": """AttemptEnd AttemptStart AttemptUpdate BaseEvent BlockDelta BlockEnd BlockStart
-        BlocksWithdrawn Compacted Event Feedback Json MessageEnd MessageStart Native Notice
+        BlocksWithdrawn Compacted Event Feedback Steered Json MessageEnd MessageStart Native Notice
         ReasoningDelta ReasoningEnd ReasoningStart RefusalDelta RefusalEnd RefusalStart Retried Stop
         StreamEnd TextDelta TextEnd TextStart ToolCallDelta ToolCallEnd ToolCallStart ToolProgress
         ToolResult TurnEnd TurnStart Usage Waiting from_dict to_dict""",
@@ -44,7 +44,7 @@ _EXPORTS = {
     "runtime.refused": "Refused",
     "runtime.rows": "Transaction",
     "runtime.runtime": "DurableTurn Runtime",
-    "runtime.views": "CallRecord OpenBlock Release Snapshot StandingTurn Summary TurnRecord Worker",
+    "runtime.views": "CallRecord OpenBlock QueuedMessage Release Snapshot StandingTurn Summary TurnRecord Worker",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
@@ -95,6 +95,7 @@ if TYPE_CHECKING:
     from turnwire.blocks.events import RefusalEnd as RefusalEnd
     from turnwire.blocks.events import RefusalStart as RefusalStart
     from turnwire.blocks.events import Retried as Retried
+    from turnwire.blocks.events import Steered as Steered
     from turnwire.blocks.events import Stop as Stop
     from turnwire.blocks.events import StreamEnd as StreamEnd
     from turnwire.blocks.events import TextDelta as TextDelta
@@ -167,6 +168,7 @@ if TYPE_CHECKING:
     from turnwire.runtime.runtime import Runtime as Runtime
     from turnwire.runtime.views import CallRecord as CallRecord
     from turnwire.runtime.views import OpenBlock as OpenBlock
+    from turnwire.runtime.views import QueuedMessage as QueuedMessage
     from turnwire.runtime.views import Release as Release
     from turnwire.runtime.views import Snapshot as Snapshot
     from turnwire.runtime.views import StandingTurn as StandingTurn

@@ -94,10 +94,10 @@ async def test_a_field_that_the_runtime_gains_is_not_sent_unnoticed(start):
 
     await until(has_an_open_block)
     summary = {"id", "state", "last_seq", "live_turn", "last_turn", "failure", "waiting", "resumable", "quarantine"}
-    summary |= {"usage", "cost_usd", "known_cost_usd", "created", "updated"}
+    summary |= {"usage", "cost_usd", "known_cost_usd", "created", "updated", "active", "owner", "metadata"}
     snapshot = (await site.get("/sessions/s")).json()
     assert (await site.get("/sessions")).json()["sessions"][0].keys() == summary
-    assert snapshot.keys() == summary | {"messages", "first_message", "open_blocks", "entries"}
+    assert snapshot.keys() == summary | {"messages", "first_message", "open_blocks", "entries", "queue"}
     assert snapshot["open_blocks"][0].keys() == {"start", "text"}
     assert snapshot["entries"][0].keys() == (await site.log())[0].keys() == {"seq", "turn", "event"}
 

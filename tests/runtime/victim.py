@@ -232,6 +232,17 @@ async def race(location):
         report(result=refusal.code)
 
 
+async def queued(location):
+    """Stay in a turn, with two messages behind it."""
+    async with tw.Runtime(location, tw.Agent(ScriptedProvider(Reply("Hello").stall("Hello")))) as runtime:
+        turn = await runtime.send("s", "one")
+        await anext(event async for event in turn if event.type == "text.delta")
+        await runtime.send("s", "later", if_busy="queue")
+        await runtime.send("s", "left", if_busy="steer")
+        report(queued=True)
+        await turn.outcome()
+
+
 async def fill_disk(location, *, limit):
     """Send until the operating system lets the files grow no further."""
     agent = tw.Agent(ScriptedProvider(always="A few words. " * 100))

@@ -7,7 +7,7 @@
         message.end
         attempt.update
       attempt.end
-      tool.progress, tool.result, blocks.withdrawn, notice, native, feedback, context.compacted
+      tool.progress, tool.result, blocks.withdrawn, notice, native, feedback, context.compacted, turn.steered
     turn.end                                      a bare stream has no turn or attempt, and closes with stream.end
 
 A key named `native` always holds the provider's own data, which goes back to that provider unchanged.
@@ -321,6 +321,15 @@ class Feedback(BaseEvent, frozen=True, tag="feedback"):
     text: str
 
 
+class Steered(BaseEvent, frozen=True, tag="turn.steered"):
+    """Brings a user's message into a running turn, between two hops. Its `input` enters the history."""
+
+    type: ClassVar[Literal["turn.steered"]] = "turn.steered"
+    input: str | list[Json]
+    request_id: str | None = None
+    message_id: str | None = None
+
+
 class Compacted(BaseEvent, frozen=True, kw_only=True, tag="context.compacted"):
     """Records that later requests carry less than the whole history. It enters the history as a marker."""
 
@@ -453,6 +462,7 @@ Event = (
     | BlocksWithdrawn
     | Notice
     | Feedback
+    | Steered
     | Compacted
     | Native
     | StreamEnd

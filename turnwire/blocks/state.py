@@ -37,6 +37,7 @@ from turnwire.blocks.events import (
     Native,
     Notice,
     Retried,
+    Steered,
     Stop,
     StreamEnd,
     ToolCallEnd,
@@ -579,6 +580,8 @@ class TurnState:
                 self.attempt.followed_by = "feedback"
                 self.retried = replace(self.retried, answer=None, stop=None)
                 self._add_message({"role": "user", "content": [{"type": "text", "text": event.text}], "feedback": True})
+            case Steered():
+                self._add_message(_users_message(event.input, event.message_id))
             case Compacted():
                 self.has_compacted = True
                 self._add_message(marker(event))

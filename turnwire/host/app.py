@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from types import FrameType
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from starlette.applications import Starlette
 from starlette.middleware.cors import CORSMiddleware
@@ -19,7 +19,8 @@ from turnwire.host.dispatch import Dispatcher
 from turnwire.host.permissions import Permission
 from turnwire.host.routes import front_ends, service, sessions, turns
 from turnwire.host.routes.operation import Operation
-from turnwire.host.security import Authorize, Guard, MakeContext
+from turnwire.host.security import Authorize, FindOwner, Guard, MakeContext
+from turnwire.runtime.rows import IfBusy
 from turnwire.runtime.runtime import Runtime
 
 _DOMAINS = (service, turns, sessions, front_ends)
@@ -46,7 +47,9 @@ class Host:
         token: What requests send as `Authorization: Bearer`. By default $TURNWIRE_TOKEN, or else one that is made and
             printed. With `authorize` there is no default.
         authorize: The application's own check of each request, plain or async. Anything but True gives 403.
+        owner: Gives the id of the request's user, plain or async, who then has only their own sessions. None gives 401.
         context: Gives each turn's context, such as the signed-in user. Plain or async.
+        if_busy: What the front ends' routes do with a message for a busy session, as in `Runtime.send`.
         allow: What clients may do beyond the default, such as "details" or "export".
         cors: The origins whose pages may call.
         max_body: The largest body, in bytes.
@@ -61,7 +64,9 @@ class Host:
         *,
         token: str | None = None,
         authorize: Authorize | None = None,
+        owner: FindOwner | None = None,
         context: MakeContext | None = None,
+        if_busy: IfBusy = "refuse",
         allow: Iterable[Permission] = (),
         cors: Iterable[str] = (),
         max_body: int = 10 * 2**20,
@@ -73,14 +78,16 @@ class Host:
             raise TypeError(f"A host needs a runtime, as in Host(Runtime('agent.db', agent)); got {runtime!r:.80}.")
         if not min(max_body, max_import, max_chat, keep_alive) > 0:
             raise ValueError("max_body, max_import, max_chat and keep_alive must be positive.")
-        guard = Guard(token, authorize, context, allow)
+        if if_busy not in get_args(IfBusy):
+            raise ValueError(f"if_busy must be one of {', '.join(get_args(IfBusy))}; got {if_busy!r:.80}.")
+        guard = Guard(token, authorize, context, allow, owner)
         self.runtime = runtime
         self.token = guard.token
         self._opening: asyncio.Task[None] | None = None
         self._draining: asyncio.Task[None] | None = None
         disclosure = Disclosure("details" in guard.allowed)
         self._http: ASGIApp = Dispatcher(
-            runtime, guard, disclosure, OPERATIONS, max_body, max_import, max_chat, keep_alive
+            runtime, guard, disclosure, OPERATIONS, max_body, max_import, max_chat, keep_alive, if_busy
         )
         if origins := [cors] if isinstance(cors, str) else list(cors):
             self._http = CORSMiddleware(

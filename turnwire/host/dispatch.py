@@ -17,11 +17,12 @@ from turnwire.blocks.events import Json
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.errors import STATUSES, HostError, invalid
 from turnwire.host.routes.operation import ENTRIES, AnyOperation, Visit
-from turnwire.host.routes.shapes import Error, ErrorBody, Model, explain, model_of
+from turnwire.host.routes.shapes import Error, ErrorBody, Model, Nothing, explain, model_of
 from turnwire.host.security import Access, Guard
 from turnwire.host.streams import JSON, Body, StreamResponse, until_disconnect
 from turnwire.host.ui.run_request import parse_body, shaped
 from turnwire.runtime.refused import Refused
+from turnwire.runtime.rows import IfBusy
 from turnwire.runtime.runtime import Runtime
 
 UPLOAD_SECONDS = 30
@@ -48,6 +49,7 @@ class Dispatcher:
     max_import: int
     max_chat: int
     keep_alive: float
+    if_busy: IfBusy
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, operation = Request(scope, receive), None
@@ -55,13 +57,14 @@ class Dispatcher:
             self.guard.authenticate(request)
             operation, path = self._route(request)
             access, input = await self._let_in(request, operation, path)
+            runtime = await self._runtime_for(access, operation)
         except ClientDisconnect:
             return
         except Exception as error:
             await self._refusal(request, operation, error)(scope, receive, send)
             return
         gone = asyncio.create_task(until_disconnect(receive))
-        visit = Visit(self.runtime, self.guard, self.disclosure, access, self.operations, gone, self.max_body)
+        visit = Visit(runtime, self.guard, self.disclosure, access, self.operations, gone, self.max_body, self.if_busy)
         try:
             answer = await self._answer(visit, operation, input)
             if isinstance(answer, StreamResponse):
@@ -87,8 +90,7 @@ class Dispatcher:
     async def _let_in(self, request: Request, operation: AnyOperation, path: dict[str, str]) -> tuple[Access, Model]:
         async def authorize(session: str | None) -> Access:
             access = Access(request, operation.name, operation.kind, session)
-            if not await self.guard.admits(access):
-                raise HostError("FORBIDDEN", "You may not do this.")
+            await self.guard.require_access(access)
             return access
 
         # Where the session is not in the body, no body is read from a caller who is to be refused.
@@ -103,6 +105,11 @@ class Dispatcher:
             limit = max(limit, self.max_chat)
         input = await read_input(request, operation, path, limit)
         return access or await authorize(dict(input)["session"]), input
+
+    async def _runtime_for(self, access: Access, operation: AnyOperation) -> Runtime:
+        """A handler gets only its caller's view of the runtime, so none can forget to check an owner."""
+        owner = None if operation.model is Nothing else await self.guard.owner(access)
+        return self.runtime if owner is None else self.runtime.for_owner(owner)
 
     async def _answer(self, visit: Visit, operation: AnyOperation, input: Model) -> Response | StreamResponse:
         try:

@@ -39,13 +39,20 @@ class Access:
 
 Authorize = Callable[[Access], bool | Awaitable[bool]]
 """The application's check of a request. Only True lets it in."""
+FindOwner = Callable[[Access], str | Awaitable[str | None] | None]
+"""Gives the id of the user who makes a request, or None if nobody is signed in."""
 MakeContext = Callable[[Access], Any]
 """Gives the context of the turn that a request starts."""
 
 
 class Guard:
     def __init__(
-        self, token: str | None, authorize: Authorize | None, context: MakeContext | None, allow: Iterable[Permission]
+        self,
+        token: str | None,
+        authorize: Authorize | None,
+        context: MakeContext | None,
+        allow: Iterable[Permission],
+        owner: FindOwner | None = None,
     ) -> None:
         self.allowed = frozenset([allow] if isinstance(allow, str) else allow)
         if unknown := self.allowed - PERMISSIONS.keys():
@@ -55,6 +62,7 @@ class Guard:
         self.token = None if token is None and authorize else _token(token)
         self._authorize = authorize
         self._context = context
+        self._owner = owner
 
     def authenticate(self, request: Request) -> None:
         """What can be checked before anything is read."""
@@ -67,6 +75,21 @@ class Guard:
 
     async def admits(self, access: Access) -> bool:
         return not self._authorize or await _result(self._authorize(access)) is True
+
+    async def require_access(self, access: Access) -> None:
+        if not await self.admits(access):
+            raise HostError("FORBIDDEN", "You may not do this.")
+
+    async def owner(self, access: Access) -> str | None:
+        """The user to whose sessions the request is kept. None only if the host has no owners."""
+        if not self._owner:
+            return None
+        owner = await _result(self._owner(access))
+        if owner is None or owner == "":
+            raise HostError("UNAUTHORIZED", "Sign in first.")
+        if not isinstance(owner, str):
+            raise TypeError(f"The host's owner function must give a string or None; it gave {owner!r:.80}.")
+        return owner
 
     def require(self, permission: Permission) -> None:
         if permission not in self.allowed:

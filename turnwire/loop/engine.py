@@ -113,6 +113,7 @@ class Engine:
             halt=halt,
             observer=hooks.observer,
             preparer=preparer,
+            steer=partial(recorder.steer, emit),
             outer=outer,
         )
 

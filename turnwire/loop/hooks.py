@@ -89,6 +89,10 @@ class Recorder(ABC):
         """Awaited after each batch from the provider, to hold the stream back. An abort cancels it."""
         return
 
+    async def steer(self, emit: Emit) -> None:
+        """Awaited before a hop, to `emit` the messages that the user has sent meanwhile. An abort cancels it."""
+        return
+
     async def call_started(self, call: ToolCallEnd) -> None:
         """Awaited before a tool runs, and again when a call that waited runs with its answer."""
         return

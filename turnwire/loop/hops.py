@@ -1,6 +1,6 @@
 """Asking the model: retries, fallbacks, pauses and rejected replies, for the loop and for the framework bridges."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -89,11 +89,13 @@ class Hops:
         halt: Halt,
         observer: Observer,
         preparer: Preparer | None = None,
+        steer: Callable[[], Awaitable[None]] | None = None,
         outer: Callable[[], Failure | None] = lambda: None,
     ) -> None:
         self._outer = outer  # What forbids a request in the turn that this one is a subagent of.
         self._providers = list(providers)  # The one that the turn is on, and the fallbacks that are left.
         self._preparer = preparer or Preparer()
+        self._steer = steer
         self._request = request
         self._history = history
         self._retry = retry
@@ -117,6 +119,8 @@ class Hops:
             hop = state.hops if step == "retry" else state.hops + 1
             if not (step == "retry" and current and attempt):
                 self._begin_hop(step)
+                if self._steer and step == "ask":
+                    await self._steer()
                 current = await self._new_try(hop)
             elif not self._mend(current, attempt):
                 current = await self._after_failure(current, hop)

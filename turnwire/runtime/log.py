@@ -12,7 +12,7 @@ from msgspec.json import decode
 from msgspec.structs import astuple, replace
 
 from turnwire.blocks.events import Event, Json, from_dict
-from turnwire.blocks.jsontext import encodable
+from turnwire.blocks.jsontext import MAX_DEPTH, encodable, too_deep
 from turnwire.blocks.messages import Message
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, claim_lost, require_claim
@@ -27,6 +27,17 @@ def encode(value: Any) -> bytes:
         return _encoder.encode(value)
     except UnicodeEncodeError:  # A user or a tool gave half a surrogate pair.
         return _encoder.encode(encodable(msgspec.to_builtins(value)))
+
+
+def checked_json(value: object, what: str) -> bytes:
+    """Encode what a caller gave, or refuse it."""
+    try:
+        text = encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refused("INVALID_INPUT", f"The {what} must be JSON: {error}.") from None
+    if too_deep(value):
+        raise Refused("INVALID_INPUT", f"The {what} must not nest deeper than {MAX_DEPTH} levels.")
+    return text
 
 
 def encode_events(events: Sequence[Event | Json]) -> bytes:

@@ -5,8 +5,10 @@ import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager, nullcontext
+from copy import copy
+from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from turnwire.adapters.agent_cli.secrets import hide_store
 from turnwire.blocks.messages import Message
@@ -15,9 +17,10 @@ from turnwire.loop.outcome import Outcome
 from turnwire.runtime.database import LEASE_SECONDS, Database, Reading, T, Unreachable, Unusable, Watch
 from turnwire.runtime.log import MAX_SEQ, Batch, Entry, require_shown
 from turnwire.runtime.refused import Refused, check_id, check_ids, not_ready, session_deleted, session_not_found
-from turnwire.runtime.rows import SessionRow, Transaction, get_session
+from turnwire.runtime.rows import SessionRow, Transaction, find, get_session
 from turnwire.runtime.sql import export, line, reading
 from turnwire.runtime.sql.format_one import FormatOne
+from turnwire.runtime.sql.owners import Cursor, Order, SessionQuery, is_hidden, require_visible
 from turnwire.runtime.sqlite.database import SqliteDatabase
 from turnwire.runtime.views import CallRecord, Snapshot, StandingTurn, Summary, TurnRecord
 
@@ -44,6 +47,13 @@ def database_at(location: Location, lease: float = LEASE_SECONDS) -> Database:
     return SqliteDatabase(location)
 
 
+@dataclass
+class _Life:
+    """What changes as a store opens and closes. Its views share it."""
+
+    state: State = "starting"
+
+
 class Reader:
     """Reads, follows, exports and backs up a store, beside whatever runs it. It never recovers or changes anything.
 
@@ -54,11 +64,31 @@ class Reader:
     """
 
     def __init__(self, database: Location) -> None:
-        self.state: State = "starting"
-        """It is `starting` until it has opened, then `ready`, then `draining`."""
+        self._life = _Life()
+        self._owner: str | None = None
         self._database = database_at(database)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._followed: dict[object, str] = {}  # The session of each caller who waits for a turn's ending.
+
+    @property
+    def state(self) -> State:
+        """It is `starting` until it has opened, then `ready`, then `draining`."""
+        return self._life.state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._life.state = state
+
+    def for_owner(self, owner: str) -> Self:
+        """Give a view in which only this `owner`'s sessions exist, and new ones are theirs.
+
+        Each call checks the owner in the transaction that does its work. Only `read` and `backup` see everything.
+        Open and close the original, not the view.
+        """
+        check_id(owner, "user")
+        view = copy(self)
+        view._owner = self._own(owner)
+        return view
 
     @property
     def store_away(self) -> bool:
@@ -89,17 +119,34 @@ class Reader:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
 
-    async def sessions(self, *, after: str | None = None, limit: int = 100) -> list[Summary]:
-        """List one page of the sessions, by id.
+    async def sessions(
+        self, *, owner: str | None = None, order: Order = "id", after: Cursor | None = None, limit: int = 100
+    ) -> list[Summary]:
+        """List one page of the sessions.
 
         Args:
-            after: The last id of the page before.
+            owner: List only this owner's.
+            order: By "id", or with "updated" the most recently `active` first.
+            after: The last id of the page before. Give `(active, id)` to keep the place if that session moves or goes.
             limit: The most that the page may hold.
         """
         if after:
-            check_id(after, "session")
-        poisoned = self._database.failed_writes.poisoned
-        return await self._read(lambda tx: reading.summaries(tx, after or "", _count(limit), poisoned))
+            check_id(after[-1] if isinstance(after, tuple) else after, "session")
+        if owner is not None:
+            check_id(owner, "user")
+        if order not in get_args(Order):
+            raise Refused("INVALID_INPUT", f'The order must be "id" or "updated"; got {order!r:.80}.')
+        query = SessionQuery(self._own(owner), order, after, _count(limit))
+        return await self._read(lambda tx: reading.summaries(tx, query, self._database.failed_writes.poisoned))
+
+    async def summary(self, session: str) -> Summary:
+        """Read how one session stands, without its messages."""
+
+        async def summary(tx: Transaction) -> Summary:
+            return await reading.summary(tx, await get_session(tx, session), self._database.failed_writes.poisoned)
+
+        check_ids(session)
+        return await self._read_session(session, summary)
 
     async def snapshot(self, session: str, *, before: int | None = None, limit: int = 100) -> Snapshot:
         """Read a session as it stands at one moment, to show it and then follow it from its `last_seq`.
@@ -112,17 +159,21 @@ class Reader:
         check_ids(session)
         stop = None if before is None else _count(before)
         poisoned = self._database.failed_writes.poisoned
-        return await self._read(lambda tx: reading.snapshot(tx, session, stop, _count(limit), poisoned))
+        return await self._read_session(
+            session, lambda tx: reading.snapshot(tx, session, stop, _count(limit), poisoned)
+        )
 
     async def turn(self, session: str, turn: str | None = None) -> TurnRecord:
         """Read the record of one of a session's turns: by default, the latest."""
         check_ids(session, turn)
-        return await self._read(lambda tx: reading.turn(tx, session, turn, self._database.failed_writes.poisoned))
+        return await self._read_session(
+            session, lambda tx: reading.turn(tx, session, turn, self._database.failed_writes.poisoned)
+        )
 
     async def outcome(self, session: str, turn: str) -> Outcome | None:
         """Read a turn's outcome, or None until its ending is committed. Only a runtime can type its `output`."""
         check_ids(session, turn)
-        ended = await self._read(lambda tx: reading.ended(tx, session, turn))
+        ended = await self._read_session(session, lambda tx: reading.ended(tx, session, turn))
         if not ended:
             return None
         earlier, state, context = ended
@@ -131,17 +182,17 @@ class Reader:
     async def history(self, session: str, turn: str) -> list[Message]:
         """Read the conversation with which a turn began, whether or not that turn has ended."""
         check_ids(session, turn)
-        return await self._read(lambda tx: reading.history_before(tx, session, turn))
+        return await self._read_session(session, lambda tx: reading.history_before(tx, session, turn))
 
     async def line(self, session: str) -> list[StandingTurn]:
         """List the turns that stand in today's history, oldest first. No replaced turn is among them."""
         check_ids(session)
-        return await self._read(lambda tx: line.standing(tx, session))
+        return await self._read_session(session, lambda tx: line.standing(tx, session))
 
     async def chain(self, session: str, turn: str) -> list[str]:
         """List the turns that carry the same request as `turn`: the first, and each successor to an interrupted one."""
         check_ids(session, turn)
-        return await self._read(lambda tx: reading.turns_of_request(tx, session, turn))
+        return await self._read_session(session, lambda tx: reading.turns_of_request(tx, session, turn))
 
     @contextmanager
     def following(self, session: str) -> Iterator[None]:
@@ -155,7 +206,7 @@ class Reader:
     async def calls(self, session: str, turn: str) -> list[CallRecord]:
         """List the invocations of the agent's tools that a turn began."""
         check_ids(session, turn)
-        return await self._read(lambda tx: reading.calls(tx, session, turn))
+        return await self._read_session(session, lambda tx: reading.calls(tx, session, turn))
 
     async def events(
         self, session: str, *, after: int = 0, follow: bool = False, turn: str | None = None
@@ -206,7 +257,9 @@ class Reader:
                     return
                 self._database.failed_writes.check_turn(turn)
                 seen = page.through  # A cursor may be ahead of the log, and must not hide the turn's ending.
-                while (fresh := await watch.next(seen)) and root and turn in (None, fresh.turn):
+                # A turn that the log has not shown may be in another owner's session, which has taken this one's id.
+                only = turn if turn or not self._owner else shown[1] if shown else ""
+                while (fresh := await watch.next(seen)) and root and only in (None, fresh.turn):
                     seen = fresh.last_seq
                     if seen > after:
                         shown = seen, fresh.turn, fresh.time
@@ -226,7 +279,7 @@ class Reader:
             return await export.begin_export(tx, await get_session(tx, session), None)
 
         check_ids(session)
-        async for text in self._export_lines(await self._read(begin)):
+        async for text in self._export_lines(await self._read_session(session, begin)):
             yield text
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
@@ -252,10 +305,25 @@ class Reader:
 
         return await self.read(in_either_format if query else work)
 
+    async def _read_session(self, session: str, work: Reading[T]) -> T:
+        async def if_visible(tx: Transaction) -> T:
+            require_visible(await find(tx, SessionRow, session), self._owner)
+            return await work(tx)
+
+        return await self._read(if_visible if self._owner else work)
+
+    def _own(self, owner: str | None) -> str | None:
+        """The owner that a call names, or else this view's. A view can name no other."""
+        if self._owner and owner not in (None, self._owner):
+            raise Refused("INVALID_INPUT", "A view of one owner's sessions cannot name another owner.")
+        return self._owner or owner
+
     async def _page(
         self, watch: Watch, session: str, after: int, turn: str | None, root: str | None, shown: Shown | None
     ) -> reading.Page:
         async def read_page(tx: Transaction) -> reading.Page:
+            if self._owner and is_hidden(await find(tx, SessionRow, session), self._owner):
+                return reading.NO_SESSION
             await require_shown(tx, session, shown)
             return await reading.page(tx, session, after, turn)
 
@@ -278,7 +346,7 @@ class Reader:
         yield export.first_line(boundary)
         after = 0
         while after < boundary.last_seq:
-            stretch = await self._read(partial(export.stretch, boundary=boundary, after=after))
+            stretch = await self._read_session(boundary.id, partial(export.stretch, boundary=boundary, after=after))
             after = stretch.batches[-1].last_seq
             for text in export.lines_of(stretch):
                 yield text

@@ -88,6 +88,10 @@ def session_not_found(session: str) -> Refused:
     return Refused("SESSION_NOT_FOUND", f"There is no session {session!r}.")
 
 
+def turn_not_found(session: str, turn: str) -> Refused:
+    return Refused("TURN_NOT_FOUND", f"Session {session!r} has no turn {turn!r}.")
+
+
 def session_deleted(session: str, turn: str | None = None) -> Refused:
     return Refused("SESSION_DELETED", f"Session {session!r} has been deleted, or is being deleted.", turn)
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
-from turnwire.runtime.refused import Refused, session_deleted, session_not_found
+from turnwire.runtime.refused import Refused, session_deleted, session_not_found, turn_not_found
 
 Phase = Literal["running", "staged", "settled"]
 WorkerKind = Literal["run", "process", "hook", "export", "successor"]
@@ -230,7 +230,7 @@ async def get_session(tx: Transaction, id: str) -> SessionRow:
 async def get_turn(tx: Transaction, session: str, id: str) -> TurnRow:
     if turn := await find(tx, TurnRow, session, id):
         return turn
-    raise Refused("TURN_NOT_FOUND", f"Session {session!r} has no turn {id!r}.")
+    raise turn_not_found(session, id)
 
 
 @cache

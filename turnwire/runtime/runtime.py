@@ -27,9 +27,11 @@ from turnwire.runtime.live.sweeper import Sweeper
 from turnwire.runtime.log import encode
 from turnwire.runtime.reader import Location, database_at
 from turnwire.runtime.refused import Refused, check_ids, not_ready, too_busy, turn_ended
+from turnwire.runtime.rows import IfBusy
 from turnwire.runtime.sql import admission, reading, running
-from turnwire.runtime.sql.admission import Admission, Admitted, RequestKind
+from turnwire.runtime.sql.admission import Admission, Admitted, Queued, RequestKind
 from turnwire.runtime.sql.callbacks import Hook, TurnCallback
+from turnwire.runtime.sql.owners import checked_labels
 from turnwire.runtime.store import Store
 
 AgentSource = Agent[Output] | Callable[[Any], Agent[Output] | Awaitable[Agent[Output]]]
@@ -50,6 +52,9 @@ class DurableTurn(Turn[Output]):
     interrupted and continued, all of this goes on into its successors.
     """
 
+    queued_id: str | None = None
+    """If the session was busy, the id of the message in its queue. It stands for the turn that will carry it."""
+
     def __init__(self, run: Run, runtime: "Runtime") -> None:
         self.id = run.claim.turn
         self.session = run.claim.session
@@ -62,10 +67,15 @@ class DurableTurn(Turn[Output]):
         self._thread = threading.get_ident()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
-        async with aclosing(self._runtime.batches(self.session, turn=self.id, follow=True)) as batches:
+        async with aclosing(
+            self._runtime.batches(self.session, turn=self.queued_id or self.id, follow=True)
+        ) as batches:
             async for batch in batches:
                 for event in batch.events():
                     yield event
+
+    async def started(self) -> None:
+        """Wait until the message has entered a turn, after which `id` and `first_seq` are that turn's."""
 
     def abort(self) -> None:
         """Stop the turn, from any thread. After its ending this does nothing."""
@@ -109,6 +119,54 @@ class DurableTurn(Turn[Output]):
         except Refused:
             if not exc_info[1]:  # It must not hide the block's own error, or its cancellation.
                 raise
+
+
+class _QueuedTurn(DurableTurn[Output]):
+    """The turn that will carry a queued message. Any process may run it, so all that is known of it is the log."""
+
+    def __init__(self, request: Admission, queued: Queued, agent: Agent, runtime: "Runtime") -> None:
+        self.id = queued.behind if request.if_busy == "steer" else request.turn
+        self.queued_id = self._message = request.turn
+        self.session = request.session
+        self.first_seq = 0
+        self._output = agent.output
+        self._runtime = runtime
+        self._loop = asyncio.get_running_loop()
+
+    async def started(self) -> None:
+        if not self.first_seq:
+            async with aclosing(self._runtime.batches(self.session, turn=self._message, follow=True)) as batches:
+                first = await anext(batches)
+            self.id, self.first_seq = first.turn, first.first_seq
+
+    def abort(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(lambda: self._runtime._work.spawn(self._withdraw_or_abort()))
+
+    async def _withdraw_or_abort(self) -> None:
+        with suppress(Refused):
+            try:
+                await self._runtime.withdraw(self.session, self._message)
+            except Refused as refusal:
+                await self._runtime.abort(self.session, expected_turn_id=refusal.turn_id or self._message)
+
+    async def outcome(self, *, follow: bool = True) -> Outcome[Output]:
+        runtime = self._runtime
+        with runtime.following(self.session):
+            await self.started()
+            async with aclosing(runtime.batches(self.session, turn=self.id, follow=True)) as batches:
+                while not (await anext(batches)).ends_turn:
+                    pass
+            outcome = await runtime.outcome(self.session, self.id)
+            assert outcome
+            return await self._last_outcome(outcome) if follow and outcome.continues else outcome
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if self._runtime.state == "draining":
+            return  # The message is the next process's to run.
+        await self._withdraw_or_abort()
+        with suppress(Refused):
+            await self.outcome()
 
 
 @contextmanager
@@ -205,10 +263,13 @@ class Runtime(Store, Generic[Output]):
         request_id: str | None = None,
         context: Any = None,
         history: History | None = None,
+        if_busy: IfBusy = "refuse",
         replace: str | None = None,
         message_id: str | None = None,
+        owner: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> DurableTurn[Output]:
-        """Admit a message and start its turn. A session that is busy refuses it.
+        """Admit a message and start its turn. It returns once the message is committed.
 
         Args:
             session: The session's id. The first message makes the session.
@@ -216,8 +277,12 @@ class Runtime(Store, Generic[Output]):
             request_id: Makes the request safe to send again, also after a restart.
             context: Any JSON. It is stored with the turn, and given to the agent function and to tools.
             history: Takes the place of the session's history, from this turn on.
+            if_busy: What a busy session does with it: "refuse" it, "queue" it for a turn of its own, "steer" the live
+                turn with it at its next hop, or "interrupt" that turn and run it next.
             replace: A turn's id. This turn takes its place in the history, and that of all after it.
             message_id: The client's own id for the message, which the history keeps as its `id`.
+            owner: The id of the user whose session it is. Another owner's session refuses the message.
+            metadata: A JSON object that takes the place of the session's.
         """
         return await self._start(
             "send",
@@ -226,8 +291,10 @@ class Runtime(Store, Generic[Output]):
             context=context,
             input=input,
             history=history,
+            if_busy=if_busy,
             replaces=replace,
             message_id=message_id,
+            labels=checked_labels(self._own(owner), metadata),
         )
 
     async def resume(
@@ -298,11 +365,11 @@ class Runtime(Store, Generic[Output]):
             raise not_ready()
         self._check_loop()
         check_ids(session, expected_turn_id)
-        self._database.failed_writes.check_session(session)
-        # A turn of this process is stopped without the store, which may be what has gone wrong.
+        self._check_poison(session)
+        # A turn of this process is stopped without the store, which may be what has gone wrong. Only it knows owners.
         run = next((run for run in self._work.runs.values() if run.claim.session == session and run.live), None)
-        if not run or expected_turn_id not in (None, run.claim.turn):
-            id = await self._database.write(session, partial(running.request_abort, expected_turn_id=expected_turn_id))
+        if not run or self._owner or expected_turn_id not in (None, run.claim.turn):
+            id = await self._transact(session, partial(running.request_abort, expected_turn_id=expected_turn_id))
             run = self._work.runs.get(id or "")
             if not run or run.live or run.may_continue:
                 await self._carry_out_abort(session, id)
@@ -317,7 +384,7 @@ class Runtime(Store, Generic[Output]):
     async def outcome(self, session: str, turn: str) -> Outcome[Output] | None:
         """Read a turn's outcome, or None until its ending is committed. Its agent gives the type of its `output`."""
         check_ids(session, turn)
-        ended = await self.read(lambda tx: reading.ended(tx, session, turn))
+        ended = await self._read_session(session, lambda tx: reading.ended(tx, session, turn))
         if not ended:
             return None
         earlier, state, context = ended
@@ -385,8 +452,10 @@ class Runtime(Store, Generic[Output]):
         self._accept(session)
         request = admission.admission(kind, session, **fields)
         if self._work.room == 0 or self._work.has_backlog:
+            if request.if_busy != "refuse":  # A queued message needs no room.
+                return await self._begin(replace(request, has_room=False))
             if request.request_id is not None:  # A client that has lost its answer must still learn of its turn.
-                await self.read(partial(admission.check_receipt, request=request))
+                await self._read_session(session, partial(admission.check_receipt, request=request))
             raise too_busy()
         return await self._begin(request)
 
@@ -409,29 +478,42 @@ class Runtime(Store, Generic[Output]):
                 started.set_exception(error)
             return
         if not started.done():
-            started.set_result(DurableTurn(run, self))
-        await self._work.see_through(run)
+            started.set_result(DurableTurn(run, self) if isinstance(run, Run) else run)
+        if isinstance(run, Run):
+            await self._work.see_through(run)
 
-    async def _admit(self, request: Admission, started: asyncio.Future[DurableTurn]) -> Run:
+    async def _admit(self, request: Admission, started: asyncio.Future[DurableTurn]) -> Run | DurableTurn:
         await self._sweeper.declare_callbacks()  # Some may have been registered since the opening.
         try:
             async with self._admitting.setdefault(request.session, asyncio.Lock()):
-                self._database.failed_writes.check_session(request.session)
+                self._check_poison(request.session)
                 request = await self._with_inherited_context(request)
                 agent = await self._agent_for(decode(request.context), self._work.unless_overdue)
                 admission.check_media(request, agent.model)
                 if request.kind in ("retry", "continue"):
                     request = replace(request, idempotent=frozenset(idempotent_tools(agent)))
-                request = replace(request, overrides=not self._work.continue_interrupted)
+                request = replace(request, overrides=not (self._work.continue_interrupted or request.kind == "dequeue"))
                 admit = partial(admission.admit, request=request, callbacks=self._callbacks)
                 admitted = await self._transact(request.session, admit, pure=not self._callbacks.admit)
         except AmbiguousCommit as error:
             admitted = await self._resolve(request, error, started)
+        if isinstance(admitted, Queued):
+            self._tell_of_queued(request, admitted)
+            return _QueuedTurn(request, admitted, agent, self)
         self._database.feed.announce(request.session, admitted.batch)
         return Run(self._work, admitted, agent, self._hooks.deliver)
 
+    def _tell_of_queued(self, request: Admission, queued: Queued) -> None:
+        """Act now on what is in the store, where this process can. Otherwise some owner's sweep or commit does."""
+        self._work.make_room(request.turn)
+        self._work.may_take_up.set()
+        if run := self._work.runs.get(queued.behind):
+            run.has_queue = True
+            if queued.interrupts and run.live:
+                run.abort()
+
     async def _with_inherited_context(self, request: Admission) -> Admission:
-        if request.kind == "send" or decode(request.context) is not None:
+        if request.kind in ("send", "dequeue") or decode(request.context) is not None:
             return request
         last = await self.turn(request.session)
         return replace(request, context=encode(last.context), expected_turn_id=request.expected_turn_id or last.id)
@@ -449,7 +531,7 @@ class Runtime(Store, Generic[Output]):
 
     async def _resolve(
         self, request: Admission, error: AmbiguousCommit, started: asyncio.Future[DurableTurn]
-    ) -> Admitted:
+    ) -> Admitted | Queued:
         """Learn whether an admission happened, where the database can tell, however long that takes."""
         if not self._database.trusts_rereads:
             message = f"{error.message} The turn may have been admitted; restart the runtime to learn whether it was."

@@ -2,8 +2,9 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 from turnwire.blocks.jsontext import encodable
 from turnwire.runtime.database import Reading, T, Writing
@@ -11,7 +12,7 @@ from turnwire.runtime.live.run import Work
 from turnwire.runtime.reader import Location, Reader
 from turnwire.runtime.refused import Refused, check_ids, draining, not_ready
 from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow
-from turnwire.runtime.sql import export, upkeep
+from turnwire.runtime.sql import export, forking, owners, queue, upkeep
 from turnwire.runtime.sql.callbacks import Callbacks, SessionCallback, forget
 from turnwire.runtime.sql.export import ExportParser
 from turnwire.runtime.sql.rules import require_free
@@ -93,8 +94,43 @@ class Store(Reader):
         """Remove a session and all that is stored about it. To delete one that is gone succeeds."""
         self._accept(session)
         with self._work.hold():
-            await upkeep.delete(self._database, self._callbacks, session)
+            await upkeep.delete(self._database, self._callbacks, session, owner=self._owner)
             await self._database.scrub()
+
+    async def update(
+        self, session: str, *, owner: str | None = None, metadata: Mapping[str, Any] | None = None
+    ) -> None:
+        """Change whose a session is, or what is noted about it, also while a turn runs.
+
+        Args:
+            session: The session's id.
+            owner: The id of the user whose session it becomes.
+            metadata: A JSON object, such as a title. It takes the place of the old one.
+        """
+        labels = owners.checked_labels(self._own(owner), metadata)
+        await self._write(session, partial(owners.update, labels=labels))
+        self._database.feed.announce(session)  # The former owner's followers have to look again.
+
+    async def withdraw(self, session: str, id: str) -> None:
+        """Take back a session's queued message, by its `id`. To do it twice succeeds."""
+        check_ids(session, id)
+        await self._write(session, partial(queue.withdraw, id=id))
+        self._database.feed.announce(session)
+        self._work.may_take_up.set()  # The message behind it may be due.
+
+    async def fork(self, session: str, new_session: str, *, at: str | None = None) -> None:
+        """Make a new session with a copy of another's history, owner and metadata.
+
+        Args:
+            session: The id of the source.
+            new_session: An id that no session has.
+            at: The last turn to copy, which must have ended. By default, the latest.
+        """
+        check_ids(session, at)
+        check_ids(new_session)
+        source = await self._read_session(session, lambda tx: forking.source(tx, session, at))
+        await self._write(new_session, partial(forking.create, source=source))
+        self._database.feed.announce(new_session)
 
     async def release(self, session: str, reason: str) -> None:
         """End a session's quarantine, on an operator's word that its processes have stopped. The `reason` is kept."""
@@ -131,6 +167,7 @@ class Store(Reader):
                 parser.feed(line)
             contents = parser.close()
             id = contents.session.id
+            owners.Labels(self._owner).put_on(contents.session)
             await self._transact(id, partial(export.restore, contents=contents))
             self._database.feed.announce(id)
             return id
@@ -170,6 +207,11 @@ class Store(Reader):
         self._check_loop()
         if session is not None:
             check_ids(session)
+            self._check_poison(session)
+
+    def _check_poison(self, session: str) -> None:
+        """One owner's view does this in the transaction instead, once it knows that the session is theirs."""
+        if not self._owner:
             self._database.failed_writes.check_session(session)
 
     def _check_loop_unless_closed(self) -> None:
@@ -183,9 +225,14 @@ class Store(Reader):
             return await self._transact(session, work)
 
     async def _transact(self, session: str, work: Writing[T], *, pure: bool = False) -> T:
-        self._database.failed_writes.check_session(session)
+        async def if_visible(tx: Transaction, row: SessionRow) -> T:
+            owners.require_visible(row, self._owner)
+            self._database.failed_writes.check_session(session)
+            return await work(tx, row)
+
+        self._check_poison(session)
         try:
-            return await self._database.write(session, work, pure=pure)
+            return await self._database.write(session, if_visible if self._owner else work, pure=pure)
         except Refused as refusal:
             if refusal.code == "SESSION_BUSY":  # A turn's owner knows sooner than the store that it is stuck.
                 self._database.failed_writes.check_turn(refusal.turn_id)

@@ -4,14 +4,14 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from turnwire.blocks.events import BlockStart, ToolCallEnd, ToolResult, TurnEnd, Usage, Waiting
+from turnwire.blocks.events import BlockStart, Json, ToolCallEnd, ToolResult, TurnEnd, Usage, Waiting
 from turnwire.blocks.messages import Message
 from turnwire.classification.failure import Failure
 from turnwire.runtime.log import Entry
-from turnwire.runtime.rows import WorkerKind
+from turnwire.runtime.rows import IfBusy, WorkerKind
 
 SessionState = Literal["idle", "running", "finalizing", "waiting", "error", "uncertain", "quarantined", "deleting"]
-TurnStatus = Literal["running", "finalizing", "ended", "uncertain"]
+TurnStatus = Literal["queued", "running", "finalizing", "ended", "uncertain"]
 
 
 class Summary(Struct, frozen=True):
@@ -35,6 +35,10 @@ class Summary(Struct, frozen=True):
     known_cost_usd: float
     created: float
     updated: float
+    active: float
+    """When a turn last began or ended, or `update` was called. It stands still while a turn streams."""
+    owner: str | None
+    metadata: dict[str, Any]
 
 
 class OpenBlock(Struct, frozen=True):
@@ -66,6 +70,18 @@ class Release(Struct, frozen=True):
     reason: str
 
 
+class QueuedMessage(Struct, frozen=True):
+    """A message that came while its session was busy, and has not entered a turn yet."""
+
+    id: str
+    """For `withdraw`. It also stands for the turn that will carry the message."""
+    input: str | list[Json]
+    if_busy: IfBusy
+    message_id: str | None
+    request_id: str | None
+    time: float
+
+
 class Snapshot(Summary, frozen=True):
     """Holds all that a page needs to show a session, as it stood at `last_seq`."""
 
@@ -76,6 +92,8 @@ class Snapshot(Summary, frozen=True):
     open_blocks: list[OpenBlock]
     entries: list[Entry]
     """Those of the turn that has not ended, if there is one."""
+    queue: list[QueuedMessage]
+    """The next to start comes first."""
     workers: list[Worker]
     releases: list[Release]
 

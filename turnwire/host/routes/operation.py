@@ -13,6 +13,7 @@ from turnwire.host.routes.shapes import Model, model_of
 from turnwire.host.streams import SSE, StreamResponse
 from turnwire.runtime.log import Entry
 from turnwire.runtime.reader import State
+from turnwire.runtime.rows import IfBusy
 from turnwire.runtime.runtime import Runtime
 
 if TYPE_CHECKING:  # The client imports the routes, and needs no Starlette.
@@ -63,6 +64,7 @@ class Visit:
     """One request that has been let in."""
 
     runtime: Runtime
+    """If the host has owners, the view that holds only the caller's sessions."""
     guard: "Guard"
     disclosure: Disclosure
     access: "Access"
@@ -70,6 +72,8 @@ class Visit:
     gone: asyncio.Future[None]
     """Done when the client disconnects, and cancelled once it has been answered."""
     max_body: int
+    if_busy: IfBusy
+    """What the front ends' routes do with a message for a busy session."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,25 +1,31 @@
 """Operations that read sessions and look after them."""
 
 import io
+import re
 from dataclasses import replace
 from typing import Annotated, TypeVar
 
 from msgspec import Struct, structs
 from pydantic import Field
 
-from turnwire.blocks.events import BlockDelta
+from turnwire.blocks.events import BlockDelta, Json
 from turnwire.host import streams
 from turnwire.host.disclosure import Disclosure
+from turnwire.host.errors import invalid
 from turnwire.host.routes.operation import ABSENT, ENTRIES, READY, Document, Streamed, Visit, operation
 from turnwire.host.routes.shapes import Id, InSession, Model, Nothing, PageSize, Position
 from turnwire.host.streams import BYTES, JSON_LINES, StreamResponse
+from turnwire.runtime.sql.owners import Cursor, Order
 from turnwire.runtime.views import Snapshot, Summary
 
 S = TypeVar("S", bound=Summary)
 
 
 class ListSessions(Model):
-    after: Id | None = None
+    order: Order = "id"
+    """With "updated", the most recently active come first."""
+    after: Annotated[str, Field(min_length=1)] | None = None
+    """The `next` of the page before."""
     limit: PageSize = 100
 
 
@@ -34,6 +40,17 @@ class ReadEvents(InSession):
     follow: bool = True
     turn: Id | None = None
     """Gives this turn's entries alone, and ends with it."""
+
+
+class UpdateInput(InSession):
+    metadata: Json
+    """Takes the place of the session's."""
+
+
+class ForkInput(InSession):
+    new_session: Id
+    at: Id | None = None
+    """The last turn to copy. By default, the latest."""
 
 
 class ImportInput(InSession):
@@ -54,19 +71,20 @@ class Sessions(Struct, frozen=True):
 
 @operation("GET", "/sessions", ListSessions)
 async def sessions(visit: Visit, input: ListSessions) -> Sessions:
-    """One page of the sessions, by id.
+    """One page of the sessions.
 
     Only those that the caller may see. The cursor is one of them, so that it gives no other id away.
     """
     found: list[Summary] = []
-    after = input.after
-    while page := await visit.runtime.sessions(after=after, limit=max(input.limit + 1, 100)):
+    after = _cursor(input)
+    while page := await visit.runtime.sessions(order=input.order, after=after, limit=max(input.limit + 1, 100)):
         for summary in page:
             if await visit.guard.admits(replace(visit.access, session=summary.id)):
                 if len(found) == input.limit:
-                    return Sessions(sessions=found, next=found[-1].id)
+                    last = found[-1]
+                    return Sessions(found, last.id if input.order == "id" else f"{last.active!r}_{last.id}")
                 found.append(_disclosed(summary, visit.disclosure))
-        after = page[-1].id
+        after = page[-1].active, page[-1].id
     return Sessions(sessions=found, next=None)
 
 
@@ -99,6 +117,26 @@ async def events(visit: Visit, input: ReadEvents) -> StreamResponse:
     return streams.entries(batches, visit.disclosure)
 
 
+@operation("POST", "/sessions/{session}/update", UpdateInput, refusals=ABSENT)
+async def update(visit: Visit, input: UpdateInput) -> Summary:
+    """Set a session's metadata, also while a turn runs."""
+    await visit.runtime.update(input.session, metadata=input.metadata)
+    return _disclosed(await visit.runtime.summary(input.session), visit.disclosure)
+
+
+@operation(
+    "POST",
+    "/sessions/{session}/fork",
+    ForkInput,
+    refusals=(*ABSENT, "TURN_NOT_FOUND", "SESSION_BUSY", "SESSION_EXISTS"),
+)
+async def fork(visit: Visit, input: ForkInput) -> Summary:
+    """Make a new session with a copy of this one's history."""
+    await visit.guard.require_access(replace(visit.access, session=input.new_session))
+    await visit.runtime.fork(input.session, input.new_session, at=input.at)
+    return _disclosed(await visit.runtime.summary(input.new_session), visit.disclosure)
+
+
 @operation("DELETE", "/sessions/{session}", InSession, refusals=("SESSION_BUSY", "QUARANTINED", "FINALIZATION_PENDING"))
 async def delete(visit: Visit, input: InSession) -> Nothing:
     """Remove a session. To remove one that is gone succeeds."""
@@ -129,7 +167,7 @@ async def export_session(visit: Visit, input: InSession) -> StreamResponse:
     "/sessions/{session}/import",
     ImportInput,
     document=Document(BYTES, {"type": "string", "format": "binary"}, lambda body: {"checkpoint": body}),
-    refusals=("INVALID_IMPORT", "SESSION_EXISTS", "SESSION_DELETED"),
+    refusals=("INVALID_IMPORT", "SESSION_EXISTS", *ABSENT),
     permission="import",
 )
 async def import_session(visit: Visit, input: ImportInput) -> Nothing:
@@ -145,6 +183,14 @@ async def release(visit: Visit, input: ReleaseInput) -> Nothing:
     """End a quarantine, on an operator's word that the worker has stopped."""
     await visit.runtime.release(input.session, input.reason)
     return Nothing()
+
+
+def _cursor(input: ListSessions) -> Cursor | None:
+    if input.after is None or input.order == "id":
+        return input.after
+    if not (found := re.fullmatch(r"(\d{1,20}\.\d{1,30})_(.+)", input.after)):
+        raise invalid("after: It must be the `next` of a page in this order.")
+    return float(found[1]), found[2]
 
 
 def _disclosed(summary: S, disclosure: Disclosure) -> S:

@@ -15,11 +15,12 @@ from turnwire.blocks.messages import History, MediaPart
 from turnwire.host import streams
 from turnwire.host.errors import invalid
 from turnwire.host.routes.operation import ABSENT, ENTRIES, OPEN, Visit, operation
-from turnwire.host.routes.shapes import Failure, Id, InSession, Model, Usage, Waiting
+from turnwire.host.routes.shapes import Failure, Id, InSession, Model, Nothing, Usage, Waiting
 from turnwire.host.streams import SSE, StreamResponse
 from turnwire.loop.outcome import Outcome
 from turnwire.runtime.reader import Reader
 from turnwire.runtime.refused import Refused
+from turnwire.runtime.rows import IfBusy
 from turnwire.runtime.runtime import DurableTurn
 from turnwire.runtime.views import TurnStatus
 
@@ -75,10 +76,13 @@ class SendInput(StartInput):
     attachments: list[Attachment] = Field(default_factory=list)
     history: list[Json] | None = None
     """Takes the place of the session's. Needs the `history` permission."""
+    if_busy: IfBusy = "refuse"
     replace: Id | None = None
     """The turn whose place this one takes in the history, with that of all after it."""
     message_id: Id | None = None
     """The client's own id for the message."""
+    metadata: Json | None = None
+    """Takes the place of the session's."""
 
 
 class ResumeInput(StartInput):
@@ -99,7 +103,7 @@ class FindTurn(InSession):
 
 
 class Accepted(Model):
-    """The answer to a request that does not wait: its turn has been admitted."""
+    """The answer to a request that does not wait: its turn has been admitted, or its message queued."""
 
     http_status = 202
     turn_id: str
@@ -156,7 +160,7 @@ async def send(visit: Visit, input: SendInput) -> TurnOutcome | Accepted | Strea
         text = [{"type": "text", "text": input.text}] if input.text else []
         content = text + [attachment.model_dump(exclude_none=True) for attachment in input.attachments]
     check_attachments(visit, content)
-    options = await _options(visit, input) | input.model_dump(include={"replace", "message_id"})
+    options = await _options(visit, input) | input.model_dump(include={"if_busy", "replace", "message_id", "metadata"})
     turn = await visit.runtime.send(input.session, content, history=cast(History | None, input.history), **options)
     return await _respond(visit, input, turn)
 
@@ -196,6 +200,13 @@ async def abort(visit: Visit, input: AbortInput) -> Aborted:
                 async for _ in batches:
                     pass
     return Aborted(turn_id=turn)
+
+
+@operation("DELETE", "/sessions/{session}/queue/{turn}", FindTurn, refusals=(*ABSENT, "TURN_NOT_FOUND", "STALE_TURN"))
+async def withdraw(visit: Visit, input: FindTurn) -> Nothing:
+    """Take back a queued message."""
+    await visit.runtime.withdraw(input.session, input.turn)
+    return Nothing()
 
 
 @operation("GET", "/sessions/{session}/turns/{turn}", FindTurn, refusals=(*ABSENT, "TURN_NOT_FOUND"))
@@ -240,6 +251,8 @@ def log_failure(turn: DurableTurn) -> None:
             if (failure := outcome.failure) and failure.code != "ABORTED" and not outcome.continues:
                 logger.warning("Turn %s of session %r failed: %r", turn.id, turn.session, str(failure))
 
+    if turn.queued_id:  # The runtime logs that one's, in whichever process runs it.
+        return
     _reports.add(task := asyncio.create_task(report()))
     task.add_done_callback(_reports.discard)
 
@@ -254,16 +267,18 @@ async def _respond(visit: Visit, input: StartInput, turn: DurableTurn) -> TurnOu
             turn.abort()  # Through its own handle, which can reach no later turn.
 
     log_failure(turn)
+    id = turn.queued_id or turn.id
     if not input.wait:
-        return Accepted(turn_id=turn.id)
+        return Accepted(turn_id=id)
     if input.abort_on_disconnect:
         visit.gone.add_done_callback(abort_if_gone)
     if SSE in visit.access.request.headers.get("accept", "").lower():
-        return streams.entries(visit.runtime.batches(turn.session, turn=turn.id, follow=True), visit.disclosure)
+        return streams.entries(visit.runtime.batches(turn.session, turn=id, follow=True), visit.disclosure)
     try:
-        return _outcome(visit, turn.id, await turn.outcome())
+        outcome = await turn.outcome()
     except Refused as refusal:  # Whatever went wrong, the client must learn that the turn was admitted.
-        raise Refused(refusal.code, refusal.message, turn.id) from refusal
+        raise Refused(refusal.code, refusal.message, id) from refusal
+    return _outcome(visit, turn.id, outcome)
 
 
 def _outcome(visit: Visit, turn: str, outcome: Outcome) -> TurnOutcome:

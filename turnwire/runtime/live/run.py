@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from msgspec.json import decode
 from msgspec.structs import replace
 
-from turnwire.blocks.events import Event, ToolCallEnd, ToolResult, Waiting
+from turnwire.blocks.events import Event, Steered, ToolCallEnd, ToolResult, Waiting
 from turnwire.blocks.retry import HANDED_OVER, continued, opening_events, rewound
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, aborted, interrupted
 from turnwire.loop.engine import AgentSetup, Engine
 from turnwire.loop.executor import RunningTools
-from turnwire.loop.hooks import Recorder
+from turnwire.loop.hooks import Emit, Recorder
 from turnwire.loop.limits import Halt
 from turnwire.loop.outcome import Outcome
 from turnwire.runtime import log
@@ -24,8 +24,8 @@ from turnwire.runtime.live import processes
 from turnwire.runtime.live.histories import Histories, Known
 from turnwire.runtime.log import Append, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, draining
-from turnwire.runtime.rows import TurnRow, WorkerRow
-from turnwire.runtime.sql import chain, ending, reading, recovery, running
+from turnwire.runtime.rows import QueueRow, SessionRow, Transaction, TurnRow, WorkerRow
+from turnwire.runtime.sql import chain, ending, queue, reading, recovery, running
 from turnwire.runtime.sql.admission import Admitted
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.ending import Settled
@@ -60,9 +60,9 @@ class Work:
         self.live_turns: set[str] = set()
         """Those that count against `max_turns`: from before their admission, until their loop has ended."""
         self.has_backlog = False
-        """Successors are waiting for room, and come before new requests."""
+        """Successors or queued messages are waiting for room, and come before new requests."""
         self.may_take_up = asyncio.Event()
-        """Set when there may be a successor to start."""
+        """Set when there may be a successor or a queued message to start."""
         self.is_draining = False
         self.overdue = asyncio.Event()
         """Set once a drain's deadline has passed. Nothing is retried after that."""
@@ -80,6 +80,11 @@ class Work:
         self.live_turns.discard(turn)
         if self.has_backlog:
             self.may_take_up.set()
+
+    def call_for_take_up(self) -> None:
+        """Have this process, and any other, look for turns that are owed."""
+        self.may_take_up.set()
+        self.database.call_owners()
 
     def begin_drain(self) -> None:
         self.is_draining = True
@@ -218,6 +223,8 @@ class Run(Recorder):
         """An abort can still change its outcome."""
         self.may_continue = bool(work.continue_interrupted)
         """A successor may follow it: it has neither been aborted, nor come to an ending that is final."""
+        self.has_queue = admitted.has_queue
+        """As its latest commit found the session, so that a hop need not ask the store."""
         self._work = work
         self._database = work.database
         self._admitted = admitted
@@ -238,6 +245,8 @@ class Run(Recorder):
         self._timer: asyncio.TimerHandle | None = None
         self._flushing: asyncio.Task[None] | None = None
         self._gap: Refused | None = None  # Why a commit was given up. Nothing may follow it.
+        if admitted.aborting:
+            self.abort()
 
     async def outcome(self) -> Outcome:
         while not self._outcome:
@@ -344,6 +353,23 @@ class Run(Recorder):
         if self._last_seq - self._taken_seq >= MAX_BACKLOG or len(self._lines) >= MAX_BACKLOG_BYTES:
             await self._record()
 
+    async def steer(self, emit: Emit) -> None:
+        """If the turn ends between the two commits, the messages are still queued, and get turns of their own."""
+        rows: list[QueueRow] = []
+
+        async def reserve(tx: Transaction, session: SessionRow) -> None:
+            rows[:] = await queue.reserve(tx, session)
+
+        if self.has_queue:
+            await self._record(reserve)
+        if rows:
+            starts = [(queue.start_of(row), row.request_id) for row in rows]
+            emit([Steered(start.input or "", request_id, start.message_id) for start, request_id in starts])
+            await self._record(partial(queue.deliver, ids=[row.id for row in rows], turn=self.claim.turn))
+
+    async def _note_queue(self, tx: Transaction, session: SessionRow) -> None:
+        self.has_queue = session.queued > 0
+
     async def call_started(self, call: ToolCallEnd) -> None:
         await self._record(partial(running.start_call, turn=self.claim.turn, block=call.block, intent=encode(call)))
 
@@ -398,7 +424,8 @@ class Run(Recorder):
         self._flush_on_the_tick()
 
     def _take(self, *steps: Writing[None]) -> Append:
-        append = Append(self.claim, self._taken_seq, self._last_seq, bytes(self._lines), [*self._steps, *steps])
+        steps = (*self._steps, *steps, self._note_queue)
+        append = Append(self.claim, self._taken_seq, self._last_seq, bytes(self._lines), steps)
         self._taken_seq, self._lines, self._steps = self._last_seq, bytearray(), []
         return append
 
@@ -465,11 +492,12 @@ class Run(Recorder):
             history, state = await self._work.read(partial(reading.replay, turn=row))
             self._outcome = Outcome(history, state, self.agent.output, decode(row.context))
         self._decided.set()
-        if self._outcome.continues:
-            self._work.may_take_up.set()
-            self._database.call_owners()
-        elif self._outcome.failure and self._outcome.failure.code != "ABORTED" and row.digest == chain.CONTINUED:
-            logger.warning("Turn %s of session %r failed: %r", row.id, row.session, str(self._outcome.failure))
+        failure, continues = self._outcome.failure, self._outcome.continues
+        if continues or settled.has_queue:
+            self._work.call_for_take_up()
+        has_no_caller = row.digest == chain.CONTINUED or self._admitted.was_queued
+        if failure and failure.code != "ABORTED" and has_no_caller and not continues:
+            logger.warning("Turn %s of session %r failed: %r", row.id, row.session, str(failure))
 
     # When the store fails.
 

@@ -1,4 +1,4 @@
-"""Taking up the turns that a crash or a drain interrupted, as fast as this process has room for them."""
+"""Taking up interrupted turns and queued messages, as fast as this process has room for them."""
 
 import asyncio
 import random
@@ -13,6 +13,7 @@ from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import Transaction
 from turnwire.runtime.sql import admission, succession
 from turnwire.runtime.sql.admission import Admission
+from turnwire.runtime.sql.ending import Settled
 from turnwire.runtime.sql.succession import Owed
 
 MAX_FAILURES = 3
@@ -22,6 +23,7 @@ UNWANTED_SECONDS = 10
 """How long a runtime that continues no turns leaves a successor to one that does."""
 
 _FAILED = "The turn could not be continued. The runtime's log says why."
+_NOT_STARTED = "The queued message's turn could not be started. The runtime's log says why."
 _UNWANTED = "No runtime that continues interrupted turns took this one up."
 _OVERTAKEN = ("STALE_TURN", "SESSION_BUSY", "FINALIZATION_PENDING", "SESSION_NOT_FOUND", "SESSION_DELETED")
 """Another host has taken the turn up, or it was aborted or deleted."""
@@ -45,32 +47,45 @@ class Successors:
             self._work.has_backlog = len(await self._database.read(self._owed)) >= self._work.max_turns
 
     async def take_up(self) -> None:
-        """Start as many owed successors as there is room for, and end those that are not to run."""
+        """Start as many owed turns as there is room for, and end those that are not to run."""
         work, owed = self._work, await self._database.read(self._owed)
         self._failures = {each.turn: self._failures[each.turn] for each in owed if each.turn in self._failures}
         due, ending = [], []
         for each in owed:
             failures, when = self._failures.get(each.turn, (0, 0))
-            if each.aborting or failures >= MAX_FAILURES:
+            is_wanted = each.queued or work.continue_interrupted
+            if each.queued and failures >= MAX_FAILURES:
+                ending.append(
+                    self._end(each.session, partial(succession.give_up_queued, request=each.queued), _NOT_STARTED)
+                )
+            elif each.aborting or failures >= MAX_FAILURES:
                 ending.append(self.give_up(each.session, each.turn))
-            elif not work.continue_interrupted and each.seconds > UNWANTED_SECONDS:
+            elif not is_wanted and each.seconds > UNWANTED_SECONDS:
                 ending.append(self.give_up(each.session, each.turn, _UNWANTED))
-            elif work.continue_interrupted and each.turn not in self._starting and when <= time.monotonic():
+            elif each.queued and each.turn in work.live_turns:  # Its sender has yet to hear that it is queued.
+                continue
+            elif is_wanted and each.turn not in self._starting and when <= time.monotonic():
                 due.append(each)
         taken = [] if work.is_draining else due[: work.room]
         work.has_backlog = len(taken) < len(due)
         for each in random.sample(taken, len(taken)):  # Hosts that went in one order would race for the same turns.
             self._starting.add(each.turn)
-            work.spawn(self._follow_up(each, self._start(admission.continuation(each.session, each.turn))))
+            work.spawn(
+                self._follow_up(each, self._start(each.queued or admission.continuation(each.session, each.turn)))
+            )
         for error in filter(None, await asyncio.gather(*ending, return_exceptions=True)):
             raise error
 
     async def give_up(self, session: str, turn: str, why: str = _FAILED) -> None:
         """End the successor that this turn is owed, if any, without running it: as aborted, or else for this reason."""
-        write = partial(succession.give_up, turn=turn, why=why, callbacks=self._work.callbacks)
-        if settled := await self._database.write(session, write):
+        await self._end(session, partial(succession.give_up, turn=turn), why)
+
+    async def _end(self, session: str, write: Callable[..., Awaitable[Settled | None]], why: str) -> None:
+        if settled := await self._database.write(session, partial(write, why=why, callbacks=self._work.callbacks)):
             self._database.feed.announce(session)
             self._hooks.deliver(settled.turn)
+            if settled.has_queue:
+                self._work.call_for_take_up()
 
     async def _owed(self, tx: Transaction) -> list[Owed]:
         """A guest leaves them to the store's application, if that has callbacks."""
@@ -82,7 +97,8 @@ class Successors:
             await started
         except Exception as error:
             if not (isinstance(error, Refused) and error.code in _OVERTAKEN + _NOT_NOW):
-                logger.exception("Turn %s of session %r could not be continued.", owed.turn, owed.session)
+                verb = "started" if owed.queued else "continued"
+                logger.exception("Turn %s of session %r could not be %s.", owed.turn, owed.session, verb)
                 failures, _ = self._failures.get(owed.turn, (0, 0))
                 self._failures[owed.turn] = failures + 1, time.monotonic() + FAILURE_SECONDS
         finally:

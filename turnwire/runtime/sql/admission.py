@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 from msgspec import Struct
@@ -12,24 +12,45 @@ from msgspec.structs import replace
 
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import AttemptEnd, Event, Json, ToolResult, TurnEnd, TurnStart, Waiting
-from turnwire.blocks.jsontext import MAX_DEPTH, too_deep
 from turnwire.blocks.messages import History, Input, checked_input, validate
 from turnwire.blocks.retry import can_retry, opening_events, rewound, successor_start
 from turnwire.blocks.state import TurnState, fold
 from turnwire.classification.failure import Failure
 from turnwire.loop.answers import as_json, check_answers
 from turnwire.runtime import log
-from turnwire.runtime.log import Batch, count, encode
-from turnwire.runtime.refused import Refused, check_id, check_ids, session_deleted, session_not_found, turn_ended
-from turnwire.runtime.rows import NULL, Claim, SessionRow, Transaction, TurnRow, WorkerRow, find, get_turn, remove, save
-from turnwire.runtime.sql import chain, line, rules
+from turnwire.runtime.log import Batch, checked_json, count, encode
+from turnwire.runtime.refused import (
+    Refused,
+    check_id,
+    check_ids,
+    session_deleted,
+    session_not_found,
+    too_busy,
+    turn_ended,
+)
+from turnwire.runtime.rows import (
+    NULL,
+    Claim,
+    IfBusy,
+    QueueRow,
+    SessionRow,
+    Transaction,
+    TurnRow,
+    WorkerRow,
+    find,
+    get_turn,
+    remove,
+    save,
+)
+from turnwire.runtime.sql import chain, line, queue, rules
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.line import Rewind
+from turnwire.runtime.sql.owners import Labels, require_visible
 from turnwire.runtime.sql.reading import record_of
 from turnwire.runtime.sql.rules import busy, require_free, require_head
 
-RequestKind = Literal["send", "resume", "retry", "answer", "continue"]
-"""The last is a retry that the runtime makes by itself."""
+RequestKind = Literal["send", "resume", "retry", "answer", "continue", "dequeue"]
+"""The runtime makes the last two by itself: a retry, and the turn of a queued message."""
 
 
 class Admission(Struct, frozen=True, kw_only=True):
@@ -44,6 +65,10 @@ class Admission(Struct, frozen=True, kw_only=True):
     input: str | list[Json] | None = None
     message_id: str | None = None
     replaces: str | None = None
+    labels: Labels = Labels()
+    if_busy: IfBusy = "refuse"
+    has_room: bool = True
+    """Otherwise this process may queue it, but not run it."""
     supplied: bytes | None = None
     expected_turn_id: str | None = None
     answers: Any = None
@@ -62,10 +87,24 @@ class Admitted(NamedTuple):
     batch: Batch | None = None
     same_owner: bool = False
     """This owner admitted the turn before too, so the session has not been imported afresh since."""
+    has_queue: bool = False
+    aborting: bool = False
+    """A queued message interrupts it."""
+    was_queued: bool = False
 
 
-async def admit(tx: Transaction, session: SessionRow, request: Admission, callbacks: Callbacks) -> Admitted:
-    await _check(tx, session, request)
+class Queued(NamedTuple):
+    behind: str
+    """The session's latest turn."""
+    interrupts: bool
+    """That turn is to be aborted."""
+
+
+async def admit(tx: Transaction, session: SessionRow, request: Admission, callbacks: Callbacks) -> Admitted | Queued:
+    await _check_session(tx, session, request)
+    is_queued = await _must_wait(tx, session, request)
+    if not is_queued:
+        await _check_turn(tx, session, request)
     if lacking := await callbacks.lacking(tx, "on_admit", "on_settle", "after_turn"):
         raise Refused(
             "HOST_NOT_READY",
@@ -73,6 +112,9 @@ async def admit(tx: Transaction, session: SessionRow, request: Admission, callba
             f" ({lacking}). Send it to the application. If that no longer has any, run"
             " `turnwire sessions forget-callbacks`.",
         )
+    request.labels.put_on(session)
+    if is_queued:
+        return await _enqueue(tx, session, request)
     admitted = await start_turn(tx, session, request)
     await save(tx, WorkerRow(session.id, request.turn, "run", owner=tx.owner))
     for callback in callbacks.admit:
@@ -82,11 +124,13 @@ async def admit(tx: Transaction, session: SessionRow, request: Admission, callba
 
 async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -> Admitted:
     """Open the turn in the log and the rows, as this owner's."""
+    if was_queued := request.kind == "dequeue":
+        request = await _dequeue(tx, session, request)
     start, rewind = TurnStart(request.input, answers=request.answers, message_id=request.message_id), None
     if request.kind in ("retry", "continue"):
         start, rewind = await _retry_start(tx, session, request)
     elif request.replaces:
-        first = await line.to_replace(tx, session.id, request.replaces)
+        first = await line.to_replace(tx, session.id, request.replaces, or_its_replacement=was_queued)
         start, rewind = replace(start, replaces=first.id), await line.take_off(tx, session, first)
     if await chain.is_owed(tx, session):
         await remove(tx, chain.owed_row(session.id, session.head or ""))
@@ -94,21 +138,75 @@ async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -
     turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now, rewind)
     same_owner, session.owner = session.owner == tx.owner, tx.owner
     session.fence += 1
+    if session.queued:
+        await queue.after_admission(tx, session, start)
     batch = await log.add(tx, session, turn.id, opening_events(start))
     await save(tx, session)
     await save(tx, turn)
-    return Admitted(Claim(session.id, turn.id, session.fence), turn, start, session.resumable, batch, same_owner)
+    claim, has_queue = Claim(session.id, turn.id, session.fence), session.queued > 0
+    return Admitted(claim, turn, start, session.resumable, batch, same_owner, has_queue, session.aborting, was_queued)
 
 
-async def find_admitted(tx: Transaction, session: SessionRow, request: Admission) -> Admitted | None:
+async def _must_wait(tx: Transaction, session: SessionRow, request: Admission) -> bool:
+    if request.if_busy == "refuse" or session.quarantine:
+        return False
+    return (
+        session.phase != "settled" or session.queued > 0 or (not request.overrides and await chain.is_owed(tx, session))
+    )
+
+
+async def _enqueue(tx: Transaction, session: SessionRow, request: Admission) -> Queued:
+    if request.replaces:
+        await line.to_replace(tx, session.id, request.replaces)
+    start = TurnStart(request.input, message_id=request.message_id, replaces=request.replaces)
+    row = QueueRow(
+        session=session.id,
+        id=request.turn,
+        place=0,
+        if_busy=request.if_busy,
+        request_id=request.request_id,
+        digest=request.digest,
+        time=tx.now,
+        context=request.context,
+        start=encode(start),
+        supplied=request.supplied,
+    )
+    await queue.add(tx, session, row)
+    if request.if_busy == "interrupt" and await chain.goes_on(tx, session):
+        session.aborting = True
+    await save(tx, session)
+    return Queued(session.head or "", session.aborting)
+
+
+async def _dequeue(tx: Transaction, session: SessionRow, request: Admission) -> Admission:
+    """Take the message out of the queue, and give the request as it was made."""
+    row = await queue.due(tx, session)
+    if not row or row.id != request.turn:
+        raise Refused("STALE_TURN", f"Message {request.turn} is not the next in its queue.", session.head)
+    await queue.deliver(tx, session, [row.id], row.id)
+    start = queue.start_of(row)
+    return replace(
+        request,
+        request_id=row.request_id,
+        digest=row.digest,
+        input=start.input,
+        message_id=start.message_id,
+        replaces=start.replaces,
+        supplied=row.supplied,
+    )
+
+
+async def find_admitted(tx: Transaction, session: SessionRow, request: Admission) -> Admitted | Queued | None:
     """What `admit` would have returned, if its commit happened after all."""
+    if request.if_busy != "refuse" and await find(tx, QueueRow, session.id, request.turn):
+        return Queued(session.head or "", session.aborting)
     turn = await find(tx, TurnRow, session.id, request.turn)
-    if not turn:
+    if not turn or (request.kind == "dequeue" and session.owner != tx.owner):  # Every host has that turn's id.
         return None
     fence = session.fence if session.phase == "running" else -1  # If it was recovered meanwhile, no write may pass.
     start = (await log.of_turn(tx, turn))[0].events()[0]
     assert isinstance(start, TurnStart)
-    return Admitted(Claim(session.id, turn.id, fence), turn, start, session.resumable)
+    return Admitted(Claim(session.id, turn.id, fence), turn, start, session.resumable, has_queue=session.queued > 0)
 
 
 def open_turn(
@@ -173,22 +271,31 @@ def _closes_interrupted(event: Event) -> bool:
     return isinstance(event, AttemptEnd | TurnEnd) and bool(event.failure and event.failure.cause == "interrupted")
 
 
-async def _check(tx: Transaction, session: SessionRow, request: Admission) -> None:
+async def _check_session(tx: Transaction, session: SessionRow, request: Admission) -> None:
     if not session.exists:
         if request.kind != "send" or request.replaces:
             raise session_not_found(session.id)
         return
+    if session.belongs_to:  # A message may give a session its first owner. Only `update` gives it another.
+        require_visible(session, request.labels.owner)
     if session.deleting:
         raise session_deleted(session.id)
     await check_receipt(tx, request)
     if session.owner != tx.owner:  # An owner trusts only the links that it has checked or written.
         await rules.verify(tx, session)
+
+
+async def _check_turn(tx: Transaction, session: SessionRow, request: Admission) -> None:
+    if not request.has_room:
+        raise too_busy()
     await require_free(tx, session, "send")
     await require_head(tx, session, request.expected_turn_id)
     if request.kind == "continue":
         if session.aborting or not await chain.is_owed(tx, session):
             raise turn_ended(session.head or "")
     elif not request.overrides and await chain.is_owed(tx, session):
+        raise busy(session)
+    if session.queued and request.kind not in ("continue", "dequeue") and await queue.due(tx, session):
         raise busy(session)
     if request.kind == "retry" and not can_retry(decode(session.failure, type=Failure | None)):
         why = "did not fail, or spent its budget and is to be resumed"
@@ -202,8 +309,12 @@ async def _check(tx: Transaction, session: SessionRow, request: Admission) -> No
 async def check_receipt(tx: Transaction, request: Admission) -> None:
     if request.request_id is None:
         return
-    sql = "SELECT id, digest FROM turnwire_turns WHERE session = ? AND request_id = ?"
-    for turn, digest in await tx.fetch(sql, request.session, request.request_id):
+    sql = (
+        "SELECT id, digest FROM turnwire_turns WHERE session = ? AND request_id = ? UNION ALL"
+        " SELECT CASE WHEN state = 'delivered' THEN carrier ELSE id END, digest FROM turnwire_queue"
+        " WHERE session = ? AND request_id = ?"
+    )
+    for turn, digest in await tx.fetch(sql, *(request.session, request.request_id) * 2):
         if digest == request.digest:
             raise Refused("REQUEST_ALREADY_ADMITTED", f"Request {request.request_id!r} started turn {turn}.", turn)
         raise Refused("REQUEST_ID_REUSE", f"Request id {request.request_id!r} was used for other content.", turn)
@@ -231,19 +342,25 @@ def admission(
     expected_turn_id: str | None = None,
     message_id: str | None = None,
     replaces: str | None = None,
+    labels: Labels | None = None,
+    if_busy: IfBusy = "refuse",
 ) -> Admission:
     """Check what a caller asks for, before the store is touched."""
     check_ids(session, expected_turn_id)
     for what, id in {"request": request_id, "message": message_id, "turn": replaces}.items():
         if id is not None:
             check_id(id, what)
+    if if_busy not in get_args(IfBusy):
+        raise Refused("INVALID_INPUT", f"if_busy must be one of {', '.join(get_args(IfBusy))}; got {if_busy!r:.80}.")
+    if if_busy == "steer" and (replaces or history is not None):  # It cannot join a turn whose history it takes away.
+        if_busy = "queue"
     text = _checked(checked_input, input) if kind == "send" else None
     if history is not None:
         _checked(validate, history)
-    supplied = None if history is None else _json(history, "history")
+    supplied = None if history is None else checked_json(history, "history")
     stored_context, stored_answers = (
-        _json(context, "context"),
-        _json(as_json(answers) if isinstance(answers, Mapping) else answers, "answers"),
+        checked_json(context, "context"),
+        checked_json(as_json(answers) if isinstance(answers, Mapping) else answers, "answers"),
     )
     asked = (
         [kind, text, message_id, replaces] if message_id or replaces else [kind, text]
@@ -251,13 +368,15 @@ def admission(
     return Admission(
         kind=kind,
         session=session,
-        turn=_turn_id(),
+        turn=new_turn_id(),
         request_id=request_id,
         digest=_digest(encode(asked), supplied, stored_context, stored_answers),
         context=stored_context,
         input=text,
         message_id=message_id,
         replaces=replaces,
+        labels=labels or Labels(),
+        if_busy=if_busy,
         supplied=supplied,
         answers=msgspec.json.decode(stored_answers),
         expected_turn_id=expected_turn_id,
@@ -269,12 +388,17 @@ def continuation(session: str, turn: str, context: bytes = NULL) -> Admission:
     return Admission(
         kind="continue",
         session=session,
-        turn=_turn_id(),
+        turn=new_turn_id(),
         request_id=None,
         digest=chain.CONTINUED,
         context=context,
         expected_turn_id=turn,
     )
+
+
+def dequeuing(session: str, id: str, context: bytes) -> Admission:
+    """The request for a queued message's turn. The rest of it is read when it is admitted."""
+    return Admission(kind="dequeue", session=session, turn=id, request_id=None, digest="", context=context)
 
 
 def check_media(request: Admission, model: Provider) -> None:
@@ -283,7 +407,7 @@ def check_media(request: Admission, model: Provider) -> None:
         _checked(model.check_input, request.input)
 
 
-def _turn_id() -> str:
+def new_turn_id() -> str:
     return secrets.token_hex(12)
 
 
@@ -292,16 +416,6 @@ def _checked(check: Callable[[Any], Any], value: object) -> Any:
         return check(value)
     except ValueError as error:
         raise Refused("INVALID_INPUT", str(error)) from None
-
-
-def _json(value: object, what: str) -> bytes:
-    try:
-        text = encode(value)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise Refused("INVALID_INPUT", f"The {what} must be JSON: {error}.") from None
-    if too_deep(value):
-        raise Refused("INVALID_INPUT", f"The {what} must not nest deeper than {MAX_DEPTH} levels.")
-    return text
 
 
 def _digest(*parts: bytes | None) -> str:

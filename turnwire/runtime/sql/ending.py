@@ -20,6 +20,7 @@ class Settled(NamedTuple):
     turn: TurnRow
     batch: Batch | None
     """None if it had been published already."""
+    has_queue: bool = False
 
 
 async def stage(tx: Transaction, session: SessionRow, ending: bytes, messages: bytes) -> None:
@@ -77,4 +78,4 @@ async def _publish(tx: Transaction, session: SessionRow, turn: TurnRow, callback
         await save(tx, WorkerRow(session.id, turn.id, "hook", name, tx.owner))
     for callback in callbacks.settle:
         await callback(tx, record_of(turn, owned=True))
-    return Settled(turn, batch)
+    return Settled(turn, batch, session.queued > 0)

@@ -27,11 +27,12 @@ from turnwire.blocks.state import TurnState
 from turnwire.runtime import log
 from turnwire.runtime.log import PAGE, Batch, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, check_id, corrupt, session_deleted, session_not_found
-from turnwire.runtime.rows import CallRow, SessionRow, Transaction, TurnRow, WorkerRow, find, save, select
+from turnwire.runtime.rows import NULL, CallRow, SessionRow, Transaction, TurnRow, WorkerRow, find, save, select
 from turnwire.runtime.sql import rules, running
 from turnwire.runtime.sql.admission import open_turn
 from turnwire.runtime.sql.ending import close_turn
 from turnwire.runtime.sql.line import Rewind, back_to
+from turnwire.runtime.sql.owners import checked_labels
 from turnwire.runtime.sql.rules import require_free
 from turnwire.runtime.views import Release
 
@@ -91,12 +92,14 @@ Time = Annotated[float, Meta(ge=0, le=2**35)]
 _Plain = Annotated[str, Meta(pattern=r"^[^\x00]*$")]  # It goes into a text column, which cannot hold NUL.
 
 
-class SessionLine(Struct, tag="session"):
+class SessionLine(Struct, tag="session", omit_defaults=True):
     format: Literal[1, 2]
     id: str
     resumable: _Plain | None = field(name="stash")
     quarantine: _Plain | None
     releases: list[Release]
+    owner: str | None = None
+    metadata: Json | None = None
 
 
 class TurnLine(Struct, tag="turn"):
@@ -131,7 +134,10 @@ _decode = msgspec.json.decode
 
 
 def first_line(session: SessionRow) -> bytes:
-    return _text(SessionLine(2, session.id, session.resumable, session.quarantine, _decode(session.releases)))
+    releases, metadata = _decode(session.releases), _decode(session.metadata or NULL)
+    return _text(
+        SessionLine(2, session.id, session.resumable, session.quarantine, releases, session.belongs_to, metadata)
+    )
 
 
 def last_line(session: SessionRow) -> bytes:
@@ -197,6 +203,7 @@ class ExportParser:
             self._header, self._session.id = line, self._session.id or line.id
             check_id(self._session.id, "session")
             _require((line.quarantine or "").isprintable(), "its quarantine is not printable text")
+            checked_labels(line.owner, line.metadata).put_on(self._session)
             return
         _require(self._header, "an export starts with a `session` line")
         match line:

@@ -12,9 +12,11 @@ from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
 from turnwire.runtime import log
 from turnwire.runtime.log import Batch, Entry
+from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import (
     NULL,
     CallRow,
+    QueueRow,
     SessionRow,
     Transaction,
     TurnRow,
@@ -24,7 +26,8 @@ from turnwire.runtime.rows import (
     get_turn,
     select,
 )
-from turnwire.runtime.sql import chain
+from turnwire.runtime.sql import chain, queue
+from turnwire.runtime.sql.owners import SessionQuery, listed
 from turnwire.runtime.sql.totals import Totals
 from turnwire.runtime.views import (
     CallRecord,
@@ -55,13 +58,18 @@ class Page(NamedTuple):
     successor: str | None = None
 
 
+NO_SESSION = Page(None, [], 0, last=True)
+
+
 async def page(tx: Transaction, id: str, after: int, turn_id: str | None) -> Page:
     session = await find(tx, SessionRow, id)
     if not session or session.deleting:
-        return Page(None, [], 0, last=True)
+        return NO_SESSION
     through, closed, successor = session.last_seq, False, None
     if turn_id is not None:
-        turn = await get_turn(tx, id, turn_id)
+        turn = await queue.turn_or_message(tx, id, turn_id)
+        if isinstance(turn, QueueRow) or turn.id != turn_id:  # A follower waits, or goes on to the turn that it steers.
+            return Page(session.root, [], through, last=True, successor=None if turn.id == turn_id else turn.id)
         after, through, closed = max(after, turn.first_seq - 1), turn.last_seq or through, turn.phase == "settled"
         if closed and chain.promises_successor(turn):
             closed = not (turn.id == session.head and await chain.is_owed(tx, session))
@@ -70,11 +78,14 @@ async def page(tx: Transaction, id: str, after: int, turn_id: str | None) -> Pag
     return Page(session.root, batches, through, not batches or batches[-1].last_seq == through, closed, successor)
 
 
-async def summaries(tx: Transaction, after: str, limit: int, poisoned: Poisoned) -> list[Summary]:
-    living = await tx.living_owners()
-    sessions = await select(tx, SessionRow, "id > ? ORDER BY id LIMIT ?", after, limit)
+async def summaries(tx: Transaction, query: SessionQuery, poisoned: Poisoned) -> list[Summary]:
+    living, sessions = await tx.living_owners(), await listed(tx, query)
     owed = await chain.owed_among(tx, sessions)
     return [_summary(session, living, poisoned, is_owed=session.id in owed) for session in sessions]
+
+
+async def summary(tx: Transaction, session: SessionRow, poisoned: Poisoned) -> Summary:
+    return _summary(session, await tx.living_owners(), poisoned, is_owed=await chain.is_owed(tx, session))
 
 
 async def snapshot(tx: Transaction, id: str, before: int | None, limit: int, poisoned: Poisoned) -> Snapshot:
@@ -93,6 +104,7 @@ async def snapshot(tx: Transaction, id: str, before: int | None, limit: int, poi
         first_message=start,
         open_blocks=[OpenBlock(block.start, "".join(block.deltas)) for block in state.blocks.values() if not block.end],
         entries=entries,
+        queue=await queue.listed(tx, session),
         workers=[_worker(row, living) for row in await select(tx, WorkerRow, "session = ?", id)],
         releases=decode(session.releases, type=list[Release]),
     )
@@ -100,23 +112,30 @@ async def snapshot(tx: Transaction, id: str, before: int | None, limit: int, poi
 
 async def turn(tx: Transaction, id: str, turn_id: str | None, poisoned: Poisoned) -> TurnRecord:
     session = await get_session(tx, id)
-    row = await get_turn(tx, id, session.head or "" if turn_id is None else turn_id)
+    row = await queue.turn_or_message(tx, id, session.head or "" if turn_id is None else turn_id)
+    if isinstance(row, QueueRow):
+        return TurnRecord(
+            id, row.id, "queued", None, row.request_id, decode(row.context), 0, None, row.time, None, None, []
+        )
     return record_of(row, owned=_owned(session, await tx.living_owners(), poisoned))
 
 
 async def ended(tx: Transaction, id: str, turn_id: str) -> tuple[list[Message], TurnState, Any] | None:
     """The earlier history, state and context of a turn whose ending is committed."""
-    row = await _standing_turn(tx, id, turn_id)
-    return (*await replay(tx, row), decode(row.context)) if row.phase == "settled" else None
+    await get_session(tx, id)
+    row = await queue.turn_or_message(tx, id, turn_id)
+    if isinstance(row, QueueRow) or row.phase != "settled":
+        return None
+    return (*await replay(tx, row), decode(row.context))
 
 
 async def turns_of_request(tx: Transaction, id: str, turn_id: str) -> list[str]:
-    await _standing_turn(tx, id, turn_id)
-    return await chain.around(tx, id, turn_id) or [turn_id]
+    turn = await _admitted_turn(tx, id, turn_id)
+    return await chain.around(tx, id, turn.id) or [turn.id]
 
 
 async def history_before(tx: Transaction, id: str, turn_id: str) -> list[Message]:
-    return await log.before(tx, await _standing_turn(tx, id, turn_id))
+    return await log.before(tx, await _admitted_turn(tx, id, turn_id))
 
 
 async def replay(tx: Transaction, turn: TurnRow) -> tuple[list[Message], TurnState]:
@@ -127,8 +146,8 @@ async def replay(tx: Transaction, turn: TurnRow) -> tuple[list[Message], TurnSta
 
 
 async def calls(tx: Transaction, id: str, turn_id: str) -> list[CallRecord]:
-    await _standing_turn(tx, id, turn_id)
-    rows = await select(tx, CallRow, "session = ? AND turn = ? ORDER BY started, block", id, turn_id)
+    turn = await _admitted_turn(tx, id, turn_id)
+    rows = await select(tx, CallRow, "session = ? AND turn = ? ORDER BY started, block", id, turn.id)
     return [
         CallRecord(row.started, decode(row.intent, type=ToolCallEnd), decode(row.result, type=ToolResult | None))
         for row in rows
@@ -154,10 +173,13 @@ def record_of(turn: TurnRow, *, owned: bool) -> TurnRecord:
     )
 
 
-async def _standing_turn(tx: Transaction, id: str, turn_id: str) -> TurnRow:
+async def _admitted_turn(tx: Transaction, id: str, turn_id: str) -> TurnRow:
     """A turn's row outlasts the start of its session's deletion."""
     await get_session(tx, id)
-    return await get_turn(tx, id, turn_id)
+    turn = await queue.turn_or_message(tx, id, turn_id)
+    if isinstance(turn, QueueRow):
+        raise Refused("TURN_NOT_FOUND", f"Message {turn_id} is queued, and its turn has not begun.")
+    return turn
 
 
 def _owned(session: SessionRow, living: Collection[str], poisoned: Poisoned) -> bool:
@@ -184,6 +206,9 @@ def _summary(session: SessionRow, living: Collection[str], poisoned: Poisoned, *
         known_cost_usd=totals.known_cost_usd or 0.0,
         created=session.created,
         updated=session.updated,
+        active=session.active,
+        owner=session.belongs_to,
+        metadata=decode(session.metadata or b"{}"),
     )
 
 

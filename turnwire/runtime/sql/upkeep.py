@@ -11,6 +11,7 @@ from turnwire.runtime.log import encode
 from turnwire.runtime.refused import Refused, session_not_found
 from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow, find, get_turn, remove, save
 from turnwire.runtime.sql.callbacks import Callbacks
+from turnwire.runtime.sql.owners import is_hidden
 from turnwire.runtime.sql.reading import record_of
 from turnwire.runtime.sql.rules import require_free
 from turnwire.runtime.views import Release, TurnRecord
@@ -21,14 +22,16 @@ EXPIRY_PAGE = 500
 MAX_HOOK_DELAY = 600
 
 
-async def begin_deletion(tx: Transaction, session: SessionRow, idle_for: float | None = None) -> bool:
+async def begin_deletion(tx: Transaction, session: SessionRow, idle_for: float | None, owner: str | None) -> bool:
     """Record the intent, after which nothing else may write. Say whether there is anything to clean up.
 
     With `idle_for` this is an expiry, which takes only a session that has been left alone for so long.
     """
+    if is_hidden(session, owner):
+        return False
     if session.deleting or not session.exists:
         return session.deleting
-    if idle_for is not None and tx.now - session.updated < idle_for:
+    if idle_for is not None and (tx.now - session.updated < idle_for or session.queued):
         return False
     await require_free(tx, session, "delete" if idle_for is None else "expire")
     session.deleting = True
@@ -82,9 +85,11 @@ async def release(tx: Transaction, session: SessionRow, reason: str) -> None:
     await save(tx, session)
 
 
-async def delete(database: Database, callbacks: Callbacks, session: str, idle_for: float | None = None) -> None:
+async def delete(
+    database: Database, callbacks: Callbacks, session: str, idle_for: float | None = None, *, owner: str | None = None
+) -> None:
     """Commit the intent, and then as many times as the cleanup takes."""
-    if await database.write(session, partial(begin_deletion, idle_for=idle_for)):
+    if await database.write(session, partial(begin_deletion, idle_for=idle_for, owner=owner)):
         await finish(database, callbacks, session)
 
 
