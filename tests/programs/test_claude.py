@@ -207,7 +207,12 @@ async def test_a_prompt_stays_text(claude, server, cli, prompt):
 async def test_media_long_text_and_settings_reach_the_api(claude, server):
     server.add("Done.")
     system, text = "Be brief. " * 20_000, "word " * 30_000
-    settings = {"max_tokens": 4000, "reasoning": 2000, "extra_body": {"top_k": 3}, "extra_headers": {"x-team": "a"}}
+    settings = {
+        "max_tokens": 4000,
+        "reasoning": 2000,
+        "extra_body": {"service_tier": "auto"},
+        "extra_headers": {"x-team": "a"},
+    }
     image = {"type": "image", "data": PNG, "media_type": "image/png"}
     pdf = {"type": "file", "data": PDF, "media_type": "application/pdf"}
     agent = tw.Agent(claude("claude-sonnet-4-6"), system=system, **settings)
@@ -216,7 +221,7 @@ async def test_media_long_text_and_settings_reach_the_api(claude, server):
     assert system in sent(server, "system")
     request = server.requests[0]
     assert (request.json["model"], request.json["max_tokens"]) == ("claude-sonnet-4-6", 4000)
-    assert (request.json["thinking"]["budget_tokens"], request.json["top_k"]) == (2000, 3)
+    assert (request.json["thinking"]["budget_tokens"], request.json["service_tier"]) == (2000, "auto")
     assert request.headers["x-team"] == "a"
 
 

@@ -38,7 +38,6 @@ class Wire(Struct, frozen=True):
         urls: The types among `media` that it fetches from a URL. None means all of them.
         file_ids: A regular expression for the start of the ids that its provider gives to uploads.
         tool_names: A regular expression for a tool's name. Any other name is sent under an alias.
-        least_output: The smallest `max_tokens` that it takes.
         is_cli: A stream is a whole turn of an agent CLI, whose calls acted on the user's machine.
         resumes_pause: The API goes on from a paused reply by itself, with no user's message after it.
     """
@@ -57,7 +56,6 @@ class Wire(Struct, frozen=True):
     urls: tuple[str, ...] | None = None
     file_ids: str | None = None
     tool_names: str | None = None
-    least_output: int = 1
 
     def new_parser(self, **options: Any) -> Parser:
         """Make a parser for one stream. The options are those of `Parser`, such as `prefix`, and the dialect's own."""

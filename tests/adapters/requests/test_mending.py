@@ -83,6 +83,7 @@ async def test_three_refused_settings_are_dropped_told_of_and_remembered():
             "Your organization must be verified to generate reasoning summaries.",
             '"effort": "low"',
         ),
+        ("openai", {"max_tokens": 5}, ": 5", "Invalid 'max_output_tokens': Expected a value >= 16, but got 5.", ": 16"),
         ("openai", {}, "encrypted_content", "Encrypted content is not supported with this model.", '"store"'),
         (
             "openai-chat",

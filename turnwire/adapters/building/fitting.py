@@ -82,11 +82,11 @@ def schema_key(request: Request) -> tuple[Key, Key]:
     return (-1, hash(repr(request.output_schema))), EVERYWHERE
 
 
-def _limit(request: Request, wire: Wire, _: LeftOut) -> Iterator[Change]:
+def _limit(request: Request, *_: object) -> Iterator[Change]:
     limit, most = request.max_tokens, request.info.max_output
     if limit is not None and most and limit > most:
         yield Change(f"writes at most {most:,} tokens, so that is its max_tokens.", {"max_tokens": most})
-    elif limit is not None and 0 < limit < (least := wire.least_output):
+    elif limit is not None and 0 < limit < (least := request.info.least_output):
         yield Change(f"takes no max_tokens under {least}, so that is its max_tokens.", {"max_tokens": least})
 
 

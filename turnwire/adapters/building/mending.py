@@ -163,6 +163,8 @@ def _reasoning(text: str, sent: Request) -> Iterator[Json]:
 def _limit(text: str, sent: Request, body: Json) -> Iterator[Json]:
     if re.search(_UNSUPPORTED, text):
         yield {"limit_field": "max_tokens" if "max_completion_tokens" in body else "max_completion_tokens"}
+    if least := re.search(r">= (\d{1,3})\b", text):
+        yield {"least_output": int(least[1])}
     limit = sent.max_tokens or body.get("max_tokens") or 0
     if lower := [number for each in re.findall(r"\b\d{3,7}\b", text) if 512 <= (number := int(each)) < limit]:
         # Gemini's range ends in "65537 (exclusive)". What is left of a window says nothing of the model.

@@ -63,6 +63,8 @@ class ModelInfo:
     max_stops: int | None = None
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     """How Chat Completions spells `max_tokens` for it."""
+    least_output: int = 1
+    """The smallest `max_tokens`."""
     default_output: int = 8192
     """The limit that we send where the wire demands one."""
     max_whole_output: int = 21_333

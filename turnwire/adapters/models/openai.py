@@ -6,6 +6,7 @@ _SAMPLING = ("temperature", "top_p", *PENALTIES)
 
 _HOSTED = (
     Rule(refuses=("top_k",), max_temperature=2, max_stops=4),
+    Rule(on="openai-responses", least_output=16),  # "integer below minimum value. Expected a value >= 16".
     # "You uploaded an unsupported image", and a file "with an application/pdf MIME type".
     Rule(on="openai-chat", media=(*IMAGES, PDF), urls=IMAGES),
     Rule(on="openai-responses", media=(*IMAGES, *DOCUMENTS)),

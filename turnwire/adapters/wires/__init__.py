@@ -64,7 +64,6 @@ OPENAI_RESPONSES = Wire(
     media=(*_IMAGES, "application/*"),
     file_ids="file-|assistant-",
     tool_names=_TOOL_NAMES,
-    least_output=16,
 )
 GEMINI = Wire(
     "gemini",
