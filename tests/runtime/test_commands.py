@@ -44,6 +44,14 @@ async def test_list_show_and_tail_work_beside_a_running_runtime(start, cli):
     assert [entry["seq"] for entry in whole] == [entry.seq for entry in await entries(runtime)]
 
 
+async def test_list_and_show_know_a_sessions_owner(start, cli):
+    runtime = await start()
+    await talk(runtime, owner="ann")
+    await talk(runtime, "other")
+    assert [each["id"] for each in lines_of(await cli("sessions", "list", "--owner", "ann", "--json"))] == ["s"]
+    assert "owner: ann" in (await cli("sessions", "show", "s")).stdout
+
+
 async def test_tail_follows_until_it_is_interrupted(start, location):
     runtime = await start()
     await talk(runtime)

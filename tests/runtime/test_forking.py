@@ -1,7 +1,9 @@
 """A fork begins with a copy of its source's history, and shares nothing with it."""
 
+import pytest
+
 import turnwire as tw
-from tests.runtime.support import agent, exported, refused, talk
+from tests.runtime.support import agent, check_session, exported, refused, talk
 from turnwire.testing import Call, Gate, Reply
 
 
@@ -20,6 +22,7 @@ async def test_a_fork_outlives_its_source_and_deleting_both_leaves_nothing(start
     assert (fork.state, fork.owner, fork.metadata, fork.usage) == ("idle", "ann", {"title": "Rain"}, tw.Usage())
     history = (await talk(runtime, "f", "two", request_id="r")).history
     assert [tw.text_of(message) for message in history] == ["one", "Yes.", "two", "Yes."]
+    await check_session(runtime, "f")
     lines = await exported(runtime, "f")
     assert b"secret" not in b"".join(lines)
     await runtime.delete("f")
@@ -42,3 +45,39 @@ async def test_a_fork_takes_only_turns_that_have_ended_and_no_approval(start):
     with refused("NOTHING_TO_ANSWER"):
         await runtime.answer("f", {waiting.block: True})
     gate.open()
+
+
+async def test_a_fork_has_the_turns_that_stood_and_they_can_be_edited_there(start):
+    broken, look = Reply("Half an answer").error("an", status=400), tw.Tool(lambda: "Seen.", name="look")
+    runtime = await start(agent("Yes.", "Gone.", Reply(Call("look", {})), broken, always="Yes.", tools=[look]))
+    await talk(runtime, text="one", history=[{"role": "user", "content": "given"}])
+    await talk(runtime, text="secret")
+    gone = (await runtime.turn("s")).id
+    await talk(runtime, text="two", replace=gone, message_id="m")
+    await (await runtime.retry("s")).outcome()
+    await runtime.fork("s", "f")
+    assert (await runtime.snapshot("f")).messages == (await runtime.snapshot("s")).messages
+    assert b"secret" not in b"".join(await exported(runtime, "f"))
+    _, two, _ = line = await runtime.line("f")
+    assert [(each.id, each.first_message) for each in line] == [
+        (t.id, t.first_message) for t in await runtime.line("s")
+    ]
+    assert await runtime.calls("f", two.id) == await runtime.calls("s", two.id) != []
+    edited = await talk(runtime, "f", "TWO", replace=two.id)
+    assert [tw.text_of(message) for message in edited.history] == ["given", "one", "Yes.", "TWO", "Yes."]
+    await runtime.fork("s", "old", at=gone)
+    assert tw.text_of((await runtime.snapshot("old")).messages[-1]) == "Gone."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("new_location", ["sqlite"], indirect=True)
+async def test_neither_a_fork_nor_an_edit_resumes_a_clis_conversation(start, fake_cli):
+    claude = fake_cli("claude", *["Yes."] * 5)
+    runtime = await start(tw.Agent("claude-cli:"))
+    for text in ("one", "two"):
+        await talk(runtime, text=text)
+    await runtime.fork("s", "f")
+    await talk(runtime, "f")
+    await talk(runtime, text="TWO", replace=(await runtime.turn("s")).id)
+    await talk(runtime, text="three")
+    assert [bool(each.option("--resume")) for each in claude.invocations] == [False, True, False, False, True]

@@ -27,7 +27,7 @@ async def test_a_session_moves_whole_and_goes_on_where_it_was(start, source):
     assert await runtime.import_session(lines := await exported(source)) == "s"
     assert (await entries(runtime), await exported(runtime)) == (await entries(source), lines)
     there, here = await source.snapshot("s"), await runtime.snapshot("s")
-    assert msgspec.structs.replace(here, updated=there.updated) == there
+    assert msgspec.structs.replace(here, updated=there.updated, active=there.active) == there
     assert await runtime.turn("s") == await source.turn("s")
     assert await runtime.calls("s", here.last_turn) == await source.calls("s", here.last_turn) != []
     with refused("REQUEST_ALREADY_ADMITTED"):

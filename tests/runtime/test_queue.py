@@ -262,3 +262,18 @@ async def test_the_queue_outlives_a_killed_process(start, victim, continue_inter
     await until(is_empty)
     await reaches(runtime, "idle")
     assert await said(runtime) == (["one", "left", "later"] if continue_interrupted else ["one", "later", "left"])
+
+
+@ON_SQLITE
+async def test_a_steer_that_comes_during_a_compaction_is_logged_once(start):
+    gate, overflow = Gate(), Reply().error(status=400, message="prompt is too long: 9000 tokens > 4000 maximum")
+    runtime = await start(bot := agent("Yes.", overflow, Reply("A summary").hold(gate, "A"), always="Yes."))
+    await talk(runtime, text="It rained. " * 500)
+    await runtime.send("s", "two")
+    await gate.reached
+    steer = await runtime.send("s", "left", if_busy="steer")
+    gate.open()
+    assert (await steer.outcome()).text == "Yes."
+    assert len(await events(runtime, kind=tw.Compacted)) == 1
+    assert (await said(runtime))[1:] == ["two", "left"]
+    assert tw.text_of(bot.model.requests[-1].history[-1]) == "left"

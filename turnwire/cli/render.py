@@ -110,9 +110,9 @@ class Renderer:
                 self._whole(_Box("feedback to the model", "yellow"), event.text)
             case ev.Native(message=str(message), data={"type": str(name)}):
                 self._line("·", [f"{name} block"], _QUIET, self._indents.get(message, ""))
-            case ev.TurnStart(input=str(text)):
+            case ev.TurnStart(input=str(text)) | ev.Steered(input=str(text)):
                 self._whole(_Box("user", "blue"), text)
-            case ev.TurnStart(input=list(parts)):
+            case ev.TurnStart(input=list(parts)) | ev.Steered(input=list(parts)):
                 self._whole(_Box("user", "blue"), "\n".join(map(_part, parts)))
             case ev.StreamEnd() | ev.TurnEnd():
                 self._ending(event)

@@ -14,7 +14,7 @@ from turnwire.runtime.refused import Refused, check_ids, draining, not_ready
 from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow
 from turnwire.runtime.sql import export, forking, owners, queue, upkeep
 from turnwire.runtime.sql.callbacks import Callbacks, SessionCallback, forget
-from turnwire.runtime.sql.export import ExportParser
+from turnwire.runtime.sql.export import Contents, ExportParser
 from turnwire.runtime.sql.rules import require_free
 
 Lines = Iterable[bytes | str] | AsyncIterable[bytes | str]
@@ -119,7 +119,7 @@ class Store(Reader):
         self._work.may_take_up.set()  # The message behind it may be due.
 
     async def fork(self, session: str, new_session: str, *, at: str | None = None) -> None:
-        """Make a new session with a copy of another's history, owner and metadata.
+        """Make a new session with a copy of another's standing turns, owner and metadata.
 
         Args:
             session: The id of the source.
@@ -129,7 +129,8 @@ class Store(Reader):
         check_ids(session, at)
         check_ids(new_session)
         source = await self._read_session(session, lambda tx: forking.source(tx, session, at))
-        await self._write(new_session, partial(forking.create, source=source))
+        contents = await _parsed(forking.lines_of(source), new_session)
+        await self._write(new_session, partial(forking.create, contents=contents))
         self._database.feed.announce(new_session)
 
     async def release(self, session: str, reason: str) -> None:
@@ -162,10 +163,7 @@ class Store(Reader):
         """
         self._accept(session)
         with self._work.hold():
-            parser = ExportParser(session)
-            async for line in _each(lines):
-                parser.feed(line)
-            contents = parser.close()
+            contents = await _parsed(lines, session)
             id = contents.session.id
             owners.Labels(self._owner).put_on(contents.session)
             await self._transact(id, partial(export.restore, contents=contents))
@@ -237,6 +235,13 @@ class Store(Reader):
             if refusal.code == "SESSION_BUSY":  # A turn's owner knows sooner than the store that it is stuck.
                 self._database.failed_writes.check_turn(refusal.turn_id)
             raise
+
+
+async def _parsed(lines: Lines, session: str | None) -> Contents:
+    parser = ExportParser(session)
+    async for line in _each(lines):
+        parser.feed(line)
+    return parser.close()
 
 
 async def _each(lines: Lines) -> AsyncIterator[bytes | str]:

@@ -20,6 +20,7 @@ from turnwire.host.permissions import PERMISSIONS, Permission
 
 if TYPE_CHECKING:
     from turnwire.host.server import HostServer
+    from turnwire.runtime.rows import IfBusy
     from turnwire.runtime.runtime import Runtime
 
 DEFAULT_DB = "turnwire.db"
@@ -57,6 +58,13 @@ YOUNG_OBJECTS = 20_000
     help="Go on with turns after a crash or a drain, up to N times in a row without progress.  [default: 0]",
 )
 @click.option("--max-turns", type=click.IntRange(min=1), metavar="N", help="Past so many live turns, answer 429.")
+@click.option(
+    "--if-busy",
+    type=click.Choice(["refuse", "queue", "steer", "interrupt"]),
+    default="refuse",
+    show_default=True,
+    help="What the front ends' routes do with a message for a busy session.",
+)
 def command(
     target: str | None,
     model: str | None,
@@ -66,6 +74,7 @@ def command(
     token: str | None,
     allow: tuple[Permission, ...],
     cors: tuple[str, ...],
+    if_busy: "IfBusy",
     **settings: float | None,
 ) -> None:
     """Serve an agent's sessions over HTTP.
@@ -93,7 +102,7 @@ def command(
     with ending_on(Refused):
         with explained():
             runtime = _runtime(source, db, given(settings))
-            server = HostServer(Host(runtime, token=token, allow=allow, cors=cors), address, port)
+            server = HostServer(Host(runtime, token=token, allow=allow, cors=cors, if_busy=if_busy), address, port)
         gc.set_threshold(YOUNG_OBJECTS)
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
             runner.run(_serve(server, source))

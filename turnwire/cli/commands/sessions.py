@@ -50,19 +50,20 @@ def _on_a_store(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[
 
 
 @command.command("list")
+@click.option("--owner", metavar="ID", help="Only this owner's.")
 @_json_option
 @_on_a_store
-async def list_sessions(db: str, as_json: bool) -> None:
+async def list_sessions(db: str, owner: str | None, as_json: bool) -> None:
     """List the sessions, with their state, last change, entries and tokens."""
     async with _reader(db) as reader:
-        page = await reader.sessions()
+        page = await reader.sessions(owner=owner)
         while page:
             for summary in page:
                 if as_json:
                     _print_json([msgspec.json.encode(summary)])
                 else:
                     click.echo(_row(summary))
-            page = await reader.sessions(after=page[-1].id)
+            page = await reader.sessions(owner=owner, after=page[-1].id)
 
 
 @command.command()
@@ -236,6 +237,10 @@ def _cost(summary: "Summary") -> str:
 def _notes(snapshot: "Snapshot") -> Iterable[str]:
     if snapshot.state == "uncertain":
         yield "A turn is unfinished. Either a runtime is running it now, or one will recover it."
+    if snapshot.owner:
+        yield f"owner: {snapshot.owner}"
+    for message in snapshot.queue:
+        yield f"queued: {message.id} to {message.if_busy}"
     if snapshot.failure:
         yield f"failure: {snapshot.failure}"
     if snapshot.quarantine:

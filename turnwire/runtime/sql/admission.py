@@ -368,7 +368,7 @@ def admission(
     return Admission(
         kind=kind,
         session=session,
-        turn=new_turn_id(),
+        turn=_turn_id(),
         request_id=request_id,
         digest=_digest(encode(asked), supplied, stored_context, stored_answers),
         context=stored_context,
@@ -388,7 +388,7 @@ def continuation(session: str, turn: str, context: bytes = NULL) -> Admission:
     return Admission(
         kind="continue",
         session=session,
-        turn=new_turn_id(),
+        turn=_turn_id(),
         request_id=None,
         digest=chain.CONTINUED,
         context=context,
@@ -407,7 +407,7 @@ def check_media(request: Admission, model: Provider) -> None:
         _checked(model.check_input, request.input)
 
 
-def new_turn_id() -> str:
+def _turn_id() -> str:
     return secrets.token_hex(12)
 
 

@@ -1,53 +1,82 @@
-"""Forking: a new session that begins with a copy of another's history, and shares nothing with it."""
+"""Forking: a new session with a copy of another's standing turns, which shares nothing with it.
 
-import hashlib
-from typing import NamedTuple
+The copy is written as an export and read as an import, so its history and its rows are worked out as any session's.
+"""
+
+from collections.abc import Iterator
 
 from msgspec.json import decode
+from msgspec.structs import replace
 
-from turnwire.blocks.events import TurnEnd, TurnStart
+from turnwire.blocks.events import AttemptEnd, AttemptUpdate, Event, TurnEnd, TurnStart
 from turnwire.runtime import log
-from turnwire.runtime.log import encode
+from turnwire.runtime.log import Batch, encode
 from turnwire.runtime.refused import Refused
-from turnwire.runtime.rows import SessionRow, Transaction, get_session, get_turn, save
-from turnwire.runtime.sql import chain
-from turnwire.runtime.sql.admission import new_turn_id, open_turn
-from turnwire.runtime.sql.ending import close_turn
+from turnwire.runtime.rows import CallRow, SessionRow, Transaction, TurnRow, get_session, get_turn, select
+from turnwire.runtime.sql import chain, export
+from turnwire.runtime.sql.export import Contents
 from turnwire.runtime.sql.line import without_conversation
-from turnwire.runtime.sql.owners import Labels
-from turnwire.runtime.sql.rules import require_free
-
-_DIGEST = hashlib.sha256(b"fork").hexdigest()
 
 
-class Source(NamedTuple):
-    history: bytes
-    context: bytes
-    labels: Labels
-
-
-async def source(tx: Transaction, id: str, at: str | None) -> Source:
-    """What a fork takes over, through this turn and the successors that continued it."""
+async def source(tx: Transaction, id: str, at: str | None) -> list[Contents]:
+    """The rows of each turn that stood in the history when this one, or its last successor, had ended."""
     session = await get_session(tx, id)
     at = at or session.head or ""
-    turn = await get_turn(tx, id, (await chain.around(tx, id, at) or [at])[-1])
-    if turn.phase != "settled":
-        raise Refused("SESSION_BUSY", f"Turn {turn.id} has not ended. Fork at an earlier one, or wait.", turn.id)
-    history = without_conversation([*await log.before(tx, turn), *decode(turn.messages)])
-    return Source(encode(history), turn.context, Labels(session.belongs_to, session.metadata))
+    last = await get_turn(tx, id, (await chain.around(tx, id, at) or [at])[-1])
+    if last.phase != "settled":
+        raise Refused("SESSION_BUSY", f"Turn {last.id} has not ended. Fork at an earlier one, or wait.", last.id)
+    where = "session = ? AND first_seq BETWEEN ? AND ? AND (replaced IS NULL OR replaced > ?) ORDER BY first_seq"
+    return [
+        Contents(
+            session,
+            [turn],
+            await select(tx, CallRow, "session = ? AND turn = ?", id, turn.id),
+            await log.of_turn(tx, turn),
+        )
+        for turn in await select(tx, TurnRow, where, id, last.history_seq, last.first_seq, last.first_seq)
+    ]
 
 
-async def create(tx: Transaction, session: SessionRow, source: Source) -> None:
-    """Make the session, with one turn that is supplied the history and ends at once."""
+def lines_of(turns: list[Contents]) -> Iterator[bytes]:
+    """The export of a session that has had only these turns."""
+    origin, [last] = turns[-1].session, turns[-1].turns
+    fork = SessionRow(origin.id, belongs_to=origin.belongs_to, metadata=origin.metadata)
+    failure = decode(last.ending, type=TurnEnd).failure
+    fork.resumable = last.id if failure and failure.resumable else None
+    yield export.first_line(fork)
+    for _, [turn], calls, batches in turns:
+        shift = fork.last_seq + 1 - turn.first_seq
+        moved = [_moved(batch, shift, fork.head, is_last=turn is last) for batch in batches]
+        row = replace(turn, first_seq=fork.last_seq + 1, history_seq=1)
+        row.supplied = encode(without_conversation(decode(turn.supplied)))
+        yield from export.lines_of(Contents(fork, [row], calls, moved))
+        fork.head, fork.last_seq = turn.id, moved[-1].last_seq
+    yield export.last_line(fork)
+
+
+async def create(tx: Transaction, session: SessionRow, contents: Contents) -> None:
     if session.exists and not session.deleting:
         raise Refused("SESSION_EXISTS", f"There is a session {session.id!r} already. Fork to another id.")
-    await require_free(tx, session, "write")
-    source.labels.put_on(session)
-    start, end = TurnStart(), TurnEnd()
-    turn = open_turn(session, new_turn_id(), start, _DIGEST, source.context, source.history, tx.now, None)
-    for event in (start, end):
-        await log.add(tx, session, turn.id, [event])
-    turn.ending = encode(end)
-    close_turn(session, turn, end, tx.now)
-    await save(tx, session)
-    await save(tx, turn)
+    contents.session.created = tx.now
+    await export.restore(tx, session, contents)
+
+
+def _moved(batch: Batch, shift: int, previous: str | None, *, is_last: bool) -> Batch:
+    lines = [
+        line if (copied := _copied(event, previous, is_last=is_last)) is event else encode(copied) + b"\n"
+        for line, event in zip(batch.lines.splitlines(keepends=True), batch.events(), strict=True)
+    ]
+    return replace(batch, first_seq=batch.first_seq + shift, last_seq=batch.last_seq + shift, lines=b"".join(lines))
+
+
+def _copied(event: Event, previous: str | None, *, is_last: bool) -> Event:
+    """The event without what stays the source's: receipts, spending, a CLI's conversation, and work that is owed."""
+    match event:
+        case TurnStart():
+            return replace(event, previous=previous, request_id=None, replaces=None)
+        case AttemptUpdate() | AttemptEnd():
+            return replace(event, conversation=None)
+        case TurnEnd():
+            end = replace(event, usage=None, cost_usd=None, known_cost_usd=None, conversation=None)
+            return replace(end, waiting=None, continues=False) if is_last else end
+    return event
