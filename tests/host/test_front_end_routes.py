@@ -1,9 +1,12 @@
 import asyncio
+import json
 
 import pytest
 
-from tests.host.support import read_until, refusal
-from tests.runtime.support import agent
+import turnwire as tw
+from tests.host.support import ONE_STORE, read_until, refusal
+from tests.runtime.support import agent, until
+from turnwire.testing import Call, Gate, Reply, ScriptedProvider
 
 PICTURE = "https://example.com/a.png"
 TEXT = {"type": "text", "text": "Hi"}
@@ -67,3 +70,166 @@ async def test_there_is_nothing_to_reconnect_to_in_a_new_session(start):
     site = await start()
     assert (await site.get("/ai-sdk/s/stream")).status_code == 204
     assert refusal(await site.post("/ag-ui/reconnect", json=ag_ui())) == (404, "SESSION_NOT_FOUND")
+
+
+class Page:
+    """Posts what a stock client would, in either protocol."""
+
+    def __init__(self, path, site):
+        self.path, self.site, self.runs = path, site, 0
+
+    def body(self, id, text, *, again=False, earlier=(), **fields):
+        self.runs += 1
+        if self.path == "/ag-ui":
+            message = {"id": id, "role": "user", "content": text}
+            return {"threadId": "s", "runId": f"r{self.runs}", "messages": [*earlier, message], **fields}
+        message = {"id": id, "role": "user", "parts": [{"type": "text", "text": text}]}
+        return {"id": "s", "messages": [*earlier, message], "messageId": id if again else None, **fields}
+
+    async def post(self, *message, **options):
+        return await self.site.post(self.path, json=self.body(*message, **options))
+
+    async def reloaded(self):
+        return (await self.site.get(f"{self.path}/s/messages")).json()
+
+    async def ids(self):
+        return [message["id"] for message in (await self.reloaded())["messages"]]
+
+    async def said(self):
+        return [text for message in (await self.site.runtime.snapshot("s")).messages if (text := tw.text_of(message))]
+
+    async def queued(self):
+        async def queue():
+            return (await self.site.runtime.snapshot("s")).queue
+
+        await until(queue)
+        return (await queue())[0].id
+
+
+@pytest.fixture(params=["/ag-ui", "/ai-sdk"])
+def page(request, start):
+    async def page(*scripts, tools=(), budget=None, **options):
+        model = ScriptedProvider(*scripts, always="Hello.")
+        return Page(request.param, await start(tw.Agent(model, tools=tools, budget=budget, retries=0), **options))
+
+    return page
+
+
+def chunks(response):
+    return [json.loads(line[6:]) for line in response.text.splitlines() if line.startswith("data: {")]
+
+
+def look() -> str:
+    return "Seen."
+
+
+async def test_an_edit_and_a_regeneration_keep_the_clients_id_and_repeat_none_of_ours(page):
+    page = await page("Old", "Later", "New", "Newer")
+    await page.post("u1", "Q1")
+    await page.post("u2", "Q2")
+    ids = await page.ids()
+    for _ in range(2):
+        await page.post("u1", "Edited", again=True)
+        ids += await page.ids()
+    assert await page.said() == ["Edited", "Newer"]
+    assert (ids[::2], len(set(ids[1::2]))) == (["u1", "u2", "u1", "u1"], 4)
+
+
+@ONE_STORE
+async def test_a_fork_is_edited_by_the_same_message_ids(page):
+    page = await page()
+    await page.site.say("Q1", session="source", message_id="u1")
+    await page.site.runtime.fork("source", "s")
+    await page.post("u1", "Edited", again=True)
+    assert await page.said() == ["Edited", "Hello."]
+
+
+@ONE_STORE
+async def test_a_message_that_was_sent_some_other_way_is_edited_by_the_id_that_a_reload_gave_it(page):
+    page = await page(allow=["history"])
+    await page.site.say("Q1", history=[{"role": "user", "content": "Q0"}, {"role": "assistant", "content": "A0"}])
+    supplied, _, sent, _ = await page.ids()
+    assert refusal(await page.post(supplied, "Edited", again=True)) == (400, "INVALID_INPUT")
+    await page.post(sent, "Edited", again=True)
+    assert await page.said() == ["Q0", "A0", "Edited", "Hello."]
+
+
+@ONE_STORE
+@pytest.mark.parametrize(("scripts", "hops"), [([Reply("Half lost").cut("Half")], 9), ([], 1)], ids=["cut", "budget"])
+async def test_to_regenerate_a_reply_that_failed_goes_on_with_it(page, scripts, hops):
+    page = await page(Reply(Call("look", {})), *scripts, tools=[look], budget=tw.Budget(hops=hops))
+    await page.post("u1", "Q1")
+    reloaded = await page.reloaded()
+    assert reloaded.get("failure") or reloaded["messages"][-1]["metadata"]["failure"]
+    response = await page.post("u1", "Q1", again=True)
+    assert await page.said() == ["Q1", "Seen.", "Hello."]
+    assert ("Seen." in response.text, "tool-input-available" in response.text) == (True, False)
+
+
+@ONE_STORE
+@pytest.mark.parametrize("if_busy", ["queue", "steer", "interrupt"])
+async def test_a_message_for_a_busy_session_gets_its_own_reply(page, if_busy):
+    gate = Gate()
+    page = await page(
+        Reply("Looking.", Call("look", {})).hold(gate, "Looking."),
+        *["Done."] * (if_busy == "queue"),
+        tools=[look],
+        if_busy=if_busy,
+    )
+    first = asyncio.create_task(page.post("u1", "Q1"))
+    await gate.reached
+    second = asyncio.create_task(page.post("u2", "Q2"))
+    if if_busy != "interrupt":
+        await page.queued()
+        gate.open()
+    first, second, ids = await first, await second, await page.ids()
+    assert (await page.said())[-2:] == ["Q2", "Hello."]
+    assert (first.text.count("Hello."), second.text.count("Hello.")) == (0, 1)
+    assert [chunks(each)[-1]["type"] in ("finish", "abort", "RUN_FINISHED") for each in (first, second)] == [True] * 2
+    if page.path == "/ai-sdk":
+        assert ids == ["u1", chunks(first)[0]["messageId"], "u2", chunks(second)[0]["messageId"]]
+
+
+@ONE_STORE
+async def test_the_response_to_a_message_that_is_withdrawn_ends_as_aborted(page):
+    page = await page(Reply("Never.").hold(gate := Gate()), if_busy="queue")
+    await page.site.say(wait=False)
+    waiting = asyncio.create_task(page.post("u2", "Q2"))
+    await page.site.runtime.withdraw("s", await page.queued())
+    last = chunks(await waiting)[-1]
+    assert last.get("outcome", last)["type"] in ("cancelled", "abort")
+    gate.open()
+
+
+@ONE_STORE
+async def test_a_chat_may_outgrow_the_limit_of_a_message_and_past_its_own_is_told_how_to_send_less(page):
+    page = await page(max_body=1000, max_chat=5000)
+    old = {"id": "u0", "role": "user", "content": "x" * 2000, "size": 1}
+    undecodable = json.dumps(page.body("u1", "Q1", earlier=[old])).replace('"size": 1', '"size": 1e999')
+    assert "Hello." in (await page.site.post(page.path, content=undecodable)).text
+    assert refusal(await page.post("u2", "x" * 2000)) == (413, "TOO_LARGE")
+    response = await page.post("u2", "Q2", earlier=[old] * 3)
+    assert refusal(response) == (413, "TOO_LARGE")
+    assert {"/ag-ui": "agent.use", "/ai-sdk": "prepareSendMessagesRequest"}[page.path] in response.text
+
+
+@ONE_STORE
+@pytest.mark.parametrize("is_allowed", [False, True])
+async def test_a_clients_tools_reach_the_model_only_through_the_application(start, is_allowed):
+    model = ScriptedProvider(always="Hello.")
+    context = {"context": lambda access: access.tools} if is_allowed else {}
+    site = await start(
+        lambda tools: tw.Agent(model, tools=[tw.Tool.external(**each) for each in tools or ()]), **context
+    )
+    await Page("/ag-ui", site).post("u1", "Q1", tools=[{"name": "theme"}, {"name": "no good"}, 7])
+    assert [tool.name for tool in model.requests[0].tools] == ["theme"] * is_allowed
+
+
+@ONE_STORE
+async def test_an_ag_ui_client_is_sent_a_snapshot_only_when_it_lacks_something(start):
+    page = Page("/ag-ui", await start(agent(always="Hello.")))
+    await page.post("u0", "Q0")
+    for id, lost, snapshots in (("u1", 0, False), ("u2", 1, True), ("u3", 2, True)):
+        held = (await page.reloaded())["messages"]
+        response = await page.post(id, "Q", earlier=held[: len(held) - lost])
+        assert ("MESSAGES_SNAPSHOT" in response.text) == snapshots

@@ -207,9 +207,7 @@ def test_approvals_are_answered_and_their_results_reach_the_earlier_calls(site):
     assert answered["errors"] == answered["waiting"] == []
     if site.protocol == "ai_sdk":
         assert answered["messages"][-1]["parts"][3]["state"] == "output-denied"
-        assert answered["seen"] == [*expected, ("call", "pay", {"amount": 2}, DENIED), ("assistant", "Done.")]
-    else:
-        assert answered["seen"] == again["seen"]
+    assert answered["seen"] == again["seen"]
 
 
 def test_a_tool_gets_its_input_and_its_authorisation(site):

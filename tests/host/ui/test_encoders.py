@@ -28,9 +28,9 @@ def only(chunks, type):
     return [chunk for chunk in chunks if chunk["type"] == type]
 
 
-def called(result):
+def called(*later):
     end = ev.ToolCallEnd("c", "{}", "complete", name="look", executor="client", input={})
-    return [START, *message("m", ev.ToolCallStart("c", "m", name="look"), ev.ToolCallDelta("c", "{}"), end), result]
+    return [START, *message("m", ev.ToolCallStart("c", "m", name="look"), ev.ToolCallDelta("c", "{}"), end), *later]
 
 
 def test_native_data_and_system_prompts_never_reach_a_client(protocol):
@@ -191,3 +191,39 @@ def test_an_imported_history_pairs_results_by_native_id():
 def test_the_ai_sdk_is_told_which_protocol_it_gets():
     assert ai_sdk.HEADERS["x-vercel-ai-ui-message-stream"] == "v1"
     assert ai_sdk.HEADERS["content-type"] == ag_ui.HEADERS["content-type"] == "text/event-stream"
+
+
+def test_progress_is_shown_live_and_a_reconnect_gets_the_latest():
+    events = called(ev.ToolProgress("c", 1), ev.ToolProgress("c", 2))
+    assert [each["value"]["data"] for each in only(chunks_of("ag_ui", events), "CUSTOM")] == [1, 2]
+    outputs = only(chunks_of("ai_sdk", events), "tool-output-available")
+    assert [(each["output"], each["preliminary"]) for each in outputs] == [(1, True), (2, True)]
+    assert ai_sdk.AiSdkEncoder(RunRequest("chat", "run"), []).resume(events)[-1] == outputs[-1]
+    assert ag_ui.AgUiEncoder(RunRequest("chat", "run"), []).resume(events)[-1]["value"]["data"] == 2
+
+
+@pytest.mark.parametrize("flag", ["denied", "callers_error"])
+def test_a_client_sees_its_own_words_without_details(protocol, flag):
+    text = f"Not run{ev.DENIAL_REASON}Too dear"
+    events = called(ev.ToolResult(block="c", text=text, is_error=True, **{flag: True}))
+    assert "Too dear" in str(chunks_of(protocol, events))
+    assert "Too dear" in str(PROTOCOLS[protocol][0].messages(tw.fold(events)))
+
+
+def test_a_subagent_of_a_call_from_an_earlier_turn_has_its_name_and_ends_with_its_result():
+    history = tw.fold(called())
+    nested = message("sub", *block("b", "Counting.", message="sub"), parent="c")
+    events = [ev.TurnStart(retried=ev.Retried(len(history))), *nested, ev.ToolResult(block="c", text="Three.")]
+    chunks = chunks_of("ag_ui", events, history=history)
+    assert only(chunks, "SUBAGENT_STARTED")[0]["name"] == "look"
+    assert [each["type"] for each in chunks[-3:-1]] == ["SUBAGENT_FINISHED", "TOOL_CALL_RESULT"]
+    chunks = chunks_of("ai_sdk", events, history=history)
+    assert only(chunks, "data-subagent")[0]["data"]["parentToolCallId"] == "c"
+    assert only(chunks, "tool-output-available")[0]["output"] == "Three."
+
+
+def test_a_snapshot_takes_nothing_from_a_client_that_posted_only_its_last_message():
+    request = ag_ui.read_request('{"threadId":"t","runId":"r","messages":[{"id":"u","role":"user","content":"Hi"}]}')
+    events = [START, *message("m0", *block("b", "Lost.")), ev.BlocksWithdrawn(["b"])]
+    [snapshot] = only(chunks_of("ag_ui", events, request, EARLIER), "MESSAGES_SNAPSHOT")
+    assert snapshot["messages"][:-1] == ag_ui.messages(EARLIER)

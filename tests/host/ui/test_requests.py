@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.host.ui.turns import PICTURE
+from turnwire.blocks.events import Waiting
 from turnwire.host.ui import ag_ui, ai_sdk
 
 TEXT = {"type": "text", "text": "Hi"}
@@ -48,6 +49,23 @@ def test_attachments_become_content_parts():
     assert run([TEXT, inline, linked]).input == [TEXT, PICTURE, {"type": "file", "url": "https://example.com/a.pdf"}]
     file = {"type": "file", "mediaType": "image/png", "url": "data:image/png;base64,aGk=", "filename": "a.png"}
     assert chat(TEXT, file).input == [TEXT, PICTURE | {"name": "a.png"}]
+
+
+def test_the_pages_own_data_parts_are_not_for_the_model():
+    assert chat({"type": "data-place", "data": "Oslo"}, TEXT).input == "Hi"
+
+
+def test_results_answer_only_the_calls_that_wait_for_one():
+    waiting = [
+        Waiting(block, kind, "", "INPUT_REQUIRED")
+        for block, kind in (("a", "result"), ("b", "result"), ("c", "approval"))
+    ]
+    results = {"a": {"content": "Dark"}, "b": {"content": "", "error": "No"}, "c": {"content": "Paid"}}
+    messages = [{"id": call, "role": "tool", "toolCallId": call, **fields} for call, fields in results.items()]
+    parts = [{"toolCallId": call, "state": "output-available", "output": "Dark"} for call in "ac"]
+    failed = {"toolCallId": "b", "state": "output-error", "errorText": "No"}
+    for request in (run(earlier=messages), chat(*parts, failed, role="assistant")):
+        assert request.answers_for(waiting) == {"a": "Dark", "b": {"type": "tool_error", "content": "No"}}
 
 
 def test_half_a_surrogate_pair_is_mended():

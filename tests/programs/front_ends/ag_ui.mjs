@@ -1,5 +1,6 @@
 // @ag-ui/client's HttpAgent, whose verifier checks every run. See clients.py for the plan.
-import { load, plan, play } from "./harness.mjs";
+import { plan, play } from "./harness.mjs";
+import { load } from "./programs.mjs";
 
 const { HttpAgent } = await load("@ag-ui/client");
 

@@ -1,15 +1,8 @@
 // The AI SDK's chat, as useChat runs it, with readUIMessageStream beside it. See clients.py for the plan.
-import { load, plan, play } from "./harness.mjs";
+import { plan, play } from "./harness.mjs";
+import { load, State } from "./programs.mjs";
 
 const { AbstractChat, DefaultChatTransport, readUIMessageStream, validateUIMessages } = await load("ai");
-
-class State {
-  status = "ready";
-  messages = structuredClone(plan.messages);
-  snapshot = (value) => structuredClone(value);
-  pushMessage = (message) => void this.messages.push(structuredClone(message));
-  replaceMessage = (place, message) => void (this.messages[place] = structuredClone(message));
-}
 
 const waitingIn = (message) =>
   (message?.parts ?? []).filter((part) => part.state === "approval-requested").map((part) => part.approval);
@@ -22,7 +15,7 @@ async function read(chunks, message) {
 
 await play((fetch, { url, session }) => {
   const transport = new DefaultChatTransport({ api: url, headers: plan.headers, fetch });
-  const chat = new AbstractChat({ id: session, transport, state: new State() });
+  const chat = new AbstractChat({ id: session, transport, state: new State(plan.messages) });
   return async (step, report) => {
     let continued;
     if (step.forget) chat.messages = [];

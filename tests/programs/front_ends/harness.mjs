@@ -1,12 +1,6 @@
 // Reads a plan as JSON from stdin, plays each step through a client, and prints one report for each step.
 import { AsyncLocalStorage } from "node:async_hooks";
-import { createRequire } from "node:module";
 import { text } from "node:stream/consumers";
-import { pathToFileURL } from "node:url";
-
-const programs = createRequire(new URL("../../../.programs/package.json", import.meta.url));
-
-export const load = (name) => import(pathToFileURL(programs.resolve(name)));
 
 export const plan = JSON.parse(await text(process.stdin));
 

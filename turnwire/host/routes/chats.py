@@ -17,6 +17,9 @@ from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import DurableTurn, Runtime
 from turnwire.runtime.views import Snapshot, StandingTurn
 
+READS = 3
+"""A chat is read again if a turn was admitted between its two reads."""
+
 
 class Chat(NamedTuple):
     """A session's whole history, and the turns that stand in it."""
@@ -26,10 +29,11 @@ class Chat(NamedTuple):
 
 
 async def read_chat(runtime: Runtime, session: str) -> Chat:
-    while True:
+    for _ in range(READS):
         chat = Chat(await runtime.snapshot(session, limit=MAX_SEQ), await runtime.line(session))
-        if chat.line[-1].id == chat.snapshot.last_turn:  # Else a turn was admitted between the two reads.
-            return chat
+        if chat.line and chat.line[-1].id == chat.snapshot.last_turn:
+            break
+    return chat
 
 
 async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:
@@ -51,36 +55,39 @@ async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:
     wanted = request.replaces or request.message_id
     if not (known := next((each for each in reversed(shown) if each.message_id == wanted), None)):
         return await _send(visit, request, request.input, None, options)  # It is new, or it never arrived.
-    if not known.turn:
-        raise invalid("That message did not begin a turn, so it cannot be edited or answered again.")
     if known.message_id == request.message_id and _says(known, request.input):
         if repeated := _started_by(request, chat):
             return repeated
         if known is shown[-1] and (going := await _finish(visit.runtime, chat, options)):
             return going
+    if not known.turn:
+        raise invalid("That message did not begin a turn, so it cannot be edited or answered again.")
     return await _send(visit, request, request.input, known.turn, options)
 
 
 async def _send(
     visit: Visit, request: RunRequest, input: str | list[Json], turn: str | None, options: Json
 ) -> DurableTurn:
-    return await visit.runtime.send(request.session, input, replace=turn, message_id=request.message_id, **options)
+    options = options | {"replace": turn, "message_id": request.message_id}
+    return await visit.runtime.send(request.session, input, if_busy=visit.if_busy, **options)
 
 
 async def _go_on(visit: Visit, request: RunRequest, chat: Chat, options: Json) -> DurableTurn | str:
     """The client's last message is the reply. It has answers, or wants the rest of that reply."""
     runtime, waiting = visit.runtime, chat.snapshot.waiting
-    if request.results and (repeated := _started_by(request, chat)):  # Its results are no longer waited for.
+    shown, answers = exchanges(chat.snapshot.messages, chat.line), request.answers_for(waiting)
+    answered = {call.id for exchange in shown for call in exchange.blocks if call.result}
+    if not answers.keys() - answered and (repeated := _started_by(request, chat)):
         return repeated
-    if answers := request.answers_for(waiting):
+    # AG-UI's client has to repeat its answers until a run has finished, so they come with the retry of one that failed.
+    if answers and not chat.snapshot.failure:
         _check_size(visit, answers)
         return await runtime.answer(request.session, answers, **options)
     if any(item.block in request.results for item in waiting):
         raise Refused("INVALID_ANSWERS", "That call runs on the server, so it takes an answer and not a result.")
-    last = exchanges(chat.snapshot.messages, chat.line)[-1]
-    if request.message_id not in (None, last.message_id):
+    if request.message_id not in (None, shown[-1].message_id):
         raise Refused("STALE_TURN", "The chat has gone on since this reply. Reload it.", chat.snapshot.last_turn)
-    return _started_by(request, chat) or await _finish(runtime, chat, options) or chat.snapshot.last_turn
+    return await _finish(runtime, chat, options) or chat.snapshot.last_turn
 
 
 async def _finish(runtime: Runtime, chat: Chat, options: Json) -> DurableTurn | str | None:

@@ -9,7 +9,8 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from turnwire.blocks.events import Json, to_dict
+from turnwire.blocks.events import Json, TurnEnd, TurnStart, to_dict
+from turnwire.classification.failure import aborted
 from turnwire.host.routes.chats import carry_out, read_chat
 from turnwire.host.routes.operation import ABSENT, Document, Streamed, Visit, operation
 from turnwire.host.routes.shapes import Id, InSession, Model, Nothing, schema_of
@@ -133,22 +134,50 @@ async def _run(visit: Visit, protocol: type[Encoder], run: RunInput) -> StreamRe
             raise
         turn = refusal.turn_id
     if isinstance(turn, str):  # The client lost its first response.
-        return await _rejoin(visit, protocol, request, turn)
+        if (await visit.runtime.turn(request.session, turn)).state != "queued":
+            return await _rejoin(visit, protocol, request, turn)
+        return StreamResponse(_once_started(visit, protocol, request, turn), protocol.headers)
+    if turn.queued_id:
+        return StreamResponse(_once_started(visit, protocol, request, turn.queued_id), protocol.headers)
     log_failure(turn)
     with visit.runtime.following(turn.session):
         encoder = await _encoder(visit, protocol, request, turn.id)
     return StreamResponse(_encoded(encoder, visit.runtime, turn.session, turn.id, 0), encoder.headers)
 
 
+async def _once_started(visit: Visit, protocol: type[Encoder], request: RunRequest, message: str) -> Body:
+    """The response to a queued message. It waits within the stream, where keep-alives hold the connection open."""
+    try:
+        async with aclosing(_follow(visit.runtime, request.session, message, 0)) as batches:
+            turn = (await anext(batches)).turn
+        first, rest = await _caught_up(visit, protocol, request, turn)
+    except Refused as refusal:
+        encoder = protocol(request, [], line=_through([], message, 0))
+        chunks = encoder.feed(TurnStart(request.input))
+        if refusal.code == "TURN_NOT_FOUND":  # It was withdrawn.
+            chunks += encoder.feed(TurnEnd(failure=aborted()))
+        yield encoder.sse(chunks + (encoder.leave() if refusal.code == "DRAINING" else encoder.close()))
+        return
+    async with aclosing(rest):
+        yield first
+        async for piece in rest:
+            yield piece
+
+
 async def _rejoin(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> StreamResponse:
+    first, rest = await _caught_up(visit, protocol, request, turn)
+    return StreamResponse(rest, protocol.headers, first=first)
+
+
+async def _caught_up(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> tuple[bytes, Body]:
+    """What the turn has done so far, and the rest as it comes."""
     runtime, session = visit.runtime, request.session
     with runtime.following(session):
         turns = await runtime.chain(session, turn)
         encoder = await _encoder(visit, protocol, request, turns[0])
         seen = [batch for each in turns async for batch in runtime.batches(session, turn=each)]
     first = encoder.sse(encoder.resume(event for batch in seen for event in batch.events()))
-    rest = _encoded(encoder, runtime, session, turns[-1], seen[-1].last_seq)
-    return StreamResponse(rest, encoder.headers, first=first)
+    return first, _encoded(encoder, runtime, session, turns[-1], seen[-1].last_seq)
 
 
 async def _encoder(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> Encoder:
@@ -166,7 +195,8 @@ async def _encoder(visit: Visit, protocol: type[Encoder], request: RunRequest, t
 def _through(line: list[StandingTurn], turn: str, first_message: int) -> list[StandingTurn]:
     """The line as far as this turn, which may have been replaced since."""
     earlier = takewhile(lambda each: each.id != turn and each.first_message <= first_message, line)
-    return [*earlier, StandingTurn(turn, None, None, has_input=False, end=None, first_message=first_message)]
+    has_input = any(each.has_input for each in line if each.id == turn)
+    return [*earlier, StandingTurn(turn, None, None, has_input, None, first_message)]
 
 
 async def _follow(runtime: Runtime, session: str, turn: str, after: int) -> AsyncGenerator[Batch]:
@@ -191,6 +221,8 @@ async def _encoded(encoder: Encoder, runtime: Runtime, session: str, turn: str, 
             async for batch in batches:
                 if chunks := [chunk for event in batch.events() for chunk in encoder.feed(event)]:
                     yield encoder.sse(chunks)
+                if encoder.ended:
+                    return
     except Refused as refusal:
         if (
             refusal.code == "DRAINING" and runtime.continue_interrupted

@@ -55,7 +55,7 @@ class RunAgentInput(Struct, rename="camel"):
     tools: list[Any] | None = None
 
 
-class _Tool(Struct):
+class _OfferedTool(Struct):
     name: Annotated[str, Meta(min_length=1)]
     description: str = ""
     parameters: Json | None = None
@@ -93,7 +93,7 @@ def _tools(offered: list[Any] | None) -> list[Json]:
     tools = {}
     for each in (offered or [])[:MAX_TOOLS]:
         with suppress(ValueError):
-            tool = shaped(each, _Tool, "A tool is malformed")
+            tool = shaped(each, _OfferedTool, "A tool is malformed")
             schema = tool.parameters or {"type": "object", "properties": {}}
             Tool.external(tool.name, schema)
             tools[tool.name] = {"name": tool.name, "schema": schema, "description": tool.description}
@@ -243,6 +243,7 @@ class AgUiEncoder(Encoder):
 
     def _begin(self) -> list[Json]:
         chunks = [_event("RUN_STARTED", **self._run, protocolVersion="1.0")]
+        self._in_step = self._in_step and not self._is_behind()
         if self._in_step:
             return chunks
         # Open blocks are left empty and sent again, as the client's verifier knows nothing of an earlier run.
@@ -251,13 +252,36 @@ class AgUiEncoder(Encoder):
         chunks += _afresh(self._messages(shown))
         chunks += self._subagents.values()
         chunks += [_event("SUBAGENT_FINISHED", call) for call in self._subagents if call in self._finished]
+        for call in (*self._earlier_calls.values(), *blocks):
+            chunks += self._progress(call, call.progress) if call.progress and not call.result else []
         return chunks + [chunk for block in blocks if block.is_open for chunk in self._opened(block)]
+
+    def _is_behind(self) -> bool:
+        """Whether a client with a new message lacks some of the last exchange, as after a stop or in a second tab."""
+        held, last = self._request.held, self._earlier[-1]
+        if not (self._new and self._line and last.input and isinstance(held, Held)):
+            return False
+        with suppress(ValueError):
+            latest = list(held[:-1].latest())
+            if not latest or latest[-1][1].role != "user":  # It posts only its newest messages.
+                return False
+            if latest[-1][1].id == last.message_id:
+                reply = [held[place] for place, head in reversed(latest) if head.role == "assistant"]
+                answered = {head.tool_call_id for _, head in latest}
+                lacks_result = any(call.result and call.id not in answered for call in last.blocks)
+                return lacks_result or _said(reply) != _said(_exchange_messages([last]))
+        return True
+
+    def _holds_all(self) -> bool:
+        held = self._request.held
+        users = sum(head.role == "user" for _, head in held.heads()) if isinstance(held, Held) else len(held or ())
+        return users >= len(self._earlier) - (not self._new)
 
     def _messages(self, blocks: list[ShownBlock]) -> list[Json]:
         """All that the client should hold: a snapshot removes whatever it leaves out."""
         own = [message for block in blocks for message in block_messages(block)]
-        if self._in_step:
-            with suppress(ValueError):  # An earlier message is first decoded here.
+        with suppress(ValueError):  # An earlier message is first decoded here.
+            if self._in_step and self._holds_all():
                 calls = [call for call in self._earlier_calls.values() if call.id in self._state.results]
                 results = [self._result_message(call, call.result) for call in calls if call.result]
                 by_id = {str(message.get("id")): message for message in (*(self._request.held or ()), *results)}
@@ -361,6 +385,12 @@ encode = AgUiEncoder.encode
 
 def _event(type: str, subagent: str | None = None, /, **fields: Any) -> Json:
     return without_none(type=type, **fields, subagentRunId=subagent)
+
+
+def _said(messages: list[Json]) -> str:
+    """The text of the model's own messages, and the ids of its calls."""
+    own = [each for each in messages if each.get("role") == "assistant" and not each.get("subagentRunId")]
+    return "".join(str(each.get("id") if each.get("toolCalls") else each.get("content") or "") for each in own)
 
 
 def _snapshot(messages: list[Json]) -> Json:

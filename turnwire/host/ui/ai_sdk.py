@@ -87,10 +87,11 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
     last = shaped(held[-1], _UiMessage, "The last message is malformed")
     if not replacing and (regenerates or (last.role == "user" and chat.message_id == last.id)):
         raise ValueError("The server keeps the history, so no message can be regenerated or edited. Send a new one.")
-    if chat.message_id not in (None, last.id) and not (replacing and last.role == "user"):
-        raise ValueError("Only the last message can be answered: a new message denies what was waiting before it.")
+    if chat.message_id not in (None, last.id) and (not replacing or _holds(held, chat.message_id)):
+        # The client would write the response over that earlier message.
+        raise ValueError("Only the last message can be answered or continued. To try again, use `regenerate()`.")
     if last.role == "user":
-        input = user_input([_part(part) for part in last.parts])
+        input = user_input([_part(part) for part in last.parts if not str(part.get("type")).startswith("data-")])
         replaces = last.id if regenerates else chat.message_id
         request_id = token_hex(16) if replaces else last.id  # Each press of Regenerate has the same body.
         return RunRequest(chat.id, request_id, input, held=held, message_id=last.id, replaces=replaces)
@@ -105,6 +106,10 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
     request_id = sha256(dumps(replies).encode()).hexdigest() if replies else token_hex(16)
     answers = answers_of(replies) if replies else {}
     return RunRequest(chat.id, request_id, answers=answers, held=held, message_id=held.last_user_id, results=results)
+
+
+def _holds(held: Held, id: str | None) -> bool:
+    return any(head.id == id for _, head in held.heads())
 
 
 def _held_result(part: Json) -> tuple[str, Any] | None:

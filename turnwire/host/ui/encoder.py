@@ -17,6 +17,7 @@ from turnwire.blocks.events import (
     MessageStart,
     Notice,
     Retried,
+    Steered,
     StreamEnd,
     ToolCallEnd,
     ToolCallStart,
@@ -27,11 +28,11 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.messages import History
 from turnwire.blocks.retry import rewound
-from turnwire.blocks.state import TurnState
+from turnwire.blocks.state import TurnState, fold
 from turnwire.classification.failure import interrupted
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.ui.run_request import RunRequest, input_parts
-from turnwire.host.ui.shown import Exchange, ShownBlock, exchanges, shown_ending
+from turnwire.host.ui.shown import Exchange, ShownBlock, counted_key, exchanges, shown_ending
 from turnwire.runtime.views import StandingTurn
 
 SSE_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -70,7 +71,7 @@ class Encoder(ABC):
         self._state = TurnState()
         self._blocks: dict[str, ShownBlock] = {}  # Those that the client was shown, in that order.
         self._unfinished: list[ToolResult] = []  # Held back until it is known whether a successor supersedes them.
-        self._is_continued = False
+        self._is_continued = self._is_steered = False
 
     @classmethod
     def encode(
@@ -101,7 +102,7 @@ class Encoder(ABC):
     def resume(self, seen: Iterable[Event]) -> list[Json]:
         """Give the chunks that bring a client that reconnects to where the events `seen` lead. Do not feed those."""
         self._in_step = False
-        for event in seen:
+        for event in self._since_steered(list(seen)):
             if isinstance(event, StreamEnd) or (isinstance(event, TurnEnd) and not event.continues):
                 return (self._begin() if self._begun else []) + self.feed(event)
             self.feed(event)
@@ -135,6 +136,15 @@ class Encoder(ABC):
         """A bare stream does not say what it answers: it is the history's last message, or else the request's."""
         return None if self._history and self._history[-1]["role"] == "user" else self._request.input
 
+    def _since_steered(self, events: list[Event]) -> list[Event]:
+        """A message that steers a turn begins a reply of its own, so all that came before it is history."""
+        for place, event in reversed(list(enumerate(events))):
+            if isinstance(event, Steered):
+                retried = events[0].retried if isinstance(events[0], TurnStart) else None
+                self._history, self._is_steered = [*rewound(self._history, retried), *fold(events[:place])], True
+                return [TurnStart(event.input, message_id=event.message_id), *events[place + 1 :]]
+        return events
+
     def _take_start(self, start: TurnStart) -> None:
         self._begun = True
         if start.retried:
@@ -142,7 +152,7 @@ class Encoder(ABC):
         self._earlier = exchanges(self._history, self._line, self._details)
         self._earlier_calls = {block.id: block for block in self._earlier[-1].blocks if block.kind == "tool_call"}
         if start.input is not None:
-            key = self._line[-1].id if self._line else str(len(self._earlier))
+            key = self._line[-1].id if self._line and not self._is_steered else counted_key(self._earlier)
             self._new = Exchange(key, input_parts(start.input), start.message_id)
         elif start.retried or (self._earlier[-1].replies and not start.answers):
             # The client has dropped the reply, or holds what is taken back.
@@ -188,6 +198,8 @@ class Encoder(ABC):
                 return self._corrected(gone) if gone else []
             case Notice() if self._details:
                 return [self._aside("notice", {"text": event.text})]
+            case Steered():
+                return [self._aside("steered", {}), *self._take_ending(TurnEnd())]
             case TurnEnd() | StreamEnd():
                 return self._take_ending(event)
         return chunks

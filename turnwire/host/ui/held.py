@@ -10,7 +10,7 @@ from turnwire.blocks.events import Json
 from turnwire.host.ui.run_request import parse_body, shaped
 
 
-class Head(Struct, rename="camel"):
+class MessageHead(Struct, rename="camel"):
     """What is read of a message to learn whether the rest is needed."""
 
     id: str | None = None
@@ -36,13 +36,17 @@ class Held(Sequence[Json]):
             return Held(self.raw[place])
         return shaped(parse_body(bytes(self.raw[place])), Json, "A message is malformed")
 
-    def latest(self) -> Iterator[tuple[int, Head]]:
-        """The place and head of each message, from the last back to the user's last."""
+    def heads(self) -> Iterator[tuple[int, MessageHead]]:
+        """The place and head of each message, from the last to the first."""
         for place in reversed(range(len(self.raw))):
             try:
-                head = msgspec.json.decode(self.raw[place], type=Head)
+                yield place, msgspec.json.decode(self.raw[place], type=MessageHead)
             except (ValueError, RecursionError):
-                head = shaped(self[place], Head, "A message is malformed")
+                yield place, shaped(self[place], MessageHead, "A message is malformed")
+
+    def latest(self) -> Iterator[tuple[int, MessageHead]]:
+        """The same, as far back as the user's last message."""
+        for place, head in self.heads():
             yield place, head
             if head.role == "user":
                 return

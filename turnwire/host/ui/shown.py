@@ -117,30 +117,37 @@ def exchanges(history: History, line: Sequence[StandingTurn] = (), details: bool
     disclosure, places = Disclosure(details), [turn.first_message for turn in line]
     scope = f"{line[0].id}-" if line else ""  # A supplied history begins a new line, so its counts start again.
     found = [Exchange(f"{scope}0", [])]
-    began: dict[str, Exchange] = {}
+    latest: dict[str, Exchange] = {}  # By turn, the last that began in it.
     calls: dict[str | None, ShownBlock] = {}
     for place, message in enumerate(history):
-        turn = line[count - 1].id if (count := bisect_right(places, place)) else None
-        prefix = f"{turn}-" if turn else scope
+        turn = line[count - 1] if (count := bisect_right(places, place)) else None
+        prefix = f"{turn.id}-" if turn else scope
         if _is_from_user(message):
+            began = turn.id if turn and turn.has_input and turn.id not in latest else None
             input = [part for part in _parts(message) if part["type"] in _CONTENT]
-            found.append(exchange := Exchange(f"{prefix}{len(found)}", input, message.get("id")))
-            if turn and turn not in began:
-                exchange.key = exchange.turn = turn
-                began[turn] = exchange
+            found.append(Exchange(began or counted_key(found), input, message.get("id"), began))
+            if turn:
+                latest[turn.id] = found[-1]
         if message["role"] != "system" and (blocks := list(_blocks(message, f"{prefix}{place}", calls, disclosure))):
             found[-1].replies.append(blocks)
-    _give_endings(found[0], began, line, disclosure)
+    _give_endings(found[0], latest, line, disclosure)
     return found
 
 
+def counted_key(earlier: Sequence[Exchange]) -> str:
+    """The key of the next exchange, where its message began no stored turn: it was supplied, or steered one."""
+    last = earlier[-1]
+    scope = last.turn or last.key.rpartition("-")[0]
+    return f"{scope}-{len(earlier)}" if scope else str(len(earlier))
+
+
 def _give_endings(
-    exchange: Exchange, began: dict[str, Exchange], line: Sequence[StandingTurn], disclosure: Disclosure
+    exchange: Exchange, latest: dict[str, Exchange], line: Sequence[StandingTurn], disclosure: Disclosure
 ) -> None:
     """A turn that was continued and its successors count as one, as they do live."""
     carried: Usage | None = None
     for turn in line:
-        exchange, end = began.get(turn.id, exchange), turn.end
+        exchange, end = latest.get(turn.id, exchange), turn.end
         usage = end.usage if end else None
         usage = carried + (usage or Usage()) if carried else usage
         exchange.end = shown_ending(end, usage, disclosure) if end and not end.continues else None
