@@ -71,6 +71,15 @@ async def test_a_tool_turn_with_repeated_native_ids_then_a_reload_and_another_tu
     assert later["seen"] == [*report["seen"], ("user", "Thanks"), ("assistant", "Bye.")]
 
 
+async def test_a_subagent_is_shown_the_same_live_after_a_reload_and_on_a_reconnect(page):
+    helper = tw.Agent(ScriptedProvider(Reply(Call("weather", {"city": "Oslo"})), "Rain."), tools=[weather])
+    page = await page(Reply(Call("ask", {"input": "Oslo?"})), "Wet.", "Bye.", tools=[helper.as_tool(name="ask")])
+    _, live = await page.play(HI, {"say": "Thanks"})
+    [back] = await page.play(page.reconnect, messages=await page.reloaded())
+    assert ("subagent", "Rain.") in live["seen"]
+    assert live["seen"] == back["seen"] == transcript(page.protocol, await page.reloaded())
+
+
 async def test_a_replaced_block(page):
     wire = Reply("Final.").encode("openai-responses").replace(b"Final.", b"Draft.", 1)
     [report] = await (await page(wire, wire={"dialect": "openai-responses"})).play(HI)

@@ -8,6 +8,7 @@ from turnwire.blocks import events as ev
 from turnwire.classification.failure import provider_failure
 from turnwire.host.ui import ag_ui, ai_sdk
 from turnwire.host.ui.run_request import RunRequest
+from turnwire.runtime.views import StandingTurn
 from turnwire.testing import Call, Reply, ScriptedProvider
 
 REQUEST = RunRequest("chat", "run", input="Hi", held=[{"id": "mine", "role": "user", "content": "Hi"}])
@@ -225,5 +226,6 @@ def test_a_subagent_of_a_call_from_an_earlier_turn_has_its_name_and_ends_with_it
 def test_a_snapshot_takes_nothing_from_a_client_that_posted_only_its_last_message():
     request = ag_ui.read_request('{"threadId":"t","runId":"r","messages":[{"id":"u","role":"user","content":"Hi"}]}')
     events = [START, *message("m0", *block("b", "Lost.")), ev.BlocksWithdrawn(["b"])]
-    [snapshot] = only(chunks_of("ag_ui", events, request, EARLIER), "MESSAGES_SNAPSHOT")
-    assert snapshot["messages"][:-1] == ag_ui.messages(EARLIER)
+    line = [StandingTurn(id, None, None, True, None, place) for id, place in (("t1", 0), ("t2", 2))]
+    [snapshot] = only(chunks_of("ag_ui", events, request, EARLIER, line=line), "MESSAGES_SNAPSHOT")
+    assert snapshot["messages"][:-1] == ag_ui.messages(EARLIER, line=line)

@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from turnwire.blocks.events import Json
+from turnwire.blocks.messages import History, calls_of
 from turnwire.host.errors import HostError, invalid
 from turnwire.host.routes.operation import Visit
 from turnwire.host.routes.turns import check_attachments
 from turnwire.host.ui.run_request import RunRequest, input_parts
-from turnwire.host.ui.shown import Exchange, exchanges
+from turnwire.host.ui.shown import Exchange, ShownBlock, exchanges, subagent_blocks
 from turnwire.runtime.log import MAX_SEQ, encode
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import DurableTurn, Runtime
@@ -34,6 +35,17 @@ async def read_chat(runtime: Runtime, session: str) -> Chat:
         if chat.line and chat.line[-1].id == chat.snapshot.last_turn:
             break
     return chat
+
+
+async def read_nested(visit: Visit, session: str, history: History, line: list[StandingTurn]) -> list[ShownBlock]:
+    """The blocks of the subagents in these turns. Only the log has them, so it is read for each turn with a call."""
+    blocks = []
+    for turn, stop in zip(line, [*(each.first_message for each in line[1:]), len(history)], strict=False):
+        if any(each["role"] == "tool" or calls_of(each) for each in history[turn.first_message : stop]):
+            batches = [batch async for batch in visit.runtime.batches(session, turn=turn.id)]
+            if any(b'"parent":' in batch.lines for batch in batches):
+                blocks += subagent_blocks((event for batch in batches for event in batch.events()), visit.disclosure)
+    return blocks
 
 
 async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:

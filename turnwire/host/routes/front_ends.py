@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from turnwire.blocks.events import Json, TurnEnd, TurnStart, to_dict
 from turnwire.classification.failure import aborted
-from turnwire.host.routes.chats import carry_out, read_chat
+from turnwire.host.routes.chats import carry_out, read_chat, read_nested
 from turnwire.host.routes.operation import ABSENT, Document, Streamed, Visit, operation
 from turnwire.host.routes.shapes import Id, InSession, Model, Nothing, schema_of
 from turnwire.host.routes.turns import ANSWER_REFUSALS, log_failure
@@ -82,13 +82,14 @@ async def ag_ui_reconnect(visit: Visit, run: RunInput) -> StreamResponse:
     return await _rejoin(visit, ag_ui.AgUiEncoder, RunRequest(run.session, run.request_id), turn.id)
 
 
-@operation("GET", "/ag-ui/{session}/messages", InSession, refusals=ABSENT)
+@operation("GET", "/ag-ui/{session}/messages", InSession, refusals=_GONE)
 async def ag_ui_messages(visit: Visit, input: InSession) -> AgUiPage:
     """What an AG-UI client starts with on a reloaded page."""
     snapshot, line = await read_chat(visit.runtime, input.session)
+    nested = await read_nested(visit, input.session, snapshot.messages, line)
     failure = visit.disclosure.failure(snapshot.failure)
     return AgUiPage(
-        messages=ag_ui.messages(snapshot.messages, details=visit.disclosure.details, line=line),
+        messages=ag_ui.messages(snapshot.messages, details=visit.disclosure.details, line=line, nested=nested),
         interrupts=ag_ui.interrupts(snapshot.waiting),
         pending_tool_call_ids=ag_ui.pending_calls(snapshot.waiting),
         failure=to_dict(replace(failure, native=None)) if failure else None,
@@ -117,11 +118,14 @@ async def ai_sdk_reconnect(visit: Visit, input: InSession) -> StreamResponse | N
     return await _rejoin(visit, ai_sdk.AiSdkEncoder, RunRequest(input.session, turn.id), turn.id)
 
 
-@operation("GET", "/ai-sdk/{session}/messages", InSession, refusals=ABSENT)
+@operation("GET", "/ai-sdk/{session}/messages", InSession, refusals=_GONE)
 async def ai_sdk_messages(visit: Visit, input: InSession) -> AiSdkPage:
     """What the AI SDK's chat starts with on a reloaded page."""
     snapshot, line = await read_chat(visit.runtime, input.session)
-    messages = ai_sdk.messages(snapshot.messages, snapshot.waiting, details=visit.disclosure.details, line=line)
+    nested = await read_nested(visit, input.session, snapshot.messages, line)
+    messages = ai_sdk.messages(
+        snapshot.messages, snapshot.waiting, details=visit.disclosure.details, line=line, nested=nested
+    )
     return AiSdkPage(messages=messages, live_turn=snapshot.live_turn)
 
 
@@ -141,7 +145,7 @@ async def _run(visit: Visit, protocol: type[Encoder], run: RunInput) -> StreamRe
         return StreamResponse(_once_started(visit, protocol, request, turn.queued_id), protocol.headers)
     log_failure(turn)
     with visit.runtime.following(turn.session):
-        encoder = await _encoder(visit, protocol, request, turn.id)
+        encoder = await _encoder(visit, protocol, request, turn.id, is_new=request.input is not None)
     return StreamResponse(_encoded(encoder, visit.runtime, turn.session, turn.id, 0), encoder.headers)
 
 
@@ -180,12 +184,16 @@ async def _caught_up(visit: Visit, protocol: type[Encoder], request: RunRequest,
     return first, _encoded(encoder, runtime, session, turns[-1], seen[-1].last_seq)
 
 
-async def _encoder(visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str) -> Encoder:
+async def _encoder(
+    visit: Visit, protocol: type[Encoder], request: RunRequest, turn: str, *, is_new: bool = False
+) -> Encoder:
+    """The client of a new message has the earlier ones, so the log is not read for their subagents."""
     while True:
         try:
             history = await visit.runtime.history(request.session, turn)
             line = _through(await visit.runtime.line(request.session), turn, len(history))
-            return protocol(request, history, details=visit.disclosure.details, line=line)
+            nested = [] if is_new else await read_nested(visit, request.session, history, line[:-1])
+            return protocol(request, history, details=visit.disclosure.details, line=line, nested=nested)
         except StorageError:  # The turn has been admitted, so it is too late for a refusal.
             if visit.gone.done():
                 raise

@@ -137,15 +137,18 @@ def _approved(payload: Any) -> bool:
     raise ValueError(f"An approval's payload needs `approved`, true or false; got {payload!r:.80}.")
 
 
-def messages(history: History, *, details: bool = False, line: Sequence[StandingTurn] = ()) -> list[Json]:
+def messages(
+    history: History, *, details: bool = False, line: Sequence[StandingTurn] = (), nested: Sequence[ShownBlock] = ()
+) -> list[Json]:
     """Convert a history to the `initialMessages` of a reloaded page.
 
     Args:
         history: The whole conversation.
         details: Show what failed tools said.
         line: The runtime's `line`. Ids that are made from them never repeat.
+        nested: The blocks of subagents, which a history does not hold.
     """
-    return _exchange_messages(exchanges(history, line, details))
+    return _exchange_messages(exchanges(history, line, details, nested))
 
 
 def _exchange_messages(shown: Iterable[Exchange]) -> list[Json]:
@@ -229,14 +232,21 @@ class AgUiEncoder(Encoder):
         history: The conversation before the turn.
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
         line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
+        nested: The blocks of subagents, which a history does not hold.
     """
 
     headers = HEADERS
 
     def __init__(
-        self, request: RunRequest, history: History, *, details: bool = False, line: Sequence[StandingTurn] = ()
+        self,
+        request: RunRequest,
+        history: History,
+        *,
+        details: bool = False,
+        line: Sequence[StandingTurn] = (),
+        nested: Sequence[ShownBlock] = (),
     ) -> None:
-        super().__init__(request, history, details=details, line=line)
+        super().__init__(request, history, details=details, line=line, nested=nested)
         self._run = {"threadId": request.session, "runId": request.request_id}
         self._subagents: dict[str, Json] = {}  # Each one's opener, by the call that started it.
         self._finished: set[str] = set()
@@ -281,7 +291,7 @@ class AgUiEncoder(Encoder):
         """All that the client should hold: a snapshot removes whatever it leaves out."""
         own = [message for block in blocks for message in block_messages(block)]
         with suppress(ValueError):  # An earlier message is first decoded here.
-            if self._in_step and self._holds_all():
+            if self._in_step and (not self._line or self._holds_all()):
                 calls = [call for call in self._earlier_calls.values() if call.id in self._state.results]
                 results = [self._result_message(call, call.result) for call in calls if call.result]
                 by_id = {str(message.get("id")): message for message in (*(self._request.held or ()), *results)}

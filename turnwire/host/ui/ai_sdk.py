@@ -132,7 +132,12 @@ def _part(part: Json) -> Json:
 
 
 def messages(
-    history: History, waiting: Iterable[Waiting] = (), *, details: bool = False, line: Sequence[StandingTurn] = ()
+    history: History,
+    waiting: Iterable[Waiting] = (),
+    *,
+    details: bool = False,
+    line: Sequence[StandingTurn] = (),
+    nested: Sequence[ShownBlock] = (),
 ) -> list[Json]:
     """Convert a history to the chat's `messages` on a reloaded page.
 
@@ -141,10 +146,11 @@ def messages(
         waiting: The calls that wait for an answer, which are shown as requests for approval.
         details: Show what failed tools said.
         line: The runtime's `line`. They give each reply an id that never repeats, and its ending.
+        nested: The blocks of subagents, which a history does not hold.
     """
     questions = {item.block: item for item in waiting if item.kind != "result"}
     found: list[Json] = []
-    for exchange in exchanges(history, line, details):
+    for exchange in exchanges(history, line, details, nested):
         if exchange.input:
             parts = [_user_part(part) for part in exchange.input]
             found.append({"id": exchange.message_id, "role": "user", "parts": parts})
@@ -194,7 +200,9 @@ def outcome(result: ToolResult) -> Json:
 def _step(blocks: list[ShownBlock], questions: dict[str, Waiting]) -> list[Json]:
     parts: list[Json] = [{"type": "step-start"}]
     for block in blocks:
-        if block.kind == "tool_call":
+        if block.parent:
+            parts.append(_subagent_part(block))
+        elif block.kind == "tool_call":
             parts.append(_call_part(block, questions.get(block.id)))
         else:
             parts += [
@@ -245,14 +253,21 @@ class AiSdkEncoder(Encoder):
         history: The conversation before the turn.
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
         line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
+        nested: The blocks of subagents, which a history does not hold.
     """
 
     headers = HEADERS
 
     def __init__(
-        self, request: RunRequest, history: History, *, details: bool = False, line: Sequence[StandingTurn] = ()
+        self,
+        request: RunRequest,
+        history: History,
+        *,
+        details: bool = False,
+        line: Sequence[StandingTurn] = (),
+        nested: Sequence[ShownBlock] = (),
     ) -> None:
-        super().__init__(request, history, details=details, line=line)
+        super().__init__(request, history, details=details, line=line, nested=nested)
         self._steps: list[list[ShownBlock]] = []
         self._step_is_answered = False
         self._step_is_due = True

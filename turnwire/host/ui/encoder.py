@@ -50,12 +50,19 @@ class Encoder(ABC):
         history: The conversation before the turn.
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
         line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
+        nested: The blocks of subagents, which a history does not hold.
     """
 
     headers: ClassVar[dict[str, str]]
 
     def __init__(
-        self, request: RunRequest, history: History, *, details: bool = False, line: Sequence[StandingTurn] = ()
+        self,
+        request: RunRequest,
+        history: History,
+        *,
+        details: bool = False,
+        line: Sequence[StandingTurn] = (),
+        nested: Sequence[ShownBlock] = (),
     ) -> None:
         self.ended = False
         self._request = request
@@ -63,6 +70,7 @@ class Encoder(ABC):
         self._details = details
         self._disclosure = Disclosure(details)
         self._line = line
+        self._nested = nested
         self._in_step = request.held is not None  # The client holds just what came before this response.
         self._begun = False
         self._earlier: list[Exchange] = []
@@ -149,7 +157,7 @@ class Encoder(ABC):
         self._begun = True
         if start.retried:
             self._history = rewound(self._history, start.retried)
-        self._earlier = exchanges(self._history, self._line, self._details)
+        self._earlier = exchanges(self._history, self._line, self._details, self._nested)
         self._earlier_calls = {block.id: block for block in self._earlier[-1].blocks if block.kind == "tool_call"}
         if start.input is not None:
             key = self._line[-1].id if self._line and not self._is_steered else counted_key(self._earlier)

@@ -1,7 +1,7 @@
 """A conversation as both front ends show it: its blocks, its exchanges and their ids."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -11,6 +11,7 @@ from turnwire.blocks.events import (
     BLOCK_EVENTS,
     BlockEnd,
     BlockStart,
+    Event,
     Json,
     TextEnd,
     ToolCallEnd,
@@ -22,7 +23,7 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import History, Message, parts_of
-from turnwire.blocks.state import BlockState
+from turnwire.blocks.state import BlockState, TurnState
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.ui.run_request import without_none
 from turnwire.runtime.views import StandingTurn
@@ -112,7 +113,9 @@ class Exchange:
         return [block for reply in self.replies for block in reply]
 
 
-def exchanges(history: History, line: Sequence[StandingTurn] = (), details: bool = False) -> list[Exchange]:
+def exchanges(
+    history: History, line: Sequence[StandingTurn] = (), details: bool = False, nested: Sequence[ShownBlock] = ()
+) -> list[Exchange]:
     """The history without system messages or feedback. The first holds what came before any user message."""
     disclosure, places = Disclosure(details), [turn.first_message for turn in line]
     scope = f"{line[0].id}-" if line else ""  # A supplied history begins a new line, so its counts start again.
@@ -130,8 +133,28 @@ def exchanges(history: History, line: Sequence[StandingTurn] = (), details: bool
                 latest[turn.id] = found[-1]
         if message["role"] != "system" and (blocks := list(_blocks(message, f"{prefix}{place}", calls, disclosure))):
             found[-1].replies.append(blocks)
+    if nested:
+        _add_nested(found, nested)
     _give_endings(found[0], latest, line, disclosure)
     return found
+
+
+def subagent_blocks(events: Iterable[Event], disclosure: Disclosure) -> list[ShownBlock]:
+    """The standing blocks of the subagents in a turn's events."""
+    state = TurnState(events)
+    blocks = [ShownBlock(each) for each in state.blocks.values() if each.parent and each.end and not each.withdrawn]
+    for block in blocks:
+        block.result = disclosure.result(result) if (result := state.results.get(block.id)) else None
+    return blocks
+
+
+def _add_nested(shown: list[Exchange], nested: Sequence[ShownBlock]) -> None:
+    """Each goes to the end of the message with the call that it ran under, as it does live."""
+    homes = {block.id: reply for exchange in shown for reply in exchange.replies for block in reply}
+    for block in nested:
+        if home := homes.get(block.parent or ""):
+            home.append(block)
+            homes[block.id] = home
 
 
 def counted_key(earlier: Sequence[Exchange]) -> str:
