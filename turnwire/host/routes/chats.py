@@ -6,13 +6,13 @@ Neither protocol names these. A client posts its messages, and the last of them 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from turnwire.blocks.events import Json
+from turnwire.blocks.events import Event, Json
 from turnwire.blocks.messages import History, calls_of
 from turnwire.host.errors import HostError, invalid
 from turnwire.host.routes.operation import Visit
 from turnwire.host.routes.turns import check_attachments
 from turnwire.host.ui.run_request import RunRequest, input_parts
-from turnwire.host.ui.shown import Exchange, ShownBlock, exchanges, subagent_blocks
+from turnwire.host.ui.shown import Exchange, exchanges
 from turnwire.runtime.log import MAX_SEQ, encode
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import DurableTurn, Runtime
@@ -37,15 +37,15 @@ async def read_chat(runtime: Runtime, session: str) -> Chat:
     return chat
 
 
-async def read_nested(visit: Visit, session: str, history: History, line: list[StandingTurn]) -> list[ShownBlock]:
-    """The blocks of the subagents in these turns. Only the log has them, so it is read for each turn with a call."""
-    blocks = []
+async def read_nested(visit: Visit, session: str, history: History, line: list[StandingTurn]) -> list[Event]:
+    """The events of the turns that had subagents. Only the log says which, so it is read for each turn with a call."""
+    events: list[Event] = []
     for turn, stop in zip(line, [*(each.first_message for each in line[1:]), len(history)], strict=False):
         if any(each["role"] == "tool" or calls_of(each) for each in history[turn.first_message : stop]):
             batches = [batch async for batch in visit.runtime.batches(session, turn=turn.id)]
             if any(b'"parent":' in batch.lines for batch in batches):
-                blocks += subagent_blocks((event for batch in batches for event in batch.events()), visit.disclosure)
-    return blocks
+                events += (event for batch in batches for event in batch.events())
+    return events
 
 
 async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:

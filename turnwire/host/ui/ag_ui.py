@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, cast
 from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
-from turnwire.blocks.events import Json, ToolProgress, ToolResult, TurnEnd, Usage, Waiting
+from turnwire.blocks.events import Event, Json, ToolProgress, ToolResult, TurnEnd, Usage, Waiting
 from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
 from turnwire.blocks.state import BlockState
@@ -138,7 +138,7 @@ def _approved(payload: Any) -> bool:
 
 
 def messages(
-    history: History, *, details: bool = False, line: Sequence[StandingTurn] = (), nested: Sequence[ShownBlock] = ()
+    history: History, *, details: bool = False, line: Sequence[StandingTurn] = (), nested: Sequence[Event] = ()
 ) -> list[Json]:
     """Convert a history to the `initialMessages` of a reloaded page.
 
@@ -146,7 +146,7 @@ def messages(
         history: The whole conversation.
         details: Show what failed tools said.
         line: The runtime's `line`. Ids that are made from them never repeat.
-        nested: The blocks of subagents, which a history does not hold.
+        nested: The events of earlier turns that had subagents, whose messages a history does not hold.
     """
     return _exchange_messages(exchanges(history, line, details, nested))
 
@@ -232,7 +232,7 @@ class AgUiEncoder(Encoder):
         history: The conversation before the turn.
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
         line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
-        nested: The blocks of subagents, which a history does not hold.
+        nested: The events of earlier turns that had subagents, whose messages a history does not hold.
     """
 
     headers = HEADERS
@@ -244,7 +244,7 @@ class AgUiEncoder(Encoder):
         *,
         details: bool = False,
         line: Sequence[StandingTurn] = (),
-        nested: Sequence[ShownBlock] = (),
+        nested: Sequence[Event] = (),
     ) -> None:
         super().__init__(request, history, details=details, line=line, nested=nested)
         self._run = {"threadId": request.session, "runId": request.request_id}

@@ -13,7 +13,7 @@ from typing import Annotated, Any, cast
 
 from msgspec import Meta, Raw, Struct
 
-from turnwire.blocks.events import DENIAL_REASON, Json, ToolProgress, ToolResult, TurnEnd, Waiting, to_dict
+from turnwire.blocks.events import DENIAL_REASON, Event, Json, ToolProgress, ToolResult, TurnEnd, Waiting, to_dict
 from turnwire.blocks.jsontext import dumps, is_json, parse
 from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
@@ -137,7 +137,7 @@ def messages(
     *,
     details: bool = False,
     line: Sequence[StandingTurn] = (),
-    nested: Sequence[ShownBlock] = (),
+    nested: Sequence[Event] = (),
 ) -> list[Json]:
     """Convert a history to the chat's `messages` on a reloaded page.
 
@@ -146,7 +146,7 @@ def messages(
         waiting: The calls that wait for an answer, which are shown as requests for approval.
         details: Show what failed tools said.
         line: The runtime's `line`. They give each reply an id that never repeats, and its ending.
-        nested: The blocks of subagents, which a history does not hold.
+        nested: The events of earlier turns that had subagents, whose messages a history does not hold.
     """
     questions = {item.block: item for item in waiting if item.kind != "result"}
     found: list[Json] = []
@@ -253,7 +253,7 @@ class AiSdkEncoder(Encoder):
         history: The conversation before the turn.
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
         line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
-        nested: The blocks of subagents, which a history does not hold.
+        nested: The events of earlier turns that had subagents, whose messages a history does not hold.
     """
 
     headers = HEADERS
@@ -265,7 +265,7 @@ class AiSdkEncoder(Encoder):
         *,
         details: bool = False,
         line: Sequence[StandingTurn] = (),
-        nested: Sequence[ShownBlock] = (),
+        nested: Sequence[Event] = (),
     ) -> None:
         super().__init__(request, history, details=details, line=line, nested=nested)
         self._steps: list[list[ShownBlock]] = []

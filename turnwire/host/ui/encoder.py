@@ -50,7 +50,7 @@ class Encoder(ABC):
         history: The conversation before the turn.
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
         line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
-        nested: The blocks of subagents, which a history does not hold.
+        nested: The events of earlier turns that had subagents, whose messages a history does not hold.
     """
 
     headers: ClassVar[dict[str, str]]
@@ -62,7 +62,7 @@ class Encoder(ABC):
         *,
         details: bool = False,
         line: Sequence[StandingTurn] = (),
-        nested: Sequence[ShownBlock] = (),
+        nested: Sequence[Event] = (),
     ) -> None:
         self.ended = False
         self._request = request

@@ -114,7 +114,7 @@ class Exchange:
 
 
 def exchanges(
-    history: History, line: Sequence[StandingTurn] = (), details: bool = False, nested: Sequence[ShownBlock] = ()
+    history: History, line: Sequence[StandingTurn] = (), details: bool = False, nested: Sequence[Event] = ()
 ) -> list[Exchange]:
     """The history without system messages or feedback. The first holds what came before any user message."""
     disclosure, places = Disclosure(details), [turn.first_message for turn in line]
@@ -134,13 +134,12 @@ def exchanges(
         if message["role"] != "system" and (blocks := list(_blocks(message, f"{prefix}{place}", calls, disclosure))):
             found[-1].replies.append(blocks)
     if nested:
-        _add_nested(found, nested)
+        _add_nested(found, _subagent_blocks(nested, disclosure))
     _give_endings(found[0], latest, line, disclosure)
     return found
 
 
-def subagent_blocks(events: Iterable[Event], disclosure: Disclosure) -> list[ShownBlock]:
-    """The standing blocks of the subagents in a turn's events."""
+def _subagent_blocks(events: Iterable[Event], disclosure: Disclosure) -> list[ShownBlock]:
     state = TurnState(events)
     blocks = [ShownBlock(each) for each in state.blocks.values() if each.parent and each.end and not each.withdrawn]
     for block in blocks:
