@@ -277,3 +277,15 @@ async def test_a_steer_that_comes_during_a_compaction_is_logged_once(start):
     assert len(await events(runtime, kind=tw.Compacted)) == 1
     assert (await said(runtime))[1:] == ["two", "left"]
     assert tw.text_of(bot.model.requests[-1].history[-1]) == "left"
+
+
+async def test_a_fork_has_a_steered_message_without_its_request_id(start):
+    slow = Slow()
+    runtime = await start(slow.agent)
+    await slow.begin(runtime)
+    steer = await runtime.send("s", "two", if_busy="steer", request_id="r")
+    slow.go.set()
+    await steer.outcome()
+    await runtime.fork("s", "fork")
+    assert b'"input":"two"' in (copy := b"".join(await exported(runtime, "fork")))
+    assert b'"request_id":"r"' not in copy

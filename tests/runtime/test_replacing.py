@@ -1,9 +1,11 @@
 """Edit and regenerate: a turn takes the place of others in the history, and the log keeps them."""
 
+import pytest
+
 import turnwire as tw
 from tests.runtime.support import agent, exported, refused, talk
 from turnwire.runtime.sql.line import without_conversation
-from turnwire.testing import Call, Reply
+from turnwire.testing import Call, Gate, Reply
 
 
 def texts(messages):
@@ -72,6 +74,27 @@ async def test_an_edit_takes_retries_and_what_is_waiting_with_it(start):
     await say(runtime, "TWO", replace=two)
     await check_history(runtime, ["one", "Yes.", "TWO", "No."])
     assert (await runtime.snapshot("s")).state == "idle"
+
+
+async def test_replacing_an_answer_goes_back_to_its_question_so_no_call_that_ran_is_said_not_to_have(start):
+    pay = tw.Tool(lambda: "Paid.", name="pay", approval=True)
+    runtime = await start(agent(Reply(Call("pay", {})), "Done.", "No.", tools=[pay]))
+    [waiting] = (await (await runtime.send("s", "Pay.")).outcome()).waiting
+    answer = await runtime.answer("s", {waiting.block: True})
+    await answer.outcome()
+    await say(runtime, "Do not pay.", replace=answer.id)
+    await check_history(runtime, ["Do not pay.", "No."])
+
+
+@pytest.mark.parametrize(("edited", "expected"), [(0, ["second edit"]), (1, ["first edit", "second edit"])])
+async def test_a_queued_edit_replaces_an_edit_of_its_own_turn_and_never_one_of_an_earlier_turn(start, edited, expected):
+    gate = Gate()
+    runtime = await start(agent("Yes.", Reply("One two").hold(gate, "One"), always="Yes."))
+    turns = [await say(runtime, "one"), (await runtime.send("s", "two")).id]
+    await runtime.send("s", "first edit", replace=turns[0], if_busy="queue")
+    last = await runtime.send("s", "second edit", replace=turns[edited], if_busy="queue")
+    gate.open()
+    assert texts((await last.outcome()).history)[::2] == expected
 
 
 async def test_an_edit_does_not_resume_the_conversation_that_holds_what_was_taken_back(start):

@@ -130,8 +130,9 @@ async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -
     if request.kind in ("retry", "continue"):
         start, rewind = await _retry_start(tx, session, request)
     elif request.replaces:
-        first = await line.to_replace(tx, session.id, request.replaces, or_its_replacement=was_queued)
-        start, rewind = replace(start, replaces=first.id), await line.take_off(tx, session, first)
+        find_first = line.in_place_of if was_queued else line.to_replace
+        if first := await find_first(tx, session.id, request.replaces):
+            start, rewind = replace(start, replaces=first.id), await line.take_off(tx, session, first)
     if await chain.is_owed(tx, session):
         await remove(tx, chain.owed_row(session.id, session.head or ""))
     start = replace(start, request_id=request.request_id, previous=session.head)
@@ -316,7 +317,9 @@ async def check_receipt(tx: Transaction, request: Admission) -> None:
     )
     for turn, digest in await tx.fetch(sql, *(request.session, request.request_id) * 2):
         if digest == request.digest:
-            raise Refused("REQUEST_ALREADY_ADMITTED", f"Request {request.request_id!r} started turn {turn}.", turn)
+            raise Refused(
+                "REQUEST_ALREADY_ADMITTED", f"Request {request.request_id!r} was admitted as turn {turn}.", turn
+            )
         raise Refused("REQUEST_ID_REUSE", f"Request id {request.request_id!r} was used for other content.", turn)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from msgspec.json import decode
 from msgspec.structs import replace
 
-from turnwire.blocks.events import AttemptEnd, AttemptUpdate, Event, TurnEnd, TurnStart
+from turnwire.blocks.events import AttemptEnd, AttemptUpdate, Event, Steered, TurnEnd, TurnStart
 from turnwire.runtime import log
 from turnwire.runtime.log import Batch, encode
 from turnwire.runtime.refused import Refused
@@ -74,6 +74,8 @@ def _copied(event: Event, previous: str | None, *, is_last: bool) -> Event:
     match event:
         case TurnStart():
             return replace(event, previous=previous, request_id=None, replaces=None)
+        case Steered():
+            return replace(event, request_id=None)
         case AttemptUpdate() | AttemptEnd():
             return replace(event, conversation=None)
         case TurnEnd():

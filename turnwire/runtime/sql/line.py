@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, cast
 
 from msgspec.json import decode
 
-from turnwire.blocks.events import TurnEnd
+from turnwire.blocks.events import TurnEnd, TurnStart
 from turnwire.blocks.messages import History, Message, is_users
 from turnwire.runtime import log
 from turnwire.runtime.log import count, encode
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import SessionRow, Transaction, TurnRow, get_session, get_turn, select
-from turnwire.runtime.sql import chain
 from turnwire.runtime.views import StandingTurn
 
 
@@ -41,7 +40,7 @@ async def standing(tx: Transaction, id: str) -> list[StandingTurn]:
             id=turn,
             message_id=message_id,
             request_id=request_id,
-            has_input=any(map(is_users, decode(messages))) if has_input is None else bool(has_input),
+            has_input=_has_input(has_input, messages),
             end=decode(ending, type=TurnEnd) if ending else None,
             first_message=position + count(supplied),
         )
@@ -49,16 +48,42 @@ async def standing(tx: Transaction, id: str) -> list[StandingTurn]:
     ]
 
 
-async def to_replace(tx: Transaction, session: str, id: str, *, or_its_replacement: bool = False) -> TurnRow:
-    """The first turn that a request to replace this one takes off the line. A successor stands for its whole chain."""
-    turn = await get_turn(tx, session, id)
-    if turn.digest == chain.CONTINUED:
-        turn = await get_turn(tx, session, (await chain.around(tx, session, id) or [id])[0])
-    while turn.replaced is not None:
-        [turn] = await select(tx, TurnRow, "session = ? AND first_seq = ?", session, turn.replaced)
-        if not or_its_replacement:
-            raise Refused("STALE_TURN", f"Turn {id} has been replaced already, by turn {turn.id}.", turn.id)
+async def to_replace(tx: Transaction, session: str, id: str) -> TurnRow:
+    """The first turn that a request to replace this one takes off the line."""
+    turn = await _with_input(tx, session, id)
+    if turn.replaced is not None:
+        by = await _replacement(tx, turn)
+        raise Refused("STALE_TURN", f"Turn {id} has been replaced already, by turn {by.id}.", by.id)
     return turn
+
+
+async def in_place_of(tx: Transaction, session: str, id: str) -> TurnRow | None:
+    """`to_replace` for an edit that has waited. None if an edit of an earlier turn has taken this one with it."""
+    turn = await _with_input(tx, session, id)
+    while turn.replaced is not None:
+        by = await _replacement(tx, turn)
+        if cast(TurnStart, (await log.of_turn(tx, by))[0].events()[0]).replaces != turn.id:
+            return None
+        turn = by
+    return turn
+
+
+async def _with_input(tx: Transaction, session: str, id: str) -> TurnRow:
+    """The turn that this one goes on from. Cut between the two, a history would say that calls which ran never did."""
+    turn = await get_turn(tx, session, id)
+    while turn.previous and not _has_input(turn.has_input, turn.messages):
+        turn = await get_turn(tx, session, turn.previous)
+    return turn
+
+
+async def _replacement(tx: Transaction, turn: TurnRow) -> TurnRow:
+    [by] = await select(tx, TurnRow, "session = ? AND first_seq = ?", turn.session, turn.replaced)
+    return by
+
+
+def _has_input(column: object, messages: bytes) -> bool:
+    """Format 1 did not fill in the column."""
+    return any(map(is_users, decode(messages))) if column is None else bool(column)
 
 
 async def take_off(tx: Transaction, session: SessionRow, first: TurnRow) -> Rewind:
