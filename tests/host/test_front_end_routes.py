@@ -128,11 +128,58 @@ async def test_an_edit_and_a_regeneration_keep_the_clients_id_and_repeat_none_of
     await page.post("u1", "Q1")
     await page.post("u2", "Q2")
     ids = await page.ids()
-    for _ in range(2):
-        await page.post("u1", "Edited", again=True)
+    for trigger in ("submit-message", "regenerate-message"):
+        await page.post("u1", "Edited", again=True, trigger=trigger)
         ids += await page.ids()
     assert await page.said() == ["Edited", "Newer"]
     assert (ids[::2], len(set(ids[1::2]))) == (["u1", "u2", "u1", "u1"], 4)
+
+
+@ONE_STORE
+@pytest.mark.parametrize("page", ["/ai-sdk"], indirect=True)
+async def test_a_retry_of_a_reply_that_ended_unseen_shows_it_and_runs_no_tool_again(page):
+    page = await page(Reply(Call("look", {})), "Done.", tools=[look])
+    await page.post("u1", "Q1")
+    assert "Done." in (await page.post("u1", "Q1", again=True)).text
+    assert await page.said() == ["Q1", "Seen.", "Done."]
+
+
+@ONE_STORE
+@pytest.mark.parametrize("page", ["/ai-sdk"], indirect=True)
+async def test_an_edit_of_a_lost_message_is_refused_if_the_page_has_dropped_a_stored_one(page):
+    page = await page()
+    for id in ("u1", "u3"):
+        await page.post(id, "Q")
+    first, third = ({"id": id, "role": "user", "parts": [TEXT]} for id in ("u1", "u3"))
+    assert refusal(await page.post("u2", "Edited", again=True, earlier=[first])) == (409, "STALE_TURN")
+    await page.post("u4", "Lost", again=True, earlier=[first, third])
+    assert (await page.said())[::2] == ["Q", "Q", "Lost"]
+
+
+@ONE_STORE
+@pytest.mark.parametrize("text", ["Q2", "Edited"])
+async def test_a_queued_message_that_is_retried_or_edited_runs_once(page, text):
+    page = await page(Reply("One.").hold(gate := Gate()), if_busy="queue")
+    await page.site.say("Q1", wait=False)
+    await page.site.say("Q2", wait=False, if_busy="queue", message_id="u2")
+    async with page.site.stream("POST", page.path, json=page.body("u2", text, again=True)) as response:
+        assert [each.input for each in (await page.site.runtime.snapshot("s")).queue] == [text]
+        gate.open()
+        assert b"Hello." in await response.aread()
+    assert await page.said() == ["Q1", "One.", text, "Hello."]
+
+
+@ONE_STORE
+@pytest.mark.parametrize("page", ["/ai-sdk"], indirect=True)
+async def test_a_retry_from_half_a_reply_takes_that_half_back_before_it_sends_the_whole(page):
+    page = await page("One two.")
+    await page.post("u1", "Q1")
+    body = page.body("u1", "Q1")
+    body["messages"].append(
+        {"id": "a1", "role": "assistant", "parts": [{"type": "step-start"}, {**TEXT, "text": "One"}]}
+    )
+    types = [chunk["type"] for chunk in chunks(await page.site.post(page.path, json=body))]
+    assert types.index("reset-step") < types.index("text-start")
 
 
 @ONE_STORE

@@ -4,6 +4,7 @@ Neither protocol names these. A client posts its messages, and the last of them 
 """
 
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 from turnwire.blocks.events import Event, Json
@@ -11,6 +12,7 @@ from turnwire.blocks.messages import History, calls_of
 from turnwire.host.errors import HostError, invalid
 from turnwire.host.routes.operation import Visit
 from turnwire.host.routes.turns import check_attachments
+from turnwire.host.ui.held import Held
 from turnwire.host.ui.run_request import RunRequest, input_parts
 from turnwire.host.ui.shown import Exchange, exchanges
 from turnwire.runtime.log import MAX_SEQ, encode
@@ -65,13 +67,22 @@ async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:
         return await _go_on(visit, request, chat, options)
     shown = exchanges(chat.snapshot.messages, chat.line)[1:]
     wanted = request.replaces or request.message_id
+    if queued := list(dropwhile(lambda each: each.message_id != wanted, chat.snapshot.queue)):
+        if wanted == request.message_id and _are_alike(input_parts(queued[0].input), request.input):
+            return queued[0].id
+        for each in reversed(queued):  # An edit takes back its message and those after it.
+            await visit.runtime.withdraw(request.session, each.id)
     if not (known := next((each for each in reversed(shown) if each.message_id == wanted), None)):
+        if request.replaces and _lacks_the_end(request, shown):
+            raise _stale("message", chat)
         return await _send(visit, request, request.input, None, options)  # It is new, or it never arrived.
-    if known.message_id == request.message_id and _says(known, request.input):
+    if known.message_id == request.message_id and _are_alike(known.input, request.input):
         if repeated := _started_by(request, chat):
             return repeated
         if known is shown[-1] and (going := await _finish(visit.runtime, chat, options)):
             return going
+        if known is shown[-1] and not request.regenerates:  # The reply ended while the client was cut off.
+            return chat.snapshot.last_turn
     if not known.turn:
         raise invalid("That message did not begin a turn, so it cannot be edited or answered again.")
     return await _send(visit, request, request.input, known.turn, options)
@@ -98,7 +109,7 @@ async def _go_on(visit: Visit, request: RunRequest, chat: Chat, options: Json) -
     if any(item.block in request.results for item in waiting):
         raise Refused("INVALID_ANSWERS", "That call runs on the server, so it takes an answer and not a result.")
     if request.message_id not in (None, shown[-1].message_id):
-        raise Refused("STALE_TURN", "The chat has gone on since this reply. Reload it.", chat.snapshot.last_turn)
+        raise _stale("reply", chat)
     return await _finish(runtime, chat, options) or chat.snapshot.last_turn
 
 
@@ -116,17 +127,28 @@ async def _finish(runtime: Runtime, chat: Chat, options: Json) -> DurableTurn | 
 def _check_size(visit: Visit, new: object) -> None:
     """The body may be larger than `max_body`, but not what is stored of it."""
     if len(encode(new)) > visit.max_body:
-        raise HostError("TOO_LARGE", f"What is new in this request is over the limit of {visit.max_body} bytes.")
+        raise HostError("TOO_LARGE", f"What is new in this request is over `max_body`, {visit.max_body} bytes.")
 
 
 def _started_by(request: RunRequest, chat: Chat) -> str | None:
     return next((turn.id for turn in chat.line if turn.request_id == request.request_id), None)
 
 
-def _says(exchange: Exchange, input: str | list[Json]) -> bool:
+def _lacks_the_end(request: RunRequest, shown: list[Exchange]) -> bool:
+    """Whether the page has earlier messages, but not the last stored one, which the model would then see unshown."""
+    heads = request.held[:-1].heads() if isinstance(request.held, Held) else ()
+    earlier = {head.id for _, head in heads if head.role == "user"}
+    return bool(earlier and shown) and shown[-1].message_id not in earlier
+
+
+def _stale(what: str, chat: Chat) -> Refused:
+    return Refused("STALE_TURN", f"The chat has gone on since this {what}. Reload it.", chat.snapshot.last_turn)
+
+
+def _are_alike(stored: list[Json], input: str | list[Json]) -> bool:
     """A file's name and type are left out, since a reloaded page may not have them as they were sent."""
 
     def content(parts: list[Json]) -> list[Any]:
         return [part.get("text") or part.get("data") or part.get("url") for part in parts]
 
-    return content(exchange.input) == content(input_parts(input))
+    return content(stored) == content(input_parts(input))

@@ -35,6 +35,7 @@ class RunInput(InSession):
     held: Any
     message_id: Id | None
     replaces: str | None
+    regenerates: bool
     results: Json
     tools: list[Json]
 

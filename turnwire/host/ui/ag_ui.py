@@ -80,7 +80,7 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
         if any(entry.status == "resolved" for entry in resume):
             raise ValueError("Send a new message or resolve interrupts, not both: a new message denies what waits.")
         content = shaped(held[-1], _UserMessage, "The user's message is malformed").content
-        return replace(request, input=user_input([_part(part) for part in input_parts(content)]))
+        return replace(request, input=user_input([_part(part) for part in input_parts(content)]), regenerates=True)
     results = {head.tool_call_id: _held_result(held[place]) for place, head in latest if head.tool_call_id}
     if not (resume or results or (replacing and held)):
         raise ValueError("There is nothing to run: the last message is not the user's, and `resume` is empty.")

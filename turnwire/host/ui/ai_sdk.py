@@ -94,7 +94,9 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
         input = user_input([_part(part) for part in last.parts if not str(part.get("type")).startswith("data-")])
         replaces = last.id if regenerates else chat.message_id
         request_id = token_hex(16) if replaces else last.id  # Each press of Regenerate has the same body.
-        return RunRequest(chat.id, request_id, input, held=held, message_id=last.id, replaces=replaces)
+        return RunRequest(
+            chat.id, request_id, input, held=held, message_id=last.id, replaces=replaces, regenerates=regenerates
+        )
     responses = [part.get("approval") for part in last.parts if part.get("state") == "approval-responded"]
     approvals = shaped(responses, list[_Approval], "An approval is malformed")
     results = dict(pair for part in last.parts if (pair := _held_result(part)))
@@ -289,7 +291,7 @@ class AiSdkEncoder(Encoder):
         if self._new:
             calls = [call for call in self._earlier_calls.values() if call.id in self._state.results]
             chunks = [start, *(chunk for call in calls if call.result for chunk in self._result(call, call.result))]
-            return chunks + self._replayed(self._steps)
+            return chunks + (self._mended(held["parts"], self._steps) if goes_on else self._replayed(self._steps))
         if goes_on and self._in_step:
             return [start]
         steps = [*self._earlier[-1].replies, *self._steps]

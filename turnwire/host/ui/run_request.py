@@ -29,6 +29,7 @@ class RunRequest(Struct, frozen=True):
         held: The messages on the client's screen, if known. They only ever go back to that client.
         message_id: The client's id for the last message of the user's that it sent.
         replaces: The id of a message whose place `input` takes, where the client says so.
+        regenerates: If that message has its reply already, the client wants another.
         results: By block, the results that the client holds for its last reply. Some may answer external tools.
         tools: Those that the client offers to run, each with the arguments of `Tool.external`.
     """
@@ -40,6 +41,7 @@ class RunRequest(Struct, frozen=True):
     held: Sequence[Json] | None = None
     message_id: str | None = None
     replaces: str | None = None
+    regenerates: bool = False
     results: dict[str, Any] = {}
     tools: list[Json] = []
 
