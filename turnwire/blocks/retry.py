@@ -9,9 +9,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from turnwire.blocks.attempt import AttemptState, MessageState
 from turnwire.blocks.events import BlockEnd, BlocksWithdrawn, Event, Retried, ToolCallEnd, TurnEnd, TurnStart, Usage
 from turnwire.blocks.messages import History, Message, ResultPart, parts_of
-from turnwire.blocks.state import AttemptState, MessageState, TurnState
+from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, interrupted
 
 HANDED_OVER = interrupted("The runtime is shutting down, and has handed the turn over.")

@@ -12,12 +12,12 @@ Any run of events will do: a turn, a bare stream, or a part of either. The delta
 """
 
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple, cast
 
 from msgspec.structs import replace
 
+from turnwire.blocks.attempt import AttemptState, BlockState, MessageState, is_commentary, pauses_text, total_usage
 from turnwire.blocks.context import marker
 from turnwire.blocks.events import (
     BLOCK_EVENTS,
@@ -41,7 +41,6 @@ from turnwire.blocks.events import (
     Stop,
     StreamEnd,
     ToolCallEnd,
-    ToolCallStart,
     ToolResult,
     TurnEnd,
     TurnStart,
@@ -52,7 +51,6 @@ from turnwire.blocks.events import (
     outcome_unknown,
     to_dict,
 )
-from turnwire.blocks.jsontext import input_of
 from turnwire.blocks.messages import History, Message, Part, text_of, unanswered_calls
 from turnwire.blocks.stops import FINISHED
 from turnwire.classification.failure import Failure, interrupted
@@ -69,149 +67,9 @@ def fold(events: Iterable[Event]) -> list[Message]:
     return TurnState(events).messages()
 
 
-def is_commentary(block: BlockEnd) -> bool:
-    """Whether the model marked this text as a remark on the way to its answer, as OpenAI's do."""
-    return block.kind == "text" and (block.native or {}).get("phase") == "commentary"
-
-
 class FinalText(NamedTuple):
     text: str
     cut: bool
-
-
-@dataclass(slots=True, eq=False)
-class BlockState:
-    start: BlockStart
-    parent: str | None
-    """The call that started the subagent which wrote it."""
-    deltas: list[str] = field(default_factory=list)
-    """Kept only while it is open."""
-    end: BlockEnd | None = None
-    withdrawn: bool = False
-    draft: BlockEnd | None = None
-    """Its end as the last `attempt.update` foresaw it, after `drafted_at` deltas."""
-    drafted_at: int = 0
-
-    @property
-    def final(self) -> BlockEnd:
-        """Its end, or the one that it gets if nothing more comes."""
-        if self.end:
-            return self.end
-        start, draft, text = self.start, self.draft, "".join(self.deltas)
-        if draft and self.drafted_at == len(self.deltas):
-            return replace(draft, replaced=draft.text != text)
-        call = draft or start
-        if not isinstance(call, (ToolCallStart, ToolCallEnd)):
-            return cast(BlockEnd, BLOCK_EVENTS[start.kind].end(start.block, text, "cut"))
-        executor, input = call.executor or "client", input_of(text, "cut")
-        return ToolCallEnd(start.block, text, "cut", id=call.id, name=call.name, executor=executor, input=input)
-
-
-@dataclass(slots=True, eq=False)
-class MessageState:
-    start: MessageStart
-    final: MessageEnd
-    """Its end, or the one that it gets if nothing more comes."""
-    ended: bool = False
-    content: list[BlockState | ToolResult | Native] = field(default_factory=list)
-    results: list[ToolResult] = field(default_factory=list)
-    """Those of its calls' results that are not part of a message."""
-    folded: list[Message] | None = None
-    """What it adds to the history, kept because each hop asks again."""
-
-    @property
-    def blocks(self) -> list[BlockState]:
-        return [item for item in self.content if isinstance(item, BlockState)]
-
-    @property
-    def standing(self) -> list[BlockEnd]:
-        """The ends of the blocks that were not withdrawn."""
-        return [block.final for block in self.blocks if not block.withdrawn]
-
-    @property
-    def usage(self) -> Usage | None:
-        return self.final.usage
-
-    @property
-    def last_words(self) -> list[BlockEnd]:
-        """Its text blocks, without those that only led up to a call of the provider's own."""
-        words: list[BlockEnd] = []
-        for block in reversed(self.standing):
-            if block.kind == "text" and block.text:
-                words.append(block)
-            elif words and isinstance(block, ToolCallEnd) and block.executor == "provider":
-                break
-        return words[::-1]
-
-    @property
-    def runs_on(self) -> bool:
-        """The provider paused it in mid-answer, so the next message goes on with its text."""
-        return _pauses_text(self.final.stop, self.start.dialect) and all(
-            block.kind != "tool_call" for block in self.standing[-1:]
-        )
-
-
-@dataclass(slots=True, eq=False)
-class AttemptState:
-    start: AttemptStart | None = None
-    """None for a bare stream, and in a log of format 1."""
-    messages: list[MessageState] = field(default_factory=list)
-    totals: AttemptUpdate | AttemptEnd | StreamEnd = field(default_factory=AttemptUpdate)
-    """The wire's latest word on the whole attempt."""
-    end: AttemptEnd | StreamEnd | None = None
-    has_result: bool = False
-    """A result came before its end."""
-    followed_by: Literal["result", "feedback"] | None = None
-    """What the loop has given the model since its end."""
-
-    @property
-    def is_cli(self) -> bool:
-        return bool(self.start and self.start.cli)
-
-    @property
-    def failure(self) -> Failure | None:
-        return self.end.failure if self.end else None
-
-    @property
-    def reply(self) -> MessageState | None:
-        """Its last message that is not a subagent's."""
-        return next((message for message in reversed(self.messages) if not message.start.parent), None)
-
-    @property
-    def stop(self) -> Stop | None:
-        return reply.final.stop if (reply := self.reply) else None
-
-    @property
-    def refused(self) -> bool:
-        return self.stop in ("refusal", "filtered")
-
-    @property
-    def rejection(self) -> Failure | None:
-        """The failure, if the model's reply on an API was rejected. That calls for a correction, not a retry."""
-        if not (failure := self.failure) or self.is_cli:
-            return None
-        is_rejected = failure.cause == "tool-invalid" or (failure.cause == "provider" and self.stop == "invalid")
-        return failure if is_rejected else None
-
-    @property
-    def standing(self) -> list[BlockEnd]:
-        return [block for message in self.messages for block in message.standing]
-
-    @property
-    def provider_calls(self) -> list[ToolCallEnd]:
-        return [call for call in self.standing if isinstance(call, ToolCallEnd) and call.executor == "provider"]
-
-    @property
-    def usage(self) -> Usage | None:
-        """The wire's own total takes the place of the messages' figures, because it counts more than they show."""
-        return self.totals.usage or _total(message.usage for message in self.messages)
-
-    @property
-    def is_unpriced(self) -> bool:
-        """It gave output or counted tokens, at a cost that is unknown. One that did neither is taken to be free."""
-        if self.totals.cost_usd is not None:
-            return False
-        return any(message.content for message in self.messages) or bool((usage := self.usage) and usage.total_tokens)
 
 
 class TurnState:
@@ -281,7 +139,7 @@ class TurnState:
     def usage(self) -> Usage | None:
         """The tokens of every attempt, withdrawn and unfinished ones included."""
         nested = (each.usage for each in self._subagents.values())
-        return (self.end and self.end.usage) or _total((self._earlier_usage, self._request.usage, *nested))
+        return (self.end and self.end.usage) or total_usage((self._earlier_usage, self._request.usage, *nested))
 
     @property
     def all_requests(self) -> list[AttemptState]:
@@ -617,7 +475,7 @@ class TurnState:
         self._entries.append(message)
 
     def _start_attempt(self, start: AttemptStart | None) -> AttemptState:
-        self._earlier_usage = _total((self._earlier_usage, self._request.usage))
+        self._earlier_usage = total_usage((self._earlier_usage, self._request.usage))
         self._earlier_cost = _sum(self._earlier_cost, self._request.totals.cost_usd)
         self._earlier_unpriced += [self._request] if self._request.is_unpriced else []
         self.requests.append(attempt := AttemptState(start))
@@ -711,22 +569,11 @@ class TurnState:
         return not isinstance(block, BlockState) or (not block.withdrawn and (open_blocks or block.end is not None))
 
 
-def _pauses_text(stop: Stop | None, dialect: str | None) -> bool:
-    return stop == "pause" and dialect != "anthropic"  # It pauses only between its own tools.
-
-
 def _paused_text(history: History) -> str:
     """The beginning of an answer on which the history ends, where a budget stopped the turn at a pause."""
     said = (message for message in reversed(history) if "compacted" not in message)
-    paused = takewhile(lambda message: _pauses_text(message.get("stop"), message.get("dialect")), said)
+    paused = takewhile(lambda message: pauses_text(message.get("stop"), message.get("dialect")), said)
     return "".join(map(text_of, reversed(list(paused))))
-
-
-def _total(usages: Iterable[Usage | None]) -> Usage | None:
-    total = None
-    for usage in usages:
-        total = total + usage if total and usage else total or usage
-    return total
 
 
 def _sum(*costs: float | None) -> float | None:

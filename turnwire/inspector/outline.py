@@ -5,7 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from turnwire.blocks import events as ev
-from turnwire.blocks.state import BlockState, MessageState, TurnState
+from turnwire.blocks.attempt import BlockState, MessageState
+from turnwire.blocks.state import TurnState
 from turnwire.inspector.trace import Ending, Place, Trace
 
 

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.provider import Provider
+from turnwire.blocks.attempt import MessageState
 from turnwire.blocks.context import context_of
 from turnwire.blocks.events import (
     AttemptEnd,
@@ -18,7 +19,7 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.jsontext import dumps, encodable
 from turnwire.blocks.messages import History, parts_of
-from turnwire.blocks.state import MessageState, TurnState
+from turnwire.blocks.state import TurnState
 from turnwire.extras import needs_extra
 from turnwire.loop import hooks
 

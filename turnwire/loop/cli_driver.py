@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
+from turnwire.blocks.attempt import AttemptState, MessageState
 from turnwire.blocks.events import BlocksWithdrawn, Event, MessageStart, ToolCallEnd, ToolResult, Waiting
-from turnwire.blocks.state import AttemptState, MessageState, TurnState
+from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
 from turnwire.loop.executor import ToolExecutor
 from turnwire.loop.hooks import Recorder

@@ -9,10 +9,11 @@ from turnwire.adapters.agent_cli.transcript import rendered
 from turnwire.adapters.building.estimate import estimate_tokens, message_tokens, text_tokens
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
+from turnwire.blocks.attempt import AttemptState
 from turnwire.blocks.context import Context, clipped, context_of, marker, read_context, shortened
 from turnwire.blocks.events import Compacted, Native, Notice
 from turnwire.blocks.messages import History, Message, is_users
-from turnwire.blocks.state import AttemptState, FinalText
+from turnwire.blocks.state import FinalText
 from turnwire.classification.failure import Failure, ProviderError, provider_failure
 from turnwire.loop.hooks import Emit
 

@@ -12,9 +12,10 @@ from msgspec import structs
 from turnwire.adapters.building.fitter import Trial
 from turnwire.adapters.building.request import Request, is_forced
 from turnwire.adapters.provider import Attempt, Provider
+from turnwire.blocks.attempt import AttemptState
 from turnwire.blocks.events import AttemptEnd, AttemptStart, Event, Feedback, Notice, StreamEnd
 from turnwire.blocks.messages import History, calls_of, is_users
-from turnwire.blocks.state import AttemptState, NextStep, TurnState
+from turnwire.blocks.state import NextStep, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, over_budget, tool_invalid
 from turnwire.loop.hooks import Emit, Observer
 from turnwire.loop.limits import MAX_COMPACTIONS, MAX_CORRECTIONS, MAX_PAUSES, Budget, Halt, Retry

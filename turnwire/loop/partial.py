@@ -9,8 +9,9 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, Field, TypeAdapter, create_model
 
+from turnwire.blocks.attempt import is_commentary
 from turnwire.blocks.events import Event, TextDelta, TextEnd
-from turnwire.blocks.state import TurnState, is_commentary
+from turnwire.blocks.state import TurnState
 
 GROWTH = 64
 """The text is read again once it has grown by one part in so many, which keeps the cost linear."""

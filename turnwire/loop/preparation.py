@@ -12,10 +12,11 @@ from msgspec import structs
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider as provider_named
+from turnwire.blocks.attempt import AttemptState
 from turnwire.blocks.context import marker
 from turnwire.blocks.events import AttemptEnd, AttemptStart, AttemptUpdate, Compacted, Event, Notice, Usage
 from turnwire.blocks.messages import History, is_users, validate
-from turnwire.blocks.state import AttemptState, FinalText, TurnState
+from turnwire.blocks.state import FinalText, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, provider_failure
 from turnwire.loop import hooks
 from turnwire.loop.compaction import Compact, Compactor, by_provider, context_for

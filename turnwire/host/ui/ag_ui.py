@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, cast
 from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
+from turnwire.blocks.attempt import BlockState
 from turnwire.blocks.events import Event, Json, ToolProgress, ToolResult, TurnEnd, Usage, Waiting
 from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
-from turnwire.blocks.state import BlockState
 from turnwire.host.ui.encoder import SSE_HEADERS, Encoder
 from turnwire.host.ui.held import Held
 from turnwire.host.ui.run_request import (

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
+from turnwire.blocks.attempt import BlockState
 from turnwire.blocks.events import (
     BLOCK_EVENTS,
     BlockEnd,
@@ -23,7 +24,7 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import History, Message, parts_of
-from turnwire.blocks.state import BlockState, TurnState
+from turnwire.blocks.state import TurnState
 from turnwire.host.disclosure import Disclosure
 from turnwire.host.ui.run_request import without_none
 from turnwire.runtime.views import StandingTurn

@@ -11,6 +11,7 @@ from msgspec import structs
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.http.driver import HttpProvider
 from turnwire.adapters.provider import Provider
+from turnwire.blocks.attempt import AttemptState, is_commentary
 from turnwire.blocks.events import (
     BlockEnd,
     BlockStart,
@@ -27,7 +28,7 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.messages import History, parts_of
-from turnwire.blocks.state import AttemptState, TurnState, is_commentary
+from turnwire.blocks.state import TurnState
 from turnwire.loop.hooks import Observer
 from turnwire.loop.hops import ApiDriver, Hops
 from turnwire.loop.leniency import unfenced
