@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from turnwire.inspector.capture import Capture
 from turnwire.inspector.trace import Trace
+from turnwire.recording.capture import Capture
 from turnwire.testing import Call, Reply
 
 KEY = "plain-key-0123456789"

@@ -11,7 +11,7 @@ from typing import Any
 from turnwire.adapters.parsing.eventstream import payload_span, resealed
 from turnwire.blocks.jsontext import input_of
 from turnwire.classification.redaction import redact_text
-from turnwire.inspector.capture import Capture
+from turnwire.recording.capture import Capture
 
 _WORDS = (b"header", b"authorization", b"api-key", b"cookie", b"user-agent", b"content-type", b"anthropic-version")
 _NAMES = b"(?:%b)s?" % b"|".join(_WORDS)

@@ -1,6 +1,6 @@
 """A turn in a runtime's store, read without changing anything."""
 
-from turnwire.inspector.capture import BadInput, Capture
+from turnwire.recording.capture import BadInput, Capture
 from turnwire.runtime.reader import Reader
 from turnwire.runtime.refused import Refused
 

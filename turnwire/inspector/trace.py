@@ -17,7 +17,7 @@ from turnwire.blocks.tracker import Finding
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_http
 from turnwire.inspector.blanking import blanked, blanked_binary, first_with_headers
-from turnwire.inspector.capture import HEAD, BadInput, Capture
+from turnwire.recording.capture import HEAD, BadInput, Capture
 
 EVENTS = "turnwire"
 """Stands in for a dialect where the input is our own events, one a line."""

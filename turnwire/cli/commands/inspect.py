@@ -18,12 +18,12 @@ from turnwire.adapters.wire import wire_of
 from turnwire.blocks.jsontext import decode_leniently, encodable
 from turnwire.cli.errors import FAILED, CommandError, ending_on
 from turnwire.cli.escaping import printable, printable_json
-from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate
 from turnwire.inspector.compare import compare
-from turnwire.inspector.files import read_file, read_path
 from turnwire.inspector.report import StreamReport, report
 from turnwire.inspector.terminal import Line, comparison_lines, report_lines
 from turnwire.inspector.trace import Trace
+from turnwire.recording.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate
+from turnwire.recording.files import read_file, read_path
 
 T = TypeVar("T")
 _NARROWEST, _WIDEST = 60, 160

@@ -11,6 +11,8 @@ from turnwire.classification.redaction import redact_text
 MAX_SIZE = 256 * 1024 * 1024
 HEAD = 1024 * 1024
 """The bytes within which a body has to show what it is."""
+SNIFFED = 16 * 1024
+"""The same, for a file."""
 GZIP = b"\x1f\x8b"
 _CHUNK_SIZE = re.compile(rb"(?:\r?\n)?([0-9a-fA-F]{1,15})(?:;[^\r\n]*)?\r?\n")
 

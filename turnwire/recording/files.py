@@ -10,21 +10,16 @@ import msgspec
 
 from turnwire.adapters.registry import detect
 from turnwire.blocks.jsontext import encodable
-from turnwire.inspector.archives import cassette_exchanges, har_exchanges, read_archive
-from turnwire.inspector.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate, unwrap
+from turnwire.recording.archives import exchanges_in, replies_in
+from turnwire.recording.capture import GZIP, MAX_SIZE, SNIFFED, BadInput, Capture, check_size, inflate, unwrap
 from turnwire.recording.tape import read_sidecar
 
-# A damaged archive must not pass for a stream, whose every line the page would show, headers included.
-_HAR = re.compile(rb'\{\s*"log"\s*:')
-_HAR_ANYWHERE = re.compile(rb'"log"\s*:\s*\{\s*"(version|creator|pages|entries)"')
-_CASSETTE = re.compile(rb'^(http_)?interactions:|\A\{\s*("\w+":\s*[^\s,]+,\s*)*"(http_)?interactions":', re.MULTILINE)
 _CURL_NOTES = re.compile(rb"^> [A-Z]+ \S+ HTTP/|^ *% Total +% Received", re.MULTILINE)
 # A head may follow a body that has no last newline. It cannot lie inside a JSON string, which holds no raw newline.
 _HTTP_HEAD = re.compile(
     rb'HTTP/\d(?:\.\d)? (\d{3})[^"<\r\n]{0,200}\r?\n'
     rb"((?:[\w!#$%&'*+.^`|~-]+:[^\n]*\n(?:[ \t]+\S[^\n]*\n)*+)*+)(?:\r?\n|\Z)"
 )
-_SNIFFED = 16 * 1024
 
 
 def read_path(path: Path) -> list[Capture]:
@@ -59,11 +54,9 @@ def _captures(data: bytes, source: str) -> list[Capture]:
     text = data.removeprefix(BOM_UTF8).lstrip()
     if text.startswith(b"HTTP/"):
         return _read_responses(data, source)
-    head = text[:_SNIFFED]
-    if _HAR.match(head) or (_HAR_ANYWHERE.search(head) and not detect(head)):  # A call's input may have such a key.
-        return read_archive(har_exchanges(text), source, "HAR file")
-    if _CASSETTE.search(head):
-        return read_archive(cassette_exchanges(data.removeprefix(BOM_UTF8)), source, "cassette")
+    head = text[:SNIFFED]
+    if (exchanges := exchanges_in(data, source)) is not None:
+        return [capture for _, capture in replies_in(exchanges, source)]
     if _CURL_NOTES.search(head):
         raise BadInput(f"{source} has the notes of curl -v, or curl's progress meter, mixed into it. Use curl -siN.")
     if text.startswith(b"[") and detect(head) == "claude-cli":

@@ -5,6 +5,7 @@ Of a request, only its method, host and path are ever shown.
 
 import re
 from base64 import b64decode
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
@@ -14,7 +15,7 @@ from msgspec import Struct, convert, field
 from turnwire.adapters.registry import detect
 from turnwire.blocks.jsontext import MAX_DEPTH, decode_leniently, dumps, encodable
 from turnwire.classification.redaction import redact_text
-from turnwire.inspector.capture import HEAD, BadInput, Capture, unwrap
+from turnwire.recording.capture import HEAD, SNIFFED, BadInput, Capture, unwrap
 
 _MODEL_PATH = re.compile(
     r"(/v1/messages|/completions|/responses|[gG]enerateContent|[rR]awPredict|/converse(-stream)?)/?$"
@@ -24,12 +25,20 @@ _STREAM_ASKED = re.compile(rb'"stream":\s*true')
 _KEY_NAME = re.compile("auth|key|token|secret|password", re.IGNORECASE)
 _KEY_VALUE = re.compile(r"[\w.~+/=-]{8,}")
 _COOKIE_VALUE = re.compile(r'=\s*"?([^;,"\s]{16,})')  # Shorter ones are settings, and would blank ordinary words.
+# A damaged archive must not pass for a stream, whose every line the page would show, headers included.
+_HAR = re.compile(rb'\{\s*"log"\s*:')
+_HAR_ANYWHERE = re.compile(rb'"log"\s*:\s*\{\s*"(version|creator|pages|entries)"')
+_CASSETTE = re.compile(rb'^(http_)?interactions:|\A\{\s*("\w+":\s*[^\s,]+,\s*)*"(http_)?interactions":', re.MULTILINE)
 
 
 class HttpMessage(NamedTuple):
     headers: list[tuple[str, str]]
     """With their names in lower case."""
     body: bytes | None
+
+    @property
+    def content_type(self) -> str:
+        return dict(self.headers).get("content-type", "")
 
 
 class HttpExchange(NamedTuple):
@@ -41,26 +50,42 @@ class HttpExchange(NamedTuple):
     seconds: float | None = None
 
 
-def read_archive(exchanges: Iterator[HttpExchange], source: str, kind: str) -> list[Capture]:
-    """The file is decoded as `exchanges` is read, so that its faults are caught here."""
+def exchanges_in(data: bytes, source: str) -> list[HttpExchange] | None:
+    """Every exchange in a HAR file or a cassette, as it was stored. None for another kind of file."""
+    text = data.removeprefix(BOM_UTF8)
+    head = text.lstrip()[:SNIFFED]
+    if _HAR.match(head) or (_HAR_ANYWHERE.search(head) and not detect(head)):  # A call's input may have such a key.
+        kind, exchanges = "HAR file", _har_exchanges(text)
+    elif _CASSETTE.search(head):
+        kind, exchanges = "cassette", _cassette_exchanges(text)
+    else:
+        return None
     try:
-        captures = list(_model_replies(exchanges, source))
-    except BadInput:
-        raise
+        return list(exchanges)
     except (RecursionError, ValueError) as error:
         raise BadInput(f"{source} is not a readable {kind}: {error}.") from error
-    if not captures:
+
+
+def replies_in(exchanges: Iterable[HttpExchange], source: str) -> list[tuple[HttpExchange, Capture]]:
+    """The exchanges with a model, each with its reply, which is decompressed and has its keys blanked."""
+    try:
+        replies = list(_model_replies(exchanges, source))
+    except BadInput:
+        raise
+    except ValueError as error:
+        raise BadInput(f"{source} holds a URL that cannot be read: {error}.") from error
+    if not replies:
         raise BadInput(f"{source} holds no reply from a model.")
-    return captures
+    return replies
 
 
-def _model_replies(exchanges: Iterable[HttpExchange], source: str) -> Iterator[Capture]:
+def _model_replies(exchanges: Iterable[HttpExchange], source: str) -> Iterator[tuple[HttpExchange, Capture]]:
     for number, exchange in enumerate(exchanges, 1):
-        streams = re.search("event-?stream", dict(exchange.response.headers).get("content-type", ""))
+        streams = re.search("event-?stream", exchange.response.content_type)
         if (exchange.method.upper() == "POST" or streams) and exchange.status not in (307, 308):
             capture = _capture(exchange, f"{source}, exchange {number}")
             if _MODEL_PATH.search(urlsplit(exchange.url).path) or detect(capture.body[:HEAD]):
-                yield capture
+                yield exchange, capture
 
 
 def _capture(exchange: HttpExchange, source: str) -> Capture:
@@ -139,7 +164,7 @@ class _Har(Struct):
     log: _HarLog
 
 
-def har_exchanges(data: bytes) -> Iterator[HttpExchange]:
+def _har_exchanges(data: bytes) -> Iterator[HttpExchange]:
     for entry in convert(decode_leniently(data), _Har, strict=False).log.entries:
         request, response = entry.request, entry.response
         sent, received = _har_message(request, request.post_data), _har_message(response, response.content)
@@ -208,7 +233,7 @@ class _Cassette(Struct):
     http_interactions: list[_VcrInteraction] | None = None
 
 
-def cassette_exchanges(data: bytes) -> Iterator[HttpExchange]:
+def _cassette_exchanges(data: bytes) -> Iterator[HttpExchange]:
     loaded = decode_leniently(data) if data.lstrip().startswith(b"{") else _load_yaml(data)
     cassette = convert(loaded, _Cassette, strict=False)
     for interaction in cassette.interactions or cassette.http_interactions or ():
