@@ -150,7 +150,7 @@ async def test_an_edit_of_a_lost_message_is_refused_if_the_page_has_dropped_a_st
     page = await page()
     for id in ("u1", "u3"):
         await page.post(id, "Q")
-    first, third = ({"id": id, "role": "user", "parts": [TEXT]} for id in ("u1", "u3"))
+    first, third = (typed(page, id, "Q") for id in ("u1", "u3"))
     assert refusal(await page.post("u2", "Edited", again=True, earlier=[first])) == (409, "STALE_TURN")
     await page.post("u4", "Lost", again=True, earlier=[first, third])
     assert (await page.said())[::2] == ["Q", "Q", "Lost"]
@@ -280,3 +280,52 @@ async def test_an_ag_ui_client_is_sent_a_snapshot_only_when_it_lacks_something(s
         held = (await page.reloaded())["messages"]
         response = await page.post(id, "Q", earlier=held[: len(held) - lost])
         assert ("MESSAGES_SNAPSHOT" in response.text) == snapshots
+
+
+def typed(page, id, text):
+    return page.body(id, text)["messages"][0]
+
+
+async def last_asked(page):
+    message = (await page.site.runtime.snapshot("s")).messages[-2]
+    return [part["text"] for part in tw.parts_of(message)]
+
+
+@ONE_STORE
+@pytest.mark.parametrize("is_first", [True, False])
+async def test_a_message_that_never_arrived_goes_with_the_next_one_and_only_once(page, is_first):
+    page, earlier = await page(), []
+    if not is_first:
+        await page.post("u1", "Q1")
+        earlier = (await page.reloaded())["messages"]
+    earlier.append(typed(page, "lost", "My order is 17."))
+    for options in ({}, {"trigger": "regenerate-message"}):
+        await page.post("u2", "Where is it?", earlier=earlier, **options)
+        assert await last_asked(page) == ["My order is 17.", "Where is it?"]
+    await page.post("u3", "Hello?", earlier=[*earlier, typed(page, "u2", "Where is it?")])
+    assert await last_asked(page) == ["Hello?"]
+    assert len(await page.said()) == (4 if is_first else 6)
+
+
+@ONE_STORE
+async def test_an_edit_that_never_arrived_still_takes_its_message_back(page):
+    page = await page()
+    await page.post("u1", "Secret")
+    await page.post("u2", "More", earlier=[typed(page, "u1", "Edited")])
+    assert (await last_asked(page), len(await page.said())) == (["Edited", "More"], 2)
+
+
+@ONE_STORE
+async def test_a_lost_message_in_the_place_of_a_stored_one_asks_for_a_reload(page):
+    page = await page()
+    await page.post("u1", "Secret")
+    assert refusal(await page.post("u3", "More", earlier=[typed(page, "u2", "Edited")])) == (409, "STALE_TURN")
+
+
+@ONE_STORE
+@pytest.mark.parametrize("refused", ["x" * 2000, ""])
+async def test_a_message_that_was_refused_does_not_spoil_the_next(page, refused):
+    page = await page(max_body=1000)
+    assert (await page.post("u1", refused)).status_code in (400, 413)
+    await page.post("u2", "Short", earlier=[typed(page, "u1", refused)])
+    assert await page.said() == ["Short", "Hello."]

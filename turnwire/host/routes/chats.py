@@ -1,9 +1,10 @@
 """What a front end's request comes to in its session: a message, an edit, a retry, answers, or nothing new.
 
-Neither protocol names these. A client posts its messages, and the last of them is compared with what is stored.
+Neither protocol names these. A client posts its messages, and the last of them are compared with what is stored.
 """
 
 from dataclasses import replace
+from functools import partial
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
@@ -31,6 +32,22 @@ class Chat(NamedTuple):
     line: list[StandingTurn]
 
 
+class _New(NamedTuple):
+    """A user's message, with what the page shows just before it and the server never got. Both are stored as one."""
+
+    input: str | list[Json]
+    lost: list[Json]
+    edits: str | None = None
+    """The stored message of which `lost` holds an edit."""
+
+    @property
+    def whole(self) -> list[Json]:
+        return [*self.lost, *input_parts(self.input)]
+
+    def is_stored_as(self, parts: list[Json]) -> bool:
+        return _content(parts) in (_content(self.whole), _content(input_parts(self.input)))
+
+
 async def read_chat(runtime: Runtime, session: str) -> Chat:
     for _ in range(READS):
         chat = Chat(await runtime.snapshot(session, limit=MAX_SEQ), await runtime.line(session))
@@ -53,8 +70,7 @@ async def read_nested(visit: Visit, session: str, history: History, line: list[S
 async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:
     """Start the turn that the request asks for. Where it asks for nothing new, give the id of the turn to show."""
     if request.input is not None:
-        check_attachments(visit, request.input)
-        _check_size(visit, request.input)
+        _check_input(visit, request.input)
     context = await visit.guard.context(replace(visit.access, tools=tuple(request.tools)))
     options = {"request_id": request.request_id, "context": context}
     try:
@@ -62,21 +78,24 @@ async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:
     except Refused as refusal:
         if refusal.code != "SESSION_NOT_FOUND" or request.input is None:
             raise
-        return await _send(visit, request, request.input, None, options)
+        return await _send(visit, request, _new_in(request, request.input, {}), None, options)
     if request.input is None:
         return await _go_on(visit, request, chat, options)
     shown = exchanges(chat.snapshot.messages, chat.line)[1:]
-    wanted = request.replaces or request.message_id
+    stored = {each.message_id: each.input for each in shown}
+    stored |= {each.message_id: input_parts(each.input) for each in chat.snapshot.queue if each.message_id}
+    new = _new_in(request, request.input, stored)
+    wanted = new.edits or request.replaces or request.message_id
     if queued := list(dropwhile(lambda each: each.message_id != wanted, chat.snapshot.queue)):
-        if wanted == request.message_id and _are_alike(input_parts(queued[0].input), request.input):
+        if wanted == request.message_id and new.is_stored_as(input_parts(queued[0].input)):
             return queued[0].id
         for each in reversed(queued):  # An edit takes back its message and those after it.
             await visit.runtime.withdraw(request.session, each.id)
     if not (known := next((each for each in reversed(shown) if each.message_id == wanted), None)):
-        if request.replaces and _lacks_the_end(request, shown):
+        if (request.replaces or new.lost) and _lacks_the_end(request, shown):
             raise _stale("message", chat)
-        return await _send(visit, request, request.input, None, options)  # It is new, or it never arrived.
-    if known.message_id == request.message_id and _are_alike(known.input, request.input):
+        return await _send(visit, request, new, None, options)  # It is new, or it never arrived.
+    if known.message_id == request.message_id and new.is_stored_as(known.input):
         if repeated := _started_by(request, chat):
             return repeated
         if known is shown[-1] and (going := await _finish(visit.runtime, chat, options)):
@@ -85,14 +104,32 @@ async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:
             return chat.snapshot.last_turn
     if not known.turn:
         raise invalid("That message did not begin a turn, so it cannot be edited or answered again.")
-    return await _send(visit, request, request.input, known.turn, options)
+    return await _send(visit, request, new, known.turn, options)
 
 
-async def _send(
-    visit: Visit, request: RunRequest, input: str | list[Json], turn: str | None, options: Json
-) -> DurableTurn:
-    options = options | {"replace": turn, "message_id": request.message_id}
-    return await visit.runtime.send(request.session, input, if_busy=visit.if_busy, **options)
+def _new_in(request: RunRequest, input: str | list[Json], stored: dict[str, list[Json]]) -> _New:
+    lost: list[Json] = []
+    edits = None
+    for id, earlier in request.unanswered:
+        if id in stored and _New(earlier, lost).is_stored_as(stored[id]):
+            lost, edits = [], None
+        else:
+            lost, edits = [*lost, *input_parts(earlier)], edits or (id if id in stored else None)
+    return _New(input, lost, edits)
+
+
+async def _send(visit: Visit, request: RunRequest, new: _New, turn: str | None, options: Json) -> DurableTurn:
+    send = partial(
+        visit.runtime.send, request.session, if_busy=visit.if_busy, replace=turn, message_id=request.message_id
+    )
+    if new.lost:
+        try:
+            _check_input(visit, new.whole)
+            return await send(new.whole, **options)
+        except Refused as refusal:  # What was refused for its content must not spoil every later message.
+            if not (isinstance(refusal, HostError) or refusal.code == "INVALID_INPUT"):
+                raise
+    return await send(new.input, **options)
 
 
 async def _go_on(visit: Visit, request: RunRequest, chat: Chat, options: Json) -> DurableTurn | str:
@@ -124,6 +161,11 @@ async def _finish(runtime: Runtime, chat: Chat, options: Json) -> DurableTurn | 
     return await go_on(snapshot.id, expected_turn_id=snapshot.last_turn, **options)
 
 
+def _check_input(visit: Visit, input: str | list[Json]) -> None:
+    check_attachments(visit, input)
+    _check_size(visit, input)
+
+
 def _check_size(visit: Visit, new: object) -> None:
     """The body may be larger than `max_body`, but not what is stored of it."""
     if len(encode(new)) > visit.max_body:
@@ -145,10 +187,6 @@ def _stale(what: str, chat: Chat) -> Refused:
     return Refused("STALE_TURN", f"The chat has gone on since this {what}. Reload it.", chat.snapshot.last_turn)
 
 
-def _are_alike(stored: list[Json], input: str | list[Json]) -> bool:
+def _content(parts: list[Json]) -> list[Any]:
     """A file's name and type are left out, since a reloaded page may not have them as they were sent."""
-
-    def content(parts: list[Json]) -> list[Any]:
-        return [part.get("text") or part.get("data") or part.get("url") for part in parts]
-
-    return content(stored) == content(input_parts(input))
+    return [part.get("text") or part.get("data") or part.get("url") for part in parts]

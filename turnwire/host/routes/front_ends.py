@@ -38,6 +38,7 @@ class RunInput(InSession):
     regenerates: bool
     results: Json
     tools: list[Json]
+    unanswered: Any
 
 
 class AgUiPage(Model):

@@ -79,13 +79,17 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
         # The client must cancel its interrupts to send a message, which denies them here too.
         if any(entry.status == "resolved" for entry in resume):
             raise ValueError("Send a new message or resolve interrupts, not both: a new message denies what waits.")
-        content = shaped(held[-1], _UserMessage, "The user's message is malformed").content
-        return replace(request, input=user_input([_part(part) for part in input_parts(content)]), regenerates=True)
+        return replace(request, input=_input(held[-1]), unanswered=held.unanswered(_input), regenerates=True)
     results = {head.tool_call_id: _held_result(held[place]) for place, head in latest if head.tool_call_id}
     if not (resume or results or (replacing and held)):
         raise ValueError("There is nothing to run: the last message is not the user's, and `resume` is empty.")
     replies = [(each.interrupt_id, each.status == "resolved", each.payload) for each in resume]
     return replace(request, answers=answers_of(replies, _approved) if replies else {}, results=results)
+
+
+def _input(message: Json) -> str | list[Json]:
+    content = shaped(message, _UserMessage, "The user's message is malformed").content
+    return user_input([_part(part) for part in input_parts(content)])
 
 
 def _tools(offered: list[Any] | None) -> list[Json]:

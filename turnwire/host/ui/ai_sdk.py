@@ -91,11 +91,18 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
         # The client would write the response over that earlier message.
         raise ValueError("Only the last message can be answered or continued. To try again, use `regenerate()`.")
     if last.role == "user":
-        input = user_input([_part(part) for part in last.parts if not str(part.get("type")).startswith("data-")])
+        unanswered = held.unanswered(lambda message: _input(shaped(message, _UiMessage, "A message is malformed")))
         replaces = last.id if regenerates else chat.message_id
         request_id = token_hex(16) if replaces else last.id  # Each press of Regenerate has the same body.
         return RunRequest(
-            chat.id, request_id, input, held=held, message_id=last.id, replaces=replaces, regenerates=regenerates
+            chat.id,
+            request_id,
+            _input(last),
+            held=held,
+            message_id=last.id,
+            replaces=replaces,
+            regenerates=regenerates,
+            unanswered=unanswered,
         )
     responses = [part.get("approval") for part in last.parts if part.get("state") == "approval-responded"]
     approvals = shaped(responses, list[_Approval], "An approval is malformed")
@@ -108,6 +115,10 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
     request_id = sha256(dumps(replies).encode()).hexdigest() if replies else token_hex(16)
     answers = answers_of(replies) if replies else {}
     return RunRequest(chat.id, request_id, answers=answers, held=held, message_id=held.last_user_id, results=results)
+
+
+def _input(message: _UiMessage) -> str | list[Json]:
+    return user_input([_part(part) for part in message.parts if not str(part.get("type")).startswith("data-")])
 
 
 def _holds(held: Held, id: str | None) -> bool:

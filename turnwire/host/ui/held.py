@@ -1,6 +1,8 @@
 """The messages that a client posts. The stock clients post the whole chat each time, so each is decoded on demand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, takewhile
 from typing import overload
 
 import msgspec
@@ -8,6 +10,8 @@ from msgspec import Raw, Struct
 
 from turnwire.blocks.events import Json
 from turnwire.host.ui.run_request import parse_body, shaped
+
+MAX_UNANSWERED = 20
 
 
 class MessageHead(Struct, rename="camel"):
@@ -50,6 +54,17 @@ class Held(Sequence[Json]):
             yield place, head
             if head.role == "user":
                 return
+
+    def unanswered(self, read: Callable[[Json], str | list[Json]]) -> list[tuple[str, str | list[Json]]]:
+        """The id and input of the user's messages that no reply parts from the last one, oldest first."""
+        found = []
+        with suppress(ValueError):  # It was refused in its own request, and must not spoil every later one.
+            for place, head in islice(
+                takewhile(lambda each: each[1].role == "user", self[:-1].heads()), MAX_UNANSWERED
+            ):
+                with suppress(ValueError):
+                    found.append((head.id or "", read(self[place])))
+        return found[::-1]
 
     @property
     def last_user_id(self) -> str | None:

@@ -32,6 +32,7 @@ class RunRequest(Struct, frozen=True):
         regenerates: If that message has its reply already, the client wants another.
         results: By block, the results that the client holds for its last reply. Some may answer external tools.
         tools: Those that the client offers to run, each with the arguments of `Tool.external`.
+        unanswered: The id and input of the user's messages just before `input`. They may never have arrived.
     """
 
     session: str
@@ -44,6 +45,7 @@ class RunRequest(Struct, frozen=True):
     regenerates: bool = False
     results: dict[str, Any] = {}
     tools: list[Json] = []
+    unanswered: list[tuple[str, str | list[Json]]] = []
 
     def answers_for(self, waiting: Iterable[Waiting]) -> dict[str, Any]:
         """Give `answers`, with the client's results for the calls that are `waiting` for one."""
