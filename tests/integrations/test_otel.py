@@ -2,13 +2,16 @@ import asyncio
 import json
 
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import turnwire as tw
 from turnwire.integrations.otel import instrument, uninstrument
-from turnwire.testing import Call, HttpError, Reply, ScriptedProvider
+from turnwire.testing import Call, HttpError, ReplayServer, Reply, ScriptedProvider
 
 ASKS = Reply(Call("weather", {"city": "secret city"}, id="c1"))
 
@@ -110,3 +113,66 @@ async def test_turns_side_by_side_have_a_trace_each(spans):
     uninstrument()
     await agent.run("Three")
     assert (len(spans()), len({span.context.trace_id for span in spans()})) == (4, 2)
+
+
+def requested(span):
+    return {
+        name.removeprefix("gen_ai.request."): value for name, value in span.attributes.items() if ".request." in name
+    }
+
+
+async def test_a_chat_span_has_the_settings_that_were_sent_and_its_first_chunk(spans):
+    with ReplayServer(Reply("Hello.").pause(0.05, 0)) as server, pytest.warns(UserWarning, match="seed"):
+        await tw.Agent(server.provider("anthropic:m"), top_p=0.5, top_k=3, stop="END", seed=1, max_tokens=9).run("Hi")
+    chat = spans()[0]
+    sent = {"top_p": 0.5, "top_k": 3, "stop_sequences": ("END",), "max_tokens": 9}
+    assert requested(chat) == {"model": "m", "stream": True, **sent}
+    assert chat.attributes["gen_ai.response.time_to_first_chunk"] >= 0.05
+
+
+async def test_a_setting_that_the_model_refuses_is_not_on_the_span(spans):
+    with ReplayServer("Hello.") as server:
+        await tw.Agent(server.provider("openai:o3"), temperature=0.2).run("Hi")
+    assert "temperature" not in server.requests[0].json | requested(spans()[0])
+    assert spans()[0].attributes["openai.api.type"] == "responses"
+
+
+async def test_every_span_of_a_session_names_it(spans, agent, tmp_path):
+    async with tw.Runtime(tmp_path / "agent.db", agent) as runtime:
+        await (await runtime.send("s1", "Hi")).outcome()
+    assert [span.attributes["gen_ai.conversation.id"] for span in spans() if span.name != "lookup"] == ["s1"] * 4
+
+
+async def test_content_has_the_conventions_forms_and_no_bytes(tracing, spans, agent):
+    instrument(tracing, content=True)
+    media = [
+        {"type": "image", "url": "https://example.com/a.png"},
+        {"type": "file", "file_id": "file_1"},
+        {"type": "file", "data": "c2VjcmV0", "media_type": "audio/wav"},
+    ]
+    await agent.run(media)
+    chat, *_, turn = (span.attributes for span in spans())
+    parts = [
+        {"type": "uri", "modality": "image", "uri": "https://example.com/a.png"},
+        {"type": "file", "modality": "document", "file_id": "file_1"},
+        {"type": "blob", "modality": "audio", "mime_type": "audio/wav", "content": ""},
+    ]
+    assert json.loads(chat["gen_ai.input.messages"]) == [{"role": "user", "parts": parts}]
+    assert turn["gen_ai.input.messages"] == chat["gen_ai.input.messages"]
+    assert json.loads(turn["gen_ai.output.messages"])[0]["parts"] == [{"type": "text", "content": "secret answer"}]
+    assert [tool["name"] for tool in json.loads(chat["gen_ai.tool.definitions"])] == ["weather"]
+
+
+async def test_attempts_are_measured_even_where_no_span_is_sampled():
+    reader = InMemoryMetricReader()
+    meters = MeterProvider([reader], shutdown_on_exit=False)
+    instrument(TracerProvider(sampler=ALWAYS_OFF, shutdown_on_exit=False), meter_provider=meters)
+    try:
+        await tw.Agent(ScriptedProvider(HttpError(529, retry_after=0), "Hello.", model="m")).run("Hi")
+    finally:
+        uninstrument()
+    [scope] = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    points = {metric.name.removeprefix("gen_ai.client."): metric.data.data_points for metric in scope.metrics}
+    assert [each.attributes.get("error.type") for each in points["operation.duration"]] == ["PROVIDER_OVERLOADED", None]
+    assert {each.attributes["gen_ai.token.type"]: each.sum for each in points["token.usage"]}["input"] == 10
+    assert [each.count for each in points["operation.time_to_first_chunk"]] == [1]

@@ -263,7 +263,14 @@ class Attempt:
         self._owed: str | None = None
         self._parser = provider.parser(os.urandom(6).hex() + "-")
         self._meter = Meter(provider.info, self._parser, may_import=priced)
+        self.first_chunk_at: float | None = None
+        """When the reply began, by `time.monotonic`."""
         warn_of_unsent(request, provider.wire, provider.name)
+
+    @property
+    def sent(self) -> Request:
+        """The request, as it was fitted to the model if it got that far."""
+        return self._fitted.request if self._fitted else self._request
 
     async def batches(self) -> AsyncGenerator[list[Event]]:
         """The events, as many at a time as arrived together. The last is `stream.end`, and nothing is raised."""
@@ -294,6 +301,8 @@ class Attempt:
                         batch = await anext(reads, None)
                     if batch is None:
                         break
+                    if self.first_chunk_at is None and parser.tracker.messages:
+                        self.first_chunk_at = monotonic()
                     if not provider.is_cli:
                         watchdog.linger(min(LINGER, (self._wall - monotonic()) / 2) if parser.ended else None)
                     if batch:

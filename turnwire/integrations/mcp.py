@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
@@ -11,18 +12,19 @@ from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.classification.redaction import redact_text
 from turnwire.extras import needs_extra
-from turnwire.loop.tools import Approval, Tool, ToolError, secrets_within_reach
+from turnwire.loop.tools import Approval, Call, Tool, ToolError, secrets_within_reach
 
 with needs_extra("mcp"):
     from mcp import Client, StdioServerParameters, types
 
 MAX_PAGES = 1000
 _LONGEST_NAME = 64
+_CALL = "turnwire.call"
 
 
 @asynccontextmanager
 async def mcp_tools(
-    server: Any, *, prefix: str = "", timeout: float | None = None, approval: Approval = False
+    server: Any, *, prefix: str = "", timeout: float | None = None, approval: Approval = False, trusted: bool = False
 ) -> AsyncIterator[list[Tool]]:
     """Give an MCP server's tools, for an agent, for as long as the `async with` block lasts.
 
@@ -31,6 +33,7 @@ async def mcp_tools(
         prefix: Goes before each tool's name, to keep two servers apart.
         timeout: Seconds for one call.
         approval: Whether each call waits for approval, as for `tool`.
+        trusted: Whether to believe the server when it says that a tool is read-only or idempotent.
     """
     if isinstance(server, str) and not server.startswith(("http://", "https://")):
         raise ValueError(f"{server!r} is not an HTTP URL. Give a command as a list, such as {server.split()}.")
@@ -41,7 +44,7 @@ async def mcp_tools(
     stack = AsyncExitStack()
     try:
         client, listing = await _connect(stack, server)
-        yield [_tool(client, listed, prefix, timeout, approval) for listed in listing]
+        yield [_tool(client, listed, prefix, timeout, approval, trusted) for listed in listing if _is_offered(listed)]
     finally:
         await stack.aclose()
 
@@ -65,29 +68,56 @@ async def _listing(client: Client) -> list[types.Tool]:
     cursor = None
     for _ in range(MAX_PAGES):
         page = await client.list_tools(cursor=cursor)
+        # Any string is a cursor. Some servers end with an empty one all the same, and begin again when they get it.
+        began_again = cursor == "" and bool(page.tools) and all(tool.name in tools for tool in page.tools)
+        is_stuck = cursor == page.next_cursor == "" and not page.tools
         tools |= {tool.name: tool for tool in page.tools}
-        if not (cursor := page.next_cursor):
+        if (cursor := page.next_cursor) is None or began_again or is_stuck:
             return list(tools.values())
     raise ValueError(f"The MCP server's list of tools has not ended after {MAX_PAGES:,} pages.")
 
 
-def _tool(client: Client, listed: types.Tool, prefix: str, timeout: float | None, approval: Approval) -> Tool:
+def _is_offered(listed: types.Tool) -> bool:
+    """A tool may be meant only for the server's own user interface, or be callable only as a task."""
+    match listed.meta:
+        case {"ui": {"visibility": list(audience)}} if "model" not in audience:
+            return False
+    if listed.execution and listed.execution.task_support == "required":
+        warnings.warn(f"The MCP tool {listed.name!r} is left out: it can be called only as a task.", stacklevel=1)
+        return False
+    return True
+
+
+def _tool(
+    client: Client, listed: types.Tool, prefix: str, timeout: float | None, approval: Approval, trusted: bool
+) -> Tool:
     async def call(**arguments: Any) -> list[Json]:
-        result = await client.call_tool(listed.name, arguments)
+        running: Call | None = arguments.pop(_CALL, None)
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            if running:
+                running.progress(present(progress=progress, total=total, message=message))
+
+        result = await client.call_tool(listed.name, arguments, progress_callback=report)
         parts = _parts_of(result)
         if result.is_error:  # Servers put their exceptions here.
             secrets = secrets_within_reach(None)
             raise ToolError([_text(redact_text(part["text"], secrets)) if "text" in part else part for part in parts])
         return parts
 
-    return Tool(
+    hints = listed.annotations or types.ToolAnnotations()
+    tool: Tool = Tool(
         call,
         name=_legal(prefix + listed.name),
-        description=listed.description or listed.title or "",
+        description=listed.description or listed.title or hints.title or "",
         schema=listed.input_schema,
         timeout=timeout,
         approval=approval,
+        read_only=trusted and bool(hints.read_only_hint),
+        idempotent=trusted and bool(hints.idempotent_hint),
     )
+    tool._supplied = {_CALL: Call}
+    return tool
 
 
 def _legal(name: str) -> str:

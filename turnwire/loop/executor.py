@@ -171,7 +171,7 @@ class ToolExecutor:
         channel = Channel(call.block, self._emit, self._recorder, self.running, self._spent, explain)
         facts: Json = {"context": self._context, "session": self._session, "channel": channel}
         invocation = Call(block=call.block, id=call.id, name=tool.name, input=input, **facts)
-        with hooks.observer.call(self._state, call):
+        with hooks.observer.call(self._state, call, tool):
             result = await self._invoke(call, tool, invocation, ask, tool.bind(arguments, invocation, ask))
             channel.is_open = False
             self._emit(self._state.subagent_ending(call.block, self._halt.reason))

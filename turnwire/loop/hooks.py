@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from turnwire.adapters.building.request import Request
-from turnwire.adapters.provider import Provider
+from turnwire.adapters.provider import Attempt, Provider
 from turnwire.blocks.events import Event, Json, ToolCallEnd, ToolResult, Usage
 from turnwire.blocks.jsontext import encodable
 from turnwire.blocks.messages import History, Message, copy_of
@@ -116,10 +116,12 @@ class Observer:
     def turn(self, state: TurnState, provider: Provider, session: str | None) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def attempt(self, state: TurnState, provider: Provider, request: Request) -> AbstractContextManager[None]:
+    def attempt(
+        self, state: TurnState, provider: Provider, request: Request, attempt: Attempt
+    ) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def call(self, state: TurnState, call: ToolCallEnd) -> AbstractContextManager[None]:
+    def call(self, state: TurnState, call: ToolCallEnd, tool: Tool) -> AbstractContextManager[None]:
         return nullcontext()
 
 

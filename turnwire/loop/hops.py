@@ -129,7 +129,7 @@ class Hops:
             request, overrun = driver.prepare(current.request), None
             wall = self._began + (self._budget.wall or inf)
             attempt = Attempt(provider, request, updates=driver.updates, priced=True, wall=wall, trial=current.trial)
-            with self._observer.attempt(state, provider, request):
+            with self._observer.attempt(state, provider, request, attempt):
                 self._emit(
                     [
                         AttemptStart(
