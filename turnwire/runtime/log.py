@@ -14,6 +14,7 @@ from msgspec.structs import astuple, replace
 from turnwire.blocks.events import Event, Json, from_dict
 from turnwire.blocks.jsontext import MAX_DEPTH, encodable, too_deep
 from turnwire.blocks.messages import Message
+from turnwire.runtime import packing
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, claim_lost, require_claim
 
@@ -178,7 +179,7 @@ async def page(tx: Transaction, session: str, after: int, through: int) -> list[
     last = f"(SELECT max(last_seq) FROM ({starts}) AS starts WHERE start < {PAGE_BYTES})"
     sql = f"{_SELECT} AND last_seq <= {last} ORDER BY last_seq"
     rows = await tx.fetch(sql, session, after, session, after, session, min(after + PAGE, through))
-    return [Batch(*row).after(after) for row in rows]
+    return [batch.after(after) for batch in _batches(rows) if batch.last_seq > after]
 
 
 async def require_shown(tx: Transaction, session: str, shown: tuple[int, str, float] | None) -> None:
@@ -192,7 +193,12 @@ async def require_shown(tx: Transaction, session: str, shown: tuple[int, str, fl
         " WHERE s.id = ? AND NOT deleting AND t.started <= ?",  # A session that was deleted and begun anew is younger.
         *(seq, session, time),
     )
-    if rows and rows[0][0] != time:
+    if not rows or rows[0][0] == time:
+        return
+    held = _batches(
+        await tx.fetch(f"{_SELECT} ORDER BY last_seq LIMIT 1", session, seq - 1)
+    )  # It may have been packed.
+    if not any(batch.first_seq <= seq <= batch.last_seq and batch.time == time for batch in held):
         message = f"The database has lost entry {seq} of session {session!r} in a failover. Take a new snapshot."
         raise Refused("STALE_TURN", message, turn)
 
@@ -200,7 +206,29 @@ async def require_shown(tx: Transaction, session: str, shown: tuple[int, str, fl
 async def of_turn(tx: Transaction, turn: TurnRow) -> list[Batch]:
     sql = f"{_SELECT} AND last_seq <= ? AND turn = ? ORDER BY last_seq"
     rows = await tx.fetch(sql, turn.session, turn.first_seq - 1, turn.last_seq or MAX_SEQ, turn.id)
-    return [Batch(*row) for row in rows]
+    return _batches(rows)
+
+
+async def pack(tx: Transaction, session: SessionRow, turn: TurnRow, after: int) -> int | None:
+    """Put each run of small rows, in the next page of an ended turn, into one. Give the seq to go on after, if any."""
+    rows = await tx.fetch(
+        "SELECT first_seq, last_seq, time, CASE WHEN length(lines) <= ? THEN lines END FROM turnwire_batches"
+        " WHERE session = ? AND last_seq > ? AND last_seq < ? AND turn = ? ORDER BY last_seq LIMIT ?",
+        *(packing.SMALL_BYTES, session.id, after, turn.last_seq, turn.id, packing.MAX_ROWS),
+    )
+    if session.deleting:
+        return None
+    for run in packing.runs(rows):
+        first_seq, (_, last_seq, time, _) = run[0][0], run[-1]
+        sql = "DELETE FROM turnwire_batches WHERE session = ? AND last_seq >= ? AND last_seq <= ?"
+        await tx.execute(sql, session.id, first_seq, last_seq)
+        await insert(tx, session.id, Batch(turn.id, first_seq, last_seq, time, packing.packed(run)))
+    return rows[-1][1] if len(rows) == packing.MAX_ROWS else None
+
+
+def _batches(rows: Iterable[Sequence[Any]]) -> list[Batch]:
+    """The commits that these rows hold."""
+    return [Batch(turn, *commit) for turn, *row in rows for commit in packing.commits(row)]
 
 
 async def _extend(tx: Transaction, session: SessionRow, batch: Batch) -> Batch:
@@ -216,10 +244,22 @@ async def before(tx: Transaction, turn: TurnRow) -> list[Message]:
 
 async def rows_before(tx: Transaction, turn: TurnRow) -> Sequence[Sequence[Any]]:
     """The parts of the history that the turns before this one held when it began, for `joined`."""
+    return await _rows_from(tx, turn, turn.history_seq)
+
+
+async def rows_since(tx: Transaction, turn: TurnRow, since: str | None) -> list[Sequence[Any]]:
+    """The parts that lead from the history after turn `since` to the one that this turn began with, if any do."""
+    sql = "SELECT first_seq FROM turnwire_turns WHERE session = ? AND id = ? AND first_seq >= ? AND replaced IS NULL"
+    for (first_seq,) in await tx.fetch(sql, turn.session, since, turn.history_seq):
+        return [*await _rows_from(tx, turn, first_seq + 1), (turn.position, turn.supplied)]
+    return []
+
+
+async def _rows_from(tx: Transaction, turn: TurnRow, seq: int) -> Sequence[Sequence[Any]]:
     return await tx.fetch(
         "SELECT position, supplied, messages FROM turnwire_turns WHERE session = ? AND first_seq >= ?"
         " AND first_seq < ? AND (replaced IS NULL OR replaced > ?) ORDER BY first_seq",
-        *(turn.session, turn.history_seq, turn.first_seq, turn.first_seq),
+        *(turn.session, seq, turn.first_seq, turn.first_seq),
     )
 
 
@@ -243,9 +283,9 @@ async def between(tx: Transaction, session: SessionRow, start: int, stop: int) -
     return joined(rows, rows[0][0])[start - rows[0][0] : stop - rows[0][0]]
 
 
-def joined(rows: Iterable[Sequence[Any]], offset: int = 0) -> list[Message]:
+def joined(rows: Iterable[Sequence[Any]], offset: int = 0, onto: Iterable[Message] = ()) -> list[Message]:
     """The history from position `offset`, out of each turn's position and its arrays of messages."""
-    messages: list[Message] = []
+    messages = list(onto)
     for position, *arrays in rows:
         messages[position - offset :] = [message for array in arrays if array for message in decode(array)]
     return messages

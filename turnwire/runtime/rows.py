@@ -61,6 +61,8 @@ class SessionRow(Row):
     """When a turn last began or ended, or it was updated. An index on `updated` would slow every append."""
     queued: int = 0
     """How many messages are in its queue, so that a session with none never reads that table."""
+    imported: float = 0
+    """When an import or a fork made it. Those keep turns' ids, so this tells it from a deleted one with the same."""
 
     @property
     def exists(self) -> bool:

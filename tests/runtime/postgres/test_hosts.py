@@ -193,3 +193,28 @@ async def test_a_session_moves_from_sqlite_to_postgres_and_back(start, tmp_path)
     await talk(shared)
     await last.import_session(await exported(shared))
     assert await check_session(last) == await entries(shared)
+
+
+async def test_a_host_reads_only_the_turns_that_others_took_and_has_the_true_history(start, monkeypatch):
+    bots = [agent(always="Hello.") for _ in range(2)]
+    one, two = [await start(bot) for bot in bots]
+
+    async def check(text):
+        await talk(one, text=text)
+        assert bots[0].model.requests[-1].history == (await one.snapshot("s")).messages[:-1]
+
+    await check("a")
+    with monkeypatch.context() as patch:
+        await talk(two, text="b")
+        patch.delattr("turnwire.runtime.log.before")
+        patch.delattr("turnwire.runtime.sql.rules.verify")
+        await check("c")
+    await talk(two, text="edited", replace=(await two.turn("s")).id)
+    await check("d")
+    await talk(two, text="e", history=[{"role": "user", "content": "Anew"}])
+    await check("secret")
+    redacted = [line.replace(b"secret", b"------") for line in await exported(two)]
+    await two.delete("s")
+    await two.import_session(redacted)
+    await talk(two, text="f")
+    await check("g")

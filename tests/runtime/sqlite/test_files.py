@@ -153,3 +153,12 @@ async def test_a_deletion_leaves_the_text_in_none_of_the_files(start, location, 
         assert is_gone() != reading
     await until(is_gone)
     assert (await talk(runtime)).text == "Hello."
+
+
+async def test_a_deletion_gives_its_space_back_and_harms_no_other_session(start, tmp_path):
+    runtime = await start()
+    await talk(runtime, "large", "x" * 2_000_000)
+    await talk(runtime)
+    await runtime.delete("large")
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 300_000
+    await check_session(runtime)

@@ -17,6 +17,7 @@ COLLECT_BYTES = 128 * 2**20
 class Known(NamedTuple):
     through: str | None
     """The turn after which this was the history. A settled turn never changes, but an import may reuse its id."""
+    imported: float
     messages: list[Message]
     size: int
 
@@ -26,22 +27,22 @@ class Histories:
         self._known: dict[str, Known] = {}  # Oldest first.
         self._bytes = 0
         self._used = 0
-        self._outcomes: WeakValueDictionary[tuple[str, str | None], Outcome] = WeakValueDictionary()
+        self._outcomes: WeakValueDictionary[tuple[str, str | None, float], Outcome] = WeakValueDictionary()
 
-    def take(self, session: str, through: str | None) -> Known | None:
-        """Remove a session's history, and give it if it is the right one. It comes back when a turn has ended."""
-        known, outcome = self._remove(session), self._outcomes.pop((session, through), None)
-        if known and known.through == through:
+    def take(self, session: str, through: str | None, imported: float) -> Known | None:
+        """Take out a session's history as of this turn, or an earlier one. It comes back when a turn has ended."""
+        known, outcome = self._remove(session), self._outcomes.pop((session, through, imported), None)
+        if known and known.imported == imported:
             return known
         if not outcome:
             return None
         # A caller still holds this history, so the turn shares its strings and reads no second copy.
         messages = outcome.stored_history()
-        return Known(through, messages, len(encode(messages)))
+        return Known(through, imported, messages, len(encode(messages)))
 
     def put(self, session: str, known: Known, outcome: Outcome) -> None:
         self._remove(session)
-        self._outcomes[session, known.through] = outcome
+        self._outcomes[session, known.through, known.imported] = outcome
         sent = 1 - summarised(known.messages) / max(len(known.messages), 1)  # Only that share was in its requests.
         self._used += int(known.size * sent)
         if known.size <= MAX_BYTES:

@@ -38,6 +38,8 @@ A call's intent, a result and the ending do not wait for it.
 MAX_BACKLOG = 2000
 MAX_BACKLOG_BYTES = 2**20
 """The provider's stream is held back while so many events, or bytes, wait."""
+PACK_FROM = 24
+"""A turn with fewer commits of events is not worth the one that would pack them."""
 FIRST_DELAY = 0.01
 MAX_DELAY = 1
 REREAD_SECONDS = 0.1
@@ -194,6 +196,13 @@ class Work:
         with suppress(Refused):  # Then it is the next owner's to retire.
             await self.persist(worker.session, partial(running.end_worker, worker=worker))
 
+    async def pack(self, turn: TurnRow) -> None:
+        """Pack an ended turn's log, a page to a commit. Rows that are left as they were only take more room."""
+        after: int | None = turn.first_seq - 1
+        with suppress(Refused):
+            while after is not None and not self.overdue.is_set():
+                after = await self.database.write(turn.session, partial(log.pack, turn=turn, after=after), pure=True)
+
     def _finish(self, token: object) -> None:
         self._under_way.discard(token)
         if not self._under_way:
@@ -244,6 +253,7 @@ class Run(Recorder):
         self._waiters: list[asyncio.Future[Refused | None]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._flushing: asyncio.Task[None] | None = None
+        self._commits = 0
         self._gap: Refused | None = None  # Why a commit was given up. Nothing may follow it.
         if admitted.aborting:
             self.abort()
@@ -281,6 +291,8 @@ class Run(Recorder):
             settled = await self._end(await self._last_append(*release), ended)
             released = bool(release)
             await self._conclude(settled, ended)
+            if self._commits >= PACK_FROM:
+                self._work.spawn(self._work.pack(settled.turn))
         except Refused as refusal:
             self._refuse(refusal)
         await self._tools.until_stopped()
@@ -332,15 +344,18 @@ class Run(Recorder):
             self._work.make_room(self.claim.turn)
 
     async def _history(self) -> Known:
-        row = self._admitted.turn
-        known = self._work.histories.take(self.claim.session, row.previous)
+        row, start = self._admitted.turn, self._admitted.start
+        known = self._work.histories.take(self.claim.session, row.previous, self._admitted.imported)
+        found = partial(Known, row.previous, self._admitted.imported)
         if row.history_seq == row.first_seq:
-            return Known(row.previous, decode(row.supplied), len(row.supplied))
-        if known and self._admitted.same_owner and not self._admitted.start.replaces:
-            retried = self._admitted.start.retried
-            return known._replace(messages=rewound(known.messages, retried)) if retried else known
+            return found(decode(row.supplied), len(row.supplied))
+        if known and known.through == row.previous and not start.replaces:
+            return known._replace(messages=rewound(known.messages, start.retried)) if start.retried else known
+        if known and (rows := await self._work.read(partial(log.rows_since, turn=row, since=known.through))):
+            size = known.size + sum(len(array) for _, *arrays in rows for array in arrays)
+            return found(log.joined(rows, onto=known.messages), size)
         messages = await self._work.read(partial(log.before, turn=row))
-        return Known(row.previous, messages, len(encode(messages)))
+        return found(messages, len(encode(messages)))
 
     # Recording it.
 
@@ -432,6 +447,7 @@ class Run(Recorder):
     async def _commit(self, append: Append) -> None:
         batch = await self._work.persist(self.claim.session, append.commit, self._append_failed, pure=True)
         if append.lines:
+            self._commits += 1
             self._announce(batch)
 
     # Ending it.
@@ -486,7 +502,8 @@ class Run(Recorder):
         if isinstance(ended, _Ended) and settled.batch:
             earlier = ended.earlier
             self._outcome = Outcome(earlier.messages, ended.state, self.agent.output, decode(row.context))
-            known = Known(row.id, earlier.messages + decode(row.messages), earlier.size + len(row.messages))
+            history = earlier.messages + decode(row.messages)
+            known = Known(row.id, earlier.imported, history, earlier.size + len(row.messages))
             self._work.histories.put(row.session, known, self._outcome)
         else:  # Only the log knows what was published.
             history, state = await self._work.read(partial(reading.replay, turn=row))

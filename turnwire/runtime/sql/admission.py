@@ -85,8 +85,7 @@ class Admitted(NamedTuple):
     resumes: str | None
     """The id of the turn being resumed."""
     batch: Batch | None = None
-    same_owner: bool = False
-    """This owner admitted the turn before too, so the session has not been imported afresh since."""
+    imported: float = 0
     has_queue: bool = False
     aborting: bool = False
     """A queued message interrupts it."""
@@ -137,7 +136,7 @@ async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -
         await remove(tx, chain.owed_row(session.id, session.head or ""))
     start = replace(start, request_id=request.request_id, previous=session.head)
     turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now, rewind)
-    same_owner, session.owner = session.owner == tx.owner, tx.owner
+    session.owner = tx.owner
     session.fence += 1
     if session.queued:
         await queue.after_admission(tx, session, start)
@@ -145,7 +144,9 @@ async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -
     await save(tx, session)
     await save(tx, turn)
     claim, has_queue = Claim(session.id, turn.id, session.fence), session.queued > 0
-    return Admitted(claim, turn, start, session.resumable, batch, same_owner, has_queue, session.aborting, was_queued)
+    return Admitted(
+        claim, turn, start, session.resumable, batch, session.imported, has_queue, session.aborting, was_queued
+    )
 
 
 async def _must_wait(tx: Transaction, session: SessionRow, request: Admission) -> bool:
@@ -207,7 +208,8 @@ async def find_admitted(tx: Transaction, session: SessionRow, request: Admission
     fence = session.fence if session.phase == "running" else -1  # If it was recovered meanwhile, no write may pass.
     start = (await log.of_turn(tx, turn))[0].events()[0]
     assert isinstance(start, TurnStart)
-    return Admitted(Claim(session.id, turn.id, fence), turn, start, session.resumable, has_queue=session.queued > 0)
+    claim = Claim(session.id, turn.id, fence)
+    return Admitted(claim, turn, start, session.resumable, None, session.imported, session.queued > 0)
 
 
 def open_turn(
@@ -282,7 +284,8 @@ async def _check_session(tx: Transaction, session: SessionRow, request: Admissio
     if session.deleting:
         raise session_deleted(session.id)
     await check_receipt(tx, request)
-    if session.owner != tx.owner:  # An owner trusts only the links that it has checked or written.
+    # A living owner has checked or written every link. What a dead one left may have been restored or edited since.
+    if session.owner != tx.owner and session.owner not in await tx.living_owners():
         await rules.verify(tx, session)
 
 

@@ -82,6 +82,7 @@ async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> N
         raise Refused("SESSION_EXISTS", f"A different session is named {session.id!r}. Import under another id.")
     await require_free(tx, session, "write")
     contents.session.updated = contents.session.active = tx.now  # Or expiry might take it at once.
+    contents.session.imported = tx.now
     for row in (contents.session, *contents.turns, *contents.calls):
         await save(tx, row)
     for batch in contents.batches:

@@ -12,6 +12,7 @@ ADDED_COLUMNS = {
         "metadata": ("BYTEA", "NULL"),
         "active": ("DOUBLE PRECISION", "0"),
         "queued": ("BIGINT", "0"),
+        "imported": ("DOUBLE PRECISION", "0"),
     },
     "turnwire_turns": {
         "message_id": ("TEXT", "NULL"),

@@ -24,6 +24,8 @@ POLL_SECONDS = 0.05
 SWEEP_SECONDS = 1
 SCRUB_MILLISECONDS = 50
 """How long writes may be held up for the readers that keep the WAL from being emptied."""
+SHRINK_PAGES = 256
+"""How many free pages one commit gives back, so that turns are not kept waiting."""
 MAX_GROUP = 1000
 # After these a commit has certainly not happened. After an I/O error it may be on the disk all the same.
 _CLEAN_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CONSTRAINT)
@@ -101,13 +103,20 @@ class SqliteWriter:
         return job.future
 
     async def scrub(self) -> None:
-        """Empty the WAL, whose older pages still hold what has been deleted."""
+        """Give free pages back, and empty the WAL, whose older pages still hold what has been deleted."""
 
-        async def ask(tx: Transaction) -> None:
-            self._scrub_asked = True
+        async def shrink(tx: Transaction) -> bool:
+            sql = "SELECT freelist_count * (auto_vacuum > 0) FROM pragma_freelist_count, pragma_auto_vacuum"
+            [(free,)] = await tx.fetch(sql)
+            for _ in range(min(free, SHRINK_PAGES)):  # Python steps a statement with no columns once, which is a page.
+                await tx.execute("PRAGMA incremental_vacuum(1)")
+            is_done: bool = free <= SHRINK_PAGES
+            self._scrub_asked |= is_done
+            return is_done
 
         with suppress(Refused):
-            await self.submit(ask, pure=True)
+            while not await self.submit(shrink, pure=True):
+                pass
 
     async def stop(self) -> None:
         """Finish what has been submitted. Submit nothing afterwards."""

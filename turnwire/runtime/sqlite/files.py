@@ -116,6 +116,8 @@ def begin_epoch(path: Path | None) -> tuple[sqlite3.Connection, int]:
     connection = connect(path)
     try:
         version = _version(connection, path)
+        if not version:  # Later it would take a VACUUM, which may renumber the rows of an application's own tables.
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
