@@ -165,3 +165,18 @@ def test_bad_usage_gets_one_clear_line_and_changes_nothing(tmp_path):
             run = turnwire(*arguments, cwd=tmp_path)
             assert (run.returncode, message in run.stderr.decode(), b"Traceback" in run.stderr) == (2, True, False)
     assert everything_in(tmp_path) == before
+
+
+def test_a_recorded_session_plays_one_turn_for_each_prompt(fake_cli):
+    def answers(*prompts):
+        lines = "".join(json.dumps({"type": "user", "message": {"content": each}}) + "\n" for each in prompts)
+        command = [*CLAUDE, "--verbose", "--input-format", "stream-json"]
+        frames = map(json.loads, subprocess.check_output(command, input=lines, text=True).splitlines())
+        return [frame["result"] for frame in frames if frame["type"] == "result"]
+
+    one, woken, two = (Reply(text).encode("claude-cli") for text in ("One.", "Woken.", "Two."))
+    *opening, result = woken.splitlines(keepends=True)
+    woken = b"".join(opening) + json.dumps(json.loads(result) | {"origin": {"kind": "task-notification"}}).encode()
+    fake_cli("claude", always=one + woken + b"\n" + two)
+    assert answers("First") == ["One.", "Woken."]
+    assert answers("First", "Second") == ["One.", "Woken.", "Two."]

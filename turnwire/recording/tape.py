@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +14,9 @@ import msgspec
 from turnwire.adapters.parsing.eventstream import resealed
 
 SIDECAR_SUFFIX = ".timing.json"
+SAVED_HEADER = re.compile(
+    r"content-type|retry-after(-ms)?|x-should-retry|(x-)?request-id|.*ratelimit.*|x-amzn-(errortype|requestid)"
+)
 SHORTEST_SECRET = 8
 """Anything shorter is a placeholder such as `dummy`, and masking it would damage the model's words."""
 

@@ -10,6 +10,7 @@ from typing import Any
 from turnwire.blocks.jsontext import decode_leniently
 from turnwire.testing.parts import Cue
 from turnwire.testing.playlist import Item, Playlist
+from turnwire.testing.prompts import last_message
 from turnwire.testing.referee import RequestFinding, check_request
 from turnwire.testing.referee.binding import Signatures
 from turnwire.testing.referee.detection import vendor_at
@@ -89,6 +90,11 @@ class HttpRequest:
             return Node(self.json, [])["model"].text or None
         except (ValueError, RecursionError):
             return None
+
+    @property
+    def prompt(self) -> str:
+        """The text of its last message, which may be a round of tools' results."""
+        return last_message(self.json) if self.body else ""
 
     @property
     def tokens(self) -> int:

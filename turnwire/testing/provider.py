@@ -10,6 +10,7 @@ from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.wire import built_in, wire_of
 from turnwire.blocks.events import Event
+from turnwire.blocks.messages import parts_of
 from turnwire.classification.failure import ProviderError
 from turnwire.classification.http import classify_http
 from turnwire.testing.parts import Cue
@@ -52,6 +53,9 @@ class ScriptedProvider(Playlist[Request], Provider):
         """What it was asked, with each history as it is stored."""
         self.active = 0
         """The attempts that are being read now."""
+
+    def _last_message(self, request: Request) -> str:
+        return "\n".join(str(part.get("text", "")) for message in request.history[-1:] for part in parts_of(message))
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
         self.requests.append(request)

@@ -8,7 +8,7 @@ import httpx
 from aiohttp import web
 
 from turnwire.classification.redaction import KEY_HEADERS, redact_text
-from turnwire.recording.tape import Tape, make_folder, next_tape
+from turnwire.recording.tape import SAVED_HEADER, Tape, make_folder, next_tape
 from turnwire.testing.exchange import HttpRequest
 from turnwire.testing.loopback import Loopback, drop
 
@@ -18,9 +18,6 @@ UPSTREAMS = {
     "gemini": "https://generativelanguage.googleapis.com",
     "vertex": "https://aiplatform.googleapis.com",
 }
-_SAVED_HEADER = re.compile(
-    r"content-type|retry-after(-ms)?|x-should-retry|(x-)?request-id|.*ratelimit.*|x-amzn-(errortype|requestid)"
-)
 # These describe one connection or one encoding of the body, and the proxy has its own of each.
 _NOT_FORWARDED = {
     *("host", "connection", "keep-alive", "transfer-encoding", "upgrade", "te", "expect", "proxy-authorization"),
@@ -84,9 +81,7 @@ async def _relay(upstream: httpx.Response, incoming: web.BaseRequest, tape: Tape
     if tape:
         tape.secrets.update(_cookie_value(line.partition(";")[0]) for line in upstream.headers.get_list("set-cookie"))
         tape.sidecar.status = upstream.status_code
-        tape.sidecar.headers = {
-            name: value for name, value in upstream.headers.items() if _SAVED_HEADER.fullmatch(name)
-        }
+        tape.sidecar.headers = {name: value for name, value in upstream.headers.items() if SAVED_HEADER.fullmatch(name)}
     await response.prepare(incoming)
     try:
         async for chunk in upstream.aiter_bytes():

@@ -29,6 +29,8 @@ class Script(ABC):
     A place is a number of frames (from the end if negative), or a word: just after the first frame that holds it.
     """
 
+    origin: str | None = None
+    """The file and line that it was read from, if it is a script file's."""
     _faults: tuple[Fault, ...] = ()
 
     @property
@@ -46,9 +48,14 @@ class Script(ABC):
 
     def steps(self, cue: Cue, frames: Iterable[Step] | None = None) -> list[Step]:
         """Give the playback for `cue` with its faults. A fake that adapted `frames` to its client passes them back."""
-        steps = list(self.frames(cue) if frames is None else frames)
-        for fault in self._faults:
-            steps = fault(steps, cue)
+        try:
+            steps = list(self.frames(cue) if frames is None else frames)
+            for fault in self._faults:
+                steps = fault(steps, cue)
+        except ValueError as mistake:
+            if self.origin:
+                raise ValueError(f"{self.origin}: {mistake}") from None
+            raise
         return steps
 
     def encode(self, dialect: str | None = None) -> bytes:

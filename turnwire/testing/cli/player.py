@@ -11,6 +11,7 @@ from turnwire.blocks.jsontext import parse
 from turnwire.testing.cli.process import Invocation, RelayedProcess
 from turnwire.testing.parts import Cue
 from turnwire.testing.playlist import Playlist
+from turnwire.testing.recording import Recording
 from turnwire.testing.script import Script
 from turnwire.testing.steps import Act, AskClient, End, Send, Step, play
 from turnwire.testing.wires import wire
@@ -81,6 +82,7 @@ class ProtocolPlayer(Player, ABC):
         self.prompts: asyncio.Queue[Json | None] = asyncio.Queue()
         self._questions: dict[Any, asyncio.Future[Json]] = {}
         self._turn: asyncio.Task[End | None] | None = None
+        self._recorded_turns: list[Recording] = []
 
     @abstractmethod
     async def receive(self, message: Json) -> None:
@@ -89,6 +91,14 @@ class ProtocolPlayer(Player, ABC):
     @abstractmethod
     async def begin(self, prompt: Json) -> list[Step]:
         """The steps of the turn that this prompt starts."""
+
+    def take(self) -> Script:
+        """A recording of a session answers as many prompts as it has turns."""
+        if not self._recorded_turns:
+            if not isinstance(script := super().take(), Recording):
+                return script
+            self._recorded_turns = script.turns()
+        return self._recorded_turns.pop(0)
 
     async def run(self) -> End:
         async with asyncio.TaskGroup() as tasks:
