@@ -23,8 +23,8 @@ def test_every_command_shows_the_retries_and_one_answer(turnwire, replay_server,
     assert re.search("PROVIDER_RATE_LIMITED.*withdrawn.*PROVIDER_OVERLOADED.*Hello", inspect.stdout, re.DOTALL)
     assert re.findall(r"^✗ (\S+)", inspect.stdout, re.MULTILINE) == ["withdrawn"]
 
-    [stream] = json.loads(re.search(r'>(\[\{"source".*\])</script>', page.read_text())[1])
-    blocks = [(block["text"], "withdrawn" in block) for message in stream["messages"] for block in message["blocks"]]
+    [[stream]] = json.loads(re.search(r'>(\{"sides".*\})</script>', page.read_text())[1])["sides"]
+    blocks = [(block["text"], "withdrawn" in block) for lane in stream["lanes"] if (block := lane.get("block"))]
     assert blocks == [("Lost words", True), ("Hello.", False)]
     assert stream["totals"][-2:] == ["20 in", "6 out"]
     assert sum('"attempt.start"' in event for event in stream["events"]) == 3

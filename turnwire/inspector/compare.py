@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from turnwire.blocks.events import Usage
 from turnwire.inspector.diff import Diff, canonical, diff
-from turnwire.inspector.outline import BlockOutline
+from turnwire.inspector.outline import BlockOutline, PartOutline
 from turnwire.inspector.report import StreamReport
 from turnwire.inspector.trace import Place
 
@@ -146,7 +146,12 @@ def _run_facts(run: Run) -> Facts:
         ("citations", "number of citations"): sum(block.citations for block in run),
         ("signature", "signature"): "present" if any(map(_is_signed, run)) else None,
         ("result", "result"): result and ("an error" if result.is_error else "a success"),
+        ("result", "media in the result"): (result and ", ".join(map(_named, result.parts))) or None,
     }
+
+
+def _named(part: PartOutline) -> str:
+    return f"{part.title} #{part.digest}" if part.digest else part.title
 
 
 def _stream_facts(report: StreamReport) -> Facts:

@@ -1,6 +1,9 @@
 """A trace's messages and blocks, each with the places where it began and ended."""
 
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -10,12 +13,30 @@ from turnwire.blocks.state import TurnState
 from turnwire.inspector.trace import Ending, Place, Trace
 
 
+class PartOutline(Struct, kw_only=True, omit_defaults=True):
+    """An image or a file in a result, without its data."""
+
+    type: str
+    media_type: str | None = None
+    name: str | None = None
+    """Its file's name, or else its URL or its upload's id."""
+    size: int | None = None
+    digest: str | None = None
+    """The start of a hash, which tells two of one size apart."""
+
+    @property
+    def title(self) -> str:
+        facts = [self.name, self.media_type, None if self.size is None else f"{self.size:,} bytes"]
+        return f"{self.type} ({', '.join(filter(None, facts))})" if any(facts) else self.type
+
+
 class ResultOutline(Struct, kw_only=True, omit_defaults=True):
     id: str | None = None
     text: str
     shown: str | None = None
     is_error: bool = False
     truncated: bool = False
+    parts: list[PartOutline] = []
     place: Place
 
 
@@ -56,9 +77,42 @@ class MessageOutline(Struct, kw_only=True, omit_defaults=True):
     blocks: list[BlockOutline]
 
 
-class NoticeOutline(Struct):
+class NoticeOutline(Struct, omit_defaults=True):
     text: str
     place: Place
+    attempt: Place | None = None
+    """If it tells of an attempt that failed at `place`, where that began."""
+    retry: Place | None = None
+    """Where the next attempt began."""
+    parent: str | None = None
+
+
+class Row(NamedTuple):
+    depth: int
+    """How many calls deep its subagent runs."""
+    item: MessageOutline | BlockOutline | NoticeOutline
+    is_end: bool = False
+    """A message has two rows, one before its blocks and one after."""
+
+
+def rows(messages: Sequence[MessageOutline], notices: Sequence[NoticeOutline]) -> Iterator[Row]:
+    """Everything in the order to read it in: that of the input, but with each subagent under its call."""
+    items: list[MessageOutline | NoticeOutline] = [*messages, *notices]
+    items.sort(key=lambda item: (item.start if isinstance(item, MessageOutline) else item.place).offset)
+    calls: dict[str | None, Row] = {}  # The latest of each id, since files that were joined repeat their ids.
+    under: dict[int | None, list[Row]] = defaultdict(list)
+    for item in items:
+        call = calls.get(item.parent)
+        depth, siblings = (call.depth + 1, under[id(call)]) if call else (0, under[None])
+        siblings.append(Row(depth, item))
+        if isinstance(item, MessageOutline):
+            blocks = {block.block: Row(depth, block) for block in item.blocks}
+            calls.update(blocks.items())
+            siblings += [*blocks.values(), Row(depth, item, is_end=True)]
+    pending = under[None][::-1]
+    while pending:
+        yield (row := pending.pop())
+        pending += reversed(under.get(id(row), ()))
 
 
 class Outline:
@@ -73,6 +127,9 @@ class Outline:
         self._last = trace.place(len(trace.frames))
         self._places: dict[int, Place] = {}  # By the identity of an event: files that were joined repeat their ids.
         self._blocks: dict[BlockState | None, BlockOutline] = {}
+        self._attempts: dict[str | None, Place] = {}  # Where the latest began, by the call whose subagent made it.
+        self._failures: dict[str | None, NoticeOutline] = {}
+        self._unexplained: NoticeOutline | None = None
         events, taken = trace.events, 0
         for at in [at for at, event in enumerate(events) if not isinstance(event, ev.BlockDelta)]:
             state.extend(events[taken:at])  # Deltas need no place, and are nearly all of a long trace.
@@ -82,6 +139,7 @@ class Outline:
             state.extend((event,))
             if isinstance(event, Ending):
                 self.endings.append((event, frame))
+                self._failures, self._unexplained = {}, None
             elif not isinstance(event, ev.Native):
                 self._note(event, trace.place(frame), deltas)
         state.extend(events[taken:])
@@ -99,6 +157,7 @@ class Outline:
                     shown=event.shown,
                     is_error=event.is_error,
                     truncated=event.truncated,
+                    parts=[_part(part) for part in event.parts or ()],
                     place=place,
                 )
                 if (call := blocks.get(event.block or "")) in self._blocks:
@@ -108,8 +167,20 @@ class Outline:
             case ev.BlocksWithdrawn():
                 for block in filter(self._blocks.__contains__, map(blocks.get, event.blocks)):
                     self._blocks[block].withdrawn = place
+            case ev.Notice() if self._unexplained:  # The loop's own words for the retry.
+                self._unexplained.text, self._unexplained = event.text, None
             case ev.Notice() | ev.Feedback():
                 self.notices.append(NoticeOutline(event.text, place))
+            case ev.AttemptStart(parent=parent):
+                self._attempts[parent] = place
+                self._unexplained = None
+                if failed := self._failures.pop(parent, None):
+                    failed.retry = place
+            case ev.AttemptEnd(failure=failure, parent=parent) if failure:
+                start = self._attempts.get(parent, place)
+                failed = NoticeOutline(f"An attempt failed with {failure}", place, start, parent=parent)
+                self._failures[parent] = self._unexplained = failed
+                self.notices.append(failed)
 
     def _place(self, event: object) -> Place:
         return self._places.get(id(event), self._last)
@@ -150,3 +221,15 @@ class Outline:
             end=self._place(end),
             withdrawn=self._last if block.withdrawn else None,
         )
+
+
+def _part(part: ev.Json) -> PartOutline:
+    said = {key: value for key, value in part.items() if isinstance(value, str)}
+    data = said.get("data")
+    return PartOutline(
+        type=said.get("type", "file"),
+        media_type=said.get("media_type"),
+        name=said.get("name") or said.get("url") or said.get("file_id"),
+        size=None if data is None else len(data.rstrip("=")) * 3 // 4,
+        digest=None if data is None else sha256(data.encode()).hexdigest()[:12],
+    )

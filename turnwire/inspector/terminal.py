@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from turnwire.blocks.events import Usage, counts_only, to_dict
 from turnwire.inspector.compare import Comparison, Difference
 from turnwire.inspector.diff import Diff
-from turnwire.inspector.outline import BlockOutline, MessageOutline
+from turnwire.inspector.outline import BlockOutline, MessageOutline, NoticeOutline, Row, rows
 from turnwire.inspector.report import PlacedFinding, StreamReport, alike
 from turnwire.inspector.trace import Place
 
@@ -19,6 +19,8 @@ _KIND_COLOURS = {"text": "green", "reasoning": "magenta", "refusal": "red", "too
 _USAGE_WORDS = {"input": "in", "output": "out", "cache_read": "cached", "cache_write": "written to the cache"}
 _VISIBLE_BREAKS = str.maketrans({"\n": "↵", "\t": "→"})
 _INDENT = "    "
+_DEEPEST = 6
+_MOST_STRETCHES = 8
 
 
 def report_lines(report: StreamReport, width: int) -> Iterator[Line]:
@@ -27,10 +29,11 @@ def report_lines(report: StreamReport, width: int) -> Iterator[Line]:
     if report.relative_to:
         yield [(f"Lines and bytes count in {report.relative_to}.", _QUIET)]
     yield []
-    sections = [(message.start, _message(message, width)) for message in report.messages]
-    sections += [(each.place, iter([[("! " + _clip(each.text, width - 2), "yellow")], []])) for each in report.notices]
-    for _, lines in sorted(sections, key=lambda section: section[0].offset):
-        yield from lines
+    for row in rows(report.messages, report.notices):
+        indent = _INDENT * min(row.depth, _DEEPEST)
+        yield from ([(indent, None), *line] for line in _row(row, width - len(indent)))
+        if not row.depth and (row.is_end or isinstance(row.item, NoticeOutline)):
+            yield []
     for group in alike(report.findings):
         yield from _finding(group, "✗", "red", width)
     for group in alike(report.remarks):
@@ -70,18 +73,28 @@ def tokens(usage: Usage | None) -> list[str]:
     return [f"{n:,} {_USAGE_WORDS.get(name, name)}" for name, n in counts.items() if n or name in ("input", "output")]
 
 
-def _message(message: MessageOutline, width: int) -> Iterator[Line]:
+def _row(row: Row, width: int) -> Iterator[Line]:
+    match row.item:
+        case MessageOutline() as message:
+            yield _message_end(message) if row.is_end else _message_start(message)
+        case BlockOutline() as block:
+            yield from _block(block, width)
+        case NoticeOutline() as notice:
+            yield [(f"{'↺' if notice.retry else '!'} {_clip(notice.text, width - 2)}", "yellow")]
+
+
+def _message_start(message: MessageOutline) -> Line:
     role = f"subagent of {message.parent}" if message.parent else None
     facts = _dotted(["", message.native_id, role, *_extent(message.start, message.end)])
-    yield [("◆ ", _QUIET), (message.model or "message", "bold"), (facts, _QUIET)]
-    for block in message.blocks:
-        yield from _block(block, width)
+    return [("◆ ", _QUIET), (message.model or "message", "bold"), (facts, _QUIET)]
+
+
+def _message_end(message: MessageOutline) -> Line:
     stop: str = message.stop or "no stop reason"
     if message.native_stop not in (None, stop):
         stop += f" ({message.native_stop})"
     is_usual = message.stop in ("end", "tool_use", None)
-    yield [("◇ ", _QUIET), (stop, None if is_usual else "yellow"), (_dotted(["", *tokens(message.usage)]), _QUIET)]
-    yield []
+    return [("◇ ", _QUIET), (stop, None if is_usual else "yellow"), (_dotted(["", *tokens(message.usage)]), _QUIET)]
 
 
 def _block(block: BlockOutline, width: int) -> Iterator[Line]:
@@ -98,8 +111,10 @@ def _block(block: BlockOutline, width: int) -> Iterator[Line]:
     if block.text:
         yield [("  │ ", colour), (_clip(block.text, width - 4), None)]
     if result := block.result:
-        text = _clip(result.text, width - 4)
-        yield [("  ↳ ", "red" if result.is_error else "blue"), (text, None) if text else ("empty result", _QUIET)]
+        held: list[Span] = [(result.text, None)] if result.text else []
+        held += [(part.title, "blue") for part in result.parts]
+        for text, tint in held or [("empty result", _QUIET)]:
+            yield [("  ↳ ", "red" if result.is_error else "blue"), (_clip(text, width - 4), tint)]
 
 
 def _finding(group: list[PlacedFinding], mark: str, colour: str, width: int) -> Iterator[Line]:
@@ -120,15 +135,18 @@ def _difference(difference: Difference, width: int) -> Iterator[Line]:
 def _explanation(text: str, diff: Diff | None, labels: tuple[str, str], width: int) -> Iterator[Line]:
     for line in textwrap.wrap(_clip(text, 8 * width), width - len(_INDENT), break_on_hyphens=False):
         yield [(_INDENT + line, None)]
-    if diff:
-        room = max(width - len(_INDENT + labels[0] + diff.before + diff.after) - 3, 40)
-        for label, changed, colour in zip(labels, (diff.removed, diff.added), ("red", "green"), strict=True):
+    stretches = diff.stretches if diff else ()
+    for each in stretches[:_MOST_STRETCHES]:
+        room = max(width - len(_INDENT + labels[0] + each.before + each.after) - 3, 40)
+        for label, changed, colour in zip(labels, (each.removed, each.added), ("red", "green"), strict=True):
             yield [
                 (f"{_INDENT}{label} │ ", colour),
-                (_clip(diff.before, width), None),
+                (_clip(each.before, width), None),
                 (_clip(changed, room), colour),
-                (_clip(diff.after, width), None),
+                (_clip(each.after, width), None),
             ]
+    if (left := len(stretches) - _MOST_STRETCHES) > 0:
+        yield [(f"{_INDENT}and {_count(left, 'more change')}, which --json and --html show", _QUIET)]
     yield []
 
 

@@ -2,14 +2,12 @@
 
 import io
 import json
-import os
 import re
-import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import msgspec
@@ -17,7 +15,7 @@ import msgspec
 from turnwire.adapters.wire import wire_of
 from turnwire.blocks.jsontext import decode_leniently, encodable
 from turnwire.cli.errors import FAILED, CommandError, ending_on
-from turnwire.cli.escaping import printable, printable_json
+from turnwire.cli.painting import show
 from turnwire.inspector.compare import compare
 from turnwire.inspector.report import StreamReport, report
 from turnwire.inspector.terminal import Line, comparison_lines, report_lines
@@ -25,8 +23,6 @@ from turnwire.inspector.trace import Trace
 from turnwire.recording.capture import GZIP, MAX_SIZE, BadInput, Capture, check_size, inflate
 from turnwire.recording.files import read_file, read_path
 
-T = TypeVar("T")
-_NARROWEST, _WIDEST = 60, 160
 _SNIFFED = 64 * 1024
 _JSON_OBJECT = re.compile(r'\s*\{(?!\s*"log")')  # A HAR file is too large to parse twice.
 _REQUEST_START = re.compile(r'\s*\{[^{[]*?"(messages|contents|input)"\s*:\s*["[]')
@@ -86,20 +82,20 @@ def command(
         if traces or len(inputs) > 1 or html:
             raise CommandError(f"{request.source} is a request. Only streams can be compared, or written as a page.")
         verdict = _judge(request, dialect or request.dialect, vendor, model)
-        _show([verdict], _request_lines, as_json=as_json)
+        show([verdict], _request_lines, as_json=as_json)
         sys.exit(FAILED if strict and verdict.findings else 0)
     if vendor or model:
         raise click.UsageError("--vendor and --model are for a request, and this input is none.")
     reports = [[report(trace) for trace in side] for side in traces]
     if html:
-        streams = [pair for side in zip(traces, reports, strict=True) for pair in zip(*side, strict=True)]
-        _write_page(html, streams, inputs=[*files, db or "-"])
+        sides = [list(zip(*side, strict=True)) for side in zip(traces, reports, strict=True)]
+        _write_page(html, sides, inputs=[*files, db or "-"])
     if len(reports) == 1:
-        _show(reports[0], report_lines, as_json=as_json)
+        show(reports[0], report_lines, as_json=as_json)
         is_faulty = any(each.findings for each in reports[0])
     else:
         comparisons = list(compare(*reports))
-        _show(comparisons, comparison_lines, as_json=as_json)
+        show(comparisons, comparison_lines, as_json=as_json)
         is_faulty = any(each.differences for each in comparisons)
     if strict and is_faulty:
         sys.exit(FAILED)
@@ -172,33 +168,12 @@ def _stored(db: str, session: str, turn: str | None) -> Capture:
     return asyncio.run(read_turn(db, session, turn))
 
 
-def _write_page(out: Path, streams: list[tuple[Trace, StreamReport]], *, inputs: Sequence[str]) -> None:
+def _write_page(out: Path, sides: list[list[tuple[Trace, StreamReport]]], *, inputs: Sequence[str]) -> None:
     from turnwire.inspector.page import page
 
     if out.exists() and any(Path(each).exists() and out.samefile(each) for each in inputs):
         raise CommandError(f"--html would overwrite {out}, which is being inspected.")
     try:
-        out.write_bytes(page(streams).encode())
+        out.write_bytes(page(sides).encode())
     except OSError as error:
         raise CommandError(f"Cannot write {out}: {error.strerror}.") from error
-
-
-def _show(results: list[T], lines_of: Callable[[T, int], Iterator[Line]], *, as_json: bool) -> None:
-    if as_json:
-        click.echo(printable_json(msgspec.json.Encoder().encode_lines(results).decode()).encode(), nl=False)
-        return
-    width = min(max(shutil.get_terminal_size((120, 24)).columns, _NARROWEST), _WIDEST)
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    text = "\n\n".join("\n".join(_paint(line, coloured) for line in lines_of(each, width)) for each in results)
-    click.echo(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
-
-
-def _paint(line: Line, coloured: bool) -> str:
-    """Every span passes through here, and none can begin a line, so a stream cannot forge one of ours."""
-    pieces = []
-    for text, colour in line:
-        text = printable(text.replace("\n", "↵"))
-        if coloured and colour and text:
-            text = click.style(text, bold=True) if colour == "bold" else click.style(text, fg=colour)
-        pieces.append(text)
-    return "".join(pieces)

@@ -1,7 +1,7 @@
 """One self-contained page. The streams are JSON in it, and its script only ever makes text nodes of them."""
 
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Sequence
 from hashlib import sha256
 from importlib.resources import files
 from string import Template
@@ -9,22 +9,29 @@ from string import Template
 import msgspec
 
 from turnwire.blocks.events import Json
+from turnwire.inspector.compare import compare
+from turnwire.inspector.outline import BlockOutline, MessageOutline, Row, rows
 from turnwire.inspector.report import StreamReport, alike
 from turnwire.inspector.terminal import tokens, totals
 from turnwire.inspector.trace import Trace
 
-_SCRIPTS = ("dom.js", "list.js", "timeline.js", "frames.js", "panels.js", "main.js")
+_SCRIPTS = ("dom", "search", "list", "timeline", "frames", "detail", "findings", "view", "comparison", "main")
 
 
-def page(streams: Iterable[tuple[Trace, StreamReport]]) -> str:
-    style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
-    data = msgspec.json.encode([_stream(trace, report) for trace, report in streams]).decode()
+def page(sides: Sequence[Sequence[tuple[Trace, StreamReport]]]) -> str:
+    """The page of one input's streams, or of two inputs' and their comparison."""
+    style, script = _asset("page.css"), "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    reports = [[report for _, report in side] for side in sides]
+    data = {
+        "sides": [[_stream(trace, report) for trace, report in side] for side in sides],
+        "comparisons": list(compare(*reports)) if len(sides) == 2 else [],
+    }
     return Template(_asset("page.html")).substitute(
         style=style,
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        data=data.replace("<", "\\u003c"),  # Nothing in it can then close its element.
+        data=msgspec.json.encode(data).decode().replace("<", "\\u003c"),  # Nothing in it can then close its element.
     )
 
 
@@ -37,8 +44,7 @@ def _stream(trace: Trace, report: StreamReport) -> Json:
         "dialect": report.dialect,
         "relativeTo": report.relative_to,
         "totals": totals(report),
-        "messages": report.messages,
-        "tokens": [tokens(message.usage) for message in report.messages],
+        "lanes": [_lane(row) for row in rows(report.messages, report.notices) if not row.is_end],
         "findings": alike(report.findings),
         "remarks": alike(report.remarks),
         "frames": [trace.text_of(frame) for frame in trace.frames],
@@ -49,6 +55,20 @@ def _stream(trace: Trace, report: StreamReport) -> Json:
         "events": [encode(event).decode() for event in trace.events],
         "origins": trace.origins,
     }
+
+
+def _lane(row: Row) -> Json:
+    match row.item:
+        case MessageOutline() as message:
+            without_blocks = msgspec.structs.replace(message, blocks=[])
+            return {"depth": row.depth, "message": without_blocks, "tokens": tokens(message.usage)}
+        case BlockOutline(result=result) as block:
+            return {
+                "depth": row.depth,
+                "block": block,
+                "media": [part.title for part in result.parts] if result else [],
+            }
+    return {"depth": row.depth, "notice": row.item}
 
 
 def _asset(name: str) -> str:

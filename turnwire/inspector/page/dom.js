@@ -1,20 +1,28 @@
 "use strict";
 // Elements are built only here, and a string only ever becomes a text node.
 
-const PREVIEW = 300;
 const MAX_COLOURED = 100_000;
+const AT_ONCE = 200;
 const INVISIBLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
 const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"?(?:\s*:)?|\{\}|\[\]|[{}[\],]|[^"{}[\],]+/gs;
 
 const byId = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en");
+const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const oneLine = (text) => text.replace(/\r?\n/g, "↵");
 
 function h(tag, className, ...children) {
   const element = document.createElement(tag);
   element.className = className;
-  for (const child of children.flat()) {
+  for (const child of children.flat(2)) {
     if (child) element.append(typeof child === "string" ? visible(child) : child);
   }
+  return element;
+}
+
+function button(className, onClick, ...children) {
+  const element = h("button", className, ...children);
+  element.addEventListener("click", onClick);
   return element;
 }
 
@@ -24,17 +32,17 @@ function visible(text) {
   return text.replaceAll("\r\n", "\n").replace(INVISIBLE, spell);
 }
 
-/** One line's worth of a text. With a search, the part around its first match. */
-function preview(text, search) {
-  const match = search?.exec(text);
-  if (!match) return [oneLine(text.slice(0, PREVIEW))];
-  const start = Math.max(match.index - 24, 0);
-  const end = match.index + match[0].length;
-  const before = (start ? "…" : "") + text.slice(start, match.index);
-  return [oneLine(before), h("mark", "", match[0]), oneLine(text.slice(end, end + PREVIEW))];
+/** Draws the first of many items, and a button for the next. */
+function appendSome(parent, items, draw, start = 0) {
+  const end = start + AT_ONCE;
+  parent.append(...items.slice(start, end).map(draw));
+  if (end >= items.length) return;
+  const showMore = () => {
+    more.remove();
+    appendSome(parent, items, draw, end);
+  };
+  const more = parent.appendChild(button("link more", showMore, `Show more (${count(items.length - end)} left)`));
 }
-
-const oneLine = (text) => text.replace(/\r?\n/g, "↵");
 
 /** Colours JSON, and indents it if asked. It works on tokens, so broken JSON and long numbers stay as they came. */
 function colourJson(text, { indent = false } = {}) {
@@ -52,4 +60,12 @@ function colourJson(text, { indent = false } = {}) {
     else nodes.push(h("span", /^\s*(-?\d|true|false|null)/.test(token) ? "literal" : "key", token));
   }
   return nodes;
+}
+
+/** A diff's stretches, in their order. */
+const stretchesOf = (diff) => [diff, ...(diff.more ?? [])];
+
+/** What one side has of a stretch: side 0 what was removed, and side 1 what was added. */
+function sideOfStretch({ before, removed, added, after }, side) {
+  return [before, side ? h("ins", "tone-text", added) : h("del", "tone-fault", removed), after];
 }

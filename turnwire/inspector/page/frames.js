@@ -10,14 +10,9 @@ class FrameTable {
     return eventsOfFrame.flatMap((events, frame) => {
       const raw = stream.frames[frame];
       if (raw === undefined && !events.length && !this.view.toneOfFrame.has(frame)) return [];
-      if (search && !search.test(raw ?? "") && !events.some((event) => this.matches(event, search))) return [];
+      if (search && !search.test(raw ?? "") && !events.some((event) => search.test(stream.events[event]))) return [];
       return events.length ? events.map((event, index) => ({ frame, event, first: !index })) : [{ frame, first: true }];
     });
-  }
-
-  matches(index, search) {
-    const { delta, text } = this.view.events[index];
-    return search.test(this.view.stream.events[index]) || search.test(delta ?? text ?? "");
   }
 
   draw({ frame, event, first }) {
@@ -31,6 +26,7 @@ class FrameTable {
     const line = h("div", "number", first && `${stream.lines[frame]}`);
     const row = h("div", `frame-row ${tone ? `flagged tone-${tone}` : ""}`, line, cells);
     row.classList.toggle("silent", event === undefined);
+    row.ariaSelected = frame === selectedFrame;
     row.addEventListener("click", () => this.view.select(frame));
     return row;
   }
@@ -45,8 +41,10 @@ class FrameTable {
   }
 
   eventPreview(event) {
+    const { search } = this.view;
     const tone = event.failure || event.status === "cut" ? "fault" : event.type.split(".")[0];
-    return [h("span", `chip tone-${tone}`, event.type), " ", ...preview(gist(event), this.view.search)];
+    const found = search && textsOf(event).find(([, text]) => search.test(text));
+    return [h("span", `chip tone-${tone}`, event.type), " ", ...preview(found?.[1] ?? gist(event), search)];
   }
 }
 
@@ -57,8 +55,9 @@ function gist(event) {
     return [event.data?.subtype, event.data?.type, event.data?.method].find((name) => typeof name === "string") ?? "";
   }
   if (event.delta) return JSON.stringify(event.delta);
+  const media = (event.parts ?? []).map((part) => `[${part.media_type ?? part.type}]`);
   const facts = event.type.endsWith(".start")
     ? [event.block, event.name, event.id, event.model, event.native_id, typeof event.input === "string" && event.input]
-    : [event.stop, event.status === "cut" && "cut", event.replaced && "replaced", event.blocks?.join(", "), event.text];
+    : [event.stop, event.status === "cut" && "cut", event.replaced && "replaced", event.blocks?.join(", "), ...media, event.text];
   return facts.filter(Boolean).join(" · ");
 }

@@ -19,24 +19,30 @@ class VirtualList {
     this.draw();
   }
 
+  get rowsInView() {
+    return Math.ceil(this.element.clientHeight / ROW_HEIGHT);
+  }
+
   draw() {
-    const { scrollTop, clientHeight } = this.element;
-    const first = Math.max(Math.floor(scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
-    const inView = this.rows.slice(first, first + Math.ceil(clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
-    const drawn = inView.map((row, index) => {
+    const first = Math.max(Math.floor(this.element.scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
+    const drawn = this.rows.slice(first, first + this.rowsInView + 2 * SPARE_ROWS).map((row, index) => {
       const element = this.drawRow(row);
       element.classList.add("row");
+      element.id = `${this.element.id}-${first + index}`;
+      element.role = "option";
       element.style.top = `${(first + index) * ROW_HEIGHT}px`;
       return element;
     });
     this.sheet.replaceChildren(...drawn);
+    const selected = drawn.find((element) => element.ariaSelected === "true");
+    this.element.setAttribute("aria-activedescendant", selected?.id ?? "");
   }
 
   reveal(index) {
     const { scrollTop, clientHeight } = this.element;
     const top = index * ROW_HEIGHT;
     if (index >= 0 && (top < scrollTop || top + ROW_HEIGHT > scrollTop + clientHeight)) {
-      this.element.scrollTop = (index - Math.floor(clientHeight / ROW_HEIGHT / 2)) * ROW_HEIGHT;
+      this.element.scrollTop = (index - Math.floor(this.rowsInView / 2)) * ROW_HEIGHT;
     }
     this.draw();
   }

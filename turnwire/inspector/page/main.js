@@ -1,97 +1,85 @@
-const streams = JSON.parse(byId("data").textContent);
-const laneList = new VirtualList(byId("timeline"));
-const frameList = new VirtualList(byId("frames"));
+const { sides, comparisons } = JSON.parse(byId("data").textContent);
+const picker = byId("streams");
+const made = new Map();
+/** The stream on the page, or undefined while it shows a comparison. */
+let view;
 
-/** One stream on the page, and what is selected in it. The frame after the last is the end of the input. */
-class View {
-  constructor(stream) {
-    this.stream = stream;
-    this.events = stream.events.map((event) => JSON.parse(event));
-    this.eventsOfFrame = stream.lines.map(() => []);
-    stream.origins.forEach((frame, event) => this.eventsOfFrame[frame].push(event));
-    const faults = stream.findings.flat();
-    this.faultOfBlock = new Map(faults.map((fault) => [fault.block, fault]));
-    this.toneOfFrame = new Map([
-      ...stream.remarks.flat().map((remark) => [this.frameOf(remark), "remark"]),
-      ...faults.map((fault) => [this.frameOf(fault), "fault"]),
-    ]);
-    this.selectedBlocks = new Set();
-    this.table = new FrameTable(this);
-
-    const timeline = new Timeline(this);
-    laneList.show(timeline.lanes, (lane) => timeline.draw(lane));
-    this.showHeading();
-    showFindings(this);
-    this.filter("");
-    this.select(faults.length ? this.frameOf(faults[0]) : 0);
-  }
-
-  frameOf(place) {
-    return place.frame ?? this.stream.frames.length;
-  }
-
-  showHeading() {
-    const { source, request, dialect, totals, relativeTo } = this.stream;
-    const facts = [request, ...totals, relativeTo && `lines and bytes count in ${relativeTo}`].filter(Boolean);
-    document.title = `${visible(source)} · turnwire`;
-    byId("source").textContent = visible(source);
-    byId("totals").replaceChildren(h("span", "chip tone-tool", dialect ?? "no dialect"), h("span", "", ` ${facts.join(" · ")}`));
-  }
-
-  filter(query) {
-    this.search = query ? new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i") : null;
-    const rows = this.table.rows(this.search);
-    frameList.show(rows, (row) => this.table.draw(row));
-    byId("search").value = query;
-    byId("matches").textContent = query ? `${count(rows.filter((row) => row.first).length)} found` : "";
-    if (!query) frameList.reveal(this.rowOf(this.selectedFrame));
-  }
-
-  rowOf(frame) {
-    return frameList.rows.findIndex((row) => row.frame === frame);
-  }
-
-  select(frame, lane) {
-    this.selectedFrame = frame;
-    const blocks = lane ? [lane.block] : this.eventsOfFrame[frame].map((event) => this.events[event]);
-    this.selectedBlocks = new Set(blocks.map((each) => each?.block).filter(Boolean));
-    if (this.search && this.rowOf(frame) < 0) this.filter("");
-    frameList.reveal(this.rowOf(frame));
-    laneList.reveal(laneList.rows.findIndex((each) => this.selectedBlocks.has(each.block?.block)));
-    if (lane) showLane(this, frame, lane);
-    else showFrame(this, frame);
-  }
-
-  step(direction) {
-    const { rows } = frameList;
-    const row =
-      direction > 0
-        ? rows.find(({ frame }) => frame > this.selectedFrame)
-        : rows.findLast(({ frame }) => frame < this.selectedFrame);
-    if (row) this.select(row.frame);
-  }
+/** The picked stream of one input. It is read only when it is first needed. */
+function viewOf(side) {
+  const stream = sides[side][picker.selectedIndex];
+  if (stream && !made.has(stream)) made.set(stream, new View(stream));
+  return made.get(stream);
 }
 
-let view = new View(streams[0]);
+/** Shows one input's stream, at a frame if one is given. With no side, it shows the comparison. */
+function open(side, frame) {
+  view = side === undefined ? undefined : viewOf(side);
+  document.body.className = view ? "" : "comparing";
+  byId("stream").hidden = !view;
+  byId("comparison").hidden = Boolean(view);
+  [...byId("tabs").children].forEach((tab, index) => (tab.ariaCurrent = index - 1 === (side ?? -1)));
+  view?.show();
+  if (frame !== undefined) view.select(frame);
+  if (frame !== undefined) byId("frames").focus({ preventScroll: true });
+  if (!view) showComparisonHeading(comparisons[picker.selectedIndex]);
+}
 
-const picker = byId("streams");
-picker.hidden = streams.length < 2;
-for (const { source, findings } of streams) picker.append(h("option", "", `${findings.length ? "✗" : "✓"} ${source}`));
-picker.addEventListener("change", () => (view = new View(streams[picker.selectedIndex])));
+function pick() {
+  if (!comparisons.length) return open(0);
+  const views = [viewOf(0), viewOf(1)];
+  const tabs = views.map((each, side) => Object.assign(button("", () => open(side), `Stream ${SIDES[side]}`), { disabled: !each }));
+  byId("tabs").replaceChildren(button("", () => open(), "Comparison"), ...tabs);
+  drawComparison(comparisons[picker.selectedIndex], views, open);
+  open();
+}
 
+const choices = comparisons.length
+  ? comparisons.map(({ a, b, differences }) => `${differences.length ? "≠" : "="} ${a} and ${b}`)
+  : sides[0].map(({ source, findings }) => `${findings.length ? "✗" : "✓"} ${source}`);
+for (const choice of choices) picker.append(h("option", "", choice));
+picker.hidden = choices.length < 2;
+byId("tabs").hidden = !comparisons.length;
+picker.addEventListener("change", pick);
+pick();
+
+const closeSelection = () => document.body.classList.remove("selecting");
+const stepSelection = (steps) => (view.lane ? view.stepLanes(steps) : view.stepFrames(steps));
 byId("search").addEventListener("input", ({ target }) => view.filter(target.value));
-
+byId("scale").addEventListener("click", () => view.showTimeline(!view.timeline.seconds));
+byId("previous").addEventListener("click", () => stepSelection(-1));
+byId("next").addEventListener("click", () => stepSelection(1));
+byId("close").addEventListener("click", closeSelection);
 byId("theme").addEventListener("click", () => {
   const { dataset } = document.documentElement;
   const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = isDark ? "light" : "dark";
 });
 
+/** What a key does where the focus is. The search box keeps the keys that edit it, and the selection those that scroll. */
+function actionOf({ key, shiftKey, target }) {
+  const inTimeline = target === laneList.element;
+  const step = (steps) => () => (inTimeline ? view.stepLanes(steps) : view.stepFrames(steps));
+  const page = Math.max((inTimeline ? laneList : frameList).rowsInView - 1, 2);
+  const arrows = { ArrowDown: step(1), ArrowUp: step(-1), PageDown: step(page), PageUp: step(-page) };
+  const Enter = view.search && step(shiftKey ? -1 : 1);
+  const Escape = () => (view.search ? view.filter("") : (closeSelection(), target.id === "search" && target.blur()));
+  if (target.id === "search") return { ...arrows, Enter, Escape }[key];
+  const shortcuts = {
+    Escape,
+    "/": () => (byId("search").focus(), byId("search").select()),
+    t: () => laneList.element.focus(),
+    f: () => frameList.element.focus(),
+    n: () => view.nextFinding(),
+  };
+  if (target.id === "detail") return shortcuts[key];
+  const chooses = inTimeline ? () => view.stepLanes(0) : !target.closest("button") && Enter;
+  return { ...arrows, ...shortcuts, Home: step(-Infinity), End: step(Infinity), Enter: chooses }[key];
+}
+
 document.addEventListener("keydown", (event) => {
-  if (event.target === picker) return;
-  if (event.key === "ArrowDown") view.step(1);
-  else if (event.key === "ArrowUp") view.step(-1);
-  else if (event.key === "/" && event.target !== byId("search")) byId("search").focus();
-  else return;
+  if (!view || event.target === picker || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  const action = actionOf(event);
+  if (!action) return;
   event.preventDefault();
+  action();
 });
