@@ -48,7 +48,21 @@ def read_sidecar(recording: Path) -> Sidecar | None:
         raise ValueError(f"{path} is not a timing sidecar: {error}") from error
 
 
-class Tape:
+class MemoryTape:
+    """What has arrived of one reply, with the secrets that must not be saved with it."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self.body = bytearray()
+        self.sidecar = Sidecar()
+        self.secrets = set(secrets)
+        self._started = time.monotonic()
+
+    def add(self, chunk: bytes) -> None:
+        self.body += chunk
+        self.sidecar.chunks.append((round(time.monotonic() - self._started, 4), len(chunk)))
+
+
+class Tape(MemoryTape):
     """One recording in the making, in files that only their owner can read.
 
     It claims its file at once, but keeps the bytes until `save`, since a secret may span two reads.
@@ -56,23 +70,16 @@ class Tape:
 
     def __init__(self, path: Path, secrets: Iterable[str]) -> None:
         """Raises FileExistsError: a recording is never overwritten."""
+        super().__init__(secrets)
         self.path = path
-        self.body = bytearray()
-        self.sidecar = Sidecar()
-        self.secrets = set(secrets)
-        self._file = _create(path)
-        self._started = time.monotonic()
-
-    def add(self, chunk: bytes) -> None:
-        self.body += chunk
-        self.sidecar.chunks.append((round(time.monotonic() - self._started, 4), len(chunk)))
+        self._file = create_private(path)
 
     def save(self) -> None:
         with self._file:
             body = bytes(self.body)
             self._file.write(resealed(body, self._masked(body)))
         sidecar_path(self.path).unlink(missing_ok=True)  # Left by a recording that has since been deleted.
-        with _create(sidecar_path(self.path)) as file:
+        with create_private(sidecar_path(self.path)) as file:
             file.write(self._masked(msgspec.json.encode(self.sidecar)) + b"\n")
 
     def discard(self) -> None:
@@ -101,5 +108,5 @@ def next_tape(folder: Path, suffix: str, secrets: list[str]) -> Tape:
             return Tape(folder / f"{next(numbers):03}{suffix}", secrets)
 
 
-def _create(path: Path) -> BinaryIO:
+def create_private(path: Path) -> BinaryIO:
     return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))

@@ -8,7 +8,7 @@ import httpx
 from aiohttp import web
 
 from turnwire.classification.redaction import KEY_HEADERS, redact_text
-from turnwire.recording.tape import SAVED_HEADER, Tape, make_folder, next_tape
+from turnwire.recording.tape import SAVED_HEADER, MemoryTape, Tape, make_folder, next_tape
 from turnwire.testing.exchange import HttpRequest
 from turnwire.testing.loopback import Loopback, drop
 
@@ -27,18 +27,44 @@ _SECRET_NAME = re.compile(r"key|token|secret|auth|sig", re.IGNORECASE)
 _TIMEOUT = httpx.Timeout(None, connect=30)
 
 
-class RecordingProxy:
-    def __init__(self, upstream: str, folder: Path, *, port: int, on_save: Callable[[Path], None]) -> None:
+class Upstream:
+    """The API behind a proxy: one of `UPSTREAMS` by name, or a URL."""
+
+    def __init__(self, upstream: str) -> None:
         try:
-            self.upstream = httpx.URL(UPSTREAMS.get(upstream, upstream))
+            self.url = httpx.URL(UPSTREAMS.get(upstream, upstream))
         except httpx.InvalidURL as error:
             raise ValueError(f"The upstream is not a URL: {error}") from error
-        if self.upstream.scheme not in ("http", "https") or not self.upstream.host or self.upstream.query:
+        if self.url.scheme not in ("http", "https") or not self.url.host or self.url.query:
             raise ValueError(f"The upstream is one of {', '.join(UPSTREAMS)}, or an http(s) URL with no query.")
+        self._tls = httpx.create_ssl_context()  # Slow to make, so that is not left to each request.
+
+    async def forward(
+        self, request: HttpRequest, incoming: web.BaseRequest, tape: MemoryTape | None
+    ) -> web.StreamResponse:
+        """Pass a request on and its reply back, which also goes to `tape`."""
+        target = self.url.raw_path.rstrip(b"/") + incoming.rel_url.raw_path_qs.encode()
+        headers = [*_forwarded(request.headers.items()), ("accept-encoding", "identity")]
+        outgoing = httpx.Request(
+            request.method, self.url.copy_with(raw_path=target), headers=headers, content=request.body
+        )
+        if tape:
+            tape.secrets.update([*secrets_sent(request), self.url.password])
+        try:
+            async with httpx.AsyncClient(verify=self._tls, timeout=_TIMEOUT) as client:
+                return await _relay(await client.send(outgoing, stream=True), incoming, tape)
+        except httpx.TransportError as error:
+            message = f"turnwire record cannot reach {self.url.host}: {type(error).__name__}."
+            return web.json_response({"error": {"type": "api_error", "message": message}}, status=502)
+
+
+class RecordingProxy:
+    def __init__(self, upstream: str, folder: Path, *, port: int, on_save: Callable[[Path], None]) -> None:
+        self._upstream = Upstream(upstream)
+        self.upstream = self._upstream.url
         make_folder(folder)
         self._folder = folder
         self._on_save = on_save
-        self._tls = httpx.create_ssl_context()  # Slow to make, so that is not left to each request.
         self._loopback = Loopback(self._forward, port)
         self.url = self._loopback.url
 
@@ -47,21 +73,11 @@ class RecordingProxy:
         self._loopback.close()
 
     async def _forward(self, request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:
-        target = self.upstream.raw_path.rstrip(b"/") + incoming.rel_url.raw_path_qs.encode()
-        headers = [*_forwarded(request.headers.items()), ("accept-encoding", "identity")]
-        outgoing = httpx.Request(
-            request.method, self.upstream.copy_with(raw_path=target), headers=headers, content=request.body
-        )
         # Other endpoints are never saved: some of them hand out credentials.
         suffix = ".bin" if request.dialect == "converse" else ".sse"
-        secrets = [*_secrets(request), self.upstream.password]
-        tape = next_tape(self._folder, suffix, secrets) if request.dialect else None
+        tape = next_tape(self._folder, suffix, []) if request.dialect else None
         try:
-            async with httpx.AsyncClient(verify=self._tls, timeout=_TIMEOUT) as client:
-                return await _relay(await client.send(outgoing, stream=True), incoming, tape)
-        except httpx.TransportError as error:
-            message = f"turnwire record cannot reach {self.upstream.host}: {type(error).__name__}."
-            return web.json_response({"error": {"type": "api_error", "message": message}}, status=502)
+            return await self._upstream.forward(request, incoming, tape)
         finally:
             if tape:
                 self._finish(tape)
@@ -76,7 +92,7 @@ class RecordingProxy:
         self._on_save(tape.path)
 
 
-async def _relay(upstream: httpx.Response, incoming: web.BaseRequest, tape: Tape | None) -> web.StreamResponse:
+async def _relay(upstream: httpx.Response, incoming: web.BaseRequest, tape: MemoryTape | None) -> web.StreamResponse:
     response = web.StreamResponse(status=upstream.status_code, headers=_forwarded(upstream.headers.multi_items()))
     if tape:
         tape.secrets.update(_cookie_value(line.partition(";")[0]) for line in upstream.headers.get_list("set-cookie"))
@@ -103,7 +119,7 @@ def _cookie_value(cookie: str) -> str:
     return cookie.partition("=")[2].strip(' "')
 
 
-def _secrets(request: HttpRequest) -> Iterator[str]:
+def secrets_sent(request: HttpRequest) -> Iterator[str]:
     for name, value in [*request.headers.items(), *request.query.items()]:
         if name.lower() == "cookie":
             yield from map(_cookie_value, value.split(";"))
