@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from turnwire.classification import tables
 from turnwire.classification.failure import RETRYABLE, Failure, ProviderCode, aborted
 from turnwire.classification.http import classify_error, classify_http
-from turnwire.classification.redaction import KEY_HEADERS, redact
+from turnwire.classification.redaction import keys_in, redact
 
 _OPENAI_KEY_VARIABLES = ("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY")
 """`openai` takes the key off its exceptions' requests, but not out of a body that echoes it."""
@@ -151,9 +151,7 @@ def _by_rule(chain: list[BaseException]) -> Failure:
 
 def request_keys(error: object) -> list[str]:
     """The keys on the request of an exception, or of a response."""
-    headers = _attribute(error, "request", "headers") or _attribute(error, "request_info", "headers") or {}
-    values = [str(value) for name, value in headers.items() if name.lower() in KEY_HEADERS]
-    return [word for value in values for word in value.split() if word not in ("Bearer", "Basic")]
+    return keys_in(_attribute(error, "request", "headers") or _attribute(error, "request_info", "headers") or {})
 
 
 def _class_names(error: BaseException) -> set[str]:

@@ -1,7 +1,7 @@
 """Keeps keys out of failures, which are logged, stored and sent to clients."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -68,3 +68,9 @@ def _redact_json(value: Any, secrets: Sequence[str], depth: int = 0) -> Any:
         is_key = isinstance(item, str) and str(name).lower() in _KEY_FIELDS
         kept[_redact_json(name, secrets)] = REDACTED if is_key else _redact_json(item, secrets, depth + 1)
     return kept
+
+
+def keys_in(headers: Mapping[str, object]) -> list[str]:
+    """The keys among a request's headers."""
+    values = [str(value) for name, value in headers.items() if name.lower() in KEY_HEADERS]
+    return [word for value in values for word in value.split() if word not in ("Bearer", "Basic")]

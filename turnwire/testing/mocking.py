@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
-from importlib import import_module
-from typing import Any
 from unittest import mock
 
 import httpcore
@@ -13,8 +11,7 @@ import respx
 from respx.mocks import HTTPCoreMocker
 
 from turnwire.adapters import blocking
-from turnwire.adapters.http.plain import HttpxProvider
-from turnwire.adapters.http.sdk import SdkProvider
+from turnwire.adapters.http.plain import PlainProvider
 from turnwire.testing.exchange import HttpPlaylist, HttpRequest
 from turnwire.testing.steps import End, Send, Step, play
 
@@ -48,14 +45,7 @@ def mock_models() -> Iterator[respx.Router]:
 @contextmanager
 def providers_on_httpx() -> Iterator[None]:
     """Make providers build clients that respx can see. Theirs use aiohttp, which would go out to the real API."""
-
-    def http_client(provider: SdkProvider) -> Any:
-        return import_module(provider.package).DefaultAsyncHttpxClient()
-
-    with (
-        mock.patch.object(SdkProvider, "http_client", http_client),
-        mock.patch.object(HttpxProvider, "transport", return_value=None),
-    ):
+    with mock.patch.object(PlainProvider, "goes_direct", return_value=False):
         yield
 
 

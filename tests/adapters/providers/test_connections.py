@@ -151,18 +151,19 @@ for events in unfinished:
 
 
 @pytest.mark.slow
-def test_the_sdk_is_imported_on_first_use_off_the_loop_and_is_no_silence(replay_server):
+def test_the_client_is_imported_on_first_use_off_the_loop_and_is_no_silence(replay_server):
     source = """
 import threading, time
 class SlowImport:
     def find_spec(self, name, *_):
-        if name == "anthropic":
+        if name == "aiohttp":
             assert threading.current_thread() is not threading.main_thread()
             time.sleep(2.5)
 sys.meta_path.insert(0, SlowImport())
 provider = make("anthropic:m", idle_timeout=2)
 assert not {"anthropic", "openai", "httpx", "pydantic"} & set(sys.modules)
 asyncio.run(ask(provider))
+assert "aiohttp" in sys.modules and not {"anthropic", "openai", "httpx", "pydantic"} & set(sys.modules)
 """
     run_program(source, replay_server(HELLO).url)
 

@@ -8,9 +8,7 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
-    Awaitable,
     Callable,
-    Iterable,
     Mapping,
     Sequence,
 )
@@ -45,7 +43,10 @@ _STREAM_FIELDS = frozenset({"stream", "stream_options", "background"})
 
 
 class RawResponse(Protocol):
-    """What we use of a streaming response, whether from httpx or from the SDKs' httpx2."""
+    """What we use of a streaming response, whether from our own client, httpx or the SDKs' httpx2."""
+
+    @property
+    def status_code(self) -> int: ...
 
     @property
     def headers(self) -> Mapping[str, str]: ...
@@ -210,7 +211,7 @@ class HttpProvider(Provider, Generic[Client]):
     def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:
         try:
             body = self.count_body(self.body(request)) if request.only_counts else self.body(request)
-            headers = self.headers(body, _checked(request.extra_headers or {}))
+            headers = self.headers(body, checked_headers(request.extra_headers or {}))
             try:
                 content = msgspec.json.encode(body)
             except UnicodeEncodeError:
@@ -239,16 +240,6 @@ def _certificates(load: Callable[[], SSLContext], *variables: str | None) -> SSL
     return load()
 
 
-async def read_body(read: Callable[[], Awaitable[bytes]], unread: Iterable[bytes]) -> AsyncIterator[bytes]:
-    """A body's chunks. If the connection breaks, the bytes that had arrived but were `unread` come before the error."""
-    try:
-        while chunk := await read():
-            yield chunk
-    except Exception:
-        yield b"".join(unread)
-        raise
-
-
 async def read_error_body(chunks: AsyncIterable[bytes]) -> bytes:
     """The start of an error's body. The status is the news, so a body that is endless, slow or cut cannot hide it."""
     body = bytearray()
@@ -261,7 +252,7 @@ async def read_error_body(chunks: AsyncIterable[bytes]) -> bytes:
     return bytes(body[:MAX_ERROR_BYTES])
 
 
-def _checked(headers: Mapping[str, str]) -> dict[str, str]:
+def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """The transports refuse these too, but as a failure to connect, and with the value in their message."""
     for name, value in headers.items():
         if not (isinstance(value, str) and (line := name + value).isascii() and line.isprintable()):

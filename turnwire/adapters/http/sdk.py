@@ -1,31 +1,33 @@
-"""Requests through the official `anthropic` and `openai` clients, which share one shape.
+"""The wires of the official `anthropic` and `openai` packages, which share one shape.
 
-The clients own keys, proxies and the clouds. We take the raw response from them, and none of their models or streams.
+With a plain key we send what the SDK would, and never import it. A user's client owns its keys, proxies and cloud: we
+take the raw response from it, and none of its models or streams.
 """
 
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from inspect import iscoroutinefunction
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from turnwire.adapters.building.request import Request
-from turnwire.adapters.http.driver import CONNECT_TIMEOUT, HttpProvider, RawResponse, given_or_env
+from turnwire.adapters.http.driver import CONNECT_TIMEOUT, RawResponse, checked_headers, given_or_env
+from turnwire.adapters.http.plain import PlainProvider
 from turnwire.adapters.models.vendors import VENDORS
+from turnwire.adapters.provider import refusing
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import decode
 from turnwire.classification.exceptions import classify
 from turnwire.classification.failure import Failure
 
-LARGE_BODY = 2**20
-"""aiohttp warns of a body past this size that comes in one piece."""
 _CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")
 # A local vendor's address says nothing: anything may be listening on localhost:8000.
 _HOSTS = {urlsplit(vendor.base_url).hostname: name for name, vendor in VENDORS.items() if vendor.key_variable}
 
 
-class SdkProvider(HttpProvider[Any]):
+class SdkProvider(PlainProvider):
+    library = "httpx2"
     package: ClassVar[str]
     async_class: ClassVar[str]
     """The name of the package's plain client, the only one that sends a body as it was given."""
@@ -33,6 +35,8 @@ class SdkProvider(HttpProvider[Any]):
     count_path: ClassVar[str] = ""
     counted_fields: ClassVar[frozenset[str]] = frozenset()
     """The fields of a body that `count_path` takes. It refuses any other."""
+    _ambient: dict[str, str]
+    """Set by `locate`: the headers that the SDK would take from the environment."""
 
     def url_of_client(self, base_url: object, api_key: object) -> str:
         """Check the client that the user passed, and say where it points."""
@@ -58,15 +62,13 @@ class SdkProvider(HttpProvider[Any]):
     def count_body(self, body: Json) -> Json:
         return {name: value for name, value in body.items() if name in self.counted_fields}
 
-    def http_client(self) -> Any:
-        """The transport for a client that we build."""
-        from turnwire.adapters.http.transport import http_client
+    def uses_sdk(self) -> bool:
+        return self._given_client is not None
 
-        return http_client(import_module(self.package).DefaultAioHttpClient)
-
-    @staticmethod
-    async def disconnect(client: Any) -> None:
-        await client.close()
+    def ambient_headers(self) -> dict[str, str]:
+        """What the SDK would send besides the key."""
+        with refusing():
+            return {"accept": "application/json", **checked_headers(self._ambient)}
 
     def has_own_timeout(self, client: Any) -> bool:
         return bool(client.timeout != import_module(self.package).DEFAULT_TIMEOUT)
@@ -82,30 +84,18 @@ class SdkProvider(HttpProvider[Any]):
         return options
 
     async def send(self, client: Any, request: Request, content: bytes, headers: Mapping[str, str]) -> RawResponse:
+        if not self.uses_sdk():
+            return await super().send(client, request, content, headers)
         import httpx2
 
-        payload: dict[str, Any]
-        if self._rewrites_body(client):
-            payload = {"body": decode(content)}
-        elif len(content) > LARGE_BODY and self._given_client is None:
-            payload, headers = {"content": _Pieces(content)}, {**headers, "Content-Length": str(len(content))}
-        else:
-            payload = {"content": content}
+        payload = {"body": decode(content)} if self._rewrites_body(client) else {"content": content}
         options = self.options(client, headers)
-        # The SDK takes longer to join a path to its base URL than to read a whole one. The clouds need the path.
-        url = ("" if self._given_client else str(client.base_url).rstrip("/")) + self._path(request)
         # To the SDK this only means "leave the body unread", but for middleware it takes that body for events.
         stream = not (request.whole and getattr(client, "middleware", None))
         response: RawResponse = await client.post(
-            url, cast_to=httpx2.Response, stream=stream, options=options, **payload
+            self._path(request), cast_to=httpx2.Response, stream=stream, options=options, **payload
         )
         return response
-
-    def chunks(self, request: Request, response: Any) -> AsyncIterator[bytes]:
-        if self._given_client or "content-encoding" in response.headers:
-            return super().chunks(request, response)
-        stream: AsyncIterable[bytes] = response.stream  # There is nothing to decode, and each layer costs on each read.
-        return aiter(stream)
 
     def secrets(self) -> Sequence[str]:
         held = (getattr(self._given_client, name, None) for name in _CREDENTIALS)
@@ -137,6 +127,7 @@ class OpenAISdkProvider(SdkProvider):
             base_url = given_or_env(base_url, "OPENAI_BASE_URL") or VENDORS["openai"].base_url
         self.vendor = named or _HOSTS.get(urlsplit(base_url).hostname)
         self._key_variable = VENDORS[self.vendor or "openai"].key_variable
+        self._ambient = _openai_headers() if self.vendor in (None, "openai") else {}
         if self._given_client is None and self._key_variable:
             api_key = given_or_env(api_key, self._key_variable)
         return base_url, api_key
@@ -144,44 +135,27 @@ class OpenAISdkProvider(SdkProvider):
     def parser_options(self) -> Json:
         return {"vendor": self.vendor}
 
-    def connect(self) -> Any:
+    async def authorise(self, request: Request, content: bytes, headers: Mapping[str, str]) -> Mapping[str, str]:
         needs_key = self._key_variable and (self.vendor or self.unknown_server_needs_key)
         key = self.require_key(self._key_variable or "api_key=") if needs_key or self._api_key else None
-        from openai import AsyncOpenAI
-
-        return AsyncOpenAI(
-            base_url=self.base_url,
-            api_key=key or "none",  # For None the SDK would take OPENAI_API_KEY. `options` keeps this off the wire.
-            default_headers=None if self.vendor in (None, "openai") else _without_ambient_headers(key),
-            http_client=self.http_client(),
-        )
+        return ({"authorization": f"Bearer {key}"} if key else {}) | self.ambient_headers()
 
     def options(self, client: Any, headers: Mapping[str, Any]) -> dict[str, Any]:
-        from openai import omit
-
-        if self._given_client is None and not self._api_key:
-            headers = {"authorization": omit, **headers}
         return super().options(client, headers) | {"security": {"bearer_auth": True}}
 
     def classify(self, error: Exception) -> Failure:
         return classify(error, vendor=self.vendor)
 
 
-class _Pieces:
-    """A large body, in a form that can be sent again after a token is refreshed."""
-
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for start in range(0, len(self._content), LARGE_BODY):
-            yield self._content[start : start + LARGE_BODY]
+def _openai_headers() -> dict[str, str]:
+    ids = {
+        "OpenAI-Organization": given_or_env(None, "OPENAI_ORG_ID"),
+        "OpenAI-Project": given_or_env(None, "OPENAI_PROJECT_ID"),
+    }
+    return {name: id for name, id in ids.items() if id} | custom_headers("OPENAI_CUSTOM_HEADERS")
 
 
-def _without_ambient_headers(key: str | None) -> dict[str, Any]:
-    """Headers that undo what the SDK reads from the environment for OpenAI."""
-    from openai import omit
-
-    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
-    names = [name for name in custom if name.lower() != "authorization"] + ["OpenAI-Organization", "OpenAI-Project"]
-    return dict.fromkeys(names, omit) | {"Authorization": f"Bearer {key}" if key else omit}
+def custom_headers(variable: str) -> dict[str, str]:
+    """The headers in a variable of the SDK's, one `Name: value` to a line."""
+    lines = (line.partition(":") for line in os.environ.get(variable, "").split("\n"))
+    return {name.strip(): value.strip() for name, colon, value in lines if colon}

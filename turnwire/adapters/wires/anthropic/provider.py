@@ -1,12 +1,12 @@
 """`anthropic:`: the Messages API, directly or on Bedrock, Vertex and Foundry."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from turnwire.adapters.building.request import Request, has_tools
 from turnwire.adapters.http.driver import RawResponse, given_or_env
-from turnwire.adapters.http.sdk import SdkProvider
+from turnwire.adapters.http.sdk import SdkProvider, custom_headers
 from turnwire.adapters.wires import ANTHROPIC
 from turnwire.adapters.wires.anthropic import bedrock
 from turnwire.adapters.wires.anthropic.request import BINDING_BETA, is_short
@@ -14,6 +14,7 @@ from turnwire.blocks.events import Json
 
 BASE_URL = "https://api.anthropic.com"
 KEY_VARIABLE = "ANTHROPIC_API_KEY"
+VERSION = "2026-10-21"
 _BETA = "anthropic-beta"
 
 
@@ -31,11 +32,12 @@ class AnthropicProvider(SdkProvider):
 
     def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
         self._auth_token = os.environ.get("ANTHROPIC_AUTH_TOKEN")
+        self._ambient = custom_headers("ANTHROPIC_CUSTOM_HEADERS")
         if self._given_client is not None:
             return self.url_of_client(base_url, api_key) or BASE_URL, api_key
         # Left unsaid, it may come from the SDK's profile.
         self._chosen_url = given_or_env(base_url, "ANTHROPIC_BASE_URL") or None
-        return self._chosen_url or BASE_URL, given_or_env(api_key, KEY_VARIABLE)
+        return self._chosen_url or BASE_URL, given_or_env(api_key, KEY_VARIABLE) or self._auth_token
 
     def body(self, request: Request) -> Json:
         body = super().body(request)
@@ -50,7 +52,7 @@ class AnthropicProvider(SdkProvider):
         if _samples(body) and "anthropic_version" not in body:
             given = {"anthropic-version": "2023-06-01", **given}
         if "block_binding" in body.get("thinking", ()):
-            defaults = getattr(self._given_client, "default_headers", {})
+            defaults = getattr(self._given_client, "default_headers", self._ambient)
             flags = given.get(_BETA) or next((value for name, value in defaults.items() if name.lower() == _BETA), "")
             given[_BETA] = flags if BINDING_BETA in flags else f"{flags},{BINDING_BETA}".lstrip(",")
         return given
@@ -62,15 +64,27 @@ class AnthropicProvider(SdkProvider):
     def counts_tokens(self) -> bool:
         return not self._client_is("AsyncAnthropicBedrock")  # That client refuses the path.
 
+    def uses_sdk(self) -> bool:
+        """Without a key, the SDK may still find a profile or a federated identity."""
+        return super().uses_sdk() or not self._api_key
+
     def connect(self) -> Any:
+        if not self.uses_sdk():
+            return super().connect()
         from anthropic import AsyncAnthropic
 
-        api_key = self.require_key(KEY_VARIABLE) if self._api_key else None
-        client = AsyncAnthropic(base_url=self._chosen_url, api_key=api_key, http_client=self.http_client())
-        # Without a key, the SDK may still have found a token, a profile or a federated identity.
+        client = AsyncAnthropic(base_url=self._chosen_url)
         if not (client.api_key or client.auth_token or client.credentials):
             self.require_key(KEY_VARIABLE)
         return client
+
+    @staticmethod
+    async def disconnect(client: Any) -> None:
+        await (client.aclose() if hasattr(client, "aclose") else client.close())
+
+    async def authorise(self, request: Request, content: bytes, headers: Mapping[str, str]) -> Mapping[str, str]:
+        key = self.require_key(KEY_VARIABLE)
+        return {"authorization": f"Bearer {key}", "anthropic-version": VERSION, **self.ambient_headers()}
 
     def chunks(self, request: Request, response: RawResponse) -> AsyncIterator[bytes]:
         chunks = super().chunks(request, response)

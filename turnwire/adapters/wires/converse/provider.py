@@ -13,7 +13,7 @@ import httpx
 from turnwire.adapters.building.request import Request, has_tools
 from turnwire.adapters.http.driver import given_or_env
 from turnwire.adapters.http.lookup import SharedLookup
-from turnwire.adapters.http.plain import HttpxProvider
+from turnwire.adapters.http.plain import PlainProvider
 from turnwire.adapters.wires import CONVERSE
 from turnwire.adapters.wires.converse.request import has_own_tools
 from turnwire.blocks.events import Json
@@ -31,7 +31,7 @@ _COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 _ARN_REGION = re.compile(r"arn:[^:]+:(?:bedrock|sagemaker):([^:]+):")
 
 
-class BedrockProvider(HttpxProvider):
+class BedrockProvider(PlainProvider):
     """A model on Amazon Bedrock, by its id or its ARN.
 
     Args:
@@ -41,7 +41,6 @@ class BedrockProvider(HttpxProvider):
 
     wire = CONVERSE
     vendor: str | None = "bedrock"
-    on_aiohttp = True
 
     def __init__(self, model: str, *, region: str | None = None, profile: str | None = None, **options: Any) -> None:
         in_arn = _ARN_REGION.match(model)
@@ -75,7 +74,7 @@ class BedrockProvider(HttpxProvider):
         # A whole reply holds a call's arguments as an object, which hides that the token limit cut them.
         return not (has_tools(request) or has_own_tools(request)) and super().answers_whole(request)
 
-    def connect(self) -> httpx.AsyncClient:
+    def connect(self) -> Any:
         import_module("botocore.session" if self._needs_account() else "botocore.eventstream")
         return super().connect()
 
@@ -83,9 +82,7 @@ class BedrockProvider(HttpxProvider):
         bundle = os.environ.get("AWS_CA_BUNDLE")
         return ssl.create_default_context(cafile=bundle) if bundle else super().tls()
 
-    async def authorise(
-        self, client: httpx.AsyncClient, request: Request, content: bytes, headers: Mapping[str, str]
-    ) -> Mapping[str, str]:
+    async def authorise(self, request: Request, content: bytes, headers: Mapping[str, str]) -> Mapping[str, str]:
         keys = await self._lookup.run(self._find_keys) if self._needs_account() else None
         if self._api_key:
             return {"authorization": f"Bearer {self.require_key(KEY_VARIABLE)}"}

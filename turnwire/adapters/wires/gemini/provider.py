@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import ClassVar
 from urllib.parse import quote
 
+# Not left to `connect` and its thread: the openai SDK uses httpx if it finds it loaded, even half-way.
 import httpx
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.http.driver import given_or_env
-from turnwire.adapters.http.plain import HttpxProvider
+from turnwire.adapters.http.plain import PlainProvider
 from turnwire.adapters.wires import GEMINI
 from turnwire.blocks.events import Json
 
@@ -17,7 +18,7 @@ BASE_URL = "https://generativelanguage.googleapis.com"
 KEY_VARIABLE = "GEMINI_API_KEY"
 
 
-class GeminiProvider(HttpxProvider):
+class GeminiProvider(PlainProvider):
     wire = GEMINI
     vendor: str | None = "google"
     version: ClassVar[str] = "v1beta"
@@ -34,6 +35,10 @@ class GeminiProvider(HttpxProvider):
         action = "generateContent" if request.whole else "streamGenerateContent?alt=sse"
         return f"{base_url}/{self.resource()}:{'countTokens' if request.only_counts else action}"
 
+    def goes_direct(self) -> bool:
+        """Users' tests mock this wire with plain respx, which would not see our own client."""
+        return False
+
     def counts_tokens(self) -> bool:
         return True
 
@@ -47,10 +52,8 @@ class GeminiProvider(HttpxProvider):
             collection, name = "models", self.model
         return f"{collection}/{quote(name, safe='')}"
 
-    async def authorise(
-        self, client: httpx.AsyncClient, request: Request, content: bytes, headers: Mapping[str, str]
-    ) -> Mapping[str, str]:
-        if not self._api_key and signs_itself(client):
+    async def authorise(self, request: Request, content: bytes, headers: Mapping[str, str]) -> Mapping[str, str]:
+        if not self._api_key and self._given_client and signs_itself(self._given_client):
             return {}
         return {"x-goog-api-key": self.require_key(self.key_variable)}
 

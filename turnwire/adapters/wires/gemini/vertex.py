@@ -7,8 +7,6 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import quote
 
-import httpx
-
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.http.driver import given_or_env
 from turnwire.adapters.http.lookup import SharedLookup
@@ -102,16 +100,14 @@ class VertexProvider(GeminiProvider):
         counted = ("contents", "systemInstruction", "tools", "generationConfig")
         return {name: value for name, value in body.items() if name in counted}
 
-    def connect(self) -> httpx.AsyncClient:
+    def connect(self) -> Any:
         if self._needs_token():
             _google_auth()
         return super().connect()
 
-    async def authorise(
-        self, client: httpx.AsyncClient, request: Request, content: bytes, headers: Mapping[str, str]
-    ) -> Mapping[str, str]:
+    async def authorise(self, request: Request, content: bytes, headers: Mapping[str, str]) -> Mapping[str, str]:
         if not self._needs_token():
-            return await super().authorise(client, request, content, headers)
+            return await super().authorise(request, content, headers)
         return await self._lookup.run(self._token_headers)
 
     def secrets(self) -> Sequence[str]:
