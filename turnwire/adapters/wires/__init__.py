@@ -30,7 +30,8 @@ _OPENAI_SETTINGS = _same(
 ANTHROPIC = Wire(
     "anthropic",
     parser=f"{__name__}.anthropic.parser:AnthropicParser",
-    marks=rb'("type":\s*"|^event:\s*)(message_(start|delta|stop)|content_block_\w+)\b|"stop_sequence":',
+    marks=rb'("type":\s*"|^event:\s*)(message_(start|delta|stop)|content_block_\w+)\b|"stop_sequence":'
+    rb'|^(?=.*"completion":\s*")(?=.*"stop_reason":)',
     build=f"{__name__}.anthropic.request:build",
     settings={**_same("top_p", "top_k"), "stop": "stop_sequences", "parallel_tool_calls": None},
     strict_schema=f"{_SCHEMAS}:strict_for_anthropic",

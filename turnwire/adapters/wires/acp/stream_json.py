@@ -61,7 +61,7 @@ class StreamJsonParser(Parser):
             self.tracker.spend(_usage_of(stats))
             self._by_model = stats.get("models") if len(stats.get("models") or ()) > 1 else None
         if result["status"] != "success":
-            self.tracker.fail(_failure_of(result.get("error") or result))
+            self.tracker.fail(failure_of(result.get("error") or result))
         self.tracker.finish(result["status"])
 
 
@@ -72,7 +72,7 @@ def _usage_of(stats: Json) -> Usage:
     return Usage(prompt, answer + thoughts, thoughts or None, count_of(stats.get("cached")), native=stats)
 
 
-def _failure_of(error: Json) -> Failure:
+def failure_of(error: Json) -> Failure:
     match error.get("type"):
         case "FatalTurnLimitedError":
             return replace(over_budget("budget-hop", str(error.get("message"))), native=error)

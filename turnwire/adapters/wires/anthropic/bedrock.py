@@ -16,7 +16,7 @@ async def as_sse(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         events = bytearray()
         try:
             for headers, payload in decoder.feed(chunk):
-                events += _event(headers, payload)
+                events += b"data: " + payload_of(headers, payload).replace(b"\n", b"\ndata: ") + b"\n\n"
         except (ValueError, KeyError, TypeError) as error:
             yield bytes(events)
             fault = f"Bedrock's frame at byte {decoder.offset:,} cannot be read: {error}"
@@ -27,11 +27,10 @@ async def as_sse(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         raise ProviderError(provider_failure("PROVIDER_STREAM_CUT", fault))
 
 
-def _event(headers: Headers, payload: bytes) -> bytes:
+def payload_of(headers: Headers, payload: bytes) -> bytes:
+    """The JSON of the model's own frame, or of the error, that one of Bedrock's frames holds."""
     if error := error_in(headers, payload):
-        data = msgspec.json.encode({"type": "error", "error": error})
-    elif name_of(headers) == "chunk":
-        data = b64decode(decode(payload)["bytes"])
-    else:
-        data = msgspec.json.encode({"type": name_of(headers), "payload": payload.decode()})
-    return b"data: " + data.replace(b"\n", b"\ndata: ") + b"\n\n"
+        return msgspec.json.encode({"type": "error", "error": error})
+    if name_of(headers) == "chunk":
+        return b64decode(decode(payload)["bytes"])
+    return msgspec.json.encode({"type": name_of(headers), "payload": payload.decode()})

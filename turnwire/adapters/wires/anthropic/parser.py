@@ -231,6 +231,8 @@ class AnthropicParser(Parser):
                 self.not_streamed()
                 self._start(frame)
                 self._stop(frame)
+            case "completion" | "" if "completion" in frame:
+                self._completion(frame)
             case "content_block_stop" | "message_delta":
                 self.tracker.keep(frame)
             case name if name == "error" or frame.get("error"):
@@ -266,6 +268,14 @@ class AnthropicParser(Parser):
             self._drop_reader()
             reader.message.end(cut=reader.message.stop is None)
         self._open(message.get("id"), message.get("model")).message_start(message)
+
+    def _completion(self, frame: Json) -> None:
+        """The older /v1/complete. On Bedrock its frames may have no type."""
+        if self.is_whole_reply and frame.get("stop_reason"):
+            self.not_streamed()
+        self.tracker.message(frame.get("id"), frame.get("model")).block("text", "text").add(frame["completion"])
+        if frame.get("stop_reason"):
+            self.tracker.finish(frame["stop_reason"])
 
     def _stop(self, frame: Json) -> None:
         if self._reader:

@@ -353,6 +353,9 @@ class ClaudeParser(Parser):
 
     def _result(self, line: Json) -> None:
         failure = failure_of(line, self._api_error)
+        if self._frames == 1 and not failure and line.get("result"):  # `--output-format json` prints only this line.
+            answer = {"content": line["result"]}
+            self._start(line, answer).read_snapshot(answer, aborted=False)
         if (reader := self._readers.get(None)) and not failure and not reader.message.stop:
             reader.facts({"stop_reason": line.get("stop_reason")}, None)
         self.flush()

@@ -27,7 +27,9 @@ class ConverseParser(Parser):
             event = frame["contentBlockDelta"]
             self._delta(event.get("contentBlockIndex"), event["delta"], frame)
             return
-        name, event = next(iter(frame.items())) if len(frame) == 1 else ("", frame)
+        # InvokeModel gives Nova's frames in this form too, and adds figures of its own.
+        named = [each for each in frame.items() if not each[0].startswith("amazon-bedrock-")]
+        name, event = named[0] if len(named) == 1 else ("", frame)
         match name:
             case "contentBlockStart":
                 self._start_block(event.get("contentBlockIndex"), event["start"], frame)

@@ -19,7 +19,8 @@ _MAX_GAP = 1000
 # Vertex, when it is asked for enums as numbers.
 _NUMBERED = "STOP MAX_TOKENS SAFETY RECITATION OTHER BLOCKLIST PROHIBITED_CONTENT SPII MALFORMED_FUNCTION_CALL"
 _REASONS: dict[object, str] = dict(enumerate([*_NUMBERED.split(), "MODEL_ARMOR"], 1))
-_FRAME_KEYS = frozenset({"candidates", "usageMetadata", "promptFeedback", "responseId"})
+_REPLY_KEYS = frozenset({"promptFeedback", "responseId", "modelVersion"})
+_FRAME_KEYS = frozenset({"usageMetadata", "promptFeedback", "responseId"})
 _TEXT_KEYS = frozenset({"text", "thought", "thoughtSignature"})
 _PLAIN_CANDIDATE_KEYS = frozenset({"content", "index"})
 _KEPT = ("groundingMetadata", "urlContextMetadata", "finishMessage", "logprobsResult")
@@ -40,7 +41,8 @@ class GeminiParser(Parser):
         if frame.get("error"):
             self.error(frame["error"])
             return
-        if _FRAME_KEYS.isdisjoint(frame):
+        # An embedding and a cache have a usage too.
+        if "candidates" not in frame and (_REPLY_KEYS if self.is_whole_reply else _FRAME_KEYS).isdisjoint(frame):
             self.unknown(frame)
             return
         message = self.tracker.message(frame.get("responseId"), frame.get("modelVersion"))

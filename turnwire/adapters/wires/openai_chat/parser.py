@@ -18,7 +18,7 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinki
 _PROSE_FIELDS = ("content", "reasoning_content", "reasoning")
 _PART_TYPES = ("text", "output_text", "thinking", "reasoning", "refusal", "image_url", "reference")
 _NOISE = frozenset({"role", "name", "channel", "index", "token_id"})
-_READ = _NOISE.union(
+READ = _NOISE.union(
     _REASONING_FIELDS,
     ("reasoning_details", "reasoning_opaque", "content", "refusal", "annotations"),
     ("tool_calls", "function_call", "executed_tools", "usage"),
@@ -107,15 +107,17 @@ class ChoiceReader:
         self._citations += said.get("annotations", ())
         if "tool_calls" in said or "function_call" in said:
             self._end_reasoning()
-            for fragment in said.get("tool_calls") or [{"function": said["function_call"]}]:
+            for fragment in said.get("tool_calls", ()):
                 self.calls.read(fragment)
+            if "tool_calls" not in said:
+                self._function_call(said["function_call"])
         for tool in said.get("executed_tools", ()):
             self._executed_tool(tool)
         if "usage" in said:
             self.count(said["usage"])
         if "audio" in said and said["audio"].get("id"):
             self.message.native["audio"] = {"id": said["audio"]["id"]}
-        return unread or not _READ.issuperset(said)
+        return unread or not READ.issuperset(said)
 
     def snapshot(self, whole: Json) -> bool:
         """Read a whole message, which may follow its own deltas."""
@@ -225,6 +227,14 @@ class ChoiceReader:
             elif value or key not in last:
                 last[key] = value
 
+    def _function_call(self, function: Json) -> None:
+        """The older field holds a message's only call, which has neither an id nor an index."""
+        earlier = self.message.last_call
+        self.calls.read({"index": 0, "function": function})
+        if self.message.last_call is not earlier:
+            text = "The call came in the older function_call field, which has no id."
+            self.message.tracker.find("call-legacy", text, self.message.last_call)
+
     def _executed_tool(self, tool: Json) -> None:
         """Groq announces a tool that it runs itself, then sends it again with its output."""
         self._end_reasoning()
@@ -296,7 +306,7 @@ class ChatParser(Parser):
         delta, finish = choice.get("delta"), choice.get("finish_reason")
         reader = self._reader
         if not reader:
-            if self._is_past_done() and _is_blank(delta or choice.get("message") or {}):
+            if self._is_past_done() and _is_blank(delta or choice.get("message") or {"": choice.get("text")}):
                 return True
             reader = self._open(frame)
         # Perplexity's whole replies have an empty delta beside the message.
@@ -307,6 +317,11 @@ class ChatParser(Parser):
                 self.not_streamed()
             unread = reader.snapshot(whole)
             if self.is_whole_reply and not (delta and _is_blank(whole)):  # Snowflake leaves the finish reason blank.
+                self._finish(reader, None, None)
+        elif type(choice.get("text")) is str:  # The older /v1/completions.
+            unread = reader.delta({"content": choice["text"]})
+            if self.is_whole_reply:
+                self.not_streamed()
                 self._finish(reader, None, None)
         else:  # Such as Azure's filter results.
             unread = any(value for key, value in choice.items() if key not in _ENDING_KEYS)

@@ -143,6 +143,8 @@ class CallItem(Item):
     def _snapshot(self, raw: Json) -> None:
         call = self.call
         # The id at the end is the one that counts: tool search gives another at the start.
+        if self.type == "tool_search_call" and _id_of(raw) not in (None, call.id):
+            call.id = None
         call.identify(_id_of(raw), raw.get("name") or call.name)
         call.executor = _executor_of(raw)
         arguments = next((raw[key] for key in _INPUTS if raw.get(key) is not None), None)

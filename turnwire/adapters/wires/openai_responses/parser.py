@@ -9,6 +9,7 @@ from turnwire.adapters.wires.openai_responses.items import CallItem, ItemIndex, 
 from turnwire.blocks.events import Json, Kind
 from turnwire.blocks.jsontext import count_of, label
 from turnwire.blocks.tracker import TrackedBlock
+from turnwire.classification.failure import provider_failure
 
 
 class _DeltaRun(NamedTuple):
@@ -89,15 +90,26 @@ class ResponsesParser(Parser):
             item.flush()
 
     def _other(self, name: str, frame: Json) -> None:
-        if frame.get("object") == "response" and frame.get("status") in _ENDINGS:
+        is_response, status = frame.get("object") == "response", frame.get("status")
+        if is_response and self.is_whole_reply and status in ("queued", "in_progress"):
+            self._unfinished(frame)
+        elif is_response and (status in _ENDINGS or (self.is_whole_reply and frame.get("output"))):
             self.not_streamed()
-            self._ending(frame, frame, frame["status"])
+            self._ending(frame, frame, status or "completed")
         elif name in ("error", "response.error") or (frame.get("error") and not name):
             self.error(frame.get("error") or frame, request_id=frame.get("request_id"))
         elif name.startswith("response.") and ("item_id" in frame or "output_index" in frame):
             self.tracker.keep(frame)  # A tool's progress, such as `searching` or a partial image.
         else:
             self.unknown(frame)
+
+    def _unfinished(self, response: Json) -> None:
+        """With `background`, the answer comes only to a later request. To send this one again would start another."""
+        text = f"The response is {response['status'].replace('_', ' ')}: it runs in the background."
+        self.tracker.message(response.get("id"), response.get("model"))
+        self._output.reconcile(response.get("output") or [], done=False)
+        self.tracker.find("running", text)
+        self.tracker.fail(provider_failure("PROVIDER_PROTOCOL", text))
 
     def _delta(self, stream: _DeltaRun, frame: Json) -> TrackedBlock:
         block = self._block(stream, frame, adds=True)
