@@ -134,7 +134,7 @@ def test_keys_and_cookies_are_never_shown_even_when_quoted_back(archive, inspect
         (b"interactions: !!python/object/apply:os.getcwd []", "not a readable cassette"),
         (b"interactions: " + b"[" * 5000, "nest"),
         (b"> POST /v1/messages HTTP/2\n", "curl -v"),
-        (BODY.decode().encode("utf-16"), "not UTF-8"),
+        (b"Dear diary\n", "no stream in a known dialect"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -2,23 +2,32 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from turnwire.blocks.events import Native, TurnEnd, Usage
+from turnwire.blocks.events import TurnEnd, Usage
 from turnwire.blocks.jsontext import parse
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
+from turnwire.inspector.content import EXCERPT, attached_content, kept_content
 from turnwire.inspector.diff import Diff, canonical, diff
 from turnwire.inspector.outline import BlockOutline, MessageOutline, NoticeOutline, Outline
-from turnwire.inspector.trace import EVENTS, Place, Trace
+from turnwire.inspector.requests import RequestNote, forces_a_call, refusal_notes
+from turnwire.inspector.sdks import sdk_faults
+from turnwire.inspector.trace import Place, Trace
 
-REMARKS = frozenset({"reasoning-mirrored", "result-previewed", "result-stray", "stopped-early", "running"})
+REMARKS = frozenset({
+    "cache-broken", "call-forced", "call-legacy", "interrupted", "other-content", "reasoning-mirrored",
+    "result-previewed", "result-stray", "running", "sdk-helper", "stopped-early", "whole-reply",
+})  # fmt: skip
 """Kinds that are worth knowing but break no rule. Any other is a fault."""
 
 _FAILURE_KINDS = {"PROVIDER_STREAM_CUT": "cut", "PROVIDER_PROTOCOL": "unreadable"}
 _EARLY_STOPS = {"length": "The token limit", "filtered": "A content filter", "refusal": "A refusal"}
 _BYTE = re.compile(r"(?<= at byte )\d+(,\d{3})*")
+_FINGERPRINT = re.compile(rb'"system_fingerprint":\s*"fp_|"service_tier":\s*"')
 _FREE_FORM_CALLS = ("custom_tool_call", "custom")
 # The other wires have one reason for both.
 _STOPS_WITHOUT_CALLS = {"anthropic": "end_turn", "converse": "end_turn", "openai-chat": "stop"}
@@ -32,6 +41,10 @@ class PlacedFinding(Struct, frozen=True, omit_defaults=True):
     frame: int | None = None
     block: str | None = None
     diff: Diff | None = None
+    path: str | None = None
+    """The place in the request, for a finding about that."""
+    data: Any = None
+    """The content that a remark tells of, whole."""
 
 
 class StreamReport(Struct, kw_only=True):
@@ -54,14 +67,19 @@ class StreamReport(Struct, kw_only=True):
     remarks: list[PlacedFinding]
 
 
-def report(trace: Trace) -> StreamReport:
+def report(trace: Trace, notes: Iterable[RequestNote] = ()) -> StreamReport:
+    """`notes` are what other requests show about this one."""
     capture, outline = trace.capture, Outline(trace)
     found = find(trace, outline)
+    is_running = any(finding.kind == "running" for finding in found)
     endings = [ending for ending, _ in outline.endings]
     # A file may hold many turns. A log of format 1 has a turn's totals only in its ending.
     totals: list[TurnEnd | TurnState] = [end for end in endings if isinstance(end, TurnEnd)] or [outline.state]
     usages = [each.usage for each in totals if each.usage]
     is_unpriced = any(each.usage and each.cost_usd is None for each in totals)
+    failure = None if is_running else next((ending.failure for ending in endings if ending.failure), None)
+    for note in (*refusal_notes(capture, failure), *notes):
+        found.append(replace(_at(trace.place(0), note.kind, note.text), path=note.path))
     return StreamReport(
         source=capture.source,
         request=capture.request,
@@ -74,7 +92,7 @@ def report(trace: Trace) -> StreamReport:
         seconds=capture.seconds or trace.place(len(trace.frames)).seconds,
         usage=sum(usages, Usage()) if usages else None,
         cost_usd=None if is_unpriced else sum(each.cost_usd or 0 for each in totals) or None,
-        failure=next((ending.failure for ending in endings if ending.failure), None),
+        failure=failure,
         messages=outline.messages,
         notices=outline.notices,
         findings=[finding for finding in found if finding.kind not in REMARKS],
@@ -86,14 +104,14 @@ def find(trace: Trace, outline: Outline) -> list[PlacedFinding]:
     """Every finding, in the order of the input."""
     found = list(_reported(trace))
     resent = {finding.block for finding in found if finding.kind == "arguments-resent"}
+    legacy = {finding.block for finding in found if finding.kind == "call-legacy"}
     for message in outline.messages:
-        found += _stop_faults(message)
-        found += _id_faults(message)
+        found += _stop_faults(message, trace)
+        found += (each for each in _id_faults(message) if not (each.kind == "id-missing" and each.block in legacy))
         for block in message.blocks:
             found += _block_faults(block, message, resent=block.block in resent)
     found += _missing_results(trace, outline)
-    for result in outline.stray_results:
-        found.append(_at(result.place, "result-stray", f"The result for {result.id} has no call in this stream."))
+    found += _other_content(trace, outline)
     found += _ending_faults(trace, outline)
     return sorted(found, key=lambda finding: finding.offset)
 
@@ -112,21 +130,37 @@ def _at(place: Place, kind: str, text: str, block: str | None = None, change: Di
 
 
 def _reported(trace: Trace) -> Iterator[PlacedFinding]:
-    if not trace.reported:
-        return
-    kept = {
-        frame: event.data for event, frame in zip(trace.events, trace.origins, strict=True) if type(event) is Native
-    }
-    for frame, (kind, text, block) in trace.reported:
-        if kind == "not-streamed" and not trace.capture.wants_stream:
+    capture = trace.capture
+    kept = {frame: event.data for frame, event in trace.kept} if trace.reported else {}
+    for frame, (kind, text, block) in (*trace.reported, *sdk_faults(trace)):
+        if (kind == "not-streamed" and capture.wants_stream is False) or (
+            kind == "event-unnamed" and capture.is_reframed
+        ):
             continue
+        if kind == "not-streamed" and not capture.wants_stream:
+            kind, text = "whole-reply", "This is a whole reply. That is a fault only if a stream was asked for."
         if kind == "unknown-frame" and isinstance(data := kept.get(frame), dict):
             name = data.get("type") or data.get("method")
             text += f" Its type is {name[:80]}." if isinstance(name, str) else ""
         yield _at(trace.place(frame), kind, text, block)
 
 
-def _stop_faults(message: MessageOutline) -> Iterator[PlacedFinding]:
+def _other_content(trace: Trace, outline: Outline) -> Iterator[PlacedFinding]:
+    """All that a stream holds beside its blocks, so that a report with no finding has left nothing out."""
+    unknown = {frame for frame, finding in trace.reported if finding.kind == "unknown-frame"}
+    kept = [(frame, event) for frame, event in trace.kept if frame not in unknown]
+    for frame, other in kept_content(kept, trace.dialect):
+        yield replace(_at(trace.place(frame), "other-content", other.text), data=other.data)
+    states = (message for request in outline.state.all_requests for message in request.messages)
+    for message, state in zip(outline.messages, states, strict=True):
+        for other in attached_content(state):
+            yield replace(_at(message.end, "other-content", other.text), data=other.data)
+    for result in outline.stray_results:
+        text = f"The result for {result.id} has no call in this stream: {result.text[:EXCERPT]}"
+        yield replace(_at(result.place, "result-stray", text), data=result.text)
+
+
+def _stop_faults(message: MessageOutline, trace: Trace) -> Iterator[PlacedFinding]:
     calls = [block for block in message.blocks if block.kind == "tool_call"]
     stop, reason = message.stop, message.native_stop
     if stop == "tool_use" and not calls:
@@ -134,10 +168,22 @@ def _stop_faults(message: MessageOutline) -> Iterator[PlacedFinding]:
     elif reason and reason == _STOPS_WITHOUT_CALLS.get(message.dialect or ""):
         if any(call.executor == "client" for call in calls):
             text = f"The stop reason is {reason}, but the message holds a call. A loop that trusts it skips the call."
-            yield _at(message.end, "stop-mismatch", text)
+            if message.dialect == "openai-chat" and _may_be_forced(message, trace):
+                yield _at(message.end, "call-forced", f"{text} OpenAI answers so where the request forces the call.")
+            else:
+                yield _at(message.end, "stop-mismatch", text)
     elif stop in _EARLY_STOPS:
         kind = "filtered" if stop == "filtered" else "stopped-early"
         yield _at(message.end, kind, f"{_EARLY_STOPS[stop]} stopped the message ({reason}).")
+
+
+def _may_be_forced(message: MessageOutline, trace: Trace) -> bool:
+    """Without the request, only OpenAI's own models get the benefit of the doubt."""
+    if (forced := forces_a_call(trace.capture)) is not None:
+        return forced
+    return bool(
+        re.match(r"(ft:)?(gpt-\d|gpt-audio|o\d)", message.model or "") and _FINGERPRINT.search(trace.capture.body)
+    )
 
 
 def _id_faults(message: MessageOutline) -> Iterator[PlacedFinding]:
@@ -194,8 +240,8 @@ def _argument_faults(call: BlockOutline, message: MessageOutline) -> Iterator[Pl
 
 
 def _is_free_form(call: BlockOutline, message: MessageOutline) -> bool:
-    """A custom tool takes any text, and so does one that OpenAI runs itself, such as its code interpreter."""
-    hosted = call.executor == "provider" and message.dialect == "openai-responses"
+    """A custom tool takes any text, and so does one that OpenAI or Groq runs itself, such as a code interpreter."""
+    hosted = call.executor == "provider" and message.dialect in ("openai-responses", "openai-chat")
     return hosted or (call.native or {}).get("type") in _FREE_FORM_CALLS
 
 
@@ -205,8 +251,8 @@ def _missing_results(trace: Trace, outline: Outline) -> Iterator[PlacedFinding]:
     turns = [ending for ending, _ in outline.endings if isinstance(ending, TurnEnd)]
     waiting = {call.block for turn in turns for call in turn.waiting or ()}
     for message in outline.messages:
-        # A paused message gets its results in the next stream, and Responses keeps some of its tools' to itself.
-        answers_its_own = message.stop not in ("pause", "tool_use") and message.dialect != "openai-responses"
+        # A paused message gets its results in the next stream. Responses and Gemini keep some of theirs to themselves.
+        answers_its_own = message.stop in ("end", None) and message.dialect not in ("openai-responses", "gemini")
         for call in message.blocks:
             if call.kind != "tool_call" or call.status != "complete" or call.result or call.withdrawn:
                 continue
@@ -217,8 +263,9 @@ def _missing_results(trace: Trace, outline: Outline) -> Iterator[PlacedFinding]:
 
 def _ending_faults(trace: Trace, outline: Outline) -> Iterator[PlacedFinding]:
     capture, last = trace.capture, trace.place(len(trace.frames))
+    is_running = any(finding.kind == "running" for _, finding in trace.reported)
     for ending, frame in outline.endings:
-        if failure := ending.failure:
+        if (failure := ending.failure) and not is_running:
             yield _at(trace.place(frame if trace.failed_at is None else trace.failed_at), *_describe(failure, trace))
     if capture.dropped:
         yield _at(last, "dropped", "The connection broke before the response had ended.")
@@ -233,9 +280,11 @@ def _describe(failure: Failure, trace: Trace) -> tuple[str, str]:
     """The kind and text of a failure's finding."""
     if trace.capture.refused:
         return "http-error", f"The request failed with HTTP {failure.status}. {failure}"
+    if failure.cause == "caller-abort" and trace.capture.wire and not trace.is_events:  # A transcript's Escape key.
+        return "interrupted", failure.message
     if isinstance(failure.native, dict) and failure.native.keys() == {"stop_reason"}:
         return "stop-abnormal", failure.message
     if failure.native is None and (kind := _FAILURE_KINDS.get(failure.code)):
-        head = trace.capture.first_offset  # The parser counts from the body's start, and a finding from the file's.
-        return kind, _BYTE.sub(lambda byte: f"{head + int(byte[0].replace(',', '')):,}", failure.message, count=1)
-    return "error", f"The {'run' if trace.is_cli or trace.dialect == EVENTS else 'stream'} ended in an error. {failure}"
+        in_file = trace.capture.in_file  # The parser counts from the body's start, and a finding from the file's.
+        return kind, _BYTE.sub(lambda byte: f"{in_file(int(byte[0].replace(',', ''))):,}", failure.message, count=1)
+    return "error", f"The {'run' if trace.is_cli or trace.is_events else 'stream'} ended in an error. {failure}"

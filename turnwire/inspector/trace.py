@@ -1,26 +1,38 @@
 """Feeds a capture to its real parser a frame at a time, and so learns which bytes gave each event."""
 
+import json
 import re
 from bisect import bisect_left, bisect_right
 from codecs import BOM_UTF8
+from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 from io import BytesIO
 from itertools import accumulate
+from operator import itemgetter
 
 import msgspec
 
 from turnwire.adapters.parsing import eventstream
-from turnwire.adapters.registry import detect, parser
-from turnwire.blocks.events import BlockDelta, BlockStart, Event, MessageStart, StreamEnd, ToolResult, TurnEnd
+from turnwire.adapters.registry import parser
+from turnwire.adapters.wire import wire_of
+from turnwire.blocks.events import (
+    BlockDelta,
+    BlockStart,
+    Event,
+    Json,
+    MessageStart,
+    Native,
+    StreamEnd,
+    ToolResult,
+    TurnEnd,
+)
 from turnwire.blocks.tracker import Finding
 from turnwire.classification.failure import Failure, provider_failure
-from turnwire.classification.http import classify_http
 from turnwire.inspector.blanking import blanked, blanked_binary, first_with_headers
-from turnwire.recording.capture import HEAD, BadInput, Capture
-
-EVENTS = "turnwire"
-"""Stands in for a dialect where the input is our own events, one a line."""
+from turnwire.inspector.content import other_choices
+from turnwire.recording.capture import HEAD, LINE, BadInput, Capture, is_indented, on_one_line
+from turnwire.recording.events import EVENTS, event_of
 
 Ending = StreamEnd | TurnEnd
 
@@ -29,12 +41,9 @@ _API_FRAME = re.compile(
     rb"(?:\xef\xbb\xbf)?[\r\n]*+(?:(?:event|id|retry):[^\r\n]*+\r?\n?(?=[^\r\n]))*+"
     rb"([^\r\n]++)(?:(?:\r\n?|\n)(?:[ \t}\]]|data:(?! ?[{\[]))[^\r\n]*+)*+[\r\n]*+"
 )
-_LINE = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*+((?:\{\r?\n(?:[ \t][^\n]*+\n)++(?=\}))?[^\n]++)[\r\n]*+")
-"""A line, or an object that `jq` has indented."""
 _WHOLE = re.compile(rb"(.+)", re.DOTALL)
 _SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _NOT_UNDERSTOOD = ("unknown-frame", "unreadable")
-_decode_event = msgspec.json.Decoder(Event).decode
 
 
 class Place(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,14 +59,15 @@ class Trace:
 
     def __init__(self, capture: Capture, dialect: str | None = None) -> None:
         self.capture = capture
-        self.dialect = dialect or _dialect_of(capture)
+        self.dialect = dialect or capture.dialect()
+        self.is_events = self.dialect == EVENTS.dialect
         self.is_binary = self.dialect == "converse" and eventstream.is_event_stream(capture.body)
         """Its frames are AWS's, and each counts as a line."""
         if self.is_binary:
             capture.first_line = 1
             capture.relative_to = f"{capture.relative_to or 'the file'}, where a line is one binary frame"
         self._read()
-        is_text = not (capture.refused or self.is_binary)
+        is_text = not (capture.refused or self.is_binary or capture.wire)
         if is_text and (frame := first_with_headers(self.frames, capture)) is not None:
             raise BadInput(
                 f"{capture.source} holds HTTP headers, on or after line {self.place(frame).line}, in a form that is "
@@ -73,7 +83,16 @@ class Trace:
         start, end = self.frames[frame].span(1) if is_frame else (len(capture.body),) * 2
         line = min(bisect_right(self._line_ends, start), max(len(self._line_ends) - 1, 0))
         seconds = round(capture.reads[bisect_left(self._read_ends, end)][0], 4) if capture.reads else None
-        return Place(capture.first_line + line, capture.first_offset + start, frame if is_frame else None, seconds)
+        return Place(capture.first_line + line, capture.in_file(start), frame if is_frame else None, seconds)
+
+    @property
+    def kept(self) -> list[tuple[int, Native]]:
+        """What had no event of its own, each with its frame."""
+        return [(self.origins[at], event) for at, event in enumerate(self.events) if type(event) is Native]
+
+    def frame_at(self, offset: int) -> int:
+        """The frame that holds one of the body's bytes."""
+        return bisect_right(self.frames, offset, key=lambda frame: frame.end())
 
     def text_of(self, frame: re.Match[bytes]) -> str:
         """A frame as it can be shown. A binary one is written as a server-sent event."""
@@ -111,7 +130,7 @@ class Trace:
         if failure := self._unparsable():
             self.frames = list(_WHOLE.finditer(self.capture.body))
             self.events, self.origins, self.failed_at = [StreamEnd(failure)], [0], 0
-        elif self.dialect == EVENTS:
+        elif self.is_events:
             self._read_events()
         else:
             self._parse()
@@ -119,7 +138,7 @@ class Trace:
     def _blanked(self) -> bytes:
         """The body without what may be a secret in the errors, and in whatever the parser did not understand."""
         capture, frames = self.capture, self.frames
-        is_known = self.is_cli or self.is_binary or self.dialect == EVENTS
+        is_known = self.is_cli or self.is_binary or self.is_events
         if not (is_known or any(type(event) is MessageStart for event in self.events)):
             frames = list(_API_FRAME.finditer(capture.body))  # Nothing shows that any of them is the dialect's.
             return blanked(capture, frames, range(len(frames)))
@@ -135,10 +154,8 @@ class Trace:
     def _unparsable(self) -> Failure | None:
         """The failure of a body that is no stream at all."""
         capture, start = self.capture, _start(self.capture)
-        if capture.refused:
-            return classify_http(capture.status or 0, capture.headers, capture.body)
-        if capture.unreadable:
-            return provider_failure("PROVIDER_PROTOCOL", capture.unreadable)
+        if failure := capture.failure:
+            return failure
         if self.dialect or not start or start.startswith(_SSE_STARTS):
             return None
         if start.startswith(b"<"):
@@ -146,41 +163,78 @@ class Trace:
         if capture.status:
             return provider_failure("PROVIDER_PROTOCOL", "The body is not UTF-8 text in a known dialect.")
         raise BadInput(
-            f"{capture.source} is not UTF-8 text that holds a known dialect, an HTTP response, a HAR or a cassette. "
+            f"{capture.source} holds no stream in a known dialect, and is no archive, transcript or log that is known. "
             "If it is a stream, name its --dialect."
         )
 
     def _parse(self) -> None:
         # A stream that ends before it shows its dialect fails in the same way in every API's.
-        reader = parser(self.dialect or "openai-chat", on_finding=self._report)
+        wire = self.capture.wire
+        wire = wire if wire and wire.dialect == self.dialect else wire_of(self.dialect or "openai-chat")
+        reader = wire.new_parser(on_finding=self._report)
         self.is_cli, tracker = reader.is_cli, reader.tracker
         body = self.capture.body
         if self.is_binary:
             self.frames = [frame for span in eventstream.spans(body) for frame in _WHOLE.finditer(body, *span)]
         else:
-            self.frames = list((_LINE if reader.is_cli else _API_FRAME).finditer(body))
+            self.frames = list((LINE if reader.is_cli else _API_FRAME).finditer(body))
+        feed, events, origins, is_indented_cli = (
+            reader.feed,
+            self.events,
+            self.origins,
+            self.is_cli and is_indented(body),
+        )
         for number, frame in enumerate(self.frames):
             self._frame = number
-            self._take(reader.feed(_on_one_line(frame) if reader.is_cli else frame[0]))
-            if self.failed_at is None and (tracker.failure or reader.closed):
-                self.failed_at = self._frame
+            for event in feed(on_one_line(frame) if is_indented_cli else frame[0]):
+                events.append(event)
+                origins.append(number)
+            if (tracker.failure or reader.closed) and self.failed_at is None:
+                self.failed_at = number
         ends_whole = eventstream.is_sound(self.frames[-1][0]) if self.is_binary else body.endswith((b"\n", b"\r"))
         if ends_whole:  # Else it is the last frame that closing completes, or fails.
             self._frame = len(self.frames)
-        self._take(reader.close())
+        self._take(reader.close(self.capture.damage))
+        if self.dialect in ("openai-chat", "gemini"):
+            self._parse_other_choices()
+
+    def _parse_other_choices(self) -> None:
+        """A parser reads a reply's first choice and keeps the frames of the others, which each get one of their own."""
+        choices: defaultdict[int, list[tuple[int, Json]]] = defaultdict(list)
+        for frame, kept in self.kept:
+            for index, alone in other_choices(kept.data, self.dialect):
+                choices[index].append((frame, alone))
+        if not choices:
+            return
+        end, last = self.events.pop(), self.origins.pop()
+        for index, frames in choices.items():
+            reader = parser(self.dialect or "", prefix=f"choice{index}-", on_finding=self._report_of_choice)
+            for self._frame, alone in frames:
+                self._take(reader.feed(b"data: %b\n\n" % json.dumps(alone).encode()))
+            if isinstance(end, StreamEnd) and not end.failure:
+                reader.tracker.may_end()
+            self._take(reader.close())
+            if isinstance(own := self.events[-1], StreamEnd):
+                del self.events[-1], self.origins[-1]
+                if own.failure and own.failure.code != "PROVIDER_STREAM_CUT":
+                    self._report(Finding("error", f"The choice at index {index} ended in an error. {own.failure}"))
+        ordered = sorted(zip(self.origins, self.events, strict=True), key=itemgetter(0))
+        self.origins, self.events = [*(frame for frame, _ in ordered), last], [*(event for _, event in ordered), end]
+
+    def _report_of_choice(self, finding: Finding) -> None:
+        if finding.kind != "not-streamed":  # The first choice has said so.
+            self._report(finding)
 
     def _read_events(self) -> None:
-        from turnwire.runtime.log import from_lines
-
-        self.frames = list(_LINE.finditer(self.capture.body))
+        self.frames = [frame for frame in LINE.finditer(self.capture.body) if not frame[1].isspace()]
         for number, frame in enumerate(self.frames):
             self._frame = number
             try:
-                self._take(from_lines(frame[1].replace(b"\n", b" ")))
-            except (ValueError, RecursionError) as error:
+                self._take([event_of(frame[1])])
+            except ValueError as error:
                 self._report(Finding("unreadable", f"This line is not an event: {error}."))
         self._frame = len(self.frames)
-        if not (self.capture.running or isinstance(self.events[-1], Ending)):
+        if not (self.capture.running or (self.events and isinstance(self.events[-1], Ending))):
             self._report(Finding("cut", "The events stop before a stream.end or a turn.end."))
 
     def _take(self, events: list[Event]) -> None:
@@ -192,19 +246,5 @@ class Trace:
         self.reported.append((self._frame, finding))
 
 
-def _on_one_line(frame: re.Match[bytes]) -> bytes:
-    """Of the same length, so that the parser's byte counts hold."""
-    return frame[0].replace(frame[1], frame[1].replace(b"\n", b" ")) if b"\n" in frame[1] else frame[0]
-
-
 def _start(capture: Capture) -> bytes:
     return capture.body[:HEAD].removeprefix(BOM_UTF8).lstrip()
-
-
-def _dialect_of(capture: Capture) -> str | None:
-    first = _LINE.match(capture.body.removeprefix(BOM_UTF8).lstrip())  # Whole, since a turn's input may hold files.
-    try:
-        _decode_event(first[1] if first else b"")
-    except (ValueError, RecursionError):
-        return None if capture.refused else detect(_start(capture))
-    return EVENTS

@@ -1,27 +1,30 @@
 """Takes the replies of models out of files that hold whole HTTP exchanges, and blanks the keys in them.
 
-Of a request, only its method, host and path are ever shown.
+A request's headers and query are never shown.
 """
 
 import re
 from base64 import b64decode
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct, convert, field
 
-from turnwire.adapters.registry import detect
+from turnwire.adapters.registry import detect, parser
 from turnwire.blocks.jsontext import MAX_DEPTH, decode_leniently, dumps, encodable
 from turnwire.classification.redaction import redact_text
-from turnwire.recording.capture import HEAD, SNIFFED, BadInput, Capture, unwrap
+from turnwire.recording.bodies import decompressed, unwrap
+from turnwire.recording.capture import SNIFFED, BadInput, Capture, SentRequest
 
 _MODEL_PATH = re.compile(
-    r"(/v1/messages|/completions|/responses|[gG]enerateContent|[rR]awPredict|/converse(-stream)?)/?$"
+    r"(/v1/messages|/chat/completions|/responses|:(generate|streamGenerate)Content|/converse(-stream)?)/?$"
 )
-_STREAM_PATH = re.compile(r":stream|/converse-stream$")
+_MODEL_REQUEST = re.compile(rb'"(messages|contents|prompt)":')
+_STREAM_PATH = re.compile(r":stream|[/-]stream$")
 _STREAM_ASKED = re.compile(rb'"stream":\s*true')
+_NAMED_REQUESTS = 3
 _KEY_NAME = re.compile("auth|key|token|secret|password", re.IGNORECASE)
 _KEY_VALUE = re.compile(r"[\w.~+/=-]{8,}")
 _COOKIE_VALUE = re.compile(r'=\s*"?([^;,"\s]{16,})')  # Shorter ones are settings, and would blank ordinary words.
@@ -66,38 +69,64 @@ def exchanges_in(data: bytes, source: str) -> list[HttpExchange] | None:
         raise BadInput(f"{source} is not a readable {kind}: {error}.") from error
 
 
-def replies_in(exchanges: Iterable[HttpExchange], source: str) -> list[tuple[HttpExchange, Capture]]:
+def replies_in(exchanges: Sequence[HttpExchange], source: str) -> list[tuple[HttpExchange, Capture]]:
     """The exchanges with a model, each with its reply, which is decompressed and has its keys blanked."""
     try:
-        replies = list(_model_replies(exchanges, source))
+        candidates = [
+            (exchange, _capture(exchange, f"{source}, exchange {number}"))
+            for number, exchange in enumerate(exchanges, 1)
+            if _may_be_to_a_model(exchange)
+        ]
     except BadInput:
         raise
     except ValueError as error:
         raise BadInput(f"{source} holds a URL that cannot be read: {error}.") from error
-    if not replies:
-        raise BadInput(f"{source} holds no reply from a model.")
-    return replies
+    if replies := [(exchange, capture) for exchange, capture in candidates if _is_reply(exchange, capture)]:
+        return replies
+    others = list(dict.fromkeys(str(capture.request) for _, capture in candidates))[:_NAMED_REQUESTS]
+    which = f" in a known dialect. It has {', '.join(others)}" if others else ""
+    raise BadInput(f"{source} holds no reply from a model{which}.")
 
 
-def _model_replies(exchanges: Iterable[HttpExchange], source: str) -> Iterator[tuple[HttpExchange, Capture]]:
-    for number, exchange in enumerate(exchanges, 1):
-        streams = re.search("event-?stream", exchange.response.content_type)
-        if (exchange.method.upper() == "POST" or streams) and exchange.status not in (307, 308):
-            capture = _capture(exchange, f"{source}, exchange {number}")
-            if _MODEL_PATH.search(urlsplit(exchange.url).path) or detect(capture.body[:HEAD]):
-                yield exchange, capture
+def _may_be_to_a_model(exchange: HttpExchange) -> bool:
+    """A response that ran in the background is fetched with GET."""
+    is_fetched = "/responses/" in exchange.url or re.search("event-?stream", exchange.response.content_type)
+    return exchange.status not in (307, 308) and (exchange.method.upper() == "POST" or bool(is_fetched))
+
+
+def _is_reply(exchange: HttpExchange, capture: Capture) -> bool:
+    """At a dialect's own path anything is. Elsewhere it must hold a message, which an embedding or a batch does not."""
+    if _MODEL_PATH.search(urlsplit(exchange.url).path):
+        return True
+    if capture.refused or capture.unreadable:
+        return bool(_MODEL_REQUEST.search(exchange.request.body or b""))
+    if not (dialect := capture.dialect()):
+        return False
+    reader = parser(dialect)
+    reader.feed(capture.body)
+    reader.close()
+    is_asked = exchange.method.upper() == "POST" and _MODEL_REQUEST.search(exchange.request.body or b"")
+    return any(each.blocks or each.stop for each in reader.tracker.messages) or bool(
+        is_asked and reader.tracker.failure
+    )
 
 
 def _capture(exchange: HttpExchange, source: str) -> Capture:
     url, secrets = urlsplit(encodable(exchange.url)), list(_secrets(exchange))
     request = f"{encodable(exchange.method).upper()} {url.netloc.rpartition('@')[2]}{url.path}"
-    asked = exchange.request.body
+    headers = dict(exchange.request.headers)
+    try:
+        asked = decompressed(exchange.request.body or b"", source, headers.get("content-encoding", ""))
+    except BadInput:  # The reply can be read without it.
+        asked = b""
+    wants_stream = bool(_STREAM_PATH.search(url.path) or _STREAM_ASKED.search(asked))
     capture = Capture(
         source=source,
         body=exchange.response.body or b"",
         relative_to="the response's body",
         request=redact_text(request, secrets),
-        wants_stream=not asked or bool(_STREAM_PATH.search(url.path) or _STREAM_ASKED.search(asked)),
+        sent=SentRequest(exchange.url, headers, asked, secrets),
+        wants_stream=wants_stream or (False if asked or exchange.method.upper() == "GET" else None),
         status=exchange.status or None,
         headers=dict(exchange.response.headers),
         seconds=exchange.seconds,

@@ -1,37 +1,60 @@
 """A capture is the bytes of one stream, with what the file around them said."""
 
 import re
-import zlib
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from turnwire.adapters.parsing.eventstream import resealed
-from turnwire.classification.redaction import redact_text
+import msgspec
+
+from turnwire.adapters.registry import detect
+from turnwire.adapters.wire import Wire
+from turnwire.classification.failure import Failure, provider_failure
+from turnwire.classification.http import classify_http
 
 MAX_SIZE = 256 * 1024 * 1024
 HEAD = 1024 * 1024
 """The bytes within which a body has to show what it is."""
 SNIFFED = 16 * 1024
 """The same, for a file."""
-GZIP = b"\x1f\x8b"
-_CHUNK_SIZE = re.compile(rb"(?:\r?\n)?([0-9a-fA-F]{1,15})(?:;[^\r\n]*)?\r?\n")
+LINE = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*+((?:\{\r?\n(?:[ \t][^\n]*+\n)++(?=\}))?[^\n]++)[\r\n]*+")
+"""A line, or an object that `jq` has indented."""
+_SHORT = 200
 
 
 class BadInput(ValueError):
-    """There is no stream to inspect. A fault inside a stream is a finding instead."""
+    """There is no stream to read. A fault inside a stream is a finding instead."""
+
+
+class SentRequest(NamedTuple):
+    """The request that a capture answers. Any part of it may hold one of its `secrets`."""
+
+    url: str
+    headers: Mapping[str, str]
+    body: bytes
+    secrets: Sequence[str] = ()
 
 
 @dataclass(kw_only=True)
 class Capture:
     source: str
     body: bytes
+    wire: Wire | None = None
+    """How to read it, where the kind of file settles that."""
     first_line: int = 1
     first_offset: int = 0
+    gaps: Sequence[tuple[int, int]] = ()
+    """Places in the body, each with how many of the file's bytes were left out before it."""
     relative_to: str | None = None
     """What lines and offsets count from, where that cannot be the user's file."""
+    is_reframed: bool = False
+    """Its frames were taken out of something else, so what lies between them says nothing of the server."""
     request: str | None = None
-    wants_stream: bool = True
-    """False where the request is known to have asked for a whole reply."""
+    sent: SentRequest | None = field(default=None, repr=False)
+    wants_stream: bool | None = True
+    """Whether the request asked for a stream. None if nothing says."""
     status: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The response's, in lower case. They may hold cookies, so they are never shown."""
@@ -44,57 +67,64 @@ class Capture:
     """More may come, so a missing ending is no fault."""
     unreadable: str | None = None
     """Why the body could not be had."""
+    damage: Failure | None = None
+    """Why only a part of it could."""
 
     @property
     def refused(self) -> bool:
         return self.status is not None and self.status >= 300
 
+    @property
+    def failure(self) -> Failure | None:
+        """Why there is nothing to parse."""
+        if self.refused:
+            return classify_http(self.status or 0, self.headers, self.body)
+        return provider_failure("PROVIDER_PROTOCOL", self.unreadable) if self.unreadable else None
 
-def unwrap(capture: Capture, secrets: Sequence[str] = ()) -> Capture:
-    """Undo what HTTP did to the body, and blank the keys that it quotes back."""
-    sent = capture.body
-    # The header alone proves nothing: most tools keep it after they have joined the chunks.
-    if "chunked" in capture.headers.get("transfer-encoding", "") and _CHUNK_SIZE.match(sent):
-        capture.body = _join_chunks(sent)
-    encoding = capture.headers.get("content-encoding", "")
-    if capture.body.startswith(GZIP) or (encoding == "deflate" and capture.body.startswith(b"\x78")):
-        capture.body = inflate(capture.body, capture.source)
-    elif encoding in ("br", "zstd") and "\ufffd" in capture.body[:64].decode(errors="replace")[:-1]:
-        capture.body = b""
-        capture.unreadable = f"The body is compressed with {encoding}. Capture it again with Accept-Encoding: gzip."
-    if capture.body is not sent:
-        capture.first_line, capture.first_offset, capture.relative_to = 1, 0, "the decoded body"
-    masked = capture.body
-    for secret in secrets:  # The same length, so that nothing moves.
-        masked = masked.replace(secret.encode(), b"*" * len(secret.encode()))
-    capture.body = resealed(capture.body, masked)
-    if capture.refused:
-        capture.body = redact_text(capture.body.decode(errors="replace")).encode()
-    return capture
-
-
-def inflate(data: bytes, source: str) -> bytes:
-    """What gzip or zlib data holds. Data that was cut gives what arrived."""
-    whole = bytearray()
-    while data.strip(b"\r\n\0"):  # A server may compress each write as a member of its own.
-        member = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
+    def dialect(self) -> str | None:
+        """Tell the dialect. In a whole reply the outer keys come first: what they hold may be long, or in another."""
+        if self.wire or self.refused:
+            return self.wire.dialect if self.wire else None
+        text = self.body.removeprefix(BOM_UTF8)
         try:
-            whole += member.decompress(data, MAX_SIZE + 1 - len(whole))
-        except zlib.error as error:
-            raise BadInput(f"{source} holds compressed data that is damaged ({error}).") from error
-        check_size(len(whole), source)
-        data = member.unused_data
-    return bytes(whole)
+            fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        except (ValueError, RecursionError):
+            fields = {}
+        outer = {key: raw if len(raw) < _SHORT and bytes(raw)[:1] not in b"{[" else "" for key, raw in fields.items()}
+        return detect(msgspec.json.encode(outer)) or detect(text[:HEAD].lstrip())
+
+    def in_file(self, offset: int) -> int:
+        """Give the place in the file of one of the body's bytes."""
+        passed = bisect_right(self.gaps, (offset, MAX_SIZE))
+        return self.first_offset + offset + (self.gaps[passed - 1][1] if passed else 0)
+
+
+def excerpted(data: bytes, spans: Iterable[tuple[int, int]], source: str) -> Capture:
+    """Capture these stretches of a file. Each stays on its own line, and the other lines become blank."""
+    body, gaps, taken = bytearray(), [], 0
+    for start, end in spans:
+        body += b"\n" * data.count(b"\n", taken, start)
+        gaps.append((len(body), start - len(body)))
+        body += data[start:end]
+        taken = end
+    body += b"\n" * (data.find(b"\n", taken) >= 0)
+    return Capture(source=source, body=bytes(body), gaps=gaps, is_reframed=True)
+
+
+def on_one_line(frame: re.Match[bytes]) -> bytes:
+    """A match of `LINE` as a CLI would have printed it. It has the same length, so that byte counts hold."""
+    return frame[0].replace(frame[1], frame[1].replace(b"\n", b" ")) if b"\n" in frame[1] else frame[0]
+
+
+def unindented(body: bytes) -> bytes:
+    """JSON lines, with each indented object back on one."""
+    return LINE.sub(on_one_line, body) if is_indented(body) else body
+
+
+def is_indented(body: bytes) -> bool:
+    return body.find(b"{\n", 0, HEAD) >= 0 or body.find(b"{\r\n", 0, HEAD) >= 0
 
 
 def check_size(size: int, source: str) -> None:
     if size > MAX_SIZE:
         raise BadInput(f"{source} holds more than the limit of {MAX_SIZE >> 20} MiB.")
-
-
-def _join_chunks(data: bytes) -> bytes:
-    chunks, at = [], 0
-    while (head := _CHUNK_SIZE.match(data, at)) and (size := int(head[1], 16)):
-        at = head.end() + size
-        chunks.append(data[head.end() : at])
-    return b"".join(chunks)

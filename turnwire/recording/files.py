@@ -1,5 +1,6 @@
-"""Tells what kind of file this is, and takes the captures out of it."""
+"""Tells what kind of file this is, and takes the captures out of it, for `inspect`, `parse` and `replay:`."""
 
+import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
@@ -8,11 +9,16 @@ from typing import BinaryIO
 
 import msgspec
 
+from turnwire.adapters.parsing.eventstream import is_event_stream
 from turnwire.adapters.registry import detect
 from turnwire.blocks.jsontext import encodable
 from turnwire.recording.archives import exchanges_in, replies_in
-from turnwire.recording.capture import GZIP, MAX_SIZE, SNIFFED, BadInput, Capture, check_size, inflate, unwrap
+from turnwire.recording.bodies import decompressed, unframe, unwrap
+from turnwire.recording.capture import HEAD, MAX_SIZE, SNIFFED, BadInput, Capture, check_size, is_indented
+from turnwire.recording.events import events_capture
+from turnwire.recording.logs import container_output, streams_in_log
 from turnwire.recording.tape import read_sidecar
+from turnwire.recording.transcripts import GEMINI_OUTPUT, turns_in
 
 _CURL_NOTES = re.compile(rb"^> [A-Z]+ \S+ HTTP/|^ *% Total +% Received", re.MULTILINE)
 # A head may follow a body that has no last newline. It cannot lie inside a JSON string, which holds no raw newline.
@@ -20,12 +26,32 @@ _HTTP_HEAD = re.compile(
     rb'HTTP/\d(?:\.\d)? (\d{3})[^"<\r\n]{0,200}\r?\n'
     rb"((?:[\w!#$%&'*+.^`|~-]+:[^\n]*\n(?:[ \t]+\S[^\n]*\n)*+)*+)(?:\r?\n|\Z)"
 )
+_GEMINI_OUTPUT = re.compile(
+    rb'^(?:\xef\xbb\xbf)?\{\s*(?:"session_id":\s*"[^"]*",\s*(?:"response":\s*"|"error":\s*\{)'
+    rb'|"response":\s*"(?:[^"\\]++|\\.)*+",\s*"stats":)',
+    re.MULTILINE,
+)
+_GEMINI_CHAT = re.compile(rb'\{\s*"sessionId":[^{[]*"projectHash":[^{[]*"messages":')
+
+
+class _GeminiChat(msgspec.Struct, rename="camel"):
+    session_id: str
+    project_hash: str
+    messages: list[msgspec.Raw]
 
 
 def read_path(path: Path) -> list[Capture]:
     """The streams in a file, with their timing if `turnwire record` left it beside them."""
     with path.open("rb") as file:
-        captures = read_file(file, encodable(str(path)))
+        return beside(path, read_file(file, encodable(str(path))))
+
+
+def read_file(file: BinaryIO, source: str) -> list[Capture]:
+    return captures_in(*decoded(file.read(MAX_SIZE + 1), source), source)
+
+
+def beside(path: Path, captures: list[Capture]) -> list[Capture]:
+    """Add to a file's captures what its sidecar says."""
     try:
         sidecar = read_sidecar(path)
     except ValueError as error:
@@ -39,39 +65,91 @@ def read_path(path: Path) -> list[Capture]:
     return captures
 
 
-def read_file(file: BinaryIO, source: str) -> list[Capture]:
-    data = file.read(MAX_SIZE + 1)
+def decoded(data: bytes, source: str) -> tuple[bytes, str | None]:
+    """A file's bytes, decompressed and in UTF-8. If they changed, also what places in them count from."""
     check_size(len(data), source)
-    if not data.startswith(GZIP):
-        return _captures(data, source)
-    captures = _captures(inflate(data, source), source)
+    plain = decompressed(data, source, "br" if source.endswith(".br") else "")
+    encoding = json.detect_encoding(plain)
+    if encoding.startswith("utf-8") or is_event_stream(plain):
+        return plain, None if plain is data else "the decompressed file"
+    return plain.decode(encoding, "replace").encode(), "the file as UTF-8"
+
+
+def captures_in(data: bytes, relative_to: str | None, source: str) -> list[Capture]:
+    """The streams in what `decoded` gave."""
+    if (printed := container_output(data.removeprefix(BOM_UTF8), source)) is not None:
+        data, relative_to = printed, "what the container printed"
+    captures = _captures(data, source)
     for capture in captures:
-        capture.relative_to = capture.relative_to or "the decompressed file"
+        capture.relative_to = capture.relative_to or relative_to
+        if not capture.sent:  # Only its name or its content type can show that a stream was expected.
+            capture.wants_stream = (
+                source.endswith(".sse") or "stream" in capture.headers.get("content-type", "") or None
+            )
     return captures
+
+
+def is_bare(head: bytes) -> bool:
+    """Whether input that begins so is a stream and nothing else, which a parser can take as it arrives."""
+    try:
+        first, *others = captures_in(*decoded(head, ""), "")
+    except BadInput:
+        return False
+    is_document = is_indented(head) or head.removeprefix(BOM_UTF8).lstrip().startswith(b"[{")
+    return first.body is head and not (others or first.wire or (is_document and detect(head) != "gemini"))
 
 
 def _captures(data: bytes, source: str) -> list[Capture]:
     text = data.removeprefix(BOM_UTF8).lstrip()
+    head, whole = text[:SNIFFED], Capture(source=source, body=data)
+    if is_event_stream(data) or text.startswith((b"data:", b"event:")):
+        return [unframe(whole)]
     if text.startswith(b"HTTP/"):
         return _read_responses(data, source)
-    head = text[:SNIFFED]
     if (exchanges := exchanges_in(data, source)) is not None:
         return [capture for _, capture in replies_in(exchanges, source)]
     if _CURL_NOTES.search(head):
         raise BadInput(f"{source} has the notes of curl -v, or curl's progress meter, mixed into it. Use curl -siN.")
-    if text.startswith(b"[") and detect(head) == "claude-cli":
-        return [_read_array(text, source) or Capture(source=source, body=data)]
-    return [Capture(source=source, body=data)]
+    if text.startswith(b"[") and detect(head) == "claude-cli" and (array := _read_array(text, source)):
+        return [array]
+    if _GEMINI_CHAT.match(head):
+        return _read_chat(text, source)
+    if events := events_capture(data, source):
+        return [events]
+    if turns := turns_in(data, source):
+        return turns
+    if _GEMINI_OUTPUT.search(data, 0, HEAD):
+        whole.wire = GEMINI_OUTPUT
+        return [whole]
+    return streams_in_log(data, source) or [whole]
 
 
 def _read_array(text: bytes, source: str) -> Capture | None:
     """What `claude --output-format json --verbose` prints. None if the bracket only opens a banner."""
     try:
         frames = msgspec.json.decode(text, type=list[msgspec.Raw])
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError) as error:
+        if re.match(rb"\[\s*\{", text):
+            raise BadInput(f"{source} begins as the array that claude prints, but is not whole: {error}.") from error
         return None
-    body = b"".join(b" ".join(bytes(frame).splitlines()) + b"\n" for frame in frames)
-    return Capture(source=source, body=body, relative_to="the array, with one element a line")
+    return Capture(source=source, body=_one_a_line(frames), relative_to="the array, with one element a line")
+
+
+def _read_chat(text: bytes, source: str) -> list[Capture]:
+    """Older releases of Gemini CLI keep a chat as one object."""
+    try:
+        chat = msgspec.json.decode(text, type=_GeminiChat)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{source} is not a readable chat of Gemini CLI: {error}.") from error
+    header = msgspec.json.encode(_GeminiChat(chat.session_id, chat.project_hash, []))
+    turns = turns_in(header + b"\n" + _one_a_line(chat.messages), source)
+    for turn in turns:
+        turn.relative_to = "the chat, with one message a line after the first"
+    return turns
+
+
+def _one_a_line(values: list[msgspec.Raw]) -> bytes:
+    return b"".join(b" ".join(bytes(value).splitlines()) + b"\n" for value in values)
 
 
 def _read_responses(data: bytes, source: str) -> list[Capture]:

@@ -4,35 +4,28 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator
 from pathlib import Path
-from typing import NamedTuple
 
-from turnwire.adapters import registry
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing import eventstream
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
-from turnwire.adapters.wire import wire_of
-from turnwire.blocks.events import Event, StreamEnd
-from turnwire.blocks.messages import History, parts_of
-from turnwire.classification.failure import Failure, ProviderError, provider_failure
-from turnwire.classification.http import classify_http
-from turnwire.recording.tape import read_sidecar
+from turnwire.adapters.wire import Wire, wire_of
+from turnwire.blocks.events import Event
+from turnwire.blocks.messages import History, Message, parts_of
+from turnwire.blocks.state import TurnState
+from turnwire.classification.failure import ProviderError, provider_failure
+from turnwire.recording.capture import Capture, unindented
+from turnwire.recording.events import EVENTS, attempts_in
+from turnwire.recording.files import read_path
 
 SUFFIXES = (".sse", ".jsonl", ".ndjson", ".bin")
 """What counts as a recording inside a folder."""
 CHUNK = 64 * 1024
-
-
-class _RecordedHop(NamedTuple):
-    file: Path
-    body: bytes
-    from_proxy: bool
-    """`turnwire record` made it, and saves every attempt, not one for each hop."""
-    http_error: Failure | None
+_GOES_ON = ("tool_use", "pause", "invalid")
 
 
 class ReplayProvider(Provider):
-    """`replay:PATH`: a recording, or a folder with one for each hop. Every turn starts at the first."""
+    """`replay:PATH`: any file that `turnwire inspect` opens, or a folder with a recording for each hop."""
 
     takes_stored_history = True  # An empty reply counts as a hop too.
     takes_any_request = True
@@ -41,19 +34,30 @@ class ReplayProvider(Provider):
         super().__init__(model, name=name, idle_timeout=None, progress_timeout=None)
         if not model:
             raise ValueError(f"Name a recording, or a folder of them: {name}:PATH.")
+        path = Path(model).expanduser()
         try:
-            recordings = [_load(file) for file in recordings_in(Path(model).expanduser())]
+            recordings = [recording for file in recordings_in(path) for recording in _load(file)]
         except OSError as error:
             raise ValueError(f"Cannot replay {error.filename}: {error.strerror}.") from error
         self._pace = pace
-        self.dialect = dialect or _dialect_of(recordings)
-        self.wire = wire_of(self.dialect)
+        self.wire = wire_of(dialect) if dialect else _wire_of(recordings)
+        self.dialect = self.wire.dialect
         self.is_cli = self.enforces_cost = self.wire.is_cli
-        *earlier, last = recordings
-        self._recordings = [*(recording for recording in earlier if not self._was_retried(recording)), last]
+        self._recordings: list[Capture] = []
+        self._turns = [0]
+        """The place of each turn's first recording. A folder is one turn."""
+        for recording in recordings[:-1]:
+            # `turnwire record`, an archive and a store keep every attempt, not one for each hop.
+            state = self._state_after(recording) if recording.status or not path.is_dir() else None
+            if self.is_cli or not (state and state.attempt.failure):
+                self._recordings.append(recording)
+                if state and not path.is_dir() and (self.is_cli or not (state.open_calls or state.stop in _GOES_ON)):
+                    self._turns.append(len(self._recordings))
+        self._recordings.append(recordings[-1])
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
-        hop = 0 if self.is_cli else _hops_so_far(request.history)
+        earlier_turns = max(sum(map(_is_prompt, request.history)) - 1, 0)
+        hop = self._turns[earlier_turns % len(self._turns)] + (0 if self.is_cli else _hops_so_far(request.history))
         if hop >= len(self._recordings):
             raise ProviderError(
                 provider_failure(
@@ -63,9 +67,9 @@ class ReplayProvider(Provider):
                 )
             )
         recording = self._recordings[hop]
-        if recording.http_error:
-            raise ProviderError(recording.http_error)
-        data = recording.body
+        if failure := recording.failure:
+            raise ProviderError(failure)
+        data = unindented(recording.body) if self.is_cli else recording.body
         if self._pace:
             chunks = iter(eventstream.split(data) or data.splitlines(keepends=True))
         else:
@@ -74,14 +78,12 @@ class ReplayProvider(Provider):
             if batch := parser.feed(chunk):
                 yield batch
                 await asyncio.sleep(self._pace)
+        if recording.damage:
+            raise ProviderError(recording.damage)
 
-    def _was_retried(self, recording: _RecordedHop) -> bool:
-        """Whether it is a failed attempt, so that the next recording answers the same hop."""
-        if not recording.from_proxy:
-            return False
+    def _state_after(self, recording: Capture) -> TurnState:
         parser = self.parser("")
-        end = [*parser.feed(recording.body), *parser.close(recording.http_error)][-1]
-        return isinstance(end, StreamEnd) and end.failure is not None
+        return TurnState([*parser.feed(recording.body), *parser.close(recording.failure)])
 
 
 def recordings_in(path: Path) -> list[Path]:
@@ -97,27 +99,32 @@ def recordings_in(path: Path) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
 
 
-def _load(file: Path) -> _RecordedHop:
-    body, sidecar = file.read_bytes(), read_sidecar(file)
-    if sidecar is None or sidecar.status is None:
-        return _RecordedHop(file, body, from_proxy=False, http_error=None)
-    error = classify_http(sidecar.status, sidecar.headers, body) if sidecar.status >= 300 else None
-    return _RecordedHop(file, body, from_proxy=True, http_error=error)
+def _load(file: Path) -> list[Capture]:
+    return [
+        each for capture in read_path(file) for each in (attempts_in(capture) if capture.wire is EVENTS else [capture])
+    ]
 
 
-def _dialect_of(recordings: list[_RecordedHop]) -> str:
-    """A recording of a failed hop may show no dialect, so one that does speaks for the folder."""
-    streams = [recording for recording in recordings if not recording.http_error]
+def _wire_of(recordings: list[Capture]) -> Wire:
+    """A recording of a failed hop may show no dialect, so one that does speaks for the rest."""
+    streams = [recording for recording in recordings if not recording.failure]
     if not streams:
-        return "openai-chat"  # Any will do, since nothing is parsed.
-    found = {dialect: stream.file for stream in streams if (dialect := registry.detect(stream.body))}
+        return wire_of("openai-chat")  # Any will do, since nothing is parsed.
+    found = {dialect: stream for stream in streams if (dialect := stream.dialect())}
     if len(found) > 1:
-        files = " and ".join(f"{file} is {dialect}" for dialect, file in found.items())
+        files = " and ".join(f"{stream.source} is {dialect}" for dialect, stream in found.items())
         raise ValueError(f"Cannot replay more than one dialect: {files}.")
     if not found:
         fault = "it is not a stream in a known dialect" if streams[0].body.strip() else "it is empty"
-        raise ValueError(f"Cannot replay {streams[0].file}: {fault}.")
-    return next(iter(found))
+        raise ValueError(f"Cannot replay {streams[0].source}: {fault}.")
+    ((dialect, stream),) = found.items()
+    return stream.wire or wire_of(dialect)
+
+
+def _is_prompt(message: Message) -> bool:
+    if message["role"] != "user" or message.get("feedback"):
+        return False
+    return not any(part["type"] == "tool_result" for part in parts_of(message))
 
 
 def _hops_so_far(history: History) -> int:
@@ -128,7 +135,7 @@ def _hops_so_far(history: History) -> int:
             hops += 1
         elif message["role"] == "assistant":
             hops += not corrected
-        elif message["role"] == "user" and not any(part["type"] == "tool_result" for part in parts_of(message)):
+        elif _is_prompt(message):
             break
         corrected = bool(message.get("feedback"))
     return hops

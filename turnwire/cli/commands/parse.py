@@ -2,18 +2,24 @@
 
 import codecs
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 
 import click
 from msgspec.structs import replace
 
-from turnwire.adapters.registry import Detector, parser
+from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.registry import Detector
 from turnwire.adapters.wire import wire_of
-from turnwire.blocks.events import Event, MessageStart, Notice, StreamEnd
+from turnwire.blocks.events import Event, MessageStart, Notice, StreamEnd, TurnEnd
+from turnwire.blocks.jsontext import encodable
 from turnwire.classification.failure import Failure, provider_failure
-from turnwire.cli.errors import FAILED, CommandError
+from turnwire.cli.errors import FAILED, CommandError, ending_on
 from turnwire.cli.render import printer
+from turnwire.recording.capture import BadInput, Capture, check_size, unindented
+from turnwire.recording.events import EVENTS, events_in
+from turnwire.recording.files import beside, captures_in, decoded, is_bare
 
 _CHUNK = 64 * 1024
 
@@ -28,23 +34,43 @@ _CHUNK = 64 * 1024
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
 def command(file: str, dialect: str | None, as_json: bool) -> None:
-    """Show the blocks of a stream, from a file or stdin.
+    """Show the blocks of a stream, from a file or stdin. It takes every stream that inspect does.
 
-    Exits with 1 if the stream failed, and 2 for bad usage.
+    Exits with 1 if a stream failed, and 2 for bad usage.
     """
-    out = printer(as_json)
-    chunks = _chunks(file)
-    head, detected = _head(chunks, wait=dialect is None)
-    if not (dialect := dialect or detected):
-        out.show([StreamEnd(_undetected(head))])
+    out, has_failed = printer(as_json), False
+    with ending_on(BadInput):
+        for batch in _read(file, dialect, keep_notices=as_json):
+            out.show(batch)
+            if batch and isinstance(end := batch[-1], (StreamEnd, TurnEnd)) and end.failure:
+                has_failed = True
+    if has_failed:
         sys.exit(FAILED)
-    batches = _batches(dialect, chain([head], chunks))
-    if detected and detected != dialect:
-        batches = _doubted(batches, detected, keep_notices=as_json)
-    for batch in batches:
-        out.show(batch)
-        if batch and isinstance(end := batch[-1], StreamEnd) and end.failure:
-            sys.exit(FAILED)
+
+
+def _read(file: str, dialect: str | None, *, keep_notices: bool) -> Iterator[list[Event]]:
+    """A bare stream in a pipe is shown as it arrives. Anything else has to be whole to be read."""
+    chunks, source = _chunks(file), "stdin" if file == "-" else encodable(file)
+    head, detected = _head(chunks, wait=dialect is None)
+    if (file == "-" or not Path(file).is_file()) and is_bare(head):
+        yield from _batches(Capture(source=source, body=head), chunks, dialect, detected, keep_notices=keep_notices)
+        return
+    data = bytearray(head)
+    for chunk in chunks:
+        data += chunk
+        check_size(len(data), source)
+    captures = captures_in(*decoded(bytes(data), source), source)
+    for number, capture in enumerate(captures if file == "-" else beside(Path(file), captures), 1):
+        if capture.wire is EVENTS:
+            events = events_in(capture)
+            yield events
+            if not isinstance(events[-1], (StreamEnd, TurnEnd)):
+                yield [StreamEnd(provider_failure("PROVIDER_STREAM_CUT", "The events stop before their ending."))]
+        elif failure := capture.failure:
+            yield [StreamEnd(failure)]
+        else:
+            prefix = f"{number}-" if len(captures) > 1 else ""
+            yield from _batches(capture, (), dialect, capture.dialect(), prefix, keep_notices=keep_notices)
 
 
 def _chunks(file: str) -> Iterator[bytes]:
@@ -75,10 +101,30 @@ def _undetected(head: bytes) -> Failure:
     return provider_failure("PROVIDER_PROTOCOL", "The input is not UTF-8 text in a known dialect. Try --dialect.")
 
 
-def _batches(dialect: str, chunks: Iterator[bytes]) -> Iterator[list[Event]]:
-    reader = parser(dialect)
-    yield from map(reader.feed, chunks)
-    yield reader.close()
+def _batches(
+    capture: Capture,
+    rest: Iterable[bytes],
+    given: str | None,
+    detected: str | None,
+    prefix: str = "",
+    *,
+    keep_notices: bool,
+) -> Iterator[list[Event]]:
+    if not (dialect := given or detected):
+        return iter([[StreamEnd(_undetected(capture.body))]])
+    wire = wire_of(dialect) if given or not capture.wire else capture.wire
+    body = unindented(capture.body) if wire.is_cli else capture.body
+    chunks = chain((body[at : at + _CHUNK] for at in range(0, len(body), _CHUNK)), rest)
+    batches = _parsed(wire.new_parser(prefix=prefix), chunks, capture.damage)
+    return _doubted(batches, detected, keep_notices=keep_notices) if detected and detected != dialect else batches
+
+
+def _parsed(reader: Parser, chunks: Iterable[bytes], damage: Failure | None) -> Iterator[list[Event]]:
+    for chunk in chunks:
+        yield reader.feed(chunk)
+        if reader.closed:
+            return
+    yield reader.close(damage)
 
 
 def _doubted(batches: Iterator[list[Event]], detected: str, *, keep_notices: bool) -> Iterator[list[Event]]:
