@@ -63,7 +63,7 @@ def test_the_output_follows_the_flags(fake_cli, recorded):
 
 
 def test_a_resumed_conversation_keeps_its_id_unless_it_is_forked(fake_cli):
-    fake_cli("claude", always="Again.")
+    fake_cli("claude", Reply("Again.", conversation="abc"), "A fork.")
     resume = ["claude", "-p", "--output-format=json", "--resume", "abc"]
     assert json.loads(run(*resume).stdout)["session_id"] == "abc"
     assert json.loads(run(*resume, "--fork-session").stdout)["session_id"] != "abc"
@@ -162,6 +162,8 @@ async def test_the_official_sdk_reads_a_scripted_turn(fake_cli):
 
 async def test_a_call_to_a_host_tool_and_a_permission_go_over_the_control_protocol(fake_cli):
     async def refuse(name, arguments, context):
+        if name == "mcp__demo__echo":
+            return sdk.PermissionResultAllow()
         return sdk.PermissionResultDeny(message=f"No {arguments['command']}.")
 
     reply = Reply(Call("echo", {"text": "hi"}), Call("Bash", {"command": "rm"}, result="gone", ask=True), "Done.")

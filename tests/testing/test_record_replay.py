@@ -19,7 +19,7 @@ from turnwire.testing import Gate, HttpError, Recording, Reply
 pytestmark = pytest.mark.usefixtures("stub_requests")
 
 TURNWIRE = [sys.executable, "-m", "turnwire"]
-CLAUDE = ["claude", "-p", "--output-format", "stream-json"]
+CLAUDE = ["claude", "-p", "--output-format", "stream-json", "--verbose"]
 KEY = "my-very-own-secret"
 STREAM = {"stream": True}
 
@@ -170,7 +170,7 @@ def test_bad_usage_gets_one_clear_line_and_changes_nothing(tmp_path):
 def test_a_recorded_session_plays_one_turn_for_each_prompt(fake_cli):
     def answers(*prompts):
         lines = "".join(json.dumps({"type": "user", "message": {"content": each}}) + "\n" for each in prompts)
-        command = [*CLAUDE, "--verbose", "--input-format", "stream-json"]
+        command = [*CLAUDE, "--input-format", "stream-json"]
         frames = map(json.loads, subprocess.check_output(command, input=lines, text=True).splitlines())
         return [frame["result"] for frame in frames if frame["type"] == "result"]
 

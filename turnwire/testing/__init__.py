@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from turnwire.blocks.events import Usage as Usage
     from turnwire.testing.cli.fake import FakeCli as FakeCli
     from turnwire.testing.cli.process import Invocation as Invocation
+    from turnwire.testing.cli.real import RealCli as RealCli
     from turnwire.testing.conformance import check_events as check_events
     from turnwire.testing.conformance import check_parser as check_parser
     from turnwire.testing.conformance import check_provider as check_provider
@@ -37,6 +38,7 @@ _EXPORTS = {
     "..blocks.events": ["Usage"],
     ".cli.fake": ["FakeCli"],
     ".cli.process": ["Invocation"],
+    ".cli.real": ["RealCli"],
     ".conformance": ["check_events", "check_parser", "check_provider"],
     ".cuts": ["every_cut"],
     ".exchange": ["HttpRequest"],

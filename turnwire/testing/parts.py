@@ -154,12 +154,16 @@ class Draft:
 
     def hops(self) -> list[tuple[list[Part], Usage]]:
         """The parts and the usage of each message, for a CLI: it runs the calls, then the model speaks again."""
-        messages: list[list[Part]] = [[]]
-        for part in self.parts:
-            if messages[-1] and isinstance(messages[-1][-1], Call) and not isinstance(part, Call):
-                messages.append([])
-            messages[-1].append(part)
-        return [(parts, _share(self.usage, index, len(messages))) for index, parts in enumerate(messages)]
+        return hops_of(self.parts, self.usage)
+
+
+def hops_of(parts: list[Part], usage: Usage) -> list[tuple[list[Part], Usage]]:
+    messages: list[list[Part]] = [[]]
+    for part in parts:
+        if messages[-1] and isinstance(messages[-1][-1], Call) and not isinstance(part, Call):
+            messages.append([])
+        messages[-1].append(part)
+    return [(message, _share(usage, index, len(messages))) for index, message in enumerate(messages)]
 
 
 def _share(total: Usage, index: int, hops: int) -> Usage:

@@ -1,6 +1,5 @@
 """The pytest plugin. It is loaded by every run of pytest, so each fixture imports the kit only when it is used."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ if TYPE_CHECKING:
     from syrupy.assertion import SnapshotAssertion
 
     from turnwire.testing.cli.fake import FakeCli
+    from turnwire.testing.cli.real import RealCli
     from turnwire.testing.server import ReplayServer
 
 
@@ -31,10 +31,26 @@ def fake_cli(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., "FakeCli
 
     def install(name: str, *scripts: Any, **options: Any) -> FakeCli:
         fake = fakes.enter_context(FakeCli(name, *scripts, **options))
-        monkeypatch.setenv("PATH", str(fake.path.parent), prepend=os.pathsep)
+        for variable, value in fake.variables().items():
+            monkeypatch.setenv(variable, value)
         return fake
 
     with ExitStack() as fakes:
+        yield install
+
+
+@pytest.fixture
+def real_cli(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., "RealCli"]]:
+    """`real_cli(name, *scripts, binary=None)` puts the real program on PATH, with a fresh home and scripted replies."""
+    from turnwire.testing.cli.real import RealCli
+
+    def install(name: str, *scripts: Any, **options: Any) -> RealCli:
+        real = programs.enter_context(RealCli(name, *scripts, **options))
+        for variable, value in real.variables().items():
+            monkeypatch.setenv(variable, value)
+        return real
+
+    with ExitStack() as programs:
         yield install
 
 

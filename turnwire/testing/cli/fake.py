@@ -1,21 +1,23 @@
 """A real executable that plays scripts in place of an agent CLI."""
 
 import asyncio
-import re
 import shlex
-import shutil
 import sys
-import tempfile
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from turnwire.testing.cli.claude import ClaudeControlPlayer, ClaudePlayer
+from turnwire.testing.cli.arguments import Rejected
+from turnwire.testing.cli.claude.player import ClaudePlayer
+from turnwire.testing.cli.executable import Executable
+from turnwire.testing.cli.memory import FakeMemory
+from turnwire.testing.cli.one_shot import codex_player, gemini_player
 from turnwire.testing.cli.player import Player
 from turnwire.testing.cli.process import Invocation, RelayedProcess, receive
-from turnwire.testing.cli.rpc import CodexAppServer, GeminiAcp
 from turnwire.testing.loopback import Background
 from turnwire.testing.playlist import Item, Playlist
-from turnwire.testing.steps import End, Send
+from turnwire.testing.script import Script
+from turnwire.testing.steps import End
 from turnwire.testing.wires import claude_cli, codex_cli, gemini_cli
 
 MISTAKE_EXIT_CODE = 70
@@ -54,21 +56,31 @@ class FakeCli(Playlist[Invocation]):
         """What `--version` prints. A greeting gives the number in it."""
         self.invocations: list[Invocation] = []
         """Every run but those that only asked for the version."""
-        self._past: dict[str, list[Send]] = {}
-        self._folder = Path(tempfile.mkdtemp(prefix="fake-"))
-        self.path = self._folder / "bin" / name
-        link = self._folder / "link"
-        command = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("relay.py")), str(link)])
-        self.path.parent.mkdir()
-        self.path.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        self.path.chmod(0o700)
+        self.on_prompt: Callable[[Invocation], object] | None = None
+        """Called with the run for each prompt, before a script is chosen."""
+        self._memory = FakeMemory(self.version, strict=name == self._like)
+        self._executable = Executable(name, self._like)
+        self.path = self._executable.path
+        link = self._executable.folder / "link"
+        relay = [sys.executable, "-IS", str(Path(__file__).with_name("relay.py")), str(link)]
+        self._executable.install(f'exec {shlex.join(relay)} "$@"')
         self._background = Background()
         self._listener = self._background.run(asyncio.start_unix_server(self._serve, link, backlog=1024))
 
     def close(self) -> None:
         """Remove the executable. Runs and children that are still alive exit."""
         self._background.close(self._listener.close)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._executable.remove()
+
+    def variables(self) -> dict[str, str]:
+        """What to add to a program's environment so that it finds this fake, on `PATH` or through an agent SDK."""
+        return self._executable.variables()
+
+    def take(self, request: Invocation) -> Script:
+        """Use up the next script for the prompt that `request` has just been given."""
+        if self.on_prompt:
+            self.on_prompt(request)
+        return super().take(request)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -96,22 +108,17 @@ class FakeCli(Playlist[Invocation]):
             return End()
         self.invocations.append(process.invocation)
         try:
-            player = self._player(process)
-            player.version = match[0] if (match := re.search(r"\d\S*", self.version)) else self.version
-            return await player.run()
+            return await self._player(process).run()
         except Exception as error:
             mistake = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            if isinstance(mistake, Rejected):
+                await process.order("stderr", f"{mistake}\n".encode(errors="replace"))
+                return End(mistake.code)
             if not isinstance(mistake, ConnectionError):  # That is only the process going away.
                 self.report(mistake)
                 await process.order("stderr", f"fake {self.path.name}: {mistake}\n".encode())
             return End(MISTAKE_EXIT_CODE)
 
     def _player(self, process: RelayedProcess) -> Player:
-        if self._like == "claude":
-            talks = process.invocation.option("--input-format") == "stream-json"
-            return (ClaudeControlPlayer if talks else ClaudePlayer)("claude-cli", process, self)
-        if "app-server" in process.invocation.argv:
-            return CodexAppServer("codex-app-server", process, self)
-        if {"--acp", "--experimental-acp"} & set(process.invocation.argv):
-            return GeminiAcp(process, self, self._past)
-        return Player(f"{self._like}-cli", process, self)
+        make = {"claude": ClaudePlayer, "codex": codex_player, "gemini": gemini_player}[self._like]
+        return make(process, self, self._memory)

@@ -12,13 +12,15 @@ from typing import Any, ClassVar
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import parse
-from turnwire.testing.cli.player import ProtocolPlayer, awaiting_answer, frame_of, list_tools
+from turnwire.testing.cli.arguments import Unfaked
+from turnwire.testing.cli.memory import FakeMemory
+from turnwire.testing.cli.player import ProtocolPlayer, awaiting_answer, frame_of, greet, list_tools
 from turnwire.testing.cli.process import Invocation, RelayedProcess
 from turnwire.testing.parts import Cue, Text, text_of
 from turnwire.testing.playlist import Playlist
 from turnwire.testing.reply import Reply
 from turnwire.testing.script import Script
-from turnwire.testing.steps import Send, Step
+from turnwire.testing.steps import End, Send, Step
 from turnwire.testing.wires import codex_app_server, gemini_acp
 from turnwire.testing.wires.framing import conversation_of, encode, line, mcp_result
 
@@ -27,6 +29,7 @@ class RpcPlayer(ProtocolPlayer):
     envelope: ClassVar[Json] = {}
     _prompt_id: Any = None
     _model: str | None = None
+    _opened: frozenset[str] = frozenset()
 
     def cue(self) -> Cue:
         cue = super().cue()
@@ -46,19 +49,33 @@ class RpcPlayer(ProtocolPlayer):
         if "id" in request:
             await self.say(self.envelope | {"id": request["id"], "result": result})
 
+    async def reject(self, request: Json, code: int, message: str) -> None:
+        await self.say(self.envelope | {"id": request["id"], "error": {"code": code, "message": message}})
+
+    async def refuse(self, message: Json) -> None:
+        """Fail the test for a request that the fake does not know. A notification may be passed over."""
+        if "id" in message:
+            self.playlist.report(unfaked := Unfaked(f"answer {message['method']}"))
+            await self.reject(message, -32601, str(unfaked))
+
     def open(self, resumed: str | None, model: str | None = None) -> str:
         """Choose the conversation's id: the one asked for, or else the one in the next script."""
         self._model = model
         cue = replace(self.cue(), serial=self.playlist.played + 1)
         upcoming = self.playlist.peek()
-        self.conversation = resumed or (upcoming and _conversation_in(upcoming.frames(cue))) or conversation_of(cue)
+        named = resumed or (upcoming and _conversation_in(upcoming.frames(cue)))
+        is_free = named and (resumed or (named != conversation_of(cue) and named not in self._opened))
+        self.conversation = named if named and is_free else self.new_conversation()
+        self._opened |= {self.conversation}
+        self.memory.keep(self.conversation, self.invocation.cwd)
         return self.conversation
 
-    async def begin(self, prompt: Json) -> list[Step]:
+    async def play_turn(self, prompt: Json) -> End | None:
+        self.conversation = prompt["params"].get("threadId") or prompt["params"].get("sessionId") or self.conversation
         self._prompt_id = prompt["id"]
         self.invocation.prompt = text_of(prompt["params"].get("input") or prompt["params"].get("prompt", []))
         script = self.take()
-        return script.steps(self.cue(), self._turn_of(list(script.frames(self.cue()))))
+        return await self.play(script.steps(self.cue(), self._turn_of(list(script.frames(self.cue())))))
 
     def _turn_of(self, steps: list[Step]) -> Iterator[Step]:
         recorded = _conversation_in(steps)
@@ -80,43 +97,51 @@ class CodexAppServer(RpcPlayer):
     async def serve(self, message: Json, params: Json) -> None:
         match message["method"]:
             case "initialize":
-                await self.answer(message, codex_app_server.GREETING | {"userAgent": f"codex/{self.version}"})
+                await self.answer(message, codex_app_server.GREETING | {"userAgent": f"codex/{self.memory.version}"})
+            case "thread/resume" | "thread/fork" if not self.can_resume(params["threadId"]):
+                await self.reject(message, -32600, f"no rollout found for thread id {params['threadId']}")
             case "thread/start" | "thread/resume" | "thread/fork" as method:
                 thread = self.open(params["threadId"] if method == "thread/resume" else None, params.get("model"))
                 await self.answer(message, codex_app_server.opened(thread, self._model or codex_app_server.MODEL))
             case "turn/start":
                 self.prompts.put_nowait(message)
-            case method:
+            case "turn/interrupt":
                 await self.answer(message, {})
-                if method == "turn/interrupt":
-                    self.interrupt()
+                self.interrupt()
+            case "thread/unsubscribe" | "thread/archive" | "thread/name/set":
+                await self.answer(message, {})
+            case _:
+                await self.refuse(message)
 
 
 class GeminiAcp(RpcPlayer):
     envelope = gemini_acp.ENVELOPE
     _stop: str | None = None
 
-    def __init__(self, process: RelayedProcess, playlist: Playlist[Invocation], past: dict[str, list[Send]]) -> None:
-        """`past` outlives this run, and holds the lines that tell each conversation again."""
-        super().__init__("gemini-acp", process, playlist)
-        self._past = past
+    def __init__(self, process: RelayedProcess, playlist: Playlist[Invocation], memory: FakeMemory) -> None:
+        super().__init__("gemini-acp", process, playlist, memory)
         self._mcp = McpClient()
 
     async def serve(self, message: Json, params: Json) -> None:
         match message["method"]:
             case "initialize":
-                await self.answer(message, gemini_acp.greeting(self.version))
+                await self.answer(message, gemini_acp.greeting(self.memory.version))
+            case "session/load" if not self.can_resume(params["sessionId"]):
+                await self.reject(message, -32603, f"Invalid session identifier {params['sessionId']}")
             case "session/new" | "session/load":
                 await self._mcp.connect(params.get("mcpServers", []))
-                await self.play(self._past.get(params.get("sessionId", ""), ()))
                 conversation = self.open(params.get("sessionId"))
+                await self.play(map(line, self.memory.conversations[conversation].entries))
                 await self.answer(message, gemini_acp.opened(conversation, self.cue().model or gemini_acp.MODEL))
             case "session/prompt":
                 self.prompts.put_nowait(message)
             case "session/cancel":
                 self.interrupt()
-            case _:
+            case "authenticate" | "session/set_mode" | "session/set_model":
+                self._model = params.get("modelId", self._model)
                 await self.answer(message, {})
+            case _:
+                await self.refuse(message)
 
     def take(self) -> Script:
         script = super().take()
@@ -126,7 +151,7 @@ class GeminiAcp(RpcPlayer):
         if self.conversation:
             answer = "".join(part.text for part in script.parts if isinstance(part, Text))
             told = gemini_acp.replayed(self.conversation, self.invocation.prompt, answer)
-            self._past.setdefault(self.conversation, []).extend(told)
+            self.memory.keep(self.conversation, self.invocation.cwd).entries += map(frame_of, told)
         return script.renaming(self._mcp.full_names)
 
     async def send(self, step: Send) -> None:
@@ -154,6 +179,7 @@ class McpClient:
 
     async def connect(self, servers: list[Json]) -> None:
         for server in (server for server in servers if "url" in server):
+            await greet(partial(_post, server))
             for name in await list_tools(partial(_post, server)):
                 self.full_names[name] = f"mcp_{server['name']}_{name}"
                 self._homes[self.full_names[name]] = server, name

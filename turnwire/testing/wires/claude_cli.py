@@ -1,13 +1,15 @@
 """`claude -p --output-format stream-json`, with its control protocol."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Reasoning, result_of, text_of
-from turnwire.testing.steps import AskClient, End, Send, Step
+from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Reasoning, text_of
+from turnwire.testing.steps import End, Send, Step
 from turnwire.testing.wires import anthropic
-from turnwire.testing.wires.framing import TIMESTAMP, conversation_of, line, mcp_result, uuid
+from turnwire.testing.wires.framing import TIMESTAMP, conversation_of, line, uuid
 
 MODEL = anthropic.MODEL
 CALL_PREFIX = "toolu"
@@ -18,19 +20,36 @@ VERSION = "2.1.358"
 _ERRORS = {400: "invalid_request", 401: "authentication_failed", 402: "billing_error", 429: "rate_limit"}
 
 
+@dataclass(frozen=True)
+class RunCall(Send):
+    """Where the CLI deals with a call. `data` is its result as the script has it, which a fake binary may overrule."""
+
+    call: Call
+    report: Callable[[str | list[Json], bool], Send]
+    """Makes the line for a result's content, and whether it is an error."""
+    spent: Usage | None
+    """The turn's usage so far, if this is the last call of its message."""
+
+
+class Failed(End):
+    """The end of a turn that failed. The CLI exits there, unless it is reading more prompts."""
+
+
 def stream(draft: Draft) -> Iterator[Step]:
-    frames = _ClaudeFrames(draft.cue)
+    frames = ClaudeFrames(draft.cue)
     tools = sorted({part.name for part in draft.parts if isinstance(part, Call)})
     init = {"type": "system", "subtype": "init", "cwd": "/home/user/project", "tools": tools, "mcp_servers": []}
     yield frames.line(init | {"model": draft.model, "permissionMode": "default", "claude_code_version": VERSION})
     hops = draft.hops()
     stop_reason = anthropic.STOPS.get(draft.stop, draft.stop)
+    spent = Usage()
     for number, (parts, usage) in enumerate(hops, 1):
+        spent += usage
         calls = [part for part in parts if isinstance(part, Call)]
         message = anthropic.opening(f"msg_{draft.cue.serial:02}{number:02}", draft.model, usage)
         yield from frames.message(message, parts, anthropic.closing("tool_use" if calls else stop_reason, usage))
         for call in calls:
-            yield frames.permit(call) if call.ask else frames.run(call)
+            yield frames.run(call, spent if call is calls[-1] else None)
     last_parts, _ = hops[-1]
     texts = [part.text for part in last_parts if not isinstance(part, Call | Reasoning)]
     result: Json = {"stop_reason": stop_reason, "num_turns": len(hops), "result": texts[-1] if texts else ""}
@@ -41,7 +60,7 @@ def stream(draft: Draft) -> Iterator[Step]:
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:
-    frames = _ClaudeFrames(cue, first=1_000_000)
+    frames = ClaudeFrames(cue, first=1_000_000)
     text = f"API Error: {problem.status} {problem.message}"
     details = {"api_error_status": problem.status, "api_error_type": anthropic.error_type(problem)}
     message = anthropic.opening(uuid(cue.serial), "<synthetic>", Usage())
@@ -49,43 +68,46 @@ def error(problem: Problem, cue: Cue) -> Iterator[Step]:
     kind = _ERRORS.get(problem.status, "server_error" if problem.status >= 500 else "unknown")
     yield frames.turn_line("assistant", {"message": message, "error": kind, "is_api_error_message": True} | details)
     yield frames.result({"is_error": True, "terminal_reason": "api_error", "result": text} | details)
-    yield End(1)
+    yield Failed(1)
 
 
 def interrupted(cue: Cue) -> Iterator[Step]:
-    frames = _ClaudeFrames(cue, first=1_000_000)
-    notice = {"role": "user", "content": [{"type": "text", "text": "[Request interrupted by user]"}]}
-    yield frames.turn_line("user", {"message": notice})
-    ending = {"subtype": "error_during_execution", "terminal_reason": "aborted_streaming", "errors": []}
-    yield frames.result(ending | {"is_error": True})
+    frames = ClaudeFrames(cue, first=1_000_000)
+    yield frames.user_text("[Request interrupted by user]")
+    yield frames.result(failure("error_during_execution", "aborted_streaming"))
 
 
-def control_request(request_id: str, request: Json) -> Json:
-    return {"type": "control_request", "request_id": request_id, "request": request}
+def failure(subtype: str, reason: str | None, *errors: str) -> Json:
+    """The fields of a result that has no answer."""
+    return {"subtype": subtype, "terminal_reason": reason, "is_error": True, "errors": list(errors)}
 
 
-def mcp_request(request_id: str, server: str, message: Json) -> Json:
-    request = {"subtype": "mcp_message", "server_name": server, "message": {"jsonrpc": "2.0"} | message}
-    return control_request(request_id, request)
+def produced(name: str, content: str | list[Json]) -> object:
+    """A tool's own output, from what the model is given of it."""
+    return {"stdout": content, "stderr": "", "interrupted": False} if name == "Bash" else content
 
 
-def mcp_answer(answer: Json) -> Json:
-    """The MCP result in a control response, with an error at either level as a tool's error."""
-    response = answer["response"]
-    reply = (response.get("response") or {}).get("mcp_response")
-    return mcp_result(reply or {"error": {"message": response.get("error")}})
+def missing_tool(name: str, why: str = "") -> str:
+    return f"<tool_use_error>Error: No such tool available: {name}{why}</tool_use_error>"
 
 
-class _ClaudeFrames:
+class ClaudeFrames:
+    """Makes the lines of one turn. Their ids count up from `first`."""
+
     def __init__(self, cue: Cue, first: int = 1) -> None:
         self._cue = cue
         self._numbers = itertools.count(first)
 
     def line(self, frame: Json) -> Send:
-        return line(frame | {"session_id": conversation_of(self._cue), "uuid": self._uuid()})
+        return line(frame | {"session_id": conversation_of(self._cue), "uuid": self.new_id()})
 
     def turn_line(self, kind: str, fields: Json) -> Send:
         return self.line({"type": kind} | fields | {"parent_tool_use_id": None})
+
+    def user_text(self, text: str, **fields: object) -> Send:
+        return self.turn_line(
+            "user", {"message": {"role": "user", "content": [{"type": "text", "text": text}]}} | fields
+        )
 
     def result(self, fields: Json) -> Send:
         result: Json = {"type": "result", "subtype": "success", "is_error": False, "terminal_reason": "completed"}
@@ -108,53 +130,21 @@ class _ClaudeFrames:
             yield from events(stop)
         yield from events(*closing)
 
-    def permit(self, call: Call) -> AskClient:
-        def proceed(answer: Json) -> Iterator[Step]:
-            decision = answer["response"].get("response") or {}
-            if decision.get("behavior") == "allow":
-                yield self.run(call, decision.get("updatedInput"))
-            else:
-                yield self._tool_result(call, decision.get("message") or "Permission was denied.", is_error=True)
+    def run(self, call: Call, spent: Usage | None) -> RunCall:
+        report = partial(self._tool_result, call)
+        scripted = report(missing_tool(call.name), True) if call.result is None else report(call.result, call.is_error)
+        return RunCall(scripted.data, call, report, spent)
 
-        request = {"subtype": "can_use_tool", "tool_name": call.name, "input": call.arguments, "tool_use_id": call.id}
-        return AskClient(self.run(call).data, control_request(self._uuid(), request), proceed)
+    def new_id(self) -> str:
+        return uuid(self._cue.serial, next(self._numbers))
 
-    def run(self, call: Call, arguments: Json | None = None) -> Send:
-        if call.result is not None:
-            return self._tool_result(call, call.result, is_error=call.is_error)
-        unknown = f"<tool_use_error>Error: {result_of(call).text}</tool_use_error>"
-        missing = self._tool_result(call, unknown, is_error=True)
-        if not call.name.startswith("mcp__"):
-            return missing
-
-        def report(answer: Json) -> Iterator[Step]:
-            result = mcp_answer(answer)
-            content = [_model_part(part) for part in result.get("content", [])]
-            yield self._tool_result(call, content, is_error=bool(result.get("isError")))
-
-        server, _, name = call.name.removeprefix("mcp__").partition("__")
-        params = {"name": name, "arguments": arguments or call.arguments, "_meta": {"claudecode/toolUseId": call.id}}
-        message = {"method": "tools/call", "params": params, "id": next(self._numbers)}
-        return AskClient(missing.data, mcp_request(self._uuid(), server, message), report)
-
-    def _tool_result(self, call: Call, content: str | list[Json], *, is_error: bool) -> Send:
-        produced: object = content
+    def _tool_result(self, call: Call, content: str | list[Json], is_error: bool) -> Send:
+        output = produced(call.name, content)
         if is_error:
             content = text_of(content)
-            produced = f"Error: {content}"
-        elif isinstance(content, str):
-            produced = {"stdout": content, "stderr": "", "interrupted": False}
-        if content in ("", [], [{"type": "text", "text": ""}]) and not is_error:
+            output = f"Error: {content}"
+        elif content in ("", [], [{"type": "text", "text": ""}]):
             content = f"({call.name} completed with no output)"
         result = {"tool_use_id": call.id, "type": "tool_result", "content": content, "is_error": is_error}
         message = {"role": "user", "content": [result]}
-        return self.turn_line("user", {"message": message, "timestamp": TIMESTAMP, "tool_use_result": produced})
-
-    def _uuid(self) -> str:
-        return uuid(self._cue.serial, next(self._numbers))
-
-
-def _model_part(part: Json) -> Json:
-    if part.get("type") != "image":
-        return part
-    return {"type": "image", "source": {"type": "base64", "media_type": part["mimeType"], "data": part["data"]}}
+        return self.turn_line("user", {"message": message, "timestamp": TIMESTAMP, "tool_use_result": output})
