@@ -308,18 +308,78 @@ async def test_a_message_that_never_arrived_goes_with_the_next_one_and_only_once
 
 
 @ONE_STORE
-async def test_an_edit_that_never_arrived_still_takes_its_message_back(page):
+@pytest.mark.parametrize(
+    ("id", "text"), [("u1", "Edited"), ("u9", "Edited"), ("u1", "Q1"), ("u2", "Old"), ("u2", "Q")], ids=str
+)
+async def test_a_page_that_may_have_taken_stored_words_back_is_asked_to_reload(page, id, text):
     page = await page()
-    await page.post("u1", "Secret")
-    await page.post("u2", "More", earlier=[typed(page, "u1", "Edited")])
-    assert (await last_asked(page), len(await page.said())) == (["Edited", "More"], 2)
+    await page.post("u1", "Q1")
+    await page.post("u2", "Q2")
+    assert refusal(await page.post("u3", "More", earlier=[typed(page, id, text)])) == (409, "STALE_TURN")
+    assert (await page.said())[::2] == ["Q1", "Q2"]
 
 
 @ONE_STORE
-async def test_a_lost_message_in_the_place_of_a_stored_one_asks_for_a_reload(page):
+@pytest.mark.parametrize(("edited", "asked"), [("lost", ["New"]), ("u2", ["Lost", "New"]), ("lost & u2", ["New"])])
+async def test_either_of_two_messages_that_were_stored_as_one_can_be_edited(page, edited, asked):
     page = await page()
-    await page.post("u1", "Secret")
-    assert refusal(await page.post("u3", "More", earlier=[typed(page, "u2", "Edited")])) == (409, "STALE_TURN")
+    await page.post("u2", "Next", earlier=(earlier := [typed(page, "lost", "Lost")]))
+    assert (await page.ids())[0] == "lost & u2"
+    await page.post(edited, "New", again=True, earlier=earlier if edited == "u2" else [])
+    assert (await last_asked(page), len(await page.said())) == (asked, 2)
+
+
+@ONE_STORE
+@pytest.mark.parametrize("if_busy", ["queue", "steer"])
+async def test_an_edit_takes_back_what_was_queued_and_a_later_message_follows_it(page, if_busy):
+    page = await page(Reply(Call("look", {})).hold(gate := Gate()), tools=[look], if_busy=if_busy)
+    await page.site.say("Q1", wait=False, message_id="u1")
+    await page.site.say("Pay", wait=False, if_busy="queue", message_id="u2")
+    assert [message["id"] for message in (await page.reloaded())["queue"]] == ["u2"]
+    async with (
+        page.site.stream("POST", page.path, json=page.body("u1", "Edited", again=True)),
+        page.site.stream("POST", page.path, json=page.body("u3", "Q3")) as last,
+    ):
+        assert [each.input for each in (await page.site.runtime.snapshot("s")).queue] == ["Edited", "Q3"]
+        gate.open()
+        await last.aread()
+    assert (await page.said())[::2] == ["Edited", "Q3"]
+
+
+async def test_a_message_that_is_queued_behind_a_turn_which_then_asks_for_approval_gets_its_reply(page):
+    careful = tw.tool(approval=True)(look)
+    page = await page(Reply(Call("look", {})).hold(gate := Gate()), tools=[careful], if_busy="queue")
+    await page.site.say("Q1", wait=False)
+    async with page.site.stream("POST", page.path, json=page.body("u2", "Q2")) as response:
+        gate.open()
+        assert b"Hello." in await response.aread()
+    assert "Seen." not in await page.said()
+
+
+@ONE_STORE
+async def test_a_message_that_steered_a_turn_can_be_edited(page):
+    page = await page(Reply(Call("look", {})).hold(gate := Gate()), tools=[look])
+    await page.site.say("Q1", wait=False)
+    await until(lambda: page.site.runtime._agent.model.requests)
+    steer = await page.site.runtime.send("s", "Secret", if_busy="steer", message_id="u2")
+    gate.open()
+    await steer.outcome()
+    await page.post("u2", "Edited", again=True)
+    assert await page.said() == ["Q1", "Seen.", "Edited", "Hello."]
+
+
+@ONE_STORE
+async def test_a_result_of_the_pages_tool_counts_when_it_comes_with_a_new_message(page):
+    page = await page(Reply(Call("theme", {})), tools=[tw.Tool.external("theme", {"type": "object"})])
+    await page.post("u1", "Q1")
+    [waiting], earlier = (await page.site.runtime.snapshot("s")).waiting, (await page.reloaded())["messages"]
+    if page.path == "/ag-ui":
+        earlier.append({"id": "t", "role": "tool", "toolCallId": waiting.block, "content": "Dark"})
+    else:
+        earlier[-1]["parts"][-1] |= {"state": "output-available", "output": "Dark"}
+    await page.post("u2", "Q2", earlier=earlier)
+    assert await page.said() == ["Q1", "Dark", "Q2", "Hello."]
+    assert [tw.text_of(each) for each in page.site.runtime._agent.model.requests[-1].history][2:] == ["Dark", "Q2"]
 
 
 @ONE_STORE

@@ -127,7 +127,7 @@ class User:
 
     async def step(self):
         choices = [self.send, self.stop, self.send_offline]
-        choices += [self.edit, self.regenerate, self.reload] if self.own_ids else []
+        choices += [self.edit, self.regenerate, self.reload, self.type_on] if self.own_ids else []
         choices += [self.retry] * 8 if self.stored["failure"] else []
         kinds = {item["kind"] for item in self.stored["waiting"]}
         choices += [self.approve, self.deny] * 5 if "approval" in kinds else []
@@ -151,6 +151,17 @@ class User:
         await self.do("send", text=self.words(), offline=True)
         assert "fetch" in self.report["error"]
         await self.try_again()
+
+    async def type_on(self):
+        """A request is lost, and the user sends a new message in place of a retry."""
+        verb, id = self.random.choice(["send", "edit", "regenerate"]), self.random.choice(self.own_ids[-3:])
+        if (verb, id, self.protocol) == ("regenerate", self.own_ids[-1], "ai_sdk"):
+            verb = "edit"  # The host cannot tell that from a stop before the reply began, which must not be refused.
+        await self.do(verb, id=id, offline=True, **({} if verb == "regenerate" else {"text": self.words()}))
+        await self.do("send", text=self.words("talk"))
+        if self.report["error"]:
+            assert (verb != "send", "STALE_TURN" in self.report["error"]) == (True, True), self.steps
+        await self.do("reload")
 
     async def stall(self):
         text = self.words(self.random.choice(["stall", "note stall"]))
@@ -267,4 +278,15 @@ async def test_the_page_the_history_and_the_model_agree_after_every_step(program
     assert not [request.findings for request in upstream.requests if request.findings]
     for protocol in ("ai_sdk", "ag_ui"):
         taken = {name for user in users if user.protocol == protocol for name, _ in user.steps}
-        assert taken >= {"send_offline", "stop", "retry", "regenerate", "edit", "approve", "deny", "run_tool", "reload"}
+        assert taken >= {
+            "send_offline",
+            "stop",
+            "retry",
+            "regenerate",
+            "edit",
+            "approve",
+            "deny",
+            "run_tool",
+            "reload",
+            "type_on",
+        }

@@ -166,7 +166,11 @@ class Engine:
         """Deal with the calls that the previous turn left open."""
         calls, answers = self.state.open_calls, self._start.answers or {}
         if self._start.input is not None:
-            self._emit([not_run(call, "The user sent a new message instead of answering.") for call in calls.values()])
+            ran = [calls[item.block] for item in self._waiting if item.kind == "result" and item.block in answers]
+            why = "The user sent a new message instead of answering."
+            self._emit([not_run(call, why) for call in calls.values() if call not in ran])
+            for call in ran:
+                self.executor.start(call, [answers[call.block]])
             return
         waiting = {item.block: item for item in self._waiting}
         for block in self._start.retried.reopened if self._start.retried else waiting:

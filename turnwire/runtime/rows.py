@@ -126,6 +126,8 @@ class QueueRow(Row):
     state: Literal["queued", "delivered", "withdrawn"] = "queued"
     carrier: str | None = None
     """The turn that it was delivered to or, while it is queued, that has reserved it."""
+    denies: bool = False
+    """The queue does not wait for the answers to calls while this is in it."""
 
 
 class CallRow(Row):

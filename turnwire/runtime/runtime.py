@@ -266,6 +266,7 @@ class Runtime(Store, Generic[Output]):
         if_busy: IfBusy = "refuse",
         replace: str | None = None,
         message_id: str | None = None,
+        results: Mapping[str, Any] | None = None,
         owner: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> DurableTurn[Output]:
@@ -281,6 +282,8 @@ class Runtime(Store, Generic[Output]):
                 turn with it at its next hop, or "interrupt" that turn and run it next.
             replace: A turn's id. This turn takes its place in the history, and that of all after it.
             message_id: The client's own id for the message, which the history keeps as its `id`.
+            results: By block, the results of external calls that are waiting. The message denies every other call.
+                With this, even empty, a message that is queued does not wait for their answers either.
             owner: The id of the user whose session it is. Another owner's session refuses the message.
             metadata: A JSON object that takes the place of the session's.
         """
@@ -294,6 +297,7 @@ class Runtime(Store, Generic[Output]):
             if_busy=if_busy,
             replaces=replace,
             message_id=message_id,
+            answers=results,
             labels=checked_labels(self._own(owner), metadata),
         )
 

@@ -54,7 +54,9 @@ def _ag_ui_lines(messages):
     for message in messages:
         for call in message.get("toolCalls", ()):
             yield "call", call["function"]["name"], _input(call["function"]["arguments"]), results.get(call["id"])
-        if message["role"] != "tool" and "content" in message:
+        if message["role"] == "user" and isinstance(message["content"], list):
+            yield from (("user", part["text"]) for part in message["content"] if part["type"] == "text")
+        elif message["role"] != "tool" and "content" in message:
             yield "subagent" if "subagentRunId" in message else message["role"], message["content"]
 
 

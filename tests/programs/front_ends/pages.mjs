@@ -11,6 +11,11 @@ const THEME = { name: "theme", description: "Set the theme.", parameters: { type
 const NO_THEME = "There is no such theme.";
 console.error = () => {}; // AG-UI logs each error that it also throws.
 
+function recent(messages) {
+  const reply = messages.findLastIndex(({ role }) => role === "assistant");
+  return messages.slice(Math.max(0, messages.findLastIndex(({ role }, place) => role === "user" && place < reply)));
+}
+
 class Page {
   online = true;
   ran = [];
@@ -53,7 +58,7 @@ class AiSdkPage extends Page {
 
   open({ messages }) {
     const less = ({ id, messages, trigger, messageId }) => ({
-      body: { id, messages: messages.slice(-1), trigger, messageId },
+      body: { id, messages: recent(messages), trigger, messageId },
     });
     const options = { headers, fetch: this.fetch, prepareSendMessagesRequest: this.sendsLess ? less : undefined };
     this.chat = new ai.AbstractChat({
@@ -112,10 +117,7 @@ class AgUiPage extends Page {
     this.agent.pendingInterrupts = interrupts;
     this.error = null;
     if (!this.sendsLess) return;
-    this.agent.use((input, next) => {
-      const last = input.messages.findLastIndex((message) => message.role === "user");
-      return next.run({ ...input, messages: input.messages.slice(last) });
-    });
+    this.agent.use((input, next) => next.run({ ...input, messages: recent(input.messages) }));
   }
 
   get messages() {

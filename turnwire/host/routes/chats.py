@@ -3,23 +3,22 @@
 Neither protocol names these. A client posts its messages, and the last of them are compared with what is stored.
 """
 
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from itertools import dropwhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from turnwire.blocks.events import Event, Json
 from turnwire.blocks.messages import History, calls_of
 from turnwire.host.errors import HostError, invalid
 from turnwire.host.routes.operation import Visit
 from turnwire.host.routes.turns import check_attachments
-from turnwire.host.ui.held import Held
-from turnwire.host.ui.run_request import RunRequest, input_parts
+from turnwire.host.ui.posted import Posted, goes_by
+from turnwire.host.ui.run_request import RunRequest
 from turnwire.host.ui.shown import Exchange, exchanges
 from turnwire.runtime.log import MAX_SEQ, encode
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import DurableTurn, Runtime
-from turnwire.runtime.views import Snapshot, StandingTurn
+from turnwire.runtime.views import QueuedMessage, Snapshot, StandingTurn
 
 READS = 3
 """A chat is read again if a turn was admitted between its two reads."""
@@ -30,22 +29,6 @@ class Chat(NamedTuple):
 
     snapshot: Snapshot
     line: list[StandingTurn]
-
-
-class _New(NamedTuple):
-    """A user's message, with what the page shows just before it and the server never got. Both are stored as one."""
-
-    input: str | list[Json]
-    lost: list[Json]
-    edits: str | None = None
-    """The stored message of which `lost` holds an edit."""
-
-    @property
-    def whole(self) -> list[Json]:
-        return [*self.lost, *input_parts(self.input)]
-
-    def is_stored_as(self, parts: list[Json]) -> bool:
-        return _content(parts) in (_content(self.whole), _content(input_parts(self.input)))
 
 
 async def read_chat(runtime: Runtime, session: str) -> Chat:
@@ -78,74 +61,69 @@ async def carry_out(visit: Visit, request: RunRequest) -> DurableTurn | str:
     except Refused as refusal:
         if refusal.code != "SESSION_NOT_FOUND" or request.input is None:
             raise
-        return await _send(visit, request, _new_in(request, request.input, {}), None, options)
+        return await _send(visit, request, Posted(request, []), options)
     if request.input is None:
         return await _go_on(visit, request, chat, options)
-    shown = exchanges(chat.snapshot.messages, chat.line)[1:]
-    stored = {each.message_id: each.input for each in shown}
-    stored |= {each.message_id: input_parts(each.input) for each in chat.snapshot.queue if each.message_id}
-    new = _new_in(request, request.input, stored)
-    wanted = new.edits or request.replaces or request.message_id
-    if queued := list(dropwhile(lambda each: each.message_id != wanted, chat.snapshot.queue)):
-        if wanted == request.message_id and new.is_stored_as(input_parts(queued[0].input)):
-            return queued[0].id
-        for each in reversed(queued):  # An edit takes back its message and those after it.
+    snapshot = chat.snapshot
+    shown, queue = exchanges(snapshot.messages, chat.line)[1:], snapshot.queue
+    posted = Posted(request, [*shown, *queue])
+    if posted.is_stale:
+        raise _stale("message", chat)
+    if isinstance(known := posted.known, QueuedMessage):
+        if posted.is_unchanged:
+            return known.id
+        for each in reversed(queue[queue.index(known) :]):  # An edit takes back its message and those after it.
             await visit.runtime.withdraw(request.session, each.id)
-    if not (known := next((each for each in reversed(shown) if each.message_id == wanted), None)):
-        if (request.replaces or new.lost) and _lacks_the_end(request, shown):
-            raise _stale("message", chat)
-        return await _send(visit, request, new, None, options)  # It is new, or it never arrived.
-    if known.message_id == request.message_id and new.is_stored_as(known.input):
+    if not isinstance(known, Exchange):
+        results = request.answers_for(snapshot.waiting)
+        fits = len(encode(results)) <= visit.max_body
+        return await _send(visit, request, posted, options | {"results": results if fits else {}})
+    if posted.is_unchanged:
         if repeated := _started_by(request, chat):
             return repeated
         if known is shown[-1] and (going := await _finish(visit.runtime, chat, options)):
             return going
         if known is shown[-1] and not request.regenerates:  # The reply ended while the client was cut off.
-            return chat.snapshot.last_turn
-    if not known.turn:
-        raise invalid("That message did not begin a turn, so it cannot be edited or answered again.")
-    return await _send(visit, request, new, known.turn, options)
+            return snapshot.last_turn
+    if not (known.turn or known.client_id):
+        raise invalid("The application supplied that message, so it cannot be edited or answered again.")
+    # One that steered a turn has no turn of its own to replace.
+    instead = {"replace": known.turn} if known.turn else {"history": snapshot.messages[: known.place]}
+    turn = await _send(visit, request, posted, options | instead)
+    for each in queue:
+        with suppress(Refused):  # It has begun meanwhile, and is replaced too.
+            await visit.runtime.withdraw(request.session, each.id)
+    return turn
 
 
-def _new_in(request: RunRequest, input: str | list[Json], stored: dict[str, list[Json]]) -> _New:
-    lost: list[Json] = []
-    edits = None
-    for id, earlier in request.unanswered:
-        if id in stored and _New(earlier, lost).is_stored_as(stored[id]):
-            lost, edits = [], None
-        else:
-            lost, edits = [*lost, *input_parts(earlier)], edits or (id if id in stored else None)
-    return _New(input, lost, edits)
-
-
-async def _send(visit: Visit, request: RunRequest, new: _New, turn: str | None, options: Json) -> DurableTurn:
-    send = partial(
-        visit.runtime.send, request.session, if_busy=visit.if_busy, replace=turn, message_id=request.message_id
-    )
-    if new.lost:
+async def _send(visit: Visit, request: RunRequest, posted: Posted, options: Json) -> DurableTurn:
+    # Neither client can answer a call once a later message is on the page, so a queued one must not wait for that.
+    options = {"results": {}, "if_busy": visit.if_busy} | options
+    *fuller, (message_id, input) = posted.forms()
+    for joined_id, joined in fuller:
         try:
-            _check_input(visit, new.whole)
-            return await send(new.whole, **options)
+            _check_input(visit, joined)
+            return await visit.runtime.send(request.session, joined, message_id=joined_id, **options)
         except Refused as refusal:  # What was refused for its content must not spoil every later message.
             if not (isinstance(refusal, HostError) or refusal.code == "INVALID_INPUT"):
                 raise
-    return await send(new.input, **options)
+    return await visit.runtime.send(request.session, input, message_id=message_id, **options)
 
 
 async def _go_on(visit: Visit, request: RunRequest, chat: Chat, options: Json) -> DurableTurn | str:
     """The client's last message is the reply. It has answers, or wants the rest of that reply."""
     runtime, waiting = visit.runtime, chat.snapshot.waiting
     shown, answers = exchanges(chat.snapshot.messages, chat.line), request.answers_for(waiting)
-    answered = {call.id for exchange in shown for call in exchange.blocks if call.result}
+    answered = {call.id for call in shown[-1].blocks} - {item.block for item in waiting}
     if not answers.keys() - answered and (repeated := _started_by(request, chat)):
         return repeated
-    # AG-UI's client has to repeat its answers until a run has finished, so they come with the retry of one that failed.
-    if answers and not chat.snapshot.failure:
+    # AG-UI's client has to repeat its answers until a run has finished, so they come again with each retry.
+    if answers.keys() - answered and not chat.snapshot.failure:
         _check_size(visit, answers)
         return await runtime.answer(request.session, answers, **options)
     if any(item.block in request.results for item in waiting):
         raise Refused("INVALID_ANSWERS", "That call runs on the server, so it takes an answer and not a result.")
-    if request.message_id not in (None, shown[-1].message_id):
+    if request.message_id and not goes_by(shown[-1], request.message_id):
         raise _stale("reply", chat)
     return await _finish(runtime, chat, options) or chat.snapshot.last_turn
 
@@ -176,17 +154,5 @@ def _started_by(request: RunRequest, chat: Chat) -> str | None:
     return next((turn.id for turn in chat.line if turn.request_id == request.request_id), None)
 
 
-def _lacks_the_end(request: RunRequest, shown: list[Exchange]) -> bool:
-    """Whether the page has earlier messages, but not the last stored one, which the model would then see unshown."""
-    heads = request.held[:-1].heads() if isinstance(request.held, Held) else ()
-    earlier = {head.id for _, head in heads if head.role == "user"}
-    return bool(earlier and shown) and shown[-1].message_id not in earlier
-
-
 def _stale(what: str, chat: Chat) -> Refused:
     return Refused("STALE_TURN", f"The chat has gone on since this {what}. Reload it.", chat.snapshot.last_turn)
-
-
-def _content(parts: list[Json]) -> list[Any]:
-    """A file's name and type are left out, since a reloaded page may not have them as they were sent."""
-    return [part.get("text") or part.get("data") or part.get("url") for part in parts]

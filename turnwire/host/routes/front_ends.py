@@ -5,11 +5,12 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import asdict, replace
 
 from turnwire.blocks.events import Json, TurnEnd, TurnStart, to_dict
+from turnwire.blocks.messages import History, Message
 from turnwire.classification.failure import aborted
 from turnwire.host.routes.chats import carry_out, read_chat, read_nested
 from turnwire.host.routes.operation import ABSENT, Document, Streamed, Visit, operation
@@ -23,7 +24,7 @@ from turnwire.runtime.database import StorageError
 from turnwire.runtime.log import Batch
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.runtime import Runtime
-from turnwire.runtime.views import StandingTurn
+from turnwire.runtime.views import Snapshot, StandingTurn
 
 
 class RunInput(InSession):
@@ -47,11 +48,13 @@ class AgUiPage(Model):
     pending_tool_call_ids: list[str]
     failure: Json | None
     live_turn: str | None
+    queue: list[Json]
 
 
 class AiSdkPage(Model):
     messages: list[Json]
     live_turn: str | None
+    queue: list[Json]
 
 
 def _document(body: type, read: Callable[[bytes], RunRequest], less: str) -> Document:
@@ -65,7 +68,7 @@ _RUN_REFUSALS = (*ANSWER_REFUSALS, "NOTHING_TO_RETRY", "NOTHING_TO_RESUME", *_GO
 _AG_UI_RUN = Streamed(SSE, "One AG-UI run.")
 _UI_MESSAGE = Streamed(SSE, "One UI message stream.")
 _AG_UI_LESS = "Post only the newest messages: shorten `input.messages` in a middleware, with `agent.use(...)`."
-_CHAT_LESS = "Post only the last message, with the transport's `prepareSendMessagesRequest`."
+_CHAT_LESS = "Post only the newest messages, with the transport's `prepareSendMessagesRequest`."
 _AG_UI_BODY = _document(ag_ui.RunAgentInput, partial(ag_ui.read_request, replacing=True), _AG_UI_LESS)
 _AG_UI_IDS = _document(ag_ui.RunAgentInput, ag_ui.read_reconnect, _AG_UI_LESS)
 _CHAT_BODY = _document(ai_sdk.ChatBody, partial(ai_sdk.read_request, replacing=True), _CHAT_LESS)
@@ -96,6 +99,7 @@ async def ag_ui_messages(visit: Visit, input: InSession) -> AgUiPage:
         pending_tool_call_ids=ag_ui.pending_calls(snapshot.waiting),
         failure=to_dict(replace(failure, native=None)) if failure else None,
         live_turn=snapshot.live_turn,
+        queue=ag_ui.messages(_queued(snapshot)),
     )
 
 
@@ -128,7 +132,15 @@ async def ai_sdk_messages(visit: Visit, input: InSession) -> AiSdkPage:
     messages = ai_sdk.messages(
         snapshot.messages, snapshot.waiting, details=visit.disclosure.details, line=line, nested=nested
     )
-    return AiSdkPage(messages=messages, live_turn=snapshot.live_turn)
+    return AiSdkPage(messages=messages, live_turn=snapshot.live_turn, queue=ai_sdk.messages(_queued(snapshot)))
+
+
+def _queued(snapshot: Snapshot) -> History:
+    """The messages that wait for a turn. They stay apart, since a client writes a reply after its last message."""
+    return [
+        cast(Message, {"role": "user", "content": each.input, "id": each.message_id or each.id})
+        for each in snapshot.queue
+    ]
 
 
 async def _run(visit: Visit, protocol: type[Encoder], run: RunInput) -> StreamResponse:

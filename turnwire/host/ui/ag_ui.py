@@ -16,6 +16,7 @@ from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
 from turnwire.host.ui.encoder import SSE_HEADERS, Encoder
 from turnwire.host.ui.held import Held
+from turnwire.host.ui.posted import goes_by
 from turnwire.host.ui.run_request import (
     RunRequest,
     answers_of,
@@ -25,6 +26,7 @@ from turnwire.host.ui.run_request import (
     read_body,
     shaped,
     tool_error,
+    usable,
     user_input,
     without_none,
 )
@@ -79,17 +81,21 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
         # The client must cancel its interrupts to send a message, which denies them here too.
         if any(entry.status == "resolved" for entry in resume):
             raise ValueError("Send a new message or resolve interrupts, not both: a new message denies what waits.")
-        return replace(request, input=_input(held[-1]), unanswered=held.unanswered(_input), regenerates=True)
-    results = {head.tool_call_id: _held_result(held[place]) for place, head in latest if head.tool_call_id}
+        content = shaped(held[-1], _UserMessage, "The user's message is malformed").content
+        unanswered = held.unanswered(lambda message: usable(message.get("content"), _part))
+        with suppress(ValueError):
+            request = replace(request, results=_held_results(held[: -1 - len(unanswered)]))
+        input = user_input([_part(part) for part in input_parts(content)])
+        return replace(request, input=input, unanswered=unanswered, regenerates=True)
+    results = _held_results(held)
     if not (resume or results or (replacing and held)):
         raise ValueError("There is nothing to run: the last message is not the user's, and `resume` is empty.")
     replies = [(each.interrupt_id, each.status == "resolved", each.payload) for each in resume]
     return replace(request, answers=answers_of(replies, _approved) if replies else {}, results=results)
 
 
-def _input(message: Json) -> str | list[Json]:
-    content = shaped(message, _UserMessage, "The user's message is malformed").content
-    return user_input([_part(part) for part in input_parts(content)])
+def _held_results(held: Held) -> Json:
+    return {head.tool_call_id: _held_result(held[place]) for place, head in held.latest() if head.tool_call_id}
 
 
 def _tools(offered: list[Any] | None) -> list[Json]:
@@ -279,7 +285,7 @@ class AgUiEncoder(Encoder):
             latest = list(held[:-1].latest())
             if not latest or latest[-1][1].role != "user":  # It posts only its newest messages.
                 return False
-            if latest[-1][1].id == last.message_id:
+            if goes_by(last, latest[-1][1].id):
                 reply = [held[place] for place, head in reversed(latest) if head.role == "assistant"]
                 answered = {head.tool_call_id for _, head in latest}
                 lacks_result = any(call.result and call.id not in answered for call in last.blocks)

@@ -7,11 +7,13 @@ hop whose calls the loop has answered, since no retry reaches back past that. A 
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from secrets import token_hex
 from typing import Annotated, Any, cast
 
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
 
 from turnwire.blocks.events import DENIAL_REASON, Event, Json, ToolProgress, ToolResult, TurnEnd, Waiting, to_dict
 from turnwire.blocks.jsontext import dumps, is_json, parse
@@ -27,6 +29,7 @@ from turnwire.host.ui.run_request import (
     read_body,
     shaped,
     tool_error,
+    usable,
     user_input,
     without_none,
 )
@@ -91,22 +94,18 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
         # The client would write the response over that earlier message.
         raise ValueError("Only the last message can be answered or continued. To try again, use `regenerate()`.")
     if last.role == "user":
-        unanswered = held.unanswered(lambda message: _input(shaped(message, _UiMessage, "A message is malformed")))
+        input = user_input([_part(part) for part in last.parts if not str(part.get("type")).startswith("data-")])
         replaces = last.id if regenerates else chat.message_id
         request_id = token_hex(16) if replaces else last.id  # Each press of Regenerate has the same body.
-        return RunRequest(
-            chat.id,
-            request_id,
-            _input(last),
-            held=held,
-            message_id=last.id,
-            replaces=replaces,
-            regenerates=regenerates,
-            unanswered=unanswered,
-        )
+        request = RunRequest(chat.id, request_id, input, held=held, message_id=last.id, replaces=replaces)
+        unanswered = held.unanswered(lambda message: usable(message.get("parts"), _part))
+        with suppress(ValueError, IndexError):
+            reply = shaped(held[-2 - len(unanswered)], _UiMessage, "A message is malformed")
+            request = replace(request, results=_held_results(reply))
+        return replace(request, regenerates=regenerates, unanswered=unanswered)
     responses = [part.get("approval") for part in last.parts if part.get("state") == "approval-responded"]
     approvals = shaped(responses, list[_Approval], "An approval is malformed")
-    results = dict(pair for part in last.parts if (pair := _held_result(part)))
+    results = _held_results(last)
     if last.role != "assistant" or regenerates or not (approvals or results or replacing):
         raise ValueError("There is nothing to run: the last message is not the user's, and answers no call.")
     # The reason is the only text that the client can send back.
@@ -117,8 +116,8 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
     return RunRequest(chat.id, request_id, answers=answers, held=held, message_id=held.last_user_id, results=results)
 
 
-def _input(message: _UiMessage) -> str | list[Json]:
-    return user_input([_part(part) for part in message.parts if not str(part.get("type")).startswith("data-")])
+def _held_results(reply: _UiMessage) -> Json:
+    return dict(pair for part in reply.parts if (pair := _held_result(part)))
 
 
 def _holds(held: Held, id: str | None) -> bool:

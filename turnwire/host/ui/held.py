@@ -55,17 +55,18 @@ class Held(Sequence[Json]):
             if head.role == "user":
                 return
 
-    def unanswered(self, read: Callable[[Json], str | list[Json]]) -> list[tuple[str, str | list[Json]]]:
-        """The id and input of the user's messages that no reply parts from the last one, oldest first."""
+    def unanswered(self, read: Callable[[Json], list[Json]]) -> list[tuple[str, list[Json]]]:
+        """The id and parts of the user's messages that no reply parts from the last one, oldest first."""
         found = []
         with suppress(ValueError):  # It was refused in its own request, and must not spoil every later one.
-            for place, head in islice(
-                takewhile(lambda each: each[1].role == "user", self[:-1].heads()), MAX_UNANSWERED
-            ):
-                with suppress(ValueError):
-                    found.append((head.id or "", read(self[place])))
+            for place, head in islice(takewhile(_is_users, self[:-1].heads()), MAX_UNANSWERED):
+                found.append((head.id or "", read(self[place])))
         return found[::-1]
 
     @property
     def last_user_id(self) -> str | None:
         return next((head.id for _, head in self.latest() if head.role == "user"), None)
+
+
+def _is_users(message: tuple[int, MessageHead]) -> bool:
+    return message[1].role == "user"

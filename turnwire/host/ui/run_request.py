@@ -32,7 +32,7 @@ class RunRequest(Struct, frozen=True):
         regenerates: If that message has its reply already, the client wants another.
         results: By block, the results that the client holds for its last reply. Some may answer external tools.
         tools: Those that the client offers to run, each with the arguments of `Tool.external`.
-        unanswered: The id and input of the user's messages just before `input`. They may never have arrived.
+        unanswered: The id and parts of the user's messages just before `input`. They may never have arrived.
     """
 
     session: str
@@ -45,7 +45,7 @@ class RunRequest(Struct, frozen=True):
     regenerates: bool = False
     results: dict[str, Any] = {}
     tools: list[Json] = []
-    unanswered: list[tuple[str, str | list[Json]]] = []
+    unanswered: list[tuple[str, list[Json]]] = []
 
     def answers_for(self, waiting: Iterable[Waiting]) -> dict[str, Any]:
         """Give `answers`, with the client's results for the calls that are `waiting` for one."""
@@ -87,6 +87,15 @@ def input_parts(input: str | list[Json]) -> list[Json]:
 def user_input(parts: list[Json]) -> str | list[Json]:
     is_plain = len(parts) == 1 and parts[0]["type"] == "text"
     return checked_input(parts[0]["text"] if is_plain else parts)
+
+
+def usable(parts: object, read: Callable[[Json], Json]) -> list[Json]:
+    """Those of an earlier message's parts that a new message could hold."""
+    found: list[Json] = []
+    for part in parts if isinstance(parts, list) else [{"type": "text", "text": parts}]:
+        with suppress(ValueError):
+            found += input_parts(user_input([read(part)]))
+    return found
 
 
 def attachment(url: str, media_type: str | None, name: str | None = None, *, is_image: bool = False) -> Json:

@@ -101,6 +101,8 @@ class Exchange:
     client_id: str | None = None
     turn: str | None = None
     """The turn that this message began."""
+    place: int = 0
+    """The message's position in the history."""
     replies: list[list[ShownBlock]] = field(default_factory=list)
     end: TurnEnd | None = None
     """Its last turn's ending, as a client may see it."""
@@ -129,7 +131,7 @@ def exchanges(
         if _is_from_user(message):
             began = turn.id if turn and turn.has_input and turn.id not in latest else None
             input = [part for part in _parts(message) if part["type"] in _CONTENT]
-            found.append(Exchange(began or counted_key(found), input, message.get("id"), began))
+            found.append(Exchange(began or counted_key(found), input, message.get("id"), began, place))
             if turn:
                 latest[turn.id] = found[-1]
         if message["role"] != "system" and (blocks := list(_blocks(message, f"{prefix}{place}", calls, disclosure))):

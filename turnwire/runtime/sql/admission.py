@@ -125,7 +125,7 @@ async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -
     """Open the turn in the log and the rows, as this owner's."""
     if was_queued := request.kind == "dequeue":
         request = await _dequeue(tx, session, request)
-    start, rewind = TurnStart(request.input, answers=request.answers, message_id=request.message_id), None
+    start, rewind = TurnStart(request.input, answers=request.answers or None, message_id=request.message_id), None
     if request.kind in ("retry", "continue"):
         start, rewind = await _retry_start(tx, session, request)
     elif request.replaces:
@@ -160,7 +160,7 @@ async def _must_wait(tx: Transaction, session: SessionRow, request: Admission) -
 async def _enqueue(tx: Transaction, session: SessionRow, request: Admission) -> Queued:
     if request.replaces:
         await line.to_replace(tx, session.id, request.replaces)
-    start = TurnStart(request.input, message_id=request.message_id, replaces=request.replaces)
+    start = TurnStart(request.input, answers=request.answers, message_id=request.message_id, replaces=request.replaces)
     row = QueueRow(
         session=session.id,
         id=request.turn,
@@ -172,6 +172,7 @@ async def _enqueue(tx: Transaction, session: SessionRow, request: Admission) -> 
         context=request.context,
         start=encode(start),
         supplied=request.supplied,
+        denies=request.if_busy == "interrupt" or request.answers is not None,
     )
     await queue.add(tx, session, row)
     if request.if_busy == "interrupt" and await chain.goes_on(tx, session):
@@ -192,6 +193,7 @@ async def _dequeue(tx: Transaction, session: SessionRow, request: Admission) -> 
         request_id=row.request_id,
         digest=row.digest,
         input=start.input,
+        answers=start.answers,
         message_id=start.message_id,
         replaces=start.replaces,
         supplied=row.supplied,
@@ -358,6 +360,8 @@ def admission(
             check_id(id, what)
     if if_busy not in get_args(IfBusy):
         raise Refused("INVALID_INPUT", f"if_busy must be one of {', '.join(get_args(IfBusy))}; got {if_busy!r:.80}.")
+    if kind == "send" and not isinstance(answers, Mapping | None):
+        raise Refused("INVALID_INPUT", f"The results must map blocks to their values; got {answers!r:.80}.")
     if if_busy == "steer" and (replaces or history is not None):  # It cannot join a turn whose history it takes away.
         if_busy = "queue"
     text = _checked(checked_input, input) if kind == "send" else None

@@ -26,6 +26,9 @@ async def add(tx: Transaction, session: SessionRow, row: QueueRow) -> None:
         raise Refused("SESSION_BUSY", message, session.head)
     sql = "SELECT coalesce(max(place), 0) + 1 FROM turnwire_queue WHERE session = ? AND state = 'queued'"
     [(row.place,)] = await tx.fetch(sql, session.id)
+    if row.if_busy == "steer" and session.queued:  # It must not join a turn that a queued edit will take away.
+        ahead = await select(tx, QueueRow, f"session = ? AND {IN_ORDER}", session.id)
+        row.if_busy = "queue" if any(each.supplied or start_of(each).replaces for each in ahead) else "steer"
     session.queued += 1
     await save(tx, row)
 
@@ -43,9 +46,10 @@ def start_of(row: QueueRow) -> TurnStart:
 
 
 async def due(tx: Transaction, session: SessionRow) -> QueueRow | None:
-    """The message whose turn is next. Only one that interrupts may deny calls which wait for the user."""
+    """The message whose turn is next. Calls that wait for the user hold it back, unless some message denies them."""
     rows = await select(tx, QueueRow, f"session = ? AND {IN_ORDER} LIMIT 1", session.id)
-    return rows[0] if rows and (session.waiting == b"[]" or rows[0].if_busy == "interrupt") else None
+    denying = "SELECT 1 FROM turnwire_queue WHERE session = ? AND state = 'queued' AND denies"
+    return rows[0] if rows and (session.waiting == b"[]" or await tx.fetch(denying, session.id)) else None
 
 
 async def after_admission(tx: Transaction, session: SessionRow, start: TurnStart) -> None:

@@ -125,6 +125,7 @@ MIGRATIONS: list[list[str]] = [
             supplied BYTEA,
             state TEXT NOT NULL,
             carrier TEXT,
+            denies BOOLEAN NOT NULL,
             PRIMARY KEY (session, id)
         )""",
         """CREATE UNIQUE INDEX turnwire_queue_by_request ON turnwire_queue (session, request_id)

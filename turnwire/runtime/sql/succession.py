@@ -43,7 +43,9 @@ async def _queued(tx: Transaction) -> list[Owed]:
         "SELECT s.id, q.id, q.context, q.time FROM turnwire_sessions s CROSS JOIN turnwire_queue q WHERE queued > 0"
         " AND q.session = s.id"
         f" AND q.id = (SELECT id FROM turnwire_queue WHERE session = s.id AND {queue.IN_ORDER} LIMIT 1)"
-        " AND phase = 'settled' AND NOT deleting AND quarantine IS NULL AND (waiting = ? OR q.if_busy = 'interrupt')"
+        " AND phase = 'settled' AND NOT deleting AND quarantine IS NULL"
+        " AND (waiting = ? OR EXISTS"
+        " (SELECT 1 FROM turnwire_queue WHERE session = s.id AND state = 'queued' AND denies))"
         " AND NOT EXISTS (SELECT 1 FROM turnwire_workers WHERE session = s.id AND kind = 'successor')"
         " ORDER BY q.time LIMIT ?",
         *(b"[]", PAGE),
