@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The llama-server tests need a model at .programs/smol.gguf. MAKE_GGUF names a script that writes one.
 MODEL := $(if $(MAKE_GGUF),.programs/smol.gguf,$(wildcard .programs/smol.gguf))
 
-.PHONY: demo test test-slow test-programs test-versions chaos soak fuzz lint programs bench fidelity
+.PHONY: demo test test-slow test-programs test-versions chaos soak fuzz lint programs bench fidelity departures
 
 demo: .venv/base
 	$(BIN)/python examples/demo.py
@@ -57,6 +57,9 @@ bench: .venv/bench
 fidelity: .venv/base .programs/peers
 	$(BIN)/python -m benchmarks.fidelity $(FOLDER)
 
+departures: .venv/base .programs/peers .programs/node-peers
+	.ci/offline $(BIN)/python -m benchmarks.fidelity.departures
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -77,6 +80,12 @@ $(BIN)/python:
 .programs/peers: benchmarks/fidelity/requirements.txt
 	$(PYTHON) -m venv --clear $@
 	$@/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.programs/node-peers: benchmarks/fidelity/node/package.json
+	mkdir -p $@
+	cp $< $@/
+	cd $@ && npm install --no-package-lock --no-audit --no-fund --loglevel error
 	touch $@
 
 .programs/llama:

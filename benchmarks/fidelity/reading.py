@@ -23,6 +23,7 @@ class Reading:
     calls: list[Call] = field(default_factory=list)
     failure: str | None = None
     """What it raised, or the failure that it reported."""
+    output_tokens: int | None = None
 
 
 def parsed(arguments: Any) -> Any:

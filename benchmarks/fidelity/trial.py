@@ -77,17 +77,20 @@ class Trial:
             raise HarnessError(f"{self._library.name} cannot read a plain {dialect} reply: {verdict.why}")
 
     def verdict(self, stream: Stream) -> Verdict:
+        return judge(stream, self.reading(stream, {}))
+
+    def reading(self, stream: Stream, headers: dict[str, str]) -> Reading:
         fake, address = (
             (self._server, self._server.url) if stream.dialect in API_DIALECTS else (self._cli, self._cli.path)
         )
         fake.always = recording = testing.Recording(stream.body, dialect=stream.dialect)
-        recording.sidecar = Sidecar(exit_code=stream.exit_code)
+        recording.sidecar = Sidecar(exit_code=stream.exit_code, headers=headers)
         before = fake.played
         print(json.dumps([stream.dialect, str(address)]), file=self._worker.stdin, flush=True)
         answer = self._answer()
         if (requests := fake.played - before) != 1:
             raise HarnessError(f"{self._library.name} made {requests} requests for {stream.name}: {answer['failure']}")
-        return judge(stream, Reading(**answer | {"calls": [Call(*call) for call in answer["calls"]]}))
+        return Reading(**answer | {"calls": [Call(*call) for call in answer["calls"]]})
 
     def _answer(self) -> Any:
         if line := self._worker.stdout.readline():
@@ -96,8 +99,9 @@ class Trial:
 
 
 @contextmanager
-def trial_of(library: Library, python: Path) -> Iterator[Trial]:
-    command = [python.absolute(), "-m", "benchmarks.fidelity.worker", library.module, *library.packages]
+def trial_of(library: Library, python: Path, program: list[str] | None = None) -> Iterator[Trial]:
+    """`program` takes the place of the worker in Python."""
+    command = [*(program or [python.absolute(), "-m", "benchmarks.fidelity.worker"]), library.module, *library.packages]
     with (
         tempfile.TemporaryDirectory() as home,
         testing.ReplayServer() as server,

@@ -1,8 +1,10 @@
 """The three HTTP wires against llama-server, with a real model. It is too small to be wise, but the wires are real."""
 
 import asyncio
+import json
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -22,8 +24,14 @@ KEY = "dummy-llama-key"
 CONTEXT = 2048
 PATHS = {"anthropic": "", "openai": "/v1", "llama.cpp": "/v1"}
 # The model's own template has no place for tools. The server learns the form of a call from this one.
+# The model needs examples too, which `turnwire check` does not send.
 TEMPLATE = """\
 {%- for tool in tools or [] %}{{ '<|im_start|>system\\nTool: ' + (tool | tojson) + '<|im_end|>\\n' }}{% endfor %}
+{%- for city in ['Rome', 'Paris', 'Bern'] if tools and 'weather tool' in (messages[0].content or '') %}
+    {{- '<|im_start|>user\\nWhat is the weather in ' + city + '? Use the weather tool.<|im_end|>\\n' }}
+    {{- '<|im_start|>assistant\\n<tool_call>{"name": "weather", "arguments": {"city": "' + city + '"}}' }}
+    {{- '</tool_call><|im_end|>\\n' }}
+{%- endfor %}
 {%- for message in messages %}
     {{- '<|im_start|>' + message.role + '\\n' + (message.content or '') }}
     {%- for call in message.tool_calls or [] %}
@@ -155,3 +163,19 @@ async def test_a_prompt_past_the_context_is_an_overflow(connect, prefix):
 async def test_a_wrong_key_is_an_auth_failure(connect, prefix):
     failure = (await read(connect(prefix, "wrong-key"), "Hi", max_tokens=4))[-1].failure
     assert (failure.code, failure.status) == ("PROVIDER_AUTH", 401)
+
+
+def test_check_finds_only_what_the_server_is_known_to_do(url, prefix, tmp_path):
+    command = [sys.executable, "-m", "turnwire", "check", f"{prefix}:smol", "--base-url", url + PATHS[prefix]]
+    command += ["--header", f"authorization: Bearer {KEY}", "--max-tokens", "32", "--json"]
+    done = subprocess.run(command, cwd=tmp_path, env={"HOME": str(tmp_path)}, capture_output=True, text=True)
+    checkup = json.loads(done.stdout)
+    kinds = {finding["kind"] for finding in checkup["findings"]}
+    outcomes = {result["probe"]: result["outcome"] for result in checkup["probes"]}
+    assert (checkup["requests"], done.returncode) == (8, bool(kinds))
+    # On the Responses wire, llama-server reports "completed" whatever stopped it.
+    assert kinds <= ({"limit-unreported"} if prefix == "openai" else set()), checkup["findings"]
+    assert [outcomes[probe] for probe in ("text", "tool call", "forced call")] == ["passed"] * 3
+    assert outcomes["token limit"] == ("failed" if kinds else "passed")
+    assert outcomes["error"] == "passed" or prefix == "anthropic"  # That wire drops a tool_choice that it cannot read.
+    assert not any(KEY in file.read_text() for file in (tmp_path / checkup["evidence"]).iterdir())

@@ -14,7 +14,7 @@ Span = tuple[str, str | None]
 """Text and its colour."""
 Line = list[Span]
 
-_QUIET = "bright_black"
+QUIET = "bright_black"
 _KIND_COLOURS = {"text": "green", "reasoning": "magenta", "refusal": "red", "tool_call": "cyan"}
 _USAGE_WORDS = {"input": "in", "output": "out", "cache_read": "cached", "cache_write": "written to the cache"}
 _VISIBLE_BREAKS = str.maketrans({"\n": "↵", "\t": "→"})
@@ -25,9 +25,9 @@ _MOST_STRETCHES = 8
 
 def report_lines(report: StreamReport, width: int) -> Iterator[Line]:
     yield [(report.source, "bold"), (f"  {report.request}" if report.request else "", None)]
-    yield [(report.dialect or "no dialect", "blue"), (_dotted(["", *totals(report)]), _QUIET)]
+    yield [(report.dialect or "no dialect", "blue"), (dotted(["", *totals(report)]), QUIET)]
     if report.relative_to:
-        yield [(f"Lines and bytes count in {report.relative_to}.", _QUIET)]
+        yield [(f"Lines and bytes count in {report.relative_to}.", QUIET)]
     yield []
     for row in rows(report.messages, report.notices):
         indent = _INDENT * min(row.depth, _DEEPEST)
@@ -39,7 +39,7 @@ def report_lines(report: StreamReport, width: int) -> Iterator[Line]:
     for group in alike(report.remarks):
         yield from _finding(group, "○", "yellow", width)
     if report.findings:
-        yield [(_count(len(report.findings), "finding"), "red")]
+        yield [(counted(len(report.findings), "finding"), "red")]
     else:
         yield [("✓ No findings", "green")]
 
@@ -51,11 +51,11 @@ def comparison_lines(comparison: Comparison, width: int) -> Iterator[Line]:
     for difference in comparison.differences:
         yield from _difference(difference, width)
     for detail in comparison.details:
-        yield [("○ " + _clip(detail.text, 2 * width), _QUIET)]
+        yield [("○ " + _clip(detail.text, 2 * width), QUIET)]
     if comparison.details:
         yield []
     if comparison.differences:
-        yield [(f"{_count(len(comparison.differences), 'difference')} in meaning", "red")]
+        yield [(f"{counted(len(comparison.differences), 'difference')} in meaning", "red")]
     else:
         yield [("✓ The same in meaning", "green")]
 
@@ -63,7 +63,7 @@ def comparison_lines(comparison: Comparison, width: int) -> Iterator[Line]:
 def totals(report: StreamReport) -> list[str]:
     """The figures of a whole stream, in words."""
     figures = [f"HTTP {report.status}"] if report.status else []
-    figures += [_count(report.size, "byte"), _count(report.frames, "frame"), _count(report.events, "event")]
+    figures += [counted(report.size, "byte"), counted(report.frames, "frame"), counted(report.events, "event")]
     figures += [f"{report.seconds:.2f} s"] if report.seconds is not None else []
     return figures + tokens(report.usage) + ([f"${report.cost_usd:.4f}"] if report.cost_usd else [])
 
@@ -71,6 +71,12 @@ def totals(report: StreamReport) -> list[str]:
 def tokens(usage: Usage | None) -> list[str]:
     counts = {name.removesuffix("_tokens"): count for name, count in to_dict(counts_only(usage) or Usage()).items()}
     return [f"{n:,} {_USAGE_WORDS.get(name, name)}" for name, n in counts.items() if n or name in ("input", "output")]
+
+
+def paragraph(text: str, width: int, colour: str | None = None) -> Iterator[Line]:
+    """A text, indented and wrapped. Past eight lines its middle is left out."""
+    for line in textwrap.wrap(_clip(text, 8 * width), width - len(_INDENT), break_on_hyphens=False):
+        yield [(_INDENT + line, colour)]
 
 
 def _row(row: Row, width: int) -> Iterator[Line]:
@@ -85,8 +91,8 @@ def _row(row: Row, width: int) -> Iterator[Line]:
 
 def _message_start(message: MessageOutline) -> Line:
     role = f"subagent of {message.parent}" if message.parent else None
-    facts = _dotted(["", message.native_id, role, *_extent(message.start, message.end)])
-    return [("◆ ", _QUIET), (message.model or "message", "bold"), (facts, _QUIET)]
+    facts = dotted(["", message.native_id, role, *_extent(message.start, message.end)])
+    return [("◆ ", QUIET), (message.model or "message", "bold"), (facts, QUIET)]
 
 
 def _message_end(message: MessageOutline) -> Line:
@@ -94,47 +100,46 @@ def _message_end(message: MessageOutline) -> Line:
     if message.native_stop not in (None, stop):
         stop += f" ({message.native_stop})"
     is_usual = message.stop in ("end", "tool_use", None)
-    return [("◇ ", _QUIET), (stop, None if is_usual else "yellow"), (_dotted(["", *tokens(message.usage)]), _QUIET)]
+    return [("◇ ", QUIET), (stop, None if is_usual else "yellow"), (dotted(["", *tokens(message.usage)]), QUIET)]
 
 
 def _block(block: BlockOutline, width: int) -> Iterator[Line]:
     colour = _KIND_COLOURS[block.kind]
     status = "withdrawn" if block.withdrawn else block.status
-    facts = ["", block.id, _count(block.deltas, "delta"), *_extent(block.start, block.end)]
+    facts = ["", block.id, counted(block.deltas, "delta"), *_extent(block.start, block.end)]
     yield [
-        (f"  {block.block} ", _QUIET),
+        (f"  {block.block} ", QUIET),
         (_clip(block.title, width), colour),
-        (" · ", _QUIET),
-        (status, _QUIET if status == "complete" else "red"),
-        (_dotted(facts), _QUIET),
+        (" · ", QUIET),
+        (status, QUIET if status == "complete" else "red"),
+        (dotted(facts), QUIET),
     ]
     if block.text:
         yield [("  │ ", colour), (_clip(block.text, width - 4), None)]
     if result := block.result:
         held: list[Span] = [(result.text, None)] if result.text else []
         held += [(part.title, "blue") for part in result.parts]
-        for text, tint in held or [("empty result", _QUIET)]:
+        for text, tint in held or [("empty result", QUIET)]:
             yield [("  ↳ ", "red" if result.is_error else "blue"), (_clip(text, width - 4), tint)]
 
 
 def _finding(group: list[PlacedFinding], mark: str, colour: str, width: int) -> Iterator[Line]:
     first = group[0]
     more = f"{len(group) - 1:,} more up to line {group[-1].line}" if len(group) > 1 else None
-    where = _dotted(["", f"line {first.line}, byte {first.offset}", first.block, more])
-    yield [(f"{mark} {first.kind}", colour), (where, _QUIET)]
+    where = dotted(["", f"line {first.line}, byte {first.offset}", first.block, more])
+    yield [(f"{mark} {first.kind}", colour), (where, QUIET)]
     yield from _explanation(first.text, first.diff, ("deltas  ", "snapshot"), width)
 
 
 def _difference(difference: Difference, width: int) -> Iterator[Line]:
     sides = {"A": difference.a, "B": difference.b}
     places = [f"{side} line {place.line}, byte {place.offset}" for side, place in sides.items() if place]
-    yield [(f"≠ {difference.kind}", "red"), (_dotted(["", *places]), _QUIET)]
+    yield [(f"≠ {difference.kind}", "red"), (dotted(["", *places]), QUIET)]
     yield from _explanation(difference.text, difference.diff, ("A", "B"), width)
 
 
 def _explanation(text: str, diff: Diff | None, labels: tuple[str, str], width: int) -> Iterator[Line]:
-    for line in textwrap.wrap(_clip(text, 8 * width), width - len(_INDENT), break_on_hyphens=False):
-        yield [(_INDENT + line, None)]
+    yield from paragraph(text, width)
     stretches = diff.stretches if diff else ()
     for each in stretches[:_MOST_STRETCHES]:
         room = max(width - len(_INDENT + labels[0] + each.before + each.after) - 3, 40)
@@ -146,7 +151,7 @@ def _explanation(text: str, diff: Diff | None, labels: tuple[str, str], width: i
                 (_clip(each.after, width), None),
             ]
     if (left := len(stretches) - _MOST_STRETCHES) > 0:
-        yield [(f"{_INDENT}and {_count(left, 'more change')}, which --json and --html show", _QUIET)]
+        yield [(f"{_INDENT}and {counted(left, 'more change')}, which --json and --html show", QUIET)]
     yield []
 
 
@@ -163,9 +168,9 @@ def _clip(text: str, width: int) -> str:
     return text.translate(_VISIBLE_BREAKS)
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _dotted(facts: Iterable[str | None]) -> str:
+def dotted(facts: Iterable[str | None]) -> str:
     return " · ".join(fact for fact in facts if fact is not None)

@@ -29,7 +29,7 @@ async def ask(dialect: str, address: str) -> AIMessageChunk:
 
 
 def reading(dialect: str, message: AIMessageChunk) -> Reading:
-    found = Reading(text=str(message.text))
+    found = Reading(text=str(message.text), output_tokens=(message.usage_metadata or {}).get("output_tokens"))
     found.reasoning = "".join(b.get("reasoning", "") for b in message.content_blocks if b["type"] == "reasoning")
     found.calls = [Call(call["id"], call["name"], parsed(call["args"])) for call in message.tool_calls]
     metadata = message.response_metadata

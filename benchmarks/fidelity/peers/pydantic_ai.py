@@ -36,7 +36,7 @@ async def ask(dialect: str, address: str) -> ModelResponse:
 
 
 def reading(dialect: str, response: ModelResponse) -> Reading:
-    found = Reading()
+    found = Reading(output_tokens=response.usage.output_tokens)
     if response.state in ("incomplete", "interrupted") or response.finish_reason == "error":
         found.failure = f"state is {response.state}, finish_reason is {response.finish_reason}"
     for part in response.parts:

@@ -48,6 +48,7 @@ def _message_reading(message: Any) -> Reading:
         text="".join(block.text for block in blocks if block.type == "text"),
         reasoning="".join(block.thinking for block in blocks if block.type == "thinking"),
         calls=[Call(block.id, block.name, parsed(block.input)) for block in blocks if block.type == "tool_use"],
+        output_tokens=message.usage and message.usage.output_tokens,
     )
 
 
@@ -57,4 +58,7 @@ def _chunks_reading(chunks: list[Any]) -> Reading:
         text="".join(part.text or "" for part in parts if not part.thought),
         reasoning="".join(part.text or "" for part in parts if part.thought),
         calls=[Call(call.id, call.name, parsed(call.args)) for part in parts if (call := part.function_call)],
+        output_tokens=chunks[-1].usage_metadata.candidates_token_count
+        if chunks and chunks[-1].usage_metadata
+        else None,
     )

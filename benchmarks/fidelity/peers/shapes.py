@@ -15,6 +15,7 @@ def chat_reading(completion: dict[str, Any]) -> Reading:
         text=_text(message["content"]),
         calls=[Call(id, function.get("name"), parsed(function.get("arguments"))) for id, function in functions],
         failure="finish_reason is error" if choice["finish_reason"] == "error" else None,
+        output_tokens=(completion.get("usage") or {}).get("completion_tokens"),
     )
 
 
@@ -27,6 +28,7 @@ def _text(content: str | list[Any] | None) -> str:
 
 def response_reading(response: dict[str, Any]) -> Reading:
     found = Reading(failure="status is failed" if response["status"] == "failed" else None)
+    found.output_tokens = (response.get("usage") or {}).get("output_tokens")
     for item in response["output"] or []:
         if item["type"] == "message":
             found.text += _text(item["content"])
