@@ -75,6 +75,8 @@ def effect_on(reading: Reading, sample: Sample) -> str | None:
         return None if reading.failure else "reports no failure"
     if reading.failure:
         return "fails"
+    if not (reading.text or reading.calls):
+        return "reads nothing"
     if [(call.name, call.input) for call in reading.calls] != [(call.name, call.input) for call in sample.calls]:
         return "gets wrong calls"
     if reading.text.strip() != "".join(WORDS):

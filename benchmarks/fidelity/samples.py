@@ -40,8 +40,12 @@ def _of_any_dialect(dialect: str) -> Iterator[Sample]:
     yield Sample(dialect, "cut", REPLY.cut("look").encode(dialect), fails=True)
     yield Sample(dialect, "error", REPLY.error("look").encode(dialect), fails=True)
     yield Sample(dialect, "unreadable", PAGE, fails=True)
-    yield Sample(dialect, "byte-order-mark", b"\xef\xbb\xbf" + _sse(dialect, _with_text_first(dialect, frames)))
+    yield Sample(dialect, "frame-hidden", b"\xef\xbb\xbf" + _sse(dialect, _with_text_first(dialect, frames)))
     yield Sample(dialect, "content-type", clean, content_type="text/plain")
+    yield Sample(dialect, "blank-line-missing", clean.replace(b"\r", b"").replace(b"\n\n", b"\n"))
+    yield Sample(dialect, "not-sse", "".join(f"{json.dumps(frame)}\n" for frame in frames).encode())
+    if dialect != "anthropic":
+        yield Sample(dialect, "data-not-json", clean.replace(b"\r", b"").replace(b"\n\n", b"\n\ndata: ping\n\n", 1))
     yield Sample(dialect, "not-streamed", _whole(dialect))
     yield Sample(dialect, "unknown-frame", _sse(dialect, [frames[0], {"type": "gateway.note", "at": 1}, *frames[1:]]))
     yield Sample(dialect, "call-as-text", Reply(Text(*WORDS, *as_text)).encode(dialect))
@@ -96,6 +100,7 @@ def _of_chat() -> Iterator[Sample]:
     yield Sample("openai-chat", "stop-mismatch", clean.replace(b'reason":"tool_calls"', b'reason":"stop"'))
     yield Sample("openai-chat", "stop-abnormal", clean.replace(b'reason":"tool_calls"', b'reason":"abort"'), fails=True)
     yield Sample("openai-chat", "done-missing", clean.replace(b"data: [DONE]\n\n", b""))
+    yield Sample("openai-chat", "sdk-helper", clean.replace(b"chat.completion.chunk", b"chat.completion"))
     parts = b'"content":[{"type":"text","text":" me"}]'
     yield Sample("openai-chat", "content-parts", clean.replace(b'"content":" me"', parts))
     bare = (Call("weather", {}, id="call_a"),)

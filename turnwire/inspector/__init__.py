@@ -8,4 +8,5 @@ stored, recording.files     what people have, as captures: a body and where it l
       report                all that is known of one stream, and what is wrong with it
         inputs              the reports on one file, or its refusal
           terminal, page, compare
+        check               the same reports on the replies of a live server
 """

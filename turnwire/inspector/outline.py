@@ -87,7 +87,7 @@ class NoticeOutline(Struct, omit_defaults=True):
     parent: str | None = None
 
 
-class Row(NamedTuple):
+class OutlineRow(NamedTuple):
     depth: int
     """How many calls deep its subagent runs."""
     item: MessageOutline | BlockOutline | NoticeOutline
@@ -95,20 +95,20 @@ class Row(NamedTuple):
     """A message has two rows, one before its blocks and one after."""
 
 
-def rows(messages: Sequence[MessageOutline], notices: Sequence[NoticeOutline]) -> Iterator[Row]:
+def rows(messages: Sequence[MessageOutline], notices: Sequence[NoticeOutline]) -> Iterator[OutlineRow]:
     """Everything in the order to read it in: that of the input, but with each subagent under its call."""
     items: list[MessageOutline | NoticeOutline] = [*messages, *notices]
     items.sort(key=lambda item: (item.start if isinstance(item, MessageOutline) else item.place).offset)
-    calls: dict[str | None, Row] = {}  # The latest of each id, since files that were joined repeat their ids.
-    under: dict[int | None, list[Row]] = defaultdict(list)
+    calls: dict[str | None, OutlineRow] = {}  # The latest of each id, since files that were joined repeat their ids.
+    under: dict[int | None, list[OutlineRow]] = defaultdict(list)
     for item in items:
         call = calls.get(item.parent)
         depth, siblings = (call.depth + 1, under[id(call)]) if call else (0, under[None])
-        siblings.append(Row(depth, item))
+        siblings.append(OutlineRow(depth, item))
         if isinstance(item, MessageOutline):
-            blocks = {block.block: Row(depth, block) for block in item.blocks}
+            blocks = {block.block: OutlineRow(depth, block) for block in item.blocks}
             calls.update(blocks.items())
-            siblings += [*blocks.values(), Row(depth, item, is_end=True)]
+            siblings += [*blocks.values(), OutlineRow(depth, item, is_end=True)]
     pending = under[None][::-1]
     while pending:
         yield (row := pending.pop())

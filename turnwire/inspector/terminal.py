@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from turnwire.blocks.events import Usage, counts_only, to_dict
 from turnwire.inspector.compare import Comparison, Difference
 from turnwire.inspector.diff import Diff
-from turnwire.inspector.outline import BlockOutline, MessageOutline, NoticeOutline, Row, rows
+from turnwire.inspector.outline import BlockOutline, MessageOutline, NoticeOutline, OutlineRow, rows
 from turnwire.inspector.report import PlacedFinding, StreamReport, alike
 from turnwire.inspector.trace import Place
 
@@ -79,7 +79,7 @@ def paragraph(text: str, width: int, colour: str | None = None) -> Iterator[Line
         yield [(_INDENT + line, colour)]
 
 
-def _row(row: Row, width: int) -> Iterator[Line]:
+def _row(row: OutlineRow, width: int) -> Iterator[Line]:
     match row.item:
         case MessageOutline() as message:
             yield _message_end(message) if row.is_end else _message_start(message)

@@ -111,6 +111,10 @@ def _is_reply(exchange: HttpExchange, capture: Capture) -> bool:
     )
 
 
+def asks_for_stream(path: str, body: bytes) -> bool:
+    return bool(_STREAM_PATH.search(path) or _STREAM_ASKED.search(body))
+
+
 def _capture(exchange: HttpExchange, source: str) -> Capture:
     url, secrets = urlsplit(encodable(exchange.url)), list(_secrets(exchange))
     request = f"{encodable(exchange.method).upper()} {url.netloc.rpartition('@')[2]}{url.path}"
@@ -119,7 +123,7 @@ def _capture(exchange: HttpExchange, source: str) -> Capture:
         asked = decompressed(exchange.request.body or b"", source, headers.get("content-encoding", ""))
     except BadInput:  # The reply can be read without it.
         asked = b""
-    wants_stream = bool(_STREAM_PATH.search(url.path) or _STREAM_ASKED.search(asked))
+    wants_stream = asks_for_stream(url.path, asked)
     capture = Capture(
         source=source,
         body=exchange.response.body or b"",

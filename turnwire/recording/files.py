@@ -60,6 +60,7 @@ def beside(path: Path, captures: list[Capture]) -> list[Capture]:
         (capture,) = captures
         capture.status, capture.headers = sidecar.status, sidecar.headers
         capture.exit_code, capture.dropped = sidecar.exit_code, sidecar.dropped
+        capture.wants_stream = False if sidecar.whole else capture.wants_stream
         if sum(size for _, size in sidecar.chunks) == len(capture.body):  # Else someone has edited the recording.
             capture.reads = sidecar.chunks
     return captures

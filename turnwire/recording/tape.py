@@ -32,6 +32,8 @@ class Sidecar(msgspec.Struct, omit_defaults=True):
     """Negative for a signal."""
     dropped: bool = False
     """The upstream connection broke before the response had ended."""
+    whole: bool = False
+    """The request asked for no stream."""
 
 
 def sidecar_path(recording: Path) -> Path:

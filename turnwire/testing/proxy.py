@@ -8,6 +8,7 @@ import httpx
 from aiohttp import web
 
 from turnwire.classification.redaction import KEY_HEADERS, redact_text
+from turnwire.recording.archives import asks_for_stream
 from turnwire.recording.tape import SAVED_HEADER, MemoryTape, Tape, make_folder, next_tape
 from turnwire.testing.exchange import HttpRequest
 from turnwire.testing.loopback import Loopback, drop
@@ -76,6 +77,8 @@ class RecordingProxy:
         # Other endpoints are never saved: some of them hand out credentials.
         suffix = ".bin" if request.dialect == "converse" else ".sse"
         tape = next_tape(self._folder, suffix, []) if request.dialect else None
+        if tape:
+            tape.sidecar.whole = not asks_for_stream(request.path, request.body)
         try:
             return await self._upstream.forward(request, incoming, tape)
         finally:

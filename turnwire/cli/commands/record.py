@@ -75,14 +75,13 @@ def _announce(path: Path) -> None:
 def _inspect(path: Path, *, err: bool) -> None:
     """It reads the saved file, in which the keys are already masked."""
     from turnwire.cli.painting import show
-    from turnwire.inspector.report import report
+    from turnwire.inspector.inputs import reports_of
     from turnwire.inspector.terminal import report_lines
-    from turnwire.inspector.trace import Trace
     from turnwire.recording.capture import BadInput
     from turnwire.recording.files import read_path
 
     try:
-        reports = [report(Trace(capture)) for capture in read_path(path)]
+        reports = [report for _, report in reports_of(read_path(path))]
     except (BadInput, OSError) as error:
         click.echo(one_line(f"Saved {path}, which cannot be inspected: {error}"), err=True)
         return

@@ -17,7 +17,7 @@ from turnwire.inspector.check.probes import CALL, FORCED_CALL, PROBES, Probe, ca
 from turnwire.inspector.check.server import NoAnswer, Server
 from turnwire.inspector.report import PlacedFinding, StreamReport, report
 from turnwire.inspector.trace import Trace
-from turnwire.recording.capture import BadInput, Capture
+from turnwire.recording.capture import BadInput, Capture, SentRequest
 from turnwire.recording.tape import read_sidecar
 
 _SHUT_OUT = (401, 403, 404, 405)
@@ -25,7 +25,7 @@ _FAILURES = ("error", "http-error", "unreadable")
 """Kinds whose text holds the server's own words, so that two of them may have two causes."""
 
 
-class Result(Struct, kw_only=True):
+class ProbeResult(Struct, kw_only=True):
     probe: str
     outcome: Literal["passed", "failed", "inconclusive", "skipped"]
     note: str | None = None
@@ -56,30 +56,30 @@ class Checkup(Struct, kw_only=True):
     url: str
     evidence: str
     requests: int
-    probes: list[Result]
+    probes: list[ProbeResult]
     findings: list[Departure]
     remarks: list[Departure]
 
 
-def run_probes(server: Server, folder: Path, max_tokens: int) -> Iterator[Result]:
+def run_probes(server: Server, folder: Path, max_tokens: int) -> Iterator[ProbeResult]:
     """Each probe's result, as it comes. Raises NoAnswer if the server does not answer even the first."""
     called: History = []
     skipping, is_up = None, False
     for probe in PROBES:
         if skipping:
-            yield Result(probe=probe.name, outcome="skipped", note=skipping)
+            yield ProbeResult(probe=probe.name, outcome="skipped", note=skipping)
             continue
         request = probe.request(server.dialect, max_tokens, called)
         try:
             path, hung_up = server.send(request, folder)
             body = msgspec.json.format(msgspec.json.encode(server.body(request)))
             path.with_suffix(".request.json").write_bytes(body + b"\n")
-            trace = _trace(path, server.dialect)
+            trace = _trace(path, server.dialect, SentRequest(server.url, {}, body))
         except (NoAnswer, BadInput) as error:
             if isinstance(error, NoAnswer) and probe is PROBES[0]:
                 raise
             finding = PlacedFinding("dropped" if isinstance(error, NoAnswer) else "unreadable", str(error), 1, 0)
-            yield Result(probe=probe.name, outcome="failed", findings=[finding])
+            yield ProbeResult(probe=probe.name, outcome="failed", findings=[finding])
             continue
         reply = report(trace)
         if probe in (CALL, FORCED_CALL) and not (called or reply.failure) and calls_of(reply):
@@ -95,7 +95,7 @@ def run_probes(server: Server, folder: Path, max_tokens: int) -> Iterator[Result
         yield _judged(probe, reply, found)
 
 
-def summed_up(server: Server, folder: Path, results: list[Result]) -> Checkup:
+def summed_up(server: Server, folder: Path, results: list[ProbeResult]) -> Checkup:
     return Checkup(
         model=encodable(server.model),
         dialect=server.dialect,
@@ -108,19 +108,19 @@ def summed_up(server: Server, folder: Path, results: list[Result]) -> Checkup:
     )
 
 
-def _trace(path: Path, dialect: str) -> Trace:
+def _trace(path: Path, dialect: str, sent: SentRequest) -> Trace:
     """The recording is what is judged, so nothing can be shown that its masks have hidden."""
     sidecar = read_sidecar(path)
     assert sidecar
-    capture = Capture(source=encodable(str(path)), body=path.read_bytes(), status=sidecar.status)
+    capture = Capture(source=encodable(str(path)), body=path.read_bytes(), status=sidecar.status, sent=sent)
     capture.headers, capture.dropped, capture.wants_stream = sidecar.headers, sidecar.dropped, True
     capture.seconds = sidecar.chunks[-1][0] if sidecar.chunks else None
     return Trace(capture, dialect)
 
 
-def _judged(probe: Probe, reply: StreamReport, found: list[PlacedFinding]) -> Result:
+def _judged(probe: Probe, reply: StreamReport, found: list[PlacedFinding]) -> ProbeResult:
     lawful = LAWFUL | {remark.kind for remark in reply.remarks}
-    result = Result(
+    result = ProbeResult(
         probe=probe.name,
         outcome="passed",
         file=reply.source,
@@ -141,7 +141,7 @@ def _judged(probe: Probe, reply: StreamReport, found: list[PlacedFinding]) -> Re
     return result
 
 
-def _grouped(dialect: str, found: list[tuple[Result, PlacedFinding]]) -> list[Departure]:
+def _grouped(dialect: str, found: list[tuple[ProbeResult, PlacedFinding]]) -> list[Departure]:
     groups: dict[object, Departure] = {}
     for result, each in found:
         if (key := (each.kind, each.kind in _FAILURES and each.text)) not in groups:

@@ -51,7 +51,7 @@ def departures(probe: Probe, trace: Trace, reply: StreamReport, max_tokens: int,
             named.add(kind)
             place = trace.place(len(trace.frames) if frame is None else frame)
             known.append(PlacedFinding(kind, text, place.line, place.offset, place.frame))
-    return known
+    return [each for each in known if not (each.kind == "sdk-helper" and "content-parts" in named)]  # Said twice.
 
 
 def is_refusal(reply: StreamReport) -> bool:
@@ -79,7 +79,7 @@ def _error_shape(trace: Trace) -> Found:
 
 def _framing(trace: Trace, reply: StreamReport) -> Found:
     capture = trace.capture
-    if not reply.messages or any(each.kind == "not-streamed" for each in reply.findings):
+    if not reply.messages or any(each.kind in ("not-streamed", "not-sse") for each in reply.findings):
         return
     if capture.body.startswith(b"{") and len(trace.frames) == 1:  # A whole reply of Gemini's is just like a chunk.
         yield "not-streamed", "The server sent the whole reply as one JSON object, not as a stream.", 0
@@ -87,8 +87,8 @@ def _framing(trace: Trace, reply: StreamReport) -> Found:
         yield "content-type", f"The stream's content type is {given[:80] or 'missing'}, not text/event-stream.", 0
     if capture.body.startswith(BOM_UTF8):
         yield (
-            "byte-order-mark",
-            "The stream begins with a byte-order mark, which hides its first frame from some SDKs.",
+            "frame-hidden",
+            "The stream begins with a byte-order mark, which the Python SDKs take for a part of its first line.",
             0,
         )
     if trace.dialect == "openai-chat" and not reply.failure and b"[DONE]" not in capture.body[-256:]:

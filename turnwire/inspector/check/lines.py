@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from turnwire.inspector.check.checkup import Checkup, Departure, Result
+from turnwire.inspector.check.checkup import Checkup, Departure, ProbeResult
 from turnwire.inspector.check.probes import PROBES
 from turnwire.inspector.terminal import QUIET, Line, counted, dotted, paragraph, tokens
 
@@ -11,7 +11,7 @@ _MARKS = {"passed": ("✓", "green"), "failed": ("✗", "red"), "inconclusive": 
 _NAME_WIDTH = max(len(probe.name) for probe in PROBES) + 2
 
 
-def result_lines(result: Result, width: int) -> Iterator[Line]:
+def result_lines(result: ProbeResult, width: int) -> Iterator[Line]:
     mark, colour = _MARKS[result.outcome]
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in result.findings))
     status = None if result.status in (None, 200) else f"HTTP {result.status}"

@@ -10,7 +10,7 @@ import msgspec
 
 from turnwire.blocks.events import Json
 from turnwire.inspector.compare import compare
-from turnwire.inspector.outline import BlockOutline, MessageOutline, Row, rows
+from turnwire.inspector.outline import BlockOutline, MessageOutline, OutlineRow, rows
 from turnwire.inspector.report import StreamReport, alike
 from turnwire.inspector.terminal import tokens, totals
 from turnwire.inspector.trace import Trace
@@ -57,7 +57,7 @@ def _stream(trace: Trace, report: StreamReport) -> Json:
     }
 
 
-def _lane(row: Row) -> Json:
+def _lane(row: OutlineRow) -> Json:
     match row.item:
         case MessageOutline() as message:
             without_blocks = msgspec.structs.replace(message, blocks=[])
