@@ -13,7 +13,7 @@ import turnwire as tw
 
 SOURCE = Path(tw.__file__).parent
 EXPORTS = """
-Abort Agent Approval AroundCall Ask AttemptEnd AttemptStart AttemptUpdate BaseEvent Batch BeforeHop BlockDelta
+Abort Agent Allow Approval AroundCall Ask AttemptEnd AttemptStart AttemptUpdate BaseEvent Batch BeforeHop BlockDelta
 BlockEnd BlockStart BlocksWithdrawn Budget Call CallPart CallRecord Charge Compact Compacted Database Deny
 DurableTurn Effort Entry Event EventFramer Failure Feedback Finding Framer HasSpec History Hop Input Json
 LineFramer MediaPart Message MessageEnd MessageStart ModelInfo Native NativePart Notice OpenBlock Outcome Parser

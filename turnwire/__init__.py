@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 # A name is imported on first use, so that a program pays only for the parts that it needs.
 _EXPORTS = {
-    "adapters.agent_cli.permission": "Permission Permit",
+    "adapters.agent_cli.permission": "Allow Deny Permission Permit",
     "adapters.building.request": "HasSpec Request Settings Supervisor ToolSpec",
     "adapters.models.info": "Effort ModelInfo",
     "adapters.parsing.count": "TokenCount",
@@ -31,7 +31,6 @@ _EXPORTS = {
     "classification.http": "classify_http",
     "integrations.responses": "ResponseEvents events_of",
     "loop.agent": "Agent",
-    "loop.answers": "Deny",
     "loop.compaction": "Compact",
     "loop.hooks": "Abort AroundCall BeforeHop Hop",
     "loop.limits": "Budget Retry",
@@ -49,6 +48,8 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if TYPE_CHECKING:
+    from turnwire.adapters.agent_cli.permission import Allow as Allow
+    from turnwire.adapters.agent_cli.permission import Deny as Deny
     from turnwire.adapters.agent_cli.permission import Permission as Permission
     from turnwire.adapters.agent_cli.permission import Permit as Permit
     from turnwire.adapters.building.request import HasSpec as HasSpec
@@ -140,7 +141,6 @@ if TYPE_CHECKING:
     from turnwire.integrations.responses import ResponseEvents as ResponseEvents
     from turnwire.integrations.responses import events_of as events_of
     from turnwire.loop.agent import Agent as Agent
-    from turnwire.loop.answers import Deny as Deny
     from turnwire.loop.compaction import Compact as Compact
     from turnwire.loop.hooks import Abort as Abort
     from turnwire.loop.hooks import AroundCall as AroundCall

@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import pydantic
-import pytest
 
 import turnwire as tw
 from turnwire.testing import Call, HttpError, Recording, Reply, ScriptedProvider
@@ -69,14 +68,3 @@ async def test_a_clis_structured_output_is_checked_and_corrected_in_its_own_conv
     outcome = (await play(tw.Agent("claude-cli:", output=Forecast))).outcome
     assert (outcome.output, outcome.cost_usd, outcome.usage.input_tokens) == (Forecast(rain=True), 0.75, 20)
     assert claude.invocations[1].option("--resume") == "c1"
-
-
-def asking(ask: tw.Ask):
-    return ask.input("Which?")
-
-
-@pytest.mark.parametrize("tool", [asking, tw.tool(lambda: None, name="pay", approval=True)])
-@pytest.mark.parametrize("models", [["claude-cli:"], [ScriptedProvider(), "claude-cli:"]])
-def test_a_tool_that_may_wait_is_refused_on_a_cli(tool, models):
-    with pytest.raises(ValueError, match="is a CLI"):
-        tw.Agent(models[0], fallbacks=models[1:], tools=[tool])

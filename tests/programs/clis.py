@@ -86,3 +86,16 @@ class Gemini(Rig):
     def answers_sent(self):
         replies = [content["parts"] for content in self.body["contents"] if content["role"] == "model"]
         return [part["text"] for parts in replies for part in parts if part.get("text")]
+
+
+class Claude(Rig):
+    program, spec, prefix = "claude", "claude-cli:", "mcp__turnwire__"
+    args = ()
+
+    def shell(self, command):
+        return Reply(Call("Bash", {"command": command}))
+
+    @property
+    def answers_sent(self):
+        replies = [message["content"] for message in self.body["messages"] if message["role"] == "assistant"]
+        return [block["text"] for content in replies for block in content if block["type"] == "text"]

@@ -4,13 +4,17 @@ import asyncio
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from turnwire.adapters.models import prices
 from turnwire.adapters.models.info import ModelInfo
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.blocks.events import AttemptUpdate, Event, StreamEnd
+from turnwire.blocks.attempt import total_usage
+from turnwire.blocks.events import AttemptUpdate, Event, StreamEnd, Usage
+
+Totals = TypeVar("Totals", AttemptUpdate, StreamEnd)
 
 QUIET = 0.2
 """Seconds without a batch, after which the request is taken to be on its way, so that an import cannot delay it."""
@@ -38,13 +42,28 @@ class Meter:
     async def update(self) -> AttemptUpdate | None:
         """The parser's update with the cost so far, so that a turn which ends here has that in its log."""
         self._parser.tracker.priced = await self._cost()
-        return self._parser.take_update()
+        update = self._parser.take_update()
+        return update and self._unreported(update)
 
     async def ending(self, batch: list[Event]) -> list[Event]:
         """The batch, with a cost in the `stream.end` that it may close on."""
-        if batch and isinstance(end := batch[-1], StreamEnd) and (cost := await self._cost()) is not None:
-            batch[-1] = replace(end, cost_usd=cost)
+        if batch and isinstance(end := batch[-1], StreamEnd):
+            if (cost := await self._cost()) is not None:
+                end = replace(end, cost_usd=cost)
+            batch[-1], parser = self._unreported(end), self._parser
+            if end.waits:
+                usage = end.usage or total_usage(message.usage for message in parser.tracker.messages)
+                parser.reported = usage or Usage(), end.cost_usd or parser.reported[1]
         return batch
+
+    def _unreported(self, totals: Totals) -> Totals:
+        """A CLI's totals are of its whole turn, and the attempts that ended at its waits have had their share."""
+        usage, cost = self._parser.reported
+        if totals.usage and usage.total_tokens:
+            pairs = zip(totals.usage.counts, usage.counts, strict=True)
+            counts: list[Any] = [total and max(total - (told or 0), 0) for total, told in pairs]
+            totals = replace(totals, usage=Usage(*counts))
+        return replace(totals, cost_usd=max(totals.cost_usd - cost, 0.0)) if totals.cost_usd and cost else totals
 
     async def _cost(self) -> float | None:
         info = self._info

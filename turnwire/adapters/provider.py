@@ -36,7 +36,7 @@ from turnwire.adapters.models.prices import STATE_THEIR_COST
 from turnwire.adapters.parsing.count import TokenCount
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wire import Wire
-from turnwire.blocks.events import Event, Json, MessageEnd, StreamEnd, ToolCallEnd, ToolResult
+from turnwire.blocks.events import Event, Json, MessageEnd, Steered, StreamEnd, ToolCallEnd, ToolResult, Waiting
 from turnwire.blocks.messages import History, Input, parts_from
 from turnwire.classification.exceptions import classify
 from turnwire.classification.failure import Failure, ProviderError, provider_failure, tool_invalid
@@ -76,7 +76,9 @@ class Provider(ABC):
     takes_any_request = False
     """It only stands in for a model, so a request is not fitted to what that model takes."""
     is_cli = False
-    """One attempt is a whole turn, with tools that the provider runs. It is never retried and cannot wait."""
+    """One attempt is a whole turn, or all of it up to a wait, with tools that the provider runs. It is not retried."""
+    may_wait = False
+    """It can end a turn as waiting by itself, for a permission or with a question."""
     enforces_cost = False
     """It stops by itself at a limit in dollars, so a cost budget needs no price."""
 
@@ -361,9 +363,22 @@ class _Unhurried:
         self._supervisor = supervisor
         self._watchdog = watchdog
 
-    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
+    async def call_tool(self, call: ToolCallEnd) -> ToolResult | Waiting:
         with self._watchdog.paused():
             return await self._supervisor.call_tool(call)
+
+    async def note_unstarted(self, blocks: list[str]) -> None:
+        with self._watchdog.paused():
+            await self._supervisor.note_unstarted(blocks)
+
+    async def steer(self) -> list[Steered]:
+        return await self._supervisor.steer()
+
+    def wait_for(self, waiting: Sequence[Waiting]) -> None:
+        self._supervisor.wait_for(waiting)
+
+    def record(self, events: Sequence[Event]) -> None:
+        self._supervisor.record(events)
 
     async def process_started(self, pid: int) -> None:
         with self._watchdog.paused():

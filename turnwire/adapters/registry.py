@@ -52,6 +52,7 @@ class ProviderOptions(TypedDict, total=False):
     inherit_env: bool
     args: Sequence[str]
     permit: "Permit | None"
+    keep_warm: float
     max_frame: int
 
     # replay:

@@ -117,10 +117,16 @@ class AttemptState:
     """A result came before its end."""
     followed_by: Literal["result", "feedback"] | None = None
     """What the loop has given the model since its end."""
+    steered_at: int = 0
+    """How many messages it had when a user's message last joined it, as one can on a CLI."""
 
     @property
     def is_cli(self) -> bool:
         return bool(self.start and self.start.cli)
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.end and self.end.waits)
 
     @property
     def failure(self) -> Failure | None:

@@ -87,6 +87,8 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
     code: Literal["INPUT_REQUIRED", "AUTH_REQUIRED"]
     answers: tuple[Any, ...] = ()
     """What this call was told the earlier times that it waited."""
+    permission: str | None = None
+    """Where a CLI asks, a digest of what it asks for. The answer holds for that alone."""
 
 
 class Retried(Struct, frozen=True, omit_defaults=True):
@@ -364,6 +366,8 @@ class _RequestEnd(BaseEvent, frozen=True):
     structured_output: Any = None
     usage: Usage | None = None
     """The total, where it holds more than the messages show: a CLI's own, or with an API's compaction or advisor."""
+    waits: bool = False
+    """A CLI has stopped at calls that have no answer yet, and goes on from a history that has one."""
 
 
 class StreamEnd(_RequestEnd, frozen=True, tag="stream.end"):
@@ -399,6 +403,8 @@ class AttemptUpdate(BaseEvent, frozen=True, tag="attempt.update"):
     cost_usd: float | None = None
     usage: Usage | None = None
     parent: str | None = None
+    unstarted: list[str] | None = None
+    """If it has changed, which of a CLI's own calls cannot have begun, for want of a permission."""
 
 
 class AttemptEnd(_RequestEnd, frozen=True, tag="attempt.end"):
@@ -525,6 +531,15 @@ def counts_only(usage: U) -> U:
 def not_run(call: ToolCallEnd, reason: str) -> ToolResult:
     """The result of a call that had no effect. The reason is a whole sentence."""
     return error_result(call, f"{NOT_RUN} {reason}")
+
+
+def denied(call: ToolCallEnd, reason: str) -> ToolResult:
+    """The result of a call that the user refused, for a reason that may be empty."""
+    return msgspec.structs.replace(not_run(call, refusal(reason)), denied=True)
+
+
+def refusal(reason: str) -> str:
+    return f"The user denied it{DENIAL_REASON}{reason}" if reason else "The user denied it."
 
 
 def outcome_unknown(call: ToolCallEnd, reason: str) -> ToolResult:

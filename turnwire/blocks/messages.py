@@ -135,6 +135,19 @@ def is_users(message: Message) -> bool:
     return is_said and all(part["type"] != "tool_result" for part in parts_of(message))
 
 
+def call_end(part: CallPart) -> ToolCallEnd:
+    """A history's complete call, as the event that ended it."""
+    return ToolCallEnd(
+        part["block"],
+        part.get("text", ""),
+        "complete",
+        id=part.get("id"),
+        name=part.get("name"),
+        executor="provider" if part.get("executor") == "provider" else "client",
+        input=part.get("input"),
+    )
+
+
 def unanswered_calls(history: History) -> list[ToolCallEnd]:
     """The complete calls, ours to run, that the history ends on without a result."""
     answered: set[str | None] = set()
@@ -143,15 +156,7 @@ def unanswered_calls(history: History) -> list[ToolCallEnd]:
         answered |= {part.get("block") or part.get("id") for part in parts if part["type"] == "tool_result"}
         if message["role"] != "tool" and "compacted" not in message:
             return [
-                ToolCallEnd(
-                    part["block"],
-                    part.get("text", ""),
-                    "complete",
-                    id=part.get("id"),
-                    name=part.get("name"),
-                    executor="client",
-                    input=part.get("input"),
-                )
+                call_end(part)
                 for part in parts
                 if part["type"] == "tool_call"
                 and "block" in part

@@ -106,7 +106,7 @@ def _unfinished_replies(state: TurnState) -> list[MessageState]:
     attempt = state.attempt
     if attempt.followed_by == "feedback" or state.has_compacted:
         return []
-    messages = [message for message in attempt.messages if not message.start.parent]
+    messages = [message for message in attempt.messages[attempt.steered_at :] if not message.start.parent]
     if not attempt.start:  # Format 1 logs no attempts.
         return [last for last in messages[-1:] if not last.final.stop and not any(map(_is_whole_call, last.standing))]
     if attempt.is_cli:
@@ -129,7 +129,7 @@ def _has_answered(state: TurnState) -> bool:
     attempt = state.attempt
     if not attempt.end:
         return state.next_step() == "answer"
-    if attempt.failure or attempt.followed_by == "feedback":
+    if attempt.failure or attempt.waits or attempt.followed_by == "feedback":
         return False
     return attempt.is_cli or attempt.refused or not (_our_calls(attempt) or attempt.stop == "pause")
 

@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple, cast
 from msgspec.structs import replace
 
 from turnwire.blocks.attempt import AttemptState, BlockState, MessageState, is_commentary, pauses_text, total_usage
+from turnwire.blocks.checkpoint import mid_turn_of
 from turnwire.blocks.context import marker
 from turnwire.blocks.events import (
     BLOCK_EVENTS,
@@ -87,8 +88,14 @@ class TurnState:
         """By id, in the order of their starts, withdrawn ones included."""
         self.results: dict[str | None, ToolResult] = {}
         """By the call's block."""
-        self.open_calls = {call.block: call for call in unanswered_calls(history)}
+        left_off = mid_turn_of(history)
+        left = left_off.open_calls if left_off else unanswered_calls(history)
+        self.open_calls = {call.block: call for call in left if call.executor == "client"}
         """The standing calls that are ours to run and have no result yet, by block."""
+        self.cli_calls = {call.block: call for call in left if call.executor == "provider"}
+        """The same of a CLI's own calls, where an earlier turn left it waiting."""
+        self.unstarted: set[str] = set(left_off.checkpoint.get("unstarted", ())) if left_off else set()
+        """A CLI's own calls that cannot have begun, for want of a permission."""
         self.notices: list[str] = []
         self.round = 0
         """Goes up when the model calls a tool after it was given a result."""
@@ -336,7 +343,8 @@ class TurnState:
             *subagent.attempt.provider_calls[: None if subagent.attempt.is_cli else 0],
         ]
         running = (call for call in calls if call.status == "complete" and call.block not in subagent.results)
-        return [*events, *(outcome_unknown(call, failure.message if failure else ENDED_FIRST) for call in running)]
+        reason = failure.message if failure else ENDED_FIRST
+        return [*events, *(subagent.stopped_result(call, reason) for call in running)]
 
     def close(
         self,
@@ -348,7 +356,7 @@ class TurnState:
     ) -> list[Event]:
         """End the turn here. Returns the events that this has added, of which the last is `turn.end`.
 
-        Calls that are `waiting` stay open, unless the turn failed. Those that were `started` may have taken effect.
+        While a call is `waiting` all stay open, unless the turn failed. Those that were `started` may have had effects.
         """
         running = (block for block in self._subagents if block not in self.results)
         events = [event for block in running for event in self.subagent_ending(block, failure)]
@@ -359,15 +367,15 @@ class TurnState:
         results = [
             self.unfinished_result(call, reason, started=block in started)
             for block, call in self.open_calls.items()
-            if call.status == "complete" and block not in waiting  # A cut call is dropped from later requests.
+            if call.status == "complete" and not waiting  # A cut call is dropped from later requests.
         ]
-        results += (outcome_unknown(call, reason) for call in self._calls_that_died())
+        results += (self.stopped_result(call, reason) for call in self._calls_that_died() if not waiting)
         self.extend(results)
         usage = counts_only(self.usage)
         end = TurnEnd(
             failure=failure,
             usage=usage,
-            waiting=[waiting[block] for block in self.open_calls if block in waiting] or None,
+            waiting=[waiting[block] for block in {**self.open_calls, **waiting} if block in waiting] or None,
             conversation=self._conversation,
             cost_usd=self.cost_usd,
             structured_output=structured_output,
@@ -385,6 +393,10 @@ class TurnState:
             return result
         return replace(result, unfinished="unknown" if is_unknown else "not_run")
 
+    def stopped_result(self, call: ToolCallEnd, reason: str) -> ToolResult:
+        """The result of a call that was its provider's to run, and of which that will now say no more."""
+        return (not_run if call.block in self.unstarted else outcome_unknown)(call, reason)
+
     def _calls_that_died(self) -> list[ToolCallEnd]:
         """A CLI's own tools die with it, unless it stopped in good order at a limit of its own.
 
@@ -392,7 +404,8 @@ class TurnState:
         """
         attempt = self.attempt
         died = attempt.is_cli and attempt.failure and attempt.failure.cause not in ("budget-hop", "budget-cost")
-        calls = attempt.provider_calls if died or not attempt.start else []
+        calls = [*self.cli_calls.values()]
+        calls += attempt.provider_calls if died or attempt.waits or not attempt.start else []
         return [call for call in calls if call.status == "complete" and call.block not in self.results]
 
     # The fold.
@@ -423,6 +436,7 @@ class TurnState:
                 self._add_result(event)
             case TurnStart():
                 self.start, self.end = event, None
+                self.unstarted |= self.cli_calls.keys() & (event.answers or ())
                 self._reopen(event.retried or Retried(0))
                 if event.input is not None:
                     self._entries.append(_users_message(event.input, event.message_id))
@@ -439,6 +453,8 @@ class TurnState:
                 self.retried = replace(self.retried, answer=None, stop=None)
                 self._add_message({"role": "user", "content": [{"type": "text", "text": event.text}], "feedback": True})
             case Steered():
+                if not self.attempt.end:
+                    self.attempt.steered_at = len(self.attempt.messages)
                 self._add_message(_users_message(event.input, event.message_id))
             case Compacted():
                 self.has_compacted = True
@@ -489,6 +505,8 @@ class TurnState:
 
     def _update(self, update: AttemptUpdate) -> None:
         self._open_attempt().totals = update
+        if update.unstarted is not None:
+            self.unstarted = set(update.unstarted)
         for end in update.ends:
             if isinstance(end, MessageEnd):
                 if (message := self._messages.get(end.message)) and not message.ended:
@@ -536,6 +554,7 @@ class TurnState:
         if result.block:
             self.results[result.block] = result
             self.open_calls.pop(result.block, None)
+            self.cli_calls.pop(result.block, None)
             self._round_is_over = True
         if result.message in self._messages:
             self._add_content(self._messages[result.message], result)

@@ -574,6 +574,16 @@ class Tracker:
         """Whether the wire has said what it costs."""
         return "cost_usd" in self._summary
 
+    @property
+    def conversation(self) -> str | None:
+        """The CLI's own id for its conversation."""
+        return self._summary.get("conversation")
+
+    @property
+    def waits(self) -> bool:
+        """Whether a CLI has stopped at calls, so that the stream is to go on after its end."""
+        return bool(self._summary.get("waits"))
+
     def may_end(self) -> None:
         """The wire gave an ending, but usage or more output can follow it, so its message stays open."""
         self.ended = True

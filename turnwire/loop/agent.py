@@ -173,6 +173,8 @@ class Agent(Generic[Output]):
             raise ValueError(
                 f"The tool {waits[0]} may wait for an answer, and a subagent cannot. Give it to the parent."
             )
+        if asking := [each.name for each in self.providers if each.may_wait]:
+            raise ValueError(f"{asking[0]} has permit='ask', and a subagent cannot wait. Give it a function instead.")
 
         async def subagent(input: str, call: Call) -> object:
             return await run_subagent(self, input, call)
@@ -214,8 +216,6 @@ class Agent(Generic[Output]):
     def _check_support(self, model: Provider) -> None:
         if not isinstance(model, Provider):
             raise TypeError(f"A model must be a provider or a string such as 'openai:gpt-5'; got {model!r:.80}.")
-        if model.is_cli and (names := [name for name, tool in self.tools.items() if tool.may_wait]):
-            raise ValueError(f"The tool {names[0]} may wait for an answer, and {model.name} is a CLI, which cannot.")
         self._check_price(model)
 
     def _check_price(self, model: Provider) -> None:

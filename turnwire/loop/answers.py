@@ -1,20 +1,13 @@
 """Answers to calls that wait: what each kind takes, and their form as JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from turnwire.adapters.agent_cli.permission import Allow, Deny, allowance
 from turnwire.blocks.events import Json, Waiting
 from turnwire.loop.tools import ToolError
-
-
-@dataclass(frozen=True, slots=True)
-class Deny:
-    """Answers a waiting call with no, so that it does not run. The model is told the `reason`."""
-
-    reason: str = ""
 
 
 def as_json(answers: Mapping[str, Any]) -> Json:
@@ -33,6 +26,7 @@ def denial(answer: Any, kind: str) -> str | None:
 def check_answers(waiting: Sequence[Waiting], answers: Mapping[str, Any]) -> None:
     """Raise ValueError unless `answers` maps some of the waiting blocks to answers that suit them."""
     kinds = {item.block: item.kind for item in waiting}
+    asked_by_cli = {item.block for item in waiting if item.permission}
     if not kinds:
         raise ValueError("Nothing is waiting for an answer.")
     if not isinstance(answers, Mapping) or not answers:
@@ -40,7 +34,8 @@ def check_answers(waiting: Sequence[Waiting], answers: Mapping[str, Any]) -> Non
     for block, answer in as_json(answers).items():
         if block not in kinds:
             raise ValueError(f"The block {block!r} is not waiting. These are: {list(kinds)}.")
-        if kinds[block] == "approval" and answer is not True and denial(answer, "approval") is None:
+        is_yes = answer is True or (block in asked_by_cli and allowance(answer))
+        if kinds[block] == "approval" and not is_yes and denial(answer, "approval") is None:
             raise ValueError(
                 f"The block {block!r} waits for approval: answer true or false, or with a denial, not {answer!r:.80}."
             )
@@ -51,6 +46,8 @@ def check_answers(waiting: Sequence[Waiting], answers: Mapping[str, Any]) -> Non
 
 
 def _as_json(answer: Any) -> Any:
+    if isinstance(answer, Allow):
+        return True if answer.input is None else {"type": "allow", "input": answer.input}
     if isinstance(answer, Deny):
         return {"type": "deny", "reason": str(answer.reason)}
     return {"type": "tool_error", "content": answer.content} if isinstance(answer, ToolError) else answer

@@ -3,15 +3,25 @@
 import asyncio
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.attempt import AttemptState, MessageState
-from turnwire.blocks.events import BlocksWithdrawn, Event, MessageStart, ToolCallEnd, ToolResult, Waiting
+from turnwire.blocks.events import (
+    AttemptUpdate,
+    BlocksWithdrawn,
+    Event,
+    MessageStart,
+    Steered,
+    ToolCallEnd,
+    ToolResult,
+    Waiting,
+)
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
 from turnwire.loop.executor import ToolExecutor
-from turnwire.loop.hooks import Recorder
+from turnwire.loop.hooks import Emit, Recorder
 from turnwire.loop.hops import ApiDriver
 from turnwire.loop.limits import Budget, Halt
 
@@ -23,6 +33,7 @@ class CliDriver(ApiDriver):
         self,
         providers: Sequence[Provider],
         state: TurnState,
+        emit: Emit,
         executor: ToolExecutor,
         recorder: Recorder,
         budget: Budget,
@@ -30,18 +41,22 @@ class CliDriver(ApiDriver):
     ) -> None:
         self._enforcing_cost = {provider.name for provider in providers if provider.enforces_cost}
         self._state = state
+        self._emit = emit
         self._executor = executor
         self._recorder = recorder
         self._budget = budget
         self._halt = halt
         self._calls: dict[str, asyncio.Task[ToolResult | Waiting]] = {}
+        self.granted: list[tuple[Waiting, Any]] = []
+        """What the CLI asked in the previous turn and was not denied, each with its answer."""
 
     def prepare(self, request: Request) -> Request:
         """A CLI enforces by itself what is left of these limits."""
         state, hops, cost = self._state, self._budget.hops, self._budget.cost
         hops_done = state.hops - (state.next_step() == "retry")  # As a fallback, it takes over a hop that has begun.
         hops_left, cost_left = hops and hops - hops_done, cost and cost - (state.known_cost_usd or 0)
-        return replace(request, supervisor=self, max_hops=hops_left, max_cost=cost_left)
+        granted, self.granted = self.granted, []
+        return replace(request, supervisor=self, max_hops=hops_left, max_cost=cost_left, granted=granted)
 
     def kept(self, batch: list[Event]) -> list[Event]:
         """Our record of a call that we ran stands: the CLI can neither report its result again nor withdraw it."""
@@ -80,14 +95,38 @@ class CliDriver(ApiDriver):
     def may_repeat(self, attempt: AttemptState) -> bool:
         return False
 
-    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
+    async def call_tool(self, call: ToolCallEnd) -> ToolResult | Waiting:
         if call.block not in self._calls:
             self._calls[call.block] = self._executor.start(call)
         result = await asyncio.shield(self._calls[call.block])
-        assert isinstance(result, ToolResult), "an agent on a CLI has no tool that waits"
+        if isinstance(result, Waiting):  # It has not run, and waits only once the CLI has come to rest.
+            self._calls.pop(call.block, None)
+            self._executor.waiting.pop(call.block, None)
         if failure := self._executor.out_of_corrections():
             self._halt.stop(failure)
         return result
+
+    async def note_unstarted(self, blocks: list[str]) -> None:
+        totals = self._state.attempt.totals
+        self._emit([AttemptUpdate([], totals.conversation, totals.cost_usd, totals.usage, unstarted=blocks)])
+        await self._guarded(self._recorder.commit())
+
+    async def steer(self) -> list[Steered]:
+        messages: list[Steered] = []
+
+        def emit(events: Sequence[Event]) -> None:
+            self._emit(events)
+            messages.extend(event for event in events if isinstance(event, Steered))
+
+        await self._guarded(self._recorder.steer(emit))
+        return messages
+
+    def wait_for(self, waiting: Sequence[Waiting]) -> None:
+        for item in waiting:
+            self._executor.keep_waiting(item)
+
+    def record(self, events: Sequence[Event]) -> None:
+        self._emit(events)
 
     async def process_started(self, pid: int) -> None:
         await self._guarded(self._recorder.process_started(pid))

@@ -6,11 +6,9 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, Protocol
 
-from msgspec.structs import replace
-
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
-from turnwire.blocks.events import DENIAL_REASON, Event, Feedback, TurnEnd, TurnStart, Waiting, not_run
+from turnwire.blocks.events import Event, Feedback, TurnEnd, TurnStart, Waiting, denied, not_run
 from turnwire.blocks.messages import History
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, tool_invalid
@@ -86,7 +84,7 @@ class Engine:
         self._waiting = waiting
         self._session = session
         self._budget = budget = agent.budget.left(start.retried)
-        cli = CliDriver(agent.providers, state, self.executor, recorder, budget, halt)
+        self._cli = cli = CliDriver(agent.providers, state, emit, self.executor, recorder, budget, halt)
         preparer: AgentPreparer = AgentPreparer(
             agent.tools,
             agent.before_hop,
@@ -153,6 +151,8 @@ class Engine:
                 for call in state.open_calls.values():
                     executor.start(call)
                 continue
+            if executor.waiting:  # A CLI has stopped at them.
+                return None
             try:
                 return self._structured_output()
             except ValueError as fault:
@@ -164,24 +164,25 @@ class Engine:
 
     def _take_answers(self) -> None:
         """Deal with the calls that the previous turn left open."""
-        calls, answers = self.state.open_calls, self._start.answers or {}
+        state, answers = self.state, self._start.answers or {}
+        calls, waiting = state.open_calls | state.cli_calls, {item.block: item for item in self._waiting}
         if self._start.input is not None:
-            ran = [calls[item.block] for item in self._waiting if item.kind == "result" and item.block in answers]
-            why = "The user sent a new message instead of answering."
-            self._emit([not_run(call, why) for call in calls.values() if call not in ran])
+            ran = [calls.pop(item.block) for item in self._waiting if item.kind == "result" and item.block in answers]
+            why, unrun = "The user sent a new message instead of answering.", state.open_calls.keys() | waiting
+            self._emit([(not_run if id in unrun else state.stopped_result)(call, why) for id, call in calls.items()])
             for call in ran:
                 self.executor.start(call, [answers[call.block]])
             return
-        waiting = {item.block: item for item in self._waiting}
         for block in self._start.retried.reopened if self._start.retried else waiting:
             item = waiting.get(block)
             if (reason := denial(answers.get(block), item.kind if item else "approval")) is not None:
-                why = f"The user denied it{DENIAL_REASON}{reason}" if reason else "The user denied it."
-                self._emit([replace(not_run(calls[block], why), denied=True)])
+                self._emit([denied(calls[block], reason)])
             elif not item:
                 self.executor.start(calls[block])
             elif block not in answers:
                 self.executor.keep_waiting(item)
+            elif item.permission:
+                self._cli.granted.append((item, answers[block]))
             else:
                 self.executor.start(calls[block], () if item.kind == "approval" else (*item.answers, answers[block]))
 

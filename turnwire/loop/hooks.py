@@ -89,6 +89,10 @@ class Recorder(ABC):
         """Awaited after each batch from the provider, to hold the stream back. An abort cancels it."""
         return
 
+    async def commit(self) -> None:
+        """Awaited before a CLI is let go on, since what has been appended must then outlast a crash."""
+        return
+
     async def steer(self, emit: Emit) -> None:
         """Awaited before a hop, to `emit` the messages that the user has sent meanwhile. An abort cancels it."""
         return
@@ -106,7 +110,7 @@ class Recorder(ABC):
         return
 
     async def process_ended(self, pid: int) -> None:
-        """Awaited once nothing of that group is left."""
+        """Awaited once nothing of that group is left, or it is held for a later turn."""
         return
 
 

@@ -128,8 +128,8 @@ class AgentPreparer(Preparer):
         if self._needs_cost and not hop.provider.has_cost:
             raise ValueError(f"{hop.provider.name}:{hop.provider.model} has no price, which the cost budget needs.")
         for name, tool in sorted_tools(hop.tools)[0].items():
-            if tool.may_wait and (hop.provider.is_cli or self._all_tools.get(name) is not tool):
-                raise ValueError(f"The tool {name} may wait, so it must be one of the agent's own, and on an API.")
+            if tool.may_wait and self._all_tools.get(name) is not tool:
+                raise ValueError(f"The tool {name} may wait, so it must be one of the agent's own.")
 
     async def _screen(self, provider: Provider, messages: History) -> tuple[Provider, History]:
         """What a hook keeps from the model, or sends elsewhere, must not reach the summariser either."""

@@ -66,6 +66,9 @@ class _Nested(Recorder):
     async def pace(self) -> None:
         await self._outer.pace()
 
+    async def commit(self) -> None:
+        await self._outer.commit()
+
     async def call_started(self, call: ToolCallEnd) -> None:
         await self._outer.call_started(call)
 

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import shutil
 
 import pytest
 
@@ -149,7 +150,7 @@ async def test_an_empty_model_is_the_clis_default(fake_cli):
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"tools": [weather]}, "Agent"),
+        ({"model": tw.provider("claude-cli:", permit="ask")}, "Agent"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "own form"),
         ({"temperature": 0}, "temperature"),
         ({"tool_choice": "required"}, "tool_choice"),
@@ -200,11 +201,32 @@ async def notices(agent, history):
     return [event.text for event in of_type(events, "notice")]
 
 
-async def test_a_stored_history_resumes_a_fork_of_its_conversation(first_turn):
+async def test_a_stored_history_goes_on_in_place_once_and_then_in_a_fork(first_turn):
     claude, agent, history = first_turn
-    assert await notices(agent, [{"role": "system", "content": "New rules."}, *history]) == []
+    for forks in (False, True):
+        assert await notices(agent, [{"role": "system", "content": "New rules."}, *history]) == []
+        run = claude.invocations[-1]
+        assert (run.option("--resume"), "--fork-session" in run.argv, run.prompt) == ("first", forks, "And tomorrow?")
+        assert run.option("--resume-session-at") == history[-1]["content"][-1]["data"]["position"] is not None
+
+
+async def test_of_two_turns_that_race_from_one_head_only_one_goes_on_in_place(first_turn):
+    claude, agent, history = first_turn
+    await asyncio.gather(notices(agent, history), notices(agent, history))
+    assert sorted("--fork-session" in run.argv for run in claude.invocations[1:]) == [False, True]
+
+
+async def test_a_history_of_the_first_release_is_forked_whole(first_turn, cache):
+    claude, agent, history = first_turn
+    del history[-1]["content"][-1]["data"]["position"]
+    shutil.rmtree(cache)
+    assert await notices(agent, history) == []
     run = claude.invocations[1]
-    assert (run.option("--resume"), "--fork-session" in run.argv, run.prompt) == ("first", True, "And tomorrow?")
+    assert (run.option("--resume"), run.option("--resume-session-at"), "--fork-session" in run.argv) == (
+        "first",
+        None,
+        True,
+    )
 
 
 async def test_a_folded_stream_resumes_too(fake_cli):

@@ -3,8 +3,11 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import cast
 
 import psutil
@@ -58,6 +61,19 @@ class Descendants:
         return not self._known.isdisjoint(process.parents()) or self.mark in process.environ()
 
 
+class Survivors(Descendants):
+    """What a dead owner's program started. Agent CLIs give each command a group of its own, and may exit before it."""
+
+    def __init__(self, mark: str | None) -> None:
+        super().__init__()
+        self.mark = mark or self.mark
+        self._leader, self._since = 0, 0  # They are older than this process, and their leader may be gone.
+
+
+def kill_marked(mark: str) -> None:
+    asyncio.run(asyncio.wait_for(Survivors(mark).gone(signal.SIGKILL), GRACE))
+
+
 GRACE = 2.0
 """Seconds between SIGTERM and SIGKILL."""
 LAST_DRAIN = 1.0
@@ -69,14 +85,20 @@ UNREAD_LIMIT = 1 << 20
 """Bytes of unread output at which the program is made to wait for its reader."""
 
 _STDIN, _STDOUT = 0, 1
+_GUARD = 'read -r _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"; exec "$@"'
+"""Nothing is written to the guard's own stdin, so `read` returns only when this process is gone."""
+_SWEEP = f"import sys, {__name__} as process; process.kill_marked(sys.argv[1])"
 
 
 class CliProcess(asyncio.SubprocessProtocol):
     """A running program. asyncio's own `CliProcess` will not do: its `wait` also waits for whoever holds the pipes."""
 
-    def __init__(self) -> None:
+    def __init__(self, mark: str) -> None:
         self.status: int | None = None
         """The exit status. A negative one is a signal."""
+        self._mark = mark
+        self._guard: subprocess.Popen[bytes] | None = None
+        self._supervisor: Supervisor | None = None
         self._unread = bytearray()
         self._ready = 0  # How much of it `read` may return.
         self._stderr = b""
@@ -99,6 +121,46 @@ class CliProcess(asyncio.SubprocessProtocol):
         """`read` has returned all the output that there will be."""
         return self._drained and not self._unread
 
+    @property
+    def unread(self) -> bytes:
+        return bytes(self._unread)
+
+    @property
+    def is_listening(self) -> bool:
+        """It lives, and both it and we can still be heard."""
+        return self.status is None and not (self._error or self._stdin.is_closing() or self._stdout.is_closing())
+
+    async def work_for(self, supervisor: Supervisor | None) -> None:
+        """Tell the turn that it has worked for that it does so no longer, and the next that it does."""
+        earlier, self._supervisor = self._supervisor, supervisor
+        if earlier:
+            await earlier.process_ended(self.pid)
+        if supervisor:
+            await supervisor.process_started(self.pid)
+
+    def guard(self) -> None:
+        """Have it ended, with all that it started, if this process dies.
+
+        The guard shares its stdin. If that closed, the CLI would take its request for refused and carry on unwatched.
+        """
+        if not self._guard and self.is_listening:
+            self._guard = subprocess.Popen(
+                ["/bin/sh", "-c", _GUARD, str(self.pid), sys.executable, "-c", _SWEEP, self._mark],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[self._stdin.get_extra_info("pipe").fileno()],
+                env={"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
+                cwd="/",
+                start_new_session=True,
+            )
+
+    def _dismiss_guard(self) -> None:
+        if guard := self._guard:
+            self._guard = None
+            with guard:
+                guard.kill()
+
     def write(self, data: bytes) -> None:
         """Queue input. It never blocks, so a program that writes before it reads cannot deadlock us."""
         if not self._stdin.is_closing():
@@ -106,6 +168,7 @@ class CliProcess(asyncio.SubprocessProtocol):
 
     def end_input(self) -> None:
         """Close stdin once all that is queued has been written."""
+        self._dismiss_guard()
         self._stdin.close()
 
     def expect_exit(self, expected: bool = True) -> None:
@@ -171,6 +234,7 @@ class CliProcess(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._signal_group(signal.SIGKILL)  # Now or never: later, the id may be another group's.
+        self._dismiss_guard()
         self.status = self._transport.get_returncode()
         self._exited.set()
         self._stdout.resume_reading()
@@ -219,6 +283,7 @@ class CliProcess(asyncio.SubprocessProtocol):
                 os.killpg(self.pid, number)
 
     def _close(self) -> None:
+        self._dismiss_guard()
         if self._stdin.get_write_buffer_size():
             self._stdin.abort()  # Closing would wait for a reader.
         self._transport.close()
@@ -238,14 +303,16 @@ async def running(
     """Run a program as the leader of a new process group, which is gone when the block is left."""
     descendants = Descendants()
     _, process = await asyncio.get_running_loop().subprocess_exec(
-        CliProcess, *argv, cwd=cwd, env={**env, descendants.mark: "1"}, start_new_session=True
+        partial(CliProcess, descendants.mark),
+        *argv,
+        cwd=cwd,
+        env={**env, descendants.mark: "1"},
+        start_new_session=True,
     )
     try:
         descendants.watch(process.pid)
-        if supervisor:
-            await supervisor.process_started(process.pid)
+        await process.work_for(supervisor)
         yield process
     finally:
         await process.stop(descendants)
-        if supervisor:
-            await supervisor.process_ended(process.pid)
+        await process.work_for(None)

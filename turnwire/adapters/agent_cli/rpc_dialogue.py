@@ -23,7 +23,7 @@ class RpcDialogue(Dialogue):
         self._resuming = False
         self.over = False
         """Whatever the CLI still prints is no part of the turn."""
-        self._hops = 0
+        self._hops = self._earlier_hops = 0  # In all, and before this attempt.
         self._hop_has_calls = False
         self.running: dict[str | None, ToolCallEnd] = {}
         """The calls that have no result yet, by block."""
@@ -31,6 +31,12 @@ class RpcDialogue(Dialogue):
     @abstractmethod
     async def serve(self, method: str, params: Json) -> Json | None:
         """The result for a request of the CLI's, or None if we do not know the method."""
+
+    async def go_on(self, request: Request, opening: Opening, parser: Parser) -> None:
+        self._earlier_hops, self.over = self._hops, False
+        if not self.waits:
+            self.running, self._hop_has_calls = {}, False
+        await super().go_on(request, opening, parser)
 
     async def ask(self, method: str, params: Json) -> Json:
         """The result of a request of ours. An error is the parser's to report, and ends the dialogue."""
@@ -58,8 +64,7 @@ class RpcDialogue(Dialogue):
             batch += events
             if self.has_ending():
                 self.over = True
-                self.process.end_input()
-                self.process.expect_exit()
+                self.turn_is_over()
             else:
                 self.follow(events)
         return batch
@@ -123,7 +128,7 @@ class RpcDialogue(Dialogue):
                         self._answers[number].set_result(result or {})
 
     def _is_last_hop(self) -> bool:
-        return self.request.max_hops is not None and self._hops >= self.request.max_hops
+        return self.request.max_hops is not None and self._hops - self._earlier_hops >= self.request.max_hops
 
     async def _answer(self, request: Json) -> None:
         self.send(reply_to(request, await self.serve(request["method"], request.get("params") or {})))

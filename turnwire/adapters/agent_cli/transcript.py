@@ -45,9 +45,7 @@ def transcript(history: History) -> list[Part]:
 def rendered(history: History) -> str:
     """Write messages as plain text, with only the names of their images and files."""
     pieces = (piece for step in arrange(history, _NOBODY) for piece in _rendered(step))
-    return "\n".join(
-        each if isinstance(each, str) else _inert(f"[{each.get('name', each['type'])}]") for each in pieces
-    )
+    return "\n".join(each if isinstance(each, str) else inert(f"[{each.get('name', each['type'])}]") for each in pieces)
 
 
 def within(history: History, tokens: int) -> tuple[History, str | None]:
@@ -69,17 +67,17 @@ def _rendered(step: Step) -> Iterable[str | Part]:
     yield f"<{step.role}>"
     for part in step.parts:
         if isinstance(part, PairedCall):
-            yield f'<tool_call name="{part.name}">{_inert(part.arguments)}</tool_call>'
+            yield f'<tool_call name="{part.name}">{inert(part.arguments)}</tool_call>'
         else:
-            yield part if part["type"] in ("image", "file") else _inert(part["text"])
+            yield part if part["type"] in ("image", "file") else inert(part["text"])
     yield f"</{step.role}>"
     for call in step.calls:
         yield f'<tool_result name="{call.name}"' + (' error="true">' if call.is_error else ">")
-        yield _inert(call.output)
+        yield inert(call.output)
         yield from call.media
         yield "</tool_result>"
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """A tool's output must not be able to close its tag and speak as the user."""
     return _TAG.sub("&lt;", text)

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypedDict
 from turnwire.adapters.building.schemas import parameters_of
 from turnwire.adapters.models.info import UNKNOWN, Effort, ModelInfo
 from turnwire.adapters.wire import Wire, imported
-from turnwire.blocks.events import Json, ToolCallEnd, ToolResult
+from turnwire.blocks.events import Event, Json, Steered, ToolCallEnd, ToolResult, Waiting
 from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.messages import History
 
@@ -86,14 +86,26 @@ class Settings(TypedDict, total=False):
 class Supervisor(Protocol):
     """The loop's side of an attempt, for a CLI, which runs a whole turn by itself."""
 
-    async def call_tool(self, call: ToolCallEnd) -> ToolResult:
+    async def call_tool(self, call: ToolCallEnd) -> ToolResult | Waiting:
         """Run one of the request's tools. The batch that holds `call` must have been yielded already."""
+
+    async def note_unstarted(self, blocks: list[str]) -> None:
+        """Record which of the CLI's own calls cannot have begun. Await it before one of them is let go."""
+
+    async def steer(self) -> list[Steered]:
+        """Give the messages that the user has sent meanwhile. They are in the history from now on."""
+
+    def wait_for(self, waiting: Sequence[Waiting]) -> None:
+        """Have the turn end as waiting for these answers, and for no others."""
+
+    def record(self, events: Sequence[Event]) -> None:
+        """Take the last events of an attempt that is being stopped, and so can yield no more."""
 
     async def process_started(self, pid: int) -> None:
         """Record the leader of a process group. Await it before the process is given any work."""
 
     async def process_ended(self, pid: int) -> None:
-        """Record that nothing of that group is left."""
+        """Record that the group no longer works for the turn: nothing of it is left, or it is held for a later one."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -144,6 +156,8 @@ class Request:
     max_hops: int | None = None
     max_cost: float | None = None
     """With `max_hops`, the limits that a CLI enforces by itself."""
+    granted: Sequence[tuple[Waiting, Any]] = ()
+    """What a CLI asked in the previous turn and was not denied, each with its answer."""
 
 
 def sort_tools(tools: Sequence[ToolSpec | HasSpec | Json]) -> tuple[list[ToolSpec], list[Json]]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from turnwire.adapters.parsing.framing import DONE, KEEP_ALIVES, MAX_FRAME, EventFramer, Framer, Unreadable
 from turnwire.blocks.events import AttemptUpdate, Event, Json, Usage
@@ -51,6 +51,8 @@ class Parser(ABC):
         self.vendor = vendor
         self.closed = False
         """`stream.end` is out."""
+        self.reported = Usage(), 0.0
+        """The tokens and the cost that earlier attempts have reported of this stream, where a CLI waited."""
         self._framer = framer(self.tracker, max_frame)
         self._max_stream = max_stream
         self._frames = 0
@@ -79,8 +81,17 @@ class Parser(ABC):
         """End the input. `failure` says why, where the caller knows more than the bytes do."""
         if self.closed:
             return []
+        if self.tracker.waits and not failure:  # What is unread stays, for the parser that takes over.
+            self.closed = True
+            self.tracker.close(None)
+            return self.tracker.take()
         unread = self._read(self._framer.close())
         return self._end(failure or unread or self._missing_ending())
+
+    def take_over(self, earlier: Self) -> None:
+        """Go on with the stream of a CLI that waited, from where the `earlier` parser left it."""
+        vars(self).update(vars(earlier), closed=False)
+        self.tracker.summarise(waits=False)
 
     @abstractmethod
     def translate(self, frame: Json) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from msgspec import Struct
 
-from turnwire.adapters.agent_cli.process import Descendants
+from turnwire.adapters.agent_cli.process import Survivors
 
 KILL_SECONDS = 5
 
@@ -26,15 +26,6 @@ class GroupLeader(Struct, frozen=True):
     """None if there is no such process."""
     mark: str | None = None
     """The variable that the process driver gave it, and that all it starts inherit."""
-
-
-class _Survivors(Descendants):
-    """What a dead owner's program started. Agent CLIs give each command a group of its own, and may exit before it."""
-
-    def __init__(self, process: GroupLeader) -> None:
-        super().__init__()
-        self.mark = process.mark or self.mark
-        self._leader, self._since = 0, 0  # They are older than this process, and their leader may be gone.
 
 
 def identify(pid: int) -> GroupLeader:
@@ -55,7 +46,7 @@ async def end(process: GroupLeader, *, one_machine: bool) -> str | None:
     if now.boot != process.boot or not psutil.POSIX:  # Windows starts no CLI, so the store came from elsewhere.
         return None
     leads = now.started is not None and now.started == process.started
-    survivors = _Survivors(process)
+    survivors = Survivors(process.mark)
     if leads:
         _kill_group(pid, survivors)
     try:
@@ -71,7 +62,7 @@ async def end(process: GroupLeader, *, one_machine: bool) -> str | None:
     return None
 
 
-def _kill_group(leader: int, survivors: Descendants) -> None:
+def _kill_group(leader: int, survivors: Survivors) -> None:
     """It is frozen first, so that it starts nothing more while its children are being found."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGSTOP)

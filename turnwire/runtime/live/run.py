@@ -368,6 +368,9 @@ class Run(Recorder):
         if self._last_seq - self._taken_seq >= MAX_BACKLOG or len(self._lines) >= MAX_BACKLOG_BYTES:
             await self._record()
 
+    async def commit(self) -> None:
+        await self._record()
+
     async def steer(self, emit: Emit) -> None:
         """If the turn ends between the two commits, the messages are still queued, and get turns of their own."""
         rows: list[QueueRow] = []

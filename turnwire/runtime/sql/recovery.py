@@ -84,8 +84,8 @@ async def interrupt(tx: Transaction, session: SessionRow, id: str, failure: Fail
         return
     turn = await get_turn(tx, session.id, id)
     events = [event for batch in await log.of_turn(tx, turn) for event in batch.events()]
-    # A turn deals with the calls that it inherits before its first attempt.
-    has_asked = any(isinstance(event, AttemptStart) and not event.parent for event in events)
+    # A turn deals with the calls that it inherits before its first attempt, unless a CLI was waiting at them.
+    has_asked = any(isinstance(event, AttemptStart) and not (event.parent or event.cli) for event in events)
     earlier = [] if has_asked else await log.before(tx, turn)
     state = TurnState(events, earlier)
     sql = "SELECT block FROM turnwire_calls WHERE session = ? AND turn = ? AND result = ?"

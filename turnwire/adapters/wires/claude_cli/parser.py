@@ -145,6 +145,10 @@ class SnapshotReader(MessageReader):
             return name.removeprefix(self._host_prefix), "client"
         return name, "provider"
 
+    @property
+    def is_streaming(self) -> bool:
+        return bool(self._streamed) and not self.message.ended
+
     def is_about(self, message: Json) -> bool:
         return self.message.native_id in (message.get("id"), None) or (not message.get("id") and self._is_waiting())
 
@@ -254,8 +258,17 @@ def _mark_of_block(block: TrackedBlock) -> _Mark:
     return block.kind, block.id if isinstance(block, TrackedCall) else block.text
 
 
-_KEPT = ("control_request", "control_response", "control_cancel_request", "rate_limit_event", "tool_progress")
+_KEPT = (
+    *("control_request", "control_response", "control_cancel_request"),
+    *("rate_limit_event", "tool_progress", "command_lifecycle"),
+)
 _SPEAKING = ("informational", "model_fallback", "permission_denied", "model_refusal_no_fallback")
+
+
+def position_in(line: Json) -> str | None:
+    """The id under which the CLI's stored conversation has this line's message, unless that is a subagent's."""
+    is_message = line.get("type") in ("assistant", "user") and not line.get("parent_tool_use_id")
+    return label(line.get("uuid")) if is_message else None
 
 
 class ClaudeParser(Parser):
@@ -265,6 +278,18 @@ class ClaudeParser(Parser):
         self._host_prefix = host_prefix
         self._readers: dict[str | None, SnapshotReader] = {}  # The latest message, by `parent_tool_use_id`.
         self._api_error: Json = {}
+        self._earlier_cost = self._total_cost = 0.0
+        self.position: str | None = None
+        """The latest `position_in`."""
+
+    @property
+    def is_streaming(self) -> bool:
+        """Whether a message has begun to stream and has not ended. The CLI starts its first call before that."""
+        return any(reader.is_streaming for reader in self._readers.values())
+
+    def inherit(self, earlier: "ClaudeParser") -> None:
+        """Read the next turn of the process whose last one the `earlier` parser read."""
+        self._earlier_cost = earlier._total_cost
 
     def translate(self, frame: Json) -> None:
         match frame.get("type"):
@@ -272,8 +297,10 @@ class ClaudeParser(Parser):
                 self._stream_event(frame)
             case "assistant":
                 self._assistant(frame)
+                self.position = position_in(frame) or self.position
             case "user":
                 self._user(frame)
+                self.position = position_in(frame) or self.position
             case "system":
                 self._system(frame)
             case "result" if "subtype" in frame or "is_error" in frame:
@@ -367,7 +394,8 @@ class ClaudeParser(Parser):
         if (models := line.get("model_usage_since_last_result")) is not None:
             self.tracker.charge(float(sum(model.get("costUSD") or 0 for model in models.values())))
         elif isinstance(total := line.get("total_cost_usd"), (int, float)):
-            self.tracker.summarise(cost_usd=float(total))
+            self._total_cost = float(total)
+            self.tracker.summarise(cost_usd=total - self._earlier_cost if total > self._earlier_cost else float(total))
         self.tracker.summarise(
             conversation=label(line.get("session_id")), structured_output=line.get("structured_output")
         )

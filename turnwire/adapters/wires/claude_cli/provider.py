@@ -1,19 +1,23 @@
 """`claude-cli:MODEL` runs Claude Code. With no model, the CLI chooses."""
 
 import asyncio
+import re
 from contextlib import AsyncExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening, opening
 from turnwire.adapters.agent_cli.dialogue import Dialogue, frame_in
 from turnwire.adapters.agent_cli.jsonrpc import SERVER, McpServer
-from turnwire.adapters.agent_cli.permission import Permission, Permit, is_permitted
+from turnwire.adapters.agent_cli.permission import Asking, Deny, Permission, Permit
 from turnwire.adapters.agent_cli.provider import CliProvider, Launch
 from turnwire.adapters.agent_cli.secrets import bedrock_keys, has_store
+from turnwire.adapters.agent_cli.settings import setting
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires import CLAUDE_CLI
+from turnwire.adapters.wires.claude_cli.parser import ClaudeParser, position_in
 from turnwire.adapters.wires.claude_cli.permissions import ClaudePermissions
 from turnwire.adapters.wires.claude_cli.request import (
     HOST_PREFIX,
@@ -26,14 +30,15 @@ from turnwire.adapters.wires.claude_cli.request import (
     variables,
 )
 from turnwire.blocks.events import Event, Json, Notice, ToolResult
+from turnwire.blocks.messages import Part
 from turnwire.classification.failure import Failure, ProviderError
 
 WAKING = 5.0
 """Seconds within which the end of a background command wakes the model, if it is going to."""
 
-_CONTROL = ("control_request", "control_response", "control_cancel_request")
+_CONTROL = ("control_request", "control_response", "control_cancel_request", "command_lifecycle")
 _COMMAND = "local_bash"
-_GONE = b"No conversation found"
+_GONE = re.compile(rb"No conversation found|No message found with")
 _BAD_KEY = "The API refused the Claude CLI's key (HTTP 401). Check ANTHROPIC_API_KEY, or run `claude auth login`."
 
 
@@ -42,6 +47,9 @@ class ClaudeDialogue(Dialogue):
 
     package = "@anthropic-ai/claude-code"
     oldest = "2.1.330"
+    runs_calls_in_order = True
+    can_steer = True
+    parser: ClaudeParser
 
     def __init__(
         self,
@@ -58,11 +66,41 @@ class ClaudeDialogue(Dialogue):
         self._settings = settings
         self._server = McpServer(request.tools, self._call, meta=TOOL_META)
         self._last_try = 1 if has_key else 2  # A sign-in may only need refreshing.
+        self._position: str | None = None  # Where an interrupt has left the conversation.
         self._state = "idle"
         self._background: set[str | None] = set()  # The types of the tasks that run there.
+        self._steers: dict[str, bool] = {}  # Those that it has not finished with, and whether it has confirmed each.
 
     async def begin(self, resources: AsyncExitStack) -> None:
         self.send(initialize_line(self.request))
+
+    def begin_again(self, earlier: Parser) -> None:
+        assert isinstance(earlier, ClaudeParser)
+        self.parser.inherit(earlier)
+        self.send(prompt_line(self.opening.prompt))
+
+    def steer(self, prompt: list[Part]) -> None:
+        self._steers[id := str(uuid4())] = False
+        self.send(prompt_line(prompt) | {"uuid": id})
+
+    def interrupt(self) -> bool:
+        if self.parser.tracker.has_messages:
+            self._ask("interrupt", cancel_queued=True)
+        return self.parser.tracker.has_messages
+
+    def ends_turn(self, frame: Json) -> bool:
+        self._position = position_in(frame) or self._position
+        return frame.get("type") == "result"
+
+    @property
+    def position(self) -> str | None:
+        return self._position or self.parser.position
+
+    def is_replying(self) -> bool:
+        return self.parser.is_streaming
+
+    def has_stirred(self) -> bool:
+        return any(frame_in(line).get("subtype") == "init" for line in self.process.unread.splitlines())
 
     def _greeted(self, request_id: str, details: Json) -> None:
         """The prompt waits for the version, since an old CLI would read the files that it names."""
@@ -76,12 +114,12 @@ class ClaudeDialogue(Dialogue):
         else:
             self._send_prompt()
 
-    def _ask(self, subtype: str, **details: Json) -> None:
+    def _ask(self, subtype: str, **details: object) -> None:
         self.send({"type": "control_request", "request_id": subtype, "request": {"subtype": subtype, **details}})
 
     def _send_prompt(self) -> None:
         self.send(self._prompt)
-        if not (self.request.tools or self.permit):
+        if not _has_more_to_say(self.request, self.permit, keeps_warm=self.keeps_warm):
             self.process.end_input()
 
     def is_control(self, line: Json) -> bool:
@@ -98,8 +136,14 @@ class ClaudeDialogue(Dialogue):
                     self._send_prompt()
                 case {"response": {"subtype": "error", "request_id": "get_binary_version"}}:
                     raise self.too_old("a release that cannot tell its version")
-                case {"subtype": "init", "claude_code_version": version}:
-                    self.check_version(version)
+                case {"subtype": "init"}:
+                    self.check_version(line.get("claude_code_version"))
+                    # A release that confirms no message takes one that came late for a turn of its own.
+                    self._steers = {id: True for id, is_confirmed in self._steers.items() if is_confirmed}
+                case {"type": "command_lifecycle", "command_uuid": str(id), "state": state} if id in self._steers:
+                    self._steers[id] = True
+                    if state not in ("queued", "started"):
+                        del self._steers[id]
                 case {"type": "control_response", "response": {"subtype": "error", "error": error}}:
                     message = f"The Claude CLI refused the turn's settings: {error}"
                     self.process.fail(ProviderError(Failure("provider", "PROVIDER_BAD_REQUEST", message, native=line)))
@@ -118,10 +162,13 @@ class ClaudeDialogue(Dialogue):
 
         Its end wakes the model, which may call our tools again. The CLI's state covers subagents, but not commands.
         """
-        done = self.parser.ended and self._state == "idle" and _COMMAND not in self._background
+        done = self.parser.ended and self._state == "idle" and _COMMAND not in self._background and not self._steers
+        if done and not self._background:
+            self.turn_is_over()
+            return
         if done:
             self.process.end_input()
-        self.process.expect_exit(done and not self._background)
+        self.process.expect_exit(False)
 
     def _tasks_changed(self, tasks: list[Json]) -> None:
         before, self._background = self._background, {task.get("task_type") for task in tasks}
@@ -136,7 +183,7 @@ class ClaudeDialogue(Dialogue):
             self._end_if_done()
 
     def feed(self, lines: bytes) -> list[Event]:
-        if self.opening.conversation and _GONE in lines and any(map(_says_gone, lines.split(b"\n"))):
+        if self.opening.conversation and _GONE.search(lines) and any(map(_says_gone, lines.split(b"\n"))):
             raise ConversationGone
         return self.parser.feed(lines)
 
@@ -155,9 +202,12 @@ class ClaudeDialogue(Dialogue):
 
     async def _decision(self, request: Json) -> Json:
         permission = Permission(request.get("tool_use_id"), request.get("tool_name"), request.get("input"), request)
-        if await is_permitted(self.permit or _is_ours, permission):
-            return {"behavior": "allow", "updatedInput": permission.input}
-        return {"behavior": "deny", "message": "This tool has not been allowed."}
+        listed = setting(permission.input, "questions") if permission.name == "AskUserQuestion" else None
+        asking = Asking.of_questions(listed) if listed else Asking(takes_input=True)
+        decision = await self.decide(permission, asking, _is_ours)
+        if isinstance(decision, Deny):
+            return {"behavior": "deny", "message": decision.reason or "This tool has not been allowed."}
+        return {"behavior": "allow", "updatedInput": permission.input if decision.input is None else decision.input}
 
     async def _call(self, params: Json) -> ToolResult:
         native_id = params.get("_meta", {}).get("claudecode/toolUseId")
@@ -165,7 +215,13 @@ class ClaudeDialogue(Dialogue):
 
 
 def _says_gone(line: bytes) -> bool:
-    return _GONE in line and frame_in(line).items() >= {"type": "result", "is_error": True, "num_turns": 0}.items()
+    refusal = {"type": "result", "is_error": True, "num_turns": 0}
+    return bool(_GONE.search(line)) and frame_in(line).items() >= refusal.items()
+
+
+def _has_more_to_say(request: Request, permit: Permit | None, *, keeps_warm: bool) -> bool:
+    """Whether stdin stays open after the prompt."""
+    return bool(request.tools or request.supervisor or permit or keeps_warm)
 
 
 def _is_ours(permission: Permission) -> bool:
@@ -180,6 +236,7 @@ class ClaudeProvider(CliProvider):
     package = ClaudeDialogue.package
     own_keys = ("ANTHROPIC_", "CLAUDE_")
     enforces_cost = True
+    can_fork = True
 
     def parser_options(self) -> Json:
         return super().parser_options() | {"host_prefix": HOST_PREFIX}
@@ -199,11 +256,17 @@ class ClaudeProvider(CliProvider):
         check(request)
         return opening(request)
 
+    def keeps_warm(self, request: Request) -> bool:
+        """Its limit in dollars is on a process, and not on a turn."""
+        return super().keeps_warm(request) and request.max_cost is None
+
     def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         asking = ["--permission-prompt-tool", "stdio"] if self.permit else []
         env = LIMITS | self.environment() | variables(request)
-        if request.tools or self.permit:
+        if _has_more_to_say(request, self.permit, keeps_warm=self.keeps_warm(request)):
             env["CLAUDE_CODE_SDK_READS_SESSION_STATE"] = "1"  # It tells us when stdin may close.
+        if self.keeps_warm(request):
+            env["CLAUDE_CODE_DISABLE_CRON"] = "1"  # What the model scheduled would run between turns, unwatched.
         if has_store():  # Unasked, it reads what every session's background commands left in its temporary folder.
             private = TemporaryDirectory(prefix="tw-", dir=env.get("CLAUDE_CODE_TMPDIR"), ignore_cleanup_errors=True)
             env["CLAUDE_CODE_TMPDIR"] = resources.enter_context(private)

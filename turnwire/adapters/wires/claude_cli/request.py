@@ -50,8 +50,11 @@ def arguments(model: str, request: Request, opening: Opening, extra: Sequence[st
         args += option("--mcp-config", dumps({"mcpServers": {SERVER: {"type": "sdk", "name": SERVER}}}))
         args += option("--allowedTools", ",".join(HOST_PREFIX + tool.name for tool in request.tools))
     if opening.conversation:
-        # A fork leaves the conversation as it is, so that its history can be continued again.
-        args += [*option("--resume", opening.conversation), "--fork-session"]
+        args += option("--resume", opening.conversation)
+        if opening.position:  # Even at the head, since someone may have gone on with it in a terminal.
+            args += option("--resume-session-at", opening.position)
+        if opening.forks:
+            args.append("--fork-session")
     return [*args, *extra]
 
 

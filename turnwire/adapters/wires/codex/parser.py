@@ -182,6 +182,23 @@ class AppServerParser(Parser):
         self._tier: str | None = None
         self._charges: list[Charge] = []
         self._unfinished: dict[Hashable, dict[tuple[str, int], TrackedBlock]] = {}  # Each item's blocks.
+        self.turn: str | None = None
+        """Codex's own id for the latest turn."""
+
+    @property
+    def is_streaming(self) -> bool:
+        """Whether an item of text or reasoning has begun and has not ended."""
+        return any(self._unfinished.values())
+
+    def inherit(self, earlier: "AppServerParser") -> None:
+        """Read the next turn of the process whose last one the `earlier` parser read."""
+        self._thread, self._model, self._tier, self._total = (
+            earlier._thread,
+            earlier._model,
+            earlier._tier,
+            earlier._total,
+        )
+        self.tracker.summarise(conversation=self._thread)
 
     def translate(self, frame: Json) -> None:
         method, params = frame.get("method"), frame.get("params") or {}
@@ -227,7 +244,7 @@ class AppServerParser(Parser):
             case "warning" | "configWarning" | "deprecationNotice" if params.get("summary") or params.get("message"):
                 tracker.notice(params.get("summary") or params["message"])
             case "turn/started":
-                self._before_turn = False
+                self._before_turn, self.turn = False, label((params.get("turn") or {}).get("id"))
                 tracker.reopen()
                 tracker.keep(frame)
             case "turn/completed":

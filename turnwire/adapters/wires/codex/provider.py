@@ -4,10 +4,11 @@ import asyncio
 import json
 from contextlib import AsyncExitStack
 from pathlib import Path
+from uuid import uuid4
 
 from turnwire.adapters.agent_cli.conversation import Opening, opening
 from turnwire.adapters.agent_cli.dialogue import frame_in
-from turnwire.adapters.agent_cli.permission import Permit, is_permitted
+from turnwire.adapters.agent_cli.permission import Allow, Asking, Deny, Permission, Permit
 from turnwire.adapters.agent_cli.provider import CliProvider, Launch
 from turnwire.adapters.agent_cli.rpc_dialogue import CLIENT, RpcDialogue
 from turnwire.adapters.agent_cli.secrets import bedrock_keys
@@ -15,12 +16,18 @@ from turnwire.adapters.agent_cli.settings import GrowingFile, body_settings, che
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires import CODEX_APP_SERVER
+from turnwire.adapters.wires.codex.parser import AppServerParser
 from turnwire.adapters.wires.codex.permissions import CodexPermissions
-from turnwire.adapters.wires.codex.request import call_response, dynamic_tools, instructions, turn_params
+from turnwire.adapters.wires.codex.request import call_response, dynamic_tools, inputs, instructions, turn_params
 from turnwire.blocks.events import Event, Json
+from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.messages import Part
 
 INTERRUPTING = 2.0
 """Seconds in which an interrupted turn reports its last hop's usage."""
+_WIDER = ("cwd", "additionalPermissions", "networkApprovalContext", "grantRoot", "permissions")
+"""What a request for approval may ask beyond its call's input."""
+_TERMS = ("kind", "command", *_WIDER)
 
 
 class SavedCommands:
@@ -60,6 +67,8 @@ class CodexDialogue(RpcDialogue):
 
     package = "@openai/codex"
     oldest = "0.165.0"
+    can_steer = True
+    parser: AppServerParser
 
     def __init__(
         self,
@@ -75,6 +84,8 @@ class CodexDialogue(RpcDialogue):
         self._thread_params = thread | present(developerInstructions=instructions(request) or None)
         # Given a directory when a thread starts, Codex may record in the user's config that it is trusted.
         self._turn_params = turn_params(request, opening) | {"cwd": cwd}
+        self._approves_nothing = self._is_between_turns = False
+        self._steers: dict[str, list[Json]] = {}  # The input of those that Codex has yet to take, by the request's id.
         self._permissions = permissions
         self._turn: Json = {}
         self._saved: SavedCommands | None = None
@@ -87,29 +98,85 @@ class CodexDialogue(RpcDialogue):
         self.check_version(greeting.get("userAgent"))
         self.send({"method": "initialized"})
         if self.opening.conversation:
-            # A fork leaves the conversation as it is, so that its history can be continued again.
-            source = {"threadId": self.opening.conversation, "excludeTurns": True}
-            opened = await self.resume("thread/fork", self._thread_params | source)
+            opened = await self._reopen()
         else:
             opened = await self.ask("thread/start", self._thread_params | {"dynamicTools": dynamic_tools(self.request)})
         self._turn["threadId"] = opened["thread"]["id"]
         if path := opened["thread"].get("path"):
             self._saved = SavedCommands(Path(path))
         asking = self._permissions.for_turn(opened)
-        if asking and opened.get("approvalPolicy") == "never":  # The user chose to approve nothing.
-            self.permit = None
-        started = await self.ask("turn/start", self._turn | self._turn_params | asking)
-        self._turn["turnId"] = started["turn"]["id"]
+        self._approves_nothing = bool(asking) and opened.get("approvalPolicy") == "never"
+        self._turn_params |= asking
+        await self._start_turn()
+
+    async def _reopen(self) -> Json:
+        """A thread that goes on in place keeps its id, which is also the key of the API's cache."""
+        thread, position = {"threadId": self.opening.conversation}, self.opening.position
+        source = self._thread_params | thread | {"excludeTurns": True}
+        if not self.opening.forks:
+            latest = await self.resume("thread/turns/list", thread | {"limit": 1, "itemsView": "notLoaded"})
+            # Someone may have gone on with it in a terminal.
+            if not position or all(turn.get("id") == position for turn in latest.get("data", ())):
+                return await self.resume("thread/resume", source)
+        return await self.resume("thread/fork", source | present(lastTurnId=position))
+
+    async def _start_turn(self) -> None:
+        await self.ask("turn/start", self._turn | self._turn_params)
+
+    def begin_again(self, earlier: Parser) -> None:
+        assert isinstance(earlier, AppServerParser)
+        self.parser.inherit(earlier)
+        self._turn_params |= turn_params(self.request, self.opening)
+        self.spawn(self._start_turn())
+
+    @property
+    def position(self) -> str | None:
+        return self.parser.turn
+
+    def steer(self, prompt: list[Part]) -> None:
+        self._steers[id := f"steer-{uuid4()}"] = input = inputs(prompt)
+        params = {"threadId": self._turn["threadId"], "expectedTurnId": self.parser.turn, "input": input}
+        self.send({"id": id, "method": "turn/steer", "params": params})
+
+    def _steer_answered(self, answer: Json) -> None:
+        """A message that came too late for its turn gets another, within this attempt."""
+        input = self._steers.pop(answer["id"])
+        if "error" in answer:
+            self._is_between_turns = True
+            self._turn_params |= {"input": input}
+            self.spawn(self._start_turn())
+
+    def has_ending(self) -> bool:
+        self._is_between_turns &= super().has_ending()
+        return super().has_ending() and not (self._steers or self._is_between_turns)
+
+    def interrupt(self) -> bool:
+        if self.parser.turn:
+            turn = {"threadId": self._turn["threadId"], "turnId": self.parser.turn}
+            self.send({"id": "interrupt", "method": "turn/interrupt", "params": turn})
+        return bool(self.parser.turn)
+
+    def ends_turn(self, frame: Json) -> bool:
+        return frame.get("method") == "turn/completed" and setting(frame, "params", "turn", "id") == self.parser.turn
+
+    def is_replying(self) -> bool:
+        return self.parser.is_streaming
+
+    def has_stirred(self) -> bool:
+        return any(frame_in(line).get("method") == "turn/started" for line in self.process.unread.splitlines())
 
     def feed(self, lines: bytes) -> list[Event]:
         """A hop's unannounced commands are put in before the line that ends it."""
-        if not (self._saved and b"thread/tokenUsage/updated" in lines):
+        if not (self._steers or (self._saved and b"thread/tokenUsage/updated" in lines)):
             return super().feed(lines)
         batch: list[Event] = []
         for line in lines.splitlines(keepends=True):
+            if self._steers and b'"steer-' in line and (answer := frame_in(line)).get("id") in self._steers:
+                self._steer_answered(answer)
+                line = b"\n"  # The parser would take a refusal for the turn's failure.
             params = frame_in(line).get("params") if b"thread/tokenUsage/updated" in line else None
             total = setting(params, "tokenUsage", "total", "totalTokens")
-            if isinstance(total, int) and setting(params, "threadId") == self._turn["threadId"]:
+            if self._saved and isinstance(total, int) and setting(params, "threadId") == self._turn["threadId"]:
                 for item in self._saved.ended_by(total):
                     if not self.parser.tracker.call(item["id"]):
                         announcement = {"method": "item/completed", "params": {"item": item}}
@@ -126,14 +193,40 @@ class CodexDialogue(RpcDialogue):
             case "item/permissions/requestApproval", _:
                 return {"permissions": params["permissions"] if await self._allows(params) else {}, "scope": "turn"}
             case "mcpServer/elicitation/request", {"_meta": {"codex_approval_kind": "mcp_tool_call"}}:
-                allowed = await is_permitted(self.permit, self.permission(self._mcp_call(params), params))
+                terms = [params.get("serverName"), params.get("message"), params["_meta"].get("tool_params")]
+                allowed = await self._is_permitted(self.permission(self._mcp_call(params), params), terms)
                 return {"action": "accept" if allowed else "decline"}
+            case "item/tool/requestUserInput", {"questions": list(questions)} if self.permit:
+                return {"answers": await self._answers_to(questions, params)}
         return None
 
     async def _allows(self, params: Json) -> bool:
         if self._permissions.forbids(str(params.get("command") or "")):
             return False
-        return await is_permitted(self.permit, self.permission(params.get("itemId"), params))
+        terms = {name: params[name] for name in _TERMS if params.get(name) is not None}
+        return await self._is_permitted(self.permission(params.get("itemId"), params), terms)
+
+    async def _is_permitted(self, permission: Permission, terms: object) -> bool:
+        if self._approves_nothing:  # The user's own choice.
+            return False
+        beyond_call = {name: terms[name] for name in _WIDER if name in terms} if isinstance(terms, dict) else None
+        asked = f"Run {permission.name} with {dumps(permission.input)}" if permission.name else "Allow Codex's request"
+        shown = beyond_call if permission.name else terms
+        decision = await self.decide(
+            permission, Asking(terms, prompt=asked + (f" ({dumps(shown)})?" if shown else "?"))
+        )
+        if isinstance(decision, Deny) and decision.reason:  # A refusal has no place for one.
+            self.steer([{"type": "text", "text": f"About your call of {permission.name}: {decision.reason}"}])
+        return isinstance(decision, Allow)
+
+    async def _answers_to(self, questions: list[Json], params: Json) -> Json:
+        permission = Permission(None, "request_user_input", {"questions": questions}, params)
+        decision = await self.decide(permission, Asking.of_questions(questions))
+        if isinstance(decision, Deny):
+            return {each["id"]: {"answers": [decision.reason]} for each in questions if decision.reason}
+        given = (decision.input or {}).get("answers") or {}
+        answers = {each["id"]: given.get(each["question"], given.get(each["id"])) for each in questions}
+        return {id: {"answers": [str(answer)]} for id, answer in answers.items() if answer is not None}
 
     def _mcp_call(self, params: Json) -> str | None:
         """The id of the call that an MCP approval is about. The request tells it only by its arguments."""
@@ -143,7 +236,7 @@ class CodexDialogue(RpcDialogue):
     async def hold_last_result(self) -> None:
         """Codex reports a hop's usage only when its calls are answered, which an interrupt does too."""
         self.parser.tracker.fail(self.hop_failure())
-        self.send({"id": "interrupt", "method": "turn/interrupt", "params": self._turn})
+        self.interrupt()
         await asyncio.sleep(INTERRUPTING)
         self.out_of_hops()
 
@@ -160,6 +253,7 @@ class CodexProvider(CliProvider):
     program = "codex"
     package = CodexDialogue.package
     own_keys = ("OPENAI_", "CODEX_")
+    can_fork = True
 
     def environment(self) -> dict[str, str]:
         env = super().environment() | present(**{_KEY: self._api_key})

@@ -29,11 +29,15 @@ def dynamic_tools(request: Request) -> list[Json]:
 
 
 def turn_params(request: Request, opening: Opening) -> Json:
-    params = present(input=[_input(part) for part in opening.prompt], outputSchema=_strict_schema(request))
+    params = present(input=inputs(opening.prompt), outputSchema=_strict_schema(request))
     if isinstance(request.reasoning, (str, int)):
         effort = effort_of(request.reasoning)
         params |= {"effort": effort, "summary": "none" if effort == "none" else "auto"}
     return params
+
+
+def inputs(prompt: list[Part]) -> list[Json]:
+    return [_input(part) for part in prompt]
 
 
 def call_response(result: ToolResult) -> Json:
