@@ -108,7 +108,7 @@ class CodexAppServer(RpcPlayer):
             case "turn/interrupt":
                 await self.answer(message, {})
                 self.interrupt()
-            case "thread/unsubscribe" | "thread/archive" | "thread/name/set":
+            case "turn/steer" | "thread/unsubscribe" | "thread/archive" | "thread/name/set":
                 await self.answer(message, {})
             case _:
                 await self.refuse(message)

@@ -223,6 +223,7 @@ class AppServerParser(Parser):
             self._thread, self._model = label(thread.get("id")), thread.get("model")
             self._tier = label(frame["result"].get("serviceTier"))
             self._before_turn, self._is_fork = True, bool(thread.get("forkedFromId"))
+            self._total = None
             self.tracker.summarise(conversation=self._thread)
         elif frame.get("error") and not self.tracker.ended:
             self.tracker.fail(failure_of(frame["error"]))

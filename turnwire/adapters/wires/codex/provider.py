@@ -111,13 +111,14 @@ class CodexDialogue(RpcDialogue):
 
     async def _reopen(self) -> Json:
         """A thread that goes on in place keeps its id, which is also the key of the API's cache."""
-        thread, position = {"threadId": self.opening.conversation}, self.opening.position
-        source = self._thread_params | thread | {"excludeTurns": True}
+        source = self._thread_params | {"threadId": self.opening.conversation, "excludeTurns": True}
+        position = self.opening.position
         if not self.opening.forks:
-            latest = await self.resume("thread/turns/list", thread | {"limit": 1, "itemsView": "notLoaded"})
-            # Someone may have gone on with it in a terminal.
-            if not position or all(turn.get("id") == position for turn in latest.get("data", ())):
-                return await self.resume("thread/resume", source)
+            latest = {"initialTurnsPage": {"limit": 1, "itemsView": "notLoaded"}}
+            opened = await self.resume("thread/resume", source | latest)
+            turns = setting(opened, "initialTurnsPage", "data") or ()
+            if all(position in (None, turn.get("id")) for turn in turns):  # Or someone has gone on in a terminal.
+                return opened
         return await self.resume("thread/fork", source | present(lastTurnId=position))
 
     async def _start_turn(self) -> None:
