@@ -27,12 +27,13 @@ def sdk_client(dialect: str, **options: Any) -> Any:
     return (anthropic.AsyncAnthropic if dialect == "anthropic" else openai.AsyncOpenAI)(api_key="dummy", **options)
 
 
-def in_memory(body: bytes, http: Any = httpx2) -> Any:
-    """An HTTP client that answers every request with this body, a socket read's worth at a time."""
+def in_memory(body: bytes | list[bytes], http: Any = httpx2) -> Any:
+    """An HTTP client that answers every request with these reads, or with this body in a socket's largest reads."""
+    reads = body if isinstance(body, list) else [body[at : at + READ_SIZE] for at in range(0, len(body), READ_SIZE)]
 
     async def chunks() -> AsyncIterator[bytes]:
-        for start in range(0, len(body), READ_SIZE):
-            yield body[start : start + READ_SIZE]
+        for read in reads:
+            yield read
 
     headers = {"content-type": "text/event-stream"}
     transport = http.MockTransport(lambda request: http.Response(200, headers=headers, content=chunks()))

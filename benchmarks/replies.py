@@ -36,14 +36,15 @@ CASES: dict[str, tuple[str, Any, Callable[[Reader], Awaitable[None]]]] = {
 
 async def row(url: str, dialect: str, case: str) -> list[str]:
     workload, history, repeat = CASES[case]
+    target = 0.3 if repeat is together else 0.25
     provider = tw.provider(f"{PREFIXES[dialect]}:{workload}", base_url=url, api_key="dummy")
     async with provider, readers.sdk_client(dialect, base_url=url) as client:
         runs = {
             "ours": partial(repeat, partial(readers.read_turnwire, provider, history)),
             "raw": partial(repeat, partial(readers.read_raw, client, dialect, workload, history)),
         }
-        ours, raw = (await compare(runs, rounds=3)).values()
-    return [dialect, case, duration(ours / COUNT), duration(raw / COUNT), ratio(ours, raw, target=0.5)]
+        ours, raw = (await compare(runs, rounds=7)).values()
+    return [dialect, case, duration(ours / COUNT), duration(raw / COUNT), ratio(ours, raw, target=target)]
 
 
 def main() -> None:

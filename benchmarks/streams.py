@@ -19,7 +19,7 @@ HEADER = ("Wire", "Reply", "Turnwire", "SDK `create`", "SDK `.stream()`", "pydan
 
 
 def provider_in_memory(dialect: str, workload: str) -> tuple[tw.Provider, Any]:
-    client = readers.sdk_client(dialect, http_client=readers.in_memory(b"".join(workloads.frames(workload, dialect))))
+    client = readers.sdk_client(dialect, http_client=readers.in_memory(workloads.frames(workload, dialect)))
     return tw.provider(f"{PREFIXES[dialect]}:{workload}", client=client), client
 
 
@@ -43,7 +43,7 @@ async def in_memory() -> None:
         for dialect in PREFIXES
         for workload in WORKLOADS
     ]
-    print_table("CPU for each frame, with the bytes in memory:", HEADER, rows)
+    print_table("CPU for each frame, in memory, one frame a read as a live model sends them:", HEADER, rows)
 
 
 async def over_a_socket() -> None:
