@@ -57,7 +57,7 @@ def blanked(capture: Capture, frames: Sequence[re.Match[bytes]], doubtful: Colle
     safe = bytearray(body)
     for number, frame in enumerate(frames):
         text = body[frame.start(1) : frame.end()].rstrip(b"\r\n")
-        if number not in doubtful and text.startswith(b"data:" if is_sse else b"{") and b"\n" not in text:
+        if number not in doubtful and text.lstrip(b" ").startswith(b"data:" if is_sse else b"{") and b"\n" not in text:
             continue
         if start := _JSON_START.match(text) or (text.endswith(b"}") and re.search(rb'\{"', text)):
             before, rest = text[: start.start()], text[start.start() :]

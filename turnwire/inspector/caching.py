@@ -91,7 +91,8 @@ def _prompt_of(request: RequestFile) -> _Prompt:
     fixed = {"model": request.model_name} | {name: body.get(name) or _ABSENT for name in names}
     key = next((key for key in _MESSAGES if key in body), "messages")
     messages = body.get(key) or []
-    return _Prompt(request, fixed, key, messages if isinstance(messages, list) else [messages])
+    listed = messages if isinstance(messages, list) else [{"role": "user", "content": messages}]
+    return _Prompt(request, fixed, key, listed)
 
 
 def _plain(value: Any) -> Any:
@@ -103,7 +104,8 @@ def _plain(value: Any) -> Any:
                 return text
         return items
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items() if key not in _MARKS and item is not None}
+        said = ((key, item) for key, item in value.items() if item is not None and (key, item) != ("type", "message"))
+        return {key: _plain(item) for key, item in said if key not in _MARKS}
     return _BILLING if isinstance(value, str) and value.startswith(_BILLING) else value
 
 

@@ -50,11 +50,12 @@ def _doubt(trace: Trace) -> str | None:
     if capture.sent or trace.is_events or capture.failure or any(type(each) is MessageStart for each in trace.events):
         return None
     failure = end.failure if isinstance(end := trace.events[-1], StreamEnd) else None
-    if failure and (failure.native is not None or failure.cause != "provider"):  # The wire's own error.
+    unknown = [frame for frame, finding in trace.reported if finding.kind == "unknown-frame"]
+    is_wires_error = failure and (failure.native is not None or failure.cause != "provider")
+    if is_wires_error and len(unknown) * 2 < len(trace.frames):
         return None
     if capture.wire:
         return f"looks like a {trace.dialect}, but holds no reply from a model."
-    unknown = [frame for frame, finding in trace.reported if finding.kind == "unknown-frame"]
     if unknown:
         line = trace.place(unknown[0]).line
         return f"is in no known dialect: no frame begins a message, and that on line {line} is unknown. Try --dialect."

@@ -284,6 +284,8 @@ def _describe(failure: Failure, trace: Trace) -> tuple[str, str]:
         return "interrupted", failure.message
     if isinstance(failure.native, dict) and failure.native.keys() == {"stop_reason"}:
         return "stop-abnormal", failure.message
+    if trace.capture.sent and not (trace.capture.body or trace.capture.unreadable):
+        return "cut", "The response's body is empty. Either the server sent none, or the recorder kept none."
     if failure.native is None and (kind := _FAILURE_KINDS.get(failure.code)):
         in_file = trace.capture.in_file  # The parser counts from the body's start, and a finding from the file's.
         return kind, _BYTE.sub(lambda byte: f"{in_file(int(byte[0].replace(',', ''))):,}", failure.message, count=1)

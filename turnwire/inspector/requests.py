@@ -80,7 +80,7 @@ def request_in(data: bytes, source: str) -> RequestFile | None:
         return None
     from turnwire.testing.referee.detection import dialect_of  # A stream, the usual input, needs no referee.
 
-    dialect = dialect_of(body)
+    dialect = None if "projectHash" in body else dialect_of(body)
     return RequestFile(source, body, dialect) if dialect else None
 
 

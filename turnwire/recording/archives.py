@@ -25,6 +25,7 @@ _MODEL_REQUEST = re.compile(rb'"(messages|contents|prompt)":')
 _STREAM_PATH = re.compile(r":stream|[/-]stream$")
 _STREAM_ASKED = re.compile(rb'"stream":\s*true')
 _NAMED_REQUESTS = 3
+_PYTHON = "tag:yaml.org,2002:python/"
 _KEY_NAME = re.compile("auth|key|token|secret|password", re.IGNORECASE)
 _KEY_VALUE = re.compile(r"[\w.~+/=-]{8,}")
 _COOKIE_VALUE = re.compile(r'=\s*"?([^;,"\s]{16,})')  # Shorter ones are settings, and would blank ordinary words.
@@ -32,6 +33,7 @@ _COOKIE_VALUE = re.compile(r'=\s*"?([^;,"\s]{16,})')  # Shorter ones are setting
 _HAR = re.compile(rb'\{\s*"log"\s*:')
 _HAR_ANYWHERE = re.compile(rb'"log"\s*:\s*\{\s*"(version|creator|pages|entries)"')
 _CASSETTE = re.compile(rb'^(http_)?interactions:|\A\{\s*("\w+":\s*[^\s,]+,\s*)*"(http_)?interactions":', re.MULTILINE)
+_ONE_INTERACTION = re.compile(rb'\{\s*"request":\s*\{\s*"method":')  # As Datadog's test agent saves each.
 
 
 class HttpMessage(NamedTuple):
@@ -59,7 +61,7 @@ def exchanges_in(data: bytes, source: str) -> list[HttpExchange] | None:
     head = text.lstrip()[:SNIFFED]
     if _HAR.match(head) or (_HAR_ANYWHERE.search(head) and not detect(head)):  # A call's input may have such a key.
         kind, exchanges = "HAR file", _har_exchanges(text)
-    elif _CASSETTE.search(head):
+    elif _CASSETTE.search(head) or _ONE_INTERACTION.match(head):
         kind, exchanges = "cassette", _cassette_exchanges(text)
     else:
         return None
@@ -268,7 +270,8 @@ class _Cassette(Struct):
 
 def _cassette_exchanges(data: bytes) -> Iterator[HttpExchange]:
     loaded = decode_leniently(data) if data.lstrip().startswith(b"{") else _load_yaml(data)
-    cassette = convert(loaded, _Cassette, strict=False)
+    is_single = isinstance(loaded, dict) and "request" in loaded
+    cassette = convert({"interactions": [loaded]} if is_single else loaded, _Cassette, strict=False)
     for interaction in cassette.interactions or cassette.http_interactions or ():
         request, response = interaction.request, interaction.response
         status = response.status.code if isinstance(response.status, _VcrStatus) else response.status
@@ -295,6 +298,8 @@ def _vcr_body(message: _VcrMessage) -> bytes | None:
     match message.content if message.body is None else message.body:
         case {"base64_string": str(encoded)}:
             return b64decode(encoded)
+        case str(text) if text.startswith("base64:"):
+            return b64decode(text.removeprefix("base64:"))
         case {"string": str(text)} | str(text):
             return text.encode(errors="replace")
         case {"string": bytes(data)} | bytes(data):
@@ -302,11 +307,19 @@ def _vcr_body(message: _VcrMessage) -> bytes | None:
     return None
 
 
+def _header_name(loader: Any, _: str, node: Any) -> str:
+    fields = loader.construct_mapping(node, deep=True) if node.id == "mapping" else {}
+    return "".join(map(str, fields.get("args") or loader.construct_sequence(node)))
+
+
 def _load_yaml(data: bytes) -> Any:
     import yaml
 
     loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
     loader.add_constructor("!binary", loader.construct_yaml_binary)  # Ruby's spelling of !!binary.
+    loader.add_constructor(f"{_PYTHON}unicode", loader.construct_yaml_str)
+    for way in ("apply", "new"):  # vcrpy pickles the names of aiohttp's headers. Only their text is taken.
+        loader.add_multi_constructor(f"{_PYTHON}object/{way}:multidict.", _header_name)
     try:
         depth = 0
         for event in yaml.parse(data, loader):  # The C loader would overflow its stack instead of raising.

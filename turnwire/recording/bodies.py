@@ -15,6 +15,7 @@ from turnwire.recording.capture import MAX_SIZE, BadInput, Capture, check_size
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _CHUNK_SIZE = re.compile(rb"(?:\r?\n)?([0-9a-fA-F]{1,15})(?:;[^\r\n]*)?\r?\n")
 _BEDROCK_CHUNK = b":event-type\x07\x00\x05chunk"
+_BEDROCK_FIGURES = re.compile(rb'\{"amazon-bedrock-invocationMetrics":\{[^{}]*\}\}')  # They are no model's frame.
 _MANGLED = "\ufffd".encode()
 
 
@@ -55,7 +56,8 @@ def unframe(capture: Capture) -> Capture:
         raise BadInput(f"{capture.source} holds Bedrock's frames. {error}") from error
     try:
         for headers, payload in decoder.feed(capture.body):
-            lines.append(b"data: " + b" ".join(payload_of(headers, payload).splitlines()) + b"\n")
+            frame = b" ".join(payload_of(headers, payload).splitlines())
+            lines.append(b"\n" if _BEDROCK_FIGURES.match(frame) else b"data: %b\n" % frame)
         if decoder.pending:
             capture.damage = provider_failure("PROVIDER_STREAM_CUT", "The stream stopped inside Bedrock's last frame.")
     except (ValueError, KeyError, TypeError) as error:

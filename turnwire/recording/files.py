@@ -31,7 +31,7 @@ _GEMINI_OUTPUT = re.compile(
     rb'|"response":\s*"(?:[^"\\]++|\\.)*+",\s*"stats":)',
     re.MULTILINE,
 )
-_GEMINI_CHAT = re.compile(rb'\{\s*"sessionId":[^{[]*"projectHash":[^{[]*"messages":')
+_GEMINI_CHAT = re.compile(rb'\{\s+"sessionId":[^{[]*"projectHash":[^{[]*"messages":')
 
 
 class _GeminiChat(msgspec.Struct, rename="camel"):
@@ -113,8 +113,8 @@ def _captures(data: bytes, source: str) -> list[Capture]:
         raise BadInput(f"{source} has the notes of curl -v, or curl's progress meter, mixed into it. Use curl -siN.")
     if text.startswith(b"[") and detect(head) == "claude-cli" and (array := _read_array(text, source)):
         return [array]
-    if _GEMINI_CHAT.match(head):
-        return _read_chat(text, source)
+    if b'"projectHash"' in head + text[-SNIFFED:] and (turns := _read_chat(text, source)):
+        return turns
     if events := events_capture(data, source):
         return [events]
     if turns := turns_in(data, source):
@@ -137,11 +137,13 @@ def _read_array(text: bytes, source: str) -> Capture | None:
 
 
 def _read_chat(text: bytes, source: str) -> list[Capture]:
-    """Older releases of Gemini CLI keep a chat as one object."""
+    """Older releases of Gemini CLI keep a chat as one object. There are no turns in anything else."""
     try:
         chat = msgspec.json.decode(text, type=_GeminiChat)
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{source} is not a readable chat of Gemini CLI: {error}.") from error
+        if _GEMINI_CHAT.match(text):
+            raise BadInput(f"{source} is not a readable chat of Gemini CLI: {error}.") from error
+        return []
     header = msgspec.json.encode(_GeminiChat(chat.session_id, chat.project_hash, []))
     turns = turns_in(header + b"\n" + _one_a_line(chat.messages), source)
     for turn in turns:

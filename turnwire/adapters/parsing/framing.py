@@ -335,6 +335,8 @@ class LineFramer(Framer):
             if (frame := self._object(line)) is not None:
                 yield frame
             elif line.strip():
+                if line.startswith(b'{"'):
+                    self._tracker.find("unreadable", "This line begins as a frame, but is not JSON.")
                 self._tracker.notice(line.rstrip(b"\r\n").decode(errors="replace"))
             self.offset += len(line)
 

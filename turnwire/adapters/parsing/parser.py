@@ -13,7 +13,7 @@ from turnwire.classification.http import classify_error, is_error_report, is_inv
 MAX_STREAM = 256 * 2**20
 """Bytes in one stream. A frame costs memory however small it is, so there may be one for each 256 of them."""
 
-_WRONG_SHAPE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+WRONG_SHAPE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Parser(ABC):
@@ -160,7 +160,7 @@ class Parser(ABC):
             return provider_failure("PROVIDER_STREAM_CUT", f"The stream stopped {where}.")
         except Unreadable as error:
             return self._protocol_failure(str(error))
-        except _WRONG_SHAPE as error:
+        except WRONG_SHAPE as error:
             return self._protocol_failure(f"the key {error} is missing" if type(error) is KeyError else str(error))
         return None
 
@@ -194,7 +194,7 @@ class Parser(ABC):
         self._framer.discard()
         try:
             self.flush()
-        except _WRONG_SHAPE as error:
+        except WRONG_SHAPE as error:
             failure = failure or self._protocol_failure(str(error))
         if not self.is_cli and (first := self.tracker.failure or failure) and is_invalid_output(first):
             self.tracker.message().stop = "invalid"  # Some servers say as an error what others give as a stop reason.

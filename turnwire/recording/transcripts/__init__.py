@@ -15,6 +15,7 @@ from turnwire.blocks.jsontext import input_of
 from turnwire.recording.capture import LINE, Capture
 
 _CODEX_LINES = ("session_meta", "response_item", "event_msg", "turn_context")
+_PRINTED = ("session_id", "parent_tool_use_id")  # Only in the lines of `stream-json`.
 _FIRST_LINES = 5
 
 
@@ -48,7 +49,8 @@ def _wire_of(line: Json) -> Wire | None:
     if "projectHash" in line and "sessionId" in line:
         return GEMINI
     is_claudes = not line.keys().isdisjoint(("parentUuid", "leafUuid", "sessionId", "isSnapshotUpdate"))
-    return CLAUDE if is_claudes and "type" in line and "session_id" not in line else None
+    is_claudes = is_claudes or ({"timestamp", "message"} <= line.keys() and line.get("type") in ("user", "assistant"))
+    return CLAUDE if is_claudes and "type" in line and line.keys().isdisjoint(_PRINTED) else None
 
 
 def _turn_starts(data: bytes, parser: Any) -> Iterator[int]:

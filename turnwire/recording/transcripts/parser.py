@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Literal
 
-from turnwire.adapters.parsing.parser import Parser
+from turnwire.adapters.parsing.parser import WRONG_SHAPE, Parser
 from turnwire.blocks.events import Json
 from turnwire.classification.failure import Failure, provider_failure
 
@@ -27,7 +27,11 @@ class TranscriptParser(Parser):
 
     def translate(self, frame: Json) -> None:
         self._phase = self.phase_of(frame) or self._phase
-        self.read(frame)
+        try:
+            self.read(frame)
+        except WRONG_SHAPE as error:  # Each line stands by itself, so the rest of the turn can still be read.
+            self.tracker.find("unreadable", f"This line has a shape that is not known ({error!r}).")
+            self.tracker.keep(frame)
 
     def prompt(self, text: str) -> None:
         self.tracker.notice(f"User: {text}")
