@@ -1,4 +1,4 @@
-"""A bare client of Claude's control protocol, which notes all that a program could act on."""
+"""Bare clients of the CLIs' protocols, which note all that a program could act on."""
 
 import json
 import os
@@ -139,3 +139,30 @@ class Client:
             if isinstance(answer, Exception):
                 outcome = {"subtype": "error", "error": str(answer)}
             self.say({"type": "control_response", "response": outcome | {"request_id": request_id}})
+
+
+class RpcClient(subprocess.Popen):
+    """For `codex app-server` and ACP. Calling it sends a request, and gives the result."""
+
+    def __init__(self, argv, cwd):
+        super().__init__(argv, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.cwd, self.seen, self.places = str(cwd), [], {}
+
+    def __call__(self, method, until=None, **params):
+        print(
+            json.dumps({"jsonrpc": "2.0", "id": method, "method": method, "params": params}),
+            file=self.stdin,
+            flush=True,
+        )
+        for frame in map(json.loads, self.stdout):
+            match frame.get("params"):
+                case {"threadId": place, "delta": text} | {"sessionId": place, "update": {"content": {"text": text}}}:
+                    self.seen.append(("text", self.places.setdefault(place, len(self.places)), text))
+                case {"turn": {"status": status}}:
+                    self.seen.append((frame["method"], status))
+            if frame.get("id") == method:
+                result = frame.get("result", {})
+                self.seen.append((method, frame.get("error", {}).get("code"), result.get("stopReason")))
+            if (frame.get("method") == until) if until else (frame.get("id") == method):
+                return result
+        raise AssertionError(f"The program exited before it had dealt with {method}.")

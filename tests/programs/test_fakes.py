@@ -6,14 +6,16 @@ import re
 import shlex
 import subprocess
 
+import claude_agent_sdk as sdk
 import pytest
 
-from tests.programs.differential import ALLOW, Client, Scene
-from turnwire.testing import Call, FakeCli, RealCli, Reasoning, Reply
+from tests.programs.differential import ALLOW, Client, RpcClient, Scene
+from turnwire.testing import Call, FakeCli, RealCli, Reasoning, Reply, plugin
 from turnwire.testing.cli import one_shot
 from turnwire.testing.cli.claude.command_line import GRAMMAR
 
 pytestmark = pytest.mark.programs
+real_cli = plugin.real_cli  # The public fixture, in place of this folder's own.
 
 ASKS = "--permission-prompt-tool stdio"
 SKY = {"sdkMcpServers": ["sky"]}
@@ -86,6 +88,8 @@ SCENES = {
         files={"keys/.env": "x"},
         greeting=SKY,
     ),
+    "a tool that is like an allowed one": Scene([turn(write("a"))], "--allowedTools Edit"),
+    "a tool that is like a disallowed one": Scene([turn(write("a"))], "--allowedTools Write --disallowedTools Edit"),
     "chosen tools": Scene([turn(ECHO)], "--tools Read,Write"),
     **{
         f"shell commands in {mode}": Scene(
@@ -273,3 +277,58 @@ def test_a_fake_knows_every_option_in_the_real_help(program, name, line, grammar
     listed = {option for entry in re.findall(r"^ {2,6}(-\S+(?: -\S+)?)", text, re.M) for option in entry.split(", ")}
     assert "--model" in listed
     assert listed - {*grammar.options, *grammar.unfaked.split(), "--version", "-v", "-V"} == set()
+
+
+TEXT = [{"type": "text", "text": "Go"}]
+
+
+def talk_to_codex(ask):
+    ask("initialize", clientInfo={"name": "test", "version": "1"})
+    thread = ask("thread/start")["thread"]["id"]
+    ask("turn/start", until="turn/completed", threadId=thread, input=TEXT)
+    ask("thread/resume", threadId=UNKNOWN)
+    fork = ask("thread/fork", threadId=thread)["thread"]["id"]
+    ask("turn/start", until="turn/completed", threadId=fork, input=TEXT)
+    return thread != fork, ask("thread/resume", threadId=thread)["thread"]["id"] == thread
+
+
+def talk_to_gemini(ask):
+    ask("initialize", protocolVersion=1)
+    place = {"cwd": ask.cwd, "mcpServers": []}
+    sessions = [ask("session/new", **place)["sessionId"] for _ in range(2)]
+    for session in sessions:
+        ask("session/prompt", sessionId=session, prompt=TEXT)
+    ask("session/load", sessionId=UNKNOWN, **place)
+    return len(set(sessions))
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "talk"),
+    [("codex", "app-server -c features.plugins=false", talk_to_codex), ("gemini", f"{GEMINI} --acp", talk_to_gemini)],
+)
+def test_a_client_of_json_rpc_sees_the_same(both, name, line, talk):
+    def look(path, cwd):
+        with RpcClient([path, *line.split()], cwd) as ask:
+            return talk(ask), ask.seen
+
+    faked, real = both(name, ["First answer.", "Second answer."], look)
+    assert faked == real
+    assert ("text", 1, " answer.") in real[1]
+
+
+async def test_the_real_cli_fixture_is_what_the_sdk_starts_and_it_writes_files(real_cli, program, monkeypatch):
+    monkeypatch.setenv("A_SECRET", "of the developer's")
+    script = Reply(write("a.txt"), bash('echo "[$A_SECRET]" > b.txt'), "Written.")
+    claude = real_cli("claude", script, binary=program("node_modules/.bin/claude"))
+    options = sdk.ClaudeAgentOptions(cwd=claude.cwd, allowed_tools=["Write", "Bash"])
+    *_, result = [message async for message in sdk.query(prompt="Go", options=options)]
+    assert (result.result, len(claude.requests)) == ("Written.", 2)
+    assert [(claude.cwd / name).read_text() for name in ("a.txt", "b.txt")] == ["x", "[]\n"]
+
+
+def test_a_real_subagent_takes_the_next_script_while_its_parents_reply_waits(real_cli, program):
+    task = {"description": "Ask", "prompt": "Rain?", "subagent_type": "general-purpose", "run_in_background": False}
+    scripts = Reply(Call("Agent", task), "Parent's answer."), "Child's answer."
+    claude = real_cli("claude", *scripts, binary=program("node_modules/.bin/claude"))
+    assert run(claude.path, claude.cwd, "-p Go").stdout == "Parent's answer.\n"
+    assert b"Child's answer." in claude.requests[-1].body

@@ -166,8 +166,11 @@ class ProtocolPlayer(Player, ABC):
         if self._turn and not self.deaf:
             self._turn.cancel()
 
+    async def read_message(self) -> Json | None:
+        return await self.process.read_message()
+
     async def _read(self) -> None:
-        while (message := await self.process.read_message()) is not None:
+        while (message := await self.read_message()) is not None:
             await self.receive(message)
         for request_id in list(self._questions):
             self.answered(request_id, {})

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import shutil
-from collections import deque
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +17,7 @@ from turnwire.testing.playlist import Item
 from turnwire.testing.reply import Reply
 from turnwire.testing.script import Script
 from turnwire.testing.server import ReplayServer
+from turnwire.testing.wires import call_prefix_of
 
 _CODEX_CONFIG = """\
 model = "gpt-5.5"
@@ -75,7 +75,7 @@ class RealCli(ReplayServer):
             raise ValueError(f"A real CLI is one of {', '.join(_SET_UP)}; not {name!r}.")
         self.binary = _find(name, binary)
         """The real program, which `path` starts."""
-        self._hops: deque[Reply] = deque()
+        self._waiting: dict[bytes, list[Reply]] = {}  # The rest of each reply, by the id of the call that it follows.
         super().__init__(*scripts, always=always)
         self._executable = Executable(name, name)
         self.path = self._executable.path
@@ -91,14 +91,18 @@ class RealCli(ReplayServer):
         return self._executable.variables()
 
     def take(self, request: HttpRequest) -> Script:
-        """Give the next message of the reply under way, or else of the next script, for `request`."""
-        if self._hops:
+        """Give the rest of the reply whose call `request` answers, or else the start of the next script."""
+        if answered := next((call for call in reversed(self._waiting) if call in request.body), None):
+            messages = self._waiting.pop(answered)
             self.played += 1
         elif isinstance(script := super().take(request), Reply):
-            self._hops += _messages_of(script, request.dialect)
+            messages = _messages_of(script, request.dialect, self.played)
         else:
             return script
-        return self._hops.popleft().renaming(_full_names(request))
+        first, *rest = messages
+        if rest and isinstance(call := first.parts[-1], Call):
+            self._waiting[call.id.encode()] = rest
+        return first.renaming(_full_names(request))
 
     def close(self) -> None:
         """Stop the server, and remove the home folder, `cwd` and `path`."""
@@ -148,9 +152,13 @@ def _find(name: str, binary: str | os.PathLike[str] | None) -> Path:
     raise FileNotFoundError(f"The real {binary or name} was not found. Install it, or give its path as `binary`.")
 
 
-def _messages_of(reply: Reply, dialect: str | None) -> list[Reply]:
+def _messages_of(reply: Reply, dialect: str | None, serial: int) -> list[Reply]:
     """The messages of a turn. Its faults and its reason to stop are the last one's."""
-    parts = [replace(part, result=None) if isinstance(part, Call) else part for part in reply.parts]
+    prefix = f"{call_prefix_of(dialect or 'anthropic')}_{serial:02}"
+    parts = [
+        replace(part, result=None, id=part.id or f"{prefix}{index:02}") if isinstance(part, Call) else part
+        for index, part in enumerate(reply.parts)
+    ]
     if isinstance(reply.structured_output, dict) and dialect == "anthropic":
         parts.append(Call("StructuredOutput", reply.structured_output))
     *earlier, (last_parts, last_usage) = hops_of(parts, reply.usage)

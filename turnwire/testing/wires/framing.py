@@ -1,5 +1,6 @@
 """Frames as bytes, and the made-up values that all wires share. They are fixed, so that snapshots stay stable."""
 
+import re
 from typing import Any
 
 from turnwire.blocks.events import Json
@@ -30,6 +31,11 @@ def event(frame: Json) -> Send:
 
 def uuid(serial: int, index: int = 0) -> str:
     return f"{serial:08x}-0000-4000-8000-{index:012x}"
+
+
+def serial_in(made_up: str) -> int:
+    """The `serial` of an id that `uuid` made, or 0 for any other."""
+    return int(made_up[:8], 16) if re.match(r"[0-9a-f]{8}-0000-4000-8000-", made_up) else 0
 
 
 def conversation_of(cue: Cue) -> str:

@@ -68,7 +68,7 @@ class Permissions:
 
     def offers(self, name: str) -> bool:
         is_chosen = not is_built_in(name) or _canonical(name) in self._chosen
-        return is_chosen and "*" not in self._patterns("deny", name, by_family=False)
+        return is_chosen and "*" not in self._patterns("deny", name)
 
     def with_full_path(self, name: str, arguments: Json) -> Json:
         """A call's input as hooks and the client are shown it."""
@@ -132,18 +132,15 @@ class Permissions:
     def _covers(self, kind: str, name: str, arguments: Json) -> bool:
         return any(self._matches(pattern, name, arguments) for pattern in self._patterns(kind, name))
 
-    def _patterns(self, kind: str, name: str, *, by_family: bool = True) -> list[str]:
-        """What is in the brackets of each rule for a tool, or `*`. Rules for Read and Edit hold for their like."""
-        names = [_canonical(name)]
-        if by_family:
-            names += ["Read"] if name in _READERS else ["Edit"] if name in _WRITERS else []
-        rules = _rules_in([*self._rules[kind], *self._settings.joined("permissions", kind)])
+    def _patterns(self, kind: str, name: str) -> list[str]:
+        """What is in the brackets of each rule for a tool, or `*`. A path under Read or Edit holds for their like."""
+        family = "Read" if name in _READERS else "Edit" if name in _WRITERS else None
         return [
             pattern or "*"
-            for tool, pattern in rules
-            if any(fnmatchcase(each, _canonical(tool)) or each.startswith(f"{tool}__") for each in names)
-            and tool != "mcp"
-            and (pattern or _canonical(tool) not in names[1:] or name == tool or kind == "allow")
+            for tool, pattern in _rules_in([*self._rules[kind], *self._settings.joined("permissions", kind)])
+            if fnmatchcase(_canonical(name), _canonical(tool))
+            or (tool.startswith("mcp__") and name.startswith(f"{tool}__"))
+            or (pattern and tool == family)
         ]
 
     def _matches(self, pattern: str, name: str, arguments: Json) -> bool:

@@ -48,6 +48,7 @@ class ClaudeRun(ProtocolPlayer, ABC):
         self.replays = False
         """Whether the last script was a recording, which has an exit code of its own."""
         self._printed: list[Json] = []  # Without deltas. While it streams, only the last result.
+        self._serials_taken = 0  # By another fake, in the conversation that this run resumes. Ids must not repeat.
         self._numbers = itertools.count(_OWN_IDS, 10)
 
     async def run(self) -> End:
@@ -75,7 +76,7 @@ class ClaudeRun(ProtocolPlayer, ABC):
 
     async def _open_conversation(self) -> None:
         args, chosen = self.args, self.args.last("--session-id")
-        if chosen and chosen in self.memory.conversations:
+        if chosen and self.transcript.exists(chosen):
             raise Rejected(f"Error: Session ID {chosen} is already in use.")
         resumed = args.last("--resume") or (self.memory.latest(self.invocation.cwd) if "--continue" in args else None)
         keeps_id = resumed and "--fork-session" not in args
@@ -84,6 +85,7 @@ class ClaudeRun(ProtocolPlayer, ABC):
             if resumed and not (self.transcript.load(resumed) or self.can_resume(resumed)):
                 hint = "" if is_uuid(resumed) else ", which is not a UUID"
                 raise Rejected(f"No conversation found with session ID: {resumed}{hint}")
+            self._serials_taken = max(0, self.transcript.last_serial() - self.playlist.played)
             if self.transcript.entries and (last := args.last("--resume-session-at")):
                 self.transcript.keep_until(last, args.last("--resume-drops-turn"))
         except Rejected as rejection:
@@ -92,8 +94,14 @@ class ClaudeRun(ProtocolPlayer, ABC):
                 await self.send(self.frames().result(failure | {"num_turns": 0}))
             raise
 
+    def new_conversation(self) -> str:
+        while self.transcript.exists(conversation := super().new_conversation()):
+            pass  # Another fake saved it.
+        return conversation
+
     def cue(self) -> Cue:
-        return replace(super().cue(), deltas="--include-partial-messages" in self.args)
+        cue = super().cue()
+        return replace(cue, serial=cue.serial + self._serials_taken, deltas="--include-partial-messages" in self.args)
 
     def frames(self) -> claude_cli.ClaudeFrames:
         """Makes a line that is in no script."""
@@ -156,6 +164,12 @@ class ClaudeRun(ProtocolPlayer, ABC):
             return encode(self._printed if "--verbose" in self.args else result)
         text: str = result["result"] if "result" in result else f"Error: {'; '.join(result.get('errors', ()))}"
         return text.encode(errors="replace")
+
+    async def read_message(self) -> Json | None:
+        try:
+            return await super().read_message()
+        except ValueError:
+            raise Rejected("Error parsing streaming input line: SyntaxError") from None
 
     async def receive(self, message: Json) -> None:
         match message:

@@ -7,7 +7,7 @@ from turnwire.adapters.agent_cli.settings import read_settings, read_text
 from turnwire.blocks.events import Json
 from turnwire.testing.cli.arguments import Rejected
 from turnwire.testing.cli.memory import FakeMemory
-from turnwire.testing.wires.framing import TIMESTAMP, encode
+from turnwire.testing.wires.framing import TIMESTAMP, encode, serial_in
 
 
 class Transcript:
@@ -22,6 +22,14 @@ class Transcript:
 
     def path(self, conversation: str) -> Path | None:
         return self._folder and self._folder / f"{Path(conversation).name}.jsonl"
+
+    def exists(self, conversation: str) -> bool:
+        path = self.path(conversation)
+        return conversation in self._memory.conversations or bool(path and path.exists())
+
+    def last_serial(self) -> int:
+        """The number of the last script in it, which another fake may have played."""
+        return max((serial_in(str(entry["uuid"])) for entry in self.entries), default=0)
 
     def load(self, conversation: str) -> bool:
         """Take up an earlier conversation's entries, and say whether there was one."""
