@@ -124,7 +124,11 @@ class HttpProvider(Provider, Generic[Client]):
 
     def chunks(self, request: Request, response: RawResponse) -> AsyncIterator[bytes]:
         """The bytes for the parser."""
-        return response.aiter_bytes()
+        raw: Any = response
+        if getattr(raw, "is_stream_consumed", True) or "content-encoding" in response.headers:
+            return response.aiter_bytes()
+        stream: AsyncIterable[bytes] = raw.stream  # httpx has nothing to decode, and each layer costs on each read.
+        return aiter(stream)
 
     def answers_whole(self, request: Request) -> bool:
         """Whether a reader that wants only the finished reply loses nothing by setting `request.whole`."""
