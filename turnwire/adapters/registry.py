@@ -55,6 +55,11 @@ class ProviderOptions(TypedDict, total=False):
     keep_warm: float
     max_frame: int
 
+    # acp: and its profiles
+    command: Sequence[str | PathLike[str]]
+    mode: str | None
+    trust_folder: bool
+
     # replay:
     dialect: str | None
     pace: float

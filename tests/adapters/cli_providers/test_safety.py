@@ -14,7 +14,7 @@ from turnwire.adapters.agent_cli import secrets
 from turnwire.adapters.agent_cli.jsonrpc import McpServer
 from turnwire.adapters.agent_cli.permission import Permission, is_permitted
 from turnwire.adapters.wires.acp import tool_server
-from turnwire.adapters.wires.acp.workspace import Workspace
+from turnwire.adapters.wires.acp.gemini.workspace import Workspace
 from turnwire.blocks.events import ToolResult
 from turnwire.testing import FakeCli, Reply
 

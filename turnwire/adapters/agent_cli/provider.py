@@ -53,9 +53,9 @@ class Launch:
 class CliProvider(Provider):
     is_cli = True
     takes_stored_history = True  # A conversation's digest is of the history as it is stored.
-    program: ClassVar[str]
+    program: str
     """The binary's usual name."""
-    package: ClassVar[str]
+    package: ClassVar[str | None] = None
     """The npm package that installs it."""
     own_keys: ClassVar[tuple[str, ...]] = ()
     """How the names of its own vendor's keys start. It inherits no other vendor's."""
@@ -258,7 +258,8 @@ class CliProvider(Provider):
     def _executable(self, env: Mapping[str, str]) -> str:
         if found := shutil.which(self.binary, path=env.get("PATH")):
             return os.path.abspath(found)  # The child changes directory before it looks.
-        message = f"Found no executable {self.binary!r}. Run `npm install -g {self.package}`, or pass binary=PATH."
+        advice = f" Run `npm install -g {self.package}`, or pass binary=PATH." if self.package else ""
+        message = f"Found no executable {self.binary!r}.{advice}"
         raise ProviderError(provider_failure("PROVIDER_NOT_FOUND", message))
 
     def _exit_failure(self, status: int | None, stderr: str, *, cut: bool) -> Failure:

@@ -119,15 +119,18 @@ CODEX_APP_SERVER = _cli(
     media=("image/*",),
 )
 CODEX_CLI = _cli("codex-cli", "codex.parser:ExecParser", rb'"type":\s*"(thread|turn|item)\.\w+"')
+ACP = _cli("acp", "acp.agent_parser:AgentParser", rb'"agentCapabilities"', media=("*",), urls=())
 GEMINI_ACP = _cli(
     "gemini-acp",
-    "acp.parser:AcpParser",
-    rb'"method":\s*"session/|"agentCapabilities"|^(?=.*"stopReason":)(?=.*"jsonrpc":)',
+    "acp.gemini.parser:GeminiAcpParser",
+    # Only a greeting tells the two apart. A log that has lost it is read as Gemini's.
+    rb'"method":\s*"session/|^(?=.*"agentCapabilities")(?=.*"gemini-(cli|api-key)")'
+    rb'|^(?=.*"stopReason":)(?=.*"jsonrpc":)',
     media=("*",),
     urls=(),
 )
 GEMINI_CLI = _cli(
     "gemini-cli",
-    "acp.stream_json:StreamJsonParser",
+    "acp.gemini.stream_json:StreamJsonParser",
     rb'"type":\s*"(init|message|tool_use|tool_result|result)",\s*"timestamp"',
 )

@@ -1,1 +1,1 @@
-"""The Gemini CLI: `--output-format stream-json`, and the Agent Client Protocol."""
+"""The Agent Client Protocol, and a profile for each agent whose habits are known."""

@@ -1,41 +1,57 @@
-"""A request in the Gemini CLI's terms. No I/O."""
+"""A request in the protocol's terms. No I/O."""
 
 from turnwire.adapters.agent_cli import settings
 from turnwire.adapters.agent_cli.conversation import Opening
-from turnwire.adapters.agent_cli.jsonrpc import SERVER
 from turnwire.adapters.building.request import Request, asked_in_words
 from turnwire.blocks.events import Json
-from turnwire.blocks.messages import Part
-
-HOST_PREFIX = f"mcp_{SERVER}_"
-_LONGEST_NAME = 63 - len(HOST_PREFIX)
+from turnwire.blocks.messages import Part, parts_of
 
 
-def check(request: Request) -> None:
-    settings.check(request, "Gemini", {"reasoning": request.reasoning is not None, **settings.body_settings(request)})
+def check(request: Request, cli: str, longest_name: int) -> None:
+    settings.check(request, cli, {"reasoning": request.reasoning is not None, **settings.body_settings(request)})
     for tool in request.tools:
-        if len(tool.name) > _LONGEST_NAME:
-            raise ValueError(f"The Gemini CLI would shorten {tool.name!r}. Use at most {_LONGEST_NAME} characters.")
+        if len(tool.name) > longest_name:
+            raise ValueError(f"The {cli} CLI would shorten {tool.name!r}. Use at most {longest_name} characters.")
 
 
 def instructions(request: Request) -> str:
     return settings.system_text(request if request.output_schema is None else asked_in_words(request))
 
 
-def prompt(request: Request, opening: Opening) -> list[Json]:
-    """Instructions open the conversation: the CLI's system prompt can be replaced, but not added to."""
-    blocks = [_block(part) for part in opening.prompt]
+def prompt(request: Request, opening: Opening, takes: Json | None) -> list[Json]:
+    """The blocks for an agent that `takes` these `promptCapabilities`. With None, it takes any file as an image.
+
+    Instructions open the conversation, since the protocol has no system prompt.
+    """
+    blocks = [_block(part, takes) or _left_out(part, request) for part in opening.prompt]
     if not opening.conversation and (text := instructions(request)):
-        return [{"type": "text", "text": f"<instructions>\n{text}\n</instructions>\n\n"}, *blocks]
+        return [_text(f"<instructions>\n{text}\n</instructions>\n\n"), *blocks]
     if "".join(block.get("text", "") for block in blocks).replace("\ufeff", "").lstrip().startswith(("/", "$")):
-        return [{"type": "text", "text": "My message:\n"}, *blocks]  # The CLI would run it as a command.
+        return [_text("My message:\n"), *blocks]  # The agent would run it as a command.
     return blocks
 
 
-def _block(part: Part) -> Json:
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _block(part: Part, takes: Json | None) -> Json | None:
     match part:
-        case {"type": "text", "text": text}:
-            return {"type": "text", "text": text}
-        case {"data": data, "media_type": media_type}:  # The CLI passes an image on as it is, whatever its type.
-            return {"type": "image", "data": data, "mimeType": media_type}
-    raise ValueError(f"The Gemini CLI cannot fetch the {part['type']} at a URL. Give its data and media_type.")
+        case {"type": "text", "text": str(text)}:
+            return _text(text)
+        case {"data": data, "media_type": str(media_type)}:
+            kind = "image" if takes is None else media_type.partition("/")[0]
+            if takes is None or kind in ("image", "audio"):
+                return (
+                    {"type": kind, "data": data, "mimeType": media_type} if takes is None or takes.get(kind) else None
+                )
+            resource = {"uri": f"attachment:{part.get('name', 'file')}", "blob": data, "mimeType": media_type}
+            return {"type": "resource", "resource": resource} if takes.get("embeddedContext") else None
+    raise ValueError(f"The CLI cannot fetch the {part['type']} at a URL. Give its data and media_type.")
+
+
+def _left_out(part: Part, request: Request) -> Json:
+    """One in an earlier message must not fail every later turn."""
+    if part in parts_of(request.history[-1]):
+        raise ValueError(f"The CLI says that it takes no {part.get('media_type')} in a prompt.")
+    return _text(f"[A file of the type {part.get('media_type')} is left out.]")

@@ -4,8 +4,10 @@ import asyncio
 import hmac
 import json
 import secrets
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 from turnwire.adapters.agent_cli.jsonrpc import SERVER, McpServer
 from turnwire.adapters.parsing.framing import MAX_FRAME
@@ -17,8 +19,8 @@ KEEP_ALIVE = 15.0
 
 
 @asynccontextmanager
-async def serving(server: McpServer) -> AsyncIterator[Json]:
-    """Serve one run, and give its entry for `mcpServers`.
+async def serving(server: McpServer, listed: asyncio.Event | None = None) -> AsyncIterator[Json]:
+    """Serve one run, and give its entry for `mcpServers`. `listed` is set when the CLI asks for the tools.
 
     Every local user can reach the port, but the token goes only to the CLI's stdin.
     """
@@ -32,6 +34,8 @@ async def serving(server: McpServer) -> AsyncIterator[Json]:
         message = await request.json()
         if message.get("method") != "tools/call":
             reply = await server.answer(message)
+            if listed and message.get("method") == "tools/list":
+                listed.set()
             return web.json_response(reply) if reply else web.Response(status=202)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
         await response.prepare(request)
@@ -55,3 +59,10 @@ async def serving(server: McpServer) -> AsyncIterator[Json]:
         yield {"type": "http", "name": SERVER, "url": url, "headers": [{"name": "Authorization", "value": token}]}
     finally:
         await runner.cleanup()
+
+
+def over_stdio(entry: Json) -> Json:
+    """The same server's entry for an agent that can only start a program."""
+    relay, token = Path(__file__).with_name("stdio_relay.py"), entry["headers"][0]["value"]
+    env = [{"name": "TURNWIRE_MCP_AUTHORIZATION", "value": token}]
+    return {"name": SERVER, "command": sys.executable, "args": ["-I", str(relay), entry["url"]], "env": env}

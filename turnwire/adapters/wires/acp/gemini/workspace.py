@@ -4,13 +4,12 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from turnwire.adapters.agent_cli.secrets import has_store
 from turnwire.adapters.agent_cli.settings import home_of, read_settings, read_text, setting, values_of
+from turnwire.adapters.wires.acp.folders import found_from, is_trusted_by, named_mode
 from turnwire.blocks.events import Json
-from turnwire.classification.failure import Failure, provider_failure
 
 # Hooks, servers and policies; skills; variables such as NODE_OPTIONS; and what `git status` runs without a question.
 _OBEYED = (".gemini", ".agents", ".env", ".git")
@@ -31,8 +30,7 @@ class Workspace:
     def __init__(self, folder: Path, env: Mapping[str, str], args: Sequence[str]) -> None:
         self.folder, self._env, self._args = folder, env, args
         self._home = Path(env.get("GEMINI_CLI_HOME") or home_of(env)).resolve()
-        places = [place for place in (folder, *folder.parents) if place not in (self._home, home_of(env))]
-        self.obeyed = next(filter(_holds_anything, (place / name for place in places for name in _OBEYED)), None)
+        self.obeyed = next(found_from(folder, _OBEYED, self._home, home_of(env)), None)
         """Something here or above that trust would put in force. With nothing, trust is ours to give."""
         default = next(filter(Path.is_dir, _SYSTEM), _SYSTEM[0]) / "settings.json"
         system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or default)
@@ -40,22 +38,10 @@ class Workspace:
         self._own = read_settings(folder / ".gemini/settings.json") if folder != self._home else {}
         self._users = [*map(read_settings, (system, self._home / ".gemini/settings.json", defaults))]
 
-    def refusal(self) -> Failure:
-        return provider_failure(
-            "PROVIDER_PERMISSION",
-            f"The Gemini CLI takes the agent's tools only in a trusted folder, and trust in {self.folder} would let "
-            f"{self.obeyed} run commands. If you trust it, pass args=['--skip-trust'] or say so in the CLI.",
-        )
-
-    def named_mode(self) -> str | None:
-        """The mode that the caller's arguments choose."""
-        is_yolo = not {"--yolo", "-y"}.isdisjoint(self._args)
-        return "yolo" if is_yolo else next(reversed(values_of(self._args, "--approval-mode")), None)
-
     def mode(self) -> str:
         """Of the modes that a settings file can choose, only `plan` asks at least as much as the default."""
         plans = any(setting(one, "general", "defaultApprovalMode") == "plan" for one in (self._own, *self._users))
-        return self.named_mode() or ("plan" if plans else "default")
+        return named_mode(self._args) or ("plan" if plans else "default")
 
     def limits_turns(self) -> bool:
         limit = self._in_force("model", "maxSessionTurns")
@@ -100,18 +86,8 @@ class Workspace:
         if switch == "true" or "--skip-trust" in self._args or is_unchecked:
             return True
         file = self._env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or self._home / ".gemini/trustedFolders.json"
-        for path, level in sorted(read_settings(Path(file)).items(), key=lambda rule: -len(rule[0])):
-            if self.folder.is_relative_to(os.path.realpath(Path(path).parent if level == "TRUST_PARENT" else path)):
-                return level in ("TRUST_FOLDER", "TRUST_PARENT")
-        return False
+        return is_trusted_by(Path(file), self.folder)
 
 
 def _first(sources: Sequence[Json], *keys: str) -> object:
     return next((value for source in sources if (value := setting(source, *keys)) is not None), None)
-
-
-def _holds_anything(path: Path) -> bool:
-    """An empty folder does not count. Codex leaves those behind, in /tmp too, when it is stopped in a command."""
-    with suppress(OSError):
-        return any(path.iterdir())
-    return os.path.lexists(path)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from turnwire.adapters.agent_cli.dialogue import frame_in
-from turnwire.adapters.agent_cli.settings import GrowingFile, setting
-from turnwire.adapters.wires.acp.parser import Evidence, usage_of
+from turnwire.adapters.wires.acp.gemini.parser import usage_of
+from turnwire.adapters.wires.acp.parser import Evidence
+from turnwire.adapters.wires.acp.telemetry_file import TelemetryFile
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import label
 from turnwire.blocks.tracker import Charge
@@ -15,30 +15,18 @@ WRITING = 1.2
 _COUNTS = ("input_token_count", "output_token_count", "thoughts_token_count", "cached_content_token_count")
 
 
-class Telemetry:
-    """The file of one run: a series of indented JSON objects."""
-
+class Telemetry(TelemetryFile):
     def __init__(self, private: Path) -> None:
-        self._file = GrowingFile(private / "telemetry.json", b"\n}\n")
+        super().__init__(private, "GEMINI")
         self.evidence = Evidence()
         self.replies = 0
         """Those that the CLI did not ask for again."""
 
-    def variables(self) -> dict[str, str]:
-        """With a file and the local target, the CLI exports nothing over the network."""
-        off = dict.fromkeys(("LOG_PROMPTS", "TRACES_ENABLED", "USE_COLLECTOR", "USE_CLI_AUTH"), "false")
-        values = off | {"ENABLED": "true", "TARGET": "local", "OUTFILE": str(self._file.path)}
-        return {f"GEMINI_TELEMETRY_{name}": value for name, value in values.items()}
-
-    def is_written(self) -> bool:
-        """The CLI makes the file as it starts, unless its telemetry goes elsewhere or it runs in a container."""
-        return self._file.path.exists()
-
     def read(self) -> bool:
         """Bring `evidence` up to date, and say whether there was anything new."""
-        records = [record for record in self._file.new_records() if b'"event.name"' in record]
+        records = self.new_attributes(b'"event.name"')
         for record in records:
-            self._take(setting(frame_in(record), "attributes") or {})
+            self._take(record)
         return bool(records)
 
     def _take(self, record: Json) -> None:
@@ -48,8 +36,7 @@ class Telemetry:
                 # There is one for each candidate of each chunk, and a candidate without a reason is given `stop`.
                 evidence.reason = next((str(one) for one in reversed(reasons) if one != "stop"), "stop")
                 evidence.rejected, evidence.prompt_blocked = None, not reasons
-                evidence.charges.append(Charge(usage_of(*map(record.get, _COUNTS)), label(record.get("model"))))
-                evidence.usage += evidence.charges[-1].usage
+                evidence.add(Charge(usage_of(*map(record.get, _COUNTS)), label(record.get("model"))))
                 self.replies += 1
             case {"event.name": "gemini_cli.chat.content_retry"}:
                 self.replies -= 1

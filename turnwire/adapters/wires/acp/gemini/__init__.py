@@ -1,0 +1,1 @@
+"""The Gemini CLI: `gemini --acp`, and the logs of `--output-format stream-json`."""
