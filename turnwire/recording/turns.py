@@ -24,9 +24,9 @@ def turn_ends(body: bytes, dialect: str | None) -> list[int]:
                 is_open, thread = True, thread or params.get("threadId")
             case "codex-app-server", {"method": "turn/completed", "params": dict(params)}:
                 is_ending = thread in (None, params.get("threadId"))  # A subagent has a thread of its own.
-            case "gemini-acp", {"result": {"stopReason": _}} | {"id": _, "error": _}:
+            case "acp" | "gemini-acp", {"result": {"stopReason": _}} | {"id": _, "error": _}:
                 is_ending = True
-            case "gemini-acp", {"params": {"update": {"sessionUpdate": "agent_message_chunk" | "tool_call"}}}:
+            case "acp" | "gemini-acp", {"params": {"update": {"sessionUpdate": "agent_message_chunk" | "tool_call"}}}:
                 is_open = True
         if is_ending:
             ends.append(offset)
