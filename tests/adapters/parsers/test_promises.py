@@ -61,7 +61,7 @@ def test_a_token_count_is_read_however_it_is_written(path, written):
 @pytest.mark.parametrize("dialect", dialects())
 def test_another_dialects_stream_never_passes_for_a_success(dialect):
     for path in RECORDINGS:
-        if path.parent.name != dialect:
+        if path.parent.name.replace("gemini-acp", "acp") != dialect.replace("gemini-acp", "acp"):  # One protocol.
             assert Reading(dialect, path.read_bytes()).code, path
 
 

@@ -6,7 +6,7 @@ A chat holds a message again each time that it changes, as when its calls are ma
 from typing import Any
 
 from turnwire.adapters.parsing.parser import Parser
-from turnwire.adapters.wires.acp.stream_json import failure_of
+from turnwire.adapters.wires.acp.gemini.stream_json import failure_of
 from turnwire.blocks.events import Json, Kind, Usage
 from turnwire.blocks.jsontext import count_of, dumps
 from turnwire.blocks.tracker import TrackedMessage

@@ -10,7 +10,7 @@ from turnwire.testing.steps import Step
 
 T = TypeVar("T")
 API_DIALECTS = ("anthropic", "openai-chat", "openai-responses", "gemini", "converse")
-CLI_DIALECTS = ("claude-cli", "codex-cli", "codex-app-server", "gemini-cli", "gemini-acp")
+CLI_DIALECTS = ("claude-cli", "codex-cli", "codex-app-server", "gemini-cli", "gemini-acp", "acp")
 
 
 class WireEncoder(Protocol):

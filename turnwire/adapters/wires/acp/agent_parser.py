@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnwire.adapters.agent_cli.jsonrpc import SERVER
 from turnwire.adapters.parsing.content import read_content
 from turnwire.adapters.wires.acp.habits import BY_NAME, Habits, usage_of
@@ -248,7 +250,7 @@ class AgentParser(AcpParser):
             others = total_usage(each.usage for each in self.tracker.messages if each is not message) or Usage()
             pairs = zip(total.counts, others.counts, strict=True)
             counts: list[Any] = [whole and max(whole - (taken or 0), 0) for whole, taken in pairs]
-            message.usage = Usage(*counts)
+            message.usage = replace(Usage(*counts), native=total.native)
             self.tracker.changed[message] = None
 
 

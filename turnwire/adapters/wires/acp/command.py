@@ -16,7 +16,6 @@ from turnwire.adapters.wires import ACP
 from turnwire.adapters.wires.acp.agent_parser import AgentParser
 from turnwire.adapters.wires.acp.dialogue import AgentDialogue, Setup
 from turnwire.adapters.wires.acp.request import check, instructions
-from turnwire.adapters.wires.acp.tickets import Tickets
 from turnwire.adapters.wires.acp.tool_server import HOST
 
 
@@ -35,9 +34,6 @@ class AcpProvider(CliProvider):
         if start.conversation and not self.tickets().take(start.conversation, start.digest):
             return anew(request, "The CLI's conversation may have gone on since this history", start.fixed)
         return start
-
-    def tickets(self) -> Tickets:
-        return Tickets(self.name, self.environment())
 
     def environment_for(self, request: Request) -> dict[str, str]:
         """No proxy may come between the CLI and our tools."""

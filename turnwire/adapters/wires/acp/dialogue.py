@@ -11,13 +11,13 @@ from turnwire.adapters.agent_cli.jsonrpc import McpServer
 from turnwire.adapters.agent_cli.permission import Permission, Permit, is_permitted
 from turnwire.adapters.agent_cli.rpc_dialogue import CLIENT, RpcDialogue
 from turnwire.adapters.agent_cli.settings import setting
+from turnwire.adapters.agent_cli.tickets import TicketFolder
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import refusing
 from turnwire.adapters.wires.acp.agent_parser import AgentParser
 from turnwire.adapters.wires.acp.choices import asking_mode, choice_of
 from turnwire.adapters.wires.acp.parser import AcpParser, Evidence
 from turnwire.adapters.wires.acp.request import prompt
-from turnwire.adapters.wires.acp.tickets import Tickets
 from turnwire.adapters.wires.acp.tool_server import over_stdio, serving
 from turnwire.blocks.events import Event, Json, MessageEnd, MessageStart, Notice, ToolResult
 from turnwire.classification.failure import ProviderError, provider_failure
@@ -45,7 +45,7 @@ class Setup:
     """What a dialogue has from its provider."""
 
     folder: str
-    tickets: Tickets
+    tickets: TicketFolder
     model: str | None = None
     """The one to choose through the protocol."""
     mode: str | None = None
