@@ -4,12 +4,14 @@ import asyncio
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 import turnwire as tw
 from tests.programs.clis import Claude, Codex, Gemini, of_type, run, texts, weather
+from turnwire.runtime.store import Store
 from turnwire.testing import Call, Reply
 
 pytestmark = pytest.mark.programs
@@ -172,3 +174,26 @@ async def test_an_interrupted_conversation_goes_on_in_place(rig):
     outcome, events = await run(agent, "Third words.", history=(await turn.outcome()).history)
     assert (outcome.text, restarts(events), rig.answers_sent[0]) == ("Done.", [], "One.")
     assert "Second words." in rig.sent
+
+
+def holding(rig, words):
+    """The CLI's files of conversations that hold these words."""
+    return [file for file in Path(rig.cli.env["HOME"]).rglob("*.jsonl") if words in file.read_text()]
+
+
+@forking_clis
+async def test_deleting_a_session_deletes_its_conversations_once_no_other_uses_them(rig, tmp_path):
+    rig.server.add(*["Done."] * 5)
+    async with tw.Runtime(tmp_path / "store.db", tw.Agent(rig.provider(keep_warm=60))) as runtime:
+        first = await (await runtime.send("a", "First words.")).outcome()
+        second = await runtime.send("a", "Replaced words.")
+        await second.outcome()
+        events = [event async for event in await runtime.send("a", "Edited words.", replace=second.id)]
+        assert ("Replaced words." in rig.sent, bool(restarts(events))) == (False, rig.program == "gemini")
+        await (await runtime.send("b", "Other words.", history=first.history)).outcome()
+        await runtime.delete("a")
+        assert (holding(rig, "Edited words."), len(holding(rig, "Other words."))) == ([], 1)
+        assert restarts([event async for event in await runtime.send("b", "More")]) == []
+    async with Store(tmp_path / "store.db") as store:
+        await store.delete("b")
+    assert holding(rig, "words.") == []

@@ -38,7 +38,7 @@ async def test_format_1_is_read_before_its_migration_and_after_by_the_same_reade
     await talk(runtime)
     before = await runtime.snapshot("s"), await runtime.line("s"), await runtime.sessions(), await exported(runtime)
     await runtime.close()
-    statements = ["DROP TABLE turnwire_queue"]
+    statements = ["DROP TABLE turnwire_queue", "DROP TABLE turnwire_conversations"]
     statements += [f"DROP INDEX turnwire_sessions_{name}" for name in ("owned", "recent", "queued")]
     statements += [f"ALTER TABLE {t} DROP COLUMN {name}" for t, names in schema.ADDED_COLUMNS.items() for name in names]
     statements += ["UPDATE turnwire_format SET version = 1" if "://" in str(location) else "PRAGMA user_version = 1"]

@@ -148,6 +148,10 @@ class Provider(ABC):
         """Give the keys that must never appear in a failure."""
         return ()
 
+    def conversations_place(self) -> Json | None:
+        """Give what a later process needs to delete the conversations that a CLI stores, or None if it cannot."""
+        return None
+
     async def stream(
         self, history: str | History, *, tools: Sequence[ToolSpec | HasSpec | Json] = (), **settings: Unpack[Settings]
     ) -> AsyncGenerator[Event]:

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.attempt import AttemptState, MessageState
 from turnwire.blocks.events import (
+    AttemptEnd,
     AttemptUpdate,
     BlocksWithdrawn,
     Event,
@@ -50,6 +51,10 @@ class CliDriver(ApiDriver):
         self.granted: list[tuple[Waiting, Any]] = []
         """What the CLI asked in the previous turn and was not denied, each with its answer."""
 
+    def driving(self, provider: Provider) -> Self:
+        self._provider = provider
+        return self
+
     def prepare(self, request: Request) -> Request:
         """A CLI enforces by itself what is left of these limits."""
         state, hops, cost = self._state, self._budget.hops, self._budget.cost
@@ -62,6 +67,8 @@ class CliDriver(ApiDriver):
         """Our record of a call that we ran stands: the CLI can neither report its result again nor withdraw it."""
         kept: list[Event] = []
         for event in batch:
+            if isinstance(event, (AttemptUpdate, AttemptEnd)) and event.conversation:
+                self._recorder.conversation_used(self._provider, event.conversation)
             if isinstance(event, BlocksWithdrawn):
                 if blocks := [block for block in event.blocks if block not in self._calls]:
                     kept.append(BlocksWithdrawn(blocks))

@@ -106,7 +106,7 @@ class Engine:
             agent.retries,
             state=state,
             emit=emit,
-            driver_for=lambda provider: cli if provider.is_cli else ApiDriver(),
+            driver_for=lambda provider: cli.driving(provider) if provider.is_cli else ApiDriver(),
             budget=budget,
             halt=halt,
             observer=hooks.observer,

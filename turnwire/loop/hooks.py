@@ -105,6 +105,10 @@ class Recorder(ABC):
         """Awaited once the result of a started call is appended, or if it goes on to wait while others still run."""
         return
 
+    def conversation_used(self, provider: Provider, id: str) -> None:
+        """Called when a CLI names the conversation that it stores, and again when its attempt has ended."""
+        return
+
     async def process_started(self, pid: int) -> None:
         """Awaited before the process group that `pid` leads is given any work."""
         return

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import (
     AttemptEnd,
     AttemptStart,
@@ -74,6 +75,9 @@ class _Nested(Recorder):
 
     async def call_finished(self, result: ToolResult) -> None:
         await self._outer.call_finished(result)
+
+    def conversation_used(self, provider: Provider, id: str) -> None:
+        self._outer.conversation_used(provider, id)
 
     async def process_started(self, pid: int) -> None:
         await self._outer.process_started(pid)

@@ -143,6 +143,18 @@ class CallRow(Row):
     result: bytes = NULL
 
 
+class ConversationRow(Row):
+    """A CLI's own copy of a session's history. With an empty session, it is still to be deleted."""
+
+    table = "turnwire_conversations"
+    key = ("session", "id")
+
+    session: str
+    id: str
+    place: bytes
+    """What the provider needs to find it again."""
+
+
 class WorkerRow(Row):
     """Work that is going on, or a hook or a successor that is owed. The row goes when the work has stopped."""
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterab
 from functools import partial
 from typing import Any
 
+from turnwire.adapters.agent_cli import held
 from turnwire.blocks.jsontext import encodable
 from turnwire.runtime.database import Reading, T, Writing
 from turnwire.runtime.live.run import Work
@@ -194,6 +195,7 @@ class Store(Reader):
 
     async def _close(self) -> None:
         await self.drain()
+        await held.end(lambda each: self._work in each.owners)
         await super().close()
 
     def _accept(self, session: str | None) -> None:

@@ -10,8 +10,10 @@ import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from turnwire.adapters.agent_cli.dialogue import Dialogue
+if TYPE_CHECKING:
+    from turnwire.adapters.agent_cli.dialogue import Dialogue
 
 MAX_HELD = 16
 WAITING = 300.0
@@ -24,7 +26,7 @@ _lock = threading.Lock()
 
 @dataclass(eq=False)
 class HeldCli:
-    dialogue: Dialogue
+    dialogue: "Dialogue"
     resources: AsyncExitStack
     """To close them ends the process."""
     place: tuple[str, str]
@@ -85,9 +87,11 @@ def take(place: tuple[str, str], suits: Callable[[HeldCli], bool]) -> HeldCli | 
     return None
 
 
-def find(pid: int) -> HeldCli | None:
+def share(conversation: str, owner: object) -> None:
+    """Give the CLI that is held in this conversation one more owner."""
     with _lock:
-        return next((held for held in _pool if held.dialogue.process.pid == pid), None)
+        for held in _pool:
+            held.owners += [owner] if held.place[0] == conversation else []
 
 
 async def end(chosen: Callable[[HeldCli], bool]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, replace
 from math import inf
+from pathlib import Path
 from typing import Any, ClassVar
 
 from turnwire.adapters.agent_cli import held
@@ -38,6 +39,7 @@ from turnwire.classification.failure import Failure, ProviderCode, ProviderError
 from turnwire.classification.redaction import redact_text
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LONGEST_CAUSE = 300
 
 
@@ -59,6 +61,8 @@ class CliProvider(Provider):
     """The npm package that installs it."""
     own_keys: ClassVar[tuple[str, ...]] = ()
     """How the names of its own vendor's keys start. It inherits no other vendor's."""
+    home_variables: ClassVar[tuple[str, ...]] = ()
+    """Those beyond HOME that say where it stores conversations. Without any, it has no way to `forget` one."""
     can_fork: ClassVar[bool] = False
     """It can copy a conversation up to a `position`. Otherwise an older history goes on from a transcript."""
 
@@ -123,6 +127,23 @@ class CliProvider(Provider):
 
     def secrets(self) -> Sequence[str]:
         return [self._api_key or "", *secrets_of(self.args, self.environment())]
+
+    def conversations_place(self) -> Json | None:
+        if not self.home_variables:
+            return None
+        env = {"HOME": str(Path.home())} | self.environment()
+        binary = os.path.abspath(found) if (found := shutil.which(self.binary, path=env.get("PATH"))) else self.binary
+        kept = {name: env[name] for name in ("PATH", "HOME", *self.home_variables) if name in env}
+        return {"spec": f"{self.name}:", "binary": binary, "cwd": self.directory(), "env": kept}
+
+    async def delete_conversations(self, conversations: set[str]) -> set[str]:
+        """End the processes that are held in these conversations, delete them, and give those that are left."""
+        await held.end(lambda each: each.place[0] in conversations)
+        return await self.forget(set(filter(_UUID.fullmatch, conversations)))
+
+    async def forget(self, conversations: set[str]) -> set[str]:
+        """Delete these from the CLI's home, and give those that are left. Each id is safe in a path and a pattern."""
+        return conversations
 
     def tickets(self) -> TicketFolder:
         return TicketFolder(self.environment(), self.name)

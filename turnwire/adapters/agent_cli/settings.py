@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import shutil
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,15 @@ def read_text(path: Path) -> str:
         if os.path.isfile(path):
             return path.read_text("utf-8-sig", errors="replace")
     return ""
+
+
+def delete_all(paths: Iterable[Path]) -> None:
+    """Delete files and folders. A link goes itself, and is not followed."""
+    for path in list(paths):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
 
 
 class GrowingFile:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from msgspec.json import decode
 from msgspec.structs import replace
 
+from turnwire.adapters.agent_cli import held
+from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Event, Steered, ToolCallEnd, ToolResult, Waiting
 from turnwire.blocks.retry import HANDED_OVER, continued, opening_events, rewound
 from turnwire.blocks.state import TurnState
@@ -24,8 +26,8 @@ from turnwire.runtime.live import processes
 from turnwire.runtime.live.histories import Histories, Known
 from turnwire.runtime.log import Append, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, draining
-from turnwire.runtime.rows import QueueRow, SessionRow, Transaction, TurnRow, WorkerRow
-from turnwire.runtime.sql import chain, ending, queue, reading, recovery, running
+from turnwire.runtime.rows import ConversationRow, QueueRow, SessionRow, Transaction, TurnRow, WorkerRow
+from turnwire.runtime.sql import chain, conversations, ending, queue, reading, recovery, running
 from turnwire.runtime.sql.admission import Admitted
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.ending import Settled
@@ -242,6 +244,7 @@ class Run(Recorder):
         self._announce = partial(work.database.feed.announce, self.claim.session)
         self._halt = Halt()
         self._tools = RunningTools()
+        self._conversations: set[str] = set()
         self._outcome: Outcome | None = None
         self._refusal: Refused | None = None  # Why there is no outcome, for now or for good.
         self._decided = asyncio.Event()
@@ -400,6 +403,12 @@ class Run(Recorder):
 
     async def process_ended(self, pid: int) -> None:
         await self._record(partial(running.end_worker, worker=self._process(pid)))
+
+    def conversation_used(self, provider: Provider, id: str) -> None:
+        held.share(id, self._work)
+        if id not in self._conversations and (place := provider.conversations_place()):
+            self._conversations.add(id)
+            self._steps.append(partial(conversations.note, row=ConversationRow(self.claim.session, id, encode(place))))
 
     def _process(self, pid: int, identity: processes.GroupLeader | None = None) -> WorkerRow:
         return WorkerRow(self.claim.session, self.claim.turn, "process", str(pid), detail=encode(identity))

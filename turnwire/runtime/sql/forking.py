@@ -4,18 +4,19 @@ The copy is written as an export and read as an import, so its history and its r
 """
 
 from collections.abc import Iterator
+from typing import cast
 
 from msgspec.json import decode
 from msgspec.structs import replace
 
 from turnwire.blocks.events import AttemptEnd, AttemptUpdate, Event, Steered, TurnEnd, TurnStart
+from turnwire.blocks.messages import History, Message
 from turnwire.runtime import log
 from turnwire.runtime.log import Batch, encode
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import CallRow, SessionRow, Transaction, TurnRow, get_session, get_turn, select
 from turnwire.runtime.sql import chain, export
 from turnwire.runtime.sql.export import Contents
-from turnwire.runtime.sql.line import without_conversation
 
 
 async def source(tx: Transaction, id: str, at: str | None) -> list[Contents]:
@@ -48,7 +49,7 @@ def lines_of(turns: list[Contents]) -> Iterator[bytes]:
         shift = fork.last_seq + 1 - turn.first_seq
         moved = [_moved(batch, shift, fork.head, is_last=turn is last) for batch in batches]
         row = replace(turn, first_seq=fork.last_seq + 1, history_seq=1)
-        row.supplied = encode(without_conversation(decode(turn.supplied)))
+        row.supplied = encode(_without_conversation(decode(turn.supplied)))
         yield from export.lines_of(Contents(fork, [row], calls, moved))
         fork.head, fork.last_seq = turn.id, moved[-1].last_seq
     yield export.last_line(fork)
@@ -82,3 +83,14 @@ def _copied(event: Event, previous: str | None, *, is_last: bool) -> Event:
             end = replace(event, usage=None, cost_usd=None, known_cost_usd=None, conversation=None)
             return replace(end, waiting=None, continues=False) if is_last else end
     return event
+
+
+def _without_conversation(history: History) -> list[Message]:
+    """The history, no longer ending on a CLI's conversation: that stays the source's, and is deleted with it."""
+    messages = list(history)
+    for place, message in reversed(list(enumerate(messages))):
+        if "conversation" in message:
+            messages[place] = cast(Message, {key: value for key, value in message.items() if key != "conversation"})
+        if message["role"] == "assistant":
+            break
+    return messages

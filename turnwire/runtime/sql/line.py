@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from msgspec.json import decode
 
 from turnwire.blocks.events import TurnEnd, TurnStart
-from turnwire.blocks.messages import History, Message, is_users
+from turnwire.blocks.messages import History, is_users
 from turnwire.runtime import log
 from turnwire.runtime.log import count, encode
 from turnwire.runtime.refused import Refused
@@ -98,9 +98,9 @@ def back_to(session: SessionRow, first: TurnRow, earlier: Sequence[Sequence[Any]
     """Return to the history that `first` found, out of the `earlier` rows, or to the one that it was supplied."""
     if first.history_seq == first.first_seq:
         session.history_seq = session.last_seq + 1
-        return Rewind([], without_conversation(decode(first.supplied)))
+        return Rewind([], decode(first.supplied))
     session.history_seq = first.history_seq
-    return Rewind(history := log.joined(earlier), without_conversation(history))
+    return Rewind(history := log.joined(earlier), history)
 
 
 def held_by_row(session: SessionRow, rewind: Rewind) -> bytes:
@@ -109,14 +109,3 @@ def held_by_row(session: SessionRow, rewind: Rewind) -> bytes:
     unchanged = min(len(rewind.left), len(rewind.found))
     session.message_count = next((place for place, (new, old) in pairs if new is not old), unchanged)
     return encode(rewind.left[session.message_count :])
-
-
-def without_conversation(history: History) -> list[Message]:
-    """The history, no longer ending on a CLI's conversation: that one has gone on, or will, with other messages."""
-    messages = list(history)
-    for place, message in reversed(list(enumerate(messages))):
-        if "conversation" in message:
-            messages[place] = cast(Message, {key: value for key, value in message.items() if key != "conversation"})
-        if message["role"] == "assistant":
-            break
-    return messages

@@ -131,6 +131,13 @@ MIGRATIONS: list[list[str]] = [
         """CREATE UNIQUE INDEX turnwire_queue_by_request ON turnwire_queue (session, request_id)
             WHERE request_id IS NOT NULL""",
         "CREATE INDEX turnwire_queue_in_order ON turnwire_queue (session, place) WHERE state = 'queued'",
+        """CREATE TABLE turnwire_conversations (
+            session TEXT NOT NULL,
+            id TEXT NOT NULL,
+            place BYTEA NOT NULL,
+            PRIMARY KEY (session, id)
+        )""",
+        "CREATE INDEX turnwire_conversations_by_id ON turnwire_conversations (id)",
     ],
 ]
 """A store's version is the number of these that it has had. Only ever append."""

@@ -10,6 +10,7 @@ from turnwire.runtime.database import Database
 from turnwire.runtime.log import encode
 from turnwire.runtime.refused import Refused, session_not_found
 from turnwire.runtime.rows import SessionRow, Transaction, WorkerRow, find, get_turn, remove, save
+from turnwire.runtime.sql import conversations
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.owners import is_hidden
 from turnwire.runtime.sql.reading import record_of
@@ -56,7 +57,7 @@ async def clean_up(tx: Transaction, session: SessionRow, callbacks: Callbacks) -
         )
     for callback in callbacks.delete:
         await callback(tx, session.id)
-    for table in ("turns", "calls", "workers", "queue"):
+    for table in ("turns", "calls", "workers", "queue", "conversations"):
         await tx.execute(f"DELETE FROM turnwire_{table} WHERE session = ?", session.id)
     await remove(tx, session)
     return False
@@ -96,6 +97,7 @@ async def delete(
 async def finish(database: Database, callbacks: Callbacks, session: str) -> None:
     """This does nothing to a session whose deletion has not begun, such as a new one with the same id."""
     database.feed.announce(session)
+    await conversations.forget(database, session)
     while await database.write(session, partial(clean_up, callbacks=callbacks)):
         pass
 

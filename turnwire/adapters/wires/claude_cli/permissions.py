@@ -27,7 +27,7 @@ class ClaudePermissions:
     def __init__(self, folder: Path, env: Mapping[str, str], args: Sequence[str]) -> None:
         self._folder, self._env, self._args = folder, env, args
         home, moved = home_of(env), env.get("CLAUDE_CONFIG_DIR")
-        self._config = (folder / (moved or home / ".claude")).resolve()
+        self.config = (folder / (moved or home / ".claude")).resolve()
         places = [folder, *folder.parents]
         root = next((place for place in places if os.path.lexists(place / ".git")), None)
         projects = setting(read_settings(Path(moved or home, ".claude.json")), "projects")
@@ -44,7 +44,7 @@ class ClaudePermissions:
     def arguments(self) -> list[str]:
         hidden = [_literal(file) for file in private_files()]
         if has_store():  # Unasked, the CLI reads its saved conversations of this folder, which are every session's.
-            hidden.append(f"{_literal(self._config)}/projects/**")
+            hidden.append(f"{_literal(self.config)}/projects/**")
         denials, args = [f"Read(/{path})" for path in hidden], self._mode()
         if self.ignored:  # The folder's files are left out, but for what they forbid.
             args += ["--setting-sources", "user"]
@@ -72,7 +72,7 @@ class ClaudePermissions:
 
     def _sources(self) -> list[Json]:
         """The settings in force, strongest first. An untrusted folder's count only if they choose a stricter mode."""
-        managed = [self._config / "remote-settings.json"]
+        managed = [self.config / "remote-settings.json"]
         for place in _MANAGED:
             managed += [*sorted(place.glob("managed-settings.d/*.json"), reverse=True), place / "managed-settings.json"]
         given = [
@@ -82,7 +82,7 @@ class ClaudePermissions:
         named = {
             "local": self._local,
             "project": self._project,
-            "user": [read_settings(self._config / "settings.json")],
+            "user": [read_settings(self.config / "settings.json")],
         }
         if self.ignored:
             for name in ("local", "project"):

@@ -13,7 +13,7 @@ from turnwire.adapters.agent_cli.jsonrpc import SERVER, McpServer
 from turnwire.adapters.agent_cli.permission import Asking, Deny, Permission, Permit
 from turnwire.adapters.agent_cli.provider import CliProvider, Launch
 from turnwire.adapters.agent_cli.secrets import bedrock_keys, has_store
-from turnwire.adapters.agent_cli.settings import setting
+from turnwire.adapters.agent_cli.settings import delete_all, setting
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires import CLAUDE_CLI
@@ -37,6 +37,8 @@ WAKING = 5.0
 """Seconds within which the end of a background command wakes the model, if it is going to."""
 
 _CONTROL = ("control_request", "control_response", "control_cancel_request", "command_lifecycle")
+_STORES = ("projects/*", "file-history", "session-env", "tasks", "todos", "debug")
+"""The folders of its home that have files under a conversation's id."""
 _COMMAND = "local_bash"
 _GONE = re.compile(rb"No conversation found|No message found with")
 _BAD_KEY = "The API refused the Claude CLI's key (HTTP 401). Check ANTHROPIC_API_KEY, or run `claude auth login`."
@@ -237,6 +239,7 @@ class ClaudeProvider(CliProvider):
     own_keys = ("ANTHROPIC_", "CLAUDE_")
     enforces_cost = True
     can_fork = True
+    home_variables = ("CLAUDE_CONFIG_DIR",)
 
     def parser_options(self) -> Json:
         return super().parser_options() | {"host_prefix": HOST_PREFIX}
@@ -255,6 +258,12 @@ class ClaudeProvider(CliProvider):
     def opening(self, request: Request) -> Opening:
         check(request)
         return opening(request)
+
+    async def forget(self, conversations: set[str]) -> set[str]:
+        home = ClaudePermissions(Path(self.directory()), self.environment(), ()).config
+        patterns = [f"{folder}/{id}*" for id in conversations for folder in _STORES]
+        await asyncio.to_thread(delete_all, (path for pattern in patterns for path in home.glob(pattern)))
+        return set()
 
     def keeps_warm(self, request: Request) -> bool:
         """Its limit in dollars is on a process, and not on a turn."""

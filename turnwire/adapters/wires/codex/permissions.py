@@ -17,13 +17,13 @@ _PROFILES = {"read-only": ":read-only", "workspace-write": ":workspace"}
 
 class CodexPermissions:
     def __init__(self, folder: Path, env: Mapping[str, str], args: Sequence[str]) -> None:
-        self._home = (folder / (env.get("CODEX_HOME") or home_of(env) / ".codex")).resolve()
+        self.home = (folder / (env.get("CODEX_HOME") or home_of(env) / ".codex")).resolve()
         pairs = (value.partition("=") for value in values_of(args, "-c", "--config"))
         self._given = {key.strip().partition(".")[0]: value.strip("\"' ") for key, _, value in pairs}
-        own = [read_settings(self._home / "config.toml"), read_settings(Path("/etc/codex/config.toml"))]
+        own = [read_settings(self.home / "config.toml"), read_settings(Path("/etc/codex/config.toml"))]
         places = [folder, *folder.parents]
         root = next((place for place in places if os.path.lexists(place / ".git")), folder)
-        layers = [place / ".codex" for place in places[: places.index(root) + 1] if place / ".codex" != self._home]
+        layers = [place / ".codex" for place in places[: places.index(root) + 1] if place / ".codex" != self.home]
         self._project = [read_settings(layer / "config.toml") for layer in layers]
         levels = (setting(own[0], "projects", str(place), "trust_level") for place in (folder, root))
         trusted = next(filter(None, levels), None) == "trusted"
@@ -73,12 +73,12 @@ class CodexPermissions:
     def _denied(self) -> list[str]:
         """Even the read-only sandbox reads the whole disk, and Codex keeps a copy of each session's conversation."""
         files = private_files()
-        for path in [*files, self._home] if has_store() else ():
+        for path in [*files, self.home] if has_store() else ():
             if re.search(r"[][*?{}\\]", str(path)):
                 raise ValueError(f"Codex cannot be kept out of {path}: it reads that path as a pattern. Rename it.")
         if has_store():
             # The pattern is Codex's to expand, since its journals appear only once it runs.
-            files += [self._home / "sessions", *self._home.glob("archived_sessions"), self._home / "*.sqlite*"]
+            files += [self.home / "sessions", *self.home.glob("archived_sessions"), self.home / "*.sqlite*"]
         rules = (
             setting(source, "permissions", str(source.get("default_permissions")), "filesystem")
             for source in self._project

@@ -16,6 +16,7 @@ from turnwire.adapters.agent_cli.settings import GrowingFile, body_settings, che
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires import CODEX_APP_SERVER
+from turnwire.adapters.wires.codex import deletion
 from turnwire.adapters.wires.codex.parser import AppServerParser
 from turnwire.adapters.wires.codex.permissions import CodexPermissions
 from turnwire.adapters.wires.codex.request import call_response, dynamic_tools, inputs, instructions, turn_params
@@ -255,6 +256,7 @@ class CodexProvider(CliProvider):
     package = CodexDialogue.package
     own_keys = ("OPENAI_", "CODEX_")
     can_fork = True
+    home_variables = ("CODEX_HOME",)
 
     def environment(self) -> dict[str, str]:
         env = super().environment() | present(**{_KEY: self._api_key})
@@ -271,6 +273,13 @@ class CodexProvider(CliProvider):
         thread = present(model=self.model or None) | self._endpoint()
         dialogue = CodexDialogue(request, opening, parser, self.permit, folder, thread, permissions)
         return Launch(dialogue, ["app-server", *_BOUNDED_RETRIES, *permissions.arguments(), *self.args], env)
+
+    async def forget(self, conversations: set[str]) -> set[str]:
+        env = self.environment()
+        home = CodexPermissions(Path(self.directory()), env, ()).home
+        if stored := await asyncio.to_thread(deletion.stored_in, home, conversations):
+            await deletion.delete(self._executable(env), env | {"CODEX_HOME": str(home)}, stored)
+        return await asyncio.to_thread(deletion.stored_in, home, stored)
 
     def _endpoint(self) -> Json:
         """A model provider for this thread alone. Signing in with the key would replace the user's own sign-in."""
