@@ -113,6 +113,7 @@ def test_a_finding_names_the_clients_that_it_breaks_and_its_evidence(replay_serv
     [
         ({"limit": " ".join(map(str, range(1, 201)))}, {"limit-ignored"}),
         ({"limit": Reply("1 2 3", usage=Usage(10, 16))}, {"limit-unreported"}),
+        ({"limit": Reply("1", stop="length", usage=Usage(10, 0))}, set()),
         ({"error": HttpError(500)}, {"error-status"}),
         ({"error": Reply("Hi").error()}, {"error", "error-status"}),
         ({"error": HttpError(422, body=b'{"detail": []}')}, {"error-shape"}),

@@ -15,7 +15,7 @@ _WORD = re.compile(rf"\w{{0,{_CONTEXT}}}")
 _ANCHOR = 32
 """Two changes are told apart if the texts share so many characters between them."""
 _TRIES = 64
-_MOST_SPLITS = 200
+_MOST_SPLITS = 2000
 
 Stretch = tuple[int, int, int, int]
 """A start and an end in the old text, and then in the new."""

@@ -12,6 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from turnwire.adapters.parsing.eventstream import resealed
+from turnwire.classification.redaction import redact_text
 
 SIDECAR_SUFFIX = ".timing.json"
 SAVED_HEADER = re.compile(
@@ -83,6 +84,16 @@ class Tape(MemoryTape):
         sidecar_path(self.path).unlink(missing_ok=True)  # Left by a recording that has since been deleted.
         with create_private(sidecar_path(self.path)) as file:
             file.write(self._masked(msgspec.json.encode(self.sidecar)) + b"\n")
+
+    def save_response(self) -> bool:
+        """Save what an API sent, or discard the tape if not even a status came. Gives whether it was saved."""
+        if self.sidecar.status is None:
+            self.discard()
+            return False
+        if self.sidecar.status >= 400:  # An error may quote a key that a gateway added, which we never saw.
+            self.body[:] = redact_text(self.body.decode("latin-1")).encode("latin-1")
+        self.save()
+        return True
 
     def discard(self) -> None:
         self._file.close()

@@ -7,9 +7,9 @@ from pathlib import Path
 import httpx
 from aiohttp import web
 
-from turnwire.classification.redaction import KEY_HEADERS, redact_text
+from turnwire.classification.redaction import KEY_HEADERS
 from turnwire.recording.archives import asks_for_stream
-from turnwire.recording.tape import SAVED_HEADER, MemoryTape, Tape, make_folder, next_tape
+from turnwire.recording.tape import SAVED_HEADER, MemoryTape, make_folder, next_tape
 from turnwire.testing.exchange import HttpRequest
 from turnwire.testing.loopback import Loopback, drop
 
@@ -82,17 +82,8 @@ class RecordingProxy:
         try:
             return await self._upstream.forward(request, incoming, tape)
         finally:
-            if tape:
-                self._finish(tape)
-
-    def _finish(self, tape: Tape) -> None:
-        if tape.sidecar.status is None:
-            tape.discard()
-            return
-        if tape.sidecar.status >= 400:  # An error may quote a key that a gateway added, which we never saw.
-            tape.body[:] = redact_text(tape.body.decode("latin-1")).encode("latin-1")
-        tape.save()
-        self._on_save(tape.path)
+            if tape and tape.save_response():
+                self._on_save(tape.path)
 
 
 async def _relay(upstream: httpx.Response, incoming: web.BaseRequest, tape: MemoryTape | None) -> web.StreamResponse:

@@ -117,7 +117,8 @@ def _usage(probe: Probe, reply: StreamReport) -> Found:
     if reply.failure or not any(message.blocks for message in reply.messages):
         return
     usage, words = reply.usage, text_of(reply).split()
-    if not (usage and usage.input_tokens and usage.output_tokens):
+    # OpenAI and Anthropic themselves count no output for some replies that stopped early.
+    if not (usage and usage.input_tokens and (usage.output_tokens or stop_of(reply) in ("length", "refusal"))):
         yield "usage-missing", "The stream does not count its tokens in and out.", None
     if probe is not probes.TOKEN_LIMIT:
         return

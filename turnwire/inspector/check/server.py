@@ -79,7 +79,7 @@ class Server:
             tape.sidecar.dropped = not isinstance(error, httpx.TimeoutException)
             return tape.path, None if tape.sidecar.dropped else too_slow
         finally:
-            _finish(tape)
+            tape.save_response()
 
     def _record(self, post: httpx.Request, tape: Tape, too_slow: str) -> str | None:
         deadline = time.monotonic() + self._timeout
@@ -98,15 +98,6 @@ class Server:
         finally:
             response.close()
         return None
-
-
-def _finish(tape: Tape) -> None:
-    if tape.sidecar.status is None:
-        tape.discard()
-        return
-    if tape.sidecar.status >= 400:  # An error may quote a key that a gateway added, which we never saw.
-        tape.body[:] = redact_text(tape.body.decode("latin-1")).encode("latin-1")
-    tape.save()
 
 
 def _identity(dialect: str, key: str | None) -> dict[str, str]:
