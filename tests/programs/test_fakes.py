@@ -249,7 +249,11 @@ def test_the_same_command_lines_are_rejected(both, name):
             f"{CODEX} --yolo -o last.txt hi",
             Call("exec_command", {"cmd": "echo hi", "login": False}, result="hi"),
         ),
-        ("gemini", f"{GEMINI} -y hi there", Call("run_shell_command", {"command": "echo hi"}, result="hi")),
+        (
+            "gemini",
+            f"{GEMINI} -y --no-sandbox --outputFormat text hi there",
+            Call("run_shell_command", {"command": "echo hi"}, result="hi"),
+        ),
     ],
 )
 def test_plain_output_is_the_same(both, name, line, call):

@@ -41,7 +41,7 @@ def test_a_prompt_in_argv_is_answered_though_stdin_stays_open(fake_cli):
 
 def test_asking_for_the_version_uses_no_script(fake_cli):
     claude = fake_cli("claude", version="9.9.9")
-    assert run("claude", "--version").stdout == "9.9.9\n"
+    assert run("claude", "--version").stdout == run("claude", "-p", "-v").stdout == "9.9.9\n"
     assert claude.invocations == []
 
 

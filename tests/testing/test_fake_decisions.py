@@ -105,9 +105,10 @@ def test_a_rejected_command_line_uses_no_script_and_a_stand_in_takes_any(fake_cl
     assert run("other", "--nope", "Go").stdout == "Hello.\n"
 
 
-def test_a_line_that_is_not_json_is_rejected(fake_cli):
+@pytest.mark.parametrize("line", ["Go", '{"type": "user", "content": "Go"}'])
+def test_a_line_that_is_no_message_is_rejected(fake_cli, line):
     fake_cli("claude")
-    done = subprocess.run(["claude", *TALK], input="Go\n", capture_output=True, text=True)
+    done = subprocess.run(["claude", *TALK], input=f"{line}\n", capture_output=True, text=True)
     assert (done.returncode, "Error parsing streaming input" in done.stderr) == (1, True)
 
 

@@ -1,4 +1,4 @@
-"""Command lines, read as the real programs read them, and the two ways in which a fake says no."""
+"""Command lines, read as the real programs read them, and the ways in which a fake says no."""
 
 import re
 from collections import deque
@@ -21,6 +21,10 @@ class Unfaked(AssertionError):
 
     def __init__(self, what: str) -> None:
         super().__init__(f"A fake binary cannot {what}. The `real_cli` fixture plays scripts to the real one.")
+
+
+class VersionAsked(Exception):
+    """The program would print its version, whatever else the command line says."""
 
 
 @dataclass
@@ -61,8 +65,8 @@ class Grammar:
     code: int = 1
     dashed_values: bool = False
     """Whether the argument after an option is its value even if it looks like another option."""
-    valued_switches: bool = False
-    """Whether a switch may be written `--name=true`."""
+    loose: bool = False
+    """Whether, as in yargs, `--a-b` may be written `--aB`, and a switch `--a-b=true` or `--no-a-b`."""
 
     def __post_init__(self) -> None:
         self.options: dict[str, _Option] = {}
@@ -79,6 +83,8 @@ class Grammar:
             if argument == "--":
                 found.words += rest
                 break
+            if argument in ("--version", "-v", "-V"):
+                raise VersionAsked
             if not _is_option(argument):
                 found.words.append(argument)
                 continue
@@ -95,6 +101,10 @@ class Grammar:
 
     def _option(self, argument: str, rest: deque[str]) -> tuple[str, list[str]]:
         name, equals, joined = argument.partition("=")
+        if self.loose and name.startswith("--"):
+            name = re.sub("[A-Z]", lambda capital: f"-{capital[0].lower()}", name)
+            if name.startswith("--no-") and f"--{name[5:]}" in self.options:
+                return name, []
         if name not in self.options and argument[:2] in self.options:  # Such as `-pc` and `-mopus`.
             name, equals, joined = argument[:2], "=", argument[2:]
             if self.options[name].takes is None:
@@ -103,7 +113,7 @@ class Grammar:
         if name in self.unfaked.split():
             return name, []
         option = self.options.get(name)
-        if option is None or (equals and option.takes is None and not self.valued_switches):
+        if option is None or (equals and option.takes is None and not self.loose):
             raise Rejected(self.unknown.format(argument=argument, bare=name.lstrip("-")), self.code)
         if option.takes is None:
             return option.name, []

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from turnwire.testing.cli.arguments import Rejected
+from turnwire.testing.cli.arguments import Rejected, VersionAsked
 from turnwire.testing.cli.claude.player import ClaudePlayer
 from turnwire.testing.cli.executable import Executable
 from turnwire.testing.cli.memory import FakeMemory
@@ -103,12 +103,13 @@ class FakeCli(Playlist[Invocation]):
             await process.order("die" if end.abrupt else "exit", end.code)
 
     async def _run(self, process: RelayedProcess) -> End:
-        if process.invocation.argv in (["--version"], ["-v"], ["-V"]):
-            await process.order("stdout", f"{self.version}\n".encode())
-            return End()
         self.invocations.append(process.invocation)
         try:
             return await self._player(process).run()
+        except VersionAsked:
+            self.invocations.remove(process.invocation)
+            await process.order("stdout", f"{self.version}\n".encode())
+            return End()
         except Exception as error:
             mistake = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             if isinstance(mistake, Rejected):

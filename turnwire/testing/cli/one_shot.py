@@ -44,7 +44,7 @@ GEMINI = Grammar(
     unknown="Unknown argument: {bare}",
     missing="Not enough arguments following: {name}",
     invalid='Invalid values:\n  Argument: {name}, Given: "{value}", Choices: {choices}',
-    valued_switches=True,
+    loose=True,
 )
 _GEMINI_COMMANDS = {"mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma", "models"}
 _GEMINI_BAD_INPUT = 42

@@ -26,10 +26,11 @@ GRAMMAR = Grammar(
     --prompt-suggestions=? --remote-control-session-name-prefix= --replay-user-messages --resume|-r=?
     --resume-drops-turn= --resume-session-at= --safe-mode --session-id= --session-mirror --setting-sources= --settings=
     --strict-mcp-config --system-prompt= --system-prompt-file= --system-prompt-snapshot=on,off --task-budget=
-    --teammate-mode= --thinking=enabled,adaptive,disabled --thinking-display= --tools=... --verbose --workload=""",
+    --teammate-mode= --thinking=enabled,adaptive,disabled --thinking-display= --tools=... --verbose --workload=
+    --advisor= --agent-id= --agent-name= --team-name= --prefill= --enable-auto-mode""",
     unfaked="""--help -h --bg --background --cloud --desktop --environment --from-pr --init-only --remote-control
     --restricted --rewind-files --sdk-url --teleport --tmux --worktree -w --args-from-env --initialize-fields
-    --managed-settings-in-initialize""",
+    --managed-settings-in-initialize --remote --rc""",
     unknown="error: unknown option '{argument}'",
     missing="error: option '{name}' argument missing",
     invalid="error: option '{name}' argument '{value}' is invalid. Allowed choices are {choices}.",

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
@@ -26,6 +25,7 @@ _READ_ONLY = re.compile(
     re.DOTALL,
 )
 _EDITING = ("cp", "mkdir", "mv", "rm", "rmdir", "touch")
+_WORD = re.compile(r"""[();<>|&\n]+|(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s();<>|&])+""", re.DOTALL)
 _HARMLESS_REDIRECT = re.compile(r"\d?>&\d|[\d&]?>\s*/dev/null")
 
 
@@ -196,12 +196,9 @@ def _matches_command(pattern: str, command: str) -> bool:
 
 
 def _words(command: str) -> list[str]:
-    lexer = shlex.shlex(_HARMLESS_REDIRECT.sub("", command), posix=True, punctuation_chars="();<>|&\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        return list(lexer)
-    except ValueError:  # An open quote, as in a here-document.
-        return command.split()
+    """A command's words without their quotes, and its operators."""
+    words = _WORD.findall(_HARMLESS_REDIRECT.sub("", command))
+    return [re.sub(r"""'([^']*)'|"([^"]*)"|\\(.)""", r"\1\2\3", word) for word in words]
 
 
 def _simple_commands(command: str) -> list[list[str]]:

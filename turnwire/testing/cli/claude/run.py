@@ -173,8 +173,10 @@ class ClaudeRun(ProtocolPlayer, ABC):
 
     async def receive(self, message: Json) -> None:
         match message:
-            case {"type": "user"}:
+            case {"type": "user", "message": {"content": str() | list()}}:
                 self.prompts.put_nowait(message)
+            case {"type": "user"}:
+                raise Rejected("Error parsing streaming input line: a user line needs `message.content`")
             case {"type": "control_response", "response": {"request_id": request_id}}:
                 self.answered(request_id, message)
             case {"type": "control_request", "request_id": request_id, "request": {"subtype": "mcp_status"}}:
