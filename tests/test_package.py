@@ -68,7 +68,7 @@ def test_every_class_in_a_public_signature_is_public():
     names = [each for each in public_names() if is_ours(each)]
     private = set(class_names()) - {each.__name__ for each in names}
     # Only the library itself calls these.
-    inner = re.compile(r"(Outcome|DurableTurn)\.__init__|Database\.write|\w+\.(frames|head|steps)")
+    inner = re.compile(r"(Outcome|DurableTurn|CassetteCli)\.__init__|Database\.write|\w+\.(frames|head|steps)")
     found = set()
     for each in {*names, *(method for name in names for method in methods_of(name))}:
         annotations = {key: value for key, value in getattr(each, "__annotations__", {}).items() if key[0] != "_"}

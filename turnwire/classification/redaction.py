@@ -1,7 +1,7 @@
 """Keeps keys out of failures, which are logged, stored and sent to clients."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -52,6 +52,17 @@ def redact_text(text: str, secrets: Sequence[str] = ()) -> str:
     for shape in _KEY_SHAPES:
         text = re.sub(shape, rf"\1{REDACTED}", text)
     return text
+
+
+def keys_in_text(text: str) -> Iterator[str]:
+    """The keys in a text that must otherwise stay exact. Code such as `password=form.password` holds none."""
+    for shape in _KEY_SHAPES:
+        for match in re.finditer(shape, text):
+            label, key = match[1], match[0][len(match[1]) :]
+            if "PRIVATE KEY" in label:
+                yield from re.findall(r"[\w+/=]{16,}", key)
+            elif not label or re.fullmatch(r"(?=.*\d)[\w.~+/=%-]+", key):
+                yield key
 
 
 def _redact_json(value: Any, secrets: Sequence[str], depth: int = 0) -> Any:

@@ -263,7 +263,7 @@ class _VcrInteraction(Struct):
     response: _VcrResponse
 
 
-class _Cassette(Struct):
+class _VcrCassette(Struct):
     interactions: list[_VcrInteraction] | None = None
     http_interactions: list[_VcrInteraction] | None = None
 
@@ -271,7 +271,7 @@ class _Cassette(Struct):
 def _cassette_exchanges(data: bytes) -> Iterator[HttpExchange]:
     loaded = decode_leniently(data) if data.lstrip().startswith(b"{") else _load_yaml(data)
     is_single = isinstance(loaded, dict) and "request" in loaded
-    cassette = convert({"interactions": [loaded]} if is_single else loaded, _Cassette, strict=False)
+    cassette = convert({"interactions": [loaded]} if is_single else loaded, _VcrCassette, strict=False)
     for interaction in cassette.interactions or cassette.http_interactions or ():
         request, response = interaction.request, interaction.response
         status = response.status.code if isinstance(response.status, _VcrStatus) else response.status

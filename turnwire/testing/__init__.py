@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from turnwire.blocks.events import Usage as Usage
+    from turnwire.testing.cassettes.cassette import Cassette as Cassette
+    from turnwire.testing.cassettes.cli import CassetteCli as CassetteCli
+    from turnwire.testing.cassettes.shelf import CassetteMismatch as CassetteMismatch
     from turnwire.testing.cli.fake import FakeCli as FakeCli
     from turnwire.testing.cli.process import Invocation as Invocation
     from turnwire.testing.cli.real import RealCli as RealCli
@@ -36,6 +39,9 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "..blocks.events": ["Usage"],
+    ".cassettes.cassette": ["Cassette"],
+    ".cassettes.cli": ["CassetteCli"],
+    ".cassettes.shelf": ["CassetteMismatch"],
     ".cli.fake": ["FakeCli"],
     ".cli.process": ["Invocation"],
     ".cli.real": ["RealCli"],

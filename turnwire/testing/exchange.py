@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import decode_leniently
+from turnwire.testing.lookups import count_answer, is_count, is_lookup, models_answer
 from turnwire.testing.parts import Cue
 from turnwire.testing.playlist import Item, Playlist
 from turnwire.testing.prompts import last_message
@@ -17,22 +19,15 @@ from turnwire.testing.referee.detection import vendor_at
 from turnwire.testing.referee.refusals import error_body, overflow
 from turnwire.testing.referee.review import Node
 from turnwire.testing.referee.verdict import vendor_of
-from turnwire.testing.reply import HttpError
+from turnwire.testing.reply import HttpError, Reply
 from turnwire.testing.script import Head, Script
 from turnwire.testing.steps import Send, Step
 from turnwire.testing.waiting import Flag
+from turnwire.testing.wires.framing import encode
 
 _BYTES_PER_TOKEN = 4
 _SIGNING = ("anthropic", "converse")
 """The dialects that reach Claude, whose signed thinking can go stale."""
-_COUNT_BY_ENDING = {
-    "/messages/count_tokens": "input_tokens",
-    "/count-tokens:rawPredict": "input_tokens",
-    "/responses/input_tokens": "input_tokens",
-    ":countTokens": "totalTokens",
-    "/count-tokens": "inputTokens",
-}
-"""The routes that count a request's tokens, with the key of the answer."""
 _DIALECT_BY_ENDING = {
     "/messages": "anthropic",
     ":rawPredict": "anthropic",
@@ -66,6 +61,12 @@ class HttpRequest:
     """The client hung up before the response had ended."""
     findings: list[RequestFinding] = field(default_factory=list)
     """Why the fake refused it. Only one that is strict or has a window refuses any."""
+    status: int | None = None
+    """That of its response."""
+    answered_by: str | None = None
+    """The file of the recording that answered it, or the file and line of the script."""
+    mistake: str | None = None
+    """Why nothing could answer it, which fails the test."""
 
     @cached_property
     def json(self) -> Any:
@@ -75,7 +76,7 @@ class HttpRequest:
     @property
     def dialect(self) -> str | None:
         """The dialect that its path names. None if this is no request for a model's reply."""
-        is_for_reply = self.method == "POST" and not self.path.endswith(tuple(_COUNT_BY_ENDING))
+        is_for_reply = self.method == "POST" and not is_count(self.path)
         endings = _DIALECT_BY_ENDING.items() if is_for_reply else ()
         return next((dialect for ending, dialect in endings if self.path.endswith(ending)), None)
 
@@ -129,10 +130,8 @@ class HttpPlaylist(Playlist[HttpRequest]):
     def _answer(self, request: HttpRequest) -> tuple[Head, list[Step]]:
         """Give the next script's response. Refusals use no script, nor do probes of other paths, which CLIs make."""
         dialect = request.dialect
-        if key := next((key for end, key in _COUNT_BY_ENDING.items() if request.path.endswith(end)), None):
-            self.counted.append(request)
-            count = json.dumps({key: request.tokens}).encode()
-            return Head(headers={"content-type": "application/json"}), [Send(count)]
+        if dialect is None and is_lookup(request.method, request.path):
+            return Head(headers={"content-type": "application/json"}), [Send(encode(self._look_up(request)))]
         if dialect is None:
             advice = f"Replies are given to a POST whose path ends in one of {', '.join(_DIALECT_BY_ENDING)}."
             return _response(HttpError(404, advice), Cue("anthropic"))
@@ -140,6 +139,7 @@ class HttpPlaylist(Playlist[HttpRequest]):
             if refusal := self._refusal(request, dialect):
                 return _response(refusal, Cue(dialect))
             script = self.take(request)
+            request.answered_by = script.origin
             head, steps = _response(script, _cue(request, dialect, self.played))
             if self.strict and dialect in _SIGNING:
                 reply = b"".join(step.data for step in steps if isinstance(step, Send))
@@ -147,7 +147,16 @@ class HttpPlaylist(Playlist[HttpRequest]):
             return head, steps
         except Exception as mistake:
             self.report(mistake)
+            request.mistake = str(mistake)
             return _response(HttpError(400, str(mistake)), Cue(dialect))
+
+    def _look_up(self, request: HttpRequest) -> Json:
+        if is_count(request.path):
+            self.counted.append(request)
+            return count_answer(request.path, request.tokens)
+        scripts = (*self._when.values(), *self.unplayed, self.always)
+        named = [script.model for script in scripts if isinstance(script, Reply) and script.model]
+        return models_answer(request.path, request.headers, named)
 
     def _vendor_of(self, request: HttpRequest) -> str | None:
         is_vertex = "/publishers/" in request.path

@@ -1,7 +1,11 @@
 """The pytest plugin. It is loaded by every run of pytest, so each fixture imports the kit only when it is used."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+import os
+import re
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -10,9 +14,24 @@ if TYPE_CHECKING:
     import respx
     from syrupy.assertion import SnapshotAssertion
 
+    from turnwire.testing.cassettes.cassette import Cassette
+    from turnwire.testing.cassettes.cli import CassetteCli
     from turnwire.testing.cli.fake import FakeCli
     from turnwire.testing.cli.real import RealCli
     from turnwire.testing.server import ReplayServer
+
+_CASSETTE = pytest.StashKey["Cassette"]()
+_PASSED = pytest.StashKey[bool]()
+_LONGEST_NAME = 100
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("turnwire").addoption(
+        "--turnwire-record",
+        choices=("once", "replay", "record"),
+        help="Whether the `cassette` fixture records: if it is empty (once, the default), never (replay) or again "
+        "(record). With CI set, it never does.",
+    )
 
 
 @pytest.fixture
@@ -52,6 +71,45 @@ def real_cli(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., "RealCli
 
     with ExitStack() as programs:
         yield install
+
+
+@pytest.fixture
+def cassette(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator["Cassette"]:
+    """A `Cassette` in `cassettes/MODULE/TEST` beside the test's file. Its executables are put on PATH."""
+    from turnwire.testing.cassettes.cassette import Cassette
+
+    def install(cli: "CassetteCli") -> None:
+        for variable, value in cli.variables().items():
+            monkeypatch.setenv(variable, value)
+
+    __tracebackhide__ = True
+    is_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    mode: Any = "replay" if is_ci else request.config.getoption("--turnwire-record") or "once"
+    request.node.stash[_CASSETTE] = made = Cassette(_folder_of(request.node), mode)
+    made.on_cli = install
+    yield made
+    made.close(complete=request.node.stash.get(_PASSED, False))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """A mismatch is the test's failure, whether the test swallowed it or failed on what came of it."""
+    __tracebackhide__ = True
+    try:
+        yield
+    finally:
+        if _CASSETTE in item.stash:
+            item.stash[_CASSETTE].verify()
+    item.stash[_PASSED] = True
+
+
+def _folder_of(test: pytest.Item) -> Path:
+    """Parameters that a folder's name cannot spell, also where case does not count, are told apart by a digest."""
+    name = ".".join([*(node.name for node in test.listchain() if isinstance(node, pytest.Class)), test.name])
+    plain = re.sub(r"[^\w.\[\]-]+", "_", name, flags=re.ASCII)[:_LONGEST_NAME]
+    if plain != name or re.search(r"\[.*[A-Z]", name):
+        plain += f"-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+    return test.path.parent / "cassettes" / test.path.stem / plain
 
 
 @pytest.fixture

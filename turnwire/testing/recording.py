@@ -16,6 +16,7 @@ from turnwire.recording.archives import exchanges_in, replies_in
 from turnwire.recording.capture import Capture
 from turnwire.recording.tape import SAVED_HEADER, Sidecar, read_sidecar
 from turnwire.recording.turns import turn_ends
+from turnwire.recording.whole import whole_reply
 from turnwire.testing.parts import Cue
 from turnwire.testing.script import Head, Script
 from turnwire.testing.steps import End, Pause, Send, Step
@@ -26,7 +27,7 @@ _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
 class Recording(Script):
-    """A script that plays recorded bytes as they are.
+    """A script that plays recorded bytes as they are. For a client that does not stream, a stream is joined.
 
     Args:
         source: A file, or the bytes themselves. A HAR file or a VCR cassette must hold one reply of a model.
@@ -51,6 +52,7 @@ class Recording(Script):
             self.body, self.sidecar = replies[0].body, sidecar_of(replies[0])
         self._dialect = dialect
         self._timed = timed
+        self.origin = str(self.path) if self.path else None
 
     @property
     def dialect(self) -> str | None:
@@ -73,15 +75,25 @@ class Recording(Script):
         types = {b"<": "text/html", b"{": "application/json", b"[": "application/json"}
         usual = eventstream.CONTENT_TYPE if eventstream.is_event_stream(self.body) else "text/event-stream"
         content_type = types.get(self.body.lstrip()[:1], usual)
-        return Head(self.sidecar.status or 200, {"content-type": content_type} | self.sidecar.headers)
+        joined = {"content-type": "application/json"} if self._joined(cue) else {}
+        return Head(self.sidecar.status or 200, {"content-type": content_type} | self.sidecar.headers | joined)
 
     def frames(self, cue: Cue) -> Iterable[Step]:
+        if whole := self._joined(cue):
+            yield Send(whole)
+            return
         pattern = _SSE_FRAME if _SSE_FIELD.search(self.body) else _LINE
         frames = eventstream.split(self.body) or pattern.findall(self.body)
         yield from self._paced(frames) if self._timed else map(Send, frames)
         code = self.sidecar.exit_code or 0
         if code or self.sidecar.dropped or self._stops_in_mid_turn(cue.dialect):
             yield End(code, abrupt=code < 0 or self.sidecar.dropped)
+
+    def _joined(self, cue: Cue) -> bytes | None:
+        """The stream as one reply, for a client that asks a model not to stream. A fault's place needs its frames."""
+        if cue.stream or not cue.model or self._faults or self.body.lstrip()[:1] == b"{":
+            return None
+        return whole_reply(self.body, cue.dialect)
 
     def _stops_in_mid_turn(self, dialect: str) -> bool:
         """Then the CLI exited there. A fake that waited for another prompt would hang its client."""
@@ -119,7 +131,7 @@ def archived_in(path: Path) -> list[Recording]:
 def recording_of(body: bytes, sidecar: Sidecar, path: Path) -> Recording:
     """A recording that has been read from `path` already."""
     recording = Recording(body)
-    recording.sidecar, recording.path = sidecar, path
+    recording.sidecar, recording.path, recording.origin = sidecar, path, str(path)
     return recording
 
 

@@ -36,7 +36,7 @@ _POLL = 0.02
 
 
 @dataclass(frozen=True)
-class Row:
+class ScriptRow:
     """A script, and the requests that it serves. With neither `when` nor `always`, it plays once."""
 
     script: Script
@@ -57,7 +57,7 @@ def is_script_file(path: Path) -> bool:
     return data.startswith(b"[") and bool(_JSON_ROWS.match(data) or not detect(data))
 
 
-def read_script_file(path: str | os.PathLike[str]) -> list[Row]:
+def read_script_file(path: str | os.PathLike[str]) -> list[ScriptRow]:
     """Read a file's rows. A mistake raises ValueError, with the file's name and the line."""
     document = read_located(Path(path))
     if not isinstance(document.value, list):
@@ -68,7 +68,7 @@ def read_script_file(path: str | os.PathLike[str]) -> list[Row]:
     return rows
 
 
-def _row(row: Located, folder: Path) -> Row:
+def _row(row: Located, folder: Path) -> ScriptRow:
     fields = row.fields() if isinstance(row.value, dict) else {"reply": row}
     when, always, faults = (fields.pop(name, None) for name in _ANY_ROW)
     kind = _kind(row, fields, ("reply", "error", "recording"), "A row")
@@ -86,7 +86,7 @@ def _row(row: Located, folder: Path) -> Row:
     script.origin = row.place
     if when and always:
         always.refuse("A row has `when` or `always`, not both.")
-    return Row(script, when and _text(when), bool(always and _typed(always, bool)))
+    return ScriptRow(script, when and _text(when), bool(always and _typed(always, bool)))
 
 
 def _part(part: Located) -> str | Part:

@@ -1,5 +1,6 @@
 """A loopback HTTP server that plays scripts to any client."""
 
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
@@ -47,6 +48,8 @@ class ReplayServer(HttpPlaylist):
         """The prefix of the first provider that it made for each model."""
         self.requests: list[HttpRequest] = []
         """Every request for a reply, in order of arrival."""
+        self.on_request: Callable[[HttpRequest], None] = lambda request: None
+        """Called with every request, on the server's thread, once its answer has been chosen."""
         self._loopback = Loopback(self._respond, port)
         self.url = self._loopback.url
 
@@ -76,6 +79,8 @@ class ReplayServer(HttpPlaylist):
         if request.dialect:
             self.requests.append(request)
         head, steps = self._answer(request)
+        request.status = head.status
+        self.on_request(request)
         response = web.StreamResponse(status=head.status, headers=head.headers)
         await response.prepare(incoming)
         async with aclosing(play(steps)) as playback:

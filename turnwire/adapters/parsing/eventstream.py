@@ -129,6 +129,12 @@ def sealed(data: bytes) -> bytes:
     return data + crc32(data).to_bytes(_CHECKSUM)
 
 
+def framed(headers: bytes, payload: bytes) -> bytes:
+    """One frame, of headers that are encoded already."""
+    size = PRELUDE + len(headers) + len(payload) + _CHECKSUM
+    return sealed(sealed(struct.pack(">II", size, len(headers))) + headers + payload)
+
+
 def is_sound(data: bytes) -> bool:
     """Whether a frame, or a prelude, ends in its own checksum."""
     return sealed(data[:-_CHECKSUM]) == data

@@ -73,7 +73,7 @@ class RealCli(ReplayServer):
     ) -> None:
         if name not in _SET_UP:
             raise ValueError(f"A real CLI is one of {', '.join(_SET_UP)}; not {name!r}.")
-        self.binary = _find(name, binary)
+        self.binary = find_real(name, binary)
         """The real program, which `path` starts."""
         self._waiting: dict[bytes, list[Reply]] = {}  # The rest of each reply, by the id of the call that it follows.
         super().__init__(*scripts, always=always)
@@ -142,7 +142,7 @@ def _gemini(url: str, home: Path) -> dict[str, str]:
 _SET_UP = {"claude": _claude, "codex": _codex, "gemini": _gemini}
 
 
-def _find(name: str, binary: str | os.PathLike[str] | None) -> Path:
+def find_real(name: str, binary: str | os.PathLike[str] | None) -> Path:
     places = [os.fspath(binary)] if binary else [os.path.join(folder, name) for folder in os.get_exec_path()]
     if not binary and name == "claude" and (sdk := find_spec("claude_agent_sdk")) and sdk.origin:
         places.append(os.path.join(os.path.dirname(sdk.origin), "_bundled/claude"))

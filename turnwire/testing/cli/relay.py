@@ -59,6 +59,58 @@ def leave_child(link: int, detached: bool) -> None:
     os._exit(0)
 
 
+def report_signals(link: int) -> None:
+    for number in SIGNALS:  # On a thread, since a handler may interrupt this one while it holds the lock.
+        _signal.signal(number, lambda number, _: _thread.start_new_thread(send, (link, "signal", number)))
+
+
+class Recorded:
+    """The real CLI behind a cassette. All that goes in or out passes through the test, which so sees it in order."""
+
+    def __init__(self, link: int, binary: str, env: dict[str, str]) -> None:
+        from queue import SimpleQueue
+        from subprocess import PIPE, Popen
+        from threading import Thread
+
+        self.link = link
+        self.input: SimpleQueue[bytes] = SimpleQueue()
+        # In a session of its own, or a signal to our group would reach it twice.
+        command = [binary, *sys.argv[2:]]
+        self.process = Popen(command, 0, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, start_new_session=True)
+        send(link, "child", self.process.pid)
+        self.readers = [Thread(target=self.read, args=[name], daemon=True) for name in ("stdout", "stderr")]
+        for thread in (*self.readers, Thread(target=self.feed, daemon=True), Thread(target=self.wait, daemon=True)):
+            thread.start()
+
+    def read(self, name: str) -> None:
+        while data := getattr(self.process, name).read(65536):
+            send(self.link, name, data)
+
+    def feed(self) -> None:
+        assert self.process.stdin
+        with self.process.stdin as stdin:
+            try:
+                while data := self.input.get():
+                    write(stdin.fileno(), data)
+            except BrokenPipeError:
+                return
+
+    def wait(self) -> None:
+        code = self.process.wait()
+        for reader in self.readers:
+            reader.join(1)  # A child of its own may hold the pipe open.
+        send(self.link, "exited", code)
+
+
+def end(code: int) -> None:
+    """Exit with a code, or by a signal if it is negative."""
+    if code < 0:
+        if -code != _signal.SIGKILL:
+            _signal.signal(-code, _signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code & 255)
+
+
 def connect() -> int:
     link = _socket.socket(_socket.AF_UNIX)
     link.connect(sys.argv[1])
@@ -86,7 +138,16 @@ def main() -> None:
             elif action == "die":
                 os.kill(os.getpid(), _signal.SIGKILL)
             elif action == "exit":
-                os._exit(argument)
+                end(argument)
+            elif action == "report_signals":
+                report_signals(link)
+            elif action == "spawn":
+                _signal.signal(_signal.SIGPIPE, _signal.SIG_IGN)  # The real CLI may close its stdin.
+                recorded = Recorded(link, *argument)
+            elif action == "feed":
+                recorded.input.put(argument)
+            elif action == "pass_signal":
+                recorded.process.send_signal(argument)
             if action in ("ignore_signals", "leave_child"):
                 send(link, "done", None)
     os._exit(1)

@@ -36,8 +36,7 @@ def frame(payload: bytes, headers: dict[str, str]) -> bytes:
         struct.pack(f">B{len(name)}sBH", len(name), name.encode(), _STRING, len(value.encode())) + value.encode()
         for name, value in headers.items()
     )
-    prelude = eventstream.sealed(struct.pack(">II", 16 + len(fields) + len(payload), len(fields)))
-    return eventstream.sealed(prelude + fields + payload)
+    return eventstream.framed(fields, payload)
 
 
 def event(name: str, payload: Json, kind: str = "event") -> Send:

@@ -1,0 +1,60 @@
+"""Finds the secrets in what a cassette is about to save, and masks them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from turnwire.blocks.jsontext import input_of
+from turnwire.classification.redaction import keys_in_text
+from turnwire.recording.rewriting import rewritten, streamed_texts
+from turnwire.recording.tape import SHORTEST_SECRET
+
+MASK = "********"
+_SECRET_FIELD = re.compile(
+    r"(?i:authorization|cookie|password|secret|(api|access|private)[_-]?key"
+    r"|(access|refresh|auth|authorization|bearer|id|session|security|api)[_-]?token)$|_(KEY|TOKEN)$"
+)
+
+
+def secrets_in(value: Any) -> Iterator[str]:
+    """The values of a JSON value's fields whose names say that they are secret, and what is shaped like a key."""
+    if isinstance(value, str):
+        yield from keys_in_text(value)
+        if value.startswith(("{", "[")):
+            yield from secrets_in(input_of(value, "complete"))
+    elif isinstance(value, list):
+        for item in value:
+            yield from secrets_in(item)
+    elif isinstance(value, dict):
+        for name, item in [*value.items(), (value.get("name"), value.get("value"))]:
+            if isinstance(item, str) and isinstance(name, str) and _SECRET_FIELD.search(name):
+                yield re.sub(r"(?i)^(bearer|basic|token) +", "", item)
+        yield from secrets_in(list(value.values()))
+
+
+def secrets_in_reply(body: bytes) -> Iterator[str]:
+    for text in (body.decode(errors="replace"), *streamed_texts(body)):
+        yield from keys_in_text(text.replace("\\n", "\n"))
+
+
+def maskable(secrets: Iterable[str]) -> list[str]:
+    """Longest first. A placeholder, a plain word or a path is left alone, since the model may well say it."""
+    found = {secret.strip() for secret in secrets}
+    worth_it = (each for each in found if len(each) >= SHORTEST_SECRET and not re.fullmatch(r"[a-z]{,11}|\*+", each))
+    return sorted((each for each in worth_it if not re.fullmatch(r"(/[a-z0-9._-]+)+/?", each)), key=len, reverse=True)
+
+
+def masked(value: Any, secrets: list[str]) -> Any:
+    """A JSON value without `secrets`, which are `maskable`."""
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, MASK)
+    elif isinstance(value, list):
+        return [masked(item, secrets) for item in value]
+    elif isinstance(value, dict):
+        return {name: masked(item, secrets) for name, item in value.items()}
+    return value
+
+
+def masked_reply(body: bytes, secrets: list[str]) -> bytes:
+    return rewritten(body, dict.fromkeys(secrets, MASK))

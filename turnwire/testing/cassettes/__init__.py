@@ -1,0 +1,1 @@
+"""Cassettes: recordings that know their requests, for HTTP and for a CLI."""

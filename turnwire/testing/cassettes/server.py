@@ -1,0 +1,91 @@
+"""A cassette's HTTP servers: one that replays by content, and one that records on the way to an upstream."""
+
+from pathlib import Path
+
+from aiohttp import web
+
+from turnwire.adapters.registry import parser
+from turnwire.recording.cassette import Saved, SavedRequest
+from turnwire.recording.rewriting import rewritten
+from turnwire.recording.tape import MemoryTape
+from turnwire.testing.cassettes.requests import Answers, saved_request, streams
+from turnwire.testing.cassettes.shelf import CassetteMismatch, Shelf
+from turnwire.testing.exchange import HttpRequest
+from turnwire.testing.parts import Cue
+from turnwire.testing.proxy import Upstream, secrets_sent
+from turnwire.testing.recording import recording_of
+from turnwire.testing.reply import HttpError
+from turnwire.testing.script import Head
+from turnwire.testing.server import ReplayServer
+from turnwire.testing.steps import End, Pause, Send, Step
+from turnwire.testing.waiting import PATIENCE
+
+_PROBES = ("HEAD", "OPTIONS")
+"""CLIs warm a connection with these, or not, as it happens."""
+
+
+class PlayingServer(ReplayServer):
+    def __init__(self, answers: Answers, port: int) -> None:
+        self._answers = answers
+        super().__init__(port=port)
+
+    def _answer(self, request: HttpRequest) -> tuple[Head, list[Step]]:
+        asked = _saved(request)
+        cue = Cue(request.dialect or "anthropic", model=request.model, stream=streams(asked))
+        try:
+            found = None if request.method in _PROBES else self._answers.take(asked, secrets_sent(request))
+        except CassetteMismatch as mismatch:
+            request.mistake = str(mismatch)
+            refusal = HttpError(400, request.mistake)
+            return refusal.head(cue), refusal.steps(cue)
+        if found is None:
+            return super()._answer(request)
+        saved, changes = found
+        request.answered_by = str(saved.path)
+        recording = recording_of(rewritten(saved.reply, changes), saved.sidecar, saved.path)
+        steps: list[Step] = recording.steps(cue) if request.dialect else [Send(recording.body)]
+        if saved.request.hung_up:  # This client will hang up too, and must not see an ending before it does.
+            steps += [Pause(PATIENCE), End(abrupt=True)]
+        return recording.head(cue), steps
+
+
+class RecordingServer(ReplayServer):
+    def __init__(self, shelf: Shelf, upstream: str, port: int) -> None:
+        self._shelf = shelf
+        self._upstream = Upstream(upstream)
+        super().__init__(port=port)
+
+    async def _respond(self, request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:
+        if request.method in _PROBES:
+            return await self._upstream.forward(request, incoming, None)
+        if request.dialect:
+            self.requests.append(request)
+        tape, suffix = MemoryTape(()), {"converse": ".bin", None: ".body"}.get(request.dialect, ".sse")
+        saved = Saved(_saved(request), b"", tape.sidecar, Path(f"new{suffix}"), tape.secrets)
+        tape.sidecar.whole = not streams(saved.request)
+        self._shelf.saved.append(saved)  # Now, so that a repeated request keeps its replies in order.
+        is_whole = False
+        try:
+            response = await self._upstream.forward(request, incoming, tape)
+            is_whole = True
+            return response
+        finally:
+            saved.reply = bytes(tape.body)
+            saved.request.hung_up = not (is_whole or _has_ended(saved.reply, request.dialect))
+            if is_whole and tape.sidecar.status is None:  # The upstream was not reached.
+                self._shelf.saved.remove(saved)
+            request.status = tape.sidecar.status
+            self.on_request(request)
+
+
+def _saved(request: HttpRequest) -> SavedRequest:
+    return saved_request(request.method, request.path, request.query, request.headers, request.body)
+
+
+def _has_ended(reply: bytes, dialect: str | None) -> bool:
+    """SDKs hang up at the wire's own ending, without waiting for HTTP's."""
+    if dialect is None:
+        return bool(reply)
+    reader = parser(dialect)
+    reader.feed(reply)
+    return reader.ended or reply.endswith(b"}")
