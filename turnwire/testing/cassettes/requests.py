@@ -161,7 +161,8 @@ class Answers:
             last = recorded[-1].saved.path
             return f"{asked} was made more often than the {len(recorded)} recorded. Its last reply was {last}."
         if not self._all:
-            return f"{asked} is not in the cassette, which holds no HTTP request.\n{difference(RequestMeaning('{}', ()), live)}"
+            everything = difference(RequestMeaning("{}", ()), live)
+            return f"{asked} is not in the cassette, which holds no HTTP request.\n{everything}"
         unplayed_first = sorted(self._all, key=lambda each: each.saved in self._shelf.played)
         near = unplayed_first[nearest(live, [each.meaning for each in unplayed_first])]
         return f"{asked} is not in the cassette. The nearest is {near.saved.path}:\n{difference(near.meaning, live)}"
