@@ -26,7 +26,7 @@ _SIGNATURES = {
     rb"BM....\x00\x00\x00\x00": "image/bmp",
 }
 _ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/wave": "audio/wav"}
-_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
+_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
 
 
 def image(source: Source | None = None, *, media_type: str | None = None, file_id: str | None = None) -> MediaPart:

@@ -33,6 +33,8 @@ class MediaPart(TypedDict):
     media_type: NotRequired[str]
     name: NotRequired[str]
     cache: NotRequired[bool | str]
+    fields: NotRequired[dict[str, Json]]
+    """By dialect, the wire's own fields that a framework's part has, such as OpenAI's `detail`."""
 
 
 class CallPart(TypedDict):

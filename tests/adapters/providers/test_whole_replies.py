@@ -81,7 +81,7 @@ def test_a_field_that_counts_on_a_stream_keeps_it(extra):
 
 
 @pytest.mark.parametrize(
-    ("model", "settings", "whole"),
+    ("model", "settings", "is_short"),
     [
         ("claude-sonnet-4-6", {}, False),
         ("claude-sonnet-4-6", {"max_tokens": 21_333, "reasoning": "low"}, True),
@@ -90,10 +90,8 @@ def test_a_field_that_counts_on_a_stream_keeps_it(extra):
         ("claude-opus-4-1", {"max_tokens": 8193}, False),
         ("claude-3-5-haiku", {}, True),
         ("m", {"reasoning": 30_000}, False),
-        ("m", {"tools": [ToolSpec("weather", "", {})]}, False),
-        ("m", {"native_tools": [{"type": "bash_20250124", "name": "bash"}]}, False),
-        ("m", {"extra_body": {"tools": []}}, False),
+        ("m", {"tools": [ToolSpec("weather", "", {})]}, True),
     ],
 )
-def test_anthropic_streams_a_reply_that_may_be_long_or_hold_a_call(model, settings, whole):
-    assert answers_whole(tw.provider(f"anthropic:{model}"), **settings) is whole
+def test_anthropic_says_which_replies_may_take_too_long_to_come_whole(model, settings, is_short):
+    assert tw.provider(f"anthropic:{model}").may_outlast_whole(Request(history=[], **settings)) is not is_short

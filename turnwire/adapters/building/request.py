@@ -148,6 +148,10 @@ class Request:
     """Ask for one JSON body, which costs less to read than a stream. `HttpProvider.answers_whole` says where to."""
     only_counts: bool = False
     """Ask for the count of its tokens, and for no reply."""
+    only_compacts: bool = False
+    """Ask Anthropic or OpenAI to compact the history, and for no reply."""
+    is_stored: bool = False
+    """OpenAI holds the history through its last reply, under an id in `extra_body`, so only the rest is sent."""
 
     info: ModelInfo = UNKNOWN
     """What the model takes. The rest of the request has been fitted to it."""
@@ -277,6 +281,12 @@ def asked_in_words(request: Request) -> Request:
     """The request with its output schema in the system text, for when the wire cannot enforce it."""
     ask = f"Give your final answer as JSON alone, with no code fence, by this schema:\n{dumps(request.output_schema)}"
     return replace(request, system=with_instruction(request.system, ask), output_schema=None)
+
+
+def own_fields(part: Mapping[str, Any], dialect: str) -> Json:
+    """What an image or a file has for this wire alone."""
+    fields: Json = part.get("fields", {}).get(dialect, {})
+    return fields
 
 
 def text_part(text: str) -> Json:

@@ -134,6 +134,10 @@ class HttpProvider(Provider, Generic[Client]):
         """Whether a reader that wants only the finished reply loses nothing by setting `request.whole`."""
         return not self._limits_silence() and _STREAM_FIELDS.isdisjoint(request.extra_body or ())
 
+    def may_outlast_whole(self, request: Request) -> bool:
+        """Whether the reply may take longer than the API keeps a request open that is not streamed."""
+        return False
+
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
         content, headers = self._encode(request)
         client, lease = self._given_client, None
@@ -187,7 +191,8 @@ class HttpProvider(Provider, Generic[Client]):
                         break
         except Exception as error:
             failure = error.failure if isinstance(error, ProviderError) else self.classify(error)
-            if failure.status in (404, 405, 501):  # Few gateways pass the route on.
+            is_unknown_model = f"model: {self.model}" in failure.message  # As Anthropic says it.
+            if failure.status in (404, 405, 501) and not is_unknown_model:  # Few gateways pass the route on.
                 return None
             raise ProviderError(redact(failure, self.secrets())) from None
         parser.close()

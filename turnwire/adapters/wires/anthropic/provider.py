@@ -4,12 +4,13 @@ import os
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
-from turnwire.adapters.building.request import Request, has_tools
+from turnwire.adapters.building.request import Request
 from turnwire.adapters.http.driver import RawResponse, given_or_env
 from turnwire.adapters.http.sdk import SdkProvider, custom_headers
 from turnwire.adapters.wires import ANTHROPIC
 from turnwire.adapters.wires.anthropic import bedrock
-from turnwire.adapters.wires.anthropic.request import BINDING_BETA, is_short
+from turnwire.adapters.wires.anthropic.betas import betas_for
+from turnwire.adapters.wires.anthropic.request import is_short
 from turnwire.blocks.events import Json
 
 BASE_URL = "https://api.anthropic.com"
@@ -51,15 +52,14 @@ class AnthropicProvider(SdkProvider):
     def headers(self, body: Json, given: dict[str, str]) -> dict[str, str]:
         if _samples(body) and "anthropic_version" not in body:
             given = {"anthropic-version": "2023-06-01", **given}
-        if "block_binding" in body.get("thinking", ()):
+        if betas_for(body, ""):
             defaults = getattr(self._given_client, "default_headers", self._ambient)
             flags = given.get(_BETA) or next((value for name, value in defaults.items() if name.lower() == _BETA), "")
-            given[_BETA] = flags if BINDING_BETA in flags else f"{flags},{BINDING_BETA}".lstrip(",")
+            given[_BETA] = ",".join([flags, *betas_for(body, flags)]).lstrip(",")
         return given
 
-    def answers_whole(self, request: Request) -> bool:
-        # A whole reply holds a call's arguments as an object, which hides that the token limit cut them.
-        return not has_tools(request) and is_short(request, self.info) and super().answers_whole(request)
+    def may_outlast_whole(self, request: Request) -> bool:
+        return not is_short(request, self.info)
 
     def counts_tokens(self) -> bool:
         return not self._client_is("AsyncAnthropicBedrock")  # That client refuses the path.

@@ -25,12 +25,14 @@ from turnwire.adapters.building.request import (
     effort_of,
     is_forced,
     merged,
+    own_fields,
     present,
     text_part,
     tool_choice_of,
     wire_settings,
 )
 from turnwire.adapters.models.info import UNKNOWN, ModelInfo
+from turnwire.adapters.wires.anthropic.betas import compaction_in
 from turnwire.blocks.events import Json
 from turnwire.blocks.media import file_text, is_image
 from turnwire.blocks.messages import MediaPart
@@ -43,8 +45,6 @@ _TOOL_OPTIONS = (
     *("cache_control", "eager_input_streaming", "input_examples"),
 )
 _ROOM_TO_ANSWER = 2000
-BINDING_BETA = "thinking-binding-controls-2026-08-01"
-"""`block_binding` is refused without this flag."""
 
 
 def build(request: Request, model: str, *, issuer: str | None) -> Json:
@@ -64,6 +64,10 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     body |= thinking_fields(request, opened_thinking=opened_thinking) | present(temperature=request.temperature)
     if schema:
         body = merged(body, {"output_config": {"format": {"type": "json_schema", "schema": schema}}})
+    if request.only_compacts:
+        body["compaction"] = {"type": "summarize"}
+    elif (compaction := compaction_in(body)) and "signature" not in compaction:  # It is refused without its edit.
+        body["context_management"] = {"edits": [{"type": "compact_20260112"}]}
     place_marks(request, body.get("tools", []), system, body["messages"])
     return body
 
@@ -225,7 +229,8 @@ def _media(part: MediaPart) -> Json:
         source = {"type": "text", "media_type": "text/plain", "data": text}
     else:
         source = {"type": "base64", "media_type": part["media_type"], "data": part["data"]}
-    return present(type=kind, source=source, title=part.get("name") if kind == "document" else None)
+    block = present(type=kind, source=source, title=part.get("name") if kind == "document" else None)
+    return merged(block, own_fields(part, "anthropic"))
 
 
 def _tools(request: Request) -> Json:

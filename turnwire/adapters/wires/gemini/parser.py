@@ -34,6 +34,7 @@ class GeminiParser(Parser):
         self._unanswered: list[TrackedCall] = []
         self._usage: Json = {}
         self._citations: list[Any] = []
+        self._queries: list[Any] = []  # A reply that goes on to call a function has searches, but no grounding.
         self._has_client_call = False
         self._token: str | None = None
 
@@ -98,8 +99,9 @@ class GeminiParser(Parser):
             cache_read_tokens=usage.get("cachedContentTokenCount"),
             native=usage,
         )
-        match message.native.get("groundingMetadata"):
-            case {"webSearchQueries": list(queries)}:  # An empty or repeated query is not billed.
+        match message.native.get("groundingMetadata"), self._queries:
+            case ({"webSearchQueries": list(queries)}, _) | (_, [_, *_] as queries):
+                # An empty or repeated query is not billed.
                 message.tools = {"web_search": len({str(query) for query in queries if query})}
 
     def _candidate(self, message: TrackedMessage, candidate: Json) -> None:
@@ -195,6 +197,9 @@ class GeminiParser(Parser):
         block.snapshot_input(call.get("args") if part.get("toolCall") else code)
         block.end("complete")
         self._unanswered.append(block)
+        match call:
+            case {"toolType": "GOOGLE_SEARCH_WEB", "args": {"queries": list(queries)}}:
+                self._queries += queries
 
     def _provider_result(self, message: TrackedMessage, result: Json, part: Json) -> None:
         while self._unanswered and self._unanswered[-1].answered:

@@ -17,6 +17,7 @@ from turnwire.adapters.building.request import (
     Request,
     asked_in_words,
     is_forced,
+    own_fields,
     present,
     tool_choice_of,
 )
@@ -138,12 +139,12 @@ def _text(text: str) -> Json:
 
 
 def _media(part: MediaPart) -> Json:
+    own = own_fields(part, "gemini")
     if "data" not in part:
-        return {
-            "fileData": present(fileUri=part.get("url") or _UPLOADS + part["file_id"], mimeType=media_type_of(part))
-        }
+        uri = part.get("url") or _UPLOADS + part["file_id"]
+        return {"fileData": present(fileUri=uri, mimeType=media_type_of(part)), **own}
     kind = part["media_type"] if file_text(part) is None else "text/plain"  # It refuses some, such as JSON.
-    return {"inlineData": {"mimeType": kind, "data": part["data"]}}
+    return {"inlineData": {"mimeType": kind, "data": part["data"]}, **own}
 
 
 def _tools(request: Request) -> Json:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from turnwire.adapters.building.caching import marked
 from turnwire.adapters.building.history import IdRule, PairedCall, PromptStep, ReplyStep, Step, Target, arrange
-from turnwire.adapters.building.request import present, text_part
+from turnwire.adapters.building.request import own_fields, present, text_part
 from turnwire.adapters.models.info import UNKNOWN, ModelInfo
 from turnwire.adapters.models.vendors import COMPATIBLE, Vendor
 from turnwire.adapters.wires.openai_chat.fields import with_breakpoint
@@ -128,7 +128,7 @@ def _part(part: Any, vendor: Vendor = COMPATIBLE) -> Json:
     if "file_id" in part:
         return {"type": "file", "file": {"file_id": part["file_id"]}}
     if is_image(part):
-        return {"type": "image_url", "image_url": {"url": url_of(part)}}
+        return {"type": "image_url", "image_url": {"url": url_of(part), **own_fields(part, "openai-chat")}}
     if (text := named_text(part)) is not None:
         return text_part(text)
     if media_type.startswith("audio/") and "data" in part:

@@ -23,8 +23,8 @@ READ = _NOISE.union(
     ("reasoning_details", "reasoning_opaque", "content", "refusal", "annotations"),
     ("tool_calls", "function_call", "executed_tools", "usage"),
 )
-# Perplexity repeats these, whole, in every chunk.
-_SOURCES = frozenset({"citations", "search_results", "images", "related_questions"})
+# Perplexity repeats its sources, whole, in every chunk. The last is OpenAI's verdict, where that was asked for.
+_SOURCES = frozenset({"citations", "search_results", "images", "related_questions", "moderation"})
 _BESIDE_CHOICES = _SOURCES | {"x_groq", "error", "base_resp"}
 _ENDING_KEYS = ("finish_reason", "native_finish_reason", "usage")
 

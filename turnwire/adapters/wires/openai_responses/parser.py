@@ -36,6 +36,7 @@ _STREAMS = {
 }
 _DELTAS = {f"{name}.delta": stream for name, stream in _STREAMS.items()}
 _PARTS = {"response.content_part": "content", "response.reasoning_summary_part": "summary"}
+_UNDER_WAY = ("queued", "in_progress")
 _FAILURES = ("failed", "cancelled")
 _ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
 _BILLED_CALLS = {
@@ -91,11 +92,14 @@ class ResponsesParser(Parser):
 
     def _other(self, name: str, frame: Json) -> None:
         is_response, status = frame.get("object") == "response", frame.get("status")
-        if is_response and self.is_whole_reply and status in ("queued", "in_progress"):
+        if is_response and self.is_whole_reply and status in _UNDER_WAY:
             self._unfinished(frame)
         elif is_response and (status in _ENDINGS or (self.is_whole_reply and frame.get("output"))):
             self.not_streamed()
             self._ending(frame, frame, status or "completed")
+        elif frame.get("object") == "response.compaction":  # Its other items repeat the user's messages.
+            output = [item for item in frame["output"] if item.get("type") == "compaction"]
+            self._ending(frame, {**frame, "output": output}, "completed")
         elif name in ("error", "response.error") or (frame.get("error") and not name):
             self.error(frame.get("error") or frame, request_id=frame.get("request_id"))
         elif name.startswith("response.") and ("item_id" in frame or "output_index" in frame):
@@ -155,7 +159,7 @@ class ResponsesParser(Parser):
             return
         message = self.tracker.message(response.get("id"), response.get("model"))
         # Gateways reuse the opening snapshot, status and all, so the frame's name counts as well.
-        ending = phase if phase == "incomplete" or status in ("queued", "in_progress") else status
+        ending = phase if phase == "incomplete" or status in _UNDER_WAY else status
         message.stop_with((response.get("incomplete_details") or {}).get("reason") or ending)
         items, listed = self._output.items, response.get("output") or []
         if items and not failed and not listed:
@@ -163,6 +167,7 @@ class ResponsesParser(Parser):
         self._output.reconcile([raw for raw in listed if raw], done=not failed)
         if failed:
             self.error(error)
+        message.native |= _asked_for(response)
         if message.stop == "end" and items and items[-1].is_incomplete_message:
             message.stop_with("incomplete")
         if message.stop == "end" and any(isinstance(item, CallItem) and item.is_ours for item in items):
@@ -174,6 +179,15 @@ class ResponsesParser(Parser):
         self.flush()
         self._output = ItemIndex(self.tracker)
         self.tracker.finish()
+
+
+def _asked_for(response: Json) -> Json:
+    """What a response holds only if the request asked for it."""
+    contents = (item.get("content") for item in response.get("output") or () if item)
+    parts = (part for content in contents if isinstance(content, list) for part in content if isinstance(part, dict))
+    logprobs = [token for part in parts for token in part.get("logprobs") or ()]
+    found = {"logprobs": logprobs, "moderation": response.get("moderation")}
+    return {name: value for name, value in found.items() if value}
 
 
 def _billed_tools(response: Json) -> dict[str, int]:

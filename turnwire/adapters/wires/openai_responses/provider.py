@@ -1,7 +1,11 @@
 """`openai:`: the Responses API."""
 
+from turnwire.adapters.building.request import Request
 from turnwire.adapters.http.sdk import OpenAISdkProvider
 from turnwire.adapters.wires import OPENAI_RESPONSES
+from turnwire.blocks.events import Json
+
+_COMPACTED_FIELDS = ("model", "input", "instructions", "previous_response_id")
 
 
 class ResponsesProvider(OpenAISdkProvider):
@@ -15,3 +19,10 @@ class ResponsesProvider(OpenAISdkProvider):
 
     def counts_tokens(self) -> bool:
         return self.vendor in (None, "openai")
+
+    def body(self, request: Request) -> Json:
+        body = super().body(request)
+        return {name: body[name] for name in _COMPACTED_FIELDS if name in body} if request.only_compacts else body
+
+    def _path(self, request: Request) -> str:
+        return "/responses/compact" if request.only_compacts else super()._path(request)

@@ -2,6 +2,7 @@
 
 import mimetypes
 import re
+from itertools import chain
 from typing import Any
 
 from turnwire.adapters.building.fitting import shows_reasoning
@@ -15,7 +16,7 @@ from turnwire.adapters.building.history import (
     Target,
     for_request,
 )
-from turnwire.adapters.building.request import Request, effort_of, present, tool_choice_of
+from turnwire.adapters.building.request import Request, effort_of, own_fields, present, tool_choice_of
 from turnwire.adapters.models.info import ModelInfo
 from turnwire.adapters.wires.openai_chat.fields import JSON_MODE, cache_fields, output_format, with_breakpoint
 from turnwire.blocks.events import Json
@@ -34,7 +35,11 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     steps = for_request(request, Target("openai-responses", issuer, _IDS))
     instructions = None
     if request.system and isinstance(first := steps[0], PromptStep) and first.role == "system" and not first.message:
-        if request.cache and info.cache_marks:  # The API's own mark is at the end, which no other conversation shares.
+        if request.is_stored:  # Instructions are not carried over from the stored response.
+            instructions = first.text
+        elif (
+            request.cache and info.cache_marks
+        ):  # The API's own mark is at the end, which no other conversation shares.
             steps[0] = PromptStep("system", [{**first.parts[0], "cache": True}])
         elif info.caches_instructions and steps[1:]:
             instructions = first.text
@@ -46,7 +51,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
         # Models that cannot reason have answered the request for encrypted reasoning with a 400.
         include=["reasoning.encrypted_content"] if info.efforts != () else None,
         instructions=instructions,
-        input=_items(steps, info),
+        input=_items(steps, info, is_stored=request.is_stored),
         max_output_tokens=request.max_tokens,
         temperature=request.temperature,
         reasoning=_reasoning(request),
@@ -57,7 +62,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     return body | _tools(request) | cache_fields(request)
 
 
-def _items(steps: list[Step], info: ModelInfo) -> list[Json]:
+def _items(steps: list[Step], info: ModelInfo, *, is_stored: bool) -> list[Json]:
     items: list[Json] = []
 
     def encode(part: Any) -> Json:
@@ -66,8 +71,10 @@ def _items(steps: list[Step], info: ModelInfo) -> list[Json]:
     for step in steps:
         if isinstance(step, PromptStep):
             items.append({"role": step.role, "content": step.content(encode)})
+        elif is_stored:
+            items = _reply_items(step)[1]
         else:
-            items += _reply_items(step)
+            items += chain(*_reply_items(step))
     return _without_repeated_ids(items)
 
 
@@ -87,9 +94,11 @@ def _without_id(item: Json) -> Json:
     return {key: value for key, value in item.items() if key != "id"}
 
 
-def _reply_items(reply: ReplyStep) -> list[Json]:
+def _reply_items(reply: ReplyStep) -> tuple[list[Json], list[Json]]:
+    """The reply's own items, and those that answer them."""
     items: list[Json] = []
     outputs = []
+    approvals: dict[str, Json] = {}
     lost_reasoning = False
     for part in reply.parts:
         if isinstance(part, PairedCall) and part.hosted:
@@ -100,11 +109,13 @@ def _reply_items(reply: ReplyStep) -> list[Json]:
             outputs.append(output)
         elif isinstance(part, HostedResult):
             items.append(_with_call_id(part.native, part.call))
+        elif part["type"] == "native" and part["data"].get("type") == "mcp_approval_response":
+            approvals[part["data"]["approval_request_id"]] = part["data"]
         elif part["type"] == "native":
             items.append(part["data"])
             if part["data"].get("type") == "mcp_approval_request":  # Left unanswered, it fails every later request.
                 denial = {"type": "mcp_approval_response", "approval_request_id": part["data"]["id"], "approve": False}
-                outputs.append(denial)
+                approvals[part["data"]["id"]] = denial
         elif part["type"] != "reasoning":
             _add_text(items, part, reply)
         elif (native := reply.native(part)).get("encrypted_content") or native.get("content"):
@@ -117,7 +128,7 @@ def _reply_items(reply: ReplyStep) -> list[Json]:
     if lost_reasoning:  # And an item with an id is refused without the reasoning that led to it.
         items = [item for item in items if item.get("type") != "web_search_call"]  # It is nothing without its id.
         items = [_without_id(item) if item.get("type") in _NEEDS_NO_ID else item for item in items]
-    return items + outputs
+    return items, [*outputs, *approvals.values()]
 
 
 def _as_input(item: Json) -> Json:
@@ -193,7 +204,8 @@ def _text(text: str) -> Json:
 def _media(part: MediaPart) -> Json:
     source = {"file_id": part["file_id"]} if "file_id" in part else None
     if is_image(part):
-        return {"type": "input_image", **(source or {"image_url": url_of(part)}), "detail": "auto"}
+        source = source or {"image_url": url_of(part)}
+        return {"type": "input_image", **source, "detail": "auto", **own_fields(part, "openai-responses")}
     if (media_type_of(part) or "").startswith("audio/"):
         return {"type": "input_audio", **(source or {"audio_url": url_of(part)})}
     if "data" not in part:
