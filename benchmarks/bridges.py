@@ -10,10 +10,13 @@ from typing import Any
 import agents
 import pydantic_ai
 from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI
 from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.google import GoogleModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
+from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import turnwire as tw
@@ -21,14 +24,27 @@ from benchmarks.measure import compare, duration, print_table, ratio
 from benchmarks.readers import PREFIXES, drain, sdk_client
 from turnwire.integrations import langchain, openai_agents
 from turnwire.integrations.pydantic_ai import TurnwireModel
-from turnwire.testing import ReplayServer, Reply, Text
+from turnwire.testing import Call, ReplayServer, Reply, Text
 
 LENGTHS = (20, 1000)
 """Of a reply, in deltas."""
+CALL_LENGTH = 200
 MODEL = "test-model"
 CLAUDE = "claude-sonnet-4-6"
-"""Its default output limit is too high for a whole reply, so our bridges stream it even when the framework does not."""
+"""Its default output limit is too high for a whole reply, so only LangChain asks for one."""
+GEMINI = "gemini-2.5-flash"
 Ask = Callable[[bool], Awaitable[str]]
+
+
+def note(text: str) -> str:
+    """Write a note."""
+    return "Noted."
+
+
+def with_a_call(words: list[str]) -> Callable[[Any], Reply]:
+    """A turn of two requests: a call with these words as its argument, and then the words."""
+    call, answer = Reply(Call("note", {"text": "".join(words)})), Reply(Text(*words))
+    return lambda request: answer if b"Noted." in request.body else call
 
 
 async def ask_pydantic_ai(agent: pydantic_ai.Agent, stream: bool) -> str:
@@ -36,9 +52,17 @@ async def ask_pydantic_ai(agent: pydantic_ai.Agent, stream: bool) -> str:
 
 
 async def ask_langchain(chat: Any, stream: bool) -> str:
-    if stream:
-        return "".join([chunk.text async for chunk in chat.astream("Hello")])
-    return (await chat.ainvoke("Hello")).text
+    messages: list[Any] = ["Hello"]
+    while True:
+        if stream:
+            first, *rest = [chunk async for chunk in chat.astream(messages)]
+        message = first + rest if stream else await chat.ainvoke(messages)
+        if not message.tool_calls:
+            return message.text
+        messages += [
+            message,
+            *(ToolMessage(note(**call["args"]), tool_call_id=call["id"]) for call in message.tool_calls),
+        ]
 
 
 async def ask_openai_agents(agent: agents.Agent, stream: bool) -> str:
@@ -49,26 +73,31 @@ async def ask_openai_agents(agent: agents.Agent, stream: bool) -> str:
     return result.final_output
 
 
-def contenders(provider: tw.Provider, client: Any, dialect: str, url: str) -> dict[str, list[Ask]]:
+def contenders(provider: tw.Provider, client: Any, dialect: str, url: str, tools: list[Any]) -> dict[str, list[Ask]]:
     """For each framework that has an adapter for this wire: our bridge, then that adapter."""
-    name = provider.model
+    name, chat, own = provider.model, None, None
     options = {"model": name, "base_url": url, "api_key": "dummy"}
-    if dialect == "anthropic":
+    if dialect == "gemini":
+        model = GoogleModel(name, provider=GoogleProvider(api_key="dummy", base_url=url))
+    elif dialect == "anthropic":
         model = AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
-        chat, own = ChatAnthropic(**options), None
+        chat = ChatAnthropic(**options)
     else:
         is_chat = dialect == "openai-chat"
         kind = OpenAIChatModel if is_chat else OpenAIResponsesModel
         model = kind(name, provider=OpenAIProvider(openai_client=client))
         chat = ChatOpenAI(**options, use_responses_api=not is_chat)
         own = (agents.OpenAIChatCompletionsModel if is_chat else agents.OpenAIResponsesModel)(name, client)
-    found = {
-        "pydantic-ai": [partial(ask_pydantic_ai, pydantic_ai.Agent(each)) for each in (TurnwireModel(provider), model)],
-        "LangChain": [partial(ask_langchain, each) for each in (langchain.ChatTurnwire(provider), chat)],
-    }
+    models = TurnwireModel(provider), model
+    found = {"pydantic-ai": [partial(ask_pydantic_ai, pydantic_ai.Agent(each, tools=tools)) for each in models]}
+    if chat:
+        chats = langchain.ChatTurnwire(provider), chat
+        found["LangChain"] = [partial(ask_langchain, each.bind_tools(tools) if tools else each) for each in chats]
     if own:
-        models = openai_agents.TurnwireModel(provider), own
-        found["Agents SDK"] = [partial(ask_openai_agents, agents.Agent(name="a", model=each)) for each in models]
+        functions, models = list(map(agents.function_tool, tools)), (openai_agents.TurnwireModel(provider), own)
+        found["Agents SDK"] = [
+            partial(ask_openai_agents, agents.Agent(name="a", model=each, tools=functions)) for each in models
+        ]
     return found
 
 
@@ -84,31 +113,28 @@ async def costs(asks: list[Ask], stream: bool, expected: str, requests: int) -> 
     return [duration(ours / requests), duration(theirs / requests), ratio(ours, theirs, target=1)]
 
 
-async def measure(deltas: int) -> None:
+async def measure(deltas: int, tools: list[Any]) -> None:
     words = [f"word{number} " for number in range(deltas)]
     rows: dict[bool, list[list[str]]] = {True: [], False: []}
-    for dialect, model in [*((dialect, MODEL) for dialect in PREFIXES), ("anthropic", CLAUDE)]:
+    for dialect, model in [*((dialect, MODEL) for dialect in PREFIXES), ("anthropic", CLAUDE), ("gemini", GEMINI)]:
         wire = f"{dialect}, {model}" if model == CLAUDE else dialect
-        with ReplayServer(always=Reply(Text(*words))) as server:
+        with ReplayServer(always=with_a_call(words) if tools else Reply(Text(*words))) as server:
             client = sdk_client(dialect, base_url=server.url)
-            async with server.provider(f"{PREFIXES[dialect]}:{model}") as provider, client:
-                for framework, asks in contenders(provider, client, dialect, server.url).items():
+            async with server.provider(f"{PREFIXES.get(dialect, dialect)}:{model}") as provider, client:
+                for framework, asks in contenders(provider, client, dialect, server.url, tools).items():
                     for stream, table in rows.items():
-                        requests = 1 if stream and deltas > 100 else 10
+                        requests = 1 if stream and deltas > 100 else 5
                         table.append([framework, wire, *await costs(asks, stream, "".join(words), requests)])
     header = ("Framework", "Wire", "Our bridge", "Its own adapter", "Ratio")
-    print_table(
-        f"CPU for a streamed reply of {deltas:,} deltas, written frame by frame to a loopback socket:",
-        header,
-        sorted(rows[True]),
-    )
-    title = f"The same reply asked for whole. We still read a stream from {CLAUDE}, whose output limit is high:"
-    print_table(title, header, sorted(rows[False]))
+    work = f"a turn with a call and a reply, each of {deltas:,} words" if tools else f"a reply of {deltas:,} deltas"
+    print_table(f"CPU for {work}, streamed frame by frame over a loopback socket:", header, sorted(rows[True]))
+    print_table("The same, where the framework does not stream:", header, sorted(rows[False]))
 
 
 async def measure_all() -> None:
     for deltas in LENGTHS:
-        await measure(deltas)
+        await measure(deltas, [])
+    await measure(CALL_LENGTH, [note])
 
 
 def main() -> None:

@@ -38,7 +38,8 @@ async def test_a_continued_answer_is_whole(run):
 async def test_commentary_is_not_in_the_output_but_goes_back(run):
     said = [("commentary", "Thinking. "), ("final_answer", "Rain.")]
     items = [{"type": "message", "id": f"msg_{phase}", "phase": phase, "content": text} for phase, text in said]
-    with ReplayServer(always=sse({"type": "response.completed", "response": {"output": items}})) as server:
+    response = {"object": "response", "status": "completed", "output": items}
+    with ReplayServer(always=sse({"type": "response.completed", "response": response})) as server:
         first = await run(server.provider("openai:m"))
         await run(server.provider("openai:m"), history=first.history)
     assert first.text == "Rain."

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic_ai import exceptions as pydantic_errors
 
 import turnwire as tw
-from turnwire.testing import Call, HttpError, Reasoning, Reply, ScriptedProvider
+from turnwire.testing import Call, HttpError, Reasoning, Recording, Reply, ScriptedProvider
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 WIRES = ["anthropic:claude-sonnet-4-6", "openai:gpt-5", "openai-chat:m", "gemini:gemini-3-flash"]
@@ -207,10 +207,61 @@ async def test_a_call_in_a_refused_answer_is_never_run(run, weather, asked):
     assert (len(model.requests), asked) == (1, [])
 
 
-async def test_tools_for_a_cli_are_refused(run, fake_cli, weather):
-    model = tw.provider("claude-cli:sonnet", binary=fake_cli("claude").path)
-    with pytest.raises((pydantic_errors.UserError, agents_errors.UserError, ValueError), match="runs its own tools"):
-        await run(model, tools=[weather])
+@pytest.mark.parametrize(("cli", "spec"), [("claude", "claude-cli:"), ("codex", "codex:"), ("gemini", "gemini-cli:")])
+async def test_a_cli_runs_the_frameworks_tools_in_one_process(run, stream, fake_cli, weather, asked, cli, spec):
+    fake = fake_cli(cli, Reply("Looking.", Call("weather", {"city": "Oslo"}), "It rains."))
+    async with tw.provider(spec, binary=fake.path, inherit_env=False) as model:
+        result = await run(model, tools=[weather])
+    assert (result.text, asked, len(fake.invocations)) == ("It rains.", ["Oslo"], 1)
+    assert result.streamed == ("Looking.It rains." if stream else "")
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses"])
+async def test_a_streamed_call_that_was_withdrawn_is_never_run(run, weather, asked, dialect):
+    rejected = Reply(Call("weather", {"city": "Oslo"})).encode(dialect)
+    for stop in (b'"stop_reason": "tool_use"', b'"finish_reason": "tool_calls"', b'"incomplete_details": null'):
+        name = stop.partition(b":")[0]
+        reason = b'{"reason": "malformed_tool_use"}' if b"details" in name else b'"malformed_tool_use"'
+        rejected = rejected.replace(stop, name + b":" + reason).replace(stop.replace(b" ", b""), name + b":" + reason)
+    model = ScriptedProvider(rejected, Reply(Call("weather", {"city": "Rome"})), "Rain.", dialect=dialect)
+    assert ((await run(model, tools=[weather])).text, asked) == ("Rain.", ["Rome"])
+
+
+async def test_a_setting_that_the_model_refuses_is_warned_of(run, replay_server):
+    server = replay_server("Hello.")
+    async with server.provider("openai:o3-mini") as model:
+        with pytest.warns(UserWarning, match="temperature"):
+            await run(model, temperature=0.5)
+    assert "temperature" not in server.requests[0].json
+
+
+@pytest.mark.parametrize("wire", ["anthropic:claude-sonnet-4-6", "openai:gpt-5"])
+async def test_what_the_api_has_compacted_is_not_sent_again(run, replay_server, wire):
+    block = {"type": "compaction", "encrypted_content": "c3VtbWFyeQ"}
+    text = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Two."}]}
+    bodies = {
+        "anthropic": {
+            "type": "message",
+            "content": [block, {"type": "text", "text": "Two."}],
+            "stop_reason": "end_turn",
+        },
+        "openai": {"object": "response", "status": "completed", "output": [block, text]},
+    }
+    server = replay_server("One.", Recording(json.dumps(bodies[wire.partition(":")[0]]).encode()), "Three.")
+    history = None
+    async with server.provider(wire) as model:
+        for prompt in ("First", "Second", "Third"):
+            history = (await run(model, prompt, history=history)).history
+    last = server.requests[2]
+    assert [last.body.count(words) for words in (b"First", b"c3VtbWFyeQ", b"Third", b"Be brief.")] == [0, 1, 1, 1]
+    assert wire == "openai:gpt-5" or "compact-" in last.headers["anthropic-beta"]
+
+
+async def test_a_whole_reply_that_timed_out_is_asked_for_again_as_a_stream(run, stream, replay_server):
+    server = replay_server(HttpError(504, retry_after=0), "Hello.")
+    async with server.provider(WIRES[0]) as model:
+        await run(model, max_tokens=100)
+    assert list(map(is_streamed, server.requests)) == [stream, True]
 
 
 async def test_structured_output_goes_to_the_provider(run):

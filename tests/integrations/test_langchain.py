@@ -9,6 +9,7 @@ from langchain_core.runnables import ConfigurableField
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
+from tests.integrations import replies
 from turnwire.integrations.langchain import ChatTurnwire
 from turnwire.testing import Call, Reasoning, Reply, ScriptedProvider, Text
 
@@ -172,3 +173,85 @@ def test_strict_tools_and_those_of_the_provider_reach_the_wire(replay_server):
     )
     weather, search = server.requests[0].json["tools"]
     assert (weather["strict"], search) == (True, {"type": "web_search"})
+
+
+def test_structured_output_comes_in_parts_as_its_arguments_stream():
+    city = "Llanfairpwllgwyngyll by the red cave of Saint Tysilio"
+    chat = ChatTurnwire(ScriptedProvider(Reply(Call("weather", {"city": city}))))
+    parts = list(chat.with_structured_output(WEATHER).stream("Hi"))
+    assert (len(parts) > 3, parts[-1]) == (True, {"city": city})
+
+
+def test_a_stream_of_structured_output_that_was_cut_ends_in_an_error():
+    chat = ChatTurnwire(ScriptedProvider(Reply(Call("weather", '{"city": "Os'), stop="length")))
+    with pytest.raises(OutputParserException, match="cut"):
+        list(chat.with_structured_output(WEATHER).stream("Hi"))
+
+
+def test_no_sum_of_chunks_can_repair_a_call_wherever_it_was_cut():
+    arguments = r'{"a": [1, {"b": "x\"]}\u00e5"}], "c": true}'
+    for length in range(len(arguments)):
+        chat = ChatTurnwire(ScriptedProvider(Reply(Call("weather", arguments[:length]), stop="length")))
+        first, *rest = chat.stream("Hi")
+        assert (first + rest).tool_calls == [], arguments[:length]
+
+
+def test_every_way_to_read_gets_replaced_arguments_right(read):
+    body = Reply(Call("weather", {"city": "Oslo"})).encode("openai-responses").replace(b"city", b"town", 1)
+    message = read(ChatTurnwire(ScriptedProvider(body, dialect="openai-responses")))
+    assert [call["args"] for call in message.tool_calls] == [{"city": "Oslo"}]
+
+
+@pytest.mark.parametrize("spec", replies.SEARCHES)
+def test_every_way_to_read_gets_citations(read, replay_server, spec):
+    message = read(ChatTurnwire(replay_server(replies.SEARCHES[spec]).provider(spec)))
+    (citation,) = message.content_blocks[-1]["annotations"]
+    assert (message.text, citation["url"], citation["end_index"]) == ("It rains.", replies.URL, 9)
+
+
+@pytest.mark.parametrize("spec", replies.DRAWINGS)
+def test_every_way_to_read_gets_an_image(read, replay_server, spec):
+    image = read(ChatTurnwire(replay_server(replies.DRAWINGS[spec]).provider(spec))).content_blocks[-1]
+    assert (image["type"], image["base64"], image["mime_type"]) == ("image", replies.PNG, "image/png")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_keywords_of_langchains_own_models_are_taken(replay_server):
+    server, thinking = replay_server(always="Hello."), {"type": "enabled", "budget_tokens": 2048}
+    own = {"thinking": thinking, "betas": ["a"], "stop_sequences": ["END"], "default_headers": {"x-team": "b"}}
+    cached = {"name": "look", "input_schema": {"type": "object"}, "cache_control": {"type": "ephemeral"}}
+    ChatTurnwire(server.provider("anthropic:claude-sonnet-4-5"), **own).bind_tools([cached]).invoke("Hi")
+    ChatTurnwire(server.provider("openai:gpt-5"), reasoning_effort="low", verbosity="low").invoke("Hi", user="u")
+    claude, gpt = server.requests
+    assert (claude.json["thinking"], claude.json["stop_sequences"]) == (thinking, ["END"])
+    assert (claude.headers["anthropic-beta"], claude.headers["x-team"]) == ("a", "b")
+    assert "cache_control" in claude.json["tools"][0]
+    assert (gpt.json["reasoning"]["effort"], gpt.json["text"], gpt.json["user"]) == ("low", {"verbosity": "low"}, "u")
+
+
+def test_the_profile_holds_what_is_known_of_the_model():
+    claude, unknown = (ChatTurnwire(spec) for spec in ("anthropic:claude-sonnet-4-6", "openai-chat:m"))
+    assert claude.profile["max_input_tokens"] == claude.provider.info.window
+    assert (claude.profile["pdf_inputs"], claude.profile["audio_inputs"]) == (True, False)
+    assert unknown.profile.keys().isdisjoint({"max_input_tokens", "image_inputs", "structured_output"})
+
+
+def test_tokens_are_counted_by_the_api(replay_server):
+    server = replay_server()
+    chat = ChatTurnwire(server.provider("anthropic:claude-sonnet-4-6"))
+    assert chat.get_num_tokens_from_messages([HumanMessage("Hi")], tools=[WEATHER]) == server.counted[0].tokens
+    assert server.counted[0].json["tools"][0]["name"] == "weather"
+
+
+def test_invoke_asks_a_current_claude_for_one_body(replay_server):
+    server = replay_server("Hello.")
+    ChatTurnwire(server.provider("anthropic:claude-sonnet-4-6")).bind_tools([WEATHER]).invoke("Hi")
+    assert not server.requests[0].json["stream"]
+
+
+def test_a_history_from_langchains_own_model_keeps_its_signatures(replay_server):
+    server = replay_server("Bye.")
+    content = [{"type": "thinking", "thinking": "Hmm.", "signature": "c2ln"}, {"type": "text", "text": "Hello."}]
+    said = AIMessage(content, response_metadata={"model_provider": "anthropic"})
+    ChatTurnwire(server.provider("anthropic:claude-sonnet-4-6")).invoke(["Hi", said, "Thanks"])
+    assert server.requests[0].json["messages"][1]["content"] == content

@@ -2,9 +2,14 @@ import asyncio
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, BinaryContent, CachePoint, ModelRetry, NativeOutput, Tool, ToolOutput, WebSearchTool
-from pydantic_ai.capabilities import NativeTool
-from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall, ModelTimeoutError, UserError
+from pydantic_ai import Agent, BinaryContent, CachePoint, ModelRetry, NativeOutput, Tool, ToolOutput
+from pydantic_ai.exceptions import (
+    ContentFilterError,
+    IncompleteToolCall,
+    ModelTimeoutError,
+    UnexpectedModelBehavior,
+    UserError,
+)
 from pydantic_ai.messages import ModelRequest
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
@@ -98,9 +103,29 @@ async def test_runs_share_a_connection(replay_server):
     assert server.requests[0].connection == server.requests[1].connection
 
 
-async def test_native_tools_are_refused():
-    with pytest.raises(UserError, match="WebSearchTool"):
-        await agent_on(ScriptedProvider(), capabilities=[NativeTool(WebSearchTool())]).run("Hi")
+async def test_structured_output_comes_in_parts_as_its_arguments_stream():
+    call = Call("final_result", {"name": "Llanfairpwllgwyngyll by the red cave of Saint Tysilio"})
+    async with agent_on(ScriptedProvider(Reply(call)), output_type=City).run_stream("Hi") as result:
+        names = [city.name async for city in result.stream_output(debounce_by=None)]
+    assert len(set(names)) > 2
+    assert names[-1] == call.input["name"]
+
+
+@pytest.mark.parametrize("stop", ["length", "refusal"])
+async def test_streamed_output_that_was_cut_is_not_the_result(stop):
+    model = ScriptedProvider(Reply(Call("final_result", '{"name": "Os'), stop=stop))
+    with pytest.raises(UnexpectedModelBehavior):
+        async with agent_on(model, output_type=City).run_stream("Hi") as result:
+            await result.get_output()
+
+
+async def test_a_cancelled_stream_leaves_no_call_for_a_later_run():
+    model = ScriptedProvider(Reply("Well.", Call("look", {"city": "Oslo"})).stall(-3))
+    async with agent_on(model, tools=[look]).run_stream("Hi") as result:
+        async for response in result.stream_response(debounce_by=None):
+            if response.tool_calls:
+                await result.cancel()
+    assert (result.response.text, result.response.tool_calls) == ("Well.", [])
 
 
 def look(city: str = "Oslo") -> str:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from turnwire.adapters.building.request import present, text_part
-from turnwire.blocks.events import Json
+from turnwire.blocks.context import marker
+from turnwire.blocks.events import Compacted, Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import Message
-from turnwire.integrations.bridge.hop import digest
+from turnwire.integrations.bridge.answer import digest
 
 
 def call_part(id: str, name: str, arguments: str | Json | None) -> Json:
@@ -20,20 +21,49 @@ def call_part(id: str, name: str, arguments: str | Json | None) -> Json:
     return {"type": "tool_call", **facts, "executor": "client"}
 
 
+def plain_text(text: str) -> Json:
+    """A text part. Frameworks have subclasses of `str`, which no encoder takes."""
+    return text_part(str.__str__(text))
+
+
 def said(role: str, parts: list[Json]) -> Message:
     return cast(Message, {"role": role, "content": parts})
 
 
 def result_message(id: str, parts: Sequence[Json], *, is_error: bool = False) -> Message:
     text = "\n".join(part["text"] for part in parts if part["type"] == "text")
+    cache = next((part["cache"] for part in parts if "cache" in part), None)
     media = [part for part in parts if part["type"] != "text"]
     result = present(type="tool_result", block=id, id=id, text=text, is_error=is_error or None, parts=media or None)
-    return said("tool", [result])
+    return said("tool", [result | present(cache=cache)])
+
+
+def reasoning_part(dialect: str, text: str, signature: str, id: str | None) -> Json:
+    """Signed reasoning that a framework's own adapter stored."""
+    if dialect == "openai-responses":
+        summary = [{"type": "summary_text", "text": text}] if text else []
+        native = present(type="reasoning", id=id, summary=summary, encrypted_content=signature)
+    elif dialect == "gemini":
+        native = {"thoughtSignature": signature}
+    elif id == "redacted_thinking":
+        native = {"type": id, "data": signature}
+    else:
+        native = {"type": "thinking", "signature": signature}
+    return {"type": "reasoning", "text": text, "native": native}
+
+
+def adopted(dialect: str, parts: list[Json]) -> list[Message]:
+    """Our messages for one that a framework's own adapter for this dialect wrote, before the user changed to ours."""
+    message: Any = {"role": "assistant", "content": parts, "dialect": dialect}
+    blocks = (part["data"] for part in parts if part["type"] == "native")
+    if not (compaction := next((block for block in blocks if block.get("type") == "compaction"), None)):
+        return [message]
+    return [message, marker(Compacted(summary=compaction.get("content"), kept=1, dialect=dialect))]
 
 
 def recalled(record: Json | None, texts: Sequence[str], calls: Sequence[Json]) -> list[Message]:
     """Our messages for a framework's assistant message, which shows these texts and these `call_part`s."""
-    shown = [text_part(text) for text in texts if text]
+    shown = [plain_text(text) for text in texts if text]
     if not record or all(message["role"] != "assistant" for message in record["messages"]):
         return [said("assistant", [*shown, *calls])]
     offered = set(record["calls"].values())

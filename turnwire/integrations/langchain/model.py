@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager
-from operator import itemgetter
+from functools import reduce
+from operator import add, itemgetter
 from typing import Any, Literal, TypeGuard
 
 from langchain_core import exceptions
 from langchain_core.exceptions import OutputParserException
-from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput, ModelProfile
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
 from langchain_core.output_parsers import (
     JsonOutputKeyToolsParser,
     JsonOutputParser,
@@ -16,27 +17,28 @@ from langchain_core.output_parsers import (
     PydanticToolsParser,
 )
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, RunnableLambda, RunnableMap, RunnablePassthrough
+from langchain_core.runnables import Runnable, RunnableGenerator, RunnableMap, RunnablePassthrough
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, InstanceOf
 
 from turnwire.adapters import blocking
-from turnwire.adapters.building.request import Request, sort_tools
+from turnwire.adapters.building.request import present, sort_tools
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json
 from turnwire.blocks.stops import FINISHED
 from turnwire.classification.failure import Code, ProviderError
 from turnwire.integrations.bridge.hop import FrameworkHop
-from turnwire.integrations.bridge.settings import (
-    check_tools,
-    provider_for,
-    takes_forced_call,
-    varied,
-    with_settings,
+from turnwire.integrations.bridge.settings import count_tokens, provider_for, takes_forced_call, varied
+from turnwire.integrations.langchain.answers import Chunks, message_of
+from turnwire.integrations.langchain.request import (
+    ADAPTER_SETTINGS,
+    profile_of,
+    reasoning_of,
+    request_of,
+    tool_choice_of,
 )
-from turnwire.integrations.langchain.messages import Chunks, has_cache_mark, history_of, message_of
 from turnwire.loop.limits import Retry
 
 _ERRORS: dict[Code, type[exceptions.ModelError]] = {
@@ -58,11 +60,14 @@ _SETTINGS = (
     *("top_p", "top_k", "seed", "presence_penalty", "frequency_penalty", "stop"),
 )
 
+_TOOL_OPTIONS = ("cache_control", "defer_loading", "allowed_callers", "eager_input_streaming", "input_examples")
+
 
 class ChatTurnwire(BaseChatModel):
     """A LangChain chat model on any provider: `ChatTurnwire("anthropic:claude-sonnet-4-6")`.
 
-    It takes a provider or its name, then its fields as keywords. Keywords that are no field go to `tw.provider`.
+    It takes a provider or its name, then its fields as keywords. The settings of LangChain's own models,
+    such as `thinking`, are kept in `model_kwargs`. Other keywords go to `tw.provider`.
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
@@ -84,14 +89,25 @@ class ChatTurnwire(BaseChatModel):
     max_retries: int | InstanceOf[Retry] = 2
     timeout: float | None = None
     streaming: bool = False
+    model_kwargs: Json = Field(default_factory=dict)
+    """Other settings, as a call's keywords would give them."""
 
     def __init__(self, model: Provider | str | None = None, **keywords: Any) -> None:
         fields: Json = {name: keywords.pop(name) for name in keywords.keys() & type(self).model_fields.keys()}
+        if "default_headers" in keywords:
+            fields["extra_headers"] = keywords.pop("default_headers") | fields.get("extra_headers", {})
+        others = {name: keywords.pop(name) for name in keywords.keys() & ADAPTER_SETTINGS}
+        fields["model_kwargs"] = fields.get("model_kwargs", {}) | others
         # LangChain makes variants of a model by passing its fields back in.
         fields["provider"] = provider_for(fields.get("provider", "") if model is None else model, keywords)
         super().__init__(**fields)
-        if self.profile is None and not takes_forced_call(self.provider, self.reasoning):
-            self.profile = {"structured_output": True}  # Without it, `create_agent` forces a call.
+
+    def _resolve_model_profile(self) -> ModelProfile | None:
+        return profile_of(self.provider, forces_call=self._forces_call)
+
+    @property
+    def _forces_call(self) -> bool:
+        return takes_forced_call(self.provider, reasoning_of({"reasoning": self.reasoning, **self.model_kwargs}))
 
     @property
     def model_name(self) -> str:
@@ -105,6 +121,8 @@ class ChatTurnwire(BaseChatModel):
     def _identifying_params(self) -> Json:
         """LangChain's cache is keyed by these, and its traces show them."""
         settings = {name: getattr(self, name) for name in _SETTINGS if name != "extra_headers"}
+        # The definition of an MCP server holds its token.
+        settings |= {name: value for name, value in self.model_kwargs.items() if name != "mcp_servers"}
         return {"model": f"{self.provider.name}:{self.provider.model}", "host": self.provider.issuer, **settings}
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
@@ -120,15 +138,7 @@ class ChatTurnwire(BaseChatModel):
         strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        check_tools(self.provider, tools, ValueError)
-        # A dict may be one of the provider's own tools, which LangChain's converter refuses.
-        schemas = [
-            tool
-            if isinstance(tool, dict) and not sort_tools([tool])[0]
-            else convert_to_openai_tool(tool, strict=strict)
-            for tool in tools
-        ]
-        return self.bind(tools=schemas, tool_choice=_tool_choice(tool_choice), **kwargs)
+        return self.bind(tools=_schemas(tools, strict), tool_choice=tool_choice_of(tool_choice), **kwargs)
 
     def with_structured_output(
         self,
@@ -142,17 +152,28 @@ class ChatTurnwire(BaseChatModel):
         """By a forced call if the model takes one. Else, or with another `method`, by its own structured output."""
         if kwargs:
             raise ValueError(f"with_structured_output does not take {', '.join(kwargs)}.")
-        method = method or ("function_calling" if takes_forced_call(self.provider, self.reasoning) else "json_schema")
+        method = method or ("function_calling" if self._forces_call else "json_schema")
         traced = {"kwargs": {"method": method}, "schema": schema}
         if method == "function_calling":
             model = self.bind_tools([schema], tool_choice="any", strict=strict, ls_structured_output_format=traced)
-            parser = RunnableLambda(_called) | _call_parser(schema)
+            parser = _checked(_called) | _call_parser(schema)
         else:
             response_format = {"type": "json_schema", "json_schema": {"schema": convert_to_json_schema(schema)}}
             model = self.bind(response_format=response_format, ls_structured_output_format=traced)
             reader = PydanticOutputParser(pydantic_object=schema) if _is_model(schema) else JsonOutputParser()
-            parser = RunnableLambda(_whole) | reader
+            parser = _checked(_whole) | reader
         return _with_raw(model, parser) if include_raw else model | parser
+
+    def get_num_tokens(self, text: str) -> int:
+        return self.get_num_tokens_from_messages([HumanMessage(text)]) if text.strip() else 0
+
+    def get_num_tokens_from_messages(
+        self, messages: list[BaseMessage], tools: Sequence[Any] | None = None, **kwargs: Any
+    ) -> int:
+        """The API's own count where it has one, and else an estimate."""
+        hop = self._hop(messages, None, {"tools": _schemas(tools or ()), **kwargs})
+        with _translated():
+            return blocking.wait(count_tokens(hop.provider, hop.request)).tokens
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -164,7 +185,8 @@ class ChatTurnwire(BaseChatModel):
     ) -> ChatResult:
         hop = self._hop(messages, stop, kwargs)
         with _translated():
-            return ChatResult(generations=[ChatGeneration(message=message_of(await hop.run(), hop.provider))])
+            answer = await hop.run(however_long=True)  # As LangChain's own models do.
+        return ChatResult(generations=[ChatGeneration(message=message_of(answer, hop.provider))])
 
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -187,44 +209,35 @@ class ChatTurnwire(BaseChatModel):
         with _translated():
             async with aclosing(hop.deltas()) as batches:
                 async for deltas in batches:
-                    yield map(chunks.delta, deltas)
+                    yield chunks.batch(deltas)
         yield chunks.ending(hop.answer(), hop.provider)
 
     def _hop(self, messages: list[BaseMessage], stop: list[str] | None, given: Json) -> FrameworkHop:
         settings: Json = {name: getattr(self, name) for name in _SETTINGS}
-        settings |= {"cache": self.prompt_cache or has_cache_mark(messages), **given, "stop": stop or self.stop}
-        for name in ("stream", "ls_structured_output_format"):
-            settings.pop(name, None)
+        settings |= {"cache": self.prompt_cache, **self.model_kwargs, **given, **present(stop=stop or None)}
         provider = varied(
             self.provider, model=settings.pop("model", None), timeout=settings.pop("timeout", self.timeout)
         )
-        tools = settings.pop("tools", None) or ()
-        check_tools(provider, tools, ValueError)
-        specs, native_tools = sort_tools(tools)
-        request = Request(
-            history=history_of(messages),
-            tools=specs,
-            native_tools=native_tools,
-            output_schema=_output_schema_of(settings.pop("response_format", None)),
-        )
-        return FrameworkHop(provider, with_settings(request, settings), self.max_retries)
+        return FrameworkHop(provider, request_of(provider, messages, settings), self.max_retries)
 
 
-def _tool_choice(choice: str | bool | Json | None) -> str | None:
-    if isinstance(choice, dict):
-        choice = choice.get("function", choice).get("name") or choice["type"]
-    return "required" if choice is True or choice == "any" else choice or None
+def _schemas(tools: Sequence[Any], strict: bool | None = None) -> list[Json]:
+    """A dict may be one of the provider's own tools, which LangChain's converter refuses."""
+    return [tool if isinstance(tool, dict) and not sort_tools([tool])[0] else _function(tool, strict) for tool in tools]
 
 
-def _output_schema_of(response_format: Json | type | None) -> Json | None:
-    match response_format:
-        case None | {"type": "text"}:
-            return None
-        case {"type": "json_object"}:
-            return {"type": "object"}
-        case {"json_schema": {"schema": dict(schema)}}:
-            return schema
-    return convert_to_json_schema(response_format)
+def _function(tool: Any, strict: bool | None) -> Json:
+    """The converter leaves out what is for one provider, such as `cache_control` and `defer_loading`."""
+    given = tool if isinstance(tool, dict) else getattr(tool, "extras", None) or {}
+    if own := given.get("provider_tool_definition"):
+        return dict(own)
+    function = convert_to_openai_tool(tool, strict=strict)
+    if "function" not in function:
+        return function
+    return {
+        **function,
+        "function": {name: given[name] for name in _TOOL_OPTIONS if name in given} | function["function"],
+    }
 
 
 def _with_raw(model: Runnable[Any, AIMessage], parser: Runnable[AIMessage, Any]) -> Runnable[Any, Any]:
@@ -243,20 +256,41 @@ def _is_model(schema: Any) -> TypeGuard[type[Any]]:
     return isinstance(schema, type) and is_basemodel_subclass(schema)
 
 
-def _called(message: AIMessage) -> AIMessage:
+def _checked(check: Callable[[AIMessage], None]) -> Runnable[AIMessage, AIMessage]:
+    """Passes chunks on as they come, so that a parser gives partial results, and then checks the whole message."""
+
+    def transform(chunks: Iterator[AIMessage]) -> Iterator[AIMessage]:
+        seen: list[AIMessage] = []
+        for chunk in chunks:
+            yield take(seen, chunk)
+
+    async def atransform(chunks: AsyncIterator[AIMessage]) -> AsyncIterator[AIMessage]:
+        seen: list[AIMessage] = []
+        async for chunk in chunks:
+            yield take(seen, chunk)
+
+    def take(seen: list[AIMessage], chunk: AIMessage) -> AIMessage:
+        seen.append(chunk)
+        if not isinstance(chunk, AIMessageChunk) or chunk.chunk_position == "last":
+            check(reduce(add, seen))
+        return chunk
+
+    return RunnableGenerator(transform, atransform, name=check.__name__)
+
+
+def _called(message: AIMessage) -> None:
     """LangChain's call parsers would give None, and no word of why."""
-    if not _whole(message).tool_calls:
+    _whole(message)
+    if not message.tool_calls:
         fault = next((call["error"] for call in message.invalid_tool_calls), None)
         raise OutputParserException(fault or "The model made no call that can be read.", llm_output=message.text)
-    return message
 
 
-def _whole(message: AIMessage) -> AIMessage:
+def _whole(message: AIMessage) -> None:
     """LangChain's JSON parsers would close an answer that was cut off, and pass it for a whole one."""
     if (stop := message.response_metadata.get("stop")) not in FINISHED:
         cause = "The output limit" if stop == "length" else "A filter or a refusal"
         raise OutputParserException(f"{cause} cut the answer off.", llm_output=message.text)
-    return message
 
 
 @contextmanager

@@ -6,38 +6,23 @@ from typing import Any
 
 import httpx2
 import openai
-from agents import AgentOutputSchemaBase, FunctionTool, Handoff, ModelResponse, ModelSettings, Tool
-from agents.exceptions import MaxTurnsExceeded, ModelBehaviorError, UserError
+from agents import AgentOutputSchemaBase, Handoff, ModelResponse, ModelSettings, Tool
+from agents.exceptions import MaxTurnsExceeded, ModelBehaviorError
 from agents.items import TResponseInputItem, TResponseStreamEvent
 from agents.models.interface import Model, ModelTracing
 from agents.retry import ModelRetryAdvice, ModelRetryAdviceRequest
 from agents.tracing import SpanError, generation_span
 from agents.usage import model_usage_to_span_usage
 
-from turnwire.adapters.building.request import Request, ToolSpec
+from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
 from turnwire.classification.failure import Failure, ProviderError
-from turnwire.integrations.bridge.hop import FrameworkHop
-from turnwire.integrations.bridge.settings import check_tools, provider_for, with_settings
-from turnwire.integrations.openai_agents.items import StreamEvents, history_of, items_of, usage_of
+from turnwire.integrations.bridge.hop import Delta, FrameworkHop
+from turnwire.integrations.bridge.settings import dialect_of, provider_for
+from turnwire.integrations.openai_agents.answers import StreamEvents, items_of, usage_of
+from turnwire.integrations.openai_agents.request import request_of
 from turnwire.loop.limits import Retry
 
-_WIRE_SETTINGS = (
-    "top_p",
-    "frequency_penalty",
-    "presence_penalty",
-    "parallel_tool_calls",
-    "truncation",
-    "verbosity",
-    "metadata",
-    "store",
-    "prompt_cache_retention",
-    "top_logprobs",
-    "response_include",
-    "context_management",
-    "prompt_cache_options",
-    "extra_query",
-)
 _STATUS_ERRORS: dict[int, type[openai.APIStatusError]] = {
     400: openai.BadRequestError,
     401: openai.AuthenticationError,
@@ -83,11 +68,14 @@ class TurnwireModel(Model):
         tracing: ModelTracing,
         **stored: Any,
     ) -> ModelResponse:
-        request = self._request(system_instructions, input, model_settings, [*tools, *handoffs], output_schema, stored)
+        request = request_of(
+            self.provider, system_instructions, input, model_settings, [*tools, *handoffs], output_schema, stored
+        )
         with self._hop(request, tracing) as hop:
             answer = await hop.run()
             items = items_of(answer, self.provider.model)
-            return ModelResponse(list(items.values()), usage_of(answer), answer.native_id)
+            raw = answer.usage.native if answer.usage and model_settings.preserve_raw_usage else None
+            return ModelResponse(list(items.values()), usage_of(answer), answer.native_id, raw_usage=raw)
 
     async def stream_response(
         self,
@@ -100,15 +88,17 @@ class TurnwireModel(Model):
         tracing: ModelTracing,
         **stored: Any,
     ) -> AsyncIterator[TResponseStreamEvent]:
-        request = self._request(system_instructions, input, model_settings, [*tools, *handoffs], output_schema, stored)
-        events = StreamEvents(self.provider.model)
+        request = request_of(
+            self.provider, system_instructions, input, model_settings, [*tools, *handoffs], output_schema, stored
+        )
+        events = StreamEvents(self.provider.model, dialect_of(self.provider))
         with self._hop(request, tracing) as hop:
             async with aclosing(hop.deltas()) as batches:
                 deltas = await anext(batches, None)  # The SDK retries a stream only if it has had no event from it.
                 yield events.created()
                 while deltas:
                     for delta in deltas:
-                        for event in events.delta(delta):
+                        for event in events.delta(delta) if isinstance(delta, Delta) else events.provider_run(delta):
                             yield event
                     deltas = await anext(batches, None)
             for event in events.ending(hop.answer()):
@@ -129,45 +119,6 @@ class TurnwireModel(Model):
                 span.span_data.usage = model_usage_to_span_usage(usage_of(answer))
                 if tracing.include_data():
                     span.span_data.input, span.span_data.output = request.history, answer.record["messages"]
-
-    def _request(
-        self,
-        system: str | None,
-        input: str | list[TResponseInputItem],
-        settings: ModelSettings,
-        tools: list[Tool | Handoff],
-        output: AgentOutputSchemaBase | None,
-        stored: dict[str, Any],
-    ) -> Request:
-        if names := [name for name, value in stored.items() if value]:
-            raise UserError(f"{names[0]} names something stored at OpenAI. With turnwire, use a session instead.")
-        check_tools(self.provider, tools, UserError)
-        given: Any = settings
-        request = Request(
-            history=history_of(input),
-            system=system,
-            tools=[_spec_of(tool, self.provider) for tool in tools],
-            tool_choice=given.tool_choice,
-            output_schema=output.json_schema() if output and not output.is_plain_text() else None,
-            max_tokens=settings.max_tokens,
-            temperature=settings.temperature,
-            reasoning=settings.reasoning.effort if settings.reasoning else None,
-            extra_body={**(settings.extra_args or {}), **(given.extra_body or {})},
-            extra_headers=given.extra_headers,
-        )
-        others = {name: getattr(settings, name) for name in _WIRE_SETTINGS}
-        others["reasoning_summary"] = settings.reasoning and settings.reasoning.summary
-        return with_settings(request, others)
-
-
-def _spec_of(tool: Tool | Handoff, model: Provider) -> ToolSpec:
-    # The SDK's schemas are strict by OpenAI's rules, which are not those of other providers.
-    strict = {"strict": True} if model.name == "openai" and getattr(tool, "strict_json_schema", False) else {}
-    if isinstance(tool, Handoff):
-        return ToolSpec(tool.tool_name, tool.tool_description, tool.input_json_schema, strict)
-    if isinstance(tool, FunctionTool):
-        return ToolSpec(tool.name, tool.description, tool.params_json_schema, strict)
-    raise UserError(f"{type(tool).__name__} needs OpenAI's own model. turnwire takes function tools and handoffs.")
 
 
 def _exception_for(failure: Failure) -> Exception:

@@ -1,38 +1,44 @@
-"""pydantic-ai's messages, to and from ours."""
+"""pydantic-ai's messages, as ours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from decimal import Decimal
+from typing import Any
 
 from pydantic_ai import messages as ai
-from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall, UserError
-from pydantic_ai.usage import RequestUsage
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import download_item
 
-from turnwire.adapters.building.request import present, text_part
-from turnwire.blocks.events import Json, ReasoningEnd, TextEnd, ToolCallEnd, Usage
+from turnwire.adapters.building.request import present
+from turnwire.adapters.provider import Provider
+from turnwire.blocks.events import Json
 from turnwire.blocks.media import file, image
 from turnwire.blocks.messages import Message
-from turnwire.integrations.bridge.history import call_part, recalled, result_message, said
-from turnwire.integrations.bridge.hop import RECORD, HopAnswer, signature_of
+from turnwire.integrations.bridge.answer import RECORD
+from turnwire.integrations.bridge.history import (
+    adopted,
+    call_part,
+    plain_text,
+    reasoning_part,
+    recalled,
+    result_message,
+    said,
+)
+from turnwire.integrations.bridge.settings import dialect_of, in_camel_case
 
-_FINISH_REASONS: dict[str | None, ai.FinishReason] = {
-    "end": "stop",
-    "tool_use": "tool_call",
-    "length": "length",
-    "refusal": "content_filter",
-    "filtered": "content_filter",
-}
+_ADAPTERS = {"anthropic": "anthropic", "openai": "openai-responses"} | dict.fromkeys(
+    ("google", "google-gla", "google-cloud", "google-vertex"), "gemini"
+)
+"""The dialect of the signatures that each of pydantic-ai's own providers stores."""
+_GOOGLE_FILES = "https://generativelanguage.googleapis.com/"
+_PART_FIELDS = ("media_resolution", "media_processing")
 
 
-def history_of(messages: Sequence[ai.ModelMessage]) -> list[Message]:
+async def history_of(messages: Sequence[ai.ModelMessage], model: Provider) -> list[Message]:
+    reader = _RequestParts(model)
     history: list[Message] = []
     for message in messages:
-        if isinstance(message, ai.ModelResponse):
-            texts = [part.content for part in message.parts if isinstance(part, ai.TextPart)]
-            calls = [call_part(call.tool_call_id, call.tool_name, call.args) for call in message.tool_calls]
-            history += recalled((message.provider_details or {}).get(RECORD), texts, calls)
-        else:
-            history += map(_message_of, message.parts)
+        history += _replies(message) if isinstance(message, ai.ModelResponse) else map(reader.message, message.parts)
+    await reader.download()
     return history
 
 
@@ -41,40 +47,108 @@ def has_cache_point(messages: Sequence[ai.ModelMessage]) -> bool:
     return any(isinstance(item, ai.CachePoint) for prompt in prompts if not isinstance(prompt, str) for item in prompt)
 
 
-def without_provider_runs(message: ai.ModelMessage) -> ai.ModelMessage:
-    """pydantic-ai would rewrite another provider's own calls as ordinary ones, beside those in the record."""
-    if not (isinstance(message, ai.ModelResponse) and RECORD in (message.provider_details or {})):
+def with_provider_runs_sorted(message: ai.ModelMessage) -> ai.ModelMessage:
+    """Leave out the provider's own calls that the record holds. pydantic-ai is to rewrite others as ordinary calls."""
+    runs = (ai.NativeToolCallPart, ai.NativeToolReturnPart)
+    if not (isinstance(message, ai.ModelResponse) and any(isinstance(part, runs) for part in message.parts)):
         return message
-    kept = [part for part in message.parts if not isinstance(part, (ai.NativeToolCallPart, ai.NativeToolReturnPart))]
-    return message if len(kept) == len(message.parts) else replace(message, parts=kept)
+    if RECORD in (message.provider_details or {}):
+        return replace(message, parts=[part for part in message.parts if not isinstance(part, runs)])
+    parts = [replace(part, provider_name="other") if isinstance(part, runs) else part for part in message.parts]
+    return replace(message, parts=parts)
 
 
-def _message_of(part: ai.ModelRequestPart) -> Message:
+def _replies(message: ai.ModelResponse) -> list[Message]:
+    record, dialect = (message.provider_details or {}).get(RECORD), _ADAPTERS.get(message.provider_name or "")
+    if dialect and not record:
+        parts = [ours for part in message.parts if (ours := _adopted(part, dialect))]
+        if any("native" in part or part["type"] == "native" for part in parts):
+            return adopted(dialect, parts)
+    texts = [part.content for part in message.parts if isinstance(part, ai.TextPart)]
+    calls = [call_part(call.tool_call_id, call.tool_name, call.args) for call in message.tool_calls]
+    return recalled(record, texts, calls)
+
+
+def _adopted(part: ai.ModelResponsePart, dialect: str) -> Json | None:
+    details = part.provider_details or {}
+    signed = {"native": {"thoughtSignature": details["thought_signature"]}} if "thought_signature" in details else {}
     match part:
-        case ai.SystemPromptPart():
-            return said("system", [text_part(part.content)])
-        case ai.UserPromptPart():
-            return said("user", _content([part.content] if isinstance(part.content, str) else part.content))
-        case ai.ToolReturnPart():
-            content = _content([part.model_response_str(wrap_if_error=False), *part.files])
-            return result_message(part.tool_call_id, content, is_error=part.outcome in ai.ERROR_OUTCOMES)
-    raise UserError(f"turnwire cannot send a {type(part).__name__}.")
+        case ai.TextPart():
+            return plain_text(part.content) | signed
+        case ai.ToolCallPart():
+            return call_part(part.tool_call_id, part.tool_name, part.args_as_json_str()) | signed
+        case ai.ThinkingPart(signature=str(signature)):
+            return reasoning_part(dialect, part.content, signature, part.id)
+        case ai.CompactionPart():
+            fields = present(id=part.id, content=part.content, encrypted_content=part.encrypted_content)
+            return {"type": "native", "data": present(type="compaction", signature=details.get("signature"), **fields)}
+    return None
 
 
-def _content(items: Sequence[ai.UserContent]) -> list[Json]:
-    parts: list[Json] = []
-    for item in items:
-        if not isinstance(item, ai.CachePoint):
-            parts.append(_part_of(item))
-        elif parts:
-            parts[-1]["cache"] = item.ttl
-    return parts
+class _RequestParts:
+    """Reads the parts of requests, and then fetches the files whose URLs the model cannot be given."""
+
+    def __init__(self, model: Provider) -> None:
+        self._model = model
+        self._wanted: list[tuple[Json, ai.FileUrl]] = []
+
+    def message(self, part: ai.ModelRequestPart) -> Message:
+        match part:
+            case ai.SystemPromptPart():
+                return said("system", [plain_text(part.content)])
+            case ai.UserPromptPart():
+                return said("user", self._content([part.content] if isinstance(part.content, str) else part.content))
+            case ai.ToolReturnPart():
+                content = self._content([part.model_response_str(wrap_if_error=False), *part.files])
+                return result_message(part.tool_call_id, content, is_error=part.outcome in ai.ERROR_OUTCOMES)
+        raise UserError(f"turnwire cannot send a {type(part).__name__}.")
+
+    async def download(self) -> None:
+        """By pydantic-ai's own means, which keep a URL from reaching a private address."""
+        for part, item in self._wanted:
+            fetched = await download_item(item, data_format="base64")
+            del part["url"]
+            part |= {"data": fetched["data"], "media_type": fetched["data_type"]}
+
+    def _content(self, items: Sequence[ai.UserContent]) -> list[Json]:
+        parts: list[Json] = []
+        for item in items:
+            if not isinstance(item, ai.CachePoint):
+                parts.append(part := _part_of(item))
+                if metadata := getattr(item, "vendor_metadata", None):
+                    part["fields"] = _fields_of(metadata, is_image=part["type"] == "image")
+                if isinstance(item, ai.FileUrl) and (item.force_download or not self._is_fetched(item)):
+                    self._wanted.append((part, item))
+            elif parts:
+                parts[-1]["cache"] = item.ttl or True
+        return parts
+
+    def _is_fetched(self, item: ai.FileUrl) -> bool:
+        """Whether the provider reads this URL by itself."""
+        model, dialect = self._model, dialect_of(self._model)
+        if not item.url.startswith(("http://", "https://")) or (isinstance(item, ai.VideoUrl) and item.is_youtube):
+            return True
+        if dialect == "gemini":
+            return model.vendor == "vertex" or item.url.startswith(_GOOGLE_FILES)
+        if model.info.urls == () or (model.wire and model.wire.urls == ()) or isinstance(item, ai.AudioUrl):
+            return False
+        if not isinstance(item, ai.DocumentUrl):
+            return True
+        return dialect == "openai-responses" or (dialect == "anthropic" and item.media_type == "application/pdf")
+
+
+def _fields_of(metadata: dict[str, Any], *, is_image: bool) -> dict[str, Json]:
+    """A file's `vendor_metadata`, for each dialect that pydantic-ai's own adapters send it to."""
+    openai = present(detail=metadata.get("detail"))
+    video = {key: value for key, value in metadata.items() if key not in (*_PART_FIELDS, "detail")}
+    gemini = {key: metadata.get(key) for key in _PART_FIELDS} | {"video_metadata": None if is_image else video or None}
+    return {"openai-chat": openai, "openai-responses": openai, "gemini": in_camel_case(present(**gemini))}
 
 
 def _part_of(item: ai.UserContent) -> Json:
     match item:
         case str(text) | ai.TextContent(content=text):
-            return text_part(text)
+            return plain_text(text)
         case ai.BinaryContent():
             return dict((image if item.is_image else file)(item.data, media_type=item.media_type))
         case ai.UploadedFile():
@@ -89,64 +163,3 @@ def _part_of(item: ai.UserContent) -> Json:
         case ai.FileUrl():
             return {"type": "file", "url": item.url, "media_type": item.media_type}
     raise UserError(f"turnwire cannot send a {type(item).__name__}. Pass the file's bytes or its URL.")
-
-
-def keyed_parts(answer: HopAnswer, system: str) -> Iterator[tuple[str, ai.ModelResponsePart]]:
-    """Each part, after the key that it streams under."""
-    if answer.is_structured and answer.refused and any(block.kind == "text" and block.text for block in answer.blocks):
-        # pydantic-ai looks at the finish reason only when there is no text, and would take this for the output.
-        raise ContentFilterError(f"The provider stopped the answer: {answer.native_stop or answer.stop}.")
-    for block in answer.blocks:
-        match block:
-            case TextEnd() if block.text:
-                details = {"citations": block.citations} if block.citations else None
-                yield block.block, ai.TextPart(block.text, provider_name=system, provider_details=details)
-            case ReasoningEnd():
-                yield block.block, ai.ThinkingPart(block.text, signature=signature_of(block), provider_name=system)
-            case ToolCallEnd():
-                yield from _provider_run(block, answer, system)
-    for call in answer.calls:
-        if call.end.status == "cut":
-            raise IncompleteToolCall(f"{call.fault} Raise the max_tokens setting.")
-        # pydantic-ai asks the model to correct what it cannot parse. The prefix keeps it from repairing that instead.
-        arguments = f"INVALID JSON: {call.arguments}" if call.fault else call.arguments
-        yield call.end.block, ai.ToolCallPart(call.name, arguments, call.id)
-
-
-def _provider_run(call: ToolCallEnd, answer: HopAnswer, system: str) -> Iterator[tuple[str, ai.ModelResponsePart]]:
-    name, id = call.name or "", call.id or call.block
-    arguments = call.input if isinstance(call.input, dict) else call.text
-    yield call.block, ai.NativeToolCallPart(name, arguments, id, provider_name=system)
-    if result := answer.results.get(call.block):
-        part = ai.NativeToolReturnPart(
-            name, result.text, id, provider_name=system, outcome="failed" if result.is_error else "success"
-        )
-        yield f"{call.block} result", part
-
-
-def response_of(answer: HopAnswer, model: str, system: str) -> ai.ModelResponse:
-    refusal = "".join(block.text for block in answer.blocks if block.kind == "refusal")
-    details = answer.details | present(finish_reason=answer.native_stop, refusal=refusal or None)
-    return ai.ModelResponse(
-        [part for _, part in keyed_parts(answer, system)],
-        usage=_usage_of(answer.usage, answer.cost_usd),
-        model_name=answer.model or model,
-        provider_name=system,
-        provider_response_id=answer.native_id,
-        provider_details={**details, RECORD: answer.record},
-        finish_reason="content_filter" if refusal else _FINISH_REASONS.get(answer.stop),
-    )
-
-
-def _usage_of(usage: Usage | None, cost_usd: float | None) -> RequestUsage:
-    if usage is None:
-        return RequestUsage(unmeasured_requests=1)
-    return RequestUsage(
-        input_tokens=usage.input_tokens or 0,
-        output_tokens=usage.output_tokens or 0,
-        output_reasoning_tokens=usage.reasoning_tokens or 0,
-        cache_read_tokens=usage.cache_read_tokens or 0,
-        cache_write_tokens=usage.cache_write_tokens or 0,
-        details=present(reasoning_tokens=usage.reasoning_tokens),
-        cost=None if cost_usd is None else Decimal(repr(cost_usd)),
-    )
