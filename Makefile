@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDER ?= ../shared
+FOLDER ?= fixtures
 # More than the cores of a small machine, because many tests wait for a server or a process.
 WORKERS ?= 4
 # Tests start hundreds of processes, and each would compile the package anew.
