@@ -22,7 +22,8 @@ class Row(NamedTuple):
 def print_tables(rows: list[Row], left_out: dict[str, str], versions: dict[str, str]) -> None:
     _print_counts("Streams", rows, lambda row: "Claude Code" if row.dialect == "claude-cli" else "All APIs")
     _print_counts("Dialect", rows, lambda row: row.dialect)
-    _print_counts("Source", rows, lambda row: row.source)
+    if any(row.source != row.dialect for row in rows):
+        _print_counts("Source", rows, lambda row: row.source)
     print("Left out:", ", ".join(f"{why} ({count})" for why, count in Counter(left_out.values()).items()) or "none")
     print("Versions:", ", ".join(f"{package} {version}" for package, version in versions.items()))
 

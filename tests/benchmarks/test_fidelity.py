@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.fidelity.reading import Call, Reading
-from benchmarks.fidelity.streams import Stream, find_streams
+from benchmarks.fidelity.streams import DIALECTS, Stream, find_streams
 from benchmarks.fidelity.verdict import judge
 from turnwire.testing import Reply
 
@@ -102,6 +102,11 @@ def test_the_command_can_give_turnwire_every_verdict(tmp_path):
     printed = run(tmp_path, "--details").stdout
     assert "| openai-chat (3) | 1 / 1 / 1 |" in printed
     assert "turnwire: silently wrong: openai-chat/c.sse: text: got 'Good luck.', expected 'Bad luck.'" in printed
+
+
+def test_a_clone_has_streams_of_every_dialect_and_turnwire_reads_them_right():
+    verdicts = json.loads(run("fixtures", "--json").stdout)["verdicts"]
+    assert {(row["dialect"], row["verdict"]) for row in verdicts} == {(dialect, "right") for dialect in DIALECTS}
 
 
 def test_a_folder_with_no_streams_is_an_error(tmp_path):
