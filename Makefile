@@ -9,10 +9,20 @@ unexport PYTHONDONTWRITEBYTECODE
 # The llama-server tests need a model at .programs/smol.gguf. MAKE_GGUF names a script that writes one.
 MODEL := $(if $(MAKE_GGUF),.programs/smol.gguf,$(wildcard .programs/smol.gguf))
 
-.PHONY: demo test test-slow test-programs test-versions chaos soak fuzz lint programs bench fidelity departures
+.PHONY: demo docs picture test test-slow test-programs test-versions chaos soak fuzz lint programs bench fidelity departures
 
 demo: .venv/base
 	$(BIN)/python examples/demo.py
+
+docs: export PATH := $(CURDIR)/$(BIN):$(PATH)
+docs: .venv/docs
+	rm -rf build/manual && mkdir -p build/manual
+	git ls-files --cached --others --exclude-standard ':(glob)*.md' LICENSE docs examples | tar cf - -T - | tar xf - -C build/manual
+	zensical build --clean --strict
+	@echo "Open build/site/index.html."
+
+picture: .venv/docs
+	$(BIN)/python docs/images/draw_demo.py
 
 test: .venv/dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal
@@ -67,7 +77,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet -e .
 	touch $@
 
-.venv/dev .venv/bench: pyproject.toml | $(BIN)/python
+.venv/dev .venv/bench .venv/docs: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[$(@F)]'
 	touch $@
 

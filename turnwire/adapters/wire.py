@@ -23,7 +23,7 @@ class Wire(Struct, frozen=True):
     Register it under the entry point `turnwire.wires`, by its dialect's name, and it works wherever a dialect is named
     or detected. A class or function may be given as `"module:name"`, and is then imported only when it is used.
 
-    Args:
+    Attributes:
         dialect: Its name, which is also stored with each message that it wrote.
         parser: The `Parser` subclass that translates its frames.
         framer: How its bytes become frames: `EventFramer`, `LineFramer` or a `Framer` of your own.

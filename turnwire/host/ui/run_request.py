@@ -21,7 +21,7 @@ MAX_VALUES = 4_000_000
 class RunRequest(Struct, frozen=True):
     """Holds what a front end asks for. One read from a body has `input` or `answers`; a reconnect has the ids alone.
 
-    Args:
+    Attributes:
         session: The thread's or the chat's id.
         request_id: The same each time that the client sends this request.
         input: The user's new message, as text or content parts.
