@@ -71,7 +71,7 @@ async def test_a_fork_has_the_turns_that_stood_and_they_can_be_edited_there(star
 
 @pytest.mark.slow
 @pytest.mark.parametrize("new_location", ["sqlite"], indirect=True)
-async def test_neither_a_fork_nor_an_edit_resumes_a_clis_conversation(start, fake_cli):
+async def test_a_fork_leaves_a_clis_conversation_alone_and_an_edit_forks_it_before_what_was_taken_back(start, fake_cli):
     claude = fake_cli("claude", *["Yes."] * 5)
     runtime = await start(tw.Agent("claude-cli:"))
     for text in ("one", "two"):
@@ -80,4 +80,7 @@ async def test_neither_a_fork_nor_an_edit_resumes_a_clis_conversation(start, fak
     await talk(runtime, "f")
     await talk(runtime, text="TWO", replace=(await runtime.turn("s")).id)
     await talk(runtime, text="three")
-    assert [bool(each.option("--resume")) for each in claude.invocations] == [False, True, False, False, True]
+    assert [bool(each.option("--resume")) for each in claude.invocations] == [False, True, False, True, True]
+    _, second, _, edit, _ = claude.invocations
+    assert ["--fork-session" in each.argv for each in claude.invocations] == [False, False, False, True, False]
+    assert edit.option("--resume-session-at") == second.option("--resume-session-at") is not None

@@ -4,7 +4,6 @@ import pytest
 
 import turnwire as tw
 from tests.runtime.support import agent, exported, refused, talk
-from turnwire.runtime.sql.line import without_conversation
 from turnwire.testing import Call, Gate, Reply
 
 
@@ -95,13 +94,3 @@ async def test_a_queued_edit_replaces_an_edit_of_its_own_turn_and_never_one_of_a
     last = await runtime.send("s", "second edit", replace=turns[edited], if_busy="queue")
     gate.open()
     assert texts((await last.outcome()).history)[::2] == expected
-
-
-async def test_an_edit_does_not_resume_the_conversation_that_holds_what_was_taken_back(start):
-    said = {"role": "assistant", "content": "Hello.", "conversation": "c1"}
-    assert without_conversation([said, said]) == [said, {"role": "assistant", "content": "Hello."}]
-    runtime = await start()
-    turn = await say(runtime, "one", history=[{"role": "user", "content": "Hi"}, said])
-    edit = await say(runtime, "ONE", replace=turn)
-    assert "conversation" not in (await runtime.history("s", edit))[1]
-    assert "conversation" in (await runtime.history("s", turn))[1]
