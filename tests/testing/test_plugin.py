@@ -63,3 +63,30 @@ async def test_a_snapshot_leaves_out_attempts_and_answers():
     plain = [event for event in events if not event.type.startswith("attempt.")]
     assert {event.type for event in events if event not in plain} == {"attempt.start", "attempt.update", "attempt.end"}
     assert snapshot_text([tw.TurnStart(answers={"b": True}), *events]) == snapshot_text([tw.TurnStart(), *plain])
+
+
+def test_the_cassette_fixture_records_once_and_in_ci_never(tmp_path, replay_server):
+    (tmp_path / "test_it.py").write_text("""
+import os, urllib.request, contextlib, pytest
+
+@pytest.mark.parametrize("city", ["a/b"])
+def test_ask(cassette, city):
+    with contextlib.suppress(OSError):
+        urllib.request.urlopen(cassette.server(os.environ["API"]).url + "/v1/messages", os.environ["ASK"].encode())
+    assert "wrong" not in os.environ["ASK"]
+""")
+    upstream = replay_server(always="Hello.", strict=False)
+
+    def run(ask, *options, **env):
+        env |= {"API": upstream.url, "ASK": f'{{"system": "{ask}"}}', "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        command = [sys.executable, "-m", "pytest", "-q", "-p", "turnwire.testing.plugin", *options]
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
+
+    assert "1 failed in" in run("wrong")
+    assert not (tmp_path / "cassettes").exists()
+    assert "1 passed in" in run("old")
+    assert len(list(tmp_path.glob("cassettes/test_it/test_ask[[]a_b]-*/001.request.json"))) == 1
+    report = run("new", "--turnwire-record=record", CI="true")
+    assert ("1 failed in" in report, '+ system: "new"' in report, len(upstream.requests)) == (True, True, 2)
+    assert "1 passed in" in run("new", "--turnwire-record=record")
+    assert len(upstream.requests) == 3

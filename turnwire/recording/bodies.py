@@ -24,7 +24,7 @@ def unwrap(capture: Capture, secrets: Sequence[str] = ()) -> Capture:
     sent = capture.body
     # The header alone proves nothing: most tools keep it after they have joined the chunks.
     if "chunked" in capture.headers.get("transfer-encoding", "") and _CHUNK_SIZE.match(sent):
-        capture.body = _join_chunks(sent)
+        capture.body = join_chunks(sent)
     encoding = capture.headers.get("content-encoding", "").lower()
     if encoding not in ("", "identity") and _MANGLED in capture.body[:32]:
         capture.body = b""
@@ -115,7 +115,7 @@ def _is_plain(data: bytes) -> bool:
     return is_text or eventstream.is_sound(data[: eventstream.PRELUDE])
 
 
-def _join_chunks(data: bytes) -> bytes:
+def join_chunks(data: bytes) -> bytes:
     chunks, at = [], 0
     while (head := _CHUNK_SIZE.match(data, at)) and (size := int(head[1], 16)):
         at = head.end() + size

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from turnwire.blocks.events import Json
-from turnwire.blocks.jsontext import decode_leniently
+from turnwire.blocks.jsontext import decode, decode_leniently
 from turnwire.testing.lookups import count_answer, is_count, is_lookup, models_answer
 from turnwire.testing.parts import Cue
 from turnwire.testing.playlist import Item, Playlist
@@ -71,9 +71,12 @@ class HttpRequest:
     @cached_property
     def json(self) -> Any:
         """The body, parsed."""
-        return decode_leniently(self.body)
+        try:
+            return decode(self.body)
+        except ValueError:  # Half a surrogate pair, or else no JSON at all.
+            return decode_leniently(self.body)
 
-    @property
+    @cached_property
     def dialect(self) -> str | None:
         """The dialect that its path names. None if this is no request for a model's reply."""
         is_for_reply = self.method == "POST" and not is_count(self.path)
@@ -134,13 +137,13 @@ class HttpPlaylist(Playlist[HttpRequest]):
             return Head(headers={"content-type": "application/json"}), [Send(encode(self._look_up(request)))]
         if dialect is None:
             advice = f"Replies are given to a POST whose path ends in one of {', '.join(_DIALECT_BY_ENDING)}."
-            return _response(HttpError(404, advice), Cue("anthropic"))
+            return self._response(HttpError(404, advice), Cue("anthropic"))
         try:
             if refusal := self._refusal(request, dialect):
-                return _response(refusal, Cue(dialect))
+                return self._response(refusal, Cue(dialect))
             script = self.take(request)
             request.answered_by = script.origin
-            head, steps = _response(script, _cue(request, dialect, self.played))
+            head, steps = self._response(script, _cue(request, dialect, self.played))
             if self.strict and dialect in _SIGNING:
                 reply = b"".join(step.data for step in steps if isinstance(step, Send))
                 self._signatures.issue(Node(request.json, []), request.model or "", reply)
@@ -148,7 +151,10 @@ class HttpPlaylist(Playlist[HttpRequest]):
         except Exception as mistake:
             self.report(mistake)
             request.mistake = str(mistake)
-            return _response(HttpError(400, str(mistake)), Cue(dialect))
+            return self._response(HttpError(400, str(mistake)), Cue(dialect))
+
+    def _response(self, script: Script, cue: Cue) -> tuple[Head, list[Step]]:
+        return script.head(cue), script.steps(cue)
 
     def _look_up(self, request: HttpRequest) -> Json:
         if is_count(request.path):
@@ -186,10 +192,6 @@ class HttpPlaylist(Playlist[HttpRequest]):
         if dialect in _SIGNING and not findings:
             self._signatures.check(Node(body, findings), request.model or "")
         return findings
-
-
-def _response(script: Script, cue: Cue) -> tuple[Head, list[Step]]:
-    return script.head(cue), script.steps(cue)
 
 
 def _cue(request: HttpRequest, dialect: str, serial: int) -> Cue:

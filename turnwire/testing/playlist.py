@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
@@ -101,4 +102,10 @@ class Playlist(Generic[R]):
 def _script(playable: Playable) -> Script:
     if isinstance(playable, Script):
         return playable
-    return Reply(playable) if isinstance(playable, str) else Recording(playable)
+    return _saying(playable) if isinstance(playable, str) else Recording(playable)
+
+
+@lru_cache(16)
+def _saying(text: str) -> Reply:
+    """The same text is the same script, which a server then need not encode again."""
+    return Reply(text)

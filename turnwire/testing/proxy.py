@@ -113,9 +113,14 @@ def _cookie_value(cookie: str) -> str:
     return cookie.partition("=")[2].strip(' "')
 
 
+def is_secret_name(name: str) -> bool:
+    """Whether a header or a parameter of this name may hold a credential."""
+    return name.lower() in (*KEY_HEADERS, "cookie") or bool(_SECRET_NAME.search(name))
+
+
 def secrets_sent(request: HttpRequest) -> Iterator[str]:
     for name, value in [*request.headers.items(), *request.query.items()]:
         if name.lower() == "cookie":
             yield from map(_cookie_value, value.split(";"))
-        elif name.lower() in KEY_HEADERS or _SECRET_NAME.search(name):
+        elif is_secret_name(name):
             yield value.rpartition(" ")[2]  # Without a scheme such as `Bearer`.

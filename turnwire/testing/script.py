@@ -38,6 +38,11 @@ class Script(ABC):
         """The one dialect that this script is bound to, if there is one."""
         return None
 
+    @property
+    def has_faults(self) -> bool:
+        """Whether any fault has been added to it."""
+        return bool(self._faults)
+
     @abstractmethod
     def frames(self, cue: Cue) -> Iterable[Step]:
         """Give the playback for the request that `cue` describes, before any fault. Only the kit's fakes call it."""

@@ -8,10 +8,13 @@ from aiohttp import web
 
 from turnwire.adapters import registry
 from turnwire.adapters.provider import Provider
+from turnwire.testing.burst import burst_of, repeated
 from turnwire.testing.exchange import HttpPlaylist, HttpRequest
 from turnwire.testing.loopback import Loopback, drop
+from turnwire.testing.parts import Cue
 from turnwire.testing.playlist import Item
-from turnwire.testing.steps import End, Send, play
+from turnwire.testing.script import Head, Script
+from turnwire.testing.steps import End, Send, Step, play
 
 _KEY = "test-key"
 _DIALECT_PREFIXES = ("anthropic", "openai", "openai-chat", "gemini")
@@ -81,6 +84,8 @@ class ReplayServer(HttpPlaylist):
         head, steps = self._answer(request)
         request.status = head.status
         self.on_request(request)
+        if burst := burst_of(steps):
+            return await burst.send(head, incoming)
         response = web.StreamResponse(status=head.status, headers=head.headers)
         await response.prepare(incoming)
         async with aclosing(play(steps)) as playback:
@@ -90,3 +95,7 @@ class ReplayServer(HttpPlaylist):
                 elif isinstance(step, End) and step.abrupt:
                     drop(incoming)
         return response
+
+    def _response(self, script: Script, cue: Cue) -> tuple[Head, list[Step]]:
+        # A strict server reads its own replies, for their signatures.
+        return (None if self.strict else repeated(script, cue)) or super()._response(script, cue)

@@ -1,10 +1,9 @@
 """Conditions that a test and a fake share across threads, from sync and async code alike."""
 
 import asyncio
-import threading
-from collections.abc import Generator
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import contextmanager, suppress
 from typing import Any
 
 PATIENCE = 30.0
@@ -15,28 +14,35 @@ class Flag:
     """Lets a test wait for something that happens once. Test it with `bool`, block with `wait()`, or `await` it."""
 
     def __init__(self) -> None:
-        self._happened = threading.Event()
+        self._happened = False
         self._waiters: set[Future[None]] = set()
 
     def set(self) -> None:
         """Say that it has happened, from any thread."""
-        self._happened.set()
+        self._happened = True
         for waiter in self._waiters.copy():
             with suppress(InvalidStateError):  # It was cancelled, or another thread woke it.
                 waiter.set_result(None)
 
     def wait(self, timeout: float = PATIENCE) -> None:
         """Block until it has happened. Raises TimeoutError after `timeout` seconds."""
-        if not self._happened.wait(timeout):
-            raise TimeoutError(f"The flag was not set within {timeout:g} seconds.")
+        with self._waiter() as waiter:
+            if not (self or wait([waiter], timeout).done):
+                raise TimeoutError(f"The flag was not set within {timeout:g} seconds.")
 
     async def without_limit(self) -> None:
         """Wait until it has happened, however long that takes."""
-        waiter: Future[None] = Future()
-        self._waiters.add(waiter)  # Before the test, so that a `set` in another thread cannot fall between the two.
-        try:
+        with self._waiter() as waiter:
             if not self:
                 await asyncio.wrap_future(waiter)
+
+    @contextmanager
+    def _waiter(self) -> Iterator[Future[None]]:
+        """It is added before the flag is tested, so that a `set` in another thread cannot fall between the two."""
+        waiter: Future[None] = Future()
+        self._waiters.add(waiter)
+        try:
+            yield waiter
         finally:
             self._waiters.discard(waiter)
 
@@ -44,7 +50,7 @@ class Flag:
         return asyncio.wait_for(self.without_limit(), PATIENCE).__await__()
 
     def __bool__(self) -> bool:
-        return self._happened.is_set()
+        return self._happened
 
     def __repr__(self) -> str:
         return f"<Flag {'set' if self else 'not set'}>"

@@ -1,9 +1,10 @@
 """`turnwire sessions`: look into a store, and look after it."""
 
+import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 import msgspec
 
+from turnwire.blocks.events import Event
 from turnwire.blocks.messages import Message, parts_of
 from turnwire.cli.errors import CommandError
 from turnwire.cli.escaping import one_line, printable, printable_json
@@ -107,14 +109,16 @@ async def tail(db: str, session: str, after: int | None, follow: bool, as_json: 
 @command.command()
 @click.argument("session")
 @click.option("--output", "-o", type=Path, default="-", metavar="FILE", help="A file, in place of stdout.")
+@click.option("--script", is_flag=True, help="Write the model's replies and faults as a script file, for a test.")
 @_on_a_store
-async def export(db: str, session: str, output: Path) -> None:
-    """Write a whole session as JSON lines."""
+async def export(db: str, session: str, output: Path, script: bool) -> None:
+    """Write a whole session as JSON lines, or as a script."""
     async with _reader(db) as reader:
+        lines = _script(reader, session, output.suffix) if script else reader.export_session(session)
         if output != Path("-"):
-            await _export_to(_replaceable(output, db), reader, session)
+            await _export_to(_replaceable(output, db), lines)
             return
-        async for line in reader.export_session(session):
+        async for line in lines:
             sys.stdout.buffer.write(_safe(line))
 
 
@@ -198,12 +202,27 @@ def _replaceable(output: Path, db: str) -> Path:
     return target
 
 
-async def _export_to(output: Path, reader: "Reader", session: str) -> None:
+async def _script(reader: "Reader", session: str, suffix: str) -> AsyncIterator[bytes]:
+    from turnwire.testing.script_export import as_yaml, rows_of
+
+    await reader.summary(session)  # It refuses a session that does not exist, whose log would only be empty.
+    turns: dict[str, list[Event]] = {}
+    async for batch in reader.batches(session):
+        turns.setdefault(batch.turn, []).extend(batch.events())
+    rows = [row for events in turns.values() for row in rows_of(events)]
+    replies = [row for row in rows if not isinstance(row, str)]
+    if suffix.lower() == ".json" or not replies:
+        yield json.dumps(replies, indent=2).encode() + b"\n"
+    else:
+        yield "".join(map(as_yaml, rows)).encode()
+
+
+async def _export_to(output: Path, lines: AsyncIterator[bytes]) -> None:
     """The file is private, and takes the place of an older one only once it is whole."""
     try:
         with tempfile.TemporaryDirectory(dir=output.parent) as folder:
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-                async for line in reader.export_session(session):
+                async for line in lines:
                     draft.write(line)
                 draft.flush()
                 os.fsync(draft)  # The session may be deleted next.
@@ -217,8 +236,8 @@ def _print_json(lines: Iterable[bytes]) -> None:
     sys.stdout.buffer.flush()
 
 
-def _safe(json: bytes) -> bytes:
-    return printable_json(json.decode()).encode()
+def _safe(lines: bytes) -> bytes:
+    return printable_json(lines.decode()).encode()
 
 
 def _row(summary: "Summary") -> str:

@@ -1,6 +1,6 @@
 """The program behind a fake binary. It passes its stdin to the test over a socket, and does what it is told.
 
-It runs as `python -IS` and imports only modules that are built in, because `json`, `socket` and `signal` would
+It runs as `python -IS` and imports only modules that are built in, because `os`, `json`, `socket` and `signal` would
 double its start time. A message is a four-byte length, then a marshalled `(action, argument)`.
 """
 
@@ -8,7 +8,7 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import _thread
 import marshal
-import os
+import posix as os
 import sys
 
 TYPE_CHECKING = False
@@ -121,7 +121,9 @@ def main() -> None:
     for number in (_signal.SIGINT, _signal.SIGPIPE):
         _signal.signal(number, _signal.SIG_DFL)
     link = connect()
-    send(link, "start", (sys.argv[2:], dict(os.environ), os.getcwd(), os.getpid()))
+    codec = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+    env = {name.decode(*codec): value.decode(*codec) for name, value in os.environ.items()}
+    send(link, "start", (sys.argv[2:], env, os.getcwd(), os.getpid()))
     _thread.start_new_thread(forward_stdin, (link,))
     with open(link, "rb", closefd=False) as orders:
         while size := orders.read(4):

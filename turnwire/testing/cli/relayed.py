@@ -5,6 +5,8 @@ import marshal
 import shlex
 import sys
 from collections.abc import Awaitable, Callable
+from functools import cache
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +24,9 @@ class RelayedExecutable(Executable):
         self, name: str, like: str, serve: Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
     ) -> None:
         super().__init__(name, like)
-        link = self.folder / "link"
-        relay = [sys.executable, "-IS", str(Path(__file__).with_name("relay.py")), str(link)]
+        link, program = self.folder / "link", self.folder / "relay.pyc"
+        program.write_bytes(_compiled_relay())
+        relay = [sys.executable, "-IS", str(program), str(link)]
         self.install(f'exec {shlex.join(relay)} "$@"')
         self._background = Background()
         self._listener = self._background.run(asyncio.start_unix_server(serve, link, backlog=1024))
@@ -31,6 +34,13 @@ class RelayedExecutable(Executable):
     def remove(self) -> None:
         self._background.close(self._listener.close)
         super().remove()
+
+
+@cache
+def _compiled_relay() -> bytes:
+    """Python compiles a script on every start of it, so the relay is compiled once here."""
+    source = Path(__file__).with_name("relay.py")
+    return MAGIC_NUMBER + bytes(12) + marshal.dumps(compile(source.read_bytes(), source, "exec"))
 
 
 def order(writer: asyncio.StreamWriter, action: str, argument: Any = None) -> None:
