@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from turnwire.testing import Reply
+from turnwire.testing import FakeCli, Reply
 
 ASK = "claude -p {} </dev/null"
 
@@ -76,3 +76,20 @@ def test_the_python_sdk_in_the_command_finds_the_fake_and_its_own_startup_file_s
         "fake", "claude", tmp_path / "script.yaml", "--", sys.executable, "-c", code, PYTHONPATH=str(tmp_path)
     )
     assert sorted(done.stdout.splitlines()) == ["Mine ran.", "Mine ran.", "True"]  # In turnwire and in the command.
+
+
+def test_a_cassette_is_recorded_replayed_with_no_binary_and_refuses_another_prompt(turnwire, tmp_path):
+    def ask(prompt, *options, then="true"):
+        shell = f"echo {prompt} | claude -p; {then}"
+        return turnwire("fake", "claude", tmp_path / "cassette", *options, "--", "sh", "-c", shell)
+
+    with FakeCli("claude", "Rain.", "Not kept.") as live:
+        assert ask("Oslo", "--record", live.path).stdout == "Rain.\n"
+        assert ask("Oslo", "--record", live.path, then="exit 3").returncode == 3
+    same, other = ask("Oslo", "--log", tmp_path / "log"), ask("Bergen")
+    assert (same.returncode, same.stdout, json.loads((tmp_path / "log").read_text())["stdin"]) == (
+        0,
+        "Rain.\n",
+        "Oslo\n",
+    )
+    assert (other.returncode, "Oslo" in other.stderr, "Bergen" in other.stderr) == (1, True, True)

@@ -1,8 +1,11 @@
-"""What `record` and `replay` share: each listens on a port until it is stopped."""
+"""What `record`, `replay` and `fake` share: each listens until it is stopped, and says what went wrong."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
 
 import click
 
@@ -28,6 +31,16 @@ def explained() -> Iterator[None]:
         raise CommandError(f"{error.filename}: {error.strerror}." if error.filename else error.strerror) from error
     except ValueError as error:
         raise CommandError(error) from error
+
+
+def open_log(path: Path) -> BinaryIO:
+    """Unbuffered, so that a test can read a line at once, and private, since it holds prompts."""
+    return open(path, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def complain(text: str) -> None:
+    for line in text.split("\n"):
+        click.echo(one_line(line), err=True)
 
 
 def until_stopped(announcement: str) -> None:

@@ -4,15 +4,14 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from turnwire.cli.commands._listening import explained
+from turnwire.cli.commands._listening import complain, explained, open_log
 from turnwire.cli.errors import FAILED, CommandError
-from turnwire.cli.escaping import one_line
 from turnwire.cli.signals import on_stop_signals
 
 if TYPE_CHECKING:
@@ -24,37 +23,68 @@ if TYPE_CHECKING:
 @click.argument("source", metavar="SCRIPT|RECORDING|CASSETTE", type=click.Path(path_type=Path))
 @click.argument("program", nargs=-1, required=True, metavar="-- COMMAND [ARGUMENT]...")
 @click.option("--log", type=click.Path(dir_okay=False, path_type=Path), help="Add a JSON line here for each prompt.")
-def command(name: str, source: Path, program: tuple[str, ...], log: Path | None) -> None:
+@click.option("--record", "binary", metavar="PROGRAM", help="Record the cassette anew, from this real CLI.")
+@click.option("--ignore", multiple=True, metavar="FIELD", help="A field or option that a cassette does not compare.")
+def command(
+    name: str, source: Path, program: tuple[str, ...], log: Path | None, binary: str | None, ignore: tuple[str, ...]
+) -> None:
     """Run a command with a fake agent CLI in place of the real one.
 
-    The fake is first on PATH, and the vendors' SDKs start it too. The exit code is the command's, or 1 if the scripts
-    and the prompts do not match up.
+    The fake is first on PATH, and the vendors' SDKs start it too. The exit code is the command's, or 1 if the prompts
+    do not match up with the scripts or the cassette.
 
     \b
     turnwire fake claude script.yaml -- npm test
+    turnwire fake claude cassettes/chat --record claude -- npm test
     """
-    from turnwire.testing.cli.fake import FakeCli
+    from turnwire.recording.cassette import is_cassette
 
     if os.name != "posix":
         raise CommandError("A fake binary needs a POSIX system, such as Linux, macOS or WSL.")
-    with explained(), ExitStack() as stack:
-        source.stat()
-        fake = FakeCli(name, source)
-        stack.callback(fake.close)
-        if log:
-            file = stack.enter_context(open(log, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)))
-            fake.on_prompt = _PromptLog(file).add
+    try:
+        with explained(), open_log(log or Path(os.devnull)) as file:
+            if binary or (source.is_dir() and is_cassette(source)):
+                code = _on_cassette(name, source, program, _PromptLog(file), binary, ignore)
+            elif ignore:
+                raise click.UsageError("--ignore applies only to a cassette.")
+            else:
+                code = _on_scripts(name, source, program, _PromptLog(file))
+    except AssertionError as mismatch:
+        complain(str(mismatch))
+        sys.exit(FAILED)
+    sys.exit(code if code >= 0 else 128 - code)
+
+
+def _on_scripts(name: str, source: Path, program: tuple[str, ...], log: "_PromptLog") -> int:
+    from turnwire.recording.replay import recordings_in
+    from turnwire.testing.cli.fake import FakeCli
+
+    source.stat()  # A recording would be read only once a prompt had come.
+    with closing(FakeCli(name, *recordings_in(source))) as fake:
+        fake.on_prompt = log.add
         code = _run(program, fake.variables())
     try:
         fake.verify()
-        if left := fake.unplayed:
-            origin = getattr(left[0], "origin", None) or source
-            raise AssertionError(f"{origin}: no prompt came for this script. {len(left)} in all were not played.")
-    except Exception as mistake:
-        for line in str(mistake).splitlines():
-            click.echo(one_line(line), err=True)
-        sys.exit(FAILED)
-    sys.exit(code if code >= 0 else 128 - code)
+    except Exception as mistake:  # Not a fault of the command line, whatever its type.
+        raise AssertionError(mistake) from mistake
+    if places := [each if isinstance(each, Path) else getattr(each, "origin", source) for each in fake.unplayed]:
+        raise AssertionError("\n".join(f"{place}: no prompt came for this script." for place in places))
+    return code
+
+
+def _on_cassette(
+    name: str, folder: Path, program: tuple[str, ...], log: "_PromptLog", binary: str | None, ignore: tuple[str, ...]
+) -> int:
+    from turnwire.testing.cassettes.cassette import Cassette
+
+    with Cassette(folder, "record" if binary else "replay", ignore=ignore) as cassette:
+        cli = cassette.cli(name, binary)
+        code = _run(program, cli.variables())
+        for run in cli.invocations:
+            log.add(run)
+        if code:  # As for a test that failed: the old recordings stay, and unused ones are no surprise.
+            cassette.close(complete=False)
+    return code
 
 
 def _run(program: tuple[str, ...], variables: dict[str, str]) -> int:
@@ -78,4 +108,5 @@ class _PromptLog:
 
         messages, self._told[run] = run.messages[self._told.get(run, 0) :], len(run.messages)
         entry = {"pid": run.pid, "argv": run.argv, "cwd": run.cwd, "prompt": run.prompt, "messages": messages}
+        entry["stdin"] = "" if run.messages else run.stdin
         self._file.write(line(entry).data)

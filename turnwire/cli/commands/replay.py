@@ -1,17 +1,15 @@
 """`turnwire replay`: scripts, cassettes and recordings behind a local API."""
 
 import itertools
-import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import click
 
-from turnwire.cli.commands._listening import PORT, explained, until_stopped
+from turnwire.cli.commands._listening import PORT, complain, explained, open_log, until_stopped
 from turnwire.cli.errors import FAILED, CommandError
-from turnwire.cli.escaping import one_line
 
 if TYPE_CHECKING:
     from turnwire.testing.exchange import HttpRequest
@@ -40,11 +38,11 @@ def command(path: Path, port: int, log: Path | None, fast: bool, upstream: str |
         if file:
             log_request(file, request)
         if request.mistake:
-            _say(request.mistake)
+            complain(request.mistake)
 
     try:
         with explained(), ExitStack() as stack:
-            file = stack.enter_context(_private(log)) if log else None
+            file = stack.enter_context(open_log(log)) if log else None
             if file:
                 from turnwire.testing.request_log import log_request
             verb, kind = "Replaying", "cassette" if upstream else _kind_of(path)
@@ -62,13 +60,13 @@ def command(path: Path, port: int, log: Path | None, fast: bool, upstream: str |
             server.on_request = observe
             until_stopped(f"{verb} {path} at {server.url}")
             for script in server.unplayed:
-                _say(f"{getattr(script, 'origin', path)}: no request came for this script.")
+                complain(f"{getattr(script, 'origin', path)}: no request came for this script.")
             try:
                 server.verify()
             except Exception as mistake:  # Not a fault of the command line, whatever its type.
                 raise AssertionError(mistake) from mistake
     except AssertionError as mismatch:
-        _say(str(mismatch))
+        complain(str(mismatch))
         sys.exit(FAILED)
 
 
@@ -92,7 +90,7 @@ def _cycling(path: Path, port: int, *, timed: bool) -> "ReplayServer":
 
     def next_recording(request: "HttpRequest") -> Recording:
         recording = next(cycle)
-        _say(f"{request.method} {request.path}: {recording.path}")
+        complain(f"{request.method} {request.path}: {recording.path}")
         return recording
 
     recordings = [Recording(file, timed=timed) for file in recordings_in(path)]
@@ -100,15 +98,6 @@ def _cycling(path: Path, port: int, *, timed: bool) -> "ReplayServer":
         if recording.dialect in CLI_DIALECTS:
             raise CommandError(f"{recording.path} is the output of a CLI ({recording.dialect}), not of an API.")
         if not (recording.dialect or recording.sidecar.status):
-            _say(f"{recording.path} is in no known dialect, and is served as it is.")
+            complain(f"{recording.path} is in no known dialect, and is served as it is.")
     cycle = itertools.cycle(recordings)
     return ReplayServer(always=next_recording, port=port)
-
-
-def _private(log: Path) -> BinaryIO:
-    return open(log, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600))
-
-
-def _say(text: str) -> None:
-    for line in text.split("\n"):
-        click.echo(one_line(line), err=True)

@@ -1,0 +1,5 @@
+- reply:
+    - {call: weather, input: {city: Oslo}}
+    - {call: Bash, input: {command: rm coat}, result: Removed.}
+    - Take a coat.
+- reply: Still raining.

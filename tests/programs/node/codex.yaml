@@ -1,0 +1,5 @@
+- reply:
+    - {call: command_execution, input: {command: ls}, result: a.py}
+    - One file.
+- reply: It is a.py.
+- error: 429
