@@ -88,7 +88,9 @@ OLD_CHAT = HEADER | {"messages": [GEMINI[1], *GEMINI[4:6], *GEMINI[7:]]}
 FILES = {
     "claude": lines(*CLAUDE),
     "claude, by jq": "".join(json.dumps(line, indent=2) + "\n" for line in CLAUDE).encode(),
+    "claude, in a code fence": b"```json\n" + lines(*CLAUDE),
     "codex": lines(*CODEX),
+    "codex, as an array": json.dumps(CODEX, indent=2).encode(),
     "codex, with no marks of turns": lines(*(line for line in CODEX if "task_" not in str(line))),
     "gemini": lines(*GEMINI),
     "gemini, as one object": json.dumps(OLD_CHAT, indent=2).encode(),
@@ -107,7 +109,10 @@ def test_each_turn_has_its_prompt_calls_results_answer_and_usage(name, save, rep
     (call,), (answer,) = (message["blocks"] for message in first["messages"])
     assert (call["name"], call["text"], call["result"]["text"]) == ("shell", '{"cmd":"look"}', "rain")
     assert (answer["text"], first["usage"]["input_tokens"]) == ("It rains.", 20)
-    assert [report["notices"][0]["text"] for report in (first, second)] == ["User: Weather?", "User: Thanks"]
+    assert [each["text"] for report in (first, second) for each in report["notices"] if "User" in each["text"]] == [
+        "User: Weather?",
+        "User: Thanks",
+    ]
     assert (second["messages"][0]["blocks"][0]["text"], kinds(first), kinds(second)) == ("Welcome.", [], [])
 
 

@@ -14,6 +14,9 @@ from turnwire.classification.redaction import redact_text
 from turnwire.recording.capture import Capture
 
 _WORDS = (b"header", b"authorization", b"api-key", b"cookie", b"user-agent", b"content-type", b"anthropic-version")
+# A first look, at the whole body. One search from hyphen to hyphen is quicker than one for each word that has one.
+_UNBROKEN = (*(word for word in _WORDS if b"-" not in word), b"bearer ")
+_HYPHENATED = re.compile(b"-(?:%b)" % b"|".join(word.partition(b"-")[2] for word in _WORDS if b"-" in word))
 _NAMES = b"(?:%b)s?" % b"|".join(_WORDS)
 _KEY = re.compile(rb"%b\Z" % _NAMES, re.IGNORECASE)
 _IN_TEXT = re.compile(rb"""%b(?:\\?["'])?\s*[:=,>\t]|\bbearer +[\w.~+/-]{8}""" % _NAMES, re.IGNORECASE)
@@ -51,7 +54,8 @@ def blanked(capture: Capture, frames: Sequence[re.Match[bytes]], doubtful: Colle
         return _blank_json(body) if 0 in doubtful else body
     is_sse = any(frame[1].startswith(b"data:") for frame in frames)
     opening = rb"(?:data|event):" if is_sse else rb"\{"
-    has_other_lines = any(re.search(rb"%b(?!%b|[\r\n]|\Z)" % (end, opening), body) for end in (b"\n", b"\r"))
+    ends = (end for end in (b"\n", b"\r") if end in body)
+    has_other_lines = any(re.search(rb"%b(?!%b|[\r\n]|\Z)" % (end, opening), body) for end in ends)
     if re.match(opening, body) and not (doubtful or has_other_lines):  # A healthy stream is not walked.
         return body
     safe = bytearray(body)
@@ -135,7 +139,7 @@ def _json_of(frame: bytes) -> Any:
 def first_with_headers(frames: Sequence[re.Match[bytes]], capture: Capture) -> int | None:
     """The number of the first frame that holds headers outside the conversation's own content."""
     lowered = capture.body.lower()
-    if not any(word in lowered for word in (*_WORDS, b"bearer ")):
+    if not (any(word in lowered for word in _UNBROKEN) or _HYPHENATED.search(lowered)):
         return None
     for number, frame in enumerate(frames):
         if _IN_TEXT.search(frame[0]) and _has_headers(frame[1], capture, is_last=frame is frames[-1]):

@@ -13,7 +13,7 @@ _SSE_DIALECTS = ("anthropic", "openai-chat", "openai-responses", "gemini")
 _KEEP_ALIVE = b"|".join(re.escape(name.encode()) for name in KEEP_ALIVES)
 # One pass, from one line's end to the next. Each group is a kind of finding.
 _LINE_FAULT = re.compile(
-    rb"\n(?:(?:(?<=[}\]]\n)|(?<=[}\]]\r\n))(?P<unparted>(?:(?:event|id):.*\n)*+data: ?[{\[])"
+    rb"\n(?:(?:(?<=[}\]]\n)|(?<=[}\]]\r\n))(?P<unparted>(?:(?:event|id):.*\n){0,2}data: ?[{\[])"
     rb"|\r?\n(?P<not_json>data: ?(?:%b)? *\r?\n\r?\n)|(?P<indented>[ \t]+data:))" % _KEEP_ALIVE
 )
 _LINE_FINDINGS = {

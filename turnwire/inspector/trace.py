@@ -88,6 +88,8 @@ class Trace:
     @property
     def kept(self) -> list[tuple[int, Native]]:
         """What had no event of its own, each with its frame."""
+        if Native not in set(map(type, self.events)):  # Far quicker than the search, and the usual case.
+            return []
         return [(self.origins[at], event) for at, event in enumerate(self.events) if type(event) is Native]
 
     def frame_at(self, offset: int) -> int:

@@ -31,6 +31,8 @@ _GEMINI_OUTPUT = re.compile(
     rb'|"response":\s*"(?:[^"\\]++|\\.)*+",\s*"stats":)',
     re.MULTILINE,
 )
+_ARRAY = re.compile(rb"\[\s*\{")
+_TRANSCRIPT_KEY = re.compile(rb'"(parentUuid|session_meta|projectHash)"')
 _GEMINI_CHAT = re.compile(rb'\{\s+"sessionId":[^{[]*"projectHash":[^{[]*"messages":')
 
 
@@ -103,6 +105,8 @@ def is_bare(head: bytes) -> bool:
 def _captures(data: bytes, source: str) -> list[Capture]:
     text = data.removeprefix(BOM_UTF8).lstrip()
     head, whole = text[:SNIFFED], Capture(source=source, body=data)
+    if not text:
+        return [Capture(source=source, body=b"")]
     if is_event_stream(data) or text.startswith((b"data:", b"event:")):
         return [unframe(whole)]
     if text.startswith(b"HTTP/"):
@@ -111,8 +115,8 @@ def _captures(data: bytes, source: str) -> list[Capture]:
         return [capture for _, capture in replies_in(exchanges, source)]
     if _CURL_NOTES.search(head):
         raise BadInput(f"{source} has the notes of curl -v, or curl's progress meter, mixed into it. Use curl -siN.")
-    if text.startswith(b"[") and detect(head) == "claude-cli" and (array := _read_array(text, source)):
-        return [array]
+    if _ARRAY.match(text) and (detect(head) == "claude-cli" or _TRANSCRIPT_KEY.search(head)):
+        return _read_array(text, source)
     if b'"projectHash"' in head + text[-SNIFFED:] and (turns := _read_chat(text, source)):
         return turns
     if events := events_capture(data, source):
@@ -125,15 +129,16 @@ def _captures(data: bytes, source: str) -> list[Capture]:
     return streams_in_log(data, source) or [whole]
 
 
-def _read_array(text: bytes, source: str) -> Capture | None:
-    """What `claude --output-format json --verbose` prints. None if the bracket only opens a banner."""
+def _read_array(text: bytes, source: str) -> list[Capture]:
+    """What `claude --output-format json --verbose` prints, or a transcript that `jq -s` has gathered."""
     try:
-        frames = msgspec.json.decode(text, type=list[msgspec.Raw])
+        body = _one_a_line(msgspec.json.decode(text, type=list[msgspec.Raw]))
     except (ValueError, RecursionError) as error:
-        if re.match(rb"\[\s*\{", text):
-            raise BadInput(f"{source} begins as the array that claude prints, but is not whole: {error}.") from error
-        return None
-    return Capture(source=source, body=_one_a_line(frames), relative_to="the array, with one element a line")
+        raise BadInput(f"{source} begins as an array of a CLI's lines, but is not whole: {error}.") from error
+    captures = turns_in(body, source) or [Capture(source=source, body=body)]
+    for capture in captures:
+        capture.relative_to = "the array, with one element a line"
+    return captures
 
 
 def _read_chat(text: bytes, source: str) -> list[Capture]:

@@ -1,5 +1,6 @@
 """`turnwire inspect`: what went wrong in a stream, how two streams differ, or why an API would refuse a request."""
 
+import gc
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -56,6 +57,9 @@ def command(
         raise click.UsageError("A stored turn needs both --db and --session.")
     if not (files or db) or files.count("-") > 1:
         raise click.UsageError(_HOW_MANY)
+    if gc.isenabled():  # Every frame and event is kept to the end, so collecting would only walk them over and over.
+        gc.disable()
+        click.get_current_context().call_on_close(gc.enable)
     with ending_on(BadInput):
         inputs = [[_stored(db, session, turn)]] if db and session else []
         requests: list[RequestFile] = []

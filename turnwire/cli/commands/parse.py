@@ -18,8 +18,6 @@ from turnwire.classification.failure import Failure, provider_failure
 from turnwire.cli.errors import FAILED, CommandError, ending_on
 from turnwire.cli.render import printer
 from turnwire.recording.capture import BadInput, Capture, check_size, unindented
-from turnwire.recording.events import EVENTS, events_in
-from turnwire.recording.files import beside, captures_in, decoded, is_bare
 
 _CHUNK = 64 * 1024
 
@@ -49,13 +47,26 @@ def command(file: str, dialect: str | None, as_json: bool) -> None:
 
 
 def _read(file: str, dialect: str | None, *, keep_notices: bool) -> Iterator[list[Event]]:
-    """A bare stream in a pipe is shown as it arrives. Anything else has to be whole to be read."""
-    chunks, source = _chunks(file), "stdin" if file == "-" else encodable(file)
+    """A bare stream is shown as it arrives. Anything else has to be whole to be read."""
+    chunks = _chunks(file)
     head, detected = _head(chunks, wait=dialect is None)
-    if (file == "-" or not Path(file).is_file()) and is_bare(head):
-        yield from _batches(Capture(source=source, body=head), chunks, dialect, detected, keep_notices=keep_notices)
-        return
-    data = bytearray(head)
+    if not head.startswith((b"data:", b"event:")):  # The usual input needs none of the readers.
+        from turnwire.recording.files import is_bare
+
+        is_pipe = file == "-" or not Path(file).is_file()
+        if not (is_pipe and (dialect or detected) and is_bare(head)):
+            return _read_whole(file, chain([head], chunks), dialect, keep_notices=keep_notices)
+    return _batches(Capture(source=file, body=head), chunks, dialect, detected, keep_notices=keep_notices)
+
+
+def _read_whole(
+    file: str, chunks: Iterable[bytes], dialect: str | None, *, keep_notices: bool
+) -> Iterator[list[Event]]:
+    from turnwire.recording.events import EVENTS, events_in
+    from turnwire.recording.files import beside, captures_in, decoded
+
+    source = "stdin" if file == "-" else encodable(file)
+    data = bytearray()
     for chunk in chunks:
         data += chunk
         check_size(len(data), source)

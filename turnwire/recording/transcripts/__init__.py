@@ -3,7 +3,6 @@
 No CLI prints these lines to a client, so their wires are not registered, and only a file can be in one.
 """
 
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -32,7 +31,7 @@ GEMINI_OUTPUT = _wire("gemini-json", "gemini:OutputParser")
 def turns_in(data: bytes, source: str) -> list[Capture]:
     """The turns of a transcript. There are none in another kind of file."""
     wire = next(filter(None, (_wire_of(line) for _, line in islice(_lines(data), _FIRST_LINES))), None)
-    if not wire or not data.removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
+    if not wire:
         return []
     starts = [0, *_turn_starts(data, imported(wire.parser))]
     turns, line = [], 1
