@@ -195,6 +195,8 @@ def test_a_sessions_own_files_are_inspected_parsed_and_replayed(command, store, 
     assert data.count(b"\n", 0, start["offset"]) + 1 == start["line"]
     assert "Welcome." in run("parse", path).stdout
     assert_replays_both_turns(path)
+    by_jq = "".join(json.dumps(json.loads(line), sort_keys=True, indent=2) + "\n" for line in data.splitlines())
+    assert reports(by_jq.encode())[0]["messages"][-1]["blocks"][0]["text"] == "Welcome."
     assert reports(data[: start["offset"] + 5])[0]["findings"][-1]["kind"] == "cut"
 
 

@@ -195,10 +195,11 @@ STATS = {"models": {"m": {"tokens": {"prompt": 10, "candidates": 5}}}}
     "printed",
     [
         json.dumps({"session_id": "s", "response": "Hi.", "stats": STATS}, indent=2),
+        json.dumps({"stats": STATS, "response": "Hi."}),
         "Loaded cached credentials.\n" + json.dumps({"response": "Hi.", "stats": STATS}, indent=2),
         json.dumps({"type": "result", "subtype": "success", "is_error": False, "result": "Hi.", "usage": TOKENS}),
     ],
-    ids=["gemini", "gemini, with a banner", "claude"],
+    ids=["gemini", "gemini, in another order", "gemini, with a banner", "claude"],
 )
 def test_the_json_output_of_a_cli_shows_its_answer(printed, reports):
     (report,) = reports(printed.encode())

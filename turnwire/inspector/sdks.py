@@ -39,7 +39,7 @@ def sdk_faults(trace: Trace) -> Iterator[tuple[int, Finding]]:
         if capture.body.startswith(BOM_UTF8 + b"data:"):
             yield 0, Finding("frame-hidden", "A byte order mark comes first, so the Python SDKs skip this frame.")
         if len(trace.frames) > 1 and all(re.fullmatch(rb"\{.*\}\s*", frame[1]) for frame in trace.frames[:2]):
-            yield 0, Finding("not-sse", "The frames are bare JSON lines, and the official SDKs read only data: lines.")
+            yield 0, Finding("not-sse", "The frames are bare JSON lines, so a reader of server-sent events gets none.")
     if trace.dialect == "openai-chat":
         yield from _chunk_faults(trace)
 

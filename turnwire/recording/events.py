@@ -1,6 +1,5 @@
 """Our own events as a recording: a session's export, and the JSON that `sessions tail`, `run` and `parse` print."""
 
-import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any
@@ -13,12 +12,19 @@ from turnwire.adapters.wire import Wire, find_wire
 from turnwire.blocks import events as ev
 from turnwire.blocks.jsontext import decode
 from turnwire.blocks.tracker import TrackedBlock, TrackedCall, TrackedMessage
-from turnwire.recording.capture import LINE, BadInput, Capture, excerpted
+from turnwire.recording.capture import LINE, BadInput, Capture, excerpted, unindented
 
-_EXPORT = re.compile(rb'\{\s*"type":\s*"session",\s*"format":')
-_ENTRY = re.compile(rb'\{\s*(?:"type":\s*"entry",\s*)?"seq":\s*\d+,\s*"turn":[^{]*?"event":\s*')
-_BESIDE_ENTRIES = re.compile(rb'\{\s*"type":\s*"(session|turn|call|end)"')
+_BESIDE_ENTRIES = ("session", "turn", "call", "end")
 _decode_event = msgspec.json.Decoder(ev.Event).decode
+
+
+class _LogLine(msgspec.Struct):
+    """A line of an export, or of `sessions tail --json`."""
+
+    type: str = ""
+    format: int | None = None
+    seq: int | None = None
+    event: msgspec.Raw = msgspec.Raw()
 
 
 def event_of(line: bytes) -> ev.Event:
@@ -45,9 +51,12 @@ def events_capture(data: bytes, source: str) -> Capture | None:
     text = data.removeprefix(BOM_UTF8).lstrip()
     if holds_events(text):
         return Capture(source=source, body=data, wire=EVENTS)
-    if not (_EXPORT.match(text) or _ENTRY.match(text)):
+    first = _log_line(line[1] if (line := LINE.match(text)) else b"")
+    if not ((first.type == "session" and first.format) or (first.seq and first.event)):
         return None
-    capture = excerpted(data, _event_spans(data), source)
+    lines = unindented(data)
+    capture = excerpted(lines, _event_spans(lines), source)
+    capture.relative_to = None if lines == data else "the file, with one entry a line"
     if not capture.body.strip():
         raise BadInput(f"{source} is the export of a session, but holds none of its events.")
     capture.wire = EVENTS
@@ -57,10 +66,18 @@ def events_capture(data: bytes, source: str) -> Capture | None:
 def _event_spans(data: bytes) -> Iterator[tuple[int, int]]:
     for line in LINE.finditer(data):
         text, start = line[1].rstrip(), line.start(1)
-        if entry := _ENTRY.match(text):  # The event comes last, and loses the entry's closing brace.
-            yield start + entry.end(), start + len(text.removesuffix(b"}").rstrip())
-        elif text and not _BESIDE_ENTRIES.match(text):
+        if event := bytes((entry := _log_line(text)).event):
+            start += text.rfind(event)
+            yield start, start + len(event)
+        elif text and entry.type not in _BESIDE_ENTRIES:  # It will be reported as unreadable.
             yield start, start + len(text)
+
+
+def _log_line(text: bytes) -> _LogLine:
+    try:
+        return msgspec.json.decode(text, type=_LogLine)
+    except (ValueError, RecursionError):
+        return _LogLine()
 
 
 def events_in(capture: Capture) -> list[ev.Event]:

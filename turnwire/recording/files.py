@@ -11,10 +11,10 @@ import msgspec
 
 from turnwire.adapters.parsing.eventstream import is_event_stream
 from turnwire.adapters.registry import detect
-from turnwire.blocks.jsontext import encodable
+from turnwire.blocks.jsontext import encodable, input_of
 from turnwire.recording.archives import exchanges_in, replies_in
 from turnwire.recording.bodies import decompressed, unframe, unwrap
-from turnwire.recording.capture import HEAD, MAX_SIZE, SNIFFED, BadInput, Capture, check_size, is_indented
+from turnwire.recording.capture import HEAD, LINE, MAX_SIZE, SNIFFED, BadInput, Capture, check_size, is_indented
 from turnwire.recording.events import events_capture
 from turnwire.recording.logs import container_output, streams_in_log
 from turnwire.recording.tape import read_sidecar
@@ -26,11 +26,7 @@ _HTTP_HEAD = re.compile(
     rb'HTTP/\d(?:\.\d)? (\d{3})[^"<\r\n]{0,200}\r?\n'
     rb"((?:[\w!#$%&'*+.^`|~-]+:[^\n]*\n(?:[ \t]+\S[^\n]*\n)*+)*+)(?:\r?\n|\Z)"
 )
-_GEMINI_OUTPUT = re.compile(
-    rb'^(?:\xef\xbb\xbf)?\{\s*(?:"session_id":\s*"[^"]*",\s*(?:"response":\s*"|"error":\s*\{)'
-    rb'|"response":\s*"(?:[^"\\]++|\\.)*+",\s*"stats":)',
-    re.MULTILINE,
-)
+_OBJECT = re.compile(rb"^(?:\xef\xbb\xbf)?(?=\{)", re.MULTILINE)
 _ARRAY = re.compile(rb"\[\s*\{")
 _TRANSCRIPT_KEY = re.compile(rb'"(parentUuid|session_meta|projectHash)"')
 _GEMINI_CHAT = re.compile(rb'\{\s+"sessionId":[^{[]*"projectHash":[^{[]*"messages":')
@@ -123,10 +119,22 @@ def _captures(data: bytes, source: str) -> list[Capture]:
         return [events]
     if turns := turns_in(data, source):
         return turns
-    if _GEMINI_OUTPUT.search(data, 0, HEAD):
+    if _is_gemini_output(data):
         whole.wire = GEMINI_OUTPUT
         return [whole]
     return streams_in_log(data, source) or [whole]
+
+
+def _is_gemini_output(data: bytes) -> bool:
+    """Whether the first object is what `gemini --output-format json` prints. Its stderr may come before that."""
+    start = _OBJECT.search(data, 0, HEAD)
+    line = LINE.match(data, start.end()) if start else None
+    match input_of(line[1].decode(errors="replace"), "cut") if line else None:
+        case {"response": str(), "stats": dict()}:
+            return True
+        case {"session_id": str(), "error": dict(), **others}:
+            return "type" not in others
+    return False
 
 
 def _read_array(text: bytes, source: str) -> list[Capture]:
