@@ -61,7 +61,7 @@ lint: .venv/dev
 
 programs: .programs/node_modules .programs/llama $(MODEL)
 
-bench: .venv/bench
+bench: .venv/bench .programs/node_modules .programs/aimock
 	$(BIN)/python -m benchmarks $(ONLY)
 
 fidelity: .venv/base .programs/peers
@@ -97,6 +97,9 @@ $(BIN)/python:
 	cp $< $@/
 	cd $@ && npm install --no-package-lock --no-audit --no-fund --loglevel error
 	touch $@
+
+.programs/aimock:
+	npm install --prefix $@ --no-package-lock --no-audit --no-fund --loglevel error @copilotkit/aimock@1.44.0
 
 .programs/llama:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=*=cpu*'

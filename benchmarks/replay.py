@@ -21,16 +21,17 @@ import psutil
 
 import turnwire as tw
 from benchmarks.measure import duration, print_table, ratio
-from turnwire.recording.cassette import Saved, SavedRequest, write_cassette
+from turnwire.recording.cassette import Said, Saved, SavedRequest, write_cassette
 from turnwire.recording.tape import Sidecar
 from turnwire.testing import Cassette, ReplayServer, Reply
 from turnwire.testing.cli.real import isolate
 
 PROGRAMS = Path(__file__).parents[1] / ".programs/node_modules"
-AIMOCK = Path(os.environ.get("AIMOCK") or PROGRAMS / "@copilotkit/aimock")
+AIMOCK = PROGRAMS.parent / "aimock/node_modules/@copilotkit/aimock"
 TURNS = 7
 ROUNDS = 5
-REQUESTS = 1000
+REQUESTS = 3000
+"""In a round. A process's CPU time is counted in steps of 10 ms."""
 PATHS = {"anthropic": "/v1/messages", "openai-chat": "/v1/chat/completions"}
 WORD = "rain "
 """aimock is told to stream this many characters at a time, so that both servers send the same deltas."""
@@ -38,7 +39,7 @@ WORD = "rain "
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for part in (cli_turns, servers, matching):
+        for part in (cli_turns, servers, matching, matching_runs):
             if part.__name__ in (sys.argv[1:] or [part.__name__]):
                 part(Path(folder))
 
@@ -157,6 +158,28 @@ def _replay_all(folder: Path, size: int, prompt: Callable[[int], str]) -> tuple[
             for number in reversed(range(size - 1)):
                 _post(connection, "/v1/messages", _body(prompt(number)))
             return opening, (time.process_time() - began) / (size - 1)
+
+
+def matching_runs(folder: Path) -> None:
+    """The runs have the same arguments, and differ only in the prompt on stdin."""
+    figures = []
+    for size in (10, 1000):
+        stdins = ([Said(0, f"Question {number}"), Said(0, closed=True)] for number in range(size))
+        requests = (SavedRequest(program="claude", argv=["-p"], stdin=stdin) for stdin in stdins)
+        write_cassette(folder / "runs", [Saved(each, b"Rain.\n", Sidecar(), Path("new.jsonl")) for each in requests])
+        cassette, times = Cassette(folder / "runs", "replay"), []
+        command = [cassette.cli("claude").path, "-p"]
+        for number in reversed(range(size - 10, size)):
+            began = time.perf_counter()
+            assert subprocess.check_output(command, input=f"Question {number}", text=True) == "Rain.\n"
+            times.append(time.perf_counter() - began)
+        cassette.close(complete=False)
+        figures.append(median(times))
+    few, many = figures
+    row = (duration(few), duration(many), ratio(many, few, target=1.2))
+    print_table(
+        "Wall time of a replayed CLI's run, median of 10", ("10 recordings", "1,000 recordings", "Ratio"), [row]
+    )
 
 
 if __name__ == "__main__":

@@ -194,3 +194,10 @@ def test_a_signal_reaches_the_real_program_and_replays(tmp_path, replay, number)
     with Cassette(tmp_path / "c") as cassette:
         recorded = client(cassette.cli("claude", sys.executable).path)
     assert replay(client) == recorded == ((b"up\nbye\n", 0) if number == signal.SIGINT else (b"up\n", -9))
+
+
+def test_a_prompt_in_json_is_data_and_no_protocol(record, replay):
+    record(running("-p", input='{"id": 7, "result": "a"}'), "Hello.")
+    replay(running("-p", input='{"result": "a", "id": 7}'))
+    with pytest.raises(CassetteMismatch, match=r"\+ stdin\[0\].id: 8"):
+        replay(running("-p", input='{"id": 8, "result": "a"}'))

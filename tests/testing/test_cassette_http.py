@@ -2,16 +2,18 @@ import asyncio
 import json
 import re
 import uuid
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 import anthropic
 import httpx
 import openai
 import pytest
 import yaml
+from aiohttp import web
 
 import turnwire as tw
 from turnwire.testing import Call, Cassette, CassetteMismatch, HttpError, Reasoning, Recording, Reply
+from turnwire.testing.loopback import Loopback
 
 pytestmark = pytest.mark.usefixtures("stub_requests")
 
@@ -343,3 +345,26 @@ def test_an_archive_replays_by_content_in_a_cassette_and_in_order_on_a_server(tm
     with pytest.raises(ValueError, match="a cassette of 2 replies"):
         Recording(file)
     assert Recording(archive(file, "One")).encode() == Reply("One").encode("anthropic")
+
+
+def test_a_client_that_does_not_stream_meets_the_failure_of_a_recorded_stream(record, replay):
+    def client(server):
+        assert post(server, "A", stream=False).status_code == 529
+        with pytest.raises(httpx.RemoteProtocolError):
+            post(server, "B", stream=False)
+
+    record(lambda server: [post(server, "A"), post(server, "B")], Reply("Hi").error("Hi"), Reply("Hi").cut("Hi"))
+    replay(client)
+
+
+def test_other_endpoints_are_recorded_without_the_credentials_that_they_hand_out(replay, tmp_path):
+    async def issue(request, incoming):
+        return web.json_response({"access_token": "issued-just-now-1", "expires_in": 60})
+
+    def client(server):
+        return httpx.post(f"{server.url}/oauth/token", data={"client_secret": KEY, "scope": "all"}).json()
+
+    with closing(Loopback(issue, 0)) as upstream, Cassette(tmp_path / "c") as cassette:
+        assert client(cassette.server(upstream.url))["access_token"] == "issued-just-now-1"
+    assert KEY not in everything_in(tmp_path / "c")
+    assert replay(client) == {"access_token": "********", "expires_in": 60}

@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import time
 
 import aiohttp
@@ -7,7 +8,9 @@ import httpx
 import openai
 import pytest
 
-from turnwire.testing import Gate, HttpError, Recording, ReplayServer, Reply
+from turnwire.testing import Call, Gate, HttpError, Recording, ReplayServer, Reply
+from turnwire.testing.parts import Cue
+from turnwire.testing.steps import body_of
 
 pytestmark = pytest.mark.usefixtures("stub_requests")
 
@@ -139,3 +142,17 @@ async def test_hundreds_of_streams_are_open_at_once(replay_server):
         bodies = await asyncio.gather(*(response.read() for response in responses))
     assert all(body.endswith(b'{"type":"message_stop"}\n\n') for body in bodies)
     assert len({request.connection for request in server.requests}) == 300
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "openai-responses", "gemini"])
+def test_a_repeated_reply_has_its_own_ids_and_a_chunk_for_each_frame(replay_server, dialect):
+    reply = Reply("one two", Call("weather"), model="m")
+    path = {"anthropic": "/messages", "openai-responses": "/responses", "gemini": "/m:streamGenerateContent"}[dialect]
+    server = replay_server(always=reply, strict=False)
+    server.played = 98
+    for serial in (99, 100):
+        with httpx.stream("POST", server.url + path, json={"stream": True}) as response:
+            assert list(response.iter_raw()) == [step.data for step in reply.steps(Cue(dialect, serial))]
+    with socket.create_connection(("127.0.0.1", server.port)) as old_client:
+        old_client.sendall(f"POST {path} HTTP/1.0\r\n\r\n".encode())
+        assert old_client.makefile("rb").read().endswith(b"\r\n\r\n" + body_of(reply.steps(Cue(dialect, 101))))

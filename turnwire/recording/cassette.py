@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.blocks.events import Json
-from turnwire.blocks.jsontext import dumps, encodable, input_of
+from turnwire.blocks.jsontext import dumps, encodable
 from turnwire.recording.masking import maskable, masked, masked_reply, secrets_in, secrets_in_reply
 from turnwire.recording.meaning import local_folders
 from turnwire.recording.tape import Sidecar, create_private, read_sidecar, sidecar_path
@@ -96,11 +96,11 @@ def write_cassette(folder: Path, saved: list[Saved]) -> None:
     """Take the place of the folder's recordings. A secret that any of these shows is masked in them all."""
     requests = [encodable(msgspec.to_builtins(each.request)) for each in saved]
     found = [*secrets_of((), os.environ), *secrets_in(requests)]
+    sent: list[str] = []
     for each in saved:
-        found += [*each.secrets, *secrets_in_reply(each.reply)]
-        if each.path.suffix == ".body":  # Some endpoints hand out credentials.
-            found += secrets_in(input_of(each.reply.decode(errors="replace"), "complete"))
-    secrets = maskable(found)
+        found += secrets_in_reply(each.reply)
+        (found if each.request.program else sent).extend(each.secrets)  # A variable's name is only a hint.
+    secrets = maskable(found, sent)
     folder.mkdir(parents=True, exist_ok=True)
     old = list(_own_files(folder))
     with tempfile.TemporaryDirectory(prefix=".", dir=folder) as draft:

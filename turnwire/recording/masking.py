@@ -14,6 +14,8 @@ _SECRET_FIELD = re.compile(
     r"(?i:authorization|cookie|password|secret|(api|access|private)[_-]?key"
     r"|(access|refresh|auth|authorization|bearer|id|session|security|api)[_-]?token)$|_(KEY|TOKEN)$"
 )
+_FIELD = re.compile(r'"([\w-]+)":\s*"(?:Bearer )?([^"\\\s]+)"')
+_PLAIN = re.compile(r"[a-z]{,11}|(/[a-z0-9._-]+)+/?")
 
 
 def secrets_in(value: Any) -> Iterator[str]:
@@ -33,15 +35,17 @@ def secrets_in(value: Any) -> Iterator[str]:
 
 
 def secrets_in_reply(body: bytes) -> Iterator[str]:
-    for text in (body.decode(errors="replace"), *streamed_texts(body)):
+    """As `secrets_in`, for a stream, a CLI's lines or any other body. Some endpoints hand out credentials."""
+    whole = body.decode(errors="replace")
+    yield from (match[2] for match in _FIELD.finditer(whole) if _SECRET_FIELD.search(match[1]))
+    for text in (whole, *streamed_texts(body)):
         yield from keys_in_text(text.replace("\\n", "\n"))
 
 
-def maskable(secrets: Iterable[str]) -> list[str]:
-    """Longest first. A placeholder, a plain word or a path is left alone, since the model may well say it."""
-    found = {secret.strip() for secret in secrets}
-    worth_it = (each for each in found if len(each) >= SHORTEST_SECRET and not re.fullmatch(r"[a-z]{,11}|\*+", each))
-    return sorted((each for each in worth_it if not re.fullmatch(r"(/[a-z0-9._-]+)+/?", each)), key=len, reverse=True)
+def maskable(likely: Iterable[str], certain: Iterable[str] = ()) -> list[str]:
+    """Longest first. Of the `likely` ones, a plain word or a path is left alone, since a model may well say it."""
+    found = {each.strip() for each in likely if not _PLAIN.fullmatch(each)} | {each.strip() for each in certain}
+    return sorted((each for each in found if len(each.strip("*")) >= SHORTEST_SECRET), key=len, reverse=True)
 
 
 def masked(value: Any, secrets: list[str]) -> Any:

@@ -7,9 +7,22 @@ from typing import Any, NamedTuple
 
 from turnwire.blocks.events import Json, Stop, Usage
 from turnwire.blocks.jsontext import dumps, input_of
+from turnwire.classification.failure import Failure
 
 _WORD = re.compile(r"\s*\S+|\s+")
 _FRAGMENT = 12
+_STATUSES = {
+    "PROVIDER_BAD_REQUEST": 400,
+    "PROVIDER_CONTEXT_OVERFLOW": 400,
+    "PROVIDER_CONTENT_FILTERED": 400,
+    "PROVIDER_AUTH": 401,
+    "PROVIDER_QUOTA_EXHAUSTED": 402,
+    "PROVIDER_PERMISSION": 403,
+    "PROVIDER_NOT_FOUND": 404,
+    "PROVIDER_RATE_LIMITED": 429,
+    "PROVIDER_TIMEOUT": 504,
+    "PROVIDER_OVERLOADED": 529,
+}
 
 
 class Prose:
@@ -118,6 +131,11 @@ class Problem:
     def message(self) -> str:
         phrases = {status.value: status.phrase for status in HTTPStatus} | {529: "Overloaded"}
         return self.detail or phrases.get(self.status, "Error")
+
+
+def status_of(failure: Failure) -> int:
+    """The HTTP status that a failure had, or would have had outside a stream."""
+    return failure.status if failure.status and failure.status >= 400 else _STATUSES.get(failure.code, 500)
 
 
 @dataclass(frozen=True)

@@ -12,22 +12,10 @@ from turnwire.blocks.attempt import AttemptState
 from turnwire.blocks.events import BlockEnd, Compacted, Event, Json, ToolCallEnd, ToolResult, counts_only
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
-from turnwire.testing.parts import Call, Part, Reasoning, Refusal, Text
+from turnwire.testing.parts import Call, Part, Reasoning, Refusal, Text, status_of
 from turnwire.testing.reply import Reply
 from turnwire.testing.wires import API_DIALECTS, CLI_DIALECTS
 
-_STATUSES = {
-    "PROVIDER_BAD_REQUEST": 400,
-    "PROVIDER_CONTEXT_OVERFLOW": 400,
-    "PROVIDER_CONTENT_FILTERED": 400,
-    "PROVIDER_AUTH": 401,
-    "PROVIDER_QUOTA_EXHAUSTED": 402,
-    "PROVIDER_PERMISSION": 403,
-    "PROVIDER_NOT_FOUND": 404,
-    "PROVIDER_RATE_LIMITED": 429,
-    "PROVIDER_TIMEOUT": 504,
-    "PROVIDER_OVERLOADED": 529,
-}
 _PROSE: dict[str, type[Text | Reasoning | Refusal]] = {"text": Text, "reasoning": Reasoning, "refusal": Refusal}
 _FAILING_STOPS = ("filtered", "invalid", "other")
 _TOLD_STOPS = ("length", "pause", *_FAILING_STOPS)
@@ -132,8 +120,7 @@ def _fault(failure: Failure, place: int | str) -> Json:
         return {"stall": place}  # Nothing more came before a limit, an abort or a crash.
     if failure.code in ("PROVIDER_STREAM_CUT", "PROVIDER_UNREACHABLE"):
         return {"drop": place}
-    status = failure.status if (failure.status or 0) >= 400 else _STATUSES.get(failure.code, 500)
-    return {"error": {"after": place, "status": status, "message": failure.message}}
+    return {"error": {"after": place, "status": status_of(failure), "message": failure.message}}
 
 
 def _place(blocks: list[BlockEnd], dialect: str | None) -> int | str:

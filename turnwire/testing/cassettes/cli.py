@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from turnwire.adapters.agent_cli.secrets import secrets_of
+from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import input_of
 from turnwire.recording.cassette import Said, Saved, SavedRequest
 from turnwire.recording.tape import Sidecar
@@ -135,6 +136,14 @@ def _is_twin(one: Saved, other: Saved) -> bool:
     return (one.request.program, one.request.argv) == (other.request.program, other.request.argv)
 
 
+def _protocol_frame(line: str, *, has_begun: bool) -> Json | None:
+    """A prompt may be JSON too, and an `id` in that is no request's."""
+    match frame := input_of(line, "cut"):
+        case {"type": "control_request"} | {"type": "user", "message": _} | {"method": str(), "params": _}:
+            return dict(frame)
+    return frame if has_begun and isinstance(frame, dict) else None
+
+
 async def _reports(invocation: Invocation, reader: asyncio.StreamReader) -> AsyncIterator[tuple[str, Any]]:
     """What the relay reports until it has gone. Each whole line, the end of stdin and each signal is also `said`."""
     begun = 0
@@ -149,10 +158,9 @@ async def _reports(invocation: Invocation, reader: asyncio.StreamReader) -> Asyn
                 end = stdin.rfind(b"\n", len(stdin) - len(argument)) + 1 if argument else len(stdin)
                 if end > begun:
                     for text in stdin[begun:end].decode(errors="replace").removesuffix("\n").split("\n"):
-                        frame = input_of(text, "cut")
-                        if isinstance(frame, dict):
+                        if frame := _protocol_frame(text, has_begun=bool(invocation.messages)):
                             invocation.messages.append(frame)
-                        yield "said", Said(0, frame if isinstance(frame, dict) else text.removesuffix("\r"))
+                        yield "said", Said(0, frame or text.removesuffix("\r"))
                     begun = end
                 if not argument:
                     yield "said", Said(0, closed=True)

@@ -92,7 +92,7 @@ class Answers:
     """A shelf's HTTP recordings, by the meaning of their requests."""
 
     def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+        self.shelf = shelf
         self._all = [Answer(each, self._meaning(each.request)) for each in shelf.saved if not each.request.program]
         self._by_key: dict[str, list[Answer]] = defaultdict(list)
         # Dicts serve as ordered sets. A key alone lists every reply that is left for it.
@@ -104,10 +104,10 @@ class Answers:
 
     def take(self, request: SavedRequest, secrets: Iterable[str]) -> tuple[Saved, dict[str, str]] | None:
         """The next reply, and what its ids and paths have become. None for a look-up that was never recorded."""
-        with self._shelf.lock:
+        with self.shelf.lock:
             live = self._meaning(request)
             if (key := live.key) not in self._by_key:
-                hidden = maskable([*secrets, *secrets_in(request.body)])
+                hidden = maskable(secrets_in(request.body), secrets)
                 request = SavedRequest(request.method, request.path, request.query, masked(request.body, hidden))
                 live = self._meaning(request)
                 key = self._loose_key(request, live)
@@ -117,10 +117,10 @@ class Answers:
             if not self._left.get((key,)) and is_lookup(request.method, request.path):
                 self._restock(recorded)
             if not (answer := self._next(request, live._replace(key=key))):
-                raise self._shelf.mismatch(self._explain(request, live, recorded))
+                raise self.shelf.mismatch(self._explain(request, live, recorded))
             for entry in _entries(answer.meaning):
                 self._left[entry].pop(answer, None)
-            self._shelf.played.add(answer.saved)
+            self.shelf.played.add(answer.saved)
             return answer.saved, answer.meaning.changes_to(live)
 
     def _meaning(self, request: SavedRequest) -> RequestMeaning:
@@ -128,9 +128,9 @@ class Answers:
         endpoint = match[0] if (match := _ENDPOINT.search(path)) else re.sub(r".*/v\d\w*/", "/", path)
         asked: Json = {"endpoint": f"{request.method} {endpoint}", "query": request.query or None}
         if not isinstance(request.body, dict):
-            return self._shelf.interpreter.meaning(asked | {"body": request.body})
+            return self.shelf.interpreter.meaning(asked | {"body": request.body})
         fields = {name: value for name, value in request.body.items() if name not in ("stream", "stream_options")}
-        return self._shelf.interpreter.meaning(fields | {f"({name})": value for name, value in asked.items()})
+        return self.shelf.interpreter.meaning(fields | {f"({name})": value for name, value in asked.items()})
 
     def _loose_key(self, request: SavedRequest, live: RequestMeaning) -> str:
         """That of a recording with a masked secret, or of one whose archive did not keep its body."""
@@ -163,7 +163,7 @@ class Answers:
         if not self._all:
             everything = difference(RequestMeaning("{}", ()), live)
             return f"{asked} is not in the cassette, which holds no HTTP request.\n{everything}"
-        unplayed_first = sorted(self._all, key=lambda each: each.saved in self._shelf.played)
+        unplayed_first = sorted(self._all, key=lambda each: each.saved in self.shelf.played)
         near = unplayed_first[nearest(live, [each.meaning for each in unplayed_first])]
         return f"{asked} is not in the cassette. The nearest is {near.saved.path}:\n{difference(near.meaning, live)}"
 

@@ -5,17 +5,19 @@ from pathlib import Path
 from aiohttp import web
 
 from turnwire.adapters.registry import parser
+from turnwire.blocks.state import TurnState
 from turnwire.recording.cassette import Saved, SavedRequest
 from turnwire.recording.rewriting import rewritten
-from turnwire.recording.tape import MemoryTape
+from turnwire.recording.tape import MemoryTape, Sidecar
+from turnwire.recording.whole import whole_reply
 from turnwire.testing.cassettes.requests import Answers, saved_request, streams
 from turnwire.testing.cassettes.shelf import CassetteMismatch, Shelf
 from turnwire.testing.exchange import HttpRequest
-from turnwire.testing.parts import Cue
+from turnwire.testing.parts import Cue, status_of
 from turnwire.testing.proxy import Upstream, secrets_sent
-from turnwire.testing.recording import recording_of
+from turnwire.testing.recording import Recording, recording_of
 from turnwire.testing.reply import HttpError
-from turnwire.testing.script import Head
+from turnwire.testing.script import Head, Script
 from turnwire.testing.server import ReplayServer
 from turnwire.testing.steps import End, Pause, Send, Step
 from turnwire.testing.waiting import PATIENCE
@@ -31,22 +33,36 @@ class PlayingServer(ReplayServer):
 
     def _answer(self, request: HttpRequest) -> tuple[Head, list[Step]]:
         asked = _saved(request)
-        cue = Cue(request.dialect or "anthropic", model=request.model, stream=streams(asked))
+        cue = Cue(request.dialect or "anthropic", stream=streams(asked))
+        script: Script
         try:
-            found = None if request.method in _PROBES else self._answers.take(asked, secrets_sent(request))
+            if request.method in _PROBES or not (found := self._answers.take(asked, secrets_sent(request))):
+                return super()._answer(request)
+            saved, changes = found
+            request.answered_by = str(saved.path)
+            script = recording = recording_of(rewritten(saved.reply, changes), saved.sidecar, saved.path)
+            if not request.dialect:
+                return recording.head(cue), [Send(recording.body)]
+            if not cue.stream and "event" in recording.head(cue).headers["content-type"]:
+                script = self._unstreamed(recording, request.dialect)
         except CassetteMismatch as mismatch:
             request.mistake = str(mismatch)
-            refusal = HttpError(400, request.mistake)
-            return refusal.head(cue), refusal.steps(cue)
-        if found is None:
-            return super()._answer(request)
-        saved, changes = found
-        request.answered_by = str(saved.path)
-        recording = recording_of(rewritten(saved.reply, changes), saved.sidecar, saved.path)
-        steps: list[Step] = recording.steps(cue) if request.dialect else [Send(recording.body)]
-        if saved.request.hung_up:  # This client will hang up too, and must not see an ending before it does.
-            steps += [Pause(PATIENCE), End(abrupt=True)]
-        return recording.head(cue), steps
+            return self._response(HttpError(400, request.mistake), cue)
+        # If the recorded client hung up, this one will too, and must not see an ending before it does.
+        waiting: list[Step] = [Pause(PATIENCE), End(abrupt=True)] if saved.request.hung_up else []
+        return script.head(cue), script.steps(cue) + waiting
+
+    def _unstreamed(self, stream: Recording, dialect: str) -> Script:
+        """What the API would have answered in place of a stream: the whole reply, an error, or nothing."""
+        if (stream.sidecar.status or 200) >= 300:
+            return stream
+        if whole := whole_reply(stream.body, dialect):
+            headers = stream.sidecar.headers | {"content-type": "application/json"}
+            return recording_of(whole, Sidecar(headers=headers), stream.path or Path())
+        reader = parser(dialect)
+        if not (failure := TurnState([*reader.feed(stream.body), *reader.close()]).attempt.failure):
+            raise self._answers.shelf.mismatch(f"{stream.path} cannot be joined for a client that does not stream.")
+        return HttpError(status_of(failure), failure.message) if failure.native else Recording(b"{").drop(1)
 
 
 class RecordingServer(ReplayServer):

@@ -1,26 +1,21 @@
 """A real executable that plays scripts in place of an agent CLI."""
 
 import asyncio
-import shlex
-import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
-from pathlib import Path
 
 from turnwire.testing.cli.arguments import Rejected, VersionAsked
 from turnwire.testing.cli.claude.player import ClaudePlayer
-from turnwire.testing.cli.executable import Executable
 from turnwire.testing.cli.memory import FakeMemory
 from turnwire.testing.cli.one_shot import codex_player, gemini_player
 from turnwire.testing.cli.player import Player
 from turnwire.testing.cli.process import Invocation, RelayedProcess, receive
-from turnwire.testing.loopback import Background
+from turnwire.testing.cli.relayed import MISTAKE_EXIT_CODE, RelayedExecutable
 from turnwire.testing.playlist import Item, Playlist
 from turnwire.testing.script import Script
 from turnwire.testing.steps import End
 from turnwire.testing.wires import claude_cli, codex_cli, gemini_cli
 
-MISTAKE_EXIT_CODE = 70
 _VERSIONS = {
     "claude": f"{claude_cli.VERSION} (Claude Code)",
     "codex": f"codex-cli {codex_cli.VERSION}",
@@ -59,17 +54,11 @@ class FakeCli(Playlist[Invocation]):
         self.on_prompt: Callable[[Invocation], object] | None = None
         """Called with the run for each prompt, before a script is chosen."""
         self._memory = FakeMemory(self.version, strict=name == self._like)
-        self._executable = Executable(name, self._like)
+        self._executable = RelayedExecutable(name, self._like, self._serve)
         self.path = self._executable.path
-        link = self._executable.folder / "link"
-        relay = [sys.executable, "-IS", str(Path(__file__).with_name("relay.py")), str(link)]
-        self._executable.install(f'exec {shlex.join(relay)} "$@"')
-        self._background = Background()
-        self._listener = self._background.run(asyncio.start_unix_server(self._serve, link, backlog=1024))
 
     def close(self) -> None:
         """Remove the executable. Runs and children that are still alive exit."""
-        self._background.close(self._listener.close)
         self._executable.remove()
 
     def variables(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import parse
+from turnwire.testing.cli.relayed import order
 from turnwire.testing.waiting import Flag
 
 
@@ -87,8 +88,7 @@ class RelayedProcess:
         return None
 
     async def order(self, action: str, argument: Any = None) -> None:
-        message = marshal.dumps((action, argument))
-        self._writer.write(len(message).to_bytes(4, "big") + message)
+        order(self._writer, action, argument)
         await self._writer.drain()
         if action in ("ignore_signals", "leave_child"):  # A gate that comes next must find these done.
             await self._done.acquire()
