@@ -130,3 +130,20 @@ async def test_opencode_keeps_the_users_rules_and_a_folders_denials(rig):
         _, events = await run(tw.Agent(rig.provider(server, users, permit=asked.append)))
     assert [result.is_error for result in of_type(events, "tool.result")] == [False, True, True, True]
     assert [each.input["command"] for each in asked] == ["mkdir c"]
+
+
+async def test_it_waits_for_an_approval_a_denial_and_the_callers_results(rig):
+    script = [rig.shell("echo ran >> made"), rig.shell("echo denied >> made")]
+    with ReplayServer(*map(Reply, script), Reply(rig.forecast("Oslo"), rig.forecast("Rome")), "Done.") as server:
+        tools = [tw.Tool.external("weather", weather.spec.parameters)]
+        async with tw.Agent(rig.provider(server, permit="ask"), tools=tools) as agent:
+            outcome = await agent.run("Opening words.")
+            for answer in (True, tw.Deny("Once is enough.")):
+                outcome = await agent.answer(outcome, {outcome.waiting[0].block: answer})
+            while outcome.waiting:
+                outcome = await agent.answer(outcome, {each.block: "Sleet." for each in outcome.waiting})
+    assert (outcome.text, (rig.cwd / "made").read_text(), len(server.requests)) == ("Done.", "ran\n", 4)
+    sent = server.requests[-1].body.decode()
+    assert ("Opening words." in sent, "Once is enough." in sent, sent.count("Sleet.")) == (True, True, 2)
+    calls = [call["name"] for message in outcome.history for call in tw.calls_of(message)]
+    assert calls[2:] == ["weather", "weather"]

@@ -16,7 +16,6 @@ from turnwire.testing import Call, Reply
 
 pytestmark = pytest.mark.programs
 every_cli = pytest.mark.parametrize("rig", [Claude, Codex, Gemini], indirect=True)
-forking_clis = pytest.mark.parametrize("rig", [Claude, Codex], indirect=True)
 
 VICTIM = """
 import asyncio, json, sys
@@ -67,21 +66,21 @@ async def test_a_stream_ends_at_the_calls_and_goes_on_from_their_results(rig):
     assert "restarted" not in rig.sent
 
 
-@forking_clis
+@every_cli
 async def test_an_approval_runs_the_command_in_the_process_that_asked(rig):
     rig.server.add(rig.shell("echo ran >> made"), rig.shell("echo denied >> made"), "Done.")
     async with tw.Agent(rig.provider(permit="ask")) as agent:
-        outcome = await agent.run("Hi")
+        outcome = await agent.run("Opening words.")
         assert "echo ran >> made" in outcome.waiting[0].prompt
         assert not (rig.cli.cwd / "made").exists()
         outcome = await agent.answer(outcome, {outcome.waiting[0].block: True})
         outcome = await agent.answer(outcome, {outcome.waiting[0].block: tw.Deny("Once is enough.")})
     assert (outcome.text, (rig.cli.cwd / "made").read_text()) == ("Done.", "ran\n")
     assert [result.get("denied") for result in results(outcome.history)] == [None, True]
-    assert "Once is enough." in rig.sent
+    assert all(said in rig.sent for said in ("Opening words.", "echo ran >> made", "Once is enough."))
 
 
-@forking_clis
+@every_cli
 async def test_an_approval_of_the_clis_own_shell_survives_kill_9(rig, tmp_path):
     command = rig.shell("echo ran >> made")
     rig.server.add(command, command, "Done.", "Still here.")
@@ -133,7 +132,7 @@ async def test_claudes_question_and_a_subagents_command_wait(rig):
     assert restarts(events) == []
 
 
-@forking_clis
+@every_cli
 async def test_a_warm_process_serves_each_turn(rig):
     rig.server.add("One.", Reply(rig.forecast()), "Two.", "Other.")
     async with tw.Agent(rig.provider(keep_warm=60), tools=[weather]) as agent:
@@ -147,7 +146,7 @@ async def test_a_warm_process_serves_each_turn(rig):
     assert not set(before) & {each for each in psutil.Process().children() if "TURNWIRE_PROCESS" in str(each.environ())}
 
 
-@forking_clis
+@pytest.mark.parametrize("rig", [Claude, Codex], indirect=True)
 async def test_a_message_steers_the_turn_before_its_next_hop(rig):
     rig.server.add(rig.shell("touch begun; while [ ! -e go ]; do sleep 0.05; done"), "Done.", "Yes.")
     async with tw.Runtime(":memory:", tw.Agent(rig.provider(permit=lambda _: True))) as runtime:
@@ -163,8 +162,8 @@ async def test_a_message_steers_the_turn_before_its_next_hop(rig):
         assert restarts([event async for event in await runtime.send("s", "More")]) == []
 
 
-@forking_clis
-async def test_an_interrupted_conversation_goes_on_in_place(rig):
+@every_cli
+async def test_an_interrupted_conversation_goes_on_with_nothing_lost(rig):
     rig.server.add("One.", Reply("Partial words").stall("Partial"), "Done.")
     agent = tw.Agent(rig.provider())
     async with agent.turn("Second words.", history=(await agent.run("Hi")).history) as turn:
@@ -172,8 +171,8 @@ async def test_an_interrupted_conversation_goes_on_in_place(rig):
             if event.type == "text.delta":
                 turn.abort()
     outcome, events = await run(agent, "Third words.", history=(await turn.outcome()).history)
-    assert (outcome.text, restarts(events), rig.answers_sent[0]) == ("Done.", [], "One.")
-    assert "Second words." in rig.sent
+    assert (outcome.text, bool(restarts(events))) == ("Done.", rig.program == "gemini")
+    assert all(said in rig.sent for said in ("One.", "Second words.", "Partial"))
 
 
 def holding(rig, words):
@@ -181,7 +180,7 @@ def holding(rig, words):
     return [file for file in Path(rig.cli.env["HOME"]).rglob("*.jsonl") if words in file.read_text()]
 
 
-@forking_clis
+@every_cli
 async def test_deleting_a_session_deletes_its_conversations_once_no_other_uses_them(rig, tmp_path):
     rig.server.add(*["Done."] * 5)
     async with tw.Runtime(tmp_path / "store.db", tw.Agent(rig.provider(keep_warm=60))) as runtime:

@@ -106,6 +106,28 @@ async def test_an_approval(page):
     assert answered["seen"][1:] == [("call", "weather", {"city": "Oslo"}, "Rain in Oslo"), ("assistant", "Wet.")]
 
 
+@pytest.mark.parametrize("protocol", ["ag_ui", "ai_sdk"])
+@pytest.mark.parametrize("is_held", [True, False])
+async def test_a_clis_commands_are_approved_one_by_one(protocol, is_held, start, fake_cli, monkeypatch):  # noqa: F811
+    one, two = (Call("Bash", {"command": name}, result=f"Ran {name}", ask=True) for name in ("one", "two"))
+    claude = fake_cli("claude", Reply("First.", one, two, "Done."))
+    if not is_held:
+        monkeypatch.setattr("turnwire.adapters.agent_cli.held.WAITING", 0)
+        claude.add(Reply(one, two, "Done."), Reply(two, "Done."))
+    page = Page(protocol, await start(tw.Agent(tw.provider("claude-cli:", permit="ask"))))
+    *asked, last = await page.play(HI, {"answers": [True]}, {"answers": [True]})
+    for report in asked:
+        assert (len(report["waiting"]), report["errors"]) == (1, [])
+        if protocol == "ai_sdk":  # `useChat` would not send the answer beside an open call.
+            assert "input-available" not in [part.get("state") for part in report["messages"][-1]["parts"]]
+    assert transcript(protocol, await page.reloaded()) == last["seen"]
+    calls = [("call", "Bash", {"command": name}, f"Ran {name}") for name in ("one", "two")]
+    assert (last["seen"], last["errors"]) == (
+        [("user", "Hi"), ("assistant", "First."), *calls, ("assistant", "Done.")],
+        [],
+    )
+
+
 @pytest.mark.parametrize("caught", ["text", "call", "idempotent call"])
 async def test_a_turn_that_is_continued_is_one_reply_live_on_a_reconnect_and_after_a_reload(page, caught):
     calls = []

@@ -12,7 +12,7 @@ import pytest
 import turnwire as tw
 from turnwire.adapters.agent_cli import secrets
 from turnwire.adapters.agent_cli.jsonrpc import McpServer
-from turnwire.adapters.agent_cli.permission import Permission, is_permitted
+from turnwire.adapters.agent_cli.permission import Permission, decision_of
 from turnwire.adapters.wires.acp import tool_server
 from turnwire.adapters.wires.acp.gemini.workspace import Workspace
 from turnwire.blocks.events import ToolResult
@@ -185,7 +185,7 @@ async def test_a_fake_gemini_tells_why_its_reply_stopped(fake_cli, stop):
 
 async def test_a_plain_permit_waits_in_a_thread_that_nothing_else_needs():
     permission = Permission(None, None, None, {})
-    assert await is_permitted(lambda _: threading.current_thread().daemon, permission)
+    assert await decision_of(lambda _: threading.current_thread().daemon, permission) == tw.Allow()
 
 
 async def test_a_slow_tools_reply_is_kept_alive(monkeypatch):

@@ -21,11 +21,6 @@ def cli(request):
     return request.param
 
 
-@pytest.fixture(params=["claude", "codex"])
-def asking_cli(request):
-    return request.param
-
-
 @pytest.fixture(autouse=True)
 async def nothing_stays_held():
     yield
@@ -33,7 +28,8 @@ async def nothing_stays_held():
 
 
 def shell(command="touch made"):
-    return Call("Bash", {"command": command}, result=f"Ran {command}.", ask=True)
+    """Named after its command, since the fake Gemini tells only a call's name."""
+    return Call(command, {"command": command}, result=f"Ran {command}.", ask=True)
 
 
 def results(history):
@@ -87,7 +83,7 @@ async def test_once_the_process_is_gone_the_results_go_to_the_stored_conversatio
     assert not is_alive(fake.invocations[0])
     history, events = await stream(model, history)
     assert "Rain in Oslo." in fake.invocations[1].prompt
-    assert not [event for event in events if event.type == "notice"]
+    assert any(event.type == "notice" for event in events) == (cli == "gemini")  # It starts from a transcript.
     # The model has repeated its call, which is not offered again.
     assert (events[-1].waits, [tw.text_of(each) for each in history[2:]]) == (False, ["Rain in Oslo.", "A coat."])
 
@@ -136,9 +132,9 @@ async def test_our_own_waits_work_on_a_cli(fake_cli, cli):
         (tw.Deny("Not there."), "The tool was not run. The user denied it, and said: Not there."),
     ],
 )
-async def test_a_permission_waits_for_its_answer(fake_cli, asking_cli, given, said):
-    fake = fake_cli(asking_cli, Reply(shell(), "Done."), always="Yes.")
-    agent = tw.Agent(tw.provider(SPECS[asking_cli], permit="ask"))
+async def test_a_permission_waits_for_its_answer(fake_cli, cli, given, said):
+    fake = fake_cli(cli, Reply(shell(), "Done."), always="Done.")
+    agent = tw.Agent(tw.provider(SPECS[cli], permit="ask"))
     outcome = await checked(agent.turn("Hi"))
     [waiting] = outcome.waiting
     assert (waiting.kind, waiting.block, results(outcome.history)) == ("approval", outcome.blocks[0].block, [])
@@ -149,18 +145,18 @@ async def test_a_permission_waits_for_its_answer(fake_cli, asking_cli, given, sa
     assert fake.invocations[-1].prompt == "Sure?"
 
 
-async def test_two_calls_of_one_message_are_approved_one_by_one(fake_cli, asking_cli):
-    fake = fake_cli(asking_cli, Reply(shell("one"), shell("two"), "Done."))
-    agent = tw.Agent(tw.provider(SPECS[asking_cli], permit="ask"))
+async def test_two_calls_of_one_message_are_approved_one_by_one(fake_cli, cli):
+    fake = fake_cli(cli, Reply(shell("one"), shell("two"), "Done."))
+    agent = tw.Agent(tw.provider(SPECS[cli], permit="ask"))
     outcome = await answer(agent, await checked(agent.turn("Hi")))
     assert (results(outcome.history), "two" in outcome.waiting[0].prompt) == (["Ran one."], True)
     outcome = await answer(agent, outcome)
     assert (outcome.text, results(outcome.history), len(fake.invocations)) == ("Done.", ["Ran one.", "Ran two."], 1)
 
 
-async def test_after_a_restart_an_approval_runs_the_identical_call_once(fake_cli, asking_cli):
-    fake = fake_cli(asking_cli, Reply(shell(), "Never said."), Reply(shell(), "Again.", shell(), "Never said."))
-    async with tw.Agent(tw.provider(SPECS[asking_cli], permit="ask")) as agent:
+async def test_after_a_restart_an_approval_runs_the_identical_call_once(fake_cli, cli):
+    fake = fake_cli(cli, Reply(shell(), "Never said."), Reply(shell(), "Again.", shell(), "Never said."))
+    async with tw.Agent(tw.provider(SPECS[cli], permit="ask")) as agent:
         outcome = await checked(agent.turn("Hi"))
     approved = outcome.waiting[0].block
     outcome = await answer(agent, outcome)
@@ -170,18 +166,18 @@ async def test_after_a_restart_an_approval_runs_the_identical_call_once(fake_cli
 
 
 @pytest.mark.parametrize(("reply", "waits"), [(Reply(shell("rm -rf made"), "Done."), 1), ("I would rather not.", 0)])
-async def test_after_a_restart_an_approval_holds_for_no_other_call(fake_cli, asking_cli, reply, waits):
-    fake_cli(asking_cli, Reply(shell(), "Never said."), reply)
-    async with tw.Agent(tw.provider(SPECS[asking_cli], permit="ask")) as agent:
+async def test_after_a_restart_an_approval_holds_for_no_other_call(fake_cli, cli, reply, waits):
+    fake_cli(cli, Reply(shell(), "Never said."), reply)
+    async with tw.Agent(tw.provider(SPECS[cli], permit="ask")) as agent:
         outcome = await checked(agent.turn("Hi"))
     outcome = await answer(agent, outcome)
     [said] = results(outcome.history)
     assert (said.startswith("The tool was not run. It was approved"), len(outcome.waiting)) == (True, waits)
 
 
-async def test_a_new_message_denies_what_waits(fake_cli, asking_cli):
-    fake = fake_cli(asking_cli, Reply(shell(), "Never said."), "Very well.")
-    agent = tw.Agent(tw.provider(SPECS[asking_cli], permit="ask"))
+async def test_a_new_message_denies_what_waits(fake_cli, cli):
+    fake = fake_cli(cli, Reply(shell(), "Never said."), "Very well.")
+    agent = tw.Agent(tw.provider(SPECS[cli], permit="ask"))
     outcome = await checked(agent.turn("Leave it.", history=(await agent.run("Hi")).history))
     assert results(outcome.history) == ["The tool was not run. The user sent a new message instead of answering."]
     assert (outcome.text, is_alive(fake.invocations[0])) == ("Very well.", False)
@@ -210,9 +206,9 @@ async def test_calls_that_nobody_permitted_are_not_run_and_one_that_was_permitte
     assert [text[:20] for text in results((await turn.outcome()).history)] == ["Tool outcome unknown"]
 
 
-async def test_permit_can_give_a_reason(fake_cli, asking_cli):
-    fake = fake_cli(asking_cli, Reply(shell(), "Done."))
-    outcome = await tw.Agent(tw.provider(SPECS[asking_cli], permit=lambda _: tw.Deny("Use git."))).run("Hi")
+async def test_permit_can_give_a_reason(fake_cli, cli):
+    fake = fake_cli(cli, Reply(shell(), "Done."), always="Done.")
+    outcome = await tw.Agent(tw.provider(SPECS[cli], permit=lambda _: tw.Deny("Use git."))).run("Hi")
     assert results(outcome.history) == ["The tool was not run. The user denied it, and said: Use git."]
     assert "Use git." in json.dumps(fake.invocations[0].messages)
 
@@ -229,9 +225,9 @@ def test_an_agent_that_asks_is_refused_as_a_subagent():
         tw.Agent(tw.provider("claude-cli:", permit="ask")).as_tool(name="coder")
 
 
-async def test_a_warm_process_serves_the_next_turn_but_not_an_older_history(fake_cli, asking_cli):
-    fake = fake_cli(asking_cli, "One.", "Two.", "Three.")
-    async with tw.Agent(tw.provider(SPECS[asking_cli], keep_warm=60)) as agent:
+async def test_a_warm_process_serves_the_next_turn_but_not_an_older_history(fake_cli, cli):
+    fake = fake_cli(cli, "One.", "Two.", "Three.")
+    async with tw.Agent(tw.provider(SPECS[cli], keep_warm=60)) as agent:
         first = await checked(agent.turn("Hi"))
         second = await checked(agent.turn("More", history=first.history))
         assert (second.text, len(fake.invocations), is_alive(fake.invocations[0])) == ("Two.", 1, True)

@@ -33,7 +33,7 @@ from turnwire.blocks.events import (
 from turnwire.blocks.jsontext import dumps, encodable
 from turnwire.blocks.messages import ResultPart
 from turnwire.blocks.state import TurnState
-from turnwire.blocks.tracker import TrackedMessage, Tracker
+from turnwire.blocks.tracker import Tracker
 
 PATIENCE = 60.0
 """Seconds that a request to run a call of ours waits for that call's end, which it may overtake."""
@@ -76,6 +76,7 @@ class Calls:
         self._noted: list[str] | None = None if mid_turn_of(request.history) else []
         self._waits: list[tuple[_OpenCall, Waiting | None]] = []
         self._attempt: asyncio.Future[None] = asyncio.get_running_loop().create_future()  # Done when the next begins.
+        self._queued: list[_OpenCall] = []  # Withdrawn at a wait, until the next attempt.
         self._is_attached = True
         self._busy = 0
         self._granted = list(request.granted)
@@ -190,8 +191,8 @@ class Calls:
         key = digest_of_json([permission.name, permission.input, asking.terms])
         call = await self._announced(lambda each: each.own.id == permission.id, ANNOUNCING) if permission.id else None
         if not call:
-            text, name = dumps(permission.input), permission.name or "permission"
-            end = ToolCallEnd("", text, "complete", name=name, executor="provider", input=permission.input)
+            name, input = (permission.name, permission.input) if permission.name else ("permission", asking.terms)
+            end = ToolCallEnd("", dumps(input), "complete", name=name, executor="provider", input=input)
             call = _OpenCall(end, end)
         while True:
             for granted in self._granted:
@@ -205,7 +206,8 @@ class Calls:
                     return answered(permission, asking.questions, answer)
             if call.result:
                 return Deny(call.result.text)
-            prompt = encodable(asking.prompt or f"Run {call.own.name} with {dumps(permission.input)}?")
+            details = f" ({dumps(asking.details)})" if asking.details else ""
+            prompt = encodable(asking.prompt or f"Run {call.own.name} with {dumps(call.own.input)}{details}?")
             item = Waiting("", "input" if asking.questions else "approval", prompt, "INPUT_REQUIRED", permission=key)
             await self._wait(call, item)
 
@@ -290,7 +292,9 @@ class Calls:
     def open_names(self) -> set[str | None]:
         """What a history may call those without a result: their blocks, or in a framework's their native ids."""
         calls = [*self._open.values(), *(call for call, _ in self._waits)]
-        return {name for call in calls for name in (call.shown.block, call.shown.id) if name}
+        return {
+            name for call in calls if call not in self._queued for name in (call.shown.block, call.shown.id) if name
+        }
 
     @property
     def expect_result(self) -> bool:
@@ -300,26 +304,30 @@ class Calls:
     def leave(self, tracker: Tracker) -> list[Event]:
         """End the attempt at the requests that wait, and give its last events.
 
-        A history leaves subagents out, so their open calls move to a message of the model's, where they can be found.
+        A history leaves subagents out, and a front end sends no answer while a reply has other open calls. So calls
+        that wait come alone, in a message of the model's, and those that queue behind them in the next attempt.
         """
-        self._is_attached = False
+        self._is_attached, supervisor = False, self._request.supervisor
         ours = [(call, item) for call, item in self._waits if not (item and item.permission)]
         waits = ours or self._waits[:1]  # Half an answer could not be kept, so permissions are asked one by one.
-        unlisted = [call for call in self._open.values() if call.is_nested and not call.result]
-        unlisted += [call for call, _ in waits if not call.shown.block]
+        waiting, unstarted = [call for call, _ in waits], self.unstarted(at_wait=True)
+        others = [call for call in self._open.values() if not (call.result or call in waiting)]
+        if supervisor:
+            self._queued = [call for call in others if call.own.executor == "client" or call.shown.block in unstarted]
+            others = [call for call in others if call not in self._queued]
+        is_crowded = bool(supervisor and others)
+        nested = [call for call in others if call.is_nested]
+        moved = [call for call in waiting if is_crowded or call.is_nested or not call.shown.block]
+        moved = [call for call in moved if call.shown.block in ("", *self._seen.blocks)]
+        withdrawn = [call.shown.block for call in (*self._queued, *nested, *moved) if call.shown.block]
         if message := tracker.open_messages.get(None):
             message.stop = message.stop or "tool_use"
         tracker.end_messages()
-        moved = [call.shown.block for call in unlisted if call.shown.block]
-        if unlisted:
-            message = tracker.message()
-            for call in unlisted:
-                call.shown, call.is_nested = _listed(message, call.own), False
-            message.stop = "tool_use"
-            message.end()
-        if self._request.supervisor:
-            self._request.supervisor.wait_for([replace(item, block=call.shown.block) for call, item in waits if item])
-        return [*tracker.take(), *([BlocksWithdrawn(moved)] if moved else []), *self.leftovers()]
+        events = [*tracker.take(), *([BlocksWithdrawn(withdrawn)] if withdrawn else [])]
+        events += [*_listed(tracker, nested), *_listed(tracker, moved), *self.leftovers()]
+        if supervisor:
+            supervisor.wait_for([replace(item, block=call.shown.block) for call, item in waits if item])
+        return events
 
     def leftovers(self) -> list[Event]:
         """Our last events, with the results of approved calls that a restarted model has not made again."""
@@ -328,9 +336,13 @@ class Calls:
         why = "It was approved, but the CLI had been restarted and its model did not make the same call again."
         return [*events, *(not_run(call, why) for call, result in unused if not result)]
 
-    async def attach(self, request: Request, seen: TurnState) -> None:
+    async def attach(self, request: Request, seen: TurnState, tracker: Tracker) -> None:
         """Go on in a new attempt, whose history or `granted` has the answers."""
         self._request, self._seen, self._granted, self._noted = request, seen, list(request.granted), None
+        if request.supervisor and self._queued:
+            request.supervisor.record(events := _listed(tracker, self._queued))
+            seen.extend(events)
+        self._queued = []
         left_off = mid_turn_of(request.history)
         results = {call.block: result for call, result in left_off.calls if result} if left_off else {}
         waiting = [call for call, _ in self._waits]
@@ -371,12 +383,18 @@ def result_of_answer(call: ToolCallEnd, answer: Any) -> ToolResult:
     return ToolResult(block=call.block, id=call.id, text=encodable(text))
 
 
-def _listed(message: TrackedMessage, call: ToolCallEnd) -> ToolCallEnd:
-    copy = message.start_call(len(message.blocks), None, call.name, executor=call.executor)
-    copy.id = call.id  # Not registered, since the parser must go on finding the CLI's own under it.
-    copy.add(call.text)
-    copy.end("complete")
-    return replace(call, block=copy.block)
+def _listed(tracker: Tracker, calls: list[_OpenCall]) -> list[Event]:
+    """The events of a message with a copy of each call, which stands for it from now on."""
+    for call in calls:
+        message = tracker.message()
+        message.stop = "tool_use"
+        copy = message.start_call(len(message.blocks), None, call.own.name, executor=call.own.executor)
+        copy.id = call.own.id  # Not registered, since the parser must go on finding the CLI's own under it.
+        copy.add(call.own.text)
+        copy.end("complete")
+        call.shown, call.is_nested = replace(call.own, block=copy.block), False
+    tracker.end_messages()
+    return tracker.take()
 
 
 def _result_of(call: ToolCallEnd, part: ResultPart) -> ToolResult:

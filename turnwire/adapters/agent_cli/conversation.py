@@ -23,9 +23,9 @@ USUAL_WINDOW = 200_000
 _MEANING = ("type", "id", "name", "text", "input", "url", "data")
 _RESTARTED = (
     "You were stopped at the calls below, and have been restarted. Whatever was said of them before, this is how they "
-    "stand. Do not repeat one that has run."
+    "stand. Do not repeat one that has run. Any other call that had no result when you were stopped did not run."
 )
-_APPROVED = "The user has approved this call, but it has not run. Make it again now, with exactly the same arguments."
+_APPROVED = "They have approved the call, but it has not run. Make it again now, with exactly the same arguments."
 
 
 class ConversationGone(Exception):
@@ -127,13 +127,12 @@ def _calls_told(request: Request, left_off: MidTurn | None) -> Iterator[Part]:
     """What became of the calls at which a CLI waited. Once its process is gone, only a prompt can say so."""
     if not (left_off and left_off.calls):
         return
-    changes = {item.block: answer for item, answer in request.granted if isinstance(answer, dict)}
+    asked = {item.block: item.prompt for item, _ in request.granted}
     yield {"type": "text", "text": _RESTARTED}
     for call, result in left_off.calls:
         said = f'<tool_call name="{inert(call.name or "")}">{inert(dumps(call.input))}</tool_call>\n'
         if not result:
-            edited = " The user has changed them, which is applied when you do." if call.block in changes else ""
-            yield {"type": "text", "text": said + _APPROVED + edited}
+            yield {"type": "text", "text": f"{said}The user was asked: {inert(asked.get(call.block, ''))}\n{_APPROVED}"}
             continue
         text, error = result.get("shown", result["text"]), ' error="true"' if result.get("is_error") else ""
         yield {"type": "text", "text": f"{said}<tool_result{error}>\n{inert(text)}\n</tool_result>"}

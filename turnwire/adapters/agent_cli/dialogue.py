@@ -120,6 +120,10 @@ class Dialogue(ABC):
         """Whether more of the model's reply is sure to come, with no answer from us."""
         return False
 
+    def prepare_to_wait(self) -> None:
+        """Called before the attempt's messages are ended for a wait."""
+        self.parser.flush()
+
     def has_stirred(self) -> bool:
         """Whether a process that was kept warm has begun a turn of its own accord."""
         return False
@@ -181,7 +185,8 @@ class Dialogue(ABC):
         if not (left_off := mid_turn_of(request.history)):
             return self.rests and not self.has_stirred()
         answers = request.history[left_off.end :]
-        return self.waits and not words_in(answers) and _answered_in(answers) >= self._answered
+        is_same_caller = bool(request.supervisor) == bool(self.request.supervisor)
+        return self.waits and is_same_caller and not words_in(answers) and _answered_in(answers) >= self._answered
 
     async def go_on(self, request: Request, opening: Opening, parser: Parser) -> None:
         """Begin another attempt, with the answers that the CLI waits for or with another turn."""
@@ -189,7 +194,7 @@ class Dialogue(ABC):
         if self.waits:
             parser.take_over(earlier)
             self._begin_attempt(request, parser)
-            await self._calls.attach(request, self._seen)
+            await self._calls.attach(request, self._seen, parser.tracker)
         else:
             self._begin_turn(request, opening, parser)
             self.begin_again(earlier)
@@ -207,7 +212,7 @@ class Dialogue(ABC):
                 self._delivered(batch)
                 if self._is_time_to_wait():
                     self.waits = True
-                    self.parser.flush()
+                    self.prepare_to_wait()
                     yield self._for_reader(self._calls.leave(self.parser.tracker))
                     return
         except (asyncio.CancelledError, GeneratorExit):
@@ -244,7 +249,7 @@ class Dialogue(ABC):
         self._calls.delivered(batch)
         if self._calls.has_news_of_unstarted:
             self.spawn(self._note_unstarted())
-        if self.can_steer and self.request.supervisor and self._calls.are_running and not self._is_polling:
+        if self._may_steer() and not self._is_polling:
             self._is_polling = True
             self.spawn(self._keep_steering())
         self.respond([line for event in batch if (line := _line_of(event))])
@@ -281,20 +286,23 @@ class Dialogue(ABC):
         homes = [block.start.message for block in self._seen.blocks.values() if not (block.parent or block.withdrawn)]
         return [Native(data, homes[-1])] if homes else []
 
+    def _may_steer(self) -> bool:
+        """After a reply and while its calls run, a message is sure to reach the model before its next hop."""
+        return bool(self.can_steer and self.request.supervisor and self._calls.are_running) and not self.is_replying()
+
     async def _keep_steering(self) -> None:
         try:
-            while self._calls.are_running:
+            while self._may_steer():
                 await self._steer()
                 await asyncio.sleep(STEERING)
         finally:
             self._is_polling = False
 
     async def _steer(self) -> None:
-        """While a call runs, a message is sure to reach the model before its next hop."""
-        if not (self.can_steer and self.request.supervisor):
+        if not self._may_steer():
             return
         async with self._steering, self._calls.busy():
-            if self.request.supervisor and self._calls.are_running and not self._calls.has_waits:
+            if self.request.supervisor and self._may_steer() and not self._calls.has_waits:
                 for message in await self.request.supervisor.steer():
                     self._seen.extend([message])
                     self.steer(parts_from([message.input] if isinstance(message.input, str) else message.input))

@@ -32,6 +32,8 @@ class Asking:
 
     terms: object = None
     """What else decides what would happen, such as a command's directory. An approval holds only for the same."""
+    details: object = None
+    """What of those a person must see beside the call's input."""
     questions: Sequence[str] = ()
     """It asks these of the user, and `prompt` is how to show them."""
     prompt: str | None = None
@@ -88,10 +90,6 @@ def _words(answer: Any) -> str:
     if isinstance(answer, list):  # Several choices.
         return ", ".join(map(_words, answer))
     return answer if isinstance(answer, str) else dumps(answer)
-
-
-async def is_permitted(permit: Permit | None, permission: Permission) -> bool:
-    return callable(permit) and await decision_of(permit, permission) == Allow()
 
 
 async def decision_of(permit: Callable[[Permission], Any], permission: Permission) -> Allow | Deny:

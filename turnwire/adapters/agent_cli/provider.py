@@ -61,6 +61,9 @@ class CliProvider(Provider):
     """The npm package that installs it."""
     own_keys: ClassVar[tuple[str, ...]] = ()
     """How the names of its own vendor's keys start. It inherits no other vendor's."""
+    stores_unfinished_turns: ClassVar[bool] = True
+    """A conversation that was stopped at a wait, or interrupted, is known to hold all that came before."""
+    can_keep_warm: ClassVar[bool] = True
     home_variables: ClassVar[tuple[str, ...]] = ()
     """Those beyond HOME that say where it stores conversations. Without any, it has no way to `forget` one."""
     can_fork: ClassVar[bool] = False
@@ -92,6 +95,8 @@ class CliProvider(Provider):
             raise TypeError(f"permit is 'ask' or a function, such as `lambda permission: True`, not {permit!r}.")
         if isinstance(keep_warm, bool) or not (isinstance(keep_warm, (int, float)) and 0 <= keep_warm < inf):
             raise TypeError(f"keep_warm is a number of seconds, such as 60, not {keep_warm!r}.")
+        if keep_warm and not self.can_keep_warm:
+            raise TypeError(f"{name}: takes no keep_warm, since its account of a turn is whole only when it exits.")
         super().__init__(model, name=name, info=info, idle_timeout=idle_timeout, progress_timeout=progress_timeout)
         self.issuer = name
         self.binary = os.fspath(binary or self.program)
@@ -157,7 +162,7 @@ class CliProvider(Provider):
             self._check(request)
             opening = self.opening(request)
         tickets, place = self.tickets(), (opening.conversation or "", opening.digest)
-        is_at_head = bool(opening.conversation) and (not self.can_fork or tickets.take(*place))
+        is_at_head = bool(opening.conversation) and tickets.take(*place)
 
         def suits(each: HeldCli) -> bool:
             is_its_turn = is_at_head or not each.has_ticket
@@ -183,6 +188,8 @@ class CliProvider(Provider):
             opening = self.opening(request)
         if opening.conversation and not is_at_head:
             opening = from_older_history(request, opening, can_fork=self.can_fork)
+        elif opening.conversation and left_off and not self.stores_unfinished_turns:
+            opening = anew(request, "The CLI was stopped in the middle of its turn", opening.fixed)
         try:
             async with aclosing(self._run(request, parser, opening, tickets)) as batches:
                 async for batch in batches:
@@ -220,7 +227,7 @@ class CliProvider(Provider):
 
         def leave_ticket() -> bool:
             conversation = parser.tracker.conversation
-            return bool(conversation) and self.can_fork and tickets.leave(conversation or "", dialogue.digest())
+            return bool(conversation) and tickets.leave(conversation or "", dialogue.digest())
 
         try:
             async with aclosing(dialogue.batches()) as batches:
@@ -230,7 +237,7 @@ class CliProvider(Provider):
             if dialogue.was_interrupted:
                 await resources.aclose()
                 leave_ticket()
-        if dialogue.waits or dialogue.rests:
+        if dialogue.waits or (dialogue.rests and not parser.tracker.failure):
             yield dialogue.finish()
             await process.work_for(None)
             parser.tracker.summarise(waits=dialogue.waits)
@@ -241,7 +248,7 @@ class CliProvider(Provider):
         status = process.status  # The one that stopping it gives says nothing of the turn.
         await resources.aclose()
         if parser.ended:
-            if status is None:
+            if status is None and not dialogue.rests:
                 yield [Notice(f"{self.program} did not exit after its turn, and was stopped.")]
             if checkpoint := dialogue.finish():
                 leave_ticket()
@@ -258,8 +265,8 @@ class CliProvider(Provider):
     def _settings(self, request: Request) -> object:
         """All that a process is started with. A held one serves only a request for which it would be the same."""
         asked = replace(request, history=(), supervisor=None, granted=(), system=system_text(request))
-        program = type(self), self.model, self.binary, self.directory(), self.args, self.environment()
-        return asked, program, (self.base_url, self.max_frame, self.keep_warm, bool(self.permit)), private_files()
+        options = vars(self) | {"permit": bool(self.permit), "_fitters": None}
+        return asked, options, self.directory(), self.environment(), private_files()
 
     def _check(self, request: Request) -> None:
         if sys.platform == "win32" or not hasattr(os, "killpg"):

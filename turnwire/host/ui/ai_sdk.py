@@ -354,7 +354,10 @@ class AiSdkEncoder(Encoder):
         ]
 
     def _message_starts(self, parent: str | None) -> list[Json]:
-        if self._step_is_answered and self._state.stop and not parent:
+        # An approval is sent only from a step with no other open call, and a CLI's subagent may still be running.
+        steps = self._steps[-1:] if self._state.attempt.is_cli else []
+        has_running = any(each.by_provider and not (each.result or each.parent) for step in steps for each in step)
+        if (self._step_is_answered or has_running) and self._state.stop and not parent:
             # The client would make a second part for a call that went on into another step.
             self._step_is_due = not any(block.is_open for block in self._steps[-1])
         return []

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Self
 
 from msgspec.structs import replace
 
@@ -35,19 +35,37 @@ class AgentParser(AcpParser):
         self._details: dict[TrackedCall, Json] = {}  # Of the calls without a result: an update has only what changed.
         self._told = Evidence()
         self._total: Usage | None = None  # Of the endings.
+        self._waited_in: TrackedMessage | None = None
+        self._put_aside: list[tuple[TrackedCall, Json]] = []
 
     @property
     def is_between_hops(self) -> bool:
         """The model has made calls, and each has its result."""
-        message = self.tracker.open_messages.get(None)
+        waited_in = self._waited_in if self.tracker.messages[-1:] == [self._waited_in] else None
+        message = self.tracker.open_messages.get(None) or waited_in
         return bool(message and _is_answered(message))
+
+    def before_wait(self) -> None:
+        """A call that is not yet whole must not be offered, so it starts again after the wait."""
+        self._waited_in = self.tracker.open_messages.get(None)
+        self._put_aside = [(call, self._details.pop(call)) for call in list(self._details) if not call.ended]
+        self.tracker.withdraw(call for call, _ in self._put_aside)
+
+    def after_wait(self) -> None:
+        for call, details in self._put_aside:
+            again = self._start_call({"toolCallId": call.id}, call.name, call.executor)
+            self._details[again], again.native, again.announced_input = details, call.native, call.announced_input
+        self._put_aside = []
+
+    def inherit(self, earlier: Self) -> None:
+        super().inherit(earlier)
+        self.tools, self.is_resumed, self._habits = earlier.tools, True, type(earlier._habits)(self)
 
     def end_hop(self) -> None:
         self.tracker.end_messages()
         self._prose = []
 
     def go_on(self) -> None:
-        """Take the ending that is held for the end of a hop, since the client prompts again."""
         if self.held:
             self._spend(self.held["result"])
         self.held = None

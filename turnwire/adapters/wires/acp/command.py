@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
-from turnwire.adapters.agent_cli.conversation import Opening, anew, opening
+from turnwire.adapters.agent_cli.conversation import Opening, opening
 from turnwire.adapters.agent_cli.provider import CliProvider, Launch
 from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.adapters.building.request import Request
@@ -23,6 +23,7 @@ class AcpProvider(CliProvider):
     """What the providers of every ACP agent share. Each runs one turn for a request."""
 
     wire = ACP
+    stores_unfinished_turns = False  # Gemini's, for one, loses even the prompt of a turn that was cancelled.
     title: ClassVar[str] = "ACP"
     """What messages call the CLI."""
     longest_name: ClassVar[int] = 64 - len("mcp__turnwire__")
@@ -30,10 +31,7 @@ class AcpProvider(CliProvider):
 
     def opening(self, request: Request) -> Opening:
         check(request, self.title, self.longest_name)
-        start = opening(request, fixed=instructions(request))
-        if start.conversation and not self.tickets().take(start.conversation, start.digest):
-            return anew(request, "The CLI's conversation may have gone on since this history", start.fixed)
-        return start
+        return opening(request, fixed=instructions(request))
 
     def environment_for(self, request: Request) -> dict[str, str]:
         """No proxy may come between the CLI and our tools."""
@@ -67,7 +65,7 @@ class CommandProvider(AcpProvider):
 
     def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         assert isinstance(parser, AgentParser)
-        setup = Setup(self.directory(), self.tickets(), self.model, self.mode)
+        setup = Setup(self.directory(), self.model, self.mode)
         dialogue = AgentDialogue(request, opening, parser, self.permit, setup)
         return Launch(dialogue, [*self._arguments, *self.args], self.environment_for(request))
 

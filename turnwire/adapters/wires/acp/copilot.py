@@ -78,6 +78,7 @@ class CopilotProvider(ProfileProvider):
 
     title, program, package = "Copilot", "copilot", CopilotDialogue.package
     longest_name = 64 - len(f"{SERVER}-")
+    can_keep_warm = False
 
     def environment(self) -> dict[str, str]:
         given = present(COPILOT_PROVIDER_BASE_URL=self.base_url, COPILOT_PROVIDER_API_KEY=self._api_key)
@@ -93,7 +94,7 @@ class CopilotProvider(ProfileProvider):
             _check_folder(Path(self.directory()), home, env)
         parser.model = self.model or env.get("COPILOT_MODEL")
         args = ["--acp", "--disallow-temp-dir", *(option("--model", self.model) if self.model else ())]
-        setup = Setup(self.directory(), self.tickets(), mode=self.mode, record=Events(home))
+        setup = Setup(self.directory(), mode=self.mode, record=Events(home))
         dialogue = CopilotDialogue(request, opening, parser, self.permit, setup)
         dialogue.allows_all = any(each.startswith(("--allow-all", "--yolo")) for each in self.args)
         return Launch(dialogue, [*args, *self.args], env)

@@ -8,11 +8,11 @@ from time import monotonic
 
 from turnwire.adapters.agent_cli.conversation import ConversationGone, Opening
 from turnwire.adapters.agent_cli.jsonrpc import McpServer
-from turnwire.adapters.agent_cli.permission import Permission, Permit, is_permitted
+from turnwire.adapters.agent_cli.permission import Allow, Asking, Permission, Permit
 from turnwire.adapters.agent_cli.rpc_dialogue import CLIENT, RpcDialogue
 from turnwire.adapters.agent_cli.settings import setting
-from turnwire.adapters.agent_cli.tickets import TicketFolder
 from turnwire.adapters.building.request import Request
+from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import refusing
 from turnwire.adapters.wires.acp.agent_parser import AgentParser
 from turnwire.adapters.wires.acp.choices import asking_mode, choice_of
@@ -45,7 +45,6 @@ class Setup:
     """What a dialogue has from its provider."""
 
     folder: str
-    tickets: TicketFolder
     model: str | None = None
     """The one to choose through the protocol."""
     mode: str | None = None
@@ -58,6 +57,8 @@ class AcpDialogue(RpcDialogue):
 
     agent_name: str | None = None
     """In the greeting of the agent whose `oldest` version is known."""
+    writing = 0.0
+    """Seconds after a turn within which an agent that does not exit has put the turn on file."""
     parser: AcpParser
 
     def __init__(
@@ -74,6 +75,8 @@ class AcpDialogue(RpcDialogue):
         self.listed = asyncio.Event()
         """The agent has asked for our tools."""
         self._fed = asyncio.Event()
+        self._has_prompted = False
+        self._reasons: list[str] = []  # For refusals of which the model has yet to be told.
 
     async def begin(self, resources: AsyncExitStack) -> None:
         servers = [await resources.enter_async_context(serving(self.server, self.listed))] if self.request.tools else []
@@ -91,7 +94,45 @@ class AcpDialogue(RpcDialogue):
         opened = await self._open({"cwd": self.setup.folder, "mcpServers": servers})
         with refusing():
             await self.configure(opened)
+        await self.prompt(blocks)
+
+    async def prompt(self, blocks: list[Json]) -> None:
+        self._has_prompted = True
         await self.ask("session/prompt", {"sessionId": self.conversation, "prompt": blocks})
+
+    def begin_again(self, earlier: Parser) -> None:
+        assert isinstance(earlier, AcpParser)
+        self.parser.inherit(earlier)
+        self.spawn(self.prompt(prompt(self.request, self.opening, self.media())))
+
+    async def go_on(self, request: Request, opening: Opening, parser: Parser) -> None:
+        await super().go_on(request, opening, parser)
+        self.parser.after_wait()
+        self.process.wake()
+
+    def prepare_to_wait(self) -> None:
+        self.parser.before_wait()
+
+    def turn_is_over(self) -> None:
+        if self.keeps_warm and self.writing:
+            self.spawn(self._rest_once_written())
+        else:
+            super().turn_is_over()
+
+    async def _rest_once_written(self) -> None:
+        await asyncio.sleep(self.writing)
+        super().turn_is_over()
+
+    def interrupt(self) -> bool:
+        if is_under_way := self._has_prompted and not self.over:
+            self.cancel()
+        return is_under_way
+
+    def cancel(self) -> None:
+        self.send({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.conversation}})
+
+    def ends_turn(self, frame: Json) -> bool:
+        return setting(frame, "result", "stopReason") is not None
 
     def check_greeting(self, greeting: Json) -> None:
         if (version := greeting.get("protocolVersion", VERSION)) != VERSION:
@@ -146,6 +187,29 @@ class AcpDialogue(RpcDialogue):
     async def allows(self, asked: Json) -> bool:
         """Decide the params of a request for permission."""
 
+    async def is_permitted(self, permission: Permission) -> bool:
+        """A refusal has no place for a reason, so to give one the turn is cancelled and the agent prompted again."""
+        call = permission.native["toolCall"]
+        terms = {name: call.get(name) for name in ("kind", "title", "rawInput", "content", "locations")}
+        diffs = [each for each in call.get("content") or () if setting(each, "type") == "diff"]
+        is_vague = diffs and "rawInput" not in call  # Gemini's input is only a title.
+        decision = await self.decide(permission, Asking(terms, details=diffs if is_vague else None))
+        if isinstance(decision, Allow):
+            return True
+        if decision.reason:
+            self._reasons.append(f"About your call {call.get('title') or permission.name}: {decision.reason}")
+            self.cancel()
+        return False
+
+    def tell_of_refusal(self, text: str) -> None:
+        """Take the ending that is held for the end of a hop, and prompt again."""
+        self._reasons = []
+        self.parser.go_on()
+        if self._is_last_hop():
+            self.out_of_hops()
+        else:
+            self.spawn(self.prompt([{"type": "text", "text": text}]))
+
     async def call_for(self, params: Json) -> ToolResult:
         """Only this request is sure to have the arguments. The parser gets them after the lines that came before it."""
         params.setdefault("arguments", {})
@@ -177,6 +241,8 @@ class AcpDialogue(RpcDialogue):
         return super().feed(lines)
 
     def has_ending(self) -> bool:
+        if self._reasons and setting(self.parser.held, "result", "stopReason") in ("cancelled", "end_turn"):
+            self.tell_of_refusal("\n".join(self._reasons))
         return bool(self.parser.held) or super().has_ending()
 
     def lacks_our_tools(self) -> bool:
@@ -185,10 +251,7 @@ class AcpDialogue(RpcDialogue):
     def finish(self) -> list[Event]:
         mark = super().finish()
         notices = [Notice(_UNSEEN)] if mark and self.lacks_our_tools() else []
-        if not (mark and self.resumes_by()):
-            return [*notices]
-        self.setup.tickets.leave(self.conversation or "", self.digest())
-        return [*notices, *mark]
+        return [*notices, *mark] if self.resumes_by() or self.waits or self.rests else [*notices]
 
 
 class AgentDialogue(AcpDialogue):
@@ -224,7 +287,7 @@ class AgentDialogue(AcpDialogue):
         permission = self.permission(id, asked)
         if call and not call.ended:
             permission = Permission(id, call.name, asked["toolCall"].get("rawInput", call.announced_input), asked)
-        if not (allowed := await is_permitted(self.permit, permission)):
+        if not (allowed := await self.is_permitted(permission)):
             self._refused_in = self._hops
         return allowed
 
@@ -240,13 +303,8 @@ class AgentDialogue(AcpDialogue):
     def has_ending(self) -> bool:
         """Some agents end the turn at a refusal. The model is told instead, as on every other CLI."""
         is_clean = setting(self.parser.held, "result", "stopReason") == "end_turn"
-        if is_clean and self._refused_in == self._hops and self.parser.is_between_hops:
-            self._refused_in = None
-            self.parser.go_on()
-            if self._is_last_hop():
-                self.out_of_hops()
-            else:
-                self.spawn(self._tell_of_refusal())
+        if is_clean and self._refused_in == self._hops and self.parser.is_between_hops and not self._reasons:
+            self.tell_of_refusal(_REFUSED)
         return super().has_ending()
 
     def out_of_hops(self) -> None:
@@ -254,9 +312,15 @@ class AgentDialogue(AcpDialogue):
             self.parser.recount(self._record_of_turn.read())
         super().out_of_hops()
 
-    async def _tell_of_refusal(self) -> None:
-        blocks = [{"type": "text", "text": _REFUSED}]
-        await self.ask("session/prompt", {"sessionId": self.conversation, "prompt": blocks})
+    def tell_of_refusal(self, text: str) -> None:
+        self._refused_in = None
+        super().tell_of_refusal(text)
+
+    def begin_again(self, earlier: Parser) -> None:
+        self._refused_in = None
+        if self._record_of_turn:
+            self._record_of_turn.begin(self.conversation or "")
+        super().begin_again(earlier)
 
     def follow(self, events: list[Event]) -> None:
         """A subagent's messages are no hops."""

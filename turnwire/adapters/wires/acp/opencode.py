@@ -144,7 +144,7 @@ class OpenCodeProvider(ProfileProvider):
                 raise ProviderError(needs_trust(self.title, obeyed))
             if left := next(found_from(folder, (*_FILES, ".opencode", "AGENTS.md"), home), None):
                 notice = Notice(f"opencode leaves out {left} and the folder's other settings. See trust_folder.")
-        setup = Setup(self.directory(), self.tickets(), self.model, self.mode, StoredMessages(env))
+        setup = Setup(self.directory(), self.model, self.mode, StoredMessages(env))
         return Launch(OpenCodeDialogue(request, opening, parser, self.permit, setup), ["acp", *self.args], env, notice)
 
     def _config(self, env: Mapping[str, str]) -> Json:

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -76,6 +76,22 @@ class AcpParser(Parser):
     @abstractmethod
     def _ending(self, result: Json, evidence: Evidence | None) -> None:
         """Without evidence, as in a log, the agent's own reason is all that there is."""
+
+    @abstractmethod
+    def before_wait(self) -> None:
+        """The open messages are about to be ended, in the middle of their hop."""
+
+    def after_wait(self) -> None:
+        """Take up what `before_wait` has put aside."""
+
+    def go_on(self) -> None:
+        """Take the ending that is held for the end of a hop, since the client prompts again."""
+        self.held = None
+
+    def inherit(self, earlier: Self) -> None:
+        """Read the next turn of the process whose last one the `earlier` parser read."""
+        self.model, self.holds_ending = earlier.model, earlier.holds_ending
+        self.tracker.summarise(conversation=earlier.tracker.conversation)
 
     def conclude(self, evidence: Evidence | None) -> None:
         frame, self.held = self.held, None

@@ -87,6 +87,7 @@ class QwenProvider(ProfileProvider):
     title, program, package = "Qwen Code", "qwen", QwenDialogue.package
     own_keys = ("QWEN_", "DASHSCOPE_", "OPENAI_")
     longest_name = 63 - len(f"mcp__{SERVER}__")
+    can_keep_warm = False
 
     def environment(self) -> dict[str, str]:
         given = present(OPENAI_BASE_URL=self.base_url, OPENAI_API_KEY=self._api_key)
@@ -122,7 +123,7 @@ class QwenProvider(ProfileProvider):
         args += [] if named else option("--approval-mode", mode)
         if (self.base_url or self._api_key) and not values_of(self.args, "--auth-type"):
             args += ["--auth-type", "openai"]
-        setup = Setup(str(folder), self.tickets(), mode=mode, record=RequestSpans(telemetry))
+        setup = Setup(str(folder), mode=mode, record=RequestSpans(telemetry))
         notice = None if is_trusted else Notice(f"Qwen Code leaves out {obeyed}, as the folder is not trusted.")
         return Launch(QwenDialogue(request, opening, parser, self.permit, setup), [*args, *self.args], env, notice)
 

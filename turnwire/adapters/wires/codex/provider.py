@@ -21,7 +21,6 @@ from turnwire.adapters.wires.codex.parser import AppServerParser
 from turnwire.adapters.wires.codex.permissions import CodexPermissions
 from turnwire.adapters.wires.codex.request import call_response, dynamic_tools, inputs, instructions, turn_params
 from turnwire.blocks.events import Event, Json
-from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.messages import Part
 
 INTERRUPTING = 2.0
@@ -195,7 +194,8 @@ class CodexDialogue(RpcDialogue):
             case "item/permissions/requestApproval", _:
                 return {"permissions": params["permissions"] if await self._allows(params) else {}, "scope": "turn"}
             case "mcpServer/elicitation/request", {"_meta": {"codex_approval_kind": "mcp_tool_call"}}:
-                terms = [params.get("serverName"), params.get("message"), params["_meta"].get("tool_params")]
+                terms = {name: params.get(name) for name in ("serverName", "message")}
+                terms["arguments"] = params["_meta"].get("tool_params")
                 allowed = await self._is_permitted(self.permission(self._mcp_call(params), params), terms)
                 return {"action": "accept" if allowed else "decline"}
             case "item/tool/requestUserInput", {"questions": list(questions)} if self.permit:
@@ -208,15 +208,11 @@ class CodexDialogue(RpcDialogue):
         terms = {name: params[name] for name in _TERMS if params.get(name) is not None}
         return await self._is_permitted(self.permission(params.get("itemId"), params), terms)
 
-    async def _is_permitted(self, permission: Permission, terms: object) -> bool:
+    async def _is_permitted(self, permission: Permission, terms: Json) -> bool:
         if self._approves_nothing:  # The user's own choice.
             return False
-        beyond_call = {name: terms[name] for name in _WIDER if name in terms} if isinstance(terms, dict) else None
-        asked = f"Run {permission.name} with {dumps(permission.input)}" if permission.name else "Allow Codex's request"
-        shown = beyond_call if permission.name else terms
-        decision = await self.decide(
-            permission, Asking(terms, prompt=asked + (f" ({dumps(shown)})?" if shown else "?"))
-        )
+        wider = {name: terms[name] for name in _WIDER if name in terms} if permission.name else None
+        decision = await self.decide(permission, Asking(terms, details=wider))
         if isinstance(decision, Deny) and decision.reason:  # A refusal has no place for one.
             self.steer([{"type": "text", "text": f"About your call of {permission.name}: {decision.reason}"}])
         return isinstance(decision, Allow)

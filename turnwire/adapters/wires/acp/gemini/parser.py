@@ -62,6 +62,9 @@ class GeminiAcpParser(AcpParser):
         message = self.tracker.open_messages.get(None)
         return message.usage.total_tokens if message and message.usage else 0
 
+    def before_wait(self) -> None:
+        self._counted += self.latest_tokens()
+
     def host_call(self, name: str, arguments: Any, *, may_wait: bool = False) -> list[Event]:
         """The CLI makes one at a time, and announces no subagent's."""
         call = self.tracker.message(model=self.model).last_call

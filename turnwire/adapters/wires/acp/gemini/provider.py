@@ -1,14 +1,15 @@
 """`gemini-cli:MODEL` runs `gemini --acp`. With no model, the CLI chooses."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from turnwire.adapters.agent_cli.conversation import Opening
 from turnwire.adapters.agent_cli.jsonrpc import SERVER
-from turnwire.adapters.agent_cli.permission import Permit, is_permitted
+from turnwire.adapters.agent_cli.permission import Permit
 from turnwire.adapters.agent_cli.provider import Launch
-from turnwire.adapters.agent_cli.settings import option, setting
+from turnwire.adapters.agent_cli.settings import delete_all, home_of, option, read_text, setting
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires import GEMINI_ACP
@@ -18,6 +19,7 @@ from turnwire.adapters.wires.acp.folders import named_mode, tools_need_trust
 from turnwire.adapters.wires.acp.gemini.parser import GeminiAcpParser
 from turnwire.adapters.wires.acp.gemini.telemetry import WRITING, Telemetry
 from turnwire.adapters.wires.acp.gemini.workspace import Workspace
+from turnwire.adapters.wires.acp.parser import Evidence
 from turnwire.blocks.events import Event, Json, ToolResult
 from turnwire.classification.failure import ProviderError
 
@@ -30,6 +32,7 @@ TELLING = 10.0
 
 class GeminiDialogue(AcpDialogue):
     agent_name, package, oldest = "gemini-cli", "@google/gemini-cli", "0.72.0"
+    writing = WRITING
     parser: GeminiAcpParser
 
     def __init__(
@@ -63,6 +66,12 @@ class GeminiDialogue(AcpDialogue):
             raise ProviderError(tools_need_trust("Gemini", workspace.folder, workspace.obeyed, "args=['--skip-trust']"))
         self.spawn(self._watch_telemetry())
 
+    def begin_again(self, earlier: Parser) -> None:
+        self._hops = self._earlier_hops = self._telemetry.replies = 0
+        self._telemetry.evidence = Evidence()
+        self.spawn(self._watch_telemetry())
+        super().begin_again(earlier)
+
     async def _watch_telemetry(self) -> None:
         while not self.over:
             await asyncio.sleep(POLL)
@@ -74,7 +83,7 @@ class GeminiDialogue(AcpDialogue):
         if self.request.tools and setting(call, "_meta", "gemini-cli", "mcp", "server_name") == SERVER:
             return True
         permission = self.permission(call.get("toolCallId"), asked)
-        return await is_permitted(self.permit, permission) and await self._reply_was_whole()
+        return await self.is_permitted(permission) and await self._reply_was_whole()
 
     async def call_for(self, params: Json) -> ToolResult:
         is_harmless = any(tool.read_only and tool.name == params["name"] for tool in self.request.tools)
@@ -90,7 +99,7 @@ class GeminiDialogue(AcpDialogue):
         if not self.over:
             self.parser.tracker.finish(reason)
             self.over = self._stopped_at_call = True
-            self.send({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.conversation}})
+            self.cancel()
             self.process.end_input()
             self.process.expect_exit()
             self.process.wake()
@@ -103,12 +112,14 @@ class GeminiDialogue(AcpDialogue):
             return None
         self.process.wake()
         await self.next_lines()  # An MCP request can overtake the lines that begin its hop.
-        if not self.parser.latest_tokens():  # Without token counts, `_hops` may be too few.
+        # A wait ends a message in the middle of its hop, so after one the hops are told by their token counts.
+        counted = sum(bool(message.usage) for message in self.parser.tracker.messages) if self._earlier_hops else 0
+        if not (counted or self.parser.latest_tokens()):  # Without token counts, `_hops` may be too few.
             await asyncio.sleep(WRITING)
         self._telemetry.read()
         with suppress(TimeoutError):
             async with asyncio.timeout(TELLING):
-                while self._telemetry.replies < self._hops:  # noqa: ASYNC110 (nothing announces a write to a file)
+                while self._telemetry.replies < (counted or self._hops):  # noqa: ASYNC110 (a file is polled)
                     await asyncio.sleep(POLL)
         return self._telemetry.evidence.reason
 
@@ -136,6 +147,7 @@ class GeminiCliProvider(AcpProvider):
     wire = GEMINI_ACP
     title, program, package = "Gemini", "gemini", GeminiDialogue.package
     own_keys = ("GEMINI_", "GOOGLE_")
+    home_variables = ("GEMINI_CLI_HOME",)
     longest_name = 63 - len(HOST_PREFIX)
 
     def parser_options(self) -> Json:
@@ -151,6 +163,12 @@ class GeminiCliProvider(AcpProvider):
             env["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key" if env.get("GEMINI_API_KEY") else "gateway"
         return env
 
+    async def forget(self, conversations: set[str]) -> set[str]:
+        env = self.environment()
+        home = Path(self.directory(), env.get("GEMINI_CLI_HOME") or home_of(env), ".gemini")
+        await asyncio.to_thread(delete_all, (path for id in conversations for path in _files_of(id, home)))
+        return set()
+
     def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         assert isinstance(parser, GeminiAcpParser)
         args, env = ["--acp", *(option("--model", self.model) if self.model else ())], self.environment_for(request)
@@ -163,6 +181,15 @@ class GeminiCliProvider(AcpProvider):
         telemetry = Telemetry(private)
         if not workspace.has_telemetry():
             env |= telemetry.variables()
-        setup = Setup(self.directory(), self.tickets())
+        setup = Setup(self.directory())
         dialogue = GeminiDialogue(request, opening, parser, self.permit, setup, workspace, telemetry)
         return Launch(dialogue, [*args, *workspace.policy_arguments(private), *self.args], env)
+
+
+def _files_of(conversation: str, home: Path) -> Iterator[Path]:
+    """A chat's file has only the start of the id in its name, and the whole id in its first lines."""
+    yield from (
+        file for file in home.glob(f"tmp/*/chats/*-{conversation[:8]}.json*") if conversation in read_text(file)[:200]
+    )
+    for pattern in (conversation, f"*/{conversation}", f"*/session-{conversation}*"):
+        yield from home.glob(f"tmp/*/{pattern}")
