@@ -3,17 +3,16 @@
 import asyncio
 import itertools
 import socket
-import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import web
 
+from turnwire.testing.background import Background
 from turnwire.testing.exchange import HttpRequest
 from turnwire.testing.waiting import Flag
 
-T = TypeVar("T")
 BACKLOG = 4096
 """Load tests connect hundreds of clients at once."""
 
@@ -87,32 +86,3 @@ class _NumberingServer(web.Server):
         if connection.request and not connection.request.finished:
             connection.request.left_early = True
         connection.closed.set()
-
-
-class Background:
-    """An event loop on a thread of its own, so that a fake answers sync and async tests alike."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="turnwire-fake", daemon=True)
-        self._thread.start()
-
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-    def close(self, stop_listening: Callable[[], None]) -> None:
-        """Does nothing the second time."""
-        if self._loop.is_closed():
-            return
-        self._loop.call_soon_threadsafe(stop_listening)
-        self.run(_cancel_other_tasks())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-
-async def _cancel_other_tasks() -> None:
-    tasks = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

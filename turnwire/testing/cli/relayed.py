@@ -10,8 +10,8 @@ from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any
 
+from turnwire.testing.background import Background
 from turnwire.testing.cli.executable import Executable
-from turnwire.testing.loopback import Background
 
 MISTAKE_EXIT_CODE = 70
 VERSION_QUERIES = (["--version"], ["-v"], ["-V"])
