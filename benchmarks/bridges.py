@@ -10,7 +10,7 @@ from typing import Any
 import agents
 import pydantic_ai
 from langchain_anthropic import ChatAnthropic
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.google import GoogleModel
@@ -29,11 +29,14 @@ from turnwire.testing import Call, ReplayServer, Reply, Text
 LENGTHS = (20, 1000)
 """Of a reply, in deltas."""
 CALL_LENGTH = 200
+EARLIER_TURNS = 50
 MODEL = "test-model"
 CLAUDE = "claude-sonnet-4-6"
 """Its default output limit is too high for a whole reply, so only LangChain asks for one."""
-GEMINI = "gemini-2.5-flash"
-Ask = Callable[[bool], Awaitable[str]]
+GEMINI = "gemini-3.5-flash"
+Answer = tuple[str, Callable[[], list[Any]]]
+"""The text, and a way to the history that ends with it."""
+Ask = Callable[[bool, list[Any]], Awaitable[Answer]]
 
 
 def note(text: str) -> str:
@@ -47,30 +50,30 @@ def with_a_call(words: list[str]) -> Callable[[Any], Reply]:
     return lambda request: answer if b"Noted." in request.body else call
 
 
-async def ask_pydantic_ai(agent: pydantic_ai.Agent, stream: bool) -> str:
-    return (await agent.run("Hello", event_stream_handler=(lambda _, events: drain(events)) if stream else None)).output
+async def ask_pydantic_ai(agent: pydantic_ai.Agent, stream: bool, history: list[Any]) -> Answer:
+    handler = (lambda _, events: drain(events)) if stream else None
+    result = await agent.run("Hello", message_history=history, event_stream_handler=handler)
+    return result.output, result.all_messages
 
 
-async def ask_langchain(chat: Any, stream: bool) -> str:
-    messages: list[Any] = ["Hello"]
+async def ask_langchain(chat: Any, stream: bool, history: list[Any]) -> Answer:
+    messages = [*history, HumanMessage("Hello")]
     while True:
         if stream:
             first, *rest = [chunk async for chunk in chat.astream(messages)]
-        message = first + rest if stream else await chat.ainvoke(messages)
+        messages.append(message := first + rest if stream else await chat.ainvoke(messages))
         if not message.tool_calls:
-            return message.text
-        messages += [
-            message,
-            *(ToolMessage(note(**call["args"]), tool_call_id=call["id"]) for call in message.tool_calls),
-        ]
+            return message.text, messages.copy
+        messages += (ToolMessage(note(**call["args"]), tool_call_id=call["id"]) for call in message.tool_calls)
 
 
-async def ask_openai_agents(agent: agents.Agent, stream: bool) -> str:
-    if not stream:
-        return (await agents.Runner.run(agent, "Hello")).final_output
-    result = agents.Runner.run_streamed(agent, "Hello")
-    await drain(result.stream_events())
-    return result.final_output
+async def ask_openai_agents(agent: agents.Agent, stream: bool, history: list[Any]) -> Answer:
+    items = [*history, {"role": "user", "content": "Hello"}]
+    if stream:
+        await drain((result := agents.Runner.run_streamed(agent, items)).stream_events())
+    else:
+        result = await agents.Runner.run(agent, items)
+    return result.final_output, result.to_input_list
 
 
 def contenders(provider: tw.Provider, client: Any, dialect: str, url: str, tools: list[Any]) -> dict[str, list[Ask]]:
@@ -101,19 +104,22 @@ def contenders(provider: tw.Provider, client: Any, dialect: str, url: str, tools
     return found
 
 
-async def costs(asks: list[Ask], stream: bool, expected: str, requests: int) -> list[str]:
-    async def repeat(ask: Ask) -> None:
+async def costs(asks: list[Ask], stream: bool, expected: str, requests: int, earlier: int) -> list[str]:
+    async def repeat(ask: Ask, history: list[Any]) -> None:
         for _ in range(requests):
-            if await ask(stream) != expected:
+            if (await ask(stream, history))[0] != expected:
                 raise AssertionError(f"{ask} gave the wrong text.")
 
-    runs = {"ours": partial(repeat, asks[0]), "theirs": partial(repeat, asks[1])}
+    runs = {}
+    for name, ask in zip(("ours", "theirs"), asks, strict=True):
+        _, turn = await ask(False, [])
+        runs[name] = partial(repeat, ask, turn() * earlier)
     # This thread's time alone, because the server has another in this process.
     ours, theirs = (await compare(runs, rounds=3, clock=time.thread_time)).values()
     return [duration(ours / requests), duration(theirs / requests), ratio(ours, theirs, target=1)]
 
 
-async def measure(deltas: int, tools: list[Any]) -> None:
+async def measure(deltas: int, tools: list[Any], earlier: int = 0) -> None:
     words = [f"word{number} " for number in range(deltas)]
     rows: dict[bool, list[list[str]]] = {True: [], False: []}
     for dialect, model in [*((dialect, MODEL) for dialect in PREFIXES), ("anthropic", CLAUDE), ("gemini", GEMINI)]:
@@ -124,9 +130,10 @@ async def measure(deltas: int, tools: list[Any]) -> None:
                 for framework, asks in contenders(provider, client, dialect, server.url, tools).items():
                     for stream, table in rows.items():
                         requests = 1 if stream and deltas > 100 else 5
-                        table.append([framework, wire, *await costs(asks, stream, "".join(words), requests)])
+                        table.append([framework, wire, *await costs(asks, stream, "".join(words), requests, earlier)])
     header = ("Framework", "Wire", "Our bridge", "Its own adapter", "Ratio")
     work = f"a turn with a call and a reply, each of {deltas:,} words" if tools else f"a reply of {deltas:,} deltas"
+    work += f" after {earlier} turns" if earlier else ""
     print_table(f"CPU for {work}, streamed frame by frame over a loopback socket:", header, sorted(rows[True]))
     print_table("The same, where the framework does not stream:", header, sorted(rows[False]))
 
@@ -135,6 +142,7 @@ async def measure_all() -> None:
     for deltas in LENGTHS:
         await measure(deltas, [])
     await measure(CALL_LENGTH, [note])
+    await measure(LENGTHS[0], [], EARLIER_TURNS)
 
 
 def main() -> None:

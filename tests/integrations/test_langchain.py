@@ -6,6 +6,7 @@ from langchain.agents import create_agent
 from langchain_core.exceptions import ModelTimeoutError, OutputParserException
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import ConfigurableField
+from langchain_openai import custom_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -255,3 +256,23 @@ def test_a_history_from_langchains_own_model_keeps_its_signatures(replay_server)
     said = AIMessage(content, response_metadata={"model_provider": "anthropic"})
     ChatTurnwire(server.provider("anthropic:claude-sonnet-4-6")).invoke(["Hi", said, "Thanks"])
     assert server.requests[0].json["messages"][1]["content"] == content
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_custom_tool_of_openais_gets_its_plain_text(replay_server, streaming):
+    @custom_tool
+    def run(code: str) -> str:
+        """Run code."""
+        return f"Ran {code}"
+
+    call = {"type": "custom_tool_call", "id": "ctc_1", "call_id": "c1", "name": "run", "input": "1 + 1"}
+    server = replay_server(replies.responses(call), "Two.")
+    create_agent(ChatTurnwire(server.provider("openai:gpt-5"), streaming=streaming), [run]).invoke({"messages": "Hi"})
+    _, sent, output = server.requests[1].json["input"]
+    assert (sent, output["type"], output["output"]) == (call, "custom_tool_call_output", "Ran 1 + 1")
+
+
+@pytest.mark.parametrize("arguments", ["null", " ", ""])
+def test_the_chunks_of_a_call_without_arguments_add_up_to_one_call(arguments):
+    first, *rest = ChatTurnwire(ScriptedProvider(Reply(Call("now", arguments)), dialect="openai-chat")).stream("Hi")
+    assert [chunk["args"] for chunk in (first + rest).tool_call_chunks] == ["{}"]

@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 from pydantic import BaseModel
@@ -200,3 +201,12 @@ async def test_a_fenced_answer_is_unfenced_and_a_filtered_one_raises():
     assert (result.output, result.response.text) == ([1], '{"response": [1]}')
     with pytest.raises(ContentFilterError):
         await agent.run("Hi")
+
+
+async def test_streamed_output_that_was_rejected_gives_way_to_its_correction():
+    first = Reply(Call("final_result", {"name": "Rome"})).encode("anthropic")
+    rejected = re.sub(rb'("stop_reason": ?)"tool_use"', rb'\1"malformed_tool_use"', first)
+    model = ScriptedProvider(rejected, Reply(Call("final_result", {"name": "Oslo"})))
+    async with agent_on(model, output_type=City).run_stream("Hi") as result:
+        assert await result.get_output() == City(name="Oslo")
+    assert [call.args_as_dict() for call in result.response.tool_calls] == [{"name": "Oslo"}]

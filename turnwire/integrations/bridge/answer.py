@@ -195,6 +195,11 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
+def takes_plain_text(native: Json | None) -> bool:
+    """Whether a call with this native data is to one of OpenAI's custom tools."""
+    return (native or {}).get("type") == "custom_tool_call"
+
+
 def signature_of(block: BlockEnd) -> Any:
     native = block.native or {}
     return native.get("signature") or native.get("encrypted_content")

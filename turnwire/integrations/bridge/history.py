@@ -12,7 +12,7 @@ from turnwire.blocks.context import marker
 from turnwire.blocks.events import Compacted, Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.blocks.messages import Message
-from turnwire.integrations.bridge.answer import digest
+from turnwire.integrations.bridge.answer import digest, takes_plain_text
 
 
 def call_part(id: str, name: str, arguments: str | Json | None) -> Json:
@@ -63,11 +63,13 @@ def adopted(dialect: str, parts: list[Json]) -> list[Message]:
 
 def recalled(record: Json | None, texts: Sequence[str], calls: Sequence[Json]) -> list[Message]:
     """Our messages for a framework's assistant message, which shows these texts and these `call_part`s."""
+    is_edited = not record or digest("".join(texts)) != record["text"]
+    if record and not (is_edited or calls or record["calls"]) and record["messages"]:  # As most of a long history is.
+        return [{**message, "content": [*message["content"]]} for message in record["messages"]]
     shown = [plain_text(text) for text in texts if text]
     if not record or all(message["role"] != "assistant" for message in record["messages"]):
         return [said("assistant", [*shown, *calls])]
     offered = set(record["calls"].values())
-    is_edited = digest("".join(texts)) != record["text"]
     standing = {record["calls"].get(call["id"], call["id"]): call for call in calls}
     messages: list[Any] = [{**message, "content": []} for message in record["messages"]]
     for message, recorded in zip(messages, record["messages"], strict=True):
@@ -89,6 +91,8 @@ def _as_edited(recorded: Json, shown: Json) -> Json:
     """The recorded call, with its native id and signature, under the name by which results will look for it."""
     call = {**recorded, "block": shown["block"]}
     is_runnable = isinstance(shown["input"], dict) and call.get("status") != "cut"
-    if is_runnable and (shown["name"], shown["input"]) != (call.get("name"), call.get("input")):
+    if is_runnable and takes_plain_text(call.get("native")):
+        call["text"] = shown["input"].get("__arg1", shown["text"])  # As LangChain holds it.
+    elif is_runnable and (shown["name"], shown["input"]) != (call.get("name"), call.get("input")):
         call |= {key: shown[key] for key in ("name", "text", "input")}
     return call

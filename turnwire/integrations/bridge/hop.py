@@ -27,7 +27,7 @@ from turnwire.blocks.events import (
     ToolResult,
 )
 from turnwire.blocks.state import TurnState
-from turnwire.integrations.bridge.answer import CallIds, HopAnswer
+from turnwire.integrations.bridge.answer import CallIds, HopAnswer, OfferedCall
 from turnwire.integrations.bridge.settings import dialect_of
 from turnwire.loop.compaction import by_provider
 from turnwire.loop.hooks import Observer
@@ -35,6 +35,7 @@ from turnwire.loop.hops import ApiDriver, Hops, Preparer
 from turnwire.loop.limits import Budget, Halt, Retry
 
 _NO_BUDGET = Budget(hops=None)
+_MAX_HELD = 64
 _SILENCES = ("PROVIDER_TIMEOUT", "PROVIDER_STREAM_CUT", "PROVIDER_UNREACHABLE")
 """How a request fails that was silent for longer than the API or the network allows."""
 
@@ -91,7 +92,7 @@ class FrameworkHop:
         self._homes: dict[str, str] = {}  # For each top-level block, the message that the framework shows it in.
         self._held: list[Delta] = []
         self._ids = CallIds(request.history)
-        self._streaming: set[str] = set()  # The calls whose arguments are shown as they come.
+        self._calls: dict[str, str | None] = {}  # Those that stream, each with the arguments held back so far.
         self._frames: list[Any] = []  # Those that hold more than their events show.
 
     async def run(self, *, however_long: bool = False) -> HopAnswer:
@@ -171,14 +172,26 @@ class FrameworkHop:
             match event:
                 case TextDelta() | ReasoningDelta() if event.block in homes:
                     deltas.append(self._delta(event, event.delta))
-                case ToolCallDelta() if event.block in self._streaming:
-                    deltas.append(Delta("tool_call", event.block, homes[event.block], event.delta))
+                case ToolCallDelta() if event.block in self._calls:
+                    deltas += self._arguments(event.block, event.delta)
                 case ToolCallStart(block=block, executor="client", name=str(name)) if block in homes:
-                    self._streaming.add(block)
+                    self._calls[block] = ""
                     deltas.append(Delta("tool_call", block, homes[block], "", (self._ids.of(block, event.id), name)))
+                case ToolCallEnd() if self._calls.get(event.block) is not None and not OfferedCall("", event).fault:
+                    deltas.append(Delta("tool_call", event.block, homes[event.block], OfferedCall("", event).arguments))
                 case ToolCallEnd() | ToolResult():
                     deltas += self._run_of(event.block)
         return deltas
+
+    def _arguments(self, block: str, delta: str) -> Batch:
+        """They wait until they show themselves to be an object, since `null` or a blank is to become one."""
+        if (held := self._calls[block]) is not None:
+            delta = held + delta
+            if not delta.lstrip().startswith("{"):
+                self._calls[block] = delta[:_MAX_HELD]
+                return []
+            self._calls[block] = None
+        return [Delta("tool_call", block, self._homes[block], delta)]
 
     def _run_of(self, block: str | None) -> Batch:
         call = self._state.blocks[block].end if block and block in self._homes else None

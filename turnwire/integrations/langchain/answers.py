@@ -10,12 +10,13 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.utils.json import parse_partial_json
+from msgspec.structs import replace
 
 from turnwire.adapters.building.request import present
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json, ReasoningEnd, RefusalEnd, TextEnd, ToolCallEnd, ToolResult, Usage
-from turnwire.blocks.jsontext import encodable
-from turnwire.integrations.bridge.answer import RECORD, HopAnswer, Kept, OfferedCall, signature_of
+from turnwire.blocks.jsontext import dumps, encodable
+from turnwire.integrations.bridge.answer import RECORD, HopAnswer, Kept, OfferedCall, signature_of, takes_plain_text
 from turnwire.integrations.bridge.content import audio_tokens, file_in, files_from
 from turnwire.integrations.bridge.hop import Batch, Delta
 
@@ -24,21 +25,32 @@ _FINISH_REASONS = {"end": "stop", "tool_use": "tool_calls", "refusal": "content_
 
 def message_of(answer: HopAnswer, model: Provider) -> AIMessage:
     blocks: list[Any] = list(_blocks(answer).values())
+    calls = _calls(answer)
     is_plain = len(blocks) < 2 and all(block.keys() == {"type", "text"} for block in blocks)
     return AIMessage(
         content="".join(block["text"] for block in blocks) if is_plain else blocks,
         tool_calls=[
             tool_call(name=call.name, args=encodable(call.end.input or {}), id=call.id)
-            for call in answer.calls
+            for call in calls
             if not call.fault
         ],
         invalid_tool_calls=[
             invalid_tool_call(name=call.name, args=call.end.text, id=call.id, error=call.fault)
-            for call in answer.calls
+            for call in calls
             if call.fault
         ],
         **_facts(answer, model),
     )
+
+
+def _calls(answer: HopAnswer) -> list[OfferedCall]:
+    """OpenAI's custom tools take plain text, which LangChain passes as a tool's one argument."""
+    return [
+        call._replace(end=replace(call.end, input={"__arg1": call.end.text}, text=dumps({"__arg1": call.end.text})))
+        if takes_plain_text(call.end.native)
+        else call
+        for call in answer.calls
+    ]
 
 
 def _blocks(answer: HopAnswer) -> dict[str, Json]:
@@ -151,14 +163,14 @@ class Chunks:
         return self._call_chunk(delta.block, delta.text, id, name)
 
     def ending(self, answer: HopAnswer, model: Provider) -> Iterator[ChatGenerationChunk]:
-        blocks, calls = _blocks(answer), {call.end.block: call for call in answer.calls}
+        blocks, calls = _blocks(answer), {call.end.block: call for call in _calls(answer)}
         is_right = all(key in blocks and _text(blocks[key]) == "".join(texts) for key, texts in self._streamed.items())
         for key, (name, pieces) in self._calls.items():
             call, sent = calls.get(key), "".join(pieces)
             is_same = call is not None and call.name == name and (call.fault or call.arguments.startswith(sent))
             is_right = is_right and bool(is_same)
             if not (call and is_same) or call.fault:
-                yield self._call_chunk(key, _spoiler(sent))
+                yield self._call_chunk(key, _spoiler(sent) + (call.end.text if call and not sent else ""))
             elif rest := call.arguments[len(sent) :]:
                 yield self._call_chunk(key, rest)
         yield from self._rest(blocks) if is_right else self._correction(blocks)

@@ -59,15 +59,22 @@ def has_cache_mark(messages: Sequence[BaseMessage]) -> bool:
 
 
 def _assistant(message: AIMessage) -> list[Message]:
-    texts = [block["text"] for block in message.content_blocks if block["type"] == "text"]
+    record = message.response_metadata.get(RECORD)
+    # Ours holds standard blocks already, and to convert them would cost more than the rest of the request.
+    content: Any = message.content if record else message.content_blocks
+    blocks = [content] if isinstance(content, str) else content
+    texts = [each if isinstance(each, str) else each["text"] for each in blocks if _is_text(each)]
     given: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
     calls = [call_part(call["id"] or "", call["name"] or "", call["args"]) for call in given]
-    record = message.response_metadata.get(RECORD)
     if not record and (dialect := _ADAPTERS.get(message.response_metadata.get("model_provider", ""))):
-        parts = [ours for block in message.content_blocks if (ours := _adopted(block, dialect))]
+        parts = [ours for block in blocks if (ours := _adopted(block, dialect))]
         if any(part["type"] != "text" for part in parts):
             return adopted(dialect, [*parts, *calls])
     return recalled(record, texts, calls)
+
+
+def _is_text(block: str | Json) -> bool:
+    return isinstance(block, str) or block.get("type") == "text"
 
 
 def _adopted(block: Any, dialect: str) -> Json | None:
@@ -83,6 +90,8 @@ def _adopted(block: Any, dialect: str) -> Json | None:
 
 def _parts(message: BaseMessage) -> list[Json]:
     """`content_blocks` has already brought each provider's own form of a block to the standard one."""
+    if isinstance(message.content, str):
+        return [plain_text(message.content)] if message.content else []
     return [_marked(dict(block), from_tool=message.type == "tool") for block in message.content_blocks]
 
 
@@ -113,6 +122,7 @@ def _part_of(block: Json, *, from_tool: bool) -> Json:
         upload = image if kind == "image" else file
         return dict(upload(file_id=block["file_id"], media_type=block.get("mime_type")))
     if from_tool:
-        return text_part(dumps(block.get("value", block)))
+        value = block.get("value", block)
+        return text_part(value["output"] if value.get("type") == "custom_tool_call_output" else dumps(value))
     kind = block.get("value", block).get("type")
     raise ValueError(f"This {kind!r} block holds no text, URL, file id or base64 data that turnwire could send.")

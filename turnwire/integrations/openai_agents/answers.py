@@ -90,7 +90,8 @@ def _cited(block: TextEnd, answer: HopAnswer) -> api.ResponseOutputText:
     ]
     if not (annotations or logprobs):
         return _text(block.text)
-    fields = present(annotations=annotations, logprobs=logprobs)
+    tokens = logprobs and [{**token, "bytes": token.get("bytes") or []} for token in logprobs]  # Chat has null there.
+    fields = present(annotations=annotations, logprobs=tokens)
     return api.ResponseOutputText.construct(type="output_text", text=block.text, **fields)
 
 

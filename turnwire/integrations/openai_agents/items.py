@@ -29,9 +29,11 @@ class _Assistant:
     calls: list[Json] = field(default_factory=list)
     parts: list[Json] = field(default_factory=list)
     """All of it in order, for a run that OpenAI's own model wrote."""
+    is_foreign: bool = False
 
     def add(self, item: Json) -> None:
         kind, is_ours = item.get("type", "message"), "provider_data" in item
+        self.is_foreign |= not is_ours
         if kind == "message":
             content = item["content"]
             texts = [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
@@ -62,7 +64,7 @@ def history_of(input: str | Iterable[Any]) -> list[Message]:
         item = given if isinstance(given, dict) else given.model_dump(exclude_unset=True)
         record, message = (item.get("provider_data") or {}).get(RECORD), _message_of(item)
         is_approval = item.get("type") == "mcp_approval_response"
-        if run and (message or is_approval or (record and (run.record or run.parts))):
+        if run and (message or is_approval or (record and (run.record or run.is_foreign))):
             history += run.messages()
             run = None
         if message:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pydantic_ai.exceptions import UserError
-from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.messages import CompactionPart, ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ToolChoice, ToolOrOutput
@@ -14,6 +14,7 @@ from turnwire.adapters.building.request import Request, ToolSpec, merged, presen
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json
 from turnwire.blocks.messages import Message
+from turnwire.integrations.bridge.answer import RECORD
 from turnwire.integrations.bridge.history import said
 from turnwire.integrations.bridge.settings import dialect_of, in_camel_case, takes, takes_forced_call, with_settings
 from turnwire.integrations.pydantic_ai.messages import has_cache_point
@@ -201,9 +202,11 @@ class RequestMaker:
         if previous and conversation:
             raise UserError("openai_previous_response_id and openai_conversation_id cannot both be set.")
         details = (last.provider_details if last else None) or {}
-        if last and previous and details.get("stored"):
+        if last and any(isinstance(part, CompactionPart) for part in last.parts):
+            previous = previous and "auto"  # The compaction stands for all that came before.
+        elif last and previous and details.get("stored", RECORD not in details):  # pydantic-ai's own model stores.
             previous, self._is_stored = last.provider_response_id, True
-        elif last and (held := details.get("conversation_id")):
+        if last and (held := details.get("conversation_id")):
             is_same_chat = self._messages[-1].conversation_id in (None, last.conversation_id)
             if conversation == held or (conversation == "auto" and is_same_chat):
                 conversation, self._is_stored = held, True
