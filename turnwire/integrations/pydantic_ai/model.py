@@ -197,7 +197,7 @@ class TurnwireModel(Model):
         instructions = self._get_instruction_parts(messages, parameters) or ()
         system = "\n\n".join(str.__str__(part.content) for part in instructions) or None
         history = await history_of(messages, self._model)
-        request = RequestMaker(self._model, self.profile, messages, settings, parameters).make(history, system)
+        request = RequestMaker(self._model, self.profile, messages, settings, parameters, history, system).make()
         timeout = settings.get("timeout")  # A number, or an httpx.Timeout.
         model = varied(self._model, timeout=getattr(timeout, "read", timeout))
         return FrameworkHop(model, request, settings.get("max_retries", self._retries))

@@ -54,19 +54,22 @@ class RequestMaker:
         messages: Sequence[ModelMessage],
         settings: Json,
         parameters: ModelRequestParameters,
+        history: list[Message],
+        system: str | None,
     ) -> None:
+        """`history` is `messages` in our form. It is changed in place."""
         self._model, self._dialect = model, dialect_of(model)
         self._profile = profile
         self._messages = messages
         self._parameters = parameters
         self._settings = {name: value for name, value in settings.items() if name not in _NOT_FOR_THE_API}
+        self._history, self._system = history, system
+        self._tools, self._settings["tool_choice"] = _tools_of(model, settings.get("tool_choice"), parameters)
         self._unsent: Json = {}
         self._is_stored = False
 
-    def make(self, history: list[Message], system: str | None) -> Request:
-        settings, parameters = self._settings, self._parameters
-        self._history, self._system = history, system
-        self._tools, settings["tool_choice"] = _tools_of(self._model, settings.get("tool_choice"), parameters)
+    def make(self) -> Request:
+        settings, parameters, history = self._settings, self._parameters, self._history
         settings["stop"] = settings.pop("stop_sequences", None)
         thinking = parameters.thinking
         settings["reasoning"] = ("medium" if thinking else "none") if isinstance(thinking, bool) else thinking
