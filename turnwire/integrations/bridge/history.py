@@ -65,7 +65,7 @@ def recalled(record: Json | None, texts: Sequence[str], calls: Sequence[Json]) -
     """Our messages for a framework's assistant message, which shows these texts and these `call_part`s."""
     is_edited = not record or digest("".join(texts)) != record["text"]
     if record and not (is_edited or calls or record["calls"]) and record["messages"]:  # As most of a long history is.
-        return [{**message, "content": [*message["content"]]} for message in record["messages"]]
+        return [cast(Message, {**message, "content": [*message["content"]]}) for message in record["messages"]]
     shown = [plain_text(text) for text in texts if text]
     if not record or all(message["role"] != "assistant" for message in record["messages"]):
         return [said("assistant", [*shown, *calls])]
