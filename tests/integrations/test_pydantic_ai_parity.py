@@ -8,7 +8,16 @@ import anthropic
 import httpx2
 import openai
 import pytest
-from pydantic_ai import Agent, BinaryContent, BinaryImage, DocumentUrl, UploadedFile, UsageLimits, messages
+from pydantic_ai import (
+    Agent,
+    BinaryContent,
+    BinaryImage,
+    DocumentUrl,
+    PromptedOutput,
+    UploadedFile,
+    UsageLimits,
+    messages,
+)
 from pydantic_ai import native_tools as native
 from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.exceptions import UsageLimitExceeded, UserError
@@ -228,6 +237,14 @@ async def test_a_history_from_pydantic_ais_own_model_keeps_its_signatures(ask, s
     history = [messages.ModelRequest.user_text_prompt("Hi"), messages.ModelResponse(parts, provider_name=system)]
     sent = {each: b"c2ln" in (await ask(each, history=history))[1].body for each in (CLAUDE, GPT, GEMINI)}
     assert [each for each, has_it in sent.items() if has_it] == [spec]
+
+
+@pytest.mark.parametrize(
+    ("spec", "mode"), [(GPT, b"json_object"), (CHAT, b"json_object"), (GEMINI, b"responseMimeType")]
+)
+async def test_prompted_output_is_held_to_json(ask, spec, mode):
+    result, request = await ask(spec, '{"response": [1]}', output_type=PromptedOutput(list[int]))
+    assert (result.output, mode in request.body) == ([1], True)
 
 
 async def test_text_of_a_subclass_of_str_is_sent(ask):

@@ -12,6 +12,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from turnwire.adapters.building.request import Request, ToolSpec, merged, present, text_part
 from turnwire.adapters.provider import Provider
+from turnwire.adapters.wires.openai_chat.fields import JSON_MODE
 from turnwire.blocks.events import Json
 from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.answer import RECORD
@@ -29,6 +30,11 @@ _INCLUDES = {
     "openai_include_web_search_sources": "web_search_call.action.sources",
     "openai_include_web_search_results": "web_search_call.results",
     "openai_include_file_search_results": "file_search_call.results",
+}
+_JSON_MODES: dict[str, Json] = {
+    "openai-chat": {"response_format": JSON_MODE},
+    "openai-responses": {"text": {"format": JSON_MODE}},
+    "gemini": {"generationConfig": {"responseMimeType": "application/json"}},
 }
 _TIERS: dict[str, Json] = {
     "anthropic": {"auto": "auto", "default": "standard_only"},
@@ -85,6 +91,8 @@ class RequestMaker:
                 self._gemini(native_tools)
             case "openai-chat" | "openai-responses":
                 self._openai()
+        if parameters.output_mode == "prompted" and not (self._tools or native_tools or self._is_stored):
+            self._json_mode()
         self._by_the_apis_names()
         output = parameters.output_object if parameters.output_mode == "native" else None
         request = Request(
@@ -106,6 +114,15 @@ class RequestMaker:
             if takes(self._model, field := _RENAMED.get(field, field)):
                 self._settings[field] = self._settings.pop(name)
 
+    def _json_mode(self) -> None:
+        """The schema is in the instructions, and a model that we know can at least be held to JSON."""
+        info = self._model.info
+        draws = self._profile.get("supports_image_output") and self._dialect == "gemini"
+        if info.window and info.output != "words" and self._dialect in _JSON_MODES and not draws:
+            self._add_to_body(_JSON_MODES[self._dialect])
+            if self._dialect == "openai-responses":  # It looks for the word in the input alone.
+                self._move_system_to_history()
+
     def _cache(self) -> None:
         cache = self._parameters.cache
         if isinstance(cache, dict):  # It asks for the fixed prefix alone.
@@ -113,10 +130,13 @@ class RequestMaker:
         else:
             self._settings["cache"] = cache or has_cache_point(self._messages)
 
-    def _mark_prefix(self, lifetime: object) -> None:
+    def _move_system_to_history(self) -> None:
         if self._system:
             self._history.insert(0, said("system", [text_part(self._system)]))
             self._system = None
+
+    def _mark_prefix(self, lifetime: object) -> None:
+        self._move_system_to_history()
         opening = next((at for at, message in enumerate(self._history) if message["role"] != "system"), 0)
         if opening:
             _mark(self._history[opening - 1], lifetime)

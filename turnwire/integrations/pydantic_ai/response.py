@@ -47,6 +47,7 @@ def response_of(answer: HopAnswer, hop: FrameworkHop) -> ai.ModelResponse:
         finish_reason=answer.native_stop,
         refusal=refusal or why.get("explanation"),
         refusal_category=why.get("category"),
+        block_reason=(native.get("promptFeedback") or {}).get("blockReason"),
         container_id=(native.get("container") or {}).get("id"),
         conversation_id=(request.extra_body or {}).get("conversation"),
     )
