@@ -250,3 +250,14 @@ async def test_prompted_output_is_held_to_json(ask, spec, mode):
 async def test_text_of_a_subclass_of_str_is_sent(ask):
     _, request = await ask(CLAUDE, prompt=type("Marked", (str,), {})("Hi"))
     assert json.dumps("Hi") in request.body.decode()
+
+
+async def test_a_search_that_gemini_shows_only_as_a_call_is_billed(ask):
+    search = {"toolCall": {"id": "s1", "toolType": "GOOGLE_SEARCH_WEB", "args": {"queries": ["rain"]}}}
+    costs = []
+    for parts in ([search], []):
+        candidate = {"content": {"parts": [*parts, {"text": "It rains."}]}, "finishReason": "STOP"}
+        body = {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 9, "candidatesTokenCount": 3}}
+        result, _ = await ask("gemini:gemini-3-flash-preview", replies.whole(body))
+        costs.append(float(result.usage.cost))
+    assert costs[0] - costs[1] == pytest.approx(0.014)

@@ -3,11 +3,13 @@
 import base64
 import struct
 
+import anthropic
+import httpx2
 import pytest
 
 import turnwire as tw
 from turnwire.adapters.building.estimate import IMAGE, PAGE, estimate_tokens, text_tokens
-from turnwire.testing import HttpError, ReplayServer, exchange
+from turnwire.testing import HttpError, ReplayServer, exchange, lookups
 
 TOOL = {"name": "look", "description": "Look around.", "parameters": {"type": "object", "properties": {}}}
 
@@ -32,7 +34,7 @@ async def test_an_api_that_counts_is_asked_with_only_the_fields_that_it_takes(sp
 
 @pytest.mark.parametrize("spec", ["groq:m", "anthropic:m"])
 async def test_without_the_route_it_is_an_estimate_and_says_so(spec, monkeypatch):
-    monkeypatch.setattr(exchange, "_COUNT_BY_ENDING", {})
+    monkeypatch.setattr(lookups, "_COUNTING", ())
     with ReplayServer() as server:
         async with server.provider(spec) as provider:
             short, long = [await provider.count_tokens("Rain in Oslo. " * times) for times in (1, 100)]
@@ -41,7 +43,7 @@ async def test_without_the_route_it_is_an_estimate_and_says_so(spec, monkeypatch
 
 
 async def test_a_refusal_is_raised_without_the_key(monkeypatch):
-    monkeypatch.setattr(exchange, "_COUNT_BY_ENDING", {})
+    monkeypatch.setattr(lookups, "_COUNTING", ())
     monkeypatch.setitem(exchange._DIALECT_BY_ENDING, "/count_tokens", "anthropic")
     with ReplayServer(HttpError(401, "The key test-key is wrong."), strict=False) as server:
         async with server.provider() as provider:
@@ -81,3 +83,11 @@ def test_a_result_counts_as_the_model_is_shown_it():
 )
 def test_a_character_weighs_by_its_script_however_long_the_text(text, least, most):
     assert all(least < text_tokens(text * times) / len(text * times) < most for times in (5, 50_000))
+
+
+async def test_a_model_that_does_not_exist_is_not_taken_for_a_missing_route():
+    error = {"type": "error", "error": {"type": "not_found_error", "message": "model: claude-none"}}
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(404, json=error))
+    async with anthropic.AsyncAnthropic(api_key="k", http_client=httpx2.AsyncClient(transport=transport)) as client:
+        with pytest.raises(tw.ProviderError, match="claude-none"):
+            await tw.provider("anthropic:claude-none", client=client).count_tokens("Hi")

@@ -91,7 +91,7 @@ class RequestMaker:
                 self._gemini(native_tools)
             case "openai-chat" | "openai-responses":
                 self._openai()
-        if parameters.output_mode == "prompted" and not (self._tools or native_tools or self._is_stored):
+        if parameters.output_mode == "prompted" and not (native_tools or self._is_stored):
             self._json_mode()
         self._by_the_apis_names()
         output = parameters.output_object if parameters.output_mode == "native" else None
@@ -117,9 +117,10 @@ class RequestMaker:
     def _json_mode(self) -> None:
         """The schema is in the instructions, and a model that we know can at least be held to JSON."""
         info = self._model.info
-        draws = self._profile.get("supports_image_output") and self._dialect == "gemini"
-        if info.window and info.output != "words" and self._dialect in _JSON_MODES and not draws:
-            self._add_to_body(_JSON_MODES[self._dialect])
+        if self._dialect == "gemini" and (self._tools or self._profile.get("supports_image_output")):
+            return
+        if info.window and info.output != "words" and info.vendor in (None, "openai", "google", "vertex"):
+            self._add_to_body(_JSON_MODES.get(self._dialect, {}))
             if self._dialect == "openai-responses":  # It looks for the word in the input alone.
                 self._move_system_to_history()
 
