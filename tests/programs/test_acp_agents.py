@@ -147,3 +147,13 @@ async def test_it_waits_for_an_approval_a_denial_and_the_callers_results(rig):
     assert ("Opening words." in sent, "Once is enough." in sent, sent.count("Sleet.")) == (True, True, 2)
     calls = [call["name"] for message in outcome.history for call in tw.calls_of(message)]
     assert calls[2:] == ["weather", "weather"]
+
+
+@pytest.mark.parametrize("rig", ["qwen"], indirect=True)
+async def test_deleting_a_session_deletes_qwens_conversation(rig):
+    with ReplayServer("Done.") as server:
+        async with tw.Runtime(":memory:", tw.Agent(rig.provider(server))) as runtime:
+            id = (await (await runtime.send("s", "Hi")).outcome()).history[-1]["conversation"]
+            assert list(rig.home.rglob(f"{id}*"))
+            await runtime.delete("s")
+    assert not list(rig.home.rglob(f"{id}*"))

@@ -132,6 +132,18 @@ async def test_claudes_question_and_a_subagents_command_wait(rig):
     assert restarts(events) == []
 
 
+@pytest.mark.parametrize("rig", [Codex], indirect=True)
+async def test_codexs_question_waits(rig):
+    options = [{"label": label, "description": "A database"} for label in ("PostgreSQL", "SQLite")]
+    question = {"id": "db", "question": "Which one?", "header": "Database", "options": options}
+    rig.server.add(Reply(Call("request_user_input", {"questions": [question]})), "Done.")
+    args = [*rig.args, "-c", "features.default_mode_request_user_input=true"]
+    async with tw.Agent(rig.provider(permit="ask", args=args)) as agent:
+        outcome = await agent.run("Hi")
+        outcome = await agent.answer(outcome, {outcome.waiting[0].block: "Neither of them."})
+    assert (outcome.text, "Neither of them." in rig.body["input"][-1]["output"]) == ("Done.", True)
+
+
 @every_cli
 async def test_a_warm_process_serves_each_turn(rig):
     rig.server.add("One.", Reply(rig.forecast()), "Two.", "Other.")

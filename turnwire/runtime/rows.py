@@ -152,7 +152,7 @@ class ConversationRow(Row):
     session: str
     id: str
     place: bytes
-    """What the provider needs to find it again."""
+    """What the provider needs to find it again, or null if that cannot delete it."""
 
 
 class WorkerRow(Row):

@@ -70,7 +70,8 @@ def opening(request: Request, *, fixed: object = None) -> Opening:
         return anew(request, "The history does not end where a conversation of the CLI did", settings)
     if left.get("fixed") != settings:
         return anew(request, "The CLI's conversation began with other tools or system text", settings)
-    prompt = [*_calls_told(request, left_off), *prompt] or [{"type": "text", "text": CONTINUE}]
+    cut = _cut_told(history[known - 1]) if left_off else []
+    prompt = [*cut, *_calls_told(request, left_off), *prompt] or [{"type": "text", "text": CONTINUE}]
     position = left["position"] if isinstance(left.get("position"), str) else None
     return Opening(prompt, conversation, digest, settings, position=position, is_final="position" not in left)
 
@@ -121,6 +122,13 @@ def digest_of(history: History) -> str:
 
 def digest_of_json(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _cut_told(reply: Message) -> list[Part]:
+    """Codex stores nothing of a text that an interrupt has cut, though the user has seen it."""
+    cut = "".join(part["text"] for part in parts_of(reply) if part["type"] == "text" and part.get("status") == "cut")
+    said = f"You were interrupted, when the user had seen this much:\n<assistant>{inert(cut)}</assistant>\n\n"
+    return [{"type": "text", "text": said}] if cut else []
 
 
 def _calls_told(request: Request, left_off: MidTurn | None) -> Iterator[Part]:

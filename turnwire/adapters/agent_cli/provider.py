@@ -142,8 +142,7 @@ class CliProvider(Provider):
         return {"spec": f"{self.name}:", "binary": binary, "cwd": self.directory(), "env": kept}
 
     async def delete_conversations(self, conversations: set[str]) -> set[str]:
-        """End the processes that are held in these conversations, delete them, and give those that are left."""
-        await held.end(lambda each: each.place[0] in conversations)
+        """Delete the CLI's own copies of these conversations, and give those that are left."""
         return await self.forget(set(filter(_UUID.fullmatch, conversations)))
 
     async def forget(self, conversations: set[str]) -> set[str]:

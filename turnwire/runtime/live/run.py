@@ -406,7 +406,8 @@ class Run(Recorder):
 
     def conversation_used(self, provider: Provider, id: str) -> None:
         held.share(id, self._work)
-        if id not in self._conversations and (place := provider.conversations_place()):
+        if id not in self._conversations:
+            place = provider.conversations_place()
             self._conversations.add(id)
             self._steps.append(partial(conversations.note, row=ConversationRow(self.claim.session, id, encode(place))))
 

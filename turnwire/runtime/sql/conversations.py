@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.json import decode
 
+from turnwire.adapters.agent_cli import held
 from turnwire.runtime.database import Database, logger
 from turnwire.runtime.rows import ConversationRow, SessionRow, Transaction, remove, save, select
 
@@ -35,8 +36,11 @@ async def _forget_at(place: bytes, ids: set[str]) -> set[str]:
     from turnwire.adapters.agent_cli.provider import CliProvider
     from turnwire.adapters.registry import provider
 
+    await held.end(lambda each: each.place[0] in ids)
+    if not (options := decode(place)):
+        return set()
     try:
-        cli = provider(**decode(place), inherit_env=False)
+        cli = provider(**options, inherit_env=False)
         assert isinstance(cli, CliProvider)
         return await cli.delete_conversations(ids)
     except Exception as error:  # The session's own deletion must not hang on a program that may be gone.

@@ -4,13 +4,14 @@ import asyncio
 import json
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from turnwire.adapters.agent_cli.conversation import Opening
 from turnwire.adapters.agent_cli.jsonrpc import SERVER
 from turnwire.adapters.agent_cli.provider import Launch
-from turnwire.adapters.agent_cli.settings import home_of, option, read_settings, setting, values_of
+from turnwire.adapters.agent_cli.settings import delete_all, home_of, option, read_settings, setting, values_of
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires.acp.agent_parser import AgentParser
@@ -88,10 +89,17 @@ class QwenProvider(ProfileProvider):
     own_keys = ("QWEN_", "DASHSCOPE_", "OPENAI_")
     longest_name = 63 - len(f"mcp__{SERVER}__")
     can_keep_warm = False
+    home_variables = ("QWEN_HOME", "QWEN_RUNTIME_DIR")
 
     def environment(self) -> dict[str, str]:
         given = present(OPENAI_BASE_URL=self.base_url, OPENAI_API_KEY=self._api_key)
         return {"QWEN_CODE_NO_RELAUNCH": "true"} | super().environment() | given
+
+    async def forget(self, conversations: set[str]) -> set[str]:
+        env = self.environment()
+        home = Path(self.directory(), env.get("QWEN_RUNTIME_DIR") or env.get("QWEN_HOME") or home_of(env) / ".qwen")
+        await asyncio.to_thread(delete_all, chain(*map(home.glob, (f"projects/*/*/{id}*" for id in conversations))))
+        return set()
 
     def start(self, request: Request, opening: Opening, parser: Parser, resources: AsyncExitStack) -> Launch:
         assert isinstance(parser, AgentParser)
