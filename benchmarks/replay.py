@@ -53,11 +53,11 @@ def cli_turns(folder: Path) -> None:
             turn = partial(_turn, spec, cwd=cwd, env=env, inherit_env=False)
             with Cassette(folder / f"{name}-cassette") as cassette:
                 turn(binary=cassette.cli(name, real).path)
-            pairs = [(turn(binary=real), _replayed(cassette.path, name, turn)) for _ in range(TURNS)]
-        theirs, ours = map(median, zip(*pairs, strict=True))
-        rows.append((f"`{name}`", duration(theirs), duration(ours), ratio(ours, theirs, target=0.1)))
-    title = f"An agent's turn on a CLI, median wall time of {TURNS}. A replay includes opening and closing its cassette"
-    print_table(title, ("CLI", "Real, on a loopback server", "Replayed", "Ratio"), rows)
+            rounds = [(turn(binary=real), *_replayed(cassette.path, name, turn)) for _ in range(TURNS)]
+        theirs, ours, rest = map(median, zip(*rounds, strict=True))
+        rows.append((f"`{name}`", duration(theirs), duration(ours), ratio(ours, theirs, target=0.1), duration(rest)))
+    header = ("CLI", "Real, on a loopback server", "Replayed", "Ratio", "Opening and closing the cassette")
+    print_table(f"An agent's turn on a CLI, median wall time of {TURNS}", header, rows)
 
 
 def _turn(spec: str, **options: object) -> float:
@@ -66,11 +66,11 @@ def _turn(spec: str, **options: object) -> float:
     return time.perf_counter() - began
 
 
-def _replayed(folder: Path, name: str, turn: Callable[..., float]) -> float:
+def _replayed(folder: Path, name: str, turn: Callable[..., float]) -> tuple[float, float]:
     began = time.perf_counter()
     with Cassette(folder, "replay") as cassette:
-        turn(binary=cassette.cli(name).path)
-    return time.perf_counter() - began
+        seconds = turn(binary=cassette.cli(name).path)
+    return seconds, time.perf_counter() - began - seconds
 
 
 def servers(folder: Path) -> None:
@@ -162,20 +162,22 @@ def _replay_all(folder: Path, size: int, prompt: Callable[[int], str]) -> tuple[
 
 def matching_runs(folder: Path) -> None:
     """The runs have the same arguments, and differ only in the prompt on stdin."""
-    figures = []
+    cassettes = []
     for size in (10, 1000):
-        stdins = ([Said(0, f"Question {number}"), Said(0, closed=True)] for number in range(size))
+        stdins = ([Said(0, f"Question {number}"), Said(0, closed=True)] for number in reversed(range(size)))
         requests = (SavedRequest(program="claude", argv=["-p"], stdin=stdin) for stdin in stdins)
-        write_cassette(folder / "runs", [Saved(each, b"Rain.\n", Sidecar(), Path("new.jsonl")) for each in requests])
-        cassette, times = Cassette(folder / "runs", "replay"), []
-        command = [cassette.cli("claude").path, "-p"]
-        for number in reversed(range(size - 10, size)):
-            began = time.perf_counter()
-            assert subprocess.check_output(command, input=f"Question {number}", text=True) == "Rain.\n"
-            times.append(time.perf_counter() - began)
+        write_cassette(folder / str(size), [Saved(one, b"Rain.\n", Sidecar(), Path("new.jsonl")) for one in requests])
+        cassettes.append(Cassette(folder / str(size), "replay"))
+
+    def run(binary: Path, number: int) -> float:
+        began = time.perf_counter()
+        assert subprocess.check_output([binary, "-p"], input=f"Question {number}", text=True) == "Rain.\n"
+        return time.perf_counter() - began
+
+    binaries = [cassette.cli("claude").path for cassette in cassettes]
+    few, many = map(median, zip(*([run(binary, number) for binary in binaries] for number in range(10)), strict=True))
+    for cassette in cassettes:
         cassette.close(complete=False)
-        figures.append(median(times))
-    few, many = figures
     row = (duration(few), duration(many), ratio(many, few, target=1.2))
     print_table(
         "Wall time of a replayed CLI's run, median of 10", ("10 recordings", "1,000 recordings", "Ratio"), [row]

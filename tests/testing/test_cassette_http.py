@@ -129,6 +129,7 @@ def test_a_repeated_request_gets_its_replies_in_order_and_each_is_needed_once(re
     [
         ("/tmp/pytest-of-a/pytest-1/test_x0/a.txt", "/tmp/pytest-of-b/pytest-22/popen-gw1/test_x0/a.txt", True),
         ("See /tmp/tmpab12_x9z/a.", "See /private/var/folders/x1/y2/T/tmpzzzzzzzz/a.", True),
+        ("/tmp/tmpaaaaaaaa/tmp/schema-vZKfsj/a.json", "/tmp/tmpbbbbbbbb/tmp/schema-xArROH/a.json", True),
         ("/tmp/notes-a1b2c3d4.txt", "/tmp/notes-zzzzzzzz.txt", True),
         ("http://localhost:4001/a", "http://127.0.0.1:52001/a", True),
         (f"Job {uuid.uuid4()} {uuid.uuid4().hex}", f"Job {uuid.uuid4()} {uuid.uuid4().hex}", True),

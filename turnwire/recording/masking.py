@@ -15,13 +15,15 @@ _SECRET_FIELD = re.compile(
     r"|(access|refresh|auth|authorization|bearer|id|session|security|api)[_-]?token)$|_(KEY|TOKEN)$"
 )
 _FIELD = re.compile(r'"([\w-]+)":\s*"(?:Bearer )?([^"\\\s]+)"')
+_OPTION = re.compile(r"--[a-z-]+|[a-z_]+")
 _PLAIN = re.compile(r"[a-z]{,11}|(/[a-z0-9._-]+)+/?")
 
 
 def secrets_in(value: Any) -> Iterator[str]:
     """The values of a JSON value's fields whose names say that they are secret, and what is shaped like a key."""
     if isinstance(value, str):
-        yield from keys_in_text(value)
+        if len(value) > SHORTEST_SECRET and not _OPTION.fullmatch(value):
+            yield from keys_in_text(value)
         if value.startswith(("{", "[")):
             yield from secrets_in(input_of(value, "complete"))
     elif isinstance(value, list):

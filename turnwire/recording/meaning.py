@@ -35,6 +35,8 @@ _MADE_UP = (
     r"[/\\](?:pytest-of-[^/\\\s]+[/\\]pytest-\w+(?:[/\\]popen-gw\d+)?(?:[/\\][\w-]+)?|[\w.-]+(?=[/\\])"
     r"|tmp\.?\w{6,}|[\w.-]*[-_]\w{8}(?=\.\w)|[\w-]{8,}+(?!\.\w))"
 )
+_NESTED = rf"(?:/tmp\w{{8}}\b|/tmp{_MADE_UP})*"
+"""A program may be given a temporary folder of its own, inside another."""
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|\b[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}\b"
 _WIRE_ID = r"\b(?:(?:srv)?toolu|tooluse|call|msg|req|chatcmpl|fc|rs)[_-](?=[A-Za-z]*\d)[A-Za-z0-9]{12,}"
 _PORT = r"(?:127\.0\.0\.1|localhost|\[::1\]|0\.0\.0\.0):\d+"
@@ -82,7 +84,7 @@ class Interpreter:
             re.escape(folder) + (_MADE_UP if folders[folder] == "tmp" else r"(?![\w-])")
             for folder in sorted(folders, key=len, reverse=True)
         ]
-        path = rf"(?:(?<![\w.~])|(?<=\\[nt]))(?:{'|'.join([*roots, _TEMPORARY + _MADE_UP])})(?:/tmp\w{{8}}\b)*"
+        path = rf"(?:(?<![\w.~])|(?<=\\[nt]))(?:{'|'.join([*roots, _TEMPORARY + _MADE_UP])}){_NESTED}"
         self._varying = re.compile(rf"(?P<dir>{path})|(?P<id>{_UUID}|{_WIRE_ID})|(?P<port>{_PORT})")
         self._text = lru_cache(4096)(self._read_text)  # Each request repeats the history and the tools.
 

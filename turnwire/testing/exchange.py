@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from turnwire.blocks.events import Json
@@ -76,12 +76,10 @@ class HttpRequest:
         except ValueError:  # Half a surrogate pair, or else no JSON at all.
             return decode_leniently(self.body)
 
-    @cached_property
+    @property
     def dialect(self) -> str | None:
         """The dialect that its path names. None if this is no request for a model's reply."""
-        is_for_reply = self.method == "POST" and not is_count(self.path)
-        endings = _DIALECT_BY_ENDING.items() if is_for_reply else ()
-        return next((dialect for ending, dialect in endings if self.path.endswith(ending)), None)
+        return _dialect_at(self.path) if self.method == "POST" else None
 
     @property
     def model(self) -> str | None:
@@ -192,6 +190,12 @@ class HttpPlaylist(Playlist[HttpRequest]):
         if dialect in _SIGNING and not findings:
             self._signatures.check(Node(body, findings), request.model or "")
         return findings
+
+
+@lru_cache(64)
+def _dialect_at(path: str) -> str | None:
+    endings = () if is_count(path) else _DIALECT_BY_ENDING.items()
+    return next((dialect for ending, dialect in endings if path.endswith(ending)), None)
 
 
 def _cue(request: HttpRequest, dialect: str, serial: int) -> Cue:

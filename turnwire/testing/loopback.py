@@ -44,7 +44,9 @@ class Loopback:
 
     async def _respond(self, incoming: web.BaseRequest) -> web.StreamResponse:
         connection = self._http.open[incoming.protocol]
-        sent = incoming.method, incoming.path, dict(incoming.query), incoming.headers, await incoming.content.read()
+        url, content = incoming.rel_url, incoming.content
+        body = content.read_nowait() if content.is_eof() else await content.read()
+        sent = incoming.method, url.path, dict(url.query) if url.raw_query_string else {}, incoming.headers, body
         connection.request = request = HttpRequest(*sent, connection.number, connection.closed)
         try:
             return await self._handler(request, incoming)

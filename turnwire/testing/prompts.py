@@ -12,6 +12,9 @@ _NOT_TEXT |= {"cache_control", "cachePoint", "source", "inlineData", "image", "i
 def last_message(body: Any) -> str:
     """The results of one round count as one message, and system messages as none."""
     history = next((body[key] for key in _HISTORIES if key in body), "") if isinstance(body, dict) else ""
+    match history:
+        case [*_, {"role": "user", "content": str(text)}]:
+            return text
     if isinstance(history, list):
         said = [each for each in reversed(history) if _kind(each) not in ("system", "developer")]
         history = [*takewhile(lambda each: _kind(each) in ("tool", "function_call_output"), said)][::-1] or said[:1]

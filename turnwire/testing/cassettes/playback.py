@@ -11,7 +11,6 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from turnwire.adapters.agent_cli.dialogue import frame_in
 from turnwire.adapters.agent_cli.secrets import secrets_of
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps
@@ -28,6 +27,7 @@ from turnwire.testing.cassettes.runs import (
     answer_meaning,
     answered_id,
     arguments_meaning,
+    frame_of_line,
     readdressed,
     request_id,
 )
@@ -226,19 +226,20 @@ class RunPlayback:
         return bool(fitting)
 
     def _shared(self, recorded: RequestMeaning, live: RequestMeaning) -> int:
+        if not live.varying:
+            return 0
         aliases = self._runs.aliases
         return sum(aliases.get(old, old) == new for old, new in zip(recorded.varying, live.varying, strict=False))
 
     def _choose(self, parting: Question | int | None) -> None:
         """Follow the best run that fits. `parting` is the place of what was just heard."""
-        leases, lead = self._runs.leases, getattr(self, "_lead", None)
+        leases, played, lead = self._runs.leases, self._shelf.played, getattr(self, "_lead", None)
 
         def rank(run: RecordedRun) -> tuple[bool, int, int, bool]:
             holder, heard = leases.get(run, (self, 0))
-            return run in used, -self._fitting[run], 0 if holder is self else heard + 1, run is not lead
+            return run.saved in played, -self._fitting[run], 0 if holder is self else heard + 1, run is not lead
 
         with self._shelf.lock:
-            used = {run for run in self._fitting if run.saved in self._shelf.played}
             best = min(self._fitting, key=rank)
             self._release()
             leases[best] = self, len(self._said) + len(self._answers)
@@ -297,7 +298,7 @@ class RunPlayback:
         self._write("stdout", b"".join(printed))
 
     def _tell(self, role: Question | int | str, line: bytes) -> bytes:
-        self._told[role] = frame = frame_in(line)
+        self._told[role] = frame = frame_of_line(line)
         if isinstance(role, Question):
             self._questions[request_id(frame)] = role
         elif isinstance(role, int) and role < len(self._ids) and answered_id(frame) != self._ids[role]:

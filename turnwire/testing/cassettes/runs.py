@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from turnwire.adapters.agent_cli.dialogue import frame_in
 from turnwire.blocks.events import Json
+from turnwire.blocks.jsontext import decode
 from turnwire.recording.cassette import Said, Saved
 from turnwire.recording.meaning import Interpreter, RequestMeaning
 from turnwire.testing.cassettes.shelf import Shelf
@@ -33,6 +34,13 @@ class Cued(NamedTuple):
     place: Question | int | None
     is_optional: bool
     """A protocol's line after the CLI's last. Whether such a line got out before the end is a matter of timing."""
+
+
+def frame_of_line(line: bytes) -> Json:
+    try:
+        return frame if isinstance(frame := decode(line), dict) else {}
+    except (ValueError, RecursionError):  # The slower reader takes half a surrogate pair.
+        return frame_in(line)
 
 
 def request_id(frame: Any) -> Hashable | None:
@@ -92,7 +100,7 @@ class RecordedRun:
 
     @cached_property
     def frames(self) -> list[Json]:
-        return [frame_in(line) for line in self.lines]
+        return list(map(frame_of_line, self.lines))
 
     @cached_property
     def roles(self) -> list[Question | int | str]:
