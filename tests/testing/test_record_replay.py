@@ -180,3 +180,9 @@ def test_a_recorded_session_plays_one_turn_for_each_prompt(fake_cli):
     fake_cli("claude", always=one + woken + b"\n" + two)
     assert answers("First") == ["One.", "Woken."]
     assert answers("First", "Second") == ["One.", "Woken.", "Two."]
+
+
+@pytest.mark.parametrize("dialect", ["claude-cli", "codex-app-server", "gemini-acp"])
+def test_a_session_splits_after_each_ending_and_keeps_a_last_turn_that_was_cut(dialect):
+    turns = [Reply("One.").encode(dialect), Reply("Two.").encode(dialect), Reply("a b").cut(-1).encode(dialect)]
+    assert [turn.body for turn in Recording(b"".join(turns)).turns()] == turns

@@ -103,6 +103,7 @@ def test_a_row_plays_what_its_python_twin_does(script, row, same):
         ("- reply: Hi\n  faults:\n  - pause: 1\n    after: Hi", 4, "under its name"),
         ("- reply: Hi\n  stop: done", 2, "'done'"),
         ("- reply: Hi\n  usage:\n    input: 3", 3, "`input` is unknown"),
+        ("- Hi\n- error:\xa0429", 2, "needs a plain space"),
         ("- Hi\n- error: 42", 2, "not an HTTP status"),
         ("- Hi\n- reply: 1.10", 2, "in quotes"),
         ("- Hi\n- reply:", 2, "Expected text"),
@@ -134,6 +135,7 @@ def test_a_recorded_reply_in_json_is_not_taken_for_a_script(script):
     assert is_script_file(script('[{"error": 429}]', "s.json"))
     assert is_script_file(script('[{"replay": "Hi"}]', "s.json"))
     assert not is_script_file(script('[{"error": {"code": 429}}]', "s.json"))
+    assert is_script_file(script('// Rows\n[{"reply": "Hi"}]', "s.json"))
     assert not is_script_file(script('[{"candidates": []}]', "s.json"))
     assert not is_script_file(script("version: 1\ninteractions: []"))
 

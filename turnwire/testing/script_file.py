@@ -31,6 +31,8 @@ _FAULTS = (
 _PROSE: dict[str, Callable[..., Part]] = {"text": Text, "reasoning": Reasoning, "refusal": Refusal}
 _ANY_ROW = ("when", "always", "faults")
 _JSON_ROWS = re.compile(rb'\[\s*(?:"|\{\s*"(?:when|always|reply|recording|faults|error"\s*:\s*(?:\d|\{\s*"status")))')
+_JSON_ROW = re.compile(rb'\{\s*"(?:when|reply)"\s*:')
+_MISTYPED_ROW = re.compile(r"(when|reply|error|recording):[^ ]")
 _VCR = re.compile(rb"^(http_)?interactions:", re.MULTILINE)
 _POLL = 0.02
 
@@ -54,7 +56,9 @@ def is_script_file(path: Path) -> bool:
     data = path.read_bytes().lstrip(b"\xef\xbb\xbf \t\r\n")
     if suffix != ".json":
         return not _VCR.search(data)
-    return data.startswith(b"[") and bool(_JSON_ROWS.match(data) or not detect(data))
+    if data.startswith(b"["):
+        return bool(_JSON_ROWS.match(data) or not detect(data))
+    return bool(_JSON_ROW.search(data)) and not detect(data)  # A broken script, which must not be served as a body.
 
 
 def read_script_file(path: str | os.PathLike[str]) -> list[ScriptRow]:
@@ -69,6 +73,8 @@ def read_script_file(path: str | os.PathLike[str]) -> list[ScriptRow]:
 
 
 def _row(row: Located, folder: Path) -> ScriptRow:
+    if isinstance(row.value, str) and (key := _MISTYPED_ROW.match(row.value)):
+        row.refuse(f"`{key[1]}:` needs a plain space after it.")
     fields = row.fields() if isinstance(row.value, dict) else {"reply": row}
     when, always, faults = (fields.pop(name, None) for name in _ANY_ROW)
     kind = _kind(row, fields, ("reply", "error", "recording"), "A row")
