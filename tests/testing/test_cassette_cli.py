@@ -201,3 +201,18 @@ def test_a_prompt_in_json_is_data_and_no_protocol(record, replay):
     replay(running("-p", input='{"result": "a", "id": 7}'))
     with pytest.raises(CassetteMismatch, match=r"\+ stdin\[0\].id: 8"):
         replay(running("-p", input='{"id": 8, "result": "a"}'))
+
+
+def test_tools_that_would_not_be_called_in_a_replay_are_refused(record, tmp_path):
+    @tw.tool
+    def weather() -> str:
+        """Today's weather."""
+        return "Rain."
+
+    def client(path):
+        provider = tw.provider("gemini-cli:", binary=path, cwd=tmp_path, env={"HOME": str(tmp_path)})
+        assert tw.Agent(provider, tools=[weather]).run_sync("Rain?").text == "Yes."
+
+    with pytest.raises(ValueError, match="tools over HTTP"):
+        record(client, "Yes.", name="gemini")
+    assert not (tmp_path / "c").exists()

@@ -103,6 +103,8 @@ class Cassette:
         if not self.recording:
             self._shelf.verify(self._unused() if complete else ())
         elif complete and (self._saved or self.path.exists()):
+            if "mcpServers" not in self.ignore:
+                _refuse_tools_over_http(self._saved)
             write_cassette(self.path, self._saved)
 
     def __enter__(self) -> Self:
@@ -136,6 +138,19 @@ class Cassette:
             is_optional = request.argv in VERSION_QUERIES or is_lookup(request.method, request.path)
             if not (is_optional or saved in self._shelf.played):
                 yield f"The recording {saved.path} was never used: {_gist(saved)}"
+
+
+def _refuse_tools_over_http(saved: list[Saved]) -> None:
+    """Their calls pass the pipes by, so a replay would neither run them nor notice that their results had changed."""
+    for each in saved:
+        for said in each.request.stdin:
+            match said.line:
+                case {"params": {"mcpServers": list(servers)}} if re.search(r"//(127\.|localhost)", str(servers)):
+                    raise ValueError(
+                        f"`{each.request.program}` reaches its client's tools over HTTP, which a cassette of a CLI "
+                        "cannot replay. Put `cassette.server` behind the real binary, or ignore 'mcpServers' to "
+                        "replay without those tools."
+                    )
 
 
 def _gist(saved: Saved) -> str:
