@@ -74,3 +74,17 @@ async def test_a_conversation_goes_with_the_last_session_that_has_used_it(start,
     await runtime.delete("other")
     assert (stored.exists(), strangers.exists(), psutil.pid_exists(fake.invocations[0].pid)) == (False, True, False)
     assert not await runtime.read(lambda tx: tx.fetch("SELECT 1 FROM turnwire_conversations"))
+
+
+@pytest.mark.parametrize(("cli", "spec"), [("claude", "claude-cli:"), ("codex", "codex:")])
+async def test_a_steer_reaches_the_cli_before_the_result_of_its_call(start, fake_cli, claude, cli, spec):
+    async def weather() -> str:
+        await runtime.send("s", "In Norwegian.", if_busy="steer")
+        return "Rain."
+
+    fake = fake_cli(cli, Reply(Call("weather", {}), "Done."), always="Done.")
+    runtime = await start(tw.Agent(tw.provider(spec, **claude.keywords), tools=[weather]))
+    outcome = await talk(runtime)
+    assert (outcome.text, tw.text_of(outcome.history[3])) == ("Done.", "In Norwegian.")
+    sent = str(fake.invocations[0].messages)
+    assert sent.index("In Norwegian.") < sent.index("Rain.")
