@@ -1,6 +1,7 @@
 """CPU for one request in each framework, through our bridge and through the framework's own adapter."""
 
 import asyncio
+import gc
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -129,7 +130,7 @@ async def measure(deltas: int, tools: list[Any], earlier: int = 0) -> None:
             async with server.provider(f"{PREFIXES.get(dialect, dialect)}:{model}") as provider, client:
                 for framework, asks in contenders(provider, client, dialect, server.url, tools).items():
                     for stream, table in rows.items():
-                        requests = 1 if stream and deltas > 100 else 5
+                        requests = 1 if stream and deltas > 100 else 10
                         table.append([framework, wire, *await costs(asks, stream, "".join(words), requests, earlier)])
     header = ("Framework", "Wire", "Our bridge", "Its own adapter", "Ratio")
     work = f"a turn with a call and a reply, each of {deltas:,} words" if tools else f"a reply of {deltas:,} deltas"
@@ -148,6 +149,7 @@ async def measure_all() -> None:
 def main() -> None:
     os.environ["LANGSMITH_TRACING"] = "false"
     agents.set_tracing_disabled(True)
+    gc.freeze()  # Or each collection between rounds goes through three frameworks, which takes longer than the work.
     asyncio.run(measure_all())
 
 
