@@ -116,7 +116,7 @@ async def costs(asks: list[Ask], stream: bool, expected: str, requests: int, ear
         _, turn = await ask(False, [])
         runs[name] = partial(repeat, ask, turn() * earlier)
     # This thread's time alone, because the server has another in this process.
-    ours, theirs = (await compare(runs, rounds=3, clock=time.thread_time)).values()
+    ours, theirs = (await compare(runs, rounds=7, clock=time.thread_time)).values()
     return [duration(ours / requests), duration(theirs / requests), ratio(ours, theirs, target=1)]
 
 
