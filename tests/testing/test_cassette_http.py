@@ -132,7 +132,11 @@ def test_a_repeated_request_gets_its_replies_in_order_and_each_is_needed_once(re
         ("/tmp/tmpaaaaaaaa/tmp/schema-vZKfsj/a.json", "/tmp/tmpbbbbbbbb/tmp/schema-xArROH/a.json", True),
         ("/tmp/notes-a1b2c3d4.txt", "/tmp/notes-zzzzzzzz.txt", True),
         ("http://localhost:4001/a", "http://127.0.0.1:52001/a", True),
-        (f"Job {uuid.uuid4()} {uuid.uuid4().hex}", f"Job {uuid.uuid4()} {uuid.uuid4().hex}", True),
+        (
+            "Job 6fc22fab-0366-48d2-bf82-753a81674ab0 c085adb8354d4ab292f857e0ae6a9337",
+            "Job a3e33807-876c-49d2-9492-3199a301b3c3 e83173a1a32b4d44831635ca4e077b78",
+            True,
+        ),
         ('{"a": 1, "b": 2.0}', '{"b":2,"a":1}', True),
         ("Hi", [{"type": "text", "text": "Hi"}], True),
         ("/tmp/pytest-of-a/pytest-1/test_x0/a.txt", "/tmp/pytest-of-a/pytest-1/test_x0/b.txt", False),
