@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 import turnwire as tw
-from turnwire.adapters.agent_cli.process import running
+from turnwire.adapters.agent_cli.process import CliProcess, running
 from turnwire.runtime.reader import database_at
 from turnwire.testing import Call, Reasoning, Reply, ScriptedProvider
 
@@ -169,7 +169,13 @@ async def with_process(location, *, pid):
         await (await runtime.send("s", "Hi")).outcome()
 
 
+def without_guards():
+    """As if they were killed too, which leaves the CLIs to recovery."""
+    CliProcess.guard = lambda self: None
+
+
 async def with_claude(location, *, binary):
+    without_guards()
     async with tw.Runtime(location, tw.Agent(tw.provider("claude-cli:m", binary=binary))) as runtime:
         async for event in await runtime.send("s", "Hi"):
             if event.type == "text.delta":
@@ -203,6 +209,7 @@ async def paused(location, *, lease, locked):
 
 async def with_detached_command(location):
     """Its program starts a command in a group of its own, and exits once its input has closed, as agent CLIs do."""
+    without_guards()
     start = "subprocess.Popen(['sleep', '600'], start_new_session=True, stdout=subprocess.DEVNULL)"
     program = [sys.executable, "-c", f"import subprocess, sys; print({start}.pid, flush=True); sys.stdin.read()"]
 

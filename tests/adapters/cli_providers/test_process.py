@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from contextlib import aclosing
 
 import psutil
@@ -236,3 +237,34 @@ async def test_a_cli_does_not_inherit_the_keys_to_its_host(fake_cli, monkeypatch
 def test_stream_sync_runs_a_cli(fake_cli):
     fake_cli("claude", "Done.")
     assert texts(tw.provider("claude-cli:").stream_sync("Hi")) == ["Done."]
+
+
+OWNER = """
+import os, sys
+import turnwire as tw
+
+for event in tw.provider("claude-cli:", binary=sys.argv[1]).stream_sync("Hi"):
+    if event.type == "text.delta":
+        if not os.fork():
+            sys.stdin.read()
+            os._exit(0)
+        print("Running.", flush=True)
+"""
+
+
+async def test_a_cli_in_the_middle_of_a_turn_dies_with_its_owner_even_if_that_has_forked(fake_cli):
+    claude = fake_cli("claude", Reply("Half done").stall("Half").ignore_signals())
+    held, holder = os.pipe()  # The fork lives until this is closed.
+    argv = [sys.executable, "-c", OWNER, claude.path]
+    owner = await asyncio.create_subprocess_exec(*argv, stdin=held, stdout=asyncio.subprocess.PIPE)
+    try:
+        assert await owner.stdout.readline() == b"Running.\n"
+        assert is_running(claude.invocations[0].pid)
+        owner.kill()
+        async with asyncio.timeout(30):
+            while is_running(claude.invocations[0].pid):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+    finally:
+        os.close(holder)
+        os.close(held)
+        await owner.wait()

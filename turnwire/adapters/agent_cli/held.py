@@ -41,7 +41,6 @@ class HeldCli:
     _is_taken: bool = False
 
     def keep(self, seconds: float) -> None:
-        self.dialogue.process.guard()
         self.keeper = asyncio.create_task(self._keep(seconds))
         with _lock:
             _pool.append(self)

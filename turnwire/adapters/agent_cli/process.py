@@ -8,7 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import cast
+from typing import IO, cast
 
 import psutil
 
@@ -85,19 +85,66 @@ UNREAD_LIMIT = 1 << 20
 """Bytes of unread output at which the program is made to wait for its reader."""
 
 _STDIN, _STDOUT = 0, 1
-_GUARD = 'read -r _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"; exec "$@"'
-"""Nothing is written to the guard's own stdin, so `read` returns only when this process is gone."""
+_GUARD = """
+while read -r _; do exec >/dev/null; done
+kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"
+exec "$@"
+"""
+"""A line on the guard's stdin has it let go of its stdout. The end of its stdin means that this process is gone."""
 _SWEEP = f"import sys, {__name__} as process; process.kill_marked(sys.argv[1])"
+_lifelines: set[IO[bytes]] = set()
+
+
+class Guard:
+    """A shell that ends a program, with all that it started, if this process dies.
+
+    It shares the program's stdin. If that closed, a CLI would take its request for refused and carry on unwatched.
+    """
+
+    def __init__(self, pid: int, mark: str, stdin: int) -> None:
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, str(pid), sys.executable, "-c", _SWEEP, mark],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=stdin,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
+            cwd="/",
+            start_new_session=True,
+        )
+        self._lifeline = cast(IO[bytes], self._shell.stdin)
+        _lifelines.add(self._lifeline)
+
+    def let_input_end(self) -> None:
+        with suppress(BrokenPipeError):
+            self._lifeline.write(b"\n")
+
+    def dismiss(self) -> None:
+        with self._shell:
+            self._shell.kill()
+        _lifelines.discard(self._lifeline)
+
+
+def _drop_lifelines() -> None:
+    """A forked child, such as a pool's worker, would keep the guards from seeing that their owner has died."""
+    while _lifelines:
+        _lifelines.pop().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_lifelines)
 
 
 class CliProcess(asyncio.SubprocessProtocol):
     """A running program. asyncio's own `CliProcess` will not do: its `wait` also waits for whoever holds the pipes."""
 
-    def __init__(self, mark: str) -> None:
+    def __init__(self, mark: str, cwd: str | None) -> None:
+        self.directory = os.path.realpath(cwd or ".")
+        """Where it was started."""
         self.status: int | None = None
         """The exit status. A negative one is a signal."""
         self._mark = mark
-        self._guard: subprocess.Popen[bytes] | None = None
+        self._guard: Guard | None = None
         self._supervisor: Supervisor | None = None
         self._unread = bytearray()
         self._ready = 0  # How much of it `read` may return.
@@ -139,27 +186,15 @@ class CliProcess(asyncio.SubprocessProtocol):
             await supervisor.process_started(self.pid)
 
     def guard(self) -> None:
-        """Have it ended, with all that it started, if this process dies.
-
-        The guard shares its stdin. If that closed, the CLI would take its request for refused and carry on unwatched.
-        """
-        if not self._guard and self.is_listening:
-            self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD, str(self.pid), sys.executable, "-c", _SWEEP, self._mark],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[self._stdin.get_extra_info("pipe").fileno()],
-                env={"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
-                cwd="/",
-                start_new_session=True,
-            )
+        """Have it ended if this process dies."""
+        if self.status is None and not self._stdin.is_closing():
+            pipe = self._stdin.get_extra_info("pipe") or self._stdin.get_extra_info("socket")  # uvloop's is a socket.
+            self._guard = Guard(self.pid, self._mark, pipe.fileno())
 
     def _dismiss_guard(self) -> None:
         if guard := self._guard:
             self._guard = None
-            with guard:
-                guard.kill()
+            guard.dismiss()
 
     def write(self, data: bytes) -> None:
         """Queue input. It never blocks, so a program that writes before it reads cannot deadlock us."""
@@ -168,7 +203,8 @@ class CliProcess(asyncio.SubprocessProtocol):
 
     def end_input(self) -> None:
         """Close stdin once all that is queued has been written."""
-        self._dismiss_guard()
+        if self._guard and not self._stdin.is_closing():
+            self._guard.let_input_end()
         self._stdin.close()
 
     def expect_exit(self, expected: bool = True) -> None:
@@ -303,7 +339,7 @@ async def running(
     """Run a program as the leader of a new process group, which is gone when the block is left."""
     descendants = Descendants()
     _, process = await asyncio.get_running_loop().subprocess_exec(
-        partial(CliProcess, descendants.mark),
+        partial(CliProcess, descendants.mark, cwd),
         *argv,
         cwd=cwd,
         env={**env, descendants.mark: "1"},
@@ -311,6 +347,7 @@ async def running(
     )
     try:
         descendants.watch(process.pid)
+        process.guard()
         await process.work_for(supervisor)
         yield process
     finally:
