@@ -149,6 +149,20 @@ async def test_it_waits_for_an_approval_a_denial_and_the_callers_results(rig):
     assert calls[2:] == ["weather", "weather"]
 
 
+@pytest.mark.parametrize("rig", ["opencode"], indirect=True)
+@pytest.mark.parametrize("is_held", [True, False])
+async def test_a_command_behind_one_that_is_denied_is_neither_asked_about_nor_unknown(rig, is_held):
+    with ReplayServer(Reply(rig.shell("touch one"), rig.shell("touch two")), "Done.") as server:
+        async with tw.Agent(rig.provider(server, permit="ask")) as agent:
+            outcome = await agent.run("Hi")
+            if not is_held:
+                await agent.aclose()
+            outcome = await agent.answer(outcome, {outcome.waiting[0].block: False})
+    assert (outcome.text, outcome.waiting, list(rig.cwd.iterdir())) == ("Done.", [], [])
+    results = [part for message in outcome.history if message["role"] == "tool" for part in message["content"]]
+    assert {part["text"].partition(".")[0] for part in results} == {"The tool was not run"}
+
+
 @pytest.mark.parametrize("rig", ["qwen"], indirect=True)
 async def test_deleting_a_session_deletes_qwens_conversation(rig):
     with ReplayServer("Done.") as server:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -106,6 +107,49 @@ async def test_an_approval_of_the_clis_own_shell_survives_kill_9(rig, tmp_path):
         assert [(each["block"], each.get("is_error")) for each in results(outcome.history)] == [(waiting.block, None)]
         assert "Opening words." in rig.sent
         assert restarts([event async for event in await runtime.send("s", "More")]) == []
+
+
+@pytest.mark.parametrize("rig", [Claude], indirect=True)
+async def test_a_command_approved_after_a_cd_does_not_run_where_a_new_shell_starts(rig):
+    (rig.cli.cwd / "build").mkdir()
+    command = rig.shell("touch made")
+    rig.server.add(rig.shell("cd build"), command, command)
+    async with tw.Agent(rig.provider(permit="ask")) as agent:
+        outcome = await agent.run("Hi")
+        assert str(rig.cli.cwd.resolve() / "build") in outcome.waiting[0].prompt
+        await agent.aclose()
+        outcome = await agent.answer(outcome, {outcome.waiting[0].block: True})
+    assert (len(outcome.waiting), list(rig.cli.cwd.rglob("made"))) == (1, [])
+
+
+@pytest.mark.parametrize("rig", [Gemini], indirect=True)
+async def test_geminis_prompt_says_where_a_command_would_run(rig):
+    (rig.cli.cwd / "build").mkdir()
+    rig.server.add(Reply(Call("run_shell_command", {"command": "touch made", "dir_path": "build"})))
+    async with tw.Agent(rig.provider(permit="ask")) as agent:
+        assert "[in build]" in (await agent.run("Hi")).waiting[0].prompt
+
+
+@pytest.mark.parametrize("rig", [Codex], indirect=True)
+async def test_what_codex_types_into_an_approved_terminal_is_a_request_of_its_own(rig):
+    def types(word):
+        def reply(request):
+            terminal = int(re.findall(r"session ID (\d+)", request.body.decode())[0])
+            return Reply(Call("write_stdin", {"session_id": terminal, "chars": f"echo {word} >> made; exit\n"}))
+
+        return reply
+
+    shell = {"cmd": "sh", "tty": True, "yield_time_ms": 250, "sandbox_permissions": "require_escalated"}
+    rig.server.add(Reply(Call("exec_command", shell)), types("denied"), types("ran"), "Done.")
+    async with tw.Agent(rig.provider(permit="ask")) as agent:
+        outcome = await agent.run("Hi")
+        for shown, answer in (("-lc sh", True), ("echo denied", False), ("echo ran", True)):
+            [asked] = outcome.waiting
+            assert shown in asked.prompt
+            outcome = await agent.answer(outcome, {asked.block: answer})
+    assert (outcome.text, (rig.cli.cwd / "made").read_text()) == ("Done.", "ran\n")
+    names = {call["block"]: call["name"] for message in outcome.history for call in tw.calls_of(message)}
+    assert [names[each["block"]] for each in results(outcome.history) if each.get("denied")] == ["write_stdin"]
 
 
 @pytest.mark.parametrize("rig", [Claude], indirect=True)

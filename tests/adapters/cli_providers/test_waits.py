@@ -233,3 +233,15 @@ async def test_a_warm_process_serves_the_next_turn_but_not_an_older_history(fake
         assert (second.text, len(fake.invocations), is_alive(fake.invocations[0])) == ("Two.", 1, True)
         assert (await agent.run("Other", history=first.history)).text == "Three."
     assert [is_alive(run) for run in fake.invocations] == [False, False]
+
+
+async def test_an_approval_does_not_hold_in_another_directory(fake_cli, cli, tmp_path):
+    fake_cli(cli, Reply(shell(), "Done."), Reply(shell(), "Done."))
+    for name in ("here", "there"):
+        (tmp_path / name).mkdir()
+    async with tw.Agent(tw.provider(SPECS[cli], permit="ask", cwd=tmp_path / "here")) as agent:
+        outcome = await agent.run("Hi")
+    async with tw.Agent(tw.provider(SPECS[cli], permit="ask", cwd=tmp_path / "there")) as agent:
+        outcome = await answer(agent, outcome)
+    [result] = results(outcome.history)
+    assert (len(outcome.waiting), result.startswith("The tool was not run")) == (1, True)

@@ -53,6 +53,7 @@ class _OpenCall:
     is_nested: bool = False
     is_parent: bool = False
     is_claimed: bool = False
+    is_permitted: bool = False
     is_let_go: bool = False
     """It was permitted in this attempt."""
     result: ToolResult | None = None
@@ -62,10 +63,19 @@ class _OpenCall:
 class Calls:
     """`in_order` says that the CLI starts no call with effects while an earlier one of its message is undecided."""
 
-    def __init__(self, request: Request, seen: TurnState, wake: Callable[[], None], *, in_order: bool) -> None:
+    def __init__(
+        self,
+        request: Request,
+        seen: TurnState,
+        wake: Callable[[], None],
+        must_ask: Callable[[ToolCallEnd], bool],
+        *,
+        in_order: bool,
+    ) -> None:
         self._request = request
         self._seen = seen
         self._wake = wake
+        self._must_ask = must_ask
         self._in_order = in_order
         self.events: list[Event] = []
         """Our own, for the next batch."""
@@ -158,15 +168,15 @@ class Calls:
                     await self._wait(call, outcome)
             return replace(call.result, block=call.own.block)
 
-    async def decide(self, permit: Permit | None, permission: Permission, asking: Asking) -> Allow | Deny:
-        """Decide a request of the CLI's. A denial's reason is in words for the model, and may be empty."""
+    async def decide(self, permit: Permit | None, permission: Permission, asking: Asking, cwd: str) -> Allow | Deny:
+        """Decide a request of the CLI that works in `cwd`. A denial's reason is for the model, and may be empty."""
         if not permit:
             return Deny()
         async with self.busy():
             self._undecided.append(permission)
             await self.note_unstarted()
             if permit == "ask":
-                decision = await self._ask(permission, asking)
+                decision = await self._ask(permission, asking, cwd)
             elif isinstance(decision := await decision_of(permit, permission), Deny) and decision.reason:
                 decision = self._deny(permission, refusal(decision.reason), decision.reason)
             is_changed = isinstance(decision, Allow) and decision.input not in (None, permission.input)
@@ -176,19 +186,24 @@ class Calls:
                 decision = self._deny(permission, why)
             self._undecided = [each for each in self._undecided if each is not permission]
             if call := self._asked_about(permission):
-                call.is_let_go = isinstance(decision, Allow)
+                call.is_permitted = call.is_let_go = isinstance(decision, Allow)
                 self._refused |= set() if call.is_let_go else {call.shown.block}
             await self.note_unstarted()
             return decision
+
+    async def refuse(self, permission: Permission, why: str) -> None:
+        """Record that the call was not run, where no answer could change that."""
+        async with self.busy():
+            self._deny(permission, why)
 
     def _deny(self, permission: Permission, why: str, users_reason: str | None = None) -> Deny:
         if (call := self._asked_about(permission)) and not call.result:
             self._give(call, denied(call.shown, users_reason) if users_reason else not_run(call.shown, why))
         return Deny(f"{NOT_RUN} {why}")
 
-    async def _ask(self, permission: Permission, asking: Asking) -> Allow | Deny:
+    async def _ask(self, permission: Permission, asking: Asking, cwd: str) -> Allow | Deny:
         """Have a person decide, unless one has. An approval is used once, and only for what was approved."""
-        key = digest_of_json([permission.name, permission.input, asking.terms])
+        key = digest_of_json([permission.name, permission.input, asking.terms, cwd])
         call = await self._announced(lambda each: each.own.id == permission.id, ANNOUNCING) if permission.id else None
         if not call:
             name, input = (permission.name, permission.input) if permission.name else ("permission", asking.terms)
@@ -253,7 +268,8 @@ class Calls:
         blocks = {item.block for item, _ in self._granted} | self._refused
         messages = set()
         for call in self._open.values():
-            if call in blocking or (call.message in messages and not (call.is_parent or call.is_let_go)):
+            is_behind = call.message in messages and not (call.is_parent or call.is_let_go)
+            if call in blocking or is_behind or (self._must_ask(call.own) and not call.is_permitted):
                 blocks |= {call.shown.block} if call.own.executor == "provider" else set()
                 messages |= {call.message} if self._in_order else set()
         return sorted(blocks)

@@ -23,7 +23,8 @@ USUAL_WINDOW = 200_000
 _MEANING = ("type", "id", "name", "text", "input", "url", "data")
 _RESTARTED = (
     "You were stopped at the calls below, and have been restarted. Whatever was said of them before, this is how they "
-    "stand. Do not repeat one that has run. Any other call that had no result when you were stopped did not run."
+    "stand. Do not repeat one that has run. Any other call that had no result when you were stopped did not run. "
+    "Your shell is a new one, in the directory where you began."
 )
 _APPROVED = "They have approved the call, but it has not run. Make it again now, with exactly the same arguments."
 

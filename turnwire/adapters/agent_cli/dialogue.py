@@ -15,7 +15,7 @@ from turnwire.adapters.agent_cli.process import CliProcess
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.checkpoint import CHECKPOINT, mid_turn_of
-from turnwire.blocks.events import Event, Json, Native, ToolResult
+from turnwire.blocks.events import Event, Json, Native, ToolCallEnd, ToolResult
 from turnwire.blocks.jsontext import decode_leniently
 from turnwire.blocks.messages import History, Message, Part, calls_of, parts_from, parts_of
 from turnwire.blocks.state import TurnState
@@ -64,7 +64,9 @@ class Dialogue(ABC):
     def _begin_turn(self, request: Request, opening: Opening, parser: Parser) -> None:
         self.opening = opening
         self._begin_attempt(request, parser)
-        self._calls = Calls(request, self._seen, lambda: self.process.wake(), in_order=self.runs_calls_in_order)
+        self._calls = Calls(
+            request, self._seen, lambda: self.process.wake(), self.must_ask, in_order=self.runs_calls_in_order
+        )
 
     def _begin_attempt(self, request: Request, parser: Parser) -> None:
         self.request = request
@@ -116,6 +118,10 @@ class Dialogue(ABC):
         """The CLI's own name for the point that its conversation has reached, if it can fork from there."""
         return None
 
+    def must_ask(self, call: ToolCallEnd) -> bool:
+        """Whether this call of the CLI's own is sure not to start unpermitted, though its request is yet to come."""
+        return False
+
     def is_replying(self) -> bool:
         """Whether more of the model's reply is sure to come, with no answer from us."""
         return False
@@ -160,7 +166,7 @@ class Dialogue(ABC):
 
     async def decide(self, permission: Permission, asking: Asking, permit: Permit | None = None) -> Allow | Deny:
         """Decide a request of the CLI's, by the caller's `permit` or else by this one. It too may have to wait."""
-        return await self._calls.decide(self.permit or permit, permission, asking)
+        return await self._calls.decide(self.permit or permit, permission, asking, self.process.directory)
 
     def send(self, line: Json) -> None:
         self.process.write(json.dumps(line).encode() + b"\n")

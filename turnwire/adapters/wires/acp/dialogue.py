@@ -191,9 +191,7 @@ class AcpDialogue(RpcDialogue):
         """A refusal has no place for a reason, so to give one the turn is cancelled and the agent prompted again."""
         call = permission.native["toolCall"]
         terms = {name: call.get(name) for name in ("kind", "title", "rawInput", "content", "locations")}
-        diffs = [each for each in call.get("content") or () if setting(each, "type") == "diff"]
-        is_vague = diffs and "rawInput" not in call  # Gemini's input is only a title.
-        decision = await self.decide(permission, Asking(terms, details=diffs if is_vague else None))
+        decision = await self.decide(permission, Asking(terms, details=_beyond(permission.input, call)))
         if isinstance(decision, Allow):
             return True
         if decision.reason:
@@ -252,6 +250,16 @@ class AcpDialogue(RpcDialogue):
         mark = super().finish()
         notices = [Notice(_UNSEEN)] if mark and self.lacks_our_tools() else []
         return [*notices, *mark] if self.resumes_by() or self.waits or self.rests else [*notices]
+
+
+def _beyond(input: object, asked: Json) -> object:
+    """What a request for permission says that its call's input does not."""
+    if "rawInput" not in asked:  # Gemini's input is only a title. A directory or a diff is in the content.
+        return [setting(each, "content", "text") or each for each in asked.get("content") or ()]
+    given = asked["rawInput"]
+    if isinstance(given, dict) and isinstance(input, dict):  # opencode may ask twice: for a folder, and for the call.
+        return {key: value for key, value in given.items() if input.get(key) != value}
+    return None if given == input else given
 
 
 class AgentDialogue(AcpDialogue):

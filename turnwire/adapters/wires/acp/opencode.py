@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack, closing, suppress
 from itertools import chain
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 from turnwire.adapters.agent_cli.conversation import Opening
 from turnwire.adapters.agent_cli.jsonrpc import SERVER
+from turnwire.adapters.agent_cli.permission import Permission
 from turnwire.adapters.agent_cli.provider import Launch
 from turnwire.adapters.agent_cli.secrets import inheritable
 from turnwire.adapters.agent_cli.settings import home_of, read_settings, read_text, setting
@@ -23,7 +24,7 @@ from turnwire.adapters.wires.acp.command import ProfileProvider
 from turnwire.adapters.wires.acp.dialogue import AgentDialogue, Record, Setup
 from turnwire.adapters.wires.acp.folders import found_from, merged, needs_trust
 from turnwire.adapters.wires.acp.parser import Evidence
-from turnwire.blocks.events import Json, Notice, Usage
+from turnwire.blocks.events import Event, Json, MessageStart, Notice, ToolCallEnd, Usage
 from turnwire.blocks.tracker import Charge
 from turnwire.classification.failure import Failure, ProviderError
 from turnwire.classification.http import classify_error
@@ -32,6 +33,10 @@ _FILES = ("opencode.json", "opencode.jsonc")
 _HARMLESS: Json = dict.fromkeys(("glob", "grep", "list", "todowrite", "skill", "invalid"), "allow") | {
     "read": {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"}
 }
+_ASKED_ABOUT = ("bash", "edit", "write", "apply_patch", "webfetch")
+_EXTENSIONS = ("agent", "agents", "mode", "modes", "plugin", "plugins")
+"""Folders whose files can change what is allowed."""
+_ALLOWANCE = re.compile(r'"(allow|plugins?|tools)"')
 _NEVER = ("task", "question", "plan_enter", "plan_exit")
 """A subagent's request for permission does not reach an ACP client, so its turn would hang. Nor does a question."""
 _COMMENT_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/|,(?=\s*[}\]])', re.DOTALL)
@@ -109,6 +114,27 @@ def _usage_of(tokens: Any) -> Usage | None:
 
 class OpenCodeDialogue(AgentDialogue):
     agent_name, package, oldest = "OpenCode", "opencode-ai", "1.19.5"
+    has_allowances = True
+    """The user's settings may let a command or an edit run unasked."""
+    _refused_too: Collection[str | None] = ()
+
+    def must_ask(self, call: ToolCallEnd) -> bool:
+        """It starts all of a hop's calls at once, but passes on their requests one at a time."""
+        return call.executor == "provider" and call.name in _ASKED_ABOUT and not self.has_allowances
+
+    async def is_permitted(self, permission: Permission) -> bool:
+        """With one request it refuses all that are pending, and then passes those on although no answer counts."""
+        if permission.id in self._refused_too:
+            await self._calls.refuse(permission, "opencode refused it together with another call.")
+            return False
+        if not (allowed := await super().is_permitted(permission)):
+            self._refused_too = {call.id for call in self.running.values()}
+        return allowed
+
+    def follow(self, events: list[Event]) -> None:
+        if any(isinstance(event, MessageStart) for event in events):  # A server may use a call's id again.
+            self._refused_too = ()
+        super().follow(events)
 
 
 class OpenCodeProvider(ProfileProvider):
@@ -130,6 +156,7 @@ class OpenCodeProvider(ProfileProvider):
         folder, home = Path(self.directory()), home_of(env)
         files = list(found_from(folder, (*_FILES, *(f".opencode/{name}" for name in _FILES)), home))
         folders = [_config_in(file) for file in reversed(files)]
+        has_allowances = self.trust_folder or _may_allow(env)
         env["OPENCODE_PERMISSION"] = json.dumps(_rules(env, folders, is_trusted=self.trust_folder))
         env["OPENCODE_CONFIG_CONTENT"] = json.dumps(self._config(env))
         env["OPENCODE_SERVER_PASSWORD"] = secrets.token_hex(32)  # It listens on a port that any local user can reach.
@@ -145,7 +172,9 @@ class OpenCodeProvider(ProfileProvider):
             if left := next(found_from(folder, (*_FILES, ".opencode", "AGENTS.md"), home), None):
                 notice = Notice(f"opencode leaves out {left} and the folder's other settings. See trust_folder.")
         setup = Setup(self.directory(), self.model, self.mode, StoredMessages(env))
-        return Launch(OpenCodeDialogue(request, opening, parser, self.permit, setup), ["acp", *self.args], env, notice)
+        dialogue = OpenCodeDialogue(request, opening, parser, self.permit, setup)
+        dialogue.has_allowances = has_allowances
+        return Launch(dialogue, ["acp", *self.args], env, notice)
 
     def _config(self, env: Mapping[str, str]) -> Json:
         """Our rules come after each built-in agent's own, so the plan agent's is said again."""
@@ -171,17 +200,32 @@ def _may_name_plugins(file: Path) -> bool:
     return bool(config.get("plugin") or config.get("plugins") if config else '"' in read_text(file))
 
 
+def _users_folders(env: Mapping[str, str]) -> list[Path]:
+    home = home_of(env)
+    config = Path(env.get("XDG_CONFIG_HOME") or home / ".config", "opencode")
+    return [config, home / ".opencode", *map(Path, filter(None, [env.get("OPENCODE_CONFIG_DIR")]))]
+
+
+def _users_files(env: Mapping[str, str]) -> list[Path]:
+    places = _users_folders(env)
+    files = [places[0] / "config.json", *(place / name for place in places for name in _FILES)]
+    return [*files, *map(Path, filter(None, [env.get("OPENCODE_CONFIG")]))]
+
+
+def _may_allow(env: Mapping[str, str]) -> bool:
+    """In doubt, yes: a call that may have started must not be reported as not run."""
+    texts = [env.get(name, "") for name in ("OPENCODE_CONFIG_CONTENT", "OPENCODE_PERMISSION")]
+    texts += map(read_text, _users_files(env))
+    is_extended = any((place / name).exists() for place in _users_folders(env) for name in _EXTENSIONS)
+    return is_extended or any(_ALLOWANCE.search(text) for text in texts)
+
+
 def _rules(env: Mapping[str, str], folders: list[Json], *, is_trusted: bool) -> Json:
     """Rules that ask about everything, followed by the user's own. The last that matches counts.
 
     opencode keeps a key where it first saw it. So each gets ` *` added, which matches the same and makes a new key.
     """
-    home = home_of(env)
-    config = Path(env.get("XDG_CONFIG_HOME") or home / ".config", "opencode")
-    places = [config, home / ".opencode", *map(Path, filter(None, [env.get("OPENCODE_CONFIG_DIR")]))]
-    files = [config / "config.json", *(place / name for place in places for name in _FILES)]
-    files += map(Path, filter(None, [env.get("OPENCODE_CONFIG")]))
-    sources = [*map(_config_in, files), *(folders if is_trusted else ())]
+    sources = [*map(_config_in, _users_files(env)), *(folders if is_trusted else ())]
     sources += [read_settings(env.get("OPENCODE_CONFIG_CONTENT", ""))]
     users = merged([*map(_rules_in, sources), read_settings(env.get("OPENCODE_PERMISSION", ""))])
     if users.get("*") in ("allow", {"*": "allow"}):  # That is a mode, not a rule.

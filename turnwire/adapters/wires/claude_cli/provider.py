@@ -14,7 +14,7 @@ from turnwire.adapters.agent_cli.permission import Asking, Deny, Permission, Per
 from turnwire.adapters.agent_cli.provider import CliProvider, Launch
 from turnwire.adapters.agent_cli.secrets import bedrock_keys, has_store
 from turnwire.adapters.agent_cli.settings import delete_all, setting
-from turnwire.adapters.building.request import Request
+from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires import CLAUDE_CLI
 from turnwire.adapters.wires.claude_cli.parser import ClaudeParser, position_in
@@ -69,12 +69,13 @@ class ClaudeDialogue(Dialogue):
         self._server = McpServer(request.tools, self._call, meta=TOOL_META)
         self._last_try = 1 if has_key else 2  # A sign-in may only need refreshing.
         self._position: str | None = None  # Where an interrupt has left the conversation.
+        self._directories: dict[object, str] = {}  # Where each command would run, by its call.
         self._state = "idle"
         self._background: set[str | None] = set()  # The types of the tasks that run there.
         self._steers: dict[str, bool] = {}  # Those that it has not finished with, and whether it has confirmed each.
 
     async def begin(self, resources: AsyncExitStack) -> None:
-        self.send(initialize_line(self.request))
+        self.send(initialize_line(self.request, tells_directories=self.permit == "ask"))
 
     def begin_again(self, earlier: Parser) -> None:
         assert isinstance(earlier, ClaudeParser)
@@ -198,6 +199,9 @@ class ClaudeDialogue(Dialogue):
                 response["response"] = {"mcp_response": reply}
             case {"subtype": "can_use_tool"}:
                 response["response"] = await self._decision(request)
+            case {"subtype": "hook_callback", "input": {"tool_use_id": str(id), "cwd": str(cwd)}}:
+                self._directories[id] = cwd
+                response["response"] = {}
             case _:
                 response |= {"subtype": "error", "error": f"Turnwire does not serve this {request.get('subtype')}."}
         self.send({"type": "control_response", "response": response})
@@ -205,7 +209,8 @@ class ClaudeDialogue(Dialogue):
     async def _decision(self, request: Json) -> Json:
         permission = Permission(request.get("tool_use_id"), request.get("tool_name"), request.get("input"), request)
         listed = setting(permission.input, "questions") if permission.name == "AskUserQuestion" else None
-        asking = Asking.of_questions(listed) if listed else Asking(takes_input=True)
+        where = present(cwd=self._directories.pop(permission.id, None))
+        asking = Asking.of_questions(listed) if listed else Asking(where, details=where, takes_input=True)
         decision = await self.decide(permission, asking, _is_ours)
         if isinstance(decision, Deny):
             return {"behavior": "deny", "message": decision.reason or "This tool has not been allowed."}

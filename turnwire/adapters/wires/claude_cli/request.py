@@ -24,6 +24,7 @@ LIMITS = {
 TOOL_META = {"anthropic/alwaysLoad": True, "anthropic/maxResultSizeChars": 500_000}
 """Without these, the model has to search for a tool before it sees its schema, and gets a preview of a long result."""
 
+_SHELLS = "Bash|Monitor|PowerShell"
 _STREAMING = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
 
 
@@ -83,7 +84,7 @@ def variables(request: Request) -> dict[str, str]:
     return env
 
 
-def initialize_line(request: Request) -> Json:
+def initialize_line(request: Request, *, tells_directories: bool = False) -> Json:
     """System text and the schema go here rather than in argv, which is short and which every user can read."""
     # With a snapshot, a resumed conversation would keep the system text of its first turn.
     body: Json = {"subtype": "initialize", "systemPromptSnapshot": False}
@@ -91,6 +92,8 @@ def initialize_line(request: Request) -> Json:
         body["appendSystemPrompt"] = system
     if request.output_schema is not None:
         body["jsonSchema"] = request.output_schema
+    if tells_directories:  # A `cd` lasts from call to call, and only a hook is told where the shell stands.
+        body["hooks"] = {"PreToolUse": [{"matcher": _SHELLS, "hookCallbackIds": ["directory"], "timeout": 3600}]}
     return {"type": "control_request", "request_id": "initialize", "request": body}
 
 

@@ -206,7 +206,12 @@ class CodexDialogue(RpcDialogue):
         if self._permissions.forbids(str(params.get("command") or "")):
             return False
         terms = {name: params[name] for name in _TERMS if params.get(name) is not None}
-        return await self._is_permitted(self.permission(params.get("itemId"), params), terms)
+        permission = self.permission(params.get("itemId"), params)
+        if params.get("approvalId") and params.get("command"):
+            # The item is a command that already runs. This is more for it to do, such as text typed into its terminal.
+            name = "write_stdin" if params.get("kind") == "writeStdin" else "commandExecution"
+            permission = Permission(None, name, {"command": params["command"]}, params)
+        return await self._is_permitted(permission, terms)
 
     async def _is_permitted(self, permission: Permission, terms: Json) -> bool:
         if self._approves_nothing:  # The user's own choice.
