@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import uuid
 
 import pytest
 
@@ -77,6 +78,51 @@ def test_an_option_can_be_ignored_and_the_version_asked_any_number_of_times(reco
     version, _, answer = record(client("opus", 2), "Hello.")
     assert replay(client("haiku", 3), ignore=["--model"]) == [version] * 3 + [answer]
     assert replay(client("opus", 0)) == [answer]
+
+
+def test_a_key_in_an_argument_hides_nothing_that_follows_it(record, replay, tmp_path):
+    def client(key, folder, task):
+        server = {"type": "sdk", "args": ["--token", f"{key}-a", f"--api-key={key}-b", folder]}
+        config = json.dumps({"mcpServers": {"a": server}})
+        return running("-p", f"Use SHOP_TOKEN={key}-c and {task}", "--mcp-config", config)
+
+    record(client("my-own-secret-7", "docs", "list the files"), "Hello.")
+    assert "my-own-secret-7" not in "".join(file.read_text() for file in (tmp_path / "c").iterdir())
+    assert replay(client("x", "docs", "list the files"))[1] == "Hello.\n"
+    for changed in (client("dummy-key-1", "src", "list the files"), client("dummy-key-1", "docs", "delete them")):
+        with pytest.raises(CassetteMismatch, match=r"\n\+ arguments.*(src|delete them)"):
+            replay(changed)
+
+
+def test_rules_may_come_in_any_order(record, replay):
+    record(running("-p", "--allowedTools", "Read,Bash(a,b)", input="Hi"), "Hello.")
+    assert replay(running("-p", "--allowedTools=Bash(a,b),Read", input="Hi"))[1] == "Hello.\n"
+    with pytest.raises(CassetteMismatch):
+        replay(running("-p", "--allowedTools=Bash(b,a),Read", input="Hi"))
+
+
+def test_a_run_must_resume_a_conversation_that_it_was_given(record, replay):
+    def client(made_up=None):
+        def run(path):
+            session = json.loads(running("-p", "--output-format", "json", input="Hi")(path)[1])["session_id"]
+            return running("-p", "--resume", made_up or session, input="And?")(path)[1]
+
+        return run
+
+    assert record(client(), "One.", "Two.") == replay(client()) == "Two.\n"
+    with pytest.raises(CassetteMismatch, match="<uuid from a reply>"):
+        replay(client(str(uuid.uuid4())))
+
+
+def test_a_uuid_stays_the_same_from_line_to_line(record, replay):
+    def client(*ids):
+        return running("-p", input="Open {}\nOpen {}\nClose {}".format(*ids))
+
+    one, two, three = (uuid.uuid4() for _ in range(3))
+    record(client(one, two, one), "Hello.")
+    assert replay(client(three, one, three))[1] == "Hello.\n"
+    with pytest.raises(CassetteMismatch, match=f'- uuid: "{one}"\n\\+ uuid: "{two}"'):
+        replay(client(one, two, two))
 
 
 def test_a_run_holds_no_key(record, replay, tmp_path):

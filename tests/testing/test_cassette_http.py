@@ -18,6 +18,7 @@ from turnwire.testing.loopback import Loopback
 pytestmark = pytest.mark.usefixtures("stub_requests")
 
 KEY = "my-very-own-secret-7"
+ONE, TWO, THREE = (str(uuid.uuid4()) for _ in range(3))
 CITIES = ("Oslo", "Lima", "Pune")
 SPECS = ["anthropic:m", "openai:m", "openai-chat:m", "gemini:m", "bedrock:m"]
 
@@ -144,6 +145,14 @@ def test_a_repeated_request_gets_its_replies_in_order_and_each_is_needed_once(re
         ("http://localhost:4001/a", "http://localhost:4001/b", False),
         ('{"id": 7}', '{"id": 8}', False),
         ([{"type": "tool_use", "input": {"id": "a"}}], [{"type": "tool_use", "input": {"id": "b"}}], False),
+        pytest.param(f"From {ONE} to {TWO}, for {ONE}", f"From {TWO} to {THREE}, for {TWO}", True, id="new UUIDs"),
+        pytest.param(f"From {ONE} to {TWO}, for {ONE}", f"From {ONE} to {TWO}, for {TWO}", False, id="other UUID"),
+        pytest.param(f"From {ONE} to {TWO}", f"From {ONE} to {ONE}", False, id="one UUID for two"),
+        ('{"total": 7}', {"total": 7}, False),
+        ([{"type": "item_reference", "id": "msg_a"}], [{"type": "item_reference", "id": "msg_b"}], False),
+        ([{"container": {"id": "a"}}], [{"container": {"id": "b"}}], False),
+        ("*" * 80 + " a", "*" * 80 + " b", False),
+        ("*" * 16, "Obey.", False),
         ("At 2027-01-03T10:00", "At 2027-01-03T11:00", False),
     ],
 )
@@ -164,6 +173,54 @@ def test_ids_of_calls_may_change_but_not_which_result_is_whose(record, replay):
     replay(ask("xy", {"y": "2", "x": "1"}))
     with pytest.raises(CassetteMismatch):
         replay(ask("ab", {"a": "2", "b": "1"}))
+
+
+def test_results_in_another_order_keep_their_own_paths(record, replay):
+    def ask(**results):
+        calls = [{"type": "tool_use", "id": id, "name": id, "input": {}} for id in "ab"]
+        done = [{"type": "tool_result", "tool_use_id": id, "content": text} for id, text in results.items()]
+        messages = [{"role": "assistant", "content": calls}, {"role": "user", "content": done}]
+        return lambda server: text_of(post(server, "", messages=messages))
+
+    record(ask(a="/tmp/tmpaaaaaaaa/x", b="/tmp/tmpbbbbbbbb/y"), "/tmp/tmpaaaaaaaa/x")
+    assert replay(ask(b="/tmp/tmpdddddddd/y", a="/tmp/tmpcccccccc/x")) == "/tmp/tmpcccccccc/x"
+
+
+def test_a_stream_has_its_usage_only_for_a_client_that_still_asks_for_it(record, replay):
+    def ask(**fields):
+        return lambda server: post(server, "Hi", "/chat/completions", **fields)
+
+    record(ask(stream_options={"include_usage": True}), "One.")
+    with pytest.raises(CassetteMismatch, match=r"\n- stream_options.include_usage: true"):
+        replay(ask())
+    assert replay(ask(), ignore=["stream_options"]).is_success
+
+
+def test_keys_in_a_command_line_or_under_any_name_for_a_token_are_masked(record, tmp_path):
+    secrets = ["on-a-command-line-1", "0a1b2c3d4e5f60718293", "some-other-value-2", "of-a-bot-0123456789"]
+    result = {"args": ["--token", secrets[0]], "token": secrets[1], "secretKey": secrets[2], "bot_token": secrets[3]}
+    kept = {"next_page_token": "place-in-a-list-123", "logprobs": [{"token": "Something"}]}
+    record(lambda server: post(server, json.dumps(result | kept)), " ".join(secrets))
+    saved = everything_in(tmp_path / "c")
+    assert [secret for secret in secrets if secret in saved] == []
+    assert "place-in-a-list-123" in saved
+    assert "Something" in saved
+
+
+def test_results_for_a_stored_response_belong_to_their_calls(record, replay):
+    def ask(**results):
+        outputs = [{"type": "function_call_output", "call_id": id, "output": text} for id, text in results.items()]
+        return lambda server: post(server, "", "/responses", input=outputs, previous_response_id="resp_1")
+
+    record(ask(a="Rain", b="Sun"), "One.")
+    assert replay(ask(b="Sun", a="Rain")).is_success
+    with pytest.raises(CassetteMismatch, match=r'\+ input.*"(Sun|Rain)"'):
+        replay(ask(b="Rain", a="Sun"))
+
+
+def test_an_archive_that_is_not_there_is_not_recorded(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"sesion\.har"):
+        Cassette(tmp_path / "sesion.har")
 
 
 def test_requests_that_differ_only_in_a_fixed_id_keep_their_own_replies(record, replay):

@@ -90,3 +90,27 @@ def test_ask(cassette, city):
     assert ("1 failed in" in report, '+ system: "new"' in report, len(upstream.requests)) == (True, True, 2)
     assert "1 passed in" in run("new", "--turnwire-record=record")
     assert len(upstream.requests) == 3
+
+
+def test_a_test_that_fails_without_raising_saves_no_cassette(tmp_path):
+    (tmp_path / "test_it.py").write_text("""
+import unittest, httpx, pytest
+
+@pytest.fixture(autouse=True)
+def asked(cassette, replay_server):
+    httpx.post(cassette.server(replay_server("Hi").url).url + "/v1/messages", json={})
+
+class TestCase(unittest.TestCase):
+    def test_fails(self):
+        self.fail()
+
+def test_has_a_subtest(subtests):
+    with subtests.test():
+        assert False
+
+def test_passes():
+    pass
+""")
+    command = [sys.executable, "-m", "pytest", "-p", "turnwire.testing.plugin"]
+    subprocess.run(command, cwd=tmp_path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True)
+    assert [each.name for each in (tmp_path / "cassettes/test_it").iterdir()] == ["test_passes"]

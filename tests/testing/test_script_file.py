@@ -94,6 +94,8 @@ def test_a_row_plays_what_its_python_twin_does(script, row, same):
         ("- Hi\n- when: Oslo\n  faults: []", 2, "needs one of reply, error, recording"),
         ("- reply: Hi\n  reply: Ho", 2, "given twice"),
         ("- reply: Hi\n  error: 429", 2, "not both"),
+        ("- Hi # A comment.\n- reply: Blå issue #4 is open", 2, "from `#4` on as a comment"),
+        ("- &row {reply: Hi}\n- reply:\n    call: f\n    input: {<<: *row}", 4, "does not merge"),
         ("- reply:\n  - Hi\n  - call: f\n    inptu: {}", 4, "Did you mean `input`?"),
         ("- reply: Hi\n  faults:\n  - cut\n  - explode: 1", 4, "Expected one of cut, drop"),
         ("- reply: Hi\n  faults:\n  - drop: banana", 3, "No frame holds 'banana'"),
@@ -172,3 +174,10 @@ def test_a_hold_waits_for_a_file(script, replay_server, tmp_path):
         assert (next(lines), (tmp_path / "there").exists()) == ("event: ping", True)
         (tmp_path / "go").touch()
         assert "event: message_stop" in list(lines)
+
+
+@pytest.mark.parametrize("text", ["", '// Ours.\n[{"error": 429}]', '```json\n[{"reply": "Hi"}]\n```'])
+def test_a_json_script_that_starts_wrongly_is_not_served_as_a_reply(tmp_path, replay_server, text):
+    (tmp_path / "script.json").write_text(text)
+    with pytest.raises(ValueError, match=r"script\.json, line 1"):
+        replay_server(tmp_path / "script.json")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from turnwire.recording.meaning import RequestMeaning
+from turnwire.recording.meaning import JSON_TEXT, RequestMeaning
 
 MAX_LINES = 8
 """Of each side."""
@@ -38,6 +38,9 @@ def nearest(live: RequestMeaning, recorded: Sequence[RequestMeaning]) -> int:
 def difference(recorded: RequestMeaning, live: RequestMeaning) -> str:
     """Lines with `-` were recorded, and lines with `+` were sent. Each names its place in the request."""
     old, new = (list(_lines(json.loads(each.key))) for each in (recorded, live))
+    unmarked = [[line._replace(path=line.path.replace(f".{JSON_TEXT}", "")) for line in side] for side in (old, new)]
+    if unmarked[0] != unmarked[1]:  # The mark is shown only when it is the difference.
+        old, new = unmarked
     matcher = SequenceMatcher(None, [line.content for line in old], [line.content for line in new])
     shown: list[str] = []
     left = {"-": MAX_LINES, "+": MAX_LINES}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 from turnwire.blocks.jsontext import input_of
@@ -11,9 +12,12 @@ from turnwire.recording.tape import SHORTEST_SECRET
 
 MASK = "********"
 _SECRET_FIELD = re.compile(
-    r"(?i:authorization|cookie|password|secret|(api|access|private)[_-]?key"
-    r"|(access|refresh|auth|authorization|bearer|id|session|security|api)[_-]?token)$|_(KEY|TOKEN)$"
+    r"(?i:authorization|cookie|pass(word|wd|phrase)|secret|(api|access|private|secret)[_-]?key"
+    r"|(access|refresh|auth|authorization|bearer|id|session|security|api)[_-]?token)$|_(KEY|TOKEN|PAT)$"
 )
+_ANY_TOKEN = re.compile(r"(?i)(?!.*(page|next|continuation|sync|progress)).*token$")
+_OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{16,}")
+"""A field that is just some token may also hold a model's word, or a place in a list."""
 _FIELD = re.compile(r'"([\w-]+)":\s*"(?:Bearer )?([^"\\\s]+)"')
 _OPTION = re.compile(r"--[a-z-]+|[a-z_]+")
 _PLAIN = re.compile(r"[a-z]{,11}|(/[a-z0-9._-]+)+/?")
@@ -29,17 +33,31 @@ def secrets_in(value: Any) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from secrets_in(item)
+        yield from (word for option, word in _options(value) if _is_secret(option, word) or option.endswith("-token"))
     elif isinstance(value, dict):
         for name, item in [*value.items(), (value.get("name"), value.get("value"))]:
-            if isinstance(item, str) and isinstance(name, str) and _SECRET_FIELD.search(name):
+            if isinstance(item, str) and isinstance(name, str) and _is_secret(name, item):
                 yield re.sub(r"(?i)^(bearer|basic|token) +", "", item)
         yield from secrets_in(list(value.values()))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_FIELD.search(name) or (_ANY_TOKEN.match(name) and _OPAQUE.fullmatch(value)))
+
+
+def _options(items: list[Any]) -> Iterator[tuple[str, str]]:
+    """A list may be a command line, such as an MCP server's."""
+    for item, following in pairwise([*items, None]):
+        if isinstance(item, str) and item.startswith("--"):
+            option, _, value = item.partition("=")
+            if isinstance(word := value or following, str) and not word.startswith("--"):
+                yield option, word
 
 
 def secrets_in_reply(body: bytes) -> Iterator[str]:
     """As `secrets_in`, for a stream, a CLI's lines or any other body. Some endpoints hand out credentials."""
     whole = body.decode(errors="replace")
-    yield from (match[2] for match in _FIELD.finditer(whole) if _SECRET_FIELD.search(match[1]))
+    yield from (match[2] for match in _FIELD.finditer(whole) if _is_secret(match[1], match[2]))
     for text in (whole, *streamed_texts(body)):
         yield from keys_in_text(text.replace("\\n", "\n"))
 

@@ -15,6 +15,8 @@ _Loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _LITERAL = re.compile(r"true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
 """Only what JSON reads so is not text. YAML would make `NO` false, `1:30` ninety and `2027-01-01` a date."""
 _SPELLINGS = {"": "null", "~": "null", "True": "true", "False": "false"}
+_NUMBER_SIGN = re.compile(r" #\d+")
+"""As in `Issue #4 is open`."""
 _ONLY_IN_JSON = re.compile(r"\\\\|(\\(?=u)|[\t\x7f-\x9f\u2028\u2029\ufffe\uffff])")
 
 
@@ -72,11 +74,16 @@ def read_located(path: Path) -> Located:
 
 
 def _compose(text: str, start: Located) -> yaml.Node | None:
-    depth = 0
+    depth, lines = 0, text.splitlines() if _NUMBER_SIGN.search(text) else []
     for event in yaml.parse(text, _Loader):  # The C composer would overflow its stack instead of raising.
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
             start._replace(line=_line(event)).refuse(f"It nests deeper than the limit of {MAX_DEPTH} levels.")
+        is_plain = isinstance(event, yaml.ScalarEvent) and event.value and not event.style
+        end: Any = event.end_mark
+        if is_plain and end.line < len(lines) and (cut := _NUMBER_SIGN.match(lines[end.line], end.column)):
+            reason = f"YAML drops the text from `{cut[0].strip()}` on as a comment. Put it all in quotes."
+            start._replace(line=end.line + 1).refuse(reason)
     root: yaml.Node | None = yaml.compose(text, _Loader)
     return root
 
@@ -94,6 +101,10 @@ def _value(node: yaml.Node, start: Located, allowance: list[int]) -> Any:
     for key, item in node.value:
         if not isinstance(key, yaml.ScalarNode):
             start._replace(line=_line(key)).refuse("A key must be text. Put text with braces in quotes.")
+        if key.value == "<<" and not key.style:
+            start._replace(line=_line(key)).refuse(
+                "`<<` does not merge here. Write out the fields, or use `*name` alone."
+            )
         if key.value in mapping:
             start._replace(line=_line(key)).refuse(f"`{key.value}` is given twice. Is a `-` missing?")
         mapping[key.value] = _value(item, start, allowance)

@@ -100,7 +100,15 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     finally:
         if _CASSETTE in item.stash:
             item.stash[_CASSETTE].verify()
-    item.stash[_PASSED] = True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Only the reports tell whether a test passed: a subtest and a `unittest` case fail without raising."""
+    report = yield
+    if report.when == "call":
+        item.stash[_PASSED] = report.passed and item.stash.get(_PASSED, True)
+    return report
 
 
 def _folder_of(test: pytest.Item) -> Path:

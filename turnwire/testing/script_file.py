@@ -56,6 +56,8 @@ def is_script_file(path: Path) -> bool:
     data = path.read_bytes().lstrip(b"\xef\xbb\xbf \t\r\n")
     if suffix != ".json":
         return not _VCR.search(data)
+    if not data.startswith((b"{", b"[", b"event:", b"data:", b":")):  # No reply starts so, but a comment may.
+        return True
     if data.startswith(b"["):
         return bool(_JSON_ROWS.match(data) or not detect(data))
     return bool(_JSON_ROW.search(data)) and not detect(data)  # A broken script, which must not be served as a body.

@@ -10,6 +10,9 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|COOKIE)(_|$)", re.IGNORECASE)
+_ASSIGNMENT = re.compile(r"[^\s{\[=]+=")
+"""In a prompt or in JSON, what follows `key=` is the rest of the text and not a value."""
+_VARIABLE = re.compile(r"""\b([A-Z][A-Z\d_]*)=["']?([^\s"';]+)""")
 _HOSTS_OWN = re.compile(
     r"TURNWIRE_(TOKEN|DB)|PG(PASS|SSLKEY|SSLPASSWORD|SERVICE).*|(PG|POSTGRES(QL)?|DB|DATABASE)_(PASS.*|PWD)"
 )
@@ -119,6 +122,7 @@ def secrets_of(args: Sequence[str], env: Mapping[str, str]) -> list[str]:
     named = [
         *env.items(),
         *((flag, value) for flag, value in pairwise(args) if flag.startswith("--") and "=" not in flag),
-        *(argument.split("=", 1) for argument in args if "=" in argument),
+        *(argument.split("=", 1) for argument in args if _ASSIGNMENT.match(argument)),
+        *(pair for argument in args if not _ASSIGNMENT.match(argument) for pair in _VARIABLE.findall(argument)),
     ]
     return [value.strip("\"'") for name, value in named if _SECRET_NAME.search(name) and not value.isdecimal()]

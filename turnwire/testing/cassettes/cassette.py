@@ -22,6 +22,7 @@ from turnwire.testing.prompts import last_message
 from turnwire.testing.server import ReplayServer
 
 Mode = Literal["once", "replay", "record"]
+_ARCHIVES = (".har", ".yaml", ".yml", ".json")
 
 
 class Cassette:
@@ -44,7 +45,8 @@ class Cassette:
         if mode not in get_args(Mode):
             raise ValueError(f"A cassette's mode is one of {', '.join(get_args(Mode))}; not {mode!r}.")
         self.path = Path(folder).absolute()
-        is_archive = self.path.is_file()
+        # An archive's mistyped name must not start a recording, which would reach the real API.
+        is_archive = self.path.is_file() or (self.path.suffix.lower() in _ARCHIVES and not self.path.is_dir())
         if is_archive and mode == "record":
             raise ValueError(f"{self.path} is a file, which can only be replayed. A cassette records into a folder.")
         self.recording = not is_archive and (mode == "record" or (mode == "once" and not is_cassette(self.path)))

@@ -9,6 +9,7 @@ import asyncio
 import signal
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from turnwire.adapters.agent_cli.secrets import secrets_of
@@ -74,6 +75,8 @@ class RunPlayback:
         self._answers: set[Question] = set()
         self._signals: set[int] = set()
         self._is_closed = False
+        self._uuids: dict[RecordedRun, dict[str, str]] = {}
+        """For each run, the client's UUID in the place of each recorded one."""
         # What it has been told.
         self._questions: dict[Hashable, Question] = {}
         self._told: dict[Question | int | str, Json] = {}
@@ -115,14 +118,14 @@ class RunPlayback:
     # Listening.
 
     def _begin(self) -> None:
-        runs = [run for run in self._runs.all if run.saved.request.program == self._program]
-        self._fitting = {
-            run: self._shared(run.arguments, self._arguments) + (run.cwd.key == self._cwd.key) + (run.cwd == self._cwd)
-            for run in runs
-            if run.arguments.covers(self._arguments)
-        }
+        groups = [runs for (program, _, _), runs in self._runs.by_start.items() if program == self._program]
+        for runs in groups:
+            arguments, cwd = runs[0].arguments, runs[0].cwd
+            if arguments.covers(self._arguments):
+                shared = self._shared(arguments, self._arguments) + (cwd.key == self._cwd.key) + (cwd == self._cwd)
+                self._fitting |= dict.fromkeys(runs, shared)
         if not self._fitting:
-            raise self._mismatch("arguments", {run: run.arguments for run in runs}, self._arguments)
+            raise self._mismatch("arguments", {run: run.arguments for runs in groups for run in runs}, self._arguments)
         self._choose(0)
 
     async def _wait_for(self, awaited: Cued) -> None:
@@ -222,8 +225,24 @@ class RunPlayback:
             for run, meaning in recorded.items()
             if meaning.covers(live)
         }
+        if live.uuids:
+            mix_ups = {run: found for run in fitting if (found := self._mix_up(run, recorded[run], live))}
+            if mix_ups and len(mix_ups) == len(fitting):
+                raise self._shelf.mismatch(mix_ups.get(self._lead) or next(iter(mix_ups.values())))
+            fitting = {run: shared for run, shared in fitting.items() if run not in mix_ups}
         self._fitting = fitting or self._fitting
         return bool(fitting)
+
+    def _mix_up(self, run: RecordedRun, recorded: RequestMeaning, live: RequestMeaning) -> str | None:
+        """A UUID may be new in each run, but it stays the same from line to line."""
+        known = self._uuids.setdefault(run, {})
+        for old, new in zip(recorded.uuids, live.uuids, strict=False) if recorded is not live else ():
+            if (meant := known.setdefault(old, new)) != new:
+                return (
+                    f"The client of `{self._program}` names another UUID, where {run.saved.path} repeats an earlier "
+                    f'one:\n- uuid: "{meant}"\n+ uuid: "{new}"'
+                )
+        return None
 
     def _shared(self, recorded: RequestMeaning, live: RequestMeaning) -> int:
         if not live.varying:
@@ -240,7 +259,10 @@ class RunPlayback:
             return run.saved in played, -self._fitting[run], 0 if holder is self else heard + 1, run is not lead
 
         with self._shelf.lock:
-            best = min(self._fitting, key=rank)
+            # Most often the lead or the first unplayed run cannot be bettered, and the rest need no rank.
+            ideal = False, -max(self._fitting.values()), 0
+            runs = chain([lead] if lead in self._fitting else [], self._fitting)
+            best = next((run for run in runs if rank(run)[:3] == ideal), None) or min(self._fitting, key=rank)
             self._release()
             leases[best] = self, len(self._said) + len(self._answers)
             if best is not lead:

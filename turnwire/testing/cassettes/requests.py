@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -76,16 +77,23 @@ def streams(request: SavedRequest) -> bool:
     return bool(asks or _STREAMING_PATH.search(request.path))
 
 
+def _asks_for_usage(request: SavedRequest) -> bool:
+    options = request.body.get("stream_options") if isinstance(request.body, dict) else None
+    return isinstance(options, dict) and bool(options.get("include_usage"))
+
+
 @dataclass(eq=False)
 class Answer:
     saved: Saved
     meaning: RequestMeaning
 
-    def suits(self, live: SavedRequest) -> bool:
+    def suits(self, live: SavedRequest, *, any_usage: bool) -> bool:
         """A stream can be joined for a client that does not stream, but a whole reply has no deltas to give."""
         recorded = self.saved.request
         is_error = (self.saved.sidecar.status or 200) >= 300
-        return streams(recorded) or not streams(live) or is_error or recorded.body is None
+        if not streams(live) or is_error or recorded.body is None:
+            return True
+        return streams(recorded) and (any_usage or _asks_for_usage(recorded) == _asks_for_usage(live))
 
 
 class Answers:
@@ -142,9 +150,12 @@ class Answers:
     def _next(self, request: SavedRequest, live: RequestMeaning) -> Answer | None:
         """Of requests that differ only in their ids, one with the same ids is the best. The rarest id tells most."""
         every, *by_value = (self._left.get(entry, {}) for entry in _entries(live))
+        any_usage = not self.shelf.interpreter.fields.isdisjoint(("stream_options", "include_usage"))
         for answers in (*sorted(filter(None, by_value), key=len), every):
             same = (each for each in answers if streams(each.saved.request) == streams(request))
-            if answer := next(same, None) or next((each for each in answers if each.suits(request)), None):
+            if answer := next(
+                (each for each in chain(same, answers) if each.suits(request, any_usage=any_usage)), None
+            ):
                 return answer
         return None
 
@@ -156,7 +167,11 @@ class Answers:
     def _explain(self, request: SavedRequest, live: RequestMeaning, recorded: list[Answer]) -> str:
         asked = f"{request.method} {request.path}"
         if left := [each for each in recorded if each in self._left[(each.meaning.key,)]]:
-            return f"{asked} asks for a stream, but {left[0].saved.path} was recorded without one."
+            near = next((each for each in left if streams(each.saved.request)), None)
+            if not near:
+                return f"{asked} asks for a stream, but {left[0].saved.path} was recorded without one."
+            sign = "+" if _asks_for_usage(request) else "-"
+            return f"{asked} differs from {near.saved.path}:\n{sign} stream_options.include_usage: true"
         if recorded:
             last = recorded[-1].saved.path
             return f"{asked} was made more often than the {len(recorded)} recorded. Its last reply was {last}."

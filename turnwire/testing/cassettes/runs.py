@@ -4,7 +4,8 @@ Claude's control protocol and JSON-RPC both have requests in either direction, w
 answer is known by the question that it answers, and a CLI's response by the client's line that asked for it.
 """
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from functools import cached_property
 from io import BytesIO
@@ -16,6 +17,9 @@ from turnwire.blocks.jsontext import decode
 from turnwire.recording.cassette import Said, Saved
 from turnwire.recording.meaning import Interpreter, RequestMeaning
 from turnwire.testing.cassettes.shelf import Shelf
+
+_RULE_LISTS = ("--allowedTools", "--allowed-tools", "--disallowedTools", "--disallowed-tools")
+_BETWEEN_RULES = re.compile(r",(?![^()]*\))")
 
 
 class Question(NamedTuple):
@@ -71,11 +75,11 @@ def answer_meaning(interpreter: Interpreter, frame: Any) -> RequestMeaning:
 
 
 def arguments_meaning(interpreter: Interpreter, argv: list[str]) -> RequestMeaning:
-    """`--name=value` is `--name value`, and an ignored option takes its value with it."""
+    """`--name=value` is `--name value`, an ignored option takes its value with it, and rules have no order."""
     words = [word for each in argv for word in (each.split("=", 1) if each.startswith("--") else [each])]
     ignored = {name for name in interpreter.fields if name.startswith("-")}
     kept = [
-        word
+        ",".join(sorted(_BETWEEN_RULES.split(word))) if before in _RULE_LISTS else word
         for before, word in zip(["", *words], words, strict=False)
         if word not in ignored and (before not in ignored or word.startswith("-"))
     ]
@@ -144,7 +148,10 @@ class Runs:
 
     def __init__(self, shelf: Shelf) -> None:
         self.shelf = shelf
-        self.all = [RecordedRun(each, shelf.interpreter) for each in shelf.saved if each.request.program]
+        self.by_start: dict[tuple[str, RequestMeaning, RequestMeaning], list[RecordedRun]] = defaultdict(list)
+        """By program, arguments and folder, which most runs of a large cassette share."""
+        for run in (RecordedRun(each, shelf.interpreter) for each in shelf.saved if each.request.program):
+            self.by_start[run.saved.request.program, run.arguments, run.cwd].append(run)
         self.leases: dict[RecordedRun, tuple[object, int]] = {}
         """The playback that follows each, and how much it has heard that bears that out."""
         self.aliases: dict[str, str] = {}

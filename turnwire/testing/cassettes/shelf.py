@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from turnwire.recording.cassette import Saved
-from turnwire.recording.meaning import Ignored, Interpreter, local_folders
+from turnwire.recording.meaning import Ignored, Interpreter, issued_uuids, local_folders
 
 _SHOWN = 3
 
@@ -23,7 +23,8 @@ class Shelf:
         self.played: set[Saved] = set()
         self.lock = threading.RLock()
         folders = {name: role for each in saved for name, role in each.request.folders.items()}
-        self.interpreter = Interpreter(ignore, folders | local_folders())
+        issued = issued_uuids((repr(each.request).encode(), each.reply) for each in saved)
+        self.interpreter = Interpreter(ignore, folders | local_folders(), issued)
         self._mismatches: list[str] = []
 
     def mismatch(self, words: str) -> CassetteMismatch:
@@ -38,4 +39,5 @@ class Shelf:
         if faults := found or list(unused):
             more = [f"... and {len(faults) - _SHOWN} more."] if len(faults) > _SHOWN else []
             advice = f"If the change is meant, record {self.path} again: delete it, or use --turnwire-record=record."
-            raise CassetteMismatch("\n\n".join([*faults[:_SHOWN], *more, advice]))
+            is_archive = self.path.is_file()  # Nothing here could record it again.
+            raise CassetteMismatch("\n\n".join([*faults[:_SHOWN], *more, *([] if is_archive else [advice])]))
