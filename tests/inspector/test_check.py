@@ -119,12 +119,31 @@ def test_a_finding_names_the_clients_that_it_breaks_and_its_evidence(replay_serv
         ({"error": HttpError(422, body=b'{"detail": []}')}, {"error-shape"}),
         ({"follow_up": HttpError(400, "Unknown role: tool")}, {"http-error"}),
         ({"text": Reply("Hi there").drop("Hi")}, {"cut", "dropped"}),
+        ({"text": "Grüße from 北京".encode().decode("latin-1")}, {"text-garbled"}),
+        ({"text": "Grüße from 北京".encode().decode("ascii", "replace")}, {"text-garbled"}),
+        ({"text": "Grüße<|im_end|>"}, {"end-as-text"}),
+        ({"call": Reply(Call("functions.weather", {}))}, {"name-garbled"}),
+        ({"call": Reply(Call("get_weather", {}))}, set()),
         ({"reasoning": HttpError(400, "This model does not reason.")}, set()),
         ({"call": Reply(Call("weather", '{"ci'), stop="length", usage=Usage(10, 512))}, set()),
     ],
 )
 def test_limits_errors_and_refusals_are_judged_by_what_was_asked(others, expected, replay_server, checkup):
     assert kinds(checkup(replay_server(*answers(**others)))) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "sound", "spoilt"),
+    [
+        ("role-missing", b'"role":"assistant"', b'"refusal":null'),
+        ("stop-missing", b'"finish_reason":"tool_calls"', b'"finish_reason":null'),
+        ("choices-missing", b'"choices":[]', b'"choices":null'),
+        ("name-resent", b'"function":{"arguments"', b'"function":{"name":"weather","arguments"'),
+    ],
+)
+def test_a_field_that_chat_completions_needs_once_is_missing_or_repeated(kind, sound, spoilt, replay_server, checkup):
+    body = Reply(Call("weather", {"city": "Oslo"})).encode("openai-chat").replace(sound, spoilt)
+    assert kinds(checkup(replay_server(*answers(call=Recording(body, dialect="openai-chat"))))) == {kind}
 
 
 @pytest.mark.parametrize("keep_alive", [None, 0.05])

@@ -10,7 +10,7 @@ from typing import Any
 from turnwire.blocks.events import BlockDelta, Json, TextDelta
 from turnwire.blocks.jsontext import parse
 from turnwire.inspector.check import probes
-from turnwire.inspector.check.probes import COUNT_TO, LIMIT, Probe, blocks_of, calls_of, stop_of, text_of
+from turnwire.inspector.check.probes import COUNT_TO, LIMIT, WEATHER, Probe, blocks_of, calls_of, stop_of, text_of
 from turnwire.inspector.report import PlacedFinding, StreamReport
 from turnwire.inspector.trace import Trace
 
@@ -24,6 +24,9 @@ _CALL_IN_TEXT = re.compile(
     r'|"name"\s*:\s*"weather"'
 )
 _REASONING_IN_TEXT = re.compile(r"</?think>|\[/?THINK\]|<\|channel\|>analysis")
+_END_IN_TEXT = re.compile(r"<\|(im_end|eot_id|eom_id|end|endoftext|return)\|>|<end_of_turn>|</s>\s*\Z")
+# The text probe's own characters, read as Latin-1 or decoded a byte at a time.
+_GARBLED = re.compile(r"Gr\xc3\xbc|from \xe5[\x8c\u0152]|seedlings \xf0[\x9f\u0178]|(Gr|from |seedlings )\ufffd{2}")
 
 Found = Iterator[tuple[str, str, int | None]]
 """A kind, its text and its frame. None is the end of the reply."""
@@ -41,7 +44,7 @@ def departures(probe: Probe, trace: Trace, reply: StreamReport, max_tokens: int,
         ours = []
     else:
         ours = [*_framing(trace, reply), *_content(probe, trace, reply), *_usage(probe, reply)]
-        ours += _chat_chunks(trace) if trace.dialect == "openai-chat" else ()
+        ours += (*_chat_chunks(trace), *_chat_fields(trace, reply)) if trace.dialect == "openai-chat" else ()
     if stop_of(reply) == "length":  # Our own limit, which is no fault of the server's.
         is_ours = not (reply.usage and reply.usage.output_tokens) or reply.usage.output_tokens >= max_tokens - 1
         known = [each for each in known if each.kind not in ("stopped-early", "arguments-cut" if is_ours else "")]
@@ -102,6 +105,17 @@ def _content(probe: Probe, trace: Trace, reply: StreamReport) -> Found:
         yield "call-as-text", f"A call came as text, with {mark[0]}. Is the server's parser for tool calls on?", start
     if mark := _REASONING_IN_TEXT.search(text):
         yield "reasoning-as-text", f"Reasoning came as text, with {mark[0]}. Is the server's parser for it on?", start
+    if mark := _END_IN_TEXT.search(text):
+        yield "end-as-text", f"The model's end mark came as text: {mark[0]}. Is the server's template right?", start
+    if probe is probes.TEXT and _GARBLED.search(text):
+        yield (
+            "text-garbled",
+            "Characters beyond ASCII came damaged. Is each token decoded by itself, or not as UTF-8?",
+            start,
+        )
+    for call in calls_of(reply):  # A model may make a name up, but does not spell ours so.
+        if WEATHER.name in (name := call.name or "") and re.search(r"[^\w-]|(weather){2}", name):
+            yield "name-garbled", f"The call names {name[:80]!r}, where the tool is {WEATHER.name}.", call.start.frame
     deltas = [event.delta for event in trace.events if isinstance(event, TextDelta)]
     if len(deltas) > 3 and all(b.startswith(a) for a, b in pairwise(deltas)) and len(set(deltas[-1].split())) > 2:
         yield "text-resent", "Each delta holds all the text so far, not only what is new.", start
@@ -151,6 +165,40 @@ def _chat_chunks(trace: Trace) -> Found:
                 "More than one chunk has a usage, so a client that adds them counts too much.",
                 number,
             )
+
+
+def _chat_fields(trace: Trace, reply: StreamReport) -> Found:
+    """What a reply must say once: its role, why it stopped, and each call's name."""
+    deltas, named = [], set()
+    for number, chunk in _chunks(trace):
+        match chunk:
+            case {"choices": [{"delta": dict(delta)}, *_]}:
+                deltas.append(delta)
+            case {"usage": dict()} if chunk.get("choices") is None:
+                yield (
+                    "choices-missing",
+                    "The chunk with the usage has no list of choices, not even an empty one.",
+                    number,
+                )
+                continue
+            case _:
+                continue
+        for fragment in calls if isinstance(calls := delta.get("tool_calls"), list) else ():
+            match fragment:
+                case {"index": int(index), "function": {"name": str(name)}} if name:
+                    if (index, name) in named and not fragment.get("id"):  # With its id, that is `id-resent`.
+                        yield (
+                            "name-resent",
+                            "A call's name comes again, so a client that joins it has it twice.",
+                            number,
+                        )
+                    named.add((index, name))
+    if reply.failure or not deltas:
+        return
+    if not any(delta.get("role") for delta in deltas):
+        yield "role-missing", "No delta has a role, so stream() in OpenAI's Node SDK fails.", 0
+    if not any(message.native_stop for message in reply.messages):
+        yield "stop-missing", "No chunk has a finish_reason, so stream() in OpenAI's Node SDK fails.", None
 
 
 def _chunks(trace: Trace) -> Iterator[tuple[int, Json]]:
