@@ -34,7 +34,8 @@ def _paint(line: Line, coloured: bool) -> str:
     """Every span passes through here, and none can begin a line, so a stream cannot forge one of ours."""
     pieces = []
     for text, colour in line:
-        text = printable(text.replace("\n", "↵"))
+        if not text.isprintable():
+            text = printable(text.replace("\n", "↵"))
         if coloured and colour and text:
             text = click.style(text, bold=True) if colour == "bold" else click.style(text, fg=colour)
         pieces.append(text)

@@ -17,7 +17,6 @@ Line = list[Span]
 QUIET = "bright_black"
 _KIND_COLOURS = {"text": "green", "reasoning": "magenta", "refusal": "red", "tool_call": "cyan"}
 _USAGE_WORDS = {"input": "in", "output": "out", "cache_read": "cached", "cache_write": "written to the cache"}
-_VISIBLE_BREAKS = str.maketrans({"\n": "↵", "\t": "→"})
 _INDENT = "    "
 _DEEPEST = 6
 _MOST_STRETCHES = 8
@@ -31,7 +30,8 @@ def report_lines(report: StreamReport, width: int) -> Iterator[Line]:
     yield []
     for row in rows(report.messages, report.notices):
         indent = _INDENT * min(row.depth, _DEEPEST)
-        yield from ([(indent, None), *line] for line in _row(row, width - len(indent)))
+        lines = _row(row, width - len(indent))
+        yield from ([(indent, None), *line] for line in lines) if indent else lines
         if not row.depth and (row.is_end or isinstance(row.item, NoticeOutline)):
             yield []
     for group in alike(report.findings):
@@ -165,7 +165,7 @@ def _clip(text: str, width: int) -> str:
     if len(text) > width:
         tail = width // 3
         text = f"{text[: width - tail - 3]} … {text[-tail:]}"
-    return text.translate(_VISIBLE_BREAKS)
+    return text.replace("\n", "↵").replace("\t", "→")
 
 
 def counted(number: int, noun: str) -> str:
@@ -173,4 +173,4 @@ def counted(number: int, noun: str) -> str:
 
 
 def dotted(facts: Iterable[str | None]) -> str:
-    return " · ".join(fact for fact in facts if fact is not None)
+    return " · ".join([fact for fact in facts if fact is not None])
