@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
+from turnwire.cli.main import main
 from turnwire.testing import Call, HttpError, Reply
 
 KEY = "plain-key-0123"
@@ -222,3 +224,35 @@ def test_where_the_cached_prefix_broke(change, path, words, reports):
     for report in (in_archive[-1], as_files[-1]):
         assert [(each["kind"], each["path"]) for each in report["remarks"]] == [("cache-broken", path)] * bool(path)
     assert all(words in each["text"] for each in in_archive[-1]["remarks"])
+
+
+def test_an_exchange_in_another_dialect_is_named(reports, tmp_path):
+    data = cassette(
+        ("/v2/chat", {"model": "c", "messages": [HI]}, {"message": {"content": [{"text": "Hello."}]}}),
+        (CHAT, {"model": "m"}, chat({"message": {"content": "Hi"}})),
+        ("/v1/embeddings", {"model": "e", "input": "Hi"}, {"data": []}),
+        ("/telemetry", {"clicks": 1}, {}),
+        ("/hooks/a1b2c3d4e5f6g7h8i9j0", {"message": "Done."}, {}),
+    )
+    (remark,) = reports(data)[0]["remarks"]
+    assert remark["kind"] == "passed-over"
+    assert remark["text"].endswith(f"in exchange 1 (POST a.test/v2/chat), exchange 5 (POST a.test/hooks/{'*' * 20}).")
+    parsed = CliRunner().invoke(main, ["parse", "-"], input=data)
+    assert (parsed.exit_code, "exchange 1 (POST a.test/v2/chat)" in parsed.stderr) == (0, True)
+
+
+def test_a_preflight_is_no_reply(reports):
+    data = cassette(("/v1/responses/", None, b"", 403), (CHAT, {"model": "m"}, chat({"message": {"content": "Hi"}})))
+    data = data.replace(b'"GET"', b'"OPTIONS"').replace(b'"status": 403', b'"status": 204')
+    assert [texts(report) for report in reports(data)] == [["Hi"]]
+
+
+def test_a_password_in_the_url_is_blanked(inspect):
+    data = cassette((CHAT, {"model": "m"}, {"error": {"message": "open-sesame is wrong."}}, 401))
+    shown = inspect(data.replace(b"//a.test", b"//bob:open%2Dsesame@a.test")).stdout
+    assert ("is wrong" in shown, "sesame" in shown) == (True, False)
+
+
+def test_arguments_that_are_encoded_twice_are_a_finding(reports):
+    reply = Reply(Call("f", json.dumps('{"a": 1}'))).encode("openai-chat")
+    assert kinds(*reports(reply)) == ["arguments-quoted"]

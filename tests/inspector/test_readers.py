@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 import turnwire as tw
 from turnwire.cli.main import main
+from turnwire.recording.whole import whole_reply
 from turnwire.testing import Call, HttpError, Reply, ScriptedProvider
 from turnwire.testing.wires.converse import event
 
@@ -81,6 +82,9 @@ FILES = {
     "github": prefixed(b"test\tRun\t2026-05-04T10:15:#.1234567Z ", LOG),
     "compose": prefixed(b"\x1b[36mweb-1  | \x1b[0m", BODY),
     "a logger that drops blank lines": prefixed(b"10:15:#,123 DEBUG [app]: ", BODY.replace(b"\n\n", b"\n")),
+    "a logger that adds its place": prefixed(b"10:15:# INFO ", BODY.replace(b"}\n", b"} (app.py:12) {tid}\n")),
+    "lines that end in CR": LOG.replace(b"\n", b"\r"),
+    "a log whose lines end in CR": prefixed(b"web-1 | ", BODY).replace(b"\n", b"\r") + b"\n",
     "docker's own file": docker(BODY),
     "kubernetes' own file": kubernetes(LOG),
 }
@@ -94,6 +98,46 @@ def test_every_command_reads_every_form(name, reports, tmp_path):
     for parsed in (run("parse", path), run("parse", "-", input=FILES[name])):
         assert (parsed.exit_code, TEXT in parsed.stdout) == (0, True)
     assert asyncio.run(tw.Agent(f"replay:{path}").run("Hi")).text == TEXT
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        b"\n".join,
+        lambda replies: b"[%b]" % b", ".join(replies),
+        lambda replies: b"\n".join(json.dumps(json.loads(each), indent=2).encode() for each in replies),
+        lambda replies: prefixed(b"10:15:# INFO reply: ", b"\n".join(replies) + b"\n"),
+    ],
+    ids=["lines", "array", "indented", "log"],
+)
+@pytest.mark.parametrize("dialect", ["openai-chat", "anthropic", "openai-responses"])
+def test_whole_replies_in_one_file_are_kept_apart(dialect, join, reports):
+    data = join([whole_reply(Reply(text).encode(dialect), dialect) for text in ("One.", "Two.")])
+    found = reports(data)
+    assert [(each["messages"][0]["blocks"][0]["text"], each["findings"]) for each in found] == [
+        ("One.", []),
+        ("Two.", []),
+    ]
+    place = found[1]["messages"][0]["start"]
+    if not found[1]["relative_to"]:
+        assert data.index(b"One.") < place["offset"] < data.index(b"Two.")
+        assert (data[place["offset"] :][:1], place["line"]) == (b"{", data.count(b"\n", 0, place["offset"]) + 1)
+
+
+@pytest.mark.parametrize(
+    ("data", "why"),
+    [
+        (b'{"ok": true, "messages": [{"user": "U1", "text": "Hi"}]}', "no stream in a known dialect"),
+        (b'{"name": "site", "contents": [{"path": "a"}]}', "no stream in a known dialect"),
+        (b'{"type":"step_start"}\n{"type":"tool_use","timestamp":1}\n{"type":"step_finish"}\n', "in no known dialect"),
+        (b'{"type":"system","content":"Be brief."}\n{"type":"user","content":[]}\n', "in no known dialect"),
+        ("\n".join(map(repr, Reply(TEXT).encode("openai-chat").splitlines())).encode(), "quoted strings"),
+    ],
+    ids=["a chat's export", "settings", "another CLI", "another CLI's history", "repr"],
+)
+def test_a_file_that_only_resembles_a_known_kind_is_refused(data, why, inspect):
+    result = inspect(data)
+    assert (result.exit_code, why in result.stderr) == (2, True), result.output
 
 
 def test_a_finding_in_a_log_points_into_the_file(reports):

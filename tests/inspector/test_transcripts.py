@@ -205,3 +205,21 @@ def test_the_json_output_of_a_cli_shows_its_answer(printed, reports):
     (report,) = reports(printed.encode())
     assert (report["messages"][0]["blocks"][0]["text"], report["usage"]["input_tokens"]) == ("Hi.", 10)
     assert kinds(report) == []
+
+
+def test_a_rollouts_events_are_shown_only_where_no_item_repeats_them(reports):
+    first, second = reports(
+        lines(
+            words("user", "Rain?"),
+            event("user_message", message="Rain?"),
+            words("user", "Rain?"),
+            event("agent_message", message="Yes."),
+            words("assistant", "Yes."),
+            event("user_message", message="Snow?"),
+            event("agent_reasoning", text="It is July."),
+            {"type": "response_item", "payload": {"role": "assistant", "content": [{"text": "No."}]}},
+        )
+    )
+    assert [each["text"] for each in first["notices"]] == ["User: Rain?"] * 2
+    assert [each["text"].rpartition(": ")[2] for each in second["notices"]] == ["Snow?", "It is July."]
+    assert (second["messages"][0]["blocks"][0]["text"], second["findings"]) == ("No.", [])

@@ -47,10 +47,15 @@ def judged(
 def _doubt(trace: Trace) -> str | None:
     """Why this is some other kind of file, and no broken stream. An archive's URL has already shown that it is one."""
     capture = trace.capture
-    if capture.sent or trace.is_events or capture.failure or any(type(each) is MessageStart for each in trace.events):
+    if capture.sent or trace.is_events or capture.failure:
         return None
     failure = end.failure if isinstance(end := trace.events[-1], StreamEnd) else None
     unknown = [frame for frame, finding in trace.reported if finding.kind == "unknown-frame"]
+    may_be_foreign = trace.is_cli and failure and not capture.wire  # Other CLIs use some of the same types of line.
+    if any(type(each) is MessageStart for each in trace.events):
+        if may_be_foreign and unknown[:1] == [0] and len(unknown) * 2 > len(trace.frames):
+            return f"is in no known dialect: most of its lines are not those of {trace.dialect}. Try --dialect."
+        return None
     is_wires_error = failure and (failure.native is not None or failure.cause != "provider")
     if is_wires_error and len(unknown) * 2 < len(trace.frames):
         return None
@@ -59,6 +64,9 @@ def _doubt(trace: Trace) -> str | None:
     if unknown:
         line = trace.place(unknown[0]).line
         return f"is in no known dialect: no frame begins a message, and that on line {line} is unknown. Try --dialect."
+    if may_be_foreign and failure and failure.code == "PROVIDER_PROTOCOL" and trace.failed_at is not None:
+        line = trace.place(trace.failed_at).line
+        return f"is in no known dialect: no frame begins a message, and line {line} cannot be read. Try --dialect."
     first = trace.frames[0][1].strip() if trace.frames else b""
     is_odd = not trace.kept if trace.is_cli else first and not first.startswith(_STREAM_STARTS)
     if trace.dialect and failure and is_odd and not (capture.status or (trace.is_cli and first.startswith(b"{"))):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnwire.blocks.events import TurnEnd, Usage
-from turnwire.blocks.jsontext import parse
+from turnwire.blocks.jsontext import input_of, parse
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
 from turnwire.inspector.content import EXCERPT, attached_content, kept_content
@@ -19,8 +19,8 @@ from turnwire.inspector.sdks import sdk_faults
 from turnwire.inspector.trace import Place, Trace
 
 REMARKS = frozenset({
-    "cache-broken", "call-forced", "call-legacy", "interrupted", "other-content", "reasoning-mirrored",
-    "result-previewed", "result-stray", "running", "sdk-helper", "stopped-early", "whole-reply",
+    "cache-broken", "call-forced", "call-legacy", "interrupted", "other-content", "passed-over",
+    "reasoning-mirrored", "result-previewed", "result-stray", "running", "sdk-helper", "stopped-early", "whole-reply",
 })  # fmt: skip
 """Kinds that are worth knowing but break no rule. Any other is a fault."""
 
@@ -80,6 +80,9 @@ def report(trace: Trace, notes: Iterable[RequestNote] = ()) -> StreamReport:
     failure = None if is_running else next((ending.failure for ending in endings if ending.failure), None)
     for note in (*refusal_notes(capture, failure), *notes):
         found.append(replace(_at(trace.place(0), note.kind, note.text), path=note.path))
+    if others := capture.passed_over:
+        text = f"No reply in a known dialect was found in {', '.join(others)}."
+        found.append(_at(trace.place(len(trace.frames)), "passed-over", text))
     return StreamReport(
         source=capture.source,
         request=capture.request,
@@ -233,10 +236,14 @@ def _argument_faults(call: BlockOutline, message: MessageOutline) -> Iterator[Pl
         yield _at(call.end, "arguments-cut", text, call.block)
     elif call.status == "complete" and call.text and not _is_free_form(call, message):
         try:
-            parse(call.text)
+            value = parse(call.text)
         except ValueError as error:
             text = f"The arguments of the {call.title} are not JSON: {str(error).removeprefix('JSON is malformed: ')}."
             yield _at(call.end, "arguments-not-json", text, call.block)
+            return
+        if isinstance(value, str) and isinstance(input_of(value, "cut"), dict):
+            text = f"The arguments of the {call.title} are encoded twice, so they parse as a string, not an object."
+            yield _at(call.end, "arguments-quoted", text, call.block)
 
 
 def _is_free_form(call: BlockOutline, message: MessageOutline) -> bool:

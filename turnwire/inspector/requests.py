@@ -26,6 +26,7 @@ _PATHS = {
 }
 _MODEL_IN_PATH = re.compile(r"/models/([^/:]+)|/model/(.+)/[^/]+$")
 _POINTER = re.compile(r"\b(messages|contents|input)(?:\.\[?|\[)(\d{1,9})")
+_SETTINGS = ("model", "modelId", "max_tokens", "stream", "tools", "generationConfig", "inferenceConfig")
 _REFUSALS = (400, 413, 422)
 _EXCERPT = 200
 
@@ -67,8 +68,8 @@ class RequestFile(NamedTuple):
         return redact_text(encodable(text), self.secrets)
 
 
-def request_in(data: bytes, source: str) -> RequestFile | None:
-    """The request whose body a file is, or None if it is something else."""
+def request_in(data: bytes, source: str, *, has_dialect: bool = False) -> RequestFile | None:
+    """The request whose body a file is, or None if it is something else. One who names a dialect knows that it is."""
     head = data[:SNIFFED].decode("utf-8-sig", "replace")
     if not _JSON_OBJECT.match(head) or _NOT_A_REQUEST.search(re.split(r"[\[{]", head, maxsplit=2)[1]):
         return None
@@ -80,8 +81,15 @@ def request_in(data: bytes, source: str) -> RequestFile | None:
         return None
     from turnwire.testing.referee.detection import dialect_of  # A stream, the usual input, needs no referee.
 
-    dialect = None if "projectHash" in body else dialect_of(body)
+    dialect = dialect_of(body) if "projectHash" not in body and (has_dialect or _is_for_a_model(body)) else None
     return RequestFile(source, body, dialect) if dialect else None
+
+
+def _is_for_a_model(body: Json) -> bool:
+    """Many files have `messages`, `contents` or an `input`: a chat's export, a translation, a build's settings."""
+    lists = [value for key in ("messages", "contents", "input") if isinstance(value := body.get(key), list)]
+    items = (item for each in lists for item in each if isinstance(item, dict))
+    return not body.keys().isdisjoint(_SETTINGS) or any("role" in item or "parts" in item for item in items)
 
 
 def sent_request(capture: Capture) -> RequestFile | None:

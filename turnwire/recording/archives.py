@@ -8,7 +8,7 @@ from base64 import b64decode
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from msgspec import Struct, convert, field
 
@@ -22,6 +22,9 @@ _MODEL_PATH = re.compile(
     r"(/v1/messages|/chat/completions|/responses|:(generate|streamGenerate)Content|/converse(-stream)?)/?$"
 )
 _MODEL_REQUEST = re.compile(rb'"(messages|contents|prompt)":')
+_ANY_MODEL_REQUEST = re.compile(rb'"(model|messages?|contents|prompt|inputs?)":')
+_NO_REPLY = re.compile(r"embed|rerank|tokens$", re.IGNORECASE)
+_KEY_IN_PATH = re.compile(r"(?<=[/:])(?=[\w-]*\d)(?=[\w-]*[A-Za-z\d]{12})[\w-]{20,}")
 _STREAM_PATH = re.compile(r":stream|[/-]stream$")
 _STREAM_ASKED = re.compile(rb'"stream":\s*true')
 _NAMED_REQUESTS = 3
@@ -83,9 +86,16 @@ def replies_in(exchanges: Sequence[HttpExchange], source: str) -> list[tuple[Htt
         raise
     except ValueError as error:
         raise BadInput(f"{source} holds a URL that cannot be read: {error}.") from error
-    if replies := [(exchange, capture) for exchange, capture in candidates if _is_reply(exchange, capture)]:
+    replies, passed_over = [], []
+    for exchange, capture in candidates:
+        if _is_reply(exchange, capture):
+            replies.append((exchange, capture))
+        elif _may_hold_a_reply(capture):
+            passed_over.append(f"{capture.source.removeprefix(f'{source}, ')} ({_name_of(capture)})")
+    if replies:
+        replies[-1][1].passed_over = passed_over
         return replies
-    others = list(dict.fromkeys(str(capture.request) for _, capture in candidates))[:_NAMED_REQUESTS]
+    others = list(dict.fromkeys(_name_of(capture) for _, capture in candidates))[:_NAMED_REQUESTS]
     which = f" in a known dialect. It has {', '.join(others)}" if others else ""
     raise BadInput(f"{source} holds no reply from a model{which}.")
 
@@ -93,7 +103,20 @@ def replies_in(exchanges: Sequence[HttpExchange], source: str) -> list[tuple[Htt
 def _may_be_to_a_model(exchange: HttpExchange) -> bool:
     """A response that ran in the background is fetched with GET."""
     is_fetched = "/responses/" in exchange.url or re.search("event-?stream", exchange.response.content_type)
-    return exchange.status not in (307, 308) and (exchange.method.upper() == "POST" or bool(is_fetched))
+    method = exchange.method.upper()
+    return exchange.status not in (307, 308) and (method == "POST" or (method == "GET" and bool(is_fetched)))
+
+
+def _may_hold_a_reply(capture: Capture) -> bool:
+    """It is in no known dialect, but it streams or was asked as a model is. A page's telemetry does neither."""
+    path, asked = str(capture.request), capture.sent.body if capture.sent else b""
+    is_streamed = re.search("stream|ndjson", capture.headers.get("content-type", ""))
+    return bool(is_streamed or "/model" in path or _ANY_MODEL_REQUEST.search(asked)) and not _NO_REPLY.search(path)
+
+
+def _name_of(capture: Capture) -> str:
+    """The path of another service, such as a webhook's, may be its key."""
+    return _KEY_IN_PATH.sub(lambda key: "*" * len(key[0]), str(capture.request))
 
 
 def _is_reply(exchange: HttpExchange, capture: Capture) -> bool:
@@ -142,7 +165,8 @@ def _capture(exchange: HttpExchange, source: str) -> Capture:
 
 
 def _secrets(exchange: HttpExchange) -> Iterator[str]:
-    for name, value in (*exchange.request.headers, *parse_qsl(urlsplit(exchange.url).query)):
+    url = urlsplit(exchange.url)
+    for name, value in (*exchange.request.headers, *parse_qsl(url.query), ("password", unquote(url.password or ""))):
         if _KEY_NAME.search(name) and not name.startswith(":"):  # HTTP/2 calls the host :authority.
             yield from _KEY_VALUE.findall(value)
     for name, value in (*exchange.request.headers, *exchange.response.headers):

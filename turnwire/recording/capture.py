@@ -3,14 +3,17 @@
 import re
 from bisect import bisect_right
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
 
 from turnwire.adapters.registry import detect
 from turnwire.adapters.wire import Wire
+from turnwire.blocks.events import Json
+from turnwire.blocks.jsontext import decode, input_of
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.classification.http import classify_http
 
@@ -69,6 +72,8 @@ class Capture:
     """Why the body could not be had."""
     damage: Failure | None = None
     """Why only a part of it could."""
+    passed_over: Sequence[str] = ()
+    """The exchanges beside it in its archive that may have been with a model, but hold no reply that can be read."""
 
     @property
     def refused(self) -> bool:
@@ -109,6 +114,38 @@ def excerpted(data: bytes, spans: Iterable[tuple[int, int]], source: str) -> Cap
         taken = end
     body += b"\n" * (data.find(b"\n", taken) >= 0)
     return Capture(source=source, body=bytes(body), gaps=gaps, is_reframed=True)
+
+
+def divided(capture: Capture, starts: Sequence[int], noun: str) -> list[Capture]:
+    """Cut a capture before each of these offsets. The pieces are numbered, and keep their places in the file."""
+    if not starts:
+        return [capture]
+    body, gaps, line, pieces = capture.body, capture.gaps, capture.first_line, []
+    for number, (start, end) in enumerate(pairwise([0, *starts, len(body)]), 1):
+        near = gaps[max(bisect_right(gaps, (start, MAX_SIZE)) - 1, 0) : bisect_right(gaps, (end, MAX_SIZE))]
+        piece = Capture(
+            source=f"{capture.source}, {noun} {number}",
+            body=body[start:end],
+            wire=capture.wire,
+            first_line=line,
+            first_offset=capture.first_offset + start,
+            gaps=[(at - start, left_out) for at, left_out in near],
+            relative_to=capture.relative_to,
+            is_reframed=capture.is_reframed,
+        )
+        pieces.append(piece)
+        line += body.count(b"\n", start, end)
+    return pieces
+
+
+def objects_in(data: bytes) -> Iterator[tuple[re.Match[bytes], Json]]:
+    """Each `LINE`, with the object that it holds, or else an empty one."""
+    for line in LINE.finditer(data):
+        try:
+            value = decode(line[1])
+        except (ValueError, RecursionError):
+            value = input_of(line[1].decode(errors="replace"), "cut")
+        yield line, value if isinstance(value, dict) else {}
 
 
 def on_one_line(frame: re.Match[bytes]) -> bytes:

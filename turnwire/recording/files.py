@@ -4,6 +4,7 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,9 +15,20 @@ from turnwire.adapters.registry import detect
 from turnwire.blocks.jsontext import encodable, input_of
 from turnwire.recording.archives import exchanges_in, replies_in
 from turnwire.recording.bodies import decompressed, unframe, unwrap
-from turnwire.recording.capture import HEAD, LINE, MAX_SIZE, SNIFFED, BadInput, Capture, check_size, is_indented
+from turnwire.recording.capture import (
+    HEAD,
+    LINE,
+    MAX_SIZE,
+    SNIFFED,
+    BadInput,
+    Capture,
+    check_size,
+    divided,
+    is_indented,
+    objects_in,
+)
 from turnwire.recording.events import events_capture
-from turnwire.recording.logs import container_output, streams_in_log
+from turnwire.recording.logs import container_output, leading_json, streams_in_log
 from turnwire.recording.tape import read_sidecar
 from turnwire.recording.transcripts import GEMINI_OUTPUT, turns_in
 
@@ -30,6 +42,7 @@ _OBJECT = re.compile(rb"^(?:\xef\xbb\xbf)?(?=\{)", re.MULTILINE)
 _ARRAY = re.compile(rb"\[\s*\{")
 _TRANSCRIPT_KEY = re.compile(rb'"(parentUuid|session_meta|projectHash)"')
 _GEMINI_CHAT = re.compile(rb'\{\s+"sessionId":[^{[]*"projectHash":[^{[]*"messages":')
+_FIRST_LINES = 5
 
 
 class _GeminiChat(msgspec.Struct, rename="camel"):
@@ -70,8 +83,14 @@ def decoded(data: bytes, source: str) -> tuple[bytes, str | None]:
     plain = decompressed(data, source, "br" if source.endswith(".br") else "")
     encoding = json.detect_encoding(plain)
     if encoding.startswith("utf-8") or is_event_stream(plain):
-        return plain, None if plain is data else "the decompressed file"
-    return plain.decode(encoding, "replace").encode(), "the file as UTF-8"
+        return _with_line_feeds(plain), None if plain is data else "the decompressed file"
+    return _with_line_feeds(plain.decode(encoding, "replace").encode()), "the file as UTF-8"
+
+
+def _with_line_feeds(data: bytes) -> bytes:
+    """A CR ends lines only in a text that has no other ending, apart from one that an editor put last."""
+    has_only_returns = data.find(b"\n", 0, -2) < 0 <= data.find(b"\r", 0, -2)
+    return data.replace(b"\r", b"\n") if has_only_returns and not is_event_stream(data) else data
 
 
 def captures_in(data: bytes, relative_to: str | None, source: str) -> list[Capture]:
@@ -111,7 +130,7 @@ def _captures(data: bytes, source: str) -> list[Capture]:
         return [capture for _, capture in replies_in(exchanges, source)]
     if _CURL_NOTES.search(head):
         raise BadInput(f"{source} has the notes of curl -v, or curl's progress meter, mixed into it. Use curl -siN.")
-    if _ARRAY.match(text) and (detect(head) == "claude-cli" or _TRANSCRIPT_KEY.search(head)):
+    if _ARRAY.match(text) and (detect(head) == "claude-cli" or _TRANSCRIPT_KEY.search(head) or _has_replies(text)):
         return _read_array(text, source)
     if b'"projectHash"' in head + text[-SNIFFED:] and (turns := _read_chat(text, source)):
         return turns
@@ -122,7 +141,36 @@ def _captures(data: bytes, source: str) -> list[Capture]:
     if _is_gemini_output(data):
         whole.wire = GEMINI_OUTPUT
         return [whole]
-    return streams_in_log(data, source) or [whole]
+    return [reply for capture in streams_in_log(data, source) or [whole] for reply in _replies_apart(capture)]
+
+
+def _is_whole_reply(value: object) -> bool:
+    match value:
+        case {"choices": [{"message": dict()} as choice, *_]}:
+            return "delta" not in choice
+        case {"type": "message", "content": list(), "stop_reason": _} | {"object": "response"}:
+            return True
+        case {"output": {"message": dict()}, "stopReason": _}:
+            return True
+    return False
+
+
+def _replies_apart(capture: Capture) -> list[Capture]:
+    """A script may save or log one whole reply after another. To a parser they would be snapshots of the first."""
+    if not any(_is_whole_reply(value) for _, value in islice(objects_in(capture.body), _FIRST_LINES)):
+        return [capture]
+    starts, is_over = [], False
+    for line, value in objects_in(capture.body):
+        is_whole = _is_whole_reply(value)
+        if is_over and (is_whole or detect(line[1])):
+            starts.append(line.start(1))
+            is_over = False
+        is_over = is_over or is_whole
+    return divided(capture, starts, "reply")
+
+
+def _has_replies(array: bytes) -> bool:
+    return _is_whole_reply(leading_json(array[1:HEAD].lstrip())[0])
 
 
 def _is_gemini_output(data: bytes) -> bool:
@@ -138,12 +186,14 @@ def _is_gemini_output(data: bytes) -> bool:
 
 
 def _read_array(text: bytes, source: str) -> list[Capture]:
-    """What `claude --output-format json --verbose` prints, or a transcript that `jq -s` has gathered."""
+    """What `claude --output-format json --verbose` prints, or a transcript or whole replies that were gathered."""
     try:
         body = _one_a_line(msgspec.json.decode(text, type=list[msgspec.Raw]))
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{source} begins as an array of a CLI's lines, but is not whole: {error}.") from error
-    captures = turns_in(body, source) or [Capture(source=source, body=body)]
+        raise BadInput(
+            f"{source} begins as an array of replies or of a CLI's lines, but is not whole: {error}."
+        ) from error
+    captures = turns_in(body, source) or _replies_apart(Capture(source=source, body=body))
     for capture in captures:
         capture.relative_to = "the array, with one element a line"
     return captures

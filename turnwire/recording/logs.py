@@ -1,5 +1,6 @@
 """Finds streams inside a log that puts something before each line, as Docker, CI services and loggers do."""
 
+import json
 import re
 from collections import defaultdict
 
@@ -16,6 +17,7 @@ _FRAME = re.compile(
 )
 # Times and counters differ from line to line. A number that ends a name, as in `web-1`, tells two writers apart.
 _VARYING = re.compile(rb"%b|([a-z][-_]?\d+\b)|\d+|\s+" % _COLOUR)
+_QUOTED = re.compile(rb"""['"](?:data: ?)?\Z""")
 _DOCKER = re.compile(rb'\{"log":\s*"')
 _KUBERNETES = re.compile(rb"^\S+ std(?:out|err) (?:P (.*)\n|F ?(.*\n?))", re.MULTILINE)
 
@@ -41,6 +43,28 @@ def streams_in_log(data: bytes, source: str) -> list[Capture]:
             writers[_VARYING.sub(rb"\1", line["prefix"])].append(line)
         elif detect(line["frame"]):
             return []
-    captures = [excerpted(data, (line.span("frame") for line in lines), source) for lines in writers.values()]
+    captures = [excerpted(data, (_span(line, source) for line in lines), source) for lines in writers.values()]
     # A plug-in's own framing may look like a prefix.
     return [capture for capture in captures if detect(capture.body.lstrip()[:HEAD]) in built_in()]
+
+
+def leading_json(text: bytes) -> tuple[object, int]:
+    """The value with which a text begins, and its number of bytes. None and 0 if it begins with none."""
+    try:
+        return json.JSONDecoder().raw_decode(text.decode("latin-1"))
+    except (ValueError, RecursionError):
+        return None, 0
+
+
+def _span(line: re.Match[bytes], source: str) -> tuple[int, int]:
+    """Where a line's frame lies, without what a logger put after it, such as the place in its program."""
+    (start, end), frame = line.span("frame"), line["frame"]
+    if _QUOTED.search(line["prefix"]) and b"\\" in frame and detect(frame):
+        raise BadInput(f"{source} holds frames as quoted strings, as repr() writes them. Save the bytes themselves.")
+    if done := re.match(rb"data: ?\[DONE\]", frame):
+        return start, start + done.end()
+    if (brace := frame.find(b"{")) >= 0 and not (frame.endswith(b"}") and b"} " not in frame):
+        size = leading_json(frame[brace:])[1]
+        if size and re.match(rb"""[\s'"]""", frame[brace + size :]):
+            return start, start + brace + size
+    return start, end

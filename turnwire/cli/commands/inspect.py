@@ -1,5 +1,6 @@
 """`turnwire inspect`: what went wrong in a stream, how two streams differ, or why an API would refuse a request."""
 
+import atexit
 import gc
 import sys
 import textwrap
@@ -59,11 +60,11 @@ def command(
         raise click.UsageError(_HOW_MANY)
     if gc.isenabled():  # Every frame and event is kept to the end, so collecting would only walk them over and over.
         gc.disable()
-        click.get_current_context().call_on_close(gc.enable)
+        click.get_current_context().call_on_close(_collect_again)
     with ending_on(BadInput):
         inputs = [[_stored(db, session, turn)]] if db and session else []
         requests: list[RequestFile] = []
-        for each in map(_read, files):
+        for each in (_read(file, dialect) for file in files):
             inputs += [each] if isinstance(each, list) else []
             requests += [each] if isinstance(each, RequestFile) else []
         if requests and (inputs or html):
@@ -93,12 +94,21 @@ def command(
         sys.exit(FAILED)
 
 
-def _read(file: str) -> list[Capture] | RequestFile:
+def _collect_again() -> None:
+    """Turn the collector back on, without the walks over all that was made that would follow now and at the exit."""
+    gc.freeze()
+    gc.unfreeze()
+    gc.enable()
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)
+
+
+def _read(file: str, dialect: str | None) -> list[Capture] | RequestFile:
     source = "stdin" if file == "-" else encodable(file)
     try:
         with click.open_file(file, "rb") as opened:
             data, relative_to = decoded(opened.read(MAX_SIZE + 1), source)
-        if request := request_in(data, source):
+        if request := request_in(data, source, has_dialect=bool(dialect)):
             return request
         captures = captures_in(data, relative_to, source)
         return captures if file == "-" else beside(Path(file), captures)

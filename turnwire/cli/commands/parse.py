@@ -16,6 +16,7 @@ from turnwire.blocks.events import Event, MessageStart, Notice, StreamEnd, TurnE
 from turnwire.blocks.jsontext import encodable
 from turnwire.classification.failure import Failure, provider_failure
 from turnwire.cli.errors import FAILED, CommandError, ending_on
+from turnwire.cli.escaping import one_line
 from turnwire.cli.render import printer
 from turnwire.recording.capture import BadInput, Capture, check_size, unindented
 
@@ -72,6 +73,8 @@ def _read_whole(
         check_size(len(data), source)
     captures = captures_in(*decoded(bytes(data), source), source)
     for number, capture in enumerate(captures if file == "-" else beside(Path(file), captures), 1):
+        for other in capture.passed_over:
+            click.echo(one_line(f"Passed over {other}, which holds no reply in a known dialect."), err=True)
         if capture.wire is EVENTS:
             events = events_in(capture)
             yield events

@@ -10,8 +10,7 @@ from typing import Any
 from turnwire.adapters.parsing.framing import LineFramer
 from turnwire.adapters.wire import Wire, imported
 from turnwire.blocks.events import Json
-from turnwire.blocks.jsontext import input_of
-from turnwire.recording.capture import LINE, Capture
+from turnwire.recording.capture import Capture, divided, objects_in
 
 _CODEX_LINES = ("session_meta", "response_item", "event_msg", "turn_context")
 _PRINTED = ("session_id", "parent_tool_use_id")  # Only in the lines of `stream-json`.
@@ -30,16 +29,12 @@ GEMINI_OUTPUT = _wire("gemini-json", "gemini:OutputParser")
 
 def turns_in(data: bytes, source: str) -> list[Capture]:
     """The turns of a transcript. There are none in another kind of file."""
-    wire = next(filter(None, (_wire_of(line) for _, line in islice(_lines(data), _FIRST_LINES))), None)
+    wire = next(filter(None, (_wire_of(line) for _, line in islice(objects_in(data), _FIRST_LINES))), None)
     if not wire:
         return []
-    starts = [0, *_turn_starts(data, imported(wire.parser))]
-    turns, line = [], 1
-    for number, (start, end) in enumerate(zip(starts, [*starts[1:], len(data)], strict=True), 1):
-        name = f"{source}, turn {number}" if len(starts) > 1 else source
-        turns.append(Capture(source=name, body=data[start:end], wire=wire, first_line=line, first_offset=start))
-        line += data.count(b"\n", start, end)
-    return turns
+    return divided(
+        Capture(source=source, body=data, wire=wire), list(_turn_starts(data, imported(wire.parser))), "turn"
+    )
 
 
 def _wire_of(line: Json) -> Wire | None:
@@ -55,14 +50,8 @@ def _wire_of(line: Json) -> Wire | None:
 def _turn_starts(data: bytes, parser: Any) -> Iterator[int]:
     """A prompt that comes while the agent is busy steers it, and begins no turn."""
     last = None
-    for offset, line in _lines(data):
+    for found, line in objects_in(data):
         phase = parser.phase_of(line)
         if (phase == "asked" and last == "done") or (phase == "started" and last):
-            yield offset
+            yield found.start(1)
         last = phase or last
-
-
-def _lines(data: bytes) -> Iterator[tuple[int, Json]]:
-    for line in LINE.finditer(data):
-        value = input_of(line[1].decode(errors="replace"), "cut")
-        yield line.start(1), value if isinstance(value, dict) else {}

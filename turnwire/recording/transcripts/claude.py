@@ -54,7 +54,7 @@ class ClaudeTranscriptParser(TranscriptParser, ClaudeParser):
                 if "tool_result" in _kinds(content):
                     self._user(as_printed)
                 self._words(_text(content), line)
-            case {"type": "assistant" | "user"}:
+            case {"type": "assistant" | "user" | "tool_use" | "tool_result"}:
                 self.unknown(line)
             case {"type": "system", "subtype": "api_error"}:
                 self.tracker.notice(f"The CLI is retrying ({line.get('retryAttempt')} of {line.get('maxRetries')}).")

@@ -17,8 +17,13 @@ _INPUTS = ("arguments", "input", "action", "revised_prompt")
 
 
 class RolloutParser(TranscriptParser):
-    _model: object = None
-    _total: Json | None = None
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._model: object = None
+        self._total: Json | None = None
+        self._prompts: dict[bool, str] = {}
+        self._said: list[str] = []
+        self._echoes: list[str] = []
 
     @staticmethod
     def phase_of(line: Json) -> Phase | None:
@@ -29,6 +34,8 @@ class RolloutParser(TranscriptParser):
                 return "done"
             case {"type": "message", "role": "user"} as item:
                 return None if _text(item).startswith(_INJECTED) else "asked"
+            case {"type": "user_message", "message": str(text)}:
+                return None if text.startswith(_INJECTED) else "asked"
             case {"type": "message", "role": "assistant"} as item:  # Older releases mark no turn's end.
                 return "busy" if item.get("phase") == "commentary" else "done"
             case {"type": str(name)} if name == "reasoning" or name.endswith(("_call", "_output")):
@@ -47,6 +54,20 @@ class RolloutParser(TranscriptParser):
             self._model = item.get("model") or self._model
             self.tracker.keep(line)
 
+    def flush(self) -> None:
+        """Events repeat what the items say. Where the item is missing, the event is all that there is."""
+        said = set(self._said)
+        for text in self._echoes:
+            if text not in said and not any(text.strip() in each for each in said):
+                self.tracker.notice(f"Only an event holds these words of the model: {text}")
+
+    def _ask(self, text: str, *, is_event: bool) -> None:
+        """A prompt is written as an item and as an event, and is shown once."""
+        twin = self._prompts.pop(not is_event, None)
+        if twin is None or text.strip() not in twin:
+            self._prompts[is_event] = text
+            self.prompt(text)
+
     def _event(self, event: Json, line: Json) -> None:
         match event:
             case {"type": "token_count", "info": {"total_token_usage": total, "last_token_usage": last}}:
@@ -60,6 +81,11 @@ class RolloutParser(TranscriptParser):
                 self.tracker.fail(aborted(f"The turn was stopped ({event.get('reason')})."))
             case {"type": "error" | "warning" | "stream_error", "message": str(text)}:
                 self.tracker.notice(text)
+            case {"type": "user_message", "message": str(text)} if text and self.phase_of(line):
+                self._ask(text, is_event=True)
+            case {"type": "agent_message", "message": str(text)} | {"type": "agent_reasoning", "text": str(text)}:
+                self._echoes.append(text)
+                self.tracker.keep(line)
             case {"type": "thread_rolled_back"}:
                 self.tracker.notice(f"The user took back {event.get('num_turns')} of the turns so far.")
             case _:
@@ -70,8 +96,8 @@ class RolloutParser(TranscriptParser):
             case "message" if item.get("role") == "assistant":
                 self._prose("text", _text(item), {"phase": item["phase"]} if item.get("phase") else {})
             case "message" if self.phase_of(line) == "asked":
-                self.prompt(_text(item))
-            case "message":  # Instructions.
+                self._ask(_text(item), is_event=False)
+            case "message" if item.get("role") in ("user", "system", "developer"):  # Instructions.
                 self.tracker.keep(line)
             case "reasoning":
                 for part in (*(item.get("summary") or ()), *(item.get("content") or ())):
@@ -95,6 +121,7 @@ class RolloutParser(TranscriptParser):
 
     def _prose(self, kind: Kind, text: str | None, native: Json) -> None:
         block = self._message().start(None, kind)
+        self._said.append(text or "")
         block.native = native
         block.snapshot(text)
         block.close()
@@ -104,7 +131,7 @@ class RolloutParser(TranscriptParser):
         call = self._message().start_call(None, id, name, executor="provider")
         call.native = {"type": item["type"]}
         given = next((item[key] for key in _INPUTS if item.get(key) is not None), None)
-        if item["type"] in ("function_call", "custom_tool_call"):
+        if item["type"] in ("function_call", "custom_tool_call") and not isinstance(given, dict):
             call.snapshot(given)
         else:
             call.snapshot_input(given)
@@ -117,7 +144,8 @@ class RolloutParser(TranscriptParser):
 
 def _item_of(line: Json) -> Json:
     """The first releases wrote each item bare."""
-    return payload if isinstance(payload := line.get("payload"), dict) else line
+    item = payload if isinstance(payload := line.get("payload"), dict) else line
+    return item | {"type": "message"} if "role" in item and "type" not in item else item  # The API lets it be left out.
 
 
 def _text(message: Json) -> str:

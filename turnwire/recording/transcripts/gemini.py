@@ -44,7 +44,7 @@ class ChatFileParser(TranscriptParser):
                 self.error({"message": text})
             case "info" if text.startswith(_CANCELLED):
                 self.tracker.fail(aborted("The user interrupted the turn."))
-            case "info" | "warning" if text:
+            case str(kind) if text and kind != "user":
                 self.tracker.notice(text)
             case None if "$rewindTo" in line:
                 self.tracker.notice("The chat was taken back to an earlier message, as it is after a failed request.")
