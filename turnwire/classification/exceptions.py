@@ -56,6 +56,7 @@ _RULES = (
         r"illegal status line",
     ),
     _ErrorKind(tables.STREAM_CUT, "The connection broke", "ClientPayloadError ClientOSError"),
+    _ErrorKind(tables.PROTOCOL, "The reply could not be read", "BadHttpMessage"),
     _ErrorKind(
         tables.TIMEOUT,
         "The request timed out",

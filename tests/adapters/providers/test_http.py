@@ -60,6 +60,30 @@ def test_a_base_url_with_a_query_is_refused(spec):
         tw.provider(spec, base_url="http://localhost/v1?api-version=1")
 
 
+@pytest.mark.parametrize("url", ["http://localhost/v1#x", "http://localhost:99999", "http://me:se/cret@localhost"])
+def test_a_base_url_that_would_lose_its_route_is_refused(spec, url):
+    with pytest.raises(ValueError, match=r"base URL(?!.*cret)"):
+        tw.provider(spec, base_url=url)
+
+
+async def test_long_and_many_headers_are_read(replay_server, spec, ask):
+    headers = {"content-security-policy": "a" * 20_000} | {f"x-{number}": "a" for number in range(200)}
+    server = replay_server(lambda request: HttpError(200, headers=headers, body=HELLO.encode(request.dialect)))
+    assert (await ask(server.provider(spec)))[1] is None
+
+
+async def test_headers_past_the_limit_are_a_reply_that_cannot_be_read(replay_server, ask):
+    server = replay_server(HttpError(200, headers={"x-long": "a" * 200_000}))
+    assert (await ask(server.provider("anthropic:m")))[1].code == "PROVIDER_PROTOCOL"
+
+
+async def test_certificates_that_cannot_be_read_are_named(spec, ask, monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    _, failure = await ask(tw.provider(spec, base_url="https://127.0.0.1:1", api_key="test"))
+    assert "SSL_CERT_FILE" in failure.message
+    assert not failure.retryable
+
+
 async def test_a_compressed_reply_and_error_are_read(replay_server, spec, ask):
     def compressed(status, script):
         headers = {"content-encoding": "gzip"}

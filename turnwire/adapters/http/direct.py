@@ -16,6 +16,8 @@ KEEP_SECONDS = 5
 """How long an idle connection is kept, as in the SDKs."""
 LARGE_BODY = 2**20
 """aiohttp warns of a body past this size that comes in one piece."""
+MAX_HEADER_BYTES, MAX_HEADERS = 2**17, 1024
+"""A gateway's cookies and policies can pass aiohttp's own limits, 8,190 bytes and 128, and the SDKs read those."""
 
 
 class DirectResponse:
@@ -56,6 +58,8 @@ class DirectClient:
             connector=aiohttp.TCPConnector(ssl=self._tls or True, limit=0, keepalive_timeout=KEEP_SECONDS),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT),
             cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),  # A gateway may route by a cookie.
+            max_field_size=MAX_HEADER_BYTES,
+            max_headers=MAX_HEADERS,
         )
         # aiohttp would write to a kept connection that the server closed while our loop was busy or stopped.
         await asyncio.sleep(0)  # The loop polls its sockets,

@@ -28,7 +28,7 @@ from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Event, Json
 from turnwire.blocks.jsontext import encodable
-from turnwire.classification.failure import ProviderError, provider_failure
+from turnwire.classification.failure import Failure, ProviderError, provider_failure
 from turnwire.classification.redaction import redact
 
 MAX_REQUEST_BYTES = 128 * 2**20
@@ -76,12 +76,7 @@ class HttpProvider(Provider, Generic[Client]):
         self.base_url, api_key = self.locate(base_url, api_key)
         if not model:
             raise ValueError(f"Name a model: {name}:MODEL.")
-        url = urlsplit(self.base_url)
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise ValueError("The base URL needs http:// or https:// and a host, as in http://localhost:8000/v1.")
-        if url.query:
-            raise ValueError("The base URL cannot hold a query. Set that on a client, and pass it as client=.")
-        self.issuer = url.hostname
+        self.issuer = _host_of(self.base_url)
         self._api_key = (api_key or "").strip()  # A key that was read from a file ends in a newline.
         self._pool: ClientPool[Client] = ClientPool()
 
@@ -239,14 +234,36 @@ def given_or_env(given: object, *variables: str) -> str | None:
     return str(given) if given is not None else next(filter(None, map(os.environ.get, variables)), None)
 
 
+def _host_of(base_url: str) -> str:
+    """Raises ValueError for a URL that no route can be added to. The URL may hold a password, so it is not shown."""
+    url = urlsplit(base_url)
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise ValueError("The base URL needs http:// or https:// and a host, as in http://localhost:8000/v1.")
+    if "?" in base_url:
+        raise ValueError("The base URL cannot hold a query. Set that on a client, and pass it as client=.")
+    if "#" in base_url:
+        raise ValueError("The base URL cannot hold a #. In a password, write it as %23.")
+    try:
+        _ = url.port
+    except ValueError:
+        raise ValueError("The base URL's port must be a number up to 65535. In a password, write / as %2F.") from None
+    return url.hostname
+
+
 def certificates(load: Callable[[], SSLContext]) -> SSLContext:
     """The result of httpx's `create_ssl_context`. It takes as long as thirty requests, so clients share it."""
     return _certificates(load, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
 @cache
-def _certificates(load: Callable[[], SSLContext], *variables: str | None) -> SSLContext:
-    return load()
+def _certificates(load: Callable[[], SSLContext], file: str | None, folder: str | None) -> SSLContext:
+    try:
+        return load()
+    except OSError as error:  # It names neither the file nor the variable.
+        if not file:
+            raise
+        message = f"The certificates in SSL_CERT_FILE, {file}, cannot be read: {error}"
+        raise ProviderError(Failure("provider", "PROVIDER_UNREACHABLE", message, False)) from error
 
 
 async def read_error_body(chunks: AsyncIterable[bytes]) -> bytes:
