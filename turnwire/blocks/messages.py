@@ -92,6 +92,8 @@ class Message(TypedDict):
     """A string stands for one text part."""
     id: NotRequired[str]
     """The client's own id for a user's message. No provider is sent it."""
+    speaker: NotRequired[str]
+    """Who said it, among several users or agents. Only Chat Completions is sent it, as `name`."""
     dialect: NotRequired[str]
     issuer: NotRequired[str]
     """With `dialect`, the only provider that this message's `native` data may go back to."""

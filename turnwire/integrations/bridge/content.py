@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_snake
 
 from turnwire.blocks.events import Json, TextEnd, ToolCallEnd, ToolResult, Usage
 from turnwire.blocks.media import from_url
+from turnwire.classification.failure import Failure
 
 
 class Source(NamedTuple):
@@ -82,6 +83,12 @@ def files_from(call: ToolCallEnd, result: ToolResult | None) -> list[Json]:
     outputs = native.get("outputs") if native.get("type") == "code_interpreter_call" else None
     urls = (output.get("url") or "" for output in outputs or ())
     return [dict(from_url("image", url)) for url in urls if url.startswith("data:")]
+
+
+def openai_error_body(failure: Failure) -> Any:
+    """What the `openai` package gives as an exception's `body`, and reads its `code` from."""
+    body = failure.native
+    return body.get("error", body) if isinstance(body, dict) else body
 
 
 def fine_counts(usages: Iterable[Usage]) -> Counter[str]:

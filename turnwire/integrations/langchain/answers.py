@@ -21,6 +21,9 @@ from turnwire.integrations.bridge.content import audio_tokens, file_in, files_fr
 from turnwire.integrations.bridge.hop import Batch, Delta
 
 _FINISH_REASONS = {"end": "stop", "tool_use": "tool_calls", "refusal": "content_filter", "filtered": "content_filter"}
+_NORMALIZED = {"end": "stop", "tool_use": "tool_call", "length": "length", "refusal": "refusal"} | {
+    "filtered": "content_filter"
+}
 
 
 def message_of(answer: HopAnswer, model: Provider) -> AIMessage:
@@ -101,14 +104,21 @@ def _file(media: Json) -> Json:
 
 
 def _facts(answer: HopAnswer, model: Provider) -> Json:
-    stop = answer.stop or "end"
+    stop, usage = answer.stop or "end", answer.usage and answer.usage.native
     metadata = present(
         id=answer.native_id,
         model_name=answer.model or model.model,
         finish_reason=_FINISH_REASONS.get(stop, stop),
+        normalized_finish_reason=_NORMALIZED.get(stop, "other"),
+        finish_state="complete",  # A pause has been continued.
+        model=answer.model or model.model,
+        stop_reason=answer.native_stop if answer.dialect == "anthropic" else None,
+        stop_sequence=answer.native.get("stop_sequence"),
+        stop_details=answer.native.get("stop_details"),
+        token_usage=usage if answer.dialect == "openai-chat" else None,
         container=answer.native.get("container"),
         grounding_metadata=answer.native.get("groundingMetadata"),
-        usage=answer.usage and answer.usage.native,
+        usage=usage,
     )
     # The native id is not the message's own: LangGraph overwrites a message whose id repeats, and native ids do.
     return {

@@ -13,6 +13,7 @@ from langchain_core.messages import (
 )
 
 from turnwire.adapters.building.request import present, text_part
+from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.media import file, from_url, image
@@ -27,29 +28,34 @@ from turnwire.integrations.bridge.history import (
     result_message,
     said,
 )
+from turnwire.integrations.bridge.settings import dialect_of
 
 _ADAPTERS = {"anthropic": "anthropic", "openai": "openai-responses"}
 """The dialect of the signatures that each of LangChain's own models stores."""
 
 
-def history_of(messages: Sequence[BaseMessage]) -> list[Message]:
-    history: list[Message] = []
+def history_of(messages: Sequence[BaseMessage], model: Provider) -> list[Message]:
+    history: list[Any] = []
+    dialect = dialect_of(model)
+    takes_names = dialect == "openai-chat" and model.vendor in (None, "openai", "azure")
     for message in messages:
         match message:
             case AIMessage():
                 history += _assistant(message)
             case ToolMessage():
                 history.append(
-                    result_message(message.tool_call_id, _parts(message), is_error=message.status == "error")
+                    result_message(message.tool_call_id, _parts(message, dialect), is_error=message.status == "error")
                 )
             case SystemMessage() | ChatMessage(role="system" | "developer"):
-                history.append(said("system", _parts(message)))
+                history.append(said("system", _parts(message, dialect)))
             case HumanMessage():
-                history.append(said("user", _parts(message)))
+                history.append(said("user", _parts(message, dialect)))
             case ChatMessage():
-                history.append(said(message.role, _parts(message)))
+                history.append(said(message.role, _parts(message, dialect)))
             case _:
                 raise ValueError(f"turnwire cannot send a {type(message).__name__}.")
+        if takes_names and message.name and history[-1]["role"] != "tool":
+            history[-1] = {**history[-1], "speaker": message.name}
     return history
 
 
@@ -81,21 +87,25 @@ def _adopted(block: Any, dialect: str) -> Json | None:
     match block:
         case {"type": "text", "text": text}:
             return plain_text(text)
-        case {"type": "reasoning", "extras": {"signature": str(signature)} | {"encrypted_content": str(signature)}}:
-            return reasoning_part(dialect, block.get("reasoning", ""), signature, block.get("id"))
+        case {"type": "reasoning"}:
+            given = block | block.get("extras", {})  # Which of the two holds it depends on LangChain's version.
+            if signature := given.get("signature") or given.get("encrypted_content"):
+                return reasoning_part(dialect, block.get("reasoning", ""), signature, block.get("id"))
         case {"type": "non_standard", "value": {"type": "compaction" | "redacted_thinking"} as data}:
             return {"type": "native", "data": {key: value for key, value in data.items() if key != "index"}}
     return None
 
 
-def _parts(message: BaseMessage) -> list[Json]:
+def _parts(message: BaseMessage, dialect: str) -> list[Json]:
     """`content_blocks` has already brought each provider's own form of a block to the standard one."""
     if isinstance(message.content, str):
         return [plain_text(message.content)] if message.content else []
-    return [_marked(dict(block), from_tool=message.type == "tool") for block in message.content_blocks]
+    return [_marked(dict(block), dialect, from_tool=message.type == "tool") for block in message.content_blocks]
 
 
-def _marked(block: Json, *, from_tool: bool) -> Json:
+def _marked(block: Json, dialect: str, *, from_tool: bool) -> Json:
+    if block["type"] == "non_standard" and block["value"].get("type") in ("search_result", "document"):
+        return _source(block["value"], dialect)
     mark = block.get("cache_control") or block.get("extras", {}).get("cache_control")
     part = _part_of(block, from_tool=from_tool) | ({"cache": mark.get("ttl", True)} if mark else {})
     if part["type"] != "text":
@@ -105,6 +115,17 @@ def _marked(block: Json, *, from_tool: bool) -> Json:
         if openai or anthropic:
             part["fields"] = {"openai-chat": openai, "openai-responses": openai, "anthropic": anthropic}
     return part
+
+
+def _source(block: Json, dialect: str) -> Json:
+    """Passages that Claude can cite, which it gets as they are. Other models read their JSON."""
+    if dialect != "anthropic":
+        return text_part(dumps(block))
+    given = {name: value for name, value in block.items() if name != "cache_control"}
+    if isinstance(given.get("source"), dict):
+        given["source"] = {"media_type": None, "data": None} | given["source"]  # None removes those of a text file.
+    part = {**file(dumps(block).encode(), media_type="text/plain"), "fields": {dialect: given}}
+    return part | ({"cache": mark.get("ttl", True)} if (mark := block.get("cache_control")) else {})
 
 
 def _part_of(block: Json, *, from_tool: bool) -> Json:

@@ -111,7 +111,8 @@ class ChatTurnwire(BaseChatModel):
 
     @property
     def model_name(self) -> str:
-        return self.provider.model
+        """`create_agent` forces a call on an older model that has "gemini" in this name, and no CLI can do that."""
+        return self.provider.model.removeprefix("gemini-") if self.provider.is_cli else self.provider.model
 
     @property
     def _llm_type(self) -> str:
@@ -127,7 +128,7 @@ class ChatTurnwire(BaseChatModel):
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         params = super()._get_ls_params(stop or self.stop, **kwargs)
-        params["ls_provider"] = self.provider.name
+        params["ls_provider"], params["ls_model_name"] = self.provider.name, kwargs.get("model") or self.provider.model
         return params
 
     def bind_tools(

@@ -50,7 +50,7 @@ def request_of(model: Provider, messages: Sequence[BaseMessage], given: Json) ->
         settings.setdefault("store", True)
     specs, native_tools = sort_tools(settings.pop("tools", ()))
     request = Request(
-        history=history_of(messages),
+        history=history_of(messages, model),
         tools=specs,
         native_tools=native_tools,
         output_schema=_output_schema_of(settings.pop("response_format", None)),

@@ -45,6 +45,8 @@ def items_of(answer: HopAnswer, model: str) -> dict[str, Any]:
         items[call.end.block] = _call_item(call, is_openai=is_openai)
     if answer.stop == "length" and all(item.type == "reasoning" for item in items.values()):
         raise ModelBehaviorError("The output limit was reached before any answer. Raise the max_tokens setting.")
+    if answer.stop == "length" and is_openai and not answer.calls:  # As the SDK's own model for this API does.
+        raise ModelBehaviorError("The output limit cut off the answer. Raise the max_tokens setting.")
     record = {**answer.details, RECORD: answer.record}
     for item in items.values():
         item.provider_data = {"model": model}  # It tells OpenAI's own model not to send the item as one of its own.

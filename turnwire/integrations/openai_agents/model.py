@@ -17,6 +17,7 @@ from agents.usage import model_usage_to_span_usage
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
 from turnwire.classification.failure import Failure, ProviderError
+from turnwire.integrations.bridge.content import openai_error_body
 from turnwire.integrations.bridge.hop import Delta, FrameworkHop
 from turnwire.integrations.bridge.settings import dialect_of, provider_for
 from turnwire.integrations.openai_agents.answers import StreamEvents, items_of, usage_of
@@ -127,7 +128,9 @@ def _exception_for(failure: Failure) -> Exception:
         headers = {} if failure.retry_after is None else {"retry-after": f"{failure.retry_after:g}"}
         response = httpx2.Response(failure.status, headers=headers, request=request)
         other = openai.InternalServerError if failure.status >= 500 else openai.APIStatusError
-        return _STATUS_ERRORS.get(failure.status, other)(str(failure), response=response, body=failure.native)
+        return _STATUS_ERRORS.get(failure.status, other)(
+            str(failure), response=response, body=openai_error_body(failure)
+        )
     if failure.code == "PROVIDER_TIMEOUT":
         return openai.APITimeoutError(request)
     if failure.code in ("PROVIDER_UNREACHABLE", "PROVIDER_STREAM_CUT"):

@@ -48,6 +48,8 @@ def request_of(
         if settings.keys() & {"previous_response_id", "conversation"}:
             calls = stored_calls(history)
             settings.setdefault("store", True)
+        elif "store" not in settings:  # The runner may go on from this response's id, and does not tell its model so.
+            settings["extra_body"].setdefault("store", None)
     elif names := [*(type(tool).__name__ for tool in own), *(name for name, value in stored.items() if value)]:
         raise UserError(f"{names[0]} needs OpenAI's Responses API, which {model.name} is not. Use openai:MODEL.")
     unsent = {name: settings.pop(name) for name in _OPENAI_ALONE if name in settings and dialect == "anthropic"}

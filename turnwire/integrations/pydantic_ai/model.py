@@ -31,6 +31,7 @@ from pydantic_ai.usage import RequestUsage
 
 from turnwire.adapters.provider import Provider
 from turnwire.classification.failure import Code, Failure, ProviderError
+from turnwire.integrations.bridge.content import openai_error_body
 from turnwire.integrations.bridge.hop import Batch, FrameworkHop, ProviderRun
 from turnwire.integrations.bridge.settings import count_tokens, dialect_of, provider_for, takes_forced_call, varied
 from turnwire.integrations.pydantic_ai.messages import history_of, with_provider_runs_sorted
@@ -147,7 +148,7 @@ class TurnwireModel(Model):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         hop = await self._hop(messages, *self.prepare_request(model_settings, model_request_parameters))
-        with _translated(self.model_name):
+        with _translated(self._model):
             return response_of(await hop.run(), hop)
 
     async def count_tokens(
@@ -157,7 +158,7 @@ class TurnwireModel(Model):
         model_request_parameters: ModelRequestParameters,
     ) -> RequestUsage:
         hop = await self._hop(messages, *self.prepare_request(model_settings, model_request_parameters))
-        with _translated(self.model_name):
+        with _translated(self._model):
             count = await count_tokens(hop.provider, hop.request)
         return RequestUsage(input_tokens=count.tokens, details={"estimated": 1} if count.estimated else None)
 
@@ -170,7 +171,7 @@ class TurnwireModel(Model):
             request_context.model_settings, request_context.model_request_parameters
         )
         hop = await self._hop(list(request_context.messages), settings, parameters)
-        with _translated(self.model_name):
+        with _translated(self._model):
             response = response_of(await hop.compact(instructions), hop)
         if not any(isinstance(part, CompactionPart) for part in response.parts):
             raise ai.UnexpectedModelBehavior(f"{self.model_name} gave no compaction.")
@@ -195,9 +196,8 @@ class TurnwireModel(Model):
         check_allow_model_requests()
         settings: dict[str, Any] = dict(given or {})
         instructions = self._get_instruction_parts(messages, parameters) or ()
-        system = "\n\n".join(str.__str__(part.content) for part in instructions) or None
         history = await history_of(messages, self._model)
-        request = RequestMaker(self._model, self.profile, messages, settings, parameters, history, system).make()
+        request = RequestMaker(self._model, self.profile, messages, settings, parameters, history, instructions).make()
         timeout = settings.get("timeout")  # A number, or an httpx.Timeout.
         model = varied(self._model, timeout=getattr(timeout, "read", timeout))
         return FrameworkHop(model, request, settings.get("max_retries", self._retries))
@@ -243,7 +243,7 @@ class TurnwireStream(StreamedResponse):
     async def read(self) -> None:
         """Wait for the next deltas, in a task that `aclose` can cancel from another."""
         self._reading = asyncio.ensure_future(anext(self._deltas, None))
-        with _translated(self._model.model):
+        with _translated(self._model):
             try:
                 self._batch = await self._reading
             except BaseException as error:
@@ -305,14 +305,15 @@ class TurnwireStream(StreamedResponse):
 
 
 @contextmanager
-def _translated(model: str) -> Iterator[None]:
+def _translated(model: Provider) -> Iterator[None]:
     try:
         yield
     except ProviderError as error:
         raise _exception_for(error.failure, model) from error
 
 
-def _exception_for(failure: Failure, model: str) -> Exception:
+def _exception_for(failure: Failure, provider: Provider) -> Exception:
+    model = provider.model
     if failure.code == "BUDGET_EXCEEDED":
         return ai.UsageLimitExceeded(str(failure))
     if failure.code == "TOOL_INVALID":
@@ -322,7 +323,8 @@ def _exception_for(failure: Failure, model: str) -> Exception:
     if failure.code in ("PROVIDER_UNREACHABLE", "PROVIDER_STREAM_CUT"):
         return ai.ModelConnectionError(model, str(failure))
     category = _CATEGORIES.get(failure.code)
-    facts: dict[str, Any] = {"body": failure.native or failure.message, "retry_after": failure.retry_after}
+    body = openai_error_body(failure) if dialect_of(provider).startswith("openai") else failure.native
+    facts: dict[str, Any] = {"body": body or failure.message, "retry_after": failure.retry_after}
     if failure.status:
         return ai.ModelHTTPError.for_category(category, status_code=failure.status, model_name=model, **facts)
     error: Exception = (category or ai.ModelAPIError)(model, str(failure), **facts)

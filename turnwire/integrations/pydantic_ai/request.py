@@ -1,10 +1,11 @@
 """pydantic-ai's settings and tools, as a request."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from pydantic_ai.exceptions import UserError
-from pydantic_ai.messages import CompactionPart, ModelMessage, ModelResponse
+from pydantic_ai.messages import CompactionPart, InstructionPart, ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ToolChoice, ToolOrOutput
@@ -61,7 +62,7 @@ class RequestMaker:
         settings: Json,
         parameters: ModelRequestParameters,
         history: list[Message],
-        system: str | None,
+        instructions: Sequence[InstructionPart],
     ) -> None:
         """`history` is `messages` in our form. It is changed in place."""
         self._model, self._dialect = model, dialect_of(model)
@@ -69,7 +70,11 @@ class RequestMaker:
         self._messages = messages
         self._parameters = parameters
         self._settings = {name: value for name, value in settings.items() if name not in _NOT_FOR_THE_API}
-        self._history, self._system = history, system
+        self._history, self._instructions = history, instructions
+        self._prompts = sum(1 for _ in takewhile(lambda message: message["role"] == "system", history))
+        """How many system prompts open the history."""
+        self._prefix_lifetime: object = None
+        self._needs_system_in_history = False
         self._tools, self._settings["tool_choice"] = _tools_of(model, settings.get("tool_choice"), parameters)
         self._unsent: Json = {}
         self._is_stored = False
@@ -95,9 +100,10 @@ class RequestMaker:
             self._json_mode()
         self._by_the_apis_names()
         output = parameters.output_object if parameters.output_mode == "native" else None
+        system = self._place_instructions()
         request = Request(
             history=history,
-            system=self._system,
+            system=system,
             tools=self._tools,
             native_tools=native_tools,
             output_schema=present(description=output.description) | output.json_schema if output else None,
@@ -122,25 +128,31 @@ class RequestMaker:
         if info.window and info.output != "words" and info.vendor in (None, "openai", "google", "vertex"):
             self._add_to_body(_JSON_MODES.get(self._dialect, {}))
             if self._dialect == "openai-responses":  # It looks for the word in the input alone.
-                self._move_system_to_history()
+                self._needs_system_in_history = True
 
     def _cache(self) -> None:
         cache = self._parameters.cache
         if isinstance(cache, dict):  # It asks for the fixed prefix alone.
-            self._mark_prefix(cache.get("retention", True))
+            self._prefix_lifetime = cache.get("retention", True)
         else:
             self._settings["cache"] = cache or has_cache_point(self._messages)
 
-    def _move_system_to_history(self) -> None:
-        if self._system:
-            self._history.insert(0, said("system", [text_part(self._system)]))
-            self._system = None
+    def _place_instructions(self) -> str | None:
+        """The request's `system`, unless the instructions have to stand in the history.
 
-    def _mark_prefix(self, lifetime: object) -> None:
-        self._move_system_to_history()
-        opening = next((at for at, message in enumerate(self._history) if message["role"] != "system"), 0)
-        if opening:
-            _mark(self._history[opening - 1], lifetime)
+        They follow the system prompts, and a cache's mark comes before the first that can change from run to run.
+        """
+        instructions, at = self._instructions, self._prompts
+        has_own_field = self._model.is_cli or self._dialect == "openai-responses"
+        is_marked = self._prefix_lifetime and not (self._model.is_cli or self._is_stored)
+        if not (is_marked or self._needs_system_in_history or (at and not has_own_field)):
+            return _joined(instructions) or None
+        fixed = list(takewhile(lambda part: not (is_marked and part.dynamic), instructions))
+        texts = _joined(fixed), _joined(instructions[len(fixed) :])
+        self._history[at:at] = [said("system", [text_part(text)]) for text in texts if text]
+        if is_marked and (end := at + bool(texts[0])):
+            _mark(self._history[end - 1], self._prefix_lifetime)
+        return None
 
     def _tier(self) -> None:
         settings = self._settings
@@ -161,7 +173,7 @@ class RequestMaker:
         if lifetime := pop("anthropic_cache", None):
             settings["cache_control"] = _cache_control(lifetime)
         if lifetime := pop("anthropic_cache_instructions", None):
-            self._mark_prefix(lifetime)
+            self._prefix_lifetime = lifetime
         if (lifetime := pop("anthropic_cache_messages", None)) and self._history:
             _mark(self._history[-1], lifetime)
         if (lifetime := pop("anthropic_cache_tool_definitions", None)) and self._tools:
@@ -192,10 +204,11 @@ class RequestMaker:
             settings["response_modalities"] = ["TEXT", "IMAGE"] if self._parameters.allow_text_output else ["IMAGE"]
         if settings.get("google_cached_content"):  # The cache holds these, and the API refuses them beside it.
             opening = [message for message in self._history if message["role"] == "system"]
-            given = {"instructions": self._system or opening, "tools": self._tools or native_tools}
+            given = {"instructions": self._instructions or opening, "tools": self._tools or native_tools}
             self._unsent |= {name: True for name, value in given.items() if value}
             self._history[:] = [message for message in self._history if message["role"] != "system"]
-            self._system, self._tools, native_tools[:], settings["tool_choice"] = None, [], [], None
+            self._instructions, self._tools, native_tools[:], settings["tool_choice"] = (), [], [], None
+            self._prompts = 0
 
     def _openai(self) -> None:
         settings, pop = self._settings, self._settings.pop
@@ -206,7 +219,7 @@ class RequestMaker:
         settings["reasoning"] = pop("openai_reasoning_effort", None) or settings["reasoning"]
         settings["logprobs"] = pop("openai_logprobs", None)
         if pop("openai_cache_instructions", None):
-            self._mark_prefix(True)
+            self._prefix_lifetime = True
         if self._dialect == "openai-chat":
             return
         if (summary := pop("thinking_summary", None)) is not None and self._reasons():
@@ -253,6 +266,10 @@ class RequestMaker:
     def _latest(self, detail: str) -> Any:
         responses = (message for message in reversed(self._messages) if isinstance(message, ModelResponse))
         return next(filter(None, ((response.provider_details or {}).get(detail) for response in responses)), None)
+
+
+def _joined(instructions: Sequence[InstructionPart]) -> str:
+    return "\n\n".join(str.__str__(part.content) for part in instructions)
 
 
 def _mark(message: Any, lifetime: object) -> None:

@@ -17,6 +17,8 @@ def output_format(request: Request) -> tuple[Request, Json | None]:
     if request.output_schema is None:
         return request, None
     json_schema, way = schemas.openai_format(request.output_schema), request.info.output
+    if request.output_schema == {"type": "object"} and way == "schema":
+        way = "json"  # Sent as a schema with no properties, it asks for `{}`.
     if json_schema and way == "schema":
         return request, {"type": "json_schema", "json_schema": json_schema}
     return asked_in_words(request), dict(JSON_MODE) if json_schema and way == "json" else None

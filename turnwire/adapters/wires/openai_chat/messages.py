@@ -17,6 +17,7 @@ from turnwire.blocks.media import from_url, is_image, media_type_of, named_text,
 from turnwire.blocks.messages import History, Message
 
 IDS = IdRule(re.compile(r".{1,40}"), stem=31)
+_NOT_IN_A_NAME = re.compile(r"[\s<|\\/>]")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _NATIVE_FIELDS = ("reasoning_details", "reasoning_opaque", "audio")
 
@@ -47,11 +48,16 @@ def spell(steps: list[Step], vendor: Vendor = COMPATIBLE, info: ModelInfo = UNKN
 
     for step in steps:
         if isinstance(step, PromptStep):
-            messages.append({"role": step.role, "content": step.content(encode)})
+            messages.append({"role": step.role, "content": step.content(encode), **_speaker(step)})
         elif message := _assistant(step, vendor):
-            messages.append(message)
+            messages.append(message | _speaker(step))
             messages += _results(step.calls, encode)
     return messages
+
+
+def _speaker(step: Step) -> Json:
+    name = step.message and step.message.get("speaker")
+    return {"name": _NOT_IN_A_NAME.sub("_", name)} if name else {}
 
 
 def _assistant(reply: ReplyStep, vendor: Vendor) -> Json | None:
