@@ -1,5 +1,7 @@
 """A program that leaves its framework's own adapter keeps what it sent and what it read."""
 
+from datetime import UTC, datetime
+
 import agents
 import openai
 import pydantic_ai
@@ -16,6 +18,8 @@ from turnwire.integrations.pydantic_ai import TurnwireModel
 from turnwire.testing import HttpError, Reasoning, Reply
 
 CLAUDE, GPT, CHAT = "anthropic:claude-sonnet-4-6", "openai:gpt-5", "openai-chat:gpt-4o"
+GEMINI = "gemini:gemini-2.5-pro"
+FLEX = {"service_tier": "flex", "timestamp": datetime(2026, 1, 1, tzinfo=UTC)}
 PASSAGES = [{"type": "text", "text": "It rains."}]
 SOURCES = [
     {"type": "search_result", "source": "kb/1", "title": "Oslo", "content": PASSAGES, "citations": {"enabled": True}},
@@ -28,7 +32,7 @@ def sdk_agent(provider, **settings):
     return agents.Agent(name="test", model=model, model_settings=agents.ModelSettings(**settings))
 
 
-@pytest.mark.parametrize("spec", [CLAUDE, CHAT, "gemini:gemini-2.5-pro"])
+@pytest.mark.parametrize("spec", [CLAUDE, CHAT, GEMINI])
 async def test_instructions_follow_the_system_prompt(replay_server, spec):
     server = replay_server("Hello.")
     await pydantic_ai.Agent(TurnwireModel(server.provider(spec)), system_prompt="FIRST", instructions="THEN").run("Hi")
@@ -51,6 +55,27 @@ async def test_an_errors_code_is_where_openais_package_has_it(replay_server):
     with pytest.raises(openai.BadRequestError) as sdks:
         await agents.Runner.run(sdk_agent(provider), "Hi")
     assert theirs.value.body["code"] == sdks.value.code == "invalid_prompt"
+
+
+@pytest.mark.parametrize(
+    ("spec", "dialect", "anchor", "added", "expected"),
+    [
+        (CLAUDE, "anthropic", b'"usage":{', b'"service_tier":"priority",', {"service_tier": "priority"}),
+        (GPT, "openai-responses", b'"response":{', b'"service_tier":"flex",', FLEX),
+        (CHAT, "openai-chat", b"data: {", b'"service_tier":"flex",', FLEX),
+        (GEMINI, "gemini", b'"candidates":[{', b'"safetyRatings":[{"score":1}],', {"safety_ratings": [{"score": 1}]}),
+        (GEMINI, "gemini", b"data: {", b'"createTime":"2026-01-01T00:00:00Z",', {"timestamp": FLEX["timestamp"]}),
+    ],
+)
+async def test_what_the_api_says_about_a_reply_is_kept(replay_server, stream, spec, dialect, anchor, added, expected):
+    server = replay_server(Reply("Hello.").encode(dialect).replace(anchor, anchor + added))
+    agent = pydantic_ai.Agent(TurnwireModel(server.provider(spec)))
+    if stream:
+        async with agent.run_stream("Hi") as result:
+            await result.get_output()
+    else:
+        result = await agent.run("Hi")
+    assert {name: result.response.provider_details.get(name) for name in expected} == expected
 
 
 @pytest.mark.parametrize(("settings", "sent"), [({}, "unsaid"), ({"store": False}, False)])

@@ -278,6 +278,15 @@ class Attempt:
         """The request, as it was fitted to the model if it got that far."""
         return self._fitted.request if self._fitted else self._request
 
+    @property
+    def labels(self) -> Json:
+        """Those of its last message, with the `service_tier` that served it."""
+        if not (messages := self._parser.tracker.messages):
+            return {}
+        last = messages[-1]
+        tier = last.tier or ((last.usage and last.usage.native) or {}).get("service_tier")
+        return {name: value for name, value in {"service_tier": tier, **last.labels}.items() if value}
+
     async def batches(self) -> AsyncGenerator[list[Event]]:
         """The events, as many at a time as arrived together. The last is `stream.end`, and nothing is raised."""
         provider, parser, request = self._provider, self._parser, self._request

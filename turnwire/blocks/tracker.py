@@ -322,6 +322,8 @@ class TrackedMessage:
         self.tools: dict[str, int] = {}
         """With `tier`, what its `Charge` holds beyond the usage."""
         self.native: Json = {}
+        self.labels: Json = {}
+        """What the wire says about the reply, such as when it was `created`. Only frameworks show these."""
         self.ended = False
         self._meaning = UNKNOWN
 

@@ -87,9 +87,9 @@ class HopAnswer:
     """The standing, top-level output of a request, with its retries and pauses."""
 
     def __init__(
-        self, state: TurnState, request: Request, homes: dict[str, str], ids: CallIds, frames: list[Any]
+        self, state: TurnState, request: Request, homes: dict[str, str], ids: CallIds, frames: list[Any], labels: Json
     ) -> None:
-        self._state, self._frames = state, frames
+        self._state, self._frames, self._labels = state, frames, labels
         start, last = (reply.start, reply.final) if (reply := state.reply) else (MessageStart(""), MessageEnd(""))
         self.native_id, self.model = start.native_id, start.model
         self.stop, self.native_stop = last.stop, last.native_stop
@@ -165,6 +165,7 @@ class HopAnswer:
             logprobs=self.logprobs,
             stored=self._is_stored or None,
             moderation=self.native.get("moderation"),
+            **self._labels,
         )
 
     @property

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.http.driver import HttpProvider
-from turnwire.adapters.provider import Provider
+from turnwire.adapters.provider import Attempt, Provider
 from turnwire.blocks.attempt import AttemptState
 from turnwire.blocks.events import (
     AttemptEnd,
@@ -81,6 +81,16 @@ class _FrameworkPreparer(Preparer):
         return () if attempt.failure else by_provider(attempt)
 
 
+class _LastAttempt(Observer):
+    last: Attempt | None = None
+
+    def attempt(
+        self, state: TurnState, provider: Provider, request: Request, attempt: Attempt
+    ) -> AbstractContextManager[None]:
+        self.last = attempt
+        return super().attempt(state, provider, request, attempt)
+
+
 class FrameworkHop:
     """Gives deltas to show, and then an answer. Frameworks repair what they see, so only the answer's calls may run."""
 
@@ -89,6 +99,7 @@ class FrameworkHop:
         self.request = request
         self._retry = retries if isinstance(retries, Retry) else Retry(retries)
         self._state = TurnState()
+        self._attempts = _LastAttempt()
         self._homes: dict[str, str] = {}  # For each top-level block, the message that the framework shows it in.
         self._held: list[Delta] = []
         self._ids = CallIds(request.history)
@@ -131,7 +142,8 @@ class FrameworkHop:
                     yield deltas
 
     def answer(self) -> HopAnswer:
-        return HopAnswer(self._state, self.request, self._homes, self._ids, self._frames)
+        labels = self._attempts.last.labels if self._attempts.last else {}
+        return HopAnswer(self._state, self.request, self._homes, self._ids, self._frames, labels)
 
     def _batches(self, request: Request) -> AsyncGenerator[list[Event]]:
         return Hops(
@@ -145,7 +157,7 @@ class FrameworkHop:
             preparer=_FrameworkPreparer(),
             budget=_NO_BUDGET,
             halt=Halt(),
-            observer=Observer(),
+            observer=self._attempts,
         ).reply()
 
     def _take(self, events: Sequence[Event]) -> None:

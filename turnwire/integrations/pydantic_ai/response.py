@@ -3,9 +3,12 @@
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_snake
 from pydantic_ai import messages as ai
 from pydantic_ai.exceptions import ContentFilterError, IncompleteToolCall
@@ -37,6 +40,7 @@ _TOOL_NAMES = {
 """pydantic-ai calls each native tool by one name, whoever runs it."""
 _RESULT_FIELDS = ("status", "results", "output", "error", "background", "quality", "size", "revised_prompt")
 _TOTALS = ("input_tokens", "output_tokens", "prompt_tokens", "completion_tokens", "total_tokens")
+_TIME = TypeAdapter(datetime)
 
 
 def response_of(answer: HopAnswer, hop: FrameworkHop) -> ai.ModelResponse:
@@ -50,7 +54,11 @@ def response_of(answer: HopAnswer, hop: FrameworkHop) -> ai.ModelResponse:
         block_reason=(native.get("promptFeedback") or {}).get("blockReason"),
         container_id=(native.get("container") or {}).get("id"),
         conversation_id=(request.extra_body or {}).get("conversation"),
+        traffic_type=((answer.usage and answer.usage.native) or {}).get("trafficType"),
     )
+    if created := details.pop("created", None):
+        with suppress(ValidationError):  # A reply is worth more than its date.
+            details["timestamp"] = _TIME.validate_python(created)
     return ai.ModelResponse(
         [part for _, part in keyed_parts(answer, model.name)],
         usage=_usage_of(answer),

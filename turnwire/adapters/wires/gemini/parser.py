@@ -47,6 +47,9 @@ class GeminiParser(Parser):
             self.unknown(frame)
             return
         message = self.tracker.message(frame.get("responseId"), frame.get("modelVersion"))
+        if not message.labels:
+            tier = self.tracker.headers.get("x-gemini-service-tier", "").lower()
+            message.labels = {"created": frame.get("createTime"), "service_tier": tier}
         for candidate in frame.get("candidates") or ():
             if candidate.get("index"):
                 self.tracker.keep(candidate)
@@ -58,6 +61,7 @@ class GeminiParser(Parser):
         if (feedback := frame.get("promptFeedback")) and feedback.get("blockReason"):
             message.stop_with(feedback["blockReason"], {str(feedback["blockReason"]): "filtered"})
             message.native["promptFeedback"] = feedback
+            message.labels["safety_ratings"] = feedback.get("safetyRatings")
             self.tracker.may_end()
         elif self.is_whole_reply and frame.get("candidates") and not self._streaming:
             self.tracker.may_end()
@@ -110,6 +114,8 @@ class GeminiParser(Parser):
         if _PLAIN_CANDIDATE_KEYS.issuperset(candidate):
             return
         message.native |= {key: candidate[key] for key in _KEPT if candidate.get(key)}
+        if ratings := candidate.get("safetyRatings"):
+            message.labels["safety_ratings"] = ratings
         self._token = candidate.get("continuationToken") or self._token
         cited = candidate.get("citationMetadata") or {}
         self._citations += cited.get("citationSources") or cited.get("citations") or ()

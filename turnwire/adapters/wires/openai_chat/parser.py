@@ -351,6 +351,7 @@ class ChatParser(Parser):
         if not self._reader:
             message = self.tracker.message(frame.get("id"), frame.get("model"))
             message.tier = label(frame.get("service_tier"))
+            message.labels = {"created": frame.get("created"), "system_fingerprint": frame.get("system_fingerprint")}
             self._reader = ChoiceReader(message, think_tags=self._think_tags, cumulative_text=self._cumulative_text)
         return self._reader
 

@@ -168,6 +168,7 @@ class ResponsesParser(Parser):
         if failed:
             self.error(error)
         message.native |= _asked_for(response)
+        message.labels = {"created": response.get("created_at")}
         if message.stop == "end" and items and items[-1].is_incomplete_message:
             message.stop_with("incomplete")
         if message.stop == "end" and any(isinstance(item, CallItem) and item.is_ours for item in items):
