@@ -247,10 +247,13 @@ async def rows_before(tx: Transaction, turn: TurnRow) -> Sequence[Sequence[Any]]
     return await _rows_from(tx, turn, turn.history_seq)
 
 
-async def rows_since(tx: Transaction, turn: TurnRow, since: str | None) -> list[Sequence[Any]]:
+async def rows_since(tx: Transaction, turn: TurnRow, since: str | None, ended: float | None) -> list[Sequence[Any]]:
     """The parts that lead from the history after turn `since` to the one that this turn began with, if any do."""
-    sql = "SELECT first_seq FROM turnwire_turns WHERE session = ? AND id = ? AND first_seq >= ? AND replaced IS NULL"
-    for (first_seq,) in await tx.fetch(sql, turn.session, since, turn.history_seq):
+    sql = (
+        "SELECT first_seq FROM turnwire_turns WHERE session = ? AND id = ? AND ended = ? AND first_seq >= ?"
+        " AND replaced IS NULL"
+    )
+    for (first_seq,) in await tx.fetch(sql, turn.session, since, ended, turn.history_seq):
         return [*await _rows_from(tx, turn, first_seq + 1), (turn.position, turn.supplied)]
     return []
 

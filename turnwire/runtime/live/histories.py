@@ -20,6 +20,8 @@ class Known(NamedTuple):
     imported: float
     messages: list[Message]
     size: int
+    ended: float | None = None
+    """When that turn ended. If a failover loses the ending, the turn gets another, at another time."""
 
 
 class Histories:

@@ -352,9 +352,11 @@ class Run(Recorder):
         found = partial(Known, row.previous, self._admitted.imported)
         if row.history_seq == row.first_seq:
             return found(decode(row.supplied), len(row.supplied))
-        if known and known.through == row.previous and not start.replaces:
+        if known and known.through == row.previous and self._admitted.same_owner and not start.replaces:
             return known._replace(messages=rewound(known.messages, start.retried)) if start.retried else known
-        if known and (rows := await self._work.read(partial(log.rows_since, turn=row, since=known.through))):
+        if known and (
+            rows := await self._work.read(partial(log.rows_since, turn=row, since=known.through, ended=known.ended))
+        ):
             size = known.size + sum(len(array) for _, *arrays in rows for array in arrays)
             return found(log.joined(rows, onto=known.messages), size)
         messages = await self._work.read(partial(log.before, turn=row))
@@ -516,7 +518,7 @@ class Run(Recorder):
             earlier = ended.earlier
             self._outcome = Outcome(earlier.messages, ended.state, self.agent.output, decode(row.context))
             history = earlier.messages + decode(row.messages)
-            known = Known(row.id, earlier.imported, history, earlier.size + len(row.messages))
+            known = Known(row.id, earlier.imported, history, earlier.size + len(row.messages), row.ended)
             self._work.histories.put(row.session, known, self._outcome)
         else:  # Only the log knows what was published.
             history, state = await self._work.read(partial(reading.replay, turn=row))

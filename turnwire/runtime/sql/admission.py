@@ -90,6 +90,8 @@ class Admitted(NamedTuple):
     aborting: bool = False
     """A queued message interrupts it."""
     was_queued: bool = False
+    same_owner: bool = False
+    """This owner ran the turn before too, and nobody has recovered that one since."""
 
 
 class Queued(NamedTuple):
@@ -136,7 +138,7 @@ async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -
         await remove(tx, chain.owed_row(session.id, session.head or ""))
     start = replace(start, request_id=request.request_id, previous=session.head)
     turn = open_turn(session, request.turn, start, request.digest, request.context, request.supplied, tx.now, rewind)
-    session.owner = tx.owner
+    same_owner, session.owner = session.owner == tx.owner, tx.owner
     session.fence += 1
     if session.queued:
         await queue.after_admission(tx, session, start)
@@ -145,7 +147,16 @@ async def start_turn(tx: Transaction, session: SessionRow, request: Admission) -
     await save(tx, turn)
     claim, has_queue = Claim(session.id, turn.id, session.fence), session.queued > 0
     return Admitted(
-        claim, turn, start, session.resumable, batch, session.imported, has_queue, session.aborting, was_queued
+        claim,
+        turn,
+        start,
+        session.resumable,
+        batch,
+        session.imported,
+        has_queue,
+        session.aborting,
+        was_queued,
+        same_owner,
     )
 
 
