@@ -140,6 +140,26 @@ def test_a_file_that_only_resembles_a_known_kind_is_refused(data, why, inspect):
     assert (result.exit_code, why in result.stderr) == (2, True), result.output
 
 
+@pytest.mark.parametrize(
+    ("charset", "saved", "read"),
+    [("", "Ã© â€\x9d ðŸŒ±", "é ” 🌱"), ("", "é ” 🌱", "é ” 🌱"), ("", "é", "é"), ("; charset=utf-8", "Ã©", "Ã©")],
+)
+def test_a_stream_that_chrome_saved_as_windows_1252_reads_as_it_was_sent(charset, saved, read, reports):
+    response = {
+        "status": 200,
+        "headers": [{"name": "Content-Type", "value": f"text/event-stream{charset}"}],
+        "content": {"text": Reply("WORDS").encode("anthropic").decode().replace("WORDS", saved)},
+    }
+    entry = {"request": {"method": "POST", "url": "https://a.test/v1/messages"}, "response": response}
+    (report,) = reports(json.dumps({"log": {"entries": [entry]}}).encode())
+    assert (report["messages"][0]["blocks"][0]["text"], report["findings"]) == (read, [])
+
+
+def test_parse_quotes_no_key_from_a_command_that_was_pasted_with_its_stream():
+    result = run("parse", "-", input=b'$ curl -N https://a.test -u "sk-proj-0123456789abcdefghij"\n' + BODY)
+    assert (result.exit_code, "$ curl" in result.output, "0123456789" in result.output) == (1, True, False)
+
+
 def test_a_finding_in_a_log_points_into_the_file(reports):
     data = prefixed(b"10:15:# web-1 | ", BODY.replace(b"event: message_delta", b"data: {oops}\n\nevent: message_delta"))
     (finding,) = reports(data)[0]["findings"]

@@ -66,11 +66,11 @@ def blanked(capture: Capture, frames: Sequence[re.Match[bytes]], doubtful: Colle
         if start := _JSON_START.match(text) or (text.endswith(b"}") and re.search(rb'\{"', text)):
             before, rest = text[: start.start()], text[start.start() :]
             is_frame = number not in doubtful and rest.startswith(b"data:") == is_sse and _json_of(rest) is not None
-            text = _blank_text(before) + (rest if is_frame else _blank_json(rest))
+            text = blank_text(before) + (rest if is_frame else _blank_json(rest))
         elif text.startswith(b"<") or (capture.refused and not number):  # An error's own words.
             text = _blank_words(text, even_random=not capture.refused)
         elif not _SSE_FIELD.fullmatch(text):
-            text = _blank_text(text)
+            text = blank_text(text)
         safe[frame.start(1) : frame.start(1) + len(text)] = text
     return bytes(safe)
 
@@ -84,7 +84,7 @@ def blanked_binary(body: bytes, frames: Iterable[re.Match[bytes]]) -> bytes:
     return resealed(body, bytes(safe))
 
 
-def _blank_text(text: bytes) -> bytes:
+def blank_text(text: bytes) -> bytes:
     """No list of names would be complete, so a line loses all that follows its first label or flag."""
     if b"\0" in text:  # UTF-16, which no pattern here can read.
         return text.translate(_ASTERISKS)

@@ -7,6 +7,7 @@ import re
 from base64 import b64decode
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -176,6 +177,9 @@ def _secrets(exchange: HttpExchange) -> Iterator[str]:
 
 # HAR files, as browsers and proxies save them.
 
+# Browsers keep the five bytes that Python's codec leaves undefined.
+_FROM_1252 = {ord(bytes([byte]).decode("cp1252", "ignore") or chr(byte)): byte for byte in range(0x80, 0xA0)}
+
 
 class _HarField(Struct):
     name: str
@@ -229,6 +233,8 @@ def _har_exchanges(data: bytes) -> Iterator[HttpExchange]:
         sent, received = _har_message(request, request.post_data), _har_message(response, response.content)
         if entry.events and not received.body:
             received = received._replace(body=_stream_of(entry.events))
+        if received.body and not (response.content and response.content.encoding):
+            received = received._replace(body=_as_sent(received.body, received.content_type))
         seconds = entry.time / 1000 if entry.time and entry.time > 0 else None
         yield HttpExchange(request.method, request.url, sent, response.status, received, seconds)
 
@@ -243,6 +249,14 @@ def _har_body(content: _HarContent | None) -> bytes | None:
     if content is None or content.text is None:
         return None
     return b64decode(content.text) if content.encoding == "base64" else content.text.encode(errors="replace")
+
+
+def _as_sent(body: bytes, content_type: str) -> bytes:
+    """Chrome saves a stream that names no charset as if it were Windows-1252, which turns é into Ã©."""
+    if not body.isascii() and content_type.startswith("text/") and "charset" not in content_type.lower():
+        with suppress(UnicodeError):  # It was saved rightly.
+            return body.decode().translate(_FROM_1252).encode("latin-1").decode().encode()
+    return body
 
 
 def _stream_of(events: list[_HarEvent]) -> bytes | None:

@@ -1,6 +1,7 @@
 """`turnwire parse`: a recorded or piped stream, as events."""
 
 import codecs
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -21,6 +22,7 @@ from turnwire.cli.render import printer
 from turnwire.recording.capture import BadInput, Capture, check_size, unindented
 
 _CHUNK = 64 * 1024
+_QUOTED_LINE = re.compile(r"(?<=: ['\"]).*(?=['\"] is not a line)")
 
 
 @click.command("parse")
@@ -40,11 +42,20 @@ def command(file: str, dialect: str | None, as_json: bool) -> None:
     out, has_failed = printer(as_json), False
     with ending_on(BadInput):
         for batch in _read(file, dialect, keep_notices=as_json):
-            out.show(batch)
             if batch and isinstance(end := batch[-1], (StreamEnd, TurnEnd)) and end.failure:
                 has_failed = True
+                message = _QUOTED_LINE.sub(_blanked, end.failure.message)
+                batch[-1] = replace(end, failure=replace(end.failure, message=message))
+            out.show(batch)
     if has_failed:
         sys.exit(FAILED)
+
+
+def _blanked(line: re.Match[str]) -> str:
+    """A line that is no frame may be the command, with its key, that was pasted above a stream."""
+    from turnwire.inspector.blanking import blank_text
+
+    return blank_text(line[0].encode()).decode(errors="replace")
 
 
 def _read(file: str, dialect: str | None, *, keep_notices: bool) -> Iterator[list[Event]]:
