@@ -44,7 +44,7 @@ async def test_without_the_route_it_is_an_estimate_and_says_so(spec, monkeypatch
 
 async def test_a_refusal_is_raised_without_the_key(monkeypatch):
     monkeypatch.setattr(lookups, "_COUNTING", ())
-    monkeypatch.setitem(exchange._DIALECT_BY_ENDING, "/count_tokens", "anthropic")
+    monkeypatch.setattr(exchange, "_dialect_at", lambda path: "anthropic")
     with ReplayServer(HttpError(401, "The key test-key is wrong."), strict=False) as server:
         async with server.provider() as provider:
             with pytest.raises(tw.ProviderError, match=r"PROVIDER_AUTH: The key \[redacted\]"):
