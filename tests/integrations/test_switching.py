@@ -10,12 +10,14 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 import turnwire as tw
 from turnwire.integrations import openai_agents
 from turnwire.integrations.langchain import ChatTurnwire
 from turnwire.integrations.pydantic_ai import TurnwireModel
-from turnwire.testing import HttpError, Reasoning, Reply
+from turnwire.testing import Call, HttpError, Reasoning, Refusal, Reply
 
 CLAUDE, GPT, CHAT = "anthropic:claude-sonnet-4-6", "openai:gpt-5", "openai-chat:gpt-4o"
 GEMINI = "gemini:gemini-2.5-pro"
@@ -25,6 +27,15 @@ SOURCES = [
     {"type": "search_result", "source": "kb/1", "title": "Oslo", "content": PASSAGES, "citations": {"enabled": True}},
     {"type": "document", "source": {"type": "content", "content": PASSAGES}, "citations": {"enabled": True}},
 ]
+
+
+class Weather(BaseModel):
+    city: str
+
+
+def look() -> str:
+    """Look outside."""
+    return "Rain"
 
 
 def sdk_agent(provider, **settings):
@@ -135,14 +146,84 @@ def test_metadata_has_the_keys_of_langchains_own_models(replay_server):
 
 
 async def test_create_agent_gets_structured_output_beside_tools_from_the_gemini_cli(fake_cli):
-    class Weather(BaseModel):
-        city: str
-
-    def look() -> str:
-        """Look outside."""
-        return "Rain"
-
     fake_cli("gemini", '{"city": "Oslo"}')
     async with tw.provider("gemini-cli:gemini-2.5-pro") as cli:
         agent = create_agent(ChatTurnwire(cli), [look], response_format=Weather)
         assert (await agent.ainvoke({"messages": ["Where?"]}))["structured_response"] == Weather(city="Oslo")
+
+
+async def switch_pydantic_ai(server):
+    own = OpenAIResponsesModel("o3", provider=OpenAIProvider(base_url=server.url, api_key="k"))
+    async with pydantic_ai.Agent(own, tools=[look]) as agent:
+        history = (await agent.run("Hi")).all_messages()
+    await pydantic_ai.Agent(TurnwireModel(server.provider(GPT))).run("Bye", message_history=history)
+
+
+async def switch_langchain(server):
+    own = ChatOpenAI(model="gpt-5", base_url=server.url, api_key="k", use_responses_api=True)
+    history = create_agent(own, [look]).invoke({"messages": ["Hi"]})["messages"]
+    await ChatTurnwire(server.provider(GPT)).ainvoke([*history, "Bye"])
+
+
+async def switch_agents_sdk(server):
+    async with openai.AsyncOpenAI(base_url=server.url, api_key="k") as client:
+        own = agents.OpenAIResponsesModel("gpt-5", client)
+        result = await agents.Runner.run(agents.Agent(name="own", model=own, tools=[agents.function_tool(look)]), "Hi")
+    history = [*result.to_input_list(), {"role": "user", "content": "Bye"}]
+    await agents.Runner.run(sdk_agent(server.provider(GPT)), history)
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated by its provider")
+@pytest.mark.parametrize("switch", [switch_pydantic_ai, switch_langchain, switch_agents_sdk])
+async def test_stored_reasoning_goes_back_with_the_ids_that_it_led_to(replay_server, switch):
+    server = replay_server(Reply(Reasoning("Hmm.", signature="c2ln"), "Wait.", Call("look", {})), "Rain.", "Bye.")
+    await switch(server)
+    ids = [item["id"].partition("_")[0] for item in server.requests[-1].json["input"] if "id" in item]
+    assert ids == ["rs", "msg", "fc"]
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "container_upload", "file_id": "file_1"},
+        {"type": "tool_reference", "tool_name": "look"},
+        {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Rain"}, "title": "Oslo"},
+    ],
+    ids=lambda block: block["type"],
+)
+def test_anthropics_own_blocks_reach_claude_whole(replay_server, block):
+    server = replay_server("Hello.")
+    ChatTurnwire(server.provider(CLAUDE)).invoke([HumanMessage([block])])
+    assert server.requests[0].json["messages"][0]["content"] == [block]
+
+
+def test_openais_input_text_is_text(replay_server):
+    server = replay_server("Hello.")
+    ChatTurnwire(server.provider(GPT)).invoke([HumanMessage([{"type": "input_text", "text": "Hi"}])])
+    assert server.requests[0].json["input"] == [{"role": "user", "content": "Hi"}]
+
+
+@pytest.mark.parametrize(
+    ("spec", "choice"),
+    [
+        (CLAUDE, {"type": "auto", "disable_parallel_tool_use": True}),
+        (GPT, {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "look"}]}),
+    ],
+)
+def test_all_of_a_tool_choice_is_sent(replay_server, spec, choice):
+    server = replay_server("Hello.")
+    ChatTurnwire(server.provider(spec)).bind_tools([look], tool_choice=choice).invoke("Hi")
+    assert server.requests[0].json["tool_choice"] == choice
+
+
+def test_a_refusal_is_where_chatopenai_has_it(replay_server, stream):
+    message = ChatTurnwire(replay_server(Reply(Refusal("No."))).provider(CHAT)).invoke("Hi", stream=stream)
+    assert message.additional_kwargs["refusal"] == "No."
+    assert message.response_metadata["normalized_finish_reason"] == "refusal"
+
+
+async def test_the_model_is_told_the_outputs_name(replay_server):
+    server = replay_server('{"city": "Oslo"}')
+    output = pydantic_ai.NativeOutput(Weather, name="Forecast")
+    await pydantic_ai.Agent(TurnwireModel(server.provider(GPT)), output_type=output).run("Hi")
+    assert b"Forecast" in server.requests[0].body

@@ -52,8 +52,18 @@ def reasoning_part(dialect: str, text: str, signature: str, id: str | None) -> J
     return {"type": "reasoning", "text": text, "native": native}
 
 
+def in_item(part: Json, id: str | None, phase: str | None = None) -> Json:
+    """A text or a call for `adopted`, with what OpenAI's own item for it held."""
+    return part | {"item": present(id=id, phase=phase)}
+
+
 def adopted(dialect: str, parts: list[Json]) -> list[Message]:
     """Our messages for one that a framework's own adapter for this dialect wrote, before the user changed to ours."""
+    # OpenAI pairs reasoning with the id of the item that it led to, and may refuse either without the other.
+    has_reasoning = dialect == "openai-responses" and any(part["type"] == "reasoning" for part in parts)
+    for part in parts:
+        if (item := part.pop("item", None)) and has_reasoning:
+            part.setdefault("native", item)
     message: Any = {"role": "assistant", "content": parts, "dialect": dialect}
     blocks = (part["data"] for part in parts if part["type"] == "native")
     if not (compaction := next((block for block in blocks if block.get("type") == "compaction"), None)):

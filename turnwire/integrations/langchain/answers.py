@@ -105,11 +105,12 @@ def _file(media: Json) -> Json:
 
 def _facts(answer: HopAnswer, model: Provider) -> Json:
     stop, usage = answer.stop or "end", answer.usage and answer.usage.native
+    refusal = "".join(block.text for block in answer.blocks if block.kind == "refusal")
     metadata = present(
         id=answer.native_id,
         model_name=answer.model or model.model,
         finish_reason=_FINISH_REASONS.get(stop, stop),
-        normalized_finish_reason=_NORMALIZED.get(stop, "other"),
+        normalized_finish_reason="refusal" if refusal else _NORMALIZED.get(stop, "other"),
         finish_state="complete",  # A pause has been continued.
         model=answer.model or model.model,
         stop_reason=answer.native_stop if answer.dialect == "anthropic" else None,
@@ -123,6 +124,7 @@ def _facts(answer: HopAnswer, model: Provider) -> Json:
     # The native id is not the message's own: LangGraph overwrites a message whose id repeats, and native ids do.
     return {
         "response_metadata": {**metadata, **answer.details, RECORD: answer.record},
+        "additional_kwargs": present(refusal=refusal or None),
         "usage_metadata": _usage_of(answer.usage, answer.counts) if answer.usage else None,
     }
 

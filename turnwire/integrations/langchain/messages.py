@@ -22,6 +22,7 @@ from turnwire.integrations.bridge.answer import RECORD
 from turnwire.integrations.bridge.history import (
     adopted,
     call_part,
+    in_item,
     plain_text,
     reasoning_part,
     recalled,
@@ -32,6 +33,8 @@ from turnwire.integrations.bridge.settings import dialect_of
 
 _ADAPTERS = {"anthropic": "anthropic", "openai": "openai-responses"}
 """The dialect of the signatures that each of LangChain's own models stores."""
+_ANTHROPICS_BLOCKS = ("search_result", "document", "container_upload", "tool_reference")
+_OF_A_DOCUMENT = ("citations", "title", "context")
 
 
 def history_of(messages: Sequence[BaseMessage], model: Provider) -> list[Message]:
@@ -75,7 +78,8 @@ def _assistant(message: AIMessage) -> list[Message]:
     if not record and (dialect := _ADAPTERS.get(message.response_metadata.get("model_provider", ""))):
         parts = [ours for block in blocks if (ours := _adopted(block, dialect))]
         if any(part["type"] != "text" for part in parts):
-            return adopted(dialect, [*parts, *calls])
+            ids = {each["id"]: each.get("extras", {}).get("item_id") for each in content if each["type"] == "tool_call"}
+            return adopted(dialect, [*parts, *(in_item(call, ids.get(call["id"])) for call in calls)])
     return recalled(record, texts, calls)
 
 
@@ -86,7 +90,7 @@ def _is_text(block: str | Json) -> bool:
 def _adopted(block: Any, dialect: str) -> Json | None:
     match block:
         case {"type": "text", "text": text}:
-            return plain_text(text)
+            return in_item(plain_text(text), block.get("id"), (block | block.get("extras", {})).get("phase"))
         case {"type": "reasoning"}:
             given = block | block.get("extras", {})  # Which of the two holds it depends on LangChain's version.
             if signature := given.get("signature") or given.get("encrypted_content"):
@@ -104,34 +108,37 @@ def _parts(message: BaseMessage, dialect: str) -> list[Json]:
 
 
 def _marked(block: Json, dialect: str, *, from_tool: bool) -> Json:
-    if block["type"] == "non_standard" and block["value"].get("type") in ("search_result", "document"):
-        return _source(block["value"], dialect)
+    own = block["value"] if block["type"] == "non_standard" else {}
+    if own.get("type") in _ANTHROPICS_BLOCKS and dialect == "anthropic":
+        return _as_given(own)
+    if own.get("type") in ("search_result", "document"):
+        return text_part(dumps(own))
+    if own.get("type") == "input_text":
+        block = {**own, "type": "text"}
     mark = block.get("cache_control") or block.get("extras", {}).get("cache_control")
     part = _part_of(block, from_tool=from_tool) | ({"cache": mark.get("ttl", True)} if mark else {})
     if part["type"] != "text":
         given = block | block.get("extras", {})
         openai = present(detail=given.get("detail"))
-        anthropic = {name: given[name] for name in ("citations", "title", "context") if given.get(name)}
+        anthropic = {name: given[name] for name in _OF_A_DOCUMENT if given.get(name)}
         if openai or anthropic:
             part["fields"] = {"openai-chat": openai, "openai-responses": openai, "anthropic": anthropic}
     return part
 
 
-def _source(block: Json, dialect: str) -> Json:
-    """Passages that Claude can cite, which it gets as they are. Other models read their JSON."""
-    if dialect != "anthropic":
-        return text_part(dumps(block))
-    given = {name: value for name, value in block.items() if name != "cache_control"}
-    if isinstance(given.get("source"), dict):
-        given["source"] = {"media_type": None, "data": None} | given["source"]  # None removes those of a text file.
-    part = {**file(dumps(block).encode(), media_type="text/plain"), "fields": {dialect: given}}
+def _as_given(block: Json) -> Json:
+    """One of Anthropic's own blocks, as a text file whose fields it replaces. A None removes one."""
+    given = {"source": None} | {name: value for name, value in block.items() if name != "cache_control"}
+    if isinstance(given["source"], dict):
+        given["source"] = {"media_type": None, "data": None} | given["source"]
+    part = {**file(dumps(block).encode(), media_type="text/plain"), "fields": {"anthropic": given}}
     return part | ({"cache": mark.get("ttl", True)} if (mark := block.get("cache_control")) else {})
 
 
 def _part_of(block: Json, *, from_tool: bool) -> Json:
     kind = block["type"]
-    if kind == "text-plain" and block.get("text") and "citations" in block.get("extras", block):
-        return dict(file(block["text"].encode(), media_type="text/plain"))  # Only a document can be cited.
+    if kind == "text-plain" and block.get("text") and (block | block.get("extras", {})).keys() & _OF_A_DOCUMENT:
+        return dict(file(block["text"].encode(), media_type="text/plain"))  # A text block has no place for those.
     if kind in ("text", "text-plain") and "text" in block:
         return plain_text(block["text"])
     if kind in ("image", "file", "audio", "video", "text-plain") and (block.get("url") or block.get("base64")):

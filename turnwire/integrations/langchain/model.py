@@ -37,7 +37,6 @@ from turnwire.integrations.langchain.request import (
     profile_of,
     reasoning_of,
     request_of,
-    tool_choice_of,
 )
 from turnwire.loop.limits import Retry
 
@@ -139,7 +138,7 @@ class ChatTurnwire(BaseChatModel):
         strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        return self.bind(tools=_schemas(tools, strict), tool_choice=tool_choice_of(tool_choice), **kwargs)
+        return self.bind(tools=_schemas(tools, strict), tool_choice=tool_choice, **kwargs)
 
     def with_structured_output(
         self,

@@ -37,7 +37,7 @@ def request_of(model: Provider, messages: Sequence[BaseMessage], given: Json) ->
         settings["effort"] = settings.pop("reasoning_effort")
     settings["reasoning"] = reasoning_of(settings)
     settings["cache"] = settings.get("cache") or has_cache_mark(messages)
-    settings["tool_choice"] = tool_choice_of(settings.get("tool_choice"))
+    _read_tool_choice(settings, dialect_of(model))
     replies = (message.response_metadata for message in reversed(messages) if isinstance(message, AIMessage))
     is_stored = False
     if settings.pop("reuse_last_container", None):
@@ -89,10 +89,16 @@ def profile_of(model: Provider, *, forces_call: bool) -> ModelProfile:
     return cast(ModelProfile, facts | inputs if media is not None and (info.window or model.is_cli) else facts)
 
 
-def tool_choice_of(choice: str | bool | Json | None) -> str | None:
-    if isinstance(choice, dict):
+def _read_tool_choice(settings: Json, dialect: str) -> None:
+    """It may be in any API's form, and may say more than which tool to call."""
+    choice = settings.get("tool_choice")
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools" and dialect.startswith("openai"):
+        settings["extra_body"], choice = {"tool_choice": choice, **settings.get("extra_body", {})}, None
+    elif isinstance(choice, dict):
+        if choice.get("disable_parallel_tool_use"):
+            settings["parallel_tool_calls"] = False
         choice = choice.get("function", choice).get("name") or choice["type"]
-    return "required" if choice is True or choice == "any" else choice or None
+    settings["tool_choice"] = "required" if choice is True or choice == "any" else choice or None
 
 
 def _output_schema_of(response_format: Json | type | None) -> Json | None:

@@ -12,7 +12,7 @@ from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.media import from_url
 from turnwire.blocks.messages import Message
 from turnwire.integrations.bridge.answer import RECORD
-from turnwire.integrations.bridge.history import adopted, call_part, plain_text, recalled, result_message, said
+from turnwire.integrations.bridge.history import adopted, call_part, in_item, plain_text, recalled, result_message, said
 
 _DIALECT = "openai-responses"
 _LOCAL_CALLS = ("computer_call", "shell_call", "local_shell_call", "apply_patch_call", "custom_tool_call")
@@ -34,17 +34,18 @@ class _Assistant:
     def add(self, item: Json) -> None:
         kind, is_ours = item.get("type", "message"), "provider_data" in item
         self.is_foreign |= not is_ours
+        id = None if is_ours else item.get("id")
         if kind == "message":
             content = item["content"]
             texts = [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
             self.texts += texts
-            self.parts += map(plain_text, texts)
+            self.parts += (in_item(plain_text(text), id, item.get("phase")) for text in texts)
         elif kind == "function_call" or (kind in _LOCAL_CALLS and not _is_hosted(item)):
             call = call_part(item["call_id"], item.get("name") or kind, item.get("arguments", item.get("input", "")))
             if kind != "function_call":
                 call |= {"native": _bare(item), "input": None}
             self.calls.append(call)
-            self.parts.append(call)
+            self.parts.append(in_item(call, id))
         elif kind == "reasoning" and not is_ours:
             self.parts.append({"type": "reasoning", "text": "", "native": item})
         elif not is_ours:  # Ours are in the record.

@@ -17,6 +17,7 @@ from turnwire.integrations.bridge.answer import RECORD
 from turnwire.integrations.bridge.history import (
     adopted,
     call_part,
+    in_item,
     plain_text,
     reasoning_part,
     recalled,
@@ -74,9 +75,9 @@ def _adopted(part: ai.ModelResponsePart, dialect: str) -> Json | None:
     signed = {"native": {"thoughtSignature": details["thought_signature"]}} if "thought_signature" in details else {}
     match part:
         case ai.TextPart():
-            return plain_text(part.content) | signed
+            return in_item(plain_text(part.content), part.id, details.get("phase")) | signed
         case ai.ToolCallPart():
-            return call_part(part.tool_call_id, part.tool_name, part.args_as_json_str()) | signed
+            return in_item(call_part(part.tool_call_id, part.tool_name, part.args_as_json_str()), part.id) | signed
         case ai.ThinkingPart(signature=str(signature)):
             return reasoning_part(dialect, part.content, signature, part.id)
         case ai.CompactionPart():

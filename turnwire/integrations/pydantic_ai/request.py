@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.messages import CompactionPart, InstructionPart, ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ToolChoice, ToolOrOutput
 from pydantic_ai.tools import ToolDefinition
@@ -106,7 +107,7 @@ class RequestMaker:
             system=system,
             tools=self._tools,
             native_tools=native_tools,
-            output_schema=present(description=output.description) | output.json_schema if output else None,
+            output_schema=_schema_of(output) if output else None,
             other_settings=self._unsent,
             is_stored=self._is_stored,
         )
@@ -266,6 +267,11 @@ class RequestMaker:
     def _latest(self, detail: str) -> Any:
         responses = (message for message in reversed(self._messages) if isinstance(message, ModelResponse))
         return next(filter(None, ((response.provider_details or {}).get(detail) for response in responses)), None)
+
+
+def _schema_of(output: OutputObjectDefinition) -> Json:
+    """Not every API has a field for the output's name or its description, and all read them in the schema."""
+    return present(description=output.description) | output.json_schema | present(title=output.name)
 
 
 def _joined(instructions: Sequence[InstructionPart]) -> str:
