@@ -33,6 +33,7 @@ def test_the_example_runs(code, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)  # With no cache, it checks every framework.
 def test_the_examples_pass_mypy(tmp_path):
     for example in EXAMPLES:
         (tmp_path / f"{example.id.replace('-', '_')}.py").write_text(*example.values)

@@ -95,7 +95,7 @@ _SWEEP = f"import sys, {__name__} as process; process.kill_marked(sys.argv[1])"
 _lifelines: set[IO[bytes]] = set()
 
 
-class Guard:
+class ProcessGuard:
     """A shell that ends a program, with all that it started, if this process dies.
 
     It shares the program's stdin. If that closed, a CLI would take its request for refused and carry on unwatched.
@@ -144,7 +144,7 @@ class CliProcess(asyncio.SubprocessProtocol):
         self.status: int | None = None
         """The exit status. A negative one is a signal."""
         self._mark = mark
-        self._guard: Guard | None = None
+        self._guard: ProcessGuard | None = None
         self._supervisor: Supervisor | None = None
         self._unread = bytearray()
         self._ready = 0  # How much of it `read` may return.
@@ -189,7 +189,7 @@ class CliProcess(asyncio.SubprocessProtocol):
         """Have it ended if this process dies."""
         if self.status is None and not self._stdin.is_closing():
             pipe = self._stdin.get_extra_info("pipe") or self._stdin.get_extra_info("socket")  # uvloop's is a socket.
-            self._guard = Guard(self.pid, self._mark, pipe.fileno())
+            self._guard = ProcessGuard(self.pid, self._mark, pipe.fileno())
 
     def _dismiss_guard(self) -> None:
         if guard := self._guard:
