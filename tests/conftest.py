@@ -21,6 +21,12 @@ def pytest_configure():
     ReplayServer.__init__ = partialmethod(ReplayServer.__init__, strict=True)
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_stores(monkeypatch):
+    """A process keeps its CLIs from every store that it has opened, and a test must not meet those of another."""
+    monkeypatch.setattr("turnwire.adapters.agent_cli.secrets._stores", set())
+
+
 @pytest.fixture
 def stub_requests(monkeypatch):
     """For tests that write a token body by hand, since only the reply matters to them."""

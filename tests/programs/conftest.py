@@ -31,12 +31,11 @@ def program():
 
 
 @pytest.fixture
-def real_cli(program, tmp_path, monkeypatch):
+def real_cli(program, tmp_path):
     """`real_cli("claude", server.url)` sets up claude, codex or gemini to talk to that server alone.
 
     It is the kit's fixture without the launcher and the server, since these tests are about the provider's own choices.
     """
-    monkeypatch.setattr("turnwire.adapters.agent_cli.secrets._stores", set())  # Those of earlier tests.
 
     def set_up(name, url):
         return InstalledCli(program(f"node_modules/.bin/{name}"), *isolate(name, url, tmp_path / name))

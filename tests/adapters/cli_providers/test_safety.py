@@ -25,7 +25,6 @@ every_cli = pytest.mark.parametrize("program", SPECS)
 
 @pytest.fixture(autouse=True)
 def nothing_hidden(monkeypatch):
-    monkeypatch.setattr(secrets, "_stores", set())
     monkeypatch.setattr(secrets, "_credentials", set())
 
 
