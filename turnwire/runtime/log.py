@@ -209,12 +209,12 @@ async def of_turn(tx: Transaction, turn: TurnRow) -> list[Batch]:
     return _batches(rows)
 
 
-async def pack(tx: Transaction, session: SessionRow, turn: TurnRow, after: int) -> int | None:
+async def pack(tx: Transaction, session: SessionRow, turn: str, after: int, before: int) -> int | None:
     """Put each run of small rows, in the next page of an ended turn, into one. Give the seq to go on after, if any."""
     rows = await tx.fetch(
         "SELECT first_seq, last_seq, time, CASE WHEN length(lines) <= ? THEN lines END FROM turnwire_batches"
         " WHERE session = ? AND last_seq > ? AND last_seq < ? AND turn = ? ORDER BY last_seq LIMIT ?",
-        *(packing.SMALL_BYTES, session.id, after, turn.last_seq, turn.id, packing.MAX_ROWS),
+        *(packing.SMALL_BYTES, session.id, after, before, turn, packing.MAX_ROWS),
     )
     if session.deleting:
         return None
@@ -222,7 +222,7 @@ async def pack(tx: Transaction, session: SessionRow, turn: TurnRow, after: int) 
         first_seq, (_, last_seq, time, _) = run[0][0], run[-1]
         sql = "DELETE FROM turnwire_batches WHERE session = ? AND last_seq >= ? AND last_seq <= ?"
         await tx.execute(sql, session.id, first_seq, last_seq)
-        await insert(tx, session.id, Batch(turn.id, first_seq, last_seq, time, packing.packed(run)))
+        await insert(tx, session.id, Batch(turn, first_seq, last_seq, time, packing.packed(run)))
     return rows[-1][1] if len(rows) == packing.MAX_ROWS else None
 
 

@@ -72,6 +72,7 @@ class Work:
         """Set once a drain's deadline has passed. Nothing is retried after that."""
         self._under_way: set[object] = set()
         self._idle = asyncio.Event()
+        self._packing = asyncio.Lock()
         self._deadlines: set[asyncio.Timeout] = set()
         database.on_lapse(partial(self.stop_runs, _LAPSED))
 
@@ -198,12 +199,14 @@ class Work:
         with suppress(Refused):  # Then it is the next owner's to retire.
             await self.persist(worker.session, partial(running.end_worker, worker=worker))
 
-    async def pack(self, turn: TurnRow) -> None:
+    async def pack(self, session: str, turn: str, first_seq: int, end_seq: int) -> None:
         """Pack an ended turn's log, a page to a commit. Rows that are left as they were only take more room."""
-        after: int | None = turn.first_seq - 1
-        with suppress(Refused):
-            while after is not None and not self.overdue.is_set():
-                after = await self.database.write(turn.session, partial(log.pack, turn=turn, after=after), pure=True)
+        after: int | None = first_seq - 1
+        async with self._packing:  # Many at once would hold up the commits of live turns.
+            with suppress(Refused):
+                while after is not None and not self.overdue.is_set():
+                    page = partial(log.pack, turn=turn, after=after, before=end_seq)
+                    after = await self.database.write(session, page, pure=True)
 
     def _finish(self, token: object) -> None:
         self._under_way.discard(token)
@@ -295,7 +298,9 @@ class Run(Recorder):
             released = bool(release)
             await self._conclude(settled, ended)
             if self._commits >= PACK_FROM:
-                self._work.spawn(self._work.pack(settled.turn))
+                self._work.spawn(
+                    self._work.pack(self.claim.session, self.claim.turn, self.first_seq, self._last_seq + 1)
+                )
         except Refused as refusal:
             self._refuse(refusal)
         await self._tools.until_stopped()
