@@ -65,7 +65,6 @@ class Spent(NamedTuple):
     """Running totals."""
 
     events: float
-    rows: float
     wal_bytes: float
     table_bytes: float
     host_cpu: float
@@ -76,7 +75,7 @@ class Spent(NamedTuple):
 async def spent(cluster: Cluster) -> Spent:
     [totals] = await query(
         cluster.url,
-        "SELECT coalesce(sum(last_seq - first_seq + 1), 0), count(*), pg_current_wal_insert_lsn() - '0/0',"
+        "SELECT coalesce(sum(last_seq - first_seq + 1), 0), pg_current_wal_insert_lsn() - '0/0',"
         " pg_total_relation_size('turnwire_batches') FROM turnwire_batches",
     )
     return Spent(*map(float, totals), time.process_time(), server_cpu(cluster), time.perf_counter())
@@ -104,7 +103,7 @@ async def cost_of_an_event(cluster: Cluster) -> None:
             rows.append([live, *cost_cells(cost)])
     print_table(
         f"The cost of an event on one host, with each turn paced at {DELTAS_A_SECOND} deltas a second.",
-        ["Live turns", "Events a second", "Events a row", "Host CPU", "Server CPU", "WAL", "Table"],
+        ["Live turns", "Events a second", "Host CPU", "Server CPU", "WAL", "Table"],
         rows,
     )
     rate = FLEET * DELTAS_A_SECOND
@@ -121,7 +120,6 @@ async def cost_of_an_event(cluster: Cluster) -> None:
 def cost_cells(cost: Spent) -> list[str]:
     return [
         f"{cost.events / cost.seconds:,.0f}",
-        f"{cost.events / cost.rows:.1f}",
         *(duration(seconds / cost.events) for seconds in (cost.host_cpu, cost.server_cpu)),
         *(f"{size / cost.events:.0f} B" for size in (cost.wal_bytes, cost.table_bytes)),
     ]
