@@ -2,11 +2,13 @@
 
 import json
 
+import httpx
 import pytest
 from click.testing import CliRunner
 
+import turnwire as tw
 from turnwire.cli.main import main
-from turnwire.testing import Call, HttpError, Reply
+from turnwire.testing import Call, Cassette, CassetteMismatch, HttpError, Recording, Reply, ScriptedProvider
 
 KEY = "plain-key-0123"
 HI = {"role": "user", "content": "Hi"}
@@ -239,6 +241,47 @@ def test_an_exchange_in_another_dialect_is_named(reports, tmp_path):
     assert remark["text"].endswith(f"in exchange 1 (POST a.test/v2/chat), exchange 5 (POST a.test/hooks/{'*' * 20}).")
     parsed = CliRunner().invoke(main, ["parse", "-"], input=data)
     assert (parsed.exit_code, "exchange 1 (POST a.test/v2/chat)" in parsed.stderr) == (0, True)
+
+
+def after(first, folder):
+    """An archive with this exchange, and then a reply in a known dialect."""
+    path = folder / "a.json"
+    path.write_bytes(cassette(first, (CHAT, {"model": "m"}, Reply("Second.").encode("openai-chat"))))
+    return path
+
+
+FOREIGN = {"message": {"content": [{"text": "First."}]}}
+ELSEWHERE = "/v2/chat", {"model": "c", "messages": [HI]}, FOREIGN
+
+
+@pytest.mark.parametrize("play", [lambda path: tw.provider(f"replay:{path}"), ScriptedProvider, Recording])
+def test_what_plays_an_archive_in_order_warns_of_an_exchange_in_another_dialect(play, tmp_path):
+    with pytest.warns(UserWarning, match=r"known dialect in exchange 1 \(POST a.test/v2/chat\)"):
+        play(after(ELSEWHERE, tmp_path))
+
+
+def test_a_cassette_says_why_it_lacks_an_exchange_in_another_dialect(tmp_path):
+    cause = r"known dialect in exchange 1 \(POST a.test/v2/chat\)"
+    with pytest.raises(CassetteMismatch, match=cause), Cassette(after(ELSEWHERE, tmp_path)) as archive:
+        httpx.post(f"{archive.server().url}/v2/chat", json=ELSEWHERE[1])
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [(FOREIGN, "not a stream of openai-chat"), (sse(FOREIGN), "not a stream of openai-chat"), (None, "does not hold")],
+)
+async def test_a_reply_that_cannot_be_read_fails_its_own_turn_in_a_replay(reply, cause, tmp_path):
+    path = after((CHAT, {"model": "m"}, reply), tmp_path)
+    path.write_bytes(path.read_bytes().replace(b'"body": "null"', b'"body": null'))
+    agent = tw.Agent(f"replay:{path}")
+    assert cause in (await agent.run("Hi", check=False)).failure.message
+    assert (await agent.run("Again", history=[HI, {"role": "assistant", "content": "First."}])).text == "Second."
+
+
+@pytest.mark.parametrize("attempt", [(b"",), (b'data: {"id',), (b"<html>Wait</html>",), (FOREIGN, 500)])
+async def test_an_archives_failed_attempt_is_skipped_in_a_replay(attempt, tmp_path):
+    path = after((CHAT, {"model": "m"}, *attempt), tmp_path)
+    assert (await tw.Agent(f"replay:{path}").run("Hi")).text == "Second."
 
 
 def test_a_preflight_is_no_reply(reports):

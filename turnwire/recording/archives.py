@@ -4,6 +4,7 @@ A request's headers and query are never shown.
 """
 
 import re
+import warnings
 from base64 import b64decode
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
@@ -99,6 +100,15 @@ def replies_in(exchanges: Sequence[HttpExchange], source: str) -> list[tuple[Htt
     others = list(dict.fromkeys(_name_of(capture) for _, capture in candidates))[:_NAMED_REQUESTS]
     which = f" in a known dialect. It has {', '.join(others)}" if others else ""
     raise BadInput(f"{source} holds no reply from a model{which}.")
+
+
+def warn_of_gaps(replies: Sequence[Capture], source: str) -> None:
+    """For whoever plays replies in order. It is no error, since what was passed over may be only a webhook."""
+    if others := ", ".join(other for reply in replies for other in reply.passed_over):
+        warnings.warn(
+            f"{source} holds no reply in a known dialect in {others}. The replies after that play in its place.",
+            stacklevel=1,
+        )
 
 
 def _may_be_to_a_model(exchange: HttpExchange) -> bool:

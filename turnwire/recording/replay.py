@@ -13,7 +13,8 @@ from turnwire.adapters.wire import Wire, wire_of
 from turnwire.blocks.events import Event
 from turnwire.blocks.messages import History, Message, parts_of
 from turnwire.blocks.state import TurnState
-from turnwire.classification.failure import ProviderError, provider_failure
+from turnwire.classification.failure import Failure, ProviderError, provider_failure
+from turnwire.recording.archives import warn_of_gaps
 from turnwire.recording.capture import Capture, unindented
 from turnwire.recording.events import EVENTS, attempts_in
 from turnwire.recording.files import read_path
@@ -46,14 +47,17 @@ class ReplayProvider(Provider):
         self._recordings: list[Capture] = []
         self._turns = [0]
         """The place of each turn's first recording. A folder is one turn."""
+        is_folder = path.is_dir()
         for recording in recordings[:-1]:
             # `turnwire record`, an archive and a store keep every attempt, not one for each hop.
-            state = self._state_after(recording) if recording.status or not path.is_dir() else None
-            if self.is_cli or not (state and state.attempt.failure):
-                self._recordings.append(recording)
-                if state and not path.is_dir() and (self.is_cli or not (state.open_calls or state.stop in _GOES_ON)):
-                    self._turns.append(len(self._recordings))
+            state = None if self.is_cli or (is_folder and not recording.status) else self._state_after(recording)
+            if state and (failure := state.attempt.failure) and not _is_unread_reply(recording, failure):
+                continue
+            self._recordings.append(recording)
+            if not (is_folder or (state and (state.open_calls or state.stop in _GOES_ON))):
+                self._turns.append(len(self._recordings))
         self._recordings.append(recordings[-1])
+        warn_of_gaps(recordings, model)
 
     async def read(self, request: Request, parser: Parser) -> AsyncGenerator[list[Event]]:
         earlier_turns = max(sum(map(_is_prompt, request.history)) - 1, 0)
@@ -119,6 +123,13 @@ def _wire_of(recordings: list[Capture]) -> Wire:
         raise ValueError(f"Cannot replay {streams[0].source}: {fault}.")
     ((dialect, stream),) = found.items()
     return stream.wire or wire_of(dialect)
+
+
+def _is_unread_reply(recording: Capture, failure: Failure) -> bool:
+    """An archive's client got this reply, though its body is lost or in an unknown dialect. It keeps its hop."""
+    was_answered = recording.sent and recording.status and not recording.refused
+    is_page = recording.body.lstrip().startswith(b"<")
+    return bool(was_answered and failure.code == "PROVIDER_PROTOCOL" and not (is_page or recording.dialect()))
 
 
 def _is_prompt(message: Message) -> bool:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turnwire.adapters.parsing import eventstream
 from turnwire.adapters.registry import detect, parser
-from turnwire.recording.archives import exchanges_in, replies_in
+from turnwire.recording.archives import exchanges_in, replies_in, warn_of_gaps
 from turnwire.recording.capture import Capture
 from turnwire.recording.tape import SAVED_HEADER, Sidecar, read_sidecar
 from turnwire.recording.turns import turn_ends
@@ -145,7 +145,9 @@ def sidecar_of(reply: Capture) -> Sidecar:
 
 def _replies(data: bytes, path: Path) -> list[Capture]:
     exchanges = exchanges_in(data, str(path))
-    return [] if exchanges is None else [reply for _, reply in replies_in(exchanges, str(path))]
+    replies = [] if exchanges is None else [reply for _, reply in replies_in(exchanges, str(path))]
+    warn_of_gaps(replies, str(path))
+    return replies
 
 
 def _chunks_from(chunks: list[tuple[float, int]], start: int) -> list[tuple[float, int]]:

@@ -55,7 +55,10 @@ class Cassette:
         """As the argument. Add to it before the first call of `server` or `cli`."""
         if self.recording and not is_cassette(self.path):
             read_cassette(self.path)  # It refuses a folder of plain recordings, which saving would overwrite.
-        self._saved = [] if self.recording else read_archive(self.path) if is_archive else read_cassette(self.path)
+        if is_archive:
+            self._saved, self._passed_over = read_archive(self.path)
+        else:
+            self._saved, self._passed_over = [] if self.recording else read_cassette(self.path), []
         self.on_cli: Callable[[CassetteCli], None] = lambda cli: None
         """Called with each executable that `cli` makes."""
         self._fakes = ExitStack()
@@ -118,7 +121,7 @@ class Cassette:
 
     @cached_property
     def _shelf(self) -> Shelf:
-        return Shelf(self.path, self._saved, self.ignore)
+        return Shelf(self.path, self._saved, self.ignore, self._passed_over)
 
     @cached_property
     def _answers(self) -> Answers:

@@ -41,19 +41,21 @@ def saved_request(
     return SavedRequest(method.upper(), path, asked, _readable(body, headers.get("content-type", "")) if body else None)
 
 
-def read_archive(path: Path) -> list[Saved]:
-    """The exchanges with a model in a HAR file or a VCR cassette."""
+def read_archive(path: Path) -> tuple[list[Saved], list[str]]:
+    """The exchanges with a model in a HAR file or a VCR cassette, and the names of those that were passed over."""
     exchanges = exchanges_in(path.read_bytes(), str(path))
     if exchanges is None:
         raise ValueError(f"{path} is neither a cassette's folder, a HAR file nor a VCR cassette.")
-    saved = []
+    saved: list[Saved] = []
+    passed_over: list[str] = []
     for exchange, reply in replies_in(exchanges, str(path)):
         url, (headers, body) = urlsplit(exchange.url), exchange.request
         body = body and decompressed(body, reply.source, dict(headers).get("content-encoding", ""))
         request = saved_request(exchange.method, unquote(url.path), dict(parse_qsl(url.query)), dict(headers), body)
         request.body = masked(request.body, maskable(secrets_in(request.body)))
         saved.append(Saved(request, reply.body, sidecar_of(reply), Path(reply.source)))
-    return saved
+        passed_over += reply.passed_over
+    return saved, passed_over
 
 
 def _readable(body: bytes, content_type: str) -> Any:
@@ -180,7 +182,10 @@ class Answers:
             return f"{asked} is not in the cassette, which holds no HTTP request.\n{everything}"
         unplayed_first = sorted(self._all, key=lambda each: each.saved in self.shelf.played)
         near = unplayed_first[nearest(live, [each.meaning for each in unplayed_first])]
-        return f"{asked} is not in the cassette. The nearest is {near.saved.path}:\n{difference(near.meaning, live)}"
+        missing = f"{asked} is not in the cassette."
+        if others := ", ".join(self.shelf.passed_over):
+            missing += f" It holds no reply in a known dialect in {others}, so that cannot be replayed."
+        return f"{missing} The nearest is {near.saved.path}:\n{difference(near.meaning, live)}"
 
 
 def _entries(meaning: RequestMeaning) -> list[tuple[str, ...]]:

@@ -17,9 +17,11 @@ class CassetteMismatch(AssertionError):
 class Shelf:
     """Holds a cassette's recordings. Each fake has a thread of its own, so whoever changes it holds `lock`."""
 
-    def __init__(self, path: Path, saved: list[Saved], ignore: Iterable[Ignored]) -> None:
+    def __init__(self, path: Path, saved: list[Saved], ignore: Iterable[Ignored], passed_over: list[str]) -> None:
         self.path = path
         self.saved = saved
+        self.passed_over = passed_over
+        """The exchanges of an archive that may have been with a model, but are in no known dialect."""
         self.played: set[Saved] = set()
         self.lock = threading.RLock()
         folders = {name: role for each in saved for name, role in each.request.folders.items()}
