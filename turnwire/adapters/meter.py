@@ -4,11 +4,12 @@ import asyncio
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from turnwire.adapters.models import prices
+from turnwire.adapters.models.billing import remainder
 from turnwire.adapters.models.info import ModelInfo
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.attempt import total_usage
@@ -60,9 +61,7 @@ class Meter:
         """A CLI's totals are of its whole turn, and the attempts that ended at its waits have had their share."""
         usage, cost = self._parser.reported
         if totals.usage and usage.total_tokens:
-            pairs = zip(totals.usage.counts, usage.counts, strict=True)
-            counts: list[Any] = [total and max(total - (told or 0), 0) for total, told in pairs]
-            totals = replace(totals, usage=Usage(*counts))
+            totals = replace(totals, usage=remainder(totals.usage, usage))
         return replace(totals, cost_usd=max(totals.cost_usd - cost, 0.0)) if totals.cost_usd and cost else totals
 
     async def _cost(self) -> float | None:

@@ -83,7 +83,8 @@ class Calls:
         self._has_seen_more = asyncio.Event()
         self._undecided: list[Permission] = []
         self._refused: set[str] = set()
-        self._noted: list[str] | None = None if mid_turn_of(request.history) else []
+        left_off = mid_turn_of(request.history)
+        self._noted: list[str] | None = None if left_off else []
         self._waits: list[tuple[_OpenCall, Waiting | None]] = []
         self._attempt: asyncio.Future[None] = asyncio.get_running_loop().create_future()  # Done when the next begins.
         self._queued: list[_OpenCall] = []  # Withdrawn at a wait, until the next attempt.
@@ -91,7 +92,6 @@ class Calls:
         self._busy = 0
         self._granted = list(request.granted)
         # What a process that is gone was owed. The model may well make those calls again.
-        left_off = mid_turn_of(request.history)
         self._owed = {call.block: (call, result) for call, result in left_off.calls} if left_off else {}
         self._may_repeat = bool(left_off and not words_in(request.history[left_off.end :]))
 
@@ -187,7 +187,8 @@ class Calls:
             self._undecided = [each for each in self._undecided if each is not permission]
             if call := self._asked_about(permission):
                 call.is_permitted = call.is_let_go = isinstance(decision, Allow)
-                self._refused |= set() if call.is_let_go else {call.shown.block}
+                if not call.is_permitted:
+                    self._refused.add(call.shown.block)
             await self.note_unstarted()
             return decision
 

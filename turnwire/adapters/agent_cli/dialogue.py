@@ -44,7 +44,9 @@ class Dialogue(ABC):
     runs_calls_in_order: ClassVar[bool] = False
     can_steer: ClassVar[bool] = False
     process: CliProcess
-    """Set by `batches`."""
+    """Set by `start`."""
+    digest: str
+    """Of the history that the CLI's conversation holds, as of the latest checkpoint."""
 
     def __init__(self, request: Request, opening: Opening, parser: Parser, permit: Permit | None) -> None:
         """Raise ValueError for a prompt that the CLI cannot take."""
@@ -233,10 +235,6 @@ class Dialogue(ABC):
         """The last events of an attempt that came to its ending or to a wait: the checkpoint, in its last message."""
         return self._checkpoint(is_mid_turn=self.waits)
 
-    def digest(self) -> str:
-        """Of the history that the CLI's conversation holds by now."""
-        return self._digest
-
     def close(self) -> None:
         self.closed = True
         for task in self._tasks:
@@ -288,7 +286,7 @@ class Dialogue(ABC):
             data["replies"] = len(holding) - holding.index(True) if any(holding) else 1
             data |= {"answered": sorted(self._answered), "unstarted": self._calls.unstarted(at_wait=True)}
             history = history[:end]
-        self._digest = data["digest"] = digest_of(history)
+        self.digest = data["digest"] = digest_of(history)
         homes = [block.start.message for block in self._seen.blocks.values() if not (block.parent or block.withdrawn)]
         return [Native(data, homes[-1])] if homes else []
 

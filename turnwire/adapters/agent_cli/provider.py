@@ -226,7 +226,7 @@ class CliProvider(Provider):
 
         def leave_ticket() -> bool:
             conversation = parser.tracker.conversation
-            return bool(conversation) and tickets.leave(conversation or "", dialogue.digest())
+            return bool(conversation) and tickets.leave(conversation or "", dialogue.digest)
 
         try:
             async with aclosing(dialogue.batches()) as batches:
@@ -240,7 +240,7 @@ class CliProvider(Provider):
             yield dialogue.finish()
             await process.work_for(None)
             parser.tracker.summarise(waits=dialogue.waits)
-            place, settings = (parser.tracker.conversation or "", dialogue.digest()), self._settings(dialogue.request)
+            place, settings = (parser.tracker.conversation or "", dialogue.digest), self._settings(dialogue.request)
             kept = HeldCli(dialogue, resources.pop_all(), place, settings, leave_ticket(), [self])
             kept.keep(held.WAITING if dialogue.waits else self.keep_warm)
             return

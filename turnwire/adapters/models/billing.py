@@ -58,5 +58,12 @@ def details_of(usage: Usage) -> dict[str, int]:
     return details
 
 
+def remainder(total: Usage, counted: Usage) -> Usage:
+    """What a total holds beyond the tokens that have been `counted` already. An unknown count stays unknown."""
+    pairs = zip(total.counts, counted.counts, strict=True)
+    counts: list[Any] = [whole and max(whole - (taken or 0), 0) for whole, taken in pairs]
+    return Usage(*counts)
+
+
 def _objects(value: object) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

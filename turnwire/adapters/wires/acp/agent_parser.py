@@ -7,7 +7,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from turnwire.adapters.agent_cli.jsonrpc import SERVER
-from turnwire.adapters.parsing.content import read_content
+from turnwire.adapters.models.billing import remainder
 from turnwire.adapters.wires.acp.habits import BY_NAME, Habits, usage_of
 from turnwire.adapters.wires.acp.parser import KINDS, AcpParser, Evidence, stopped_by
 from turnwire.blocks.attempt import total_usage
@@ -216,14 +216,10 @@ class AgentParser(AcpParser):
             call.executor = call.executor or "provider"
             if subagent := self.tracker.open_messages.get(call):
                 subagent.end()
-        items = details.get("content") or []
-        text, parts, has_more = read_content([item.get("content", item) for item in items])
-        raw = details.get("rawOutput")
-        if self._habits.has_raw_output or not update.get("content"):
-            text = _text_in(raw) or text or (dumps(raw) if raw and not items else "")
-        native = {"content": items} if has_more else None  # Such as a diff.
-        id, is_error = update.get("toolCallId"), update["status"] == "failed"
-        self.tracker.result(call, id=id, text=text, parts=parts, is_error=is_error, native=native)
+        items, raw, output = details.get("content") or [], details.get("rawOutput"), None
+        if raw and (self._habits.has_raw_output or not update.get("content")):
+            output = _text_in(raw) or (None if items else dumps(raw))
+        self._give_result(call, update, items, output)
 
     def _ending(self, result: Json, evidence: Evidence | None) -> None:
         reason, told = result["stopReason"], evidence or Evidence()
@@ -266,9 +262,7 @@ class AgentParser(AcpParser):
         self.tracker.summarise(usage=total)
         if message := self.tracker.open_messages.get(None):
             others = total_usage(each.usage for each in self.tracker.messages if each is not message) or Usage()
-            pairs = zip(total.counts, others.counts, strict=True)
-            counts: list[Any] = [whole and max(whole - (taken or 0), 0) for whole, taken in pairs]
-            message.usage = replace(Usage(*counts), native=total.native)
+            message.usage = replace(remainder(total, others), native=total.native)
             self.tracker.changed[message] = None
 
 

@@ -254,5 +254,4 @@ def _patterns(rule: Any) -> Json:
 def _rules_in(config: Json) -> Json:
     switches = config.get("tools") if isinstance(config.get("tools"), dict) else None
     off = {"edit" if name in ("write", "patch") else name: "deny" for name, on in (switches or {}).items() if not on}
-    rules = config.get("permission") or {}
-    return off | (rules if isinstance(rules, dict) else {"*": rules})
+    return off | _patterns(config.get("permission") or {})

@@ -7,6 +7,7 @@ from typing import Any, Self
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from turnwire.adapters.parsing.content import read_content
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.blocks.events import Event, Json, Kind, Usage
 from turnwire.blocks.jsontext import label
@@ -129,6 +130,13 @@ class AcpParser(Parser):
         """Withdraw what the model has said since its last call."""
         self.tracker.withdraw(block for block in self._prose if block.kind == "text" or not only_text)
         self._prose = [block for block in self._prose if only_text and block.kind != "text"]
+
+    def _give_result(self, call: TrackedCall | None, update: Json, items: Any, output: str | None = None) -> None:
+        """Take the `items` of a call's content as its result. An `output` takes the place of their text."""
+        text, parts, has_more = read_content([item.get("content", item) for item in items])
+        native = {"content": items} if has_more else None  # Such as a diff.
+        id, is_error = update.get("toolCallId"), update["status"] == "failed"
+        self.tracker.result(call, id=id, text=output or text, parts=parts, is_error=is_error, native=native)
 
     def _running(self, update: Json) -> TrackedCall | None:
         """The call that an update is about, unless it announces another one under an id that was used before."""

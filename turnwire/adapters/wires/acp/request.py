@@ -2,7 +2,7 @@
 
 from turnwire.adapters.agent_cli import settings
 from turnwire.adapters.agent_cli.conversation import Opening
-from turnwire.adapters.building.request import Request, asked_in_words
+from turnwire.adapters.building.request import Request, asked_in_words, text_part
 from turnwire.blocks.events import Json
 from turnwire.blocks.messages import Part, parts_of
 
@@ -25,26 +25,21 @@ def prompt(request: Request, opening: Opening, takes: Json | None) -> list[Json]
     """
     blocks = [_block(part, takes) or _left_out(part, request) for part in opening.prompt]
     if not opening.conversation and (text := instructions(request)):
-        return [_text(f"<instructions>\n{text}\n</instructions>\n\n"), *blocks]
+        return [text_part(f"<instructions>\n{text}\n</instructions>\n\n"), *blocks]
     if "".join(block.get("text", "") for block in blocks).replace("\ufeff", "").lstrip().startswith(("/", "$")):
-        return [_text("My message:\n"), *blocks]  # The agent would run it as a command.
+        return [text_part("My message:\n"), *blocks]  # The agent would run it as a command.
     return blocks
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
 
 
 def _block(part: Part, takes: Json | None) -> Json | None:
     match part:
         case {"type": "text", "text": str(text)}:
-            return _text(text)
+            return text_part(text)
         case {"data": data, "media_type": str(media_type)}:
-            kind = "image" if takes is None else media_type.partition("/")[0]
-            if takes is None or kind in ("image", "audio"):
-                return (
-                    {"type": kind, "data": data, "mimeType": media_type} if takes is None or takes.get(kind) else None
-                )
+            if takes is None:
+                return {"type": "image", "data": data, "mimeType": media_type}
+            if (kind := media_type.partition("/")[0]) in ("image", "audio"):
+                return {"type": kind, "data": data, "mimeType": media_type} if takes.get(kind) else None
             resource = {"uri": f"attachment:{part.get('name', 'file')}", "blob": data, "mimeType": media_type}
             return {"type": "resource", "resource": resource} if takes.get("embeddedContext") else None
     raise ValueError(f"The CLI cannot fetch the {part['type']} at a URL. Give its data and media_type.")
@@ -54,4 +49,4 @@ def _left_out(part: Part, request: Request) -> Json:
     """One in an earlier message must not fail every later turn."""
     if part in parts_of(request.history[-1]):
         raise ValueError(f"The CLI says that it takes no {part.get('media_type')} in a prompt.")
-    return _text(f"[A file of the type {part.get('media_type')} is left out.]")
+    return text_part(f"[A file of the type {part.get('media_type')} is left out.]")

@@ -258,10 +258,9 @@ def _mark_of_block(block: TrackedBlock) -> _Mark:
     return block.kind, block.id if isinstance(block, TrackedCall) else block.text
 
 
-_KEPT = (
-    *("control_request", "control_response", "control_cancel_request"),
-    *("rate_limit_event", "tool_progress", "command_lifecycle"),
-)
+CONTROL = ("control_request", "control_response", "control_cancel_request", "command_lifecycle")
+"""The types of the lines that belong to the control protocol."""
+_KEPT = (*CONTROL, "rate_limit_event", "tool_progress")
 _SPEAKING = ("informational", "model_fallback", "permission_denied", "model_refusal_no_fallback")
 
 

@@ -17,7 +17,7 @@ from turnwire.adapters.agent_cli.settings import delete_all, setting
 from turnwire.adapters.building.request import Request, present
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.wires import CLAUDE_CLI
-from turnwire.adapters.wires.claude_cli.parser import ClaudeParser, position_in
+from turnwire.adapters.wires.claude_cli.parser import CONTROL, ClaudeParser, position_in
 from turnwire.adapters.wires.claude_cli.permissions import ClaudePermissions
 from turnwire.adapters.wires.claude_cli.request import (
     HOST_PREFIX,
@@ -36,7 +36,6 @@ from turnwire.classification.failure import Failure, ProviderError
 WAKING = 5.0
 """Seconds within which the end of a background command wakes the model, if it is going to."""
 
-_CONTROL = ("control_request", "control_response", "control_cancel_request", "command_lifecycle")
 _STORES = ("projects/*", "file-history", "session-env", "tasks", "todos", "debug")
 """The folders of its home that have files under a conversation's id."""
 _COMMAND = "local_bash"
@@ -126,7 +125,7 @@ class ClaudeDialogue(Dialogue):
             self.process.end_input()
 
     def is_control(self, line: Json) -> bool:
-        return line.get("type") in _CONTROL or line.get("subtype") == "session_state_changed"
+        return line.get("type") in CONTROL or line.get("subtype") == "session_state_changed"
 
     def respond(self, lines: list[Json]) -> None:
         for line in lines:

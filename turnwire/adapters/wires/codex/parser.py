@@ -110,9 +110,9 @@ def failure_of(error: Json) -> Failure:
     if isinstance(kind, dict) and kind:
         kind, details = next(iter(kind.items()))
         status = (details or {}).get("httpStatusCode")
-    if words_of(error).startswith("Missing environment variable"):  # The one that should hold the key.
-        return provider_failure("PROVIDER_AUTH", words_of(error), native=error)
-    said = {"message": words_of(error) or "The turn failed.", "code": kind and snake(kind)}
+    if (words := words_of(error)).startswith("Missing environment variable"):  # The one that should hold the key.
+        return provider_failure("PROVIDER_AUTH", words, native=error)
+    said = {"message": words or "The turn failed.", "code": kind and snake(kind)}
     return replace(classify_error(said, status=status if type(status) is int else None), native=error)
 
 
@@ -192,12 +192,8 @@ class AppServerParser(Parser):
 
     def inherit(self, earlier: "AppServerParser") -> None:
         """Read the next turn of the process whose last one the `earlier` parser read."""
-        self._thread, self._model, self._tier, self._total = (
-            earlier._thread,
-            earlier._model,
-            earlier._tier,
-            earlier._total,
-        )
+        self._thread, self._total = earlier._thread, earlier._total
+        self._model, self._tier = earlier._model, earlier._tier
         self.tracker.summarise(conversation=self._thread)
 
     def translate(self, frame: Json) -> None:
@@ -266,7 +262,7 @@ class AppServerParser(Parser):
     def _repeats(self, total: Json | None) -> bool:
         """A resumed thread gives its last figures again, and so does a reply that was cut."""
         if self._total is None:  # A fork's earlier total is not known.
-            return self._before_turn or (self._is_fork and any(self._unfinished.values()))
+            return self._before_turn or (self._is_fork and self.is_streaming)
         return total == self._total
 
     def _item(self, item: Json, frame: Json, *, done: bool) -> None:
@@ -292,8 +288,7 @@ class AppServerParser(Parser):
         blocks = self._unfinished.setdefault(item, {})
         if (parts, place) not in blocks:
             # A call's item can start while the text before it is still unfinished.
-            overlaps = any(self._unfinished.values())
-            message = self.tracker.message() if overlaps else self.tracker.message_after_calls(self._model)
+            message = self.tracker.message() if self.is_streaming else self.tracker.message_after_calls(self._model)
             blocks[parts, place] = message.start((item, parts, place), kind)
         return blocks[parts, place]
 

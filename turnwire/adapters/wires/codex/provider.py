@@ -87,7 +87,7 @@ class CodexDialogue(RpcDialogue):
         self._approves_nothing = self._is_between_turns = False
         self._steers: dict[str, list[Json]] = {}  # The input of those that Codex has yet to take, by the request's id.
         self._permissions = permissions
-        self._turn: Json = {}
+        self._thread = ""
         self._saved: SavedCommands | None = None
 
     async def begin(self, resources: AsyncExitStack) -> None:
@@ -101,7 +101,7 @@ class CodexDialogue(RpcDialogue):
             opened = await self._reopen()
         else:
             opened = await self.ask("thread/start", self._thread_params | {"dynamicTools": dynamic_tools(self.request)})
-        self._turn["threadId"] = opened["thread"]["id"]
+        self._thread = opened["thread"]["id"]
         if path := opened["thread"].get("path"):
             self._saved = SavedCommands(Path(path))
         asking = self._permissions.for_turn(opened)
@@ -122,7 +122,7 @@ class CodexDialogue(RpcDialogue):
         return await self.resume("thread/fork", source | present(lastTurnId=position))
 
     async def _start_turn(self) -> None:
-        await self.ask("turn/start", self._turn | self._turn_params)
+        await self.ask("turn/start", {"threadId": self._thread, **self._turn_params})
 
     def begin_again(self, earlier: Parser) -> None:
         assert isinstance(earlier, AppServerParser)
@@ -136,7 +136,7 @@ class CodexDialogue(RpcDialogue):
 
     def steer(self, prompt: list[Part]) -> None:
         self._steers[id := f"steer-{uuid4()}"] = input = inputs(prompt)
-        params = {"threadId": self._turn["threadId"], "expectedTurnId": self.parser.turn, "input": input}
+        params = {"threadId": self._thread, "expectedTurnId": self.parser.turn, "input": input}
         self.send({"id": id, "method": "turn/steer", "params": params})
 
     def _steer_answered(self, answer: Json) -> None:
@@ -153,7 +153,7 @@ class CodexDialogue(RpcDialogue):
 
     def interrupt(self) -> bool:
         if self.parser.turn:
-            turn = {"threadId": self._turn["threadId"], "turnId": self.parser.turn}
+            turn = {"threadId": self._thread, "turnId": self.parser.turn}
             self.send({"id": "interrupt", "method": "turn/interrupt", "params": turn})
         return bool(self.parser.turn)
 
@@ -177,7 +177,7 @@ class CodexDialogue(RpcDialogue):
                 line = b"\n"  # The parser would take a refusal for the turn's failure.
             params = frame_in(line).get("params") if b"thread/tokenUsage/updated" in line else None
             total = setting(params, "tokenUsage", "total", "totalTokens")
-            if self._saved and isinstance(total, int) and setting(params, "threadId") == self._turn["threadId"]:
+            if self._saved and isinstance(total, int) and setting(params, "threadId") == self._thread:
                 for item in self._saved.ended_by(total):
                     if not self.parser.tracker.call(item["id"]):
                         announcement = {"method": "item/completed", "params": {"item": item}}

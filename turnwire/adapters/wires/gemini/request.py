@@ -92,11 +92,7 @@ def _reply_parts(reply: ReplyStep, info: ModelInfo) -> list[Json]:
             native = reply.native(part.part)
             if not part.hosted:
                 # Of parallel calls, only the first is signed.
-                if (
-                    part is reply.calls[0]
-                    and "thoughtSignature" not in native
-                    and not (reply.own and not info.signs_calls)
-                ):
+                if part is reply.calls[0] and "thoughtSignature" not in native and (info.signs_calls or not reply.own):
                     native = {"thoughtSignature": _PLACEHOLDER}
                 parts.append({"functionCall": {**_identity(part, reply), "args": part.input}, **native})
             elif "part" in native and part.answered_inside:

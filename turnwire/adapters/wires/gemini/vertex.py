@@ -87,15 +87,6 @@ class VertexProvider(GeminiProvider):
             path = f"projects/{self.project}/locations/{self.location}/{path}"
         return quote(path, safe="/@")
 
-    def body(self, request: Request) -> Json:
-        body = super().body(request)
-        # Only the Gemini API needs this to take functions beside its own tools. Vertex has refused it as unknown.
-        if "toolConfig" in body and "toolConfig" not in (request.extra_body or ()):
-            body["toolConfig"].pop("includeServerSideToolInvocations", None)
-            if not body["toolConfig"]:
-                del body["toolConfig"]
-        return body
-
     def count_body(self, body: Json) -> Json:
         counted = ("contents", "systemInstruction", "tools", "generationConfig")
         return {name: value for name, value in body.items() if name in counted}

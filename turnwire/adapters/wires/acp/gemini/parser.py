@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnwire.adapters.parsing.content import read_content
+from turnwire.adapters.models.billing import remainder
 from turnwire.adapters.wires.acp.habits import counts_of
 from turnwire.adapters.wires.acp.parser import KINDS, AcpParser, Evidence, stopped_by
 from turnwire.blocks.events import Event, Executor, Json, Kind, Usage
@@ -49,9 +49,7 @@ class GeminiAcpParser(AcpParser):
     def charges(self) -> list[Charge]:
         """The replies that are known one by one, then whatever else the total holds."""
         spent = self.tracker.total or Usage(input_tokens=self._counted + self.latest_tokens())
-        pairs = zip(spent.counts, self._told.counts, strict=True)
-        counts: list[Any] = [max((total or 0) - (told or 0), 0) for total, told in pairs]
-        if not (rest := Usage(*counts)).total_tokens:
+        if not (rest := remainder(spent, self._told)).total_tokens:
             return self._told_charges
         if len(self._models) > 1:  # Its figures by model leave out thoughts and cached tokens.
             return [Charge(rest, is_other_model=True)]
@@ -160,11 +158,7 @@ class GeminiAcpParser(AcpParser):
             message.close("prose")
         if not call:
             self._prose, self._retried, self._rejected, self._refused_call = [], False, None, True
-        items = update.get("content") or []
-        text, parts, has_more = read_content([item.get("content", item) for item in items])
-        native = {"content": items} if has_more else None  # Such as a diff.
-        id, is_error = update.get("toolCallId"), update["status"] == "failed"
-        self.tracker.result(call, id=id, text=text, parts=parts, is_error=is_error, native=native)
+        self._give_result(call, update, update.get("content") or [])
 
     def _ending(self, result: Json, evidence: Evidence | None) -> None:
         reason, usage = result["stopReason"], result.get("usage") or {}
