@@ -227,9 +227,11 @@ class Compactor:
 
 def by_provider(attempt: AttemptState) -> list[Compacted]:
     """The record of a compaction that an API made by itself, as Anthropic's and OpenAI's do when asked to."""
-    for item in reversed(reply.content) if (reply := attempt.reply) and not attempt.is_cli else ():
+    if attempt.failure or attempt.is_cli or not (reply := attempt.reply):
+        return []
+    for item in reversed(reply.content):
         data: Any = item.data if isinstance(item, Native) else None
-        if reply and isinstance(data, dict) and data.get("type") == "compaction":
+        if isinstance(data, dict) and data.get("type") == "compaction":
             summary = data.get("content") if isinstance(data.get("content"), str) else None
             if summary or data.get("encrypted_content"):  # One that failed has neither.
                 return [Compacted(summary=summary, kept=1, dialect=reply.start.dialect, issuer=reply.start.issuer)]

@@ -39,6 +39,7 @@ from turnwire.loop.tools import AnswerNeeded, Ask, Call, CallersError, Tool, Too
 
 logger = logging.getLogger("turnwire.tools")
 T = TypeVar("T")
+Explain = Callable[[BaseException], str]
 
 MAX_THREADS_OF_A_TURN = 64
 """A turn's further calls of plain functions wait for one of these to end or time out."""
@@ -172,7 +173,8 @@ class ToolExecutor:
         facts: Json = {"context": self._context, "session": self._session, "channel": channel}
         invocation = Call(block=call.block, id=call.id, name=tool.name, input=input, **facts)
         with hooks.observer.call(self._state, call, tool):
-            result = await self._invoke(call, tool, invocation, ask, tool.bind(arguments, invocation, ask))
+            work = self._work(call, invocation, ask, tool.bind(arguments, invocation, ask), explain)
+            result = await self._result_of(call, tool, self.running.start(work))
             channel.is_open = False
             self._emit(self._state.subagent_ending(call.block, self._halt.reason))
             if ask.waiting:
@@ -183,10 +185,7 @@ class ToolExecutor:
         await self._recorder.call_finished(result)
         return result
 
-    async def _invoke(
-        self, call: ToolCallEnd, tool: Tool, invocation: Call, ask: Ask, function: Callable[[], Any]
-    ) -> ToolResult:
-        work = self.running.start(self._work(call, tool, invocation, ask, function))
+    async def _result_of(self, call: ToolCallEnd, tool: Tool, work: asyncio.Task[ToolResult]) -> ToolResult:
         stop = asyncio.get_running_loop().create_future()
         self._stops.add(stop)
         either: list[asyncio.Future[Any]] = [work, stop]
@@ -204,11 +203,10 @@ class ToolExecutor:
         return result
 
     async def _work(
-        self, call: ToolCallEnd, tool: Tool, invocation: Call, ask: Ask, function: Callable[[], Any]
+        self, call: ToolCallEnd, invocation: Call, ask: Ask, function: Callable[[], Any], explain: Explain
     ) -> ToolResult:
         if reason := self._why_stopped:
             return self._state.unfinished_result(call, reason, started=False)
-        explain = partial(self.explain, where=f"The tool {tool.name}", tool=tool)
         has_run = False
 
         async def run() -> Any:
@@ -274,7 +272,7 @@ class Channel:
         recorder: Recorder,
         running: "RunningTools",
         spent: Callable[[], Failure | None],
-        explain: Callable[[BaseException], str],
+        explain: Explain,
     ) -> None:
         self.is_open = True
         self.one_subagent = asyncio.Lock()
@@ -370,7 +368,7 @@ class RunningTools:
         return result.result()
 
 
-def _returned(call: ToolCallEnd, value: Any, explain: Callable[[BaseException], str]) -> ToolResult:
+def _returned(call: ToolCallEnd, value: Any, explain: Explain) -> ToolResult:
     """The whole of what a tool returned: text as it is, images and files as parts, anything else as JSON."""
     if value is None or isinstance(value, str):
         return _from_parts(call, parts_from([value or ""]))
@@ -384,7 +382,7 @@ def _returned(call: ToolCallEnd, value: Any, explain: Callable[[BaseException], 
         return error_result(call, f"The tool ran, but its result cannot be written as JSON: {explain(error)}")
 
 
-def _jsonable(value: Any, explain: Callable[[BaseException], str]) -> Any:
+def _jsonable(value: Any, explain: Explain) -> Any:
     from pydantic_core import to_jsonable_python
 
     def as_text(unknown: object) -> str:

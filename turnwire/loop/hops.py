@@ -17,6 +17,7 @@ from turnwire.blocks.events import AttemptEnd, AttemptStart, Event, Feedback, No
 from turnwire.blocks.messages import History, calls_of, is_users
 from turnwire.blocks.state import NextStep, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, over_budget, tool_invalid
+from turnwire.loop.compaction import by_provider
 from turnwire.loop.hooks import Emit, Observer
 from turnwire.loop.limits import MAX_COMPACTIONS, MAX_CORRECTIONS, MAX_PAUSES, Budget, Halt, Retry
 
@@ -53,10 +54,6 @@ class Preparer:
     async def shorten(self, provider: Provider, sent: Request, history: History, overflow: Failure) -> bool:
         """Shorten the context that was `sent`, and say whether the hop can go again. Raises ProviderError."""
         return False
-
-    def record(self, attempt: AttemptState) -> Sequence[Event]:
-        """The events that say what the API itself did to the context in this attempt."""
-        return ()
 
 
 @dataclass(slots=True)
@@ -130,13 +127,8 @@ class Hops:
             wall = self._began + (self._budget.wall or inf)
             attempt = Attempt(provider, request, updates=driver.updates, priced=True, wall=wall, trial=current.trial)
             with self._observer.attempt(state, provider, request, attempt):
-                self._emit(
-                    [
-                        AttemptStart(
-                            hop, provider.name, provider.model, provider.is_cli, withheld=self._withheld(request)
-                        )
-                    ]
-                )
+                withheld = self._withheld(request)
+                self._emit([AttemptStart(hop, provider.name, provider.model, provider.is_cli, withheld=withheld)])
                 try:
                     async with aclosing(attempt.batches()) as batches:
                         async for batch in batches:
@@ -149,7 +141,7 @@ class Hops:
                 finally:
                     if not state.attempt.end:
                         self._emit(state.attempt_ending(overrun or self._halt.reason or aborted()))
-            self._emit(self._preparer.record(state.attempt))
+            self._emit(by_provider(state.attempt))
 
     def spent(self) -> Failure | None:
         """The limit, other than that on hops, that forbids another request."""

@@ -12,14 +12,13 @@ from msgspec import structs
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
 from turnwire.adapters.registry import provider as provider_named
-from turnwire.blocks.attempt import AttemptState
 from turnwire.blocks.context import marker
 from turnwire.blocks.events import AttemptEnd, AttemptStart, AttemptUpdate, Compacted, Event, Notice, Usage
 from turnwire.blocks.messages import History, is_users, validate
 from turnwire.blocks.state import FinalText, TurnState
 from turnwire.classification.failure import Failure, ProviderError, aborted, provider_failure
 from turnwire.loop import hooks
-from turnwire.loop.compaction import Compact, Compactor, by_provider, context_for
+from turnwire.loop.compaction import Compact, Compactor, context_for
 from turnwire.loop.hooks import Abort, BeforeHop, Emit, Hop
 from turnwire.loop.hops import ApiDriver, Hops, Preparer
 from turnwire.loop.limits import Budget, Halt, Retry
@@ -95,9 +94,6 @@ class AgentPreparer(Preparer):
 
     async def shorten(self, provider: Provider, sent: Request, history: History, overflow: Failure) -> bool:
         return bool(self._compactor and await self._compactor.after_overflow(provider, history, sent, overflow))
-
-    def record(self, attempt: AttemptState) -> Sequence[Event]:
-        return () if attempt.failure else by_provider(attempt)
 
     def _offer(self, request: Request) -> list[Any]:
         return [*self._all_tools.values(), *deepcopy(request.native_tools)]

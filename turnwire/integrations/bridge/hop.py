@@ -31,7 +31,7 @@ from turnwire.integrations.bridge.answer import CallIds, HopAnswer, OfferedCall
 from turnwire.integrations.bridge.settings import dialect_of
 from turnwire.loop.compaction import by_provider
 from turnwire.loop.hooks import Observer
-from turnwire.loop.hops import ApiDriver, Hops, Preparer
+from turnwire.loop.hops import ApiDriver, Hops
 from turnwire.loop.limits import Budget, Halt, Retry
 
 _NO_BUDGET = Budget(hops=None)
@@ -74,11 +74,6 @@ class _FrameworkDriver(ApiDriver):
     def may_repeat(self, attempt: AttemptState) -> bool:
         """Like the SDKs under the frameworks' own adapters, we retry only what has produced nothing."""
         return not (attempt.is_cli or attempt.standing)
-
-
-class _FrameworkPreparer(Preparer):
-    def record(self, attempt: AttemptState) -> Sequence[Event]:
-        return () if attempt.failure else by_provider(attempt)
 
 
 class _LastAttempt(Observer):
@@ -154,7 +149,6 @@ class FrameworkHop:
             state=self._state,
             emit=self._take,
             driver_for=lambda _: _FrameworkDriver(self._state),
-            preparer=_FrameworkPreparer(),
             budget=_NO_BUDGET,
             halt=Halt(),
             observer=self._attempts,
