@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from turnwire.adapters.building.request import present
+from turnwire.adapters.building.request import present, text_part
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps, input_of
 from turnwire.classification.redaction import redact_text
@@ -102,7 +102,9 @@ def _tool(
         parts = _parts_of(result)
         if result.is_error:  # Servers put their exceptions here.
             secrets = secrets_within_reach(None)
-            raise ToolError([_text(redact_text(part["text"], secrets)) if "text" in part else part for part in parts])
+            raise ToolError(
+                [text_part(redact_text(part["text"], secrets)) if "text" in part else part for part in parts]
+            )
         return parts
 
     hints = listed.annotations or types.ToolAnnotations()
@@ -132,8 +134,8 @@ def _parts_of(result: types.CallToolResult) -> list[Json]:
     parts = [_part_of(block) for block in result.content]
     structured = result.structured_content
     if structured is not None and not _is_told(structured, [part["text"] for part in parts if "text" in part]):
-        parts.append(_text(dumps(structured)))
-    return parts or [_text("")]
+        parts.append(text_part(dumps(structured)))
+    return parts or [text_part("")]
 
 
 def _is_told(structured: Any, texts: list[str]) -> bool:
@@ -146,16 +148,12 @@ def _is_told(structured: Any, texts: list[str]) -> bool:
 def _part_of(block: types.ContentBlock) -> Json:
     match block:
         case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return _text(text)
+            return text_part(text)
         case types.ImageContent() | types.AudioContent() if block.data:
             return _media(block.data, block.mime_type)
         case types.EmbeddedResource(resource=types.BlobResourceContents() as resource) if resource.blob:
             return _media(resource.blob, resource.mime_type or "application/octet-stream", str(resource.uri))
-    return _text(block.model_dump_json(by_alias=True, exclude_none=True))
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
+    return text_part(block.model_dump_json(by_alias=True, exclude_none=True))
 
 
 def _media(data: str, media_type: str, name: str | None = None) -> Json:

@@ -139,10 +139,19 @@ class HopAnswer:
         return citations_of(block, self.native)
 
     @property
+    def refusal(self) -> str:
+        """The words in which the model refused, if it did."""
+        return "".join(block.text for block in self.blocks if block.kind == "refusal")
+
+    @property
+    def why_refused(self) -> str:
+        return f"The provider stopped the answer: {self.native_stop or self.stop}."
+
+    @property
     def counts(self) -> Counter[str]:
         return fine_counts(self._state.usages)
 
-    @property
+    @cached_property
     def logprobs(self) -> Any:
         """In the wire's own form, or None if they were not asked for."""
         tokens: list[Any] = []

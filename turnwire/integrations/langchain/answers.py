@@ -21,9 +21,7 @@ from turnwire.integrations.bridge.content import audio_tokens, file_in, files_fr
 from turnwire.integrations.bridge.hop import Batch, Delta
 
 _FINISH_REASONS = {"end": "stop", "tool_use": "tool_calls", "refusal": "content_filter", "filtered": "content_filter"}
-_NORMALIZED = {"end": "stop", "tool_use": "tool_call", "length": "length", "refusal": "refusal"} | {
-    "filtered": "content_filter"
-}
+_NORMALIZED = _FINISH_REASONS | {"tool_use": "tool_call", "length": "length", "refusal": "refusal"}
 
 
 def message_of(answer: HopAnswer, model: Provider) -> AIMessage:
@@ -104,8 +102,7 @@ def _file(media: Json) -> Json:
 
 
 def _facts(answer: HopAnswer, model: Provider) -> Json:
-    stop, usage = answer.stop or "end", answer.usage and answer.usage.native
-    refusal = "".join(block.text for block in answer.blocks if block.kind == "refusal")
+    stop, usage, refusal = answer.stop or "end", answer.usage and answer.usage.native, answer.refusal
     metadata = present(
         id=answer.native_id,
         model_name=answer.model or model.model,

@@ -90,9 +90,9 @@ def _is_text(block: str | Json) -> bool:
 def _adopted(block: Any, dialect: str) -> Json | None:
     match block:
         case {"type": "text", "text": text}:
-            return in_item(plain_text(text), block.get("id"), (block | block.get("extras", {})).get("phase"))
+            return in_item(plain_text(text), block.get("id"), _with_extras(block).get("phase"))
         case {"type": "reasoning"}:
-            given = block | block.get("extras", {})  # Which of the two holds it depends on LangChain's version.
+            given = _with_extras(block)
             if signature := given.get("signature") or given.get("encrypted_content"):
                 return reasoning_part(dialect, block.get("reasoning", ""), signature, block.get("id"))
         case {"type": "non_standard", "value": {"type": "compaction" | "redacted_thinking"} as data}:
@@ -115,10 +115,9 @@ def _marked(block: Json, dialect: str, *, from_tool: bool) -> Json:
         return text_part(dumps(own))
     if own.get("type") == "input_text":
         block = {**own, "type": "text"}
-    mark = block.get("cache_control") or block.get("extras", {}).get("cache_control")
-    part = _part_of(block, from_tool=from_tool) | ({"cache": mark.get("ttl", True)} if mark else {})
+    part = _part_of(block, from_tool=from_tool) | _cached(block)
     if part["type"] != "text":
-        given = block | block.get("extras", {})
+        given = _with_extras(block)
         openai = present(detail=given.get("detail"))
         anthropic = {name: given[name] for name in _OF_A_DOCUMENT if given.get(name)}
         if openai or anthropic:
@@ -131,13 +130,23 @@ def _as_given(block: Json) -> Json:
     given = {"source": None} | {name: value for name, value in block.items() if name != "cache_control"}
     if isinstance(given["source"], dict):
         given["source"] = {"media_type": None, "data": None} | given["source"]
-    part = {**file(dumps(block).encode(), media_type="text/plain"), "fields": {"anthropic": given}}
-    return part | ({"cache": mark.get("ttl", True)} if (mark := block.get("cache_control")) else {})
+    return {**file(dumps(block).encode(), media_type="text/plain"), "fields": {"anthropic": given}, **_cached(block)}
+
+
+def _cached(block: Json) -> Json:
+    """A part's field for the block's cache mark, if it has one."""
+    mark = block.get("cache_control") or block.get("extras", {}).get("cache_control")
+    return {"cache": mark.get("ttl", True)} if mark else {}
+
+
+def _with_extras(block: Json) -> Json:
+    """Whether a provider's field is in a block or in its `extras` depends on LangChain's version."""
+    return {**block, **block.get("extras", {})}
 
 
 def _part_of(block: Json, *, from_tool: bool) -> Json:
     kind = block["type"]
-    if kind == "text-plain" and block.get("text") and (block | block.get("extras", {})).keys() & _OF_A_DOCUMENT:
+    if kind == "text-plain" and block.get("text") and _with_extras(block).keys() & _OF_A_DOCUMENT:
         return dict(file(block["text"].encode(), media_type="text/plain"))  # A text block has no place for those.
     if kind in ("text", "text-plain") and "text" in block:
         return plain_text(block["text"])

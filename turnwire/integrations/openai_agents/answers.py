@@ -40,7 +40,7 @@ def items_of(answer: HopAnswer, model: str) -> dict[str, Any]:
                 drawn = {"id": FAKE_RESPONSES_ID, "status": "completed", "result": media["data"]}
                 items[key] = _own_item({"type": "image_generation_call", **drawn})
     if answer.refused and not any(block.kind == "refusal" for block in answer.blocks):
-        items["refusal"] = _message(_refusal(f"The provider stopped the answer: {answer.native_stop or answer.stop}."))
+        items["refusal"] = _message(_refusal(answer.why_refused))
     for call in answer.calls:
         items[call.end.block] = _call_item(call, is_openai=is_openai)
     if answer.stop == "length" and all(item.type == "reasoning" for item in items.values()):

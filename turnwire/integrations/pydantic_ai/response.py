@@ -44,8 +44,7 @@ _TIME = TypeAdapter(datetime)
 
 
 def response_of(answer: HopAnswer, hop: FrameworkHop) -> ai.ModelResponse:
-    model, request, native = hop.provider, hop.request, answer.native
-    refusal = "".join(block.text for block in answer.blocks if block.kind == "refusal")
+    model, request, native, refusal = hop.provider, hop.request, answer.native, answer.refusal
     why = native.get("stop_details") or {}
     details = answer.details | present(
         finish_reason=answer.native_stop,
@@ -81,7 +80,7 @@ def keyed_parts(answer: HopAnswer, system: str) -> Keyed:
     """Each part, after the key that it streams under."""
     if answer.is_structured and answer.refused and any(block.kind == "text" and block.text for block in answer.blocks):
         # pydantic-ai looks at the finish reason only when there is no text, and would take this for the output.
-        raise ContentFilterError(f"The provider stopped the answer: {answer.native_stop or answer.stop}.")
+        raise ContentFilterError(answer.why_refused)
     yield from _grounding(answer, system)
     for block in answer.content():
         match block:
