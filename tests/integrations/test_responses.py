@@ -95,3 +95,16 @@ def test_a_key_that_the_server_echoes_is_redacted():
     request = httpx.Request("POST", "http://localhost", headers={"x-api-key": "a-plain-secret"})
     [end] = events_of(httpx.Response(401, json={"error": "Wrong: a-plain-secret"}, request=request))
     assert "a-plain-secret" not in repr(end)
+
+
+@pytest.mark.parametrize("dialect", [None, "anthropic"])
+def test_a_failure_names_its_request_whether_the_dialect_is_given_or_found(dialect):
+    cut = b'event: message_start\ndata: {"type": "message_start", "message": {"id": "m", "content": []}}\n\n'
+    *_, end = events_of(httpx.Response(200, content=cut, headers={"request-id": "req_1"}), dialect)
+    assert (end.failure.code, end.failure.request_id) == ("PROVIDER_STREAM_CUT", "req_1")
+
+
+@pytest.mark.parametrize(("vendor", "code"), [(None, "QUOTA_EXHAUSTED"), ("dashscope", "RATE_LIMITED")])
+def test_an_error_response_is_read_as_its_vendor_means_it(vendor, code):
+    [end] = events_of(httpx.Response(429, json={"error": "You exceeded your current quota"}), vendor=vendor)
+    assert end.failure.code == f"PROVIDER_{code}"

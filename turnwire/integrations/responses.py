@@ -44,7 +44,7 @@ class ResponseEvents:
         self._keys = partial(request_keys, response)
         self._owner = owner  # An SDK's stream may close the response when it is collected.
         self._options = {"prefix": os.urandom(6).hex() + "-", **options}
-        self._parser = registry.parser(dialect, **self._options) if dialect else None
+        self._parser = self._new_parser(dialect) if dialect else None
         self._detector = registry.Detector()
         self._error_body = bytearray()
 
@@ -95,9 +95,13 @@ class ResponseEvents:
     def _begin(self) -> tuple[Parser, list[Event]]:
         head, dialect = self._detector.close()
         # Where no dialect fits, any parser will say that the bytes are not a model's stream.
-        self._parser = registry.parser(dialect or "openai-chat", **self._options)
-        self._parser.tracker.headers = self._response.headers
+        self._parser = self._new_parser(dialect or "openai-chat")
         return self._parser, self._parser.feed(head)
+
+    def _new_parser(self, dialect: str) -> Parser:
+        parser = registry.parser(dialect, **self._options)
+        parser.tracker.headers = self._response.headers
+        return parser
 
     def _has_enough(self) -> bool:
         if self._response.is_success:
@@ -105,8 +109,8 @@ class ResponseEvents:
         return len(self._error_body) >= MAX_ERROR_BYTES
 
     def _close(self, error: Exception | None) -> list[Event]:
-        response = self._response
+        response, vendor = self._response, self._options.get("vendor")
         if not response.is_success:
-            return [StreamEnd(classify_http(response.status_code, response.headers, bytes(self._error_body)))]
+            return [StreamEnd(classify_http(response.status_code, response.headers, bytes(self._error_body), vendor))]
         parser, events = (self._parser, []) if self._parser else self._begin()
         return events + parser.close(classify(error) if error and not parser.ended else None)
