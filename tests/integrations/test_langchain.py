@@ -230,6 +230,14 @@ def test_the_keywords_of_langchains_own_models_are_taken(replay_server):
     assert (gpt.json["reasoning"]["effort"], gpt.json["text"], gpt.json["user"]) == ("low", {"verbosity": "low"}, "u")
 
 
+@pytest.mark.parametrize(
+    ("given", "unset"), [("default_headers", "extra_headers"), ("extra_headers", "default_headers")]
+)
+def test_headers_that_are_none_are_unset(given, unset):
+    chat = ChatTurnwire(ScriptedProvider(), **{given: {"x-team": "b"}, unset: None})
+    assert chat.extra_headers == {"x-team": "b"}
+
+
 def test_the_profile_holds_what_is_known_of_the_model():
     claude, unknown = (ChatTurnwire(spec) for spec in ("anthropic:claude-sonnet-4-6", "openai-chat:m"))
     assert claude.profile["max_input_tokens"] == claude.provider.info.window

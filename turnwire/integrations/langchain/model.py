@@ -93,8 +93,8 @@ class ChatTurnwire(BaseChatModel):
 
     def __init__(self, model: Provider | str | None = None, **keywords: Any) -> None:
         fields: Json = {name: keywords.pop(name) for name in keywords.keys() & type(self).model_fields.keys()}
-        if "default_headers" in keywords:
-            fields["extra_headers"] = keywords.pop("default_headers") | fields.get("extra_headers", {})
+        if headers := keywords.pop("default_headers", None):
+            fields["extra_headers"] = {**headers, **(fields.get("extra_headers") or {})}
         others = {name: keywords.pop(name) for name in keywords.keys() & ADAPTER_SETTINGS}
         fields["model_kwargs"] = fields.get("model_kwargs", {}) | others
         # LangChain makes variants of a model by passing its fields back in.
