@@ -1,12 +1,15 @@
 """`acp:` by an agent's capabilities, and what the profiles refuse before their CLI starts."""
 
 import json
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import turnwire as tw
+from turnwire.adapters.wires.acp.opencode import StoredMessages
 from turnwire.testing import check_events
 
 IMAGE = {"type": "image", "data": "iVBORw==", "media_type": "image/png"}
@@ -114,3 +117,21 @@ async def test_a_folder_whose_files_would_run_commands_needs_trust(tmp_path, spe
     where = {"binary": tmp_path / "missing", "cwd": tmp_path / "project", "env": {"HOME": str(tmp_path)}}
     agent = tw.Agent(tw.provider(spec, trust_folder=trusted, **where), tools=[weather])
     assert (await agent.run("Hi", check=False)).failure.code == code
+
+
+def test_opencodes_earlier_turns_are_not_counted_again_after_one_that_stored_nothing(tmp_path):
+    def store(id, tokens):
+        counts = {"input": tokens, "output": 0, "reasoning": 0, "cache": {}}
+        database.execute(
+            "INSERT INTO message VALUES (?, 's', ?)", (id, json.dumps({"role": "assistant", "tokens": counts}))
+        )
+
+    record = StoredMessages({"HOME": str(tmp_path), "OPENCODE_DB": str(tmp_path / "db")})
+    with closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE message (id, session_id, data)")
+        store("a", 100)
+        store("b", 200)
+        record.begin("s")
+        record.begin("s")
+        store("c", 7)
+    assert record.read().usage.input_tokens == 7

@@ -54,11 +54,14 @@ class StoredMessages(Record):
 
     def begin(self, conversation: str) -> None:
         self._conversation = conversation
-        self._after = max((id for id, _ in self._messages()), default="")
+        query = "SELECT id, data FROM message WHERE session_id = ? ORDER BY id DESC LIMIT 1"
+        if latest := self._rows(query, conversation):
+            self._after = latest[0][0]
 
     def read(self) -> Evidence:
         evidence, texts = Evidence(), list[str]()
-        for id, message in self._messages():
+        query = "SELECT id, data FROM message WHERE session_id = ? AND id > ? ORDER BY id"
+        for id, message in self._rows(query, self._conversation, self._after):
             if message.get("role") != "assistant":
                 continue
             if usage := _usage_of(message.get("tokens")):
@@ -73,10 +76,6 @@ class StoredMessages(Record):
             texts = [] if evidence.reason == "tool_calls" else [*texts, id]
         evidence.text = self._text_of(texts) if texts else None
         return evidence
-
-    def _messages(self) -> list[tuple[str, Json]]:
-        query = "SELECT id, data FROM message WHERE session_id = ? AND id > ? ORDER BY id"
-        return self._rows(query, self._conversation, self._after)
 
     def _text_of(self, messages: list[str]) -> str | None:
         """The text of a try that failed is stored as empty."""
