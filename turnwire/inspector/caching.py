@@ -61,14 +61,13 @@ def _may_follow(earlier: _Prompt, later: _Prompt) -> bool:
         return False
     if len(later.messages) > len(earlier.messages) or any(each in earlier.messages for each in later.messages[:2]):
         return True
-    return all(any(f'"{mark}"' in json.dumps(each.request.body) for mark in _MARKS) for each in (earlier, later))
+    bodies = (json.dumps(each.request.body) for each in (earlier, later))
+    return all(any(f'"{mark}"' in body for mark in _MARKS) for body in bodies)
 
 
 def _first_break(earlier: _Prompt, later: _Prompt) -> RequestNote | None:
-    request, kept = later.request, 0
-    changes: list[Iterator[tuple[str, Any, Any]]] = [
-        _changes(name, earlier.fixed[name], value) for name, value in later.fixed.items() if name in earlier.fixed
-    ]
+    request = later.request
+    changes = (_changes(name, earlier.fixed[name], new) for name, new in later.fixed.items() if name in earlier.fixed)
     change = next((found for each in changes for found in each), None)
     # With these, the API holds the earlier messages, and a request has only the new ones.
     if not (change or request.body.get("previous_response_id") or request.body.get("conversation")):

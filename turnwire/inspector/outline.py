@@ -124,7 +124,7 @@ class Outline:
         self.stray_results: list[ResultOutline] = []
         self.endings: list[tuple[Ending, int]] = []
         """Each with its frame."""
-        self._last = trace.place(len(trace.frames))
+        self._last = trace.end
         self._places: dict[int, Place] = {}  # By the identity of an event: files that were joined repeat their ids.
         self._blocks: dict[BlockState | None, BlockOutline] = {}
         self._attempts: dict[str | None, Place] = {}  # Where the latest began, by the call whose subagent made it.

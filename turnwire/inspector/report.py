@@ -82,7 +82,7 @@ def report(trace: Trace, notes: Iterable[RequestNote] = ()) -> StreamReport:
         found.append(replace(_at(trace.place(0), note.kind, note.text), path=note.path))
     if others := capture.passed_over:
         text = f"No reply in a known dialect was found in {', '.join(others)}."
-        found.append(_at(trace.place(len(trace.frames)), "passed-over", text))
+        found.append(_at(trace.end, "passed-over", text))
     return StreamReport(
         source=capture.source,
         request=capture.request,
@@ -92,7 +92,7 @@ def report(trace: Trace, notes: Iterable[RequestNote] = ()) -> StreamReport:
         size=len(capture.body),
         frames=len(trace.frames),
         events=len(trace.events),
-        seconds=capture.seconds or trace.place(len(trace.frames)).seconds,
+        seconds=capture.seconds or trace.end.seconds,
         usage=sum(usages, Usage()) if usages else None,
         cost_usd=None if is_unpriced else sum(each.cost_usd or 0 for each in totals) or None,
         failure=failure,
@@ -269,7 +269,7 @@ def _missing_results(trace: Trace, outline: Outline) -> Iterator[PlacedFinding]:
 
 
 def _ending_faults(trace: Trace, outline: Outline) -> Iterator[PlacedFinding]:
-    capture, last = trace.capture, trace.place(len(trace.frames))
+    capture, last = trace.capture, trace.end
     is_running = any(finding.kind == "running" for _, finding in trace.reported)
     for ending, frame in outline.endings:
         if (failure := ending.failure) and not is_running:

@@ -8,6 +8,7 @@ from turnwire.inspector.compare import Comparison, Difference
 from turnwire.inspector.diff import Diff
 from turnwire.inspector.outline import BlockOutline, MessageOutline, NoticeOutline, OutlineRow, rows
 from turnwire.inspector.report import PlacedFinding, StreamReport, alike
+from turnwire.inspector.requests import RequestReport
 from turnwire.inspector.trace import Place
 
 Span = tuple[str, str | None]
@@ -38,10 +39,21 @@ def report_lines(report: StreamReport, width: int) -> Iterator[Line]:
         yield from _finding(group, "✗", "red", width)
     for group in alike(report.remarks):
         yield from _finding(group, "○", "yellow", width)
-    if report.findings:
-        yield [(counted(len(report.findings), "finding"), "red")]
-    else:
-        yield [("✓ No findings", "green")]
+    yield [verdict(len(report.findings))]
+
+
+def request_lines(report: RequestReport, width: int) -> Iterator[Line]:
+    model = report.model[:width] if report.model else "no model (give --model)"
+    yield [(report.source, "bold")]
+    yield [(report.dialect, "blue"), (f" · request · {report.vendor or 'no vendor (give --vendor)'} · {model}", None)]
+    yield []
+    for notes, mark, colour in ((report.findings, "✗", "red"), (report.remarks, "○", "yellow")):
+        for note in notes:
+            yield [(f"{mark} {note.kind}", colour), (f" · {note.path or 'the body'}", QUIET)]
+            for line in textwrap.wrap(note.text, width - len(_INDENT), break_long_words=False, break_on_hyphens=False):
+                yield [(_INDENT + line, None)]
+            yield []
+    yield [verdict(len(report.findings))]
 
 
 def comparison_lines(comparison: Comparison, width: int) -> Iterator[Line]:
@@ -58,6 +70,10 @@ def comparison_lines(comparison: Comparison, width: int) -> Iterator[Line]:
         yield [(f"{counted(len(comparison.differences), 'difference')} in meaning", "red")]
     else:
         yield [("✓ The same in meaning", "green")]
+
+
+def verdict(findings: int) -> Span:
+    return (counted(findings, "finding"), "red") if findings else ("✓ No findings", "green")
 
 
 def totals(report: StreamReport) -> list[str]:

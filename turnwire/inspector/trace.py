@@ -86,6 +86,10 @@ class Trace:
         return Place(capture.first_line + line, capture.in_file(start), frame if is_frame else None, seconds)
 
     @property
+    def end(self) -> Place:
+        return self.place(len(self.frames))
+
+    @property
     def kept(self) -> list[tuple[int, Native]]:
         """What had no event of its own, each with its frame."""
         if Native not in set(map(type, self.events)):  # Far quicker than the search, and the usual case.
@@ -155,7 +159,8 @@ class Trace:
 
     def _unparsable(self) -> Failure | None:
         """The failure of a body that is no stream at all."""
-        capture, start = self.capture, _start(self.capture)
+        capture = self.capture
+        start = capture.body[:HEAD].removeprefix(BOM_UTF8).lstrip()
         if failure := capture.failure:
             return failure
         if self.dialect or not start or start.startswith(_SSE_STARTS):
@@ -180,12 +185,8 @@ class Trace:
             self.frames = [frame for span in eventstream.spans(body) for frame in _WHOLE.finditer(body, *span)]
         else:
             self.frames = list((LINE if reader.is_cli else _API_FRAME).finditer(body))
-        feed, events, origins, is_indented_cli = (
-            reader.feed,
-            self.events,
-            self.origins,
-            self.is_cli and is_indented(body),
-        )
+        feed, events, origins = reader.feed, self.events, self.origins
+        is_indented_cli = self.is_cli and is_indented(body)
         for number, frame in enumerate(self.frames):
             self._frame = number
             for event in feed(on_one_line(frame) if is_indented_cli else frame[0]):
@@ -246,7 +247,3 @@ class Trace:
 
     def _report(self, finding: Finding) -> None:
         self.reported.append((self._frame, finding))
-
-
-def _start(capture: Capture) -> bytes:
-    return capture.body[:HEAD].removeprefix(BOM_UTF8).lstrip()

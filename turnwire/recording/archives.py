@@ -9,7 +9,7 @@ from base64 import b64decode
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from msgspec import Struct, convert, field
@@ -20,6 +20,7 @@ from turnwire.classification.redaction import redact_text
 from turnwire.recording.bodies import decompressed, unwrap
 from turnwire.recording.capture import SNIFFED, BadInput, Capture, SentRequest
 
+ARCHIVE_SUFFIXES = (".har", ".yaml", ".yml", ".json")
 _MODEL_PATH = re.compile(
     r"(/v1/messages|/chat/completions|/responses|:(generate|streamGenerate)Content|/converse(-stream)?)/?$"
 )
@@ -60,18 +61,21 @@ class HttpExchange(NamedTuple):
     seconds: float | None = None
 
 
+def archive_kind(data: bytes) -> Literal["HAR file", "cassette"] | None:
+    """Tell an archive by its first bytes. None for another kind of file."""
+    head = data.removeprefix(BOM_UTF8).lstrip()[:SNIFFED]
+    if _HAR.match(head) or (_HAR_ANYWHERE.search(head) and not detect(head)):  # A call's input may have such a key.
+        return "HAR file"
+    return "cassette" if _CASSETTE.search(head) or _ONE_INTERACTION.match(head) else None
+
+
 def exchanges_in(data: bytes, source: str) -> list[HttpExchange] | None:
     """Every exchange in a HAR file or a cassette, as it was stored. None for another kind of file."""
-    text = data.removeprefix(BOM_UTF8)
-    head = text.lstrip()[:SNIFFED]
-    if _HAR.match(head) or (_HAR_ANYWHERE.search(head) and not detect(head)):  # A call's input may have such a key.
-        kind, exchanges = "HAR file", _har_exchanges(text)
-    elif _CASSETTE.search(head) or _ONE_INTERACTION.match(head):
-        kind, exchanges = "cassette", _cassette_exchanges(text)
-    else:
+    if not (kind := archive_kind(data)):
         return None
+    read = _har_exchanges if kind == "HAR file" else _cassette_exchanges
     try:
-        return list(exchanges)
+        return list(read(data.removeprefix(BOM_UTF8)))
     except (RecursionError, ValueError) as error:
         raise BadInput(f"{source} is not a readable {kind}: {error}.") from error
 

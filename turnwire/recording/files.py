@@ -6,7 +6,6 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 
@@ -53,12 +52,9 @@ class _GeminiChat(msgspec.Struct, rename="camel"):
 
 def read_path(path: Path) -> list[Capture]:
     """The streams in a file, with their timing if `turnwire record` left it beside them."""
+    source = encodable(str(path))
     with path.open("rb") as file:
-        return beside(path, read_file(file, encodable(str(path))))
-
-
-def read_file(file: BinaryIO, source: str) -> list[Capture]:
-    return captures_in(*decoded(file.read(MAX_SIZE + 1), source), source)
+        return beside(path, captures_in(*decoded(file.read(MAX_SIZE + 1), source), source))
 
 
 def beside(path: Path, captures: list[Capture]) -> list[Capture]:

@@ -1,6 +1,7 @@
 """What a scripted reply is made of, in words that belong to no wire."""
 
 import re
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -116,6 +117,8 @@ def result_of(call: Call) -> CallResult:
 
 
 Part = Text | Refusal | Reasoning | Call
+PROSE: dict[str, Callable[..., Part]] = {"text": Text, "reasoning": Reasoning, "refusal": Refusal}
+"""By the kind of its block."""
 
 
 @dataclass(frozen=True)

@@ -50,8 +50,7 @@ def fake_cli(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., "FakeCli
 
     def install(name: str, *scripts: Any, **options: Any) -> FakeCli:
         fake = fakes.enter_context(FakeCli(name, *scripts, **options))
-        for variable, value in fake.variables().items():
-            monkeypatch.setenv(variable, value)
+        _put_on_path(monkeypatch, fake)
         return fake
 
     with ExitStack() as fakes:
@@ -65,8 +64,7 @@ def real_cli(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., "RealCli
 
     def install(name: str, *scripts: Any, **options: Any) -> RealCli:
         real = programs.enter_context(RealCli(name, *scripts, **options))
-        for variable, value in real.variables().items():
-            monkeypatch.setenv(variable, value)
+        _put_on_path(monkeypatch, real)
         return real
 
     with ExitStack() as programs:
@@ -78,15 +76,11 @@ def cassette(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) ->
     """A `Cassette` in `cassettes/MODULE/TEST` beside the test's file. Its executables are put on PATH."""
     from turnwire.testing.cassettes.cassette import Cassette
 
-    def install(cli: "CassetteCli") -> None:
-        for variable, value in cli.variables().items():
-            monkeypatch.setenv(variable, value)
-
     __tracebackhide__ = True
     is_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     mode: Any = "replay" if is_ci else request.config.getoption("--turnwire-record") or "once"
     request.node.stash[_CASSETTE] = made = Cassette(_folder_of(request.node), mode)
-    made.on_cli = install
+    made.on_cli = lambda cli: _put_on_path(monkeypatch, cli)
     yield made
     made.close(complete=request.node.stash.get(_PASSED, False))
 
@@ -109,6 +103,11 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     if report.when == "call":
         item.stash[_PASSED] = report.passed and item.stash.get(_PASSED, True)
     return report
+
+
+def _put_on_path(monkeypatch: pytest.MonkeyPatch, cli: "FakeCli | RealCli | CassetteCli") -> None:
+    for variable, value in cli.variables().items():
+        monkeypatch.setenv(variable, value)
 
 
 def _folder_of(test: pytest.Item) -> Path:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turnwire.adapters.parsing import eventstream
 from turnwire.adapters.registry import detect, parser
-from turnwire.recording.archives import exchanges_in, replies_in, warn_of_gaps
+from turnwire.recording.archives import ARCHIVE_SUFFIXES, exchanges_in, replies_in, warn_of_gaps
 from turnwire.recording.capture import Capture
 from turnwire.recording.tape import SAVED_HEADER, Sidecar, read_sidecar
 from turnwire.recording.turns import turn_ends
@@ -61,14 +61,15 @@ class Recording(Script):
 
     def turns(self) -> list[Self]:
         """Split a CLI's session into a recording for each prompt. Faults count in the whole, so it then stays whole."""
-        ends = [] if self._faults else turn_ends(self.body, self.dialect)[:-1]
+        dialect = self.dialect
+        ends = [] if self._faults else turn_ends(self.body, dialect)[:-1]
         turns = [copy.copy(self) for _ in range(len(ends) + 1)]
         for turn, start, end in zip(turns, [0, *ends], [*ends, len(self.body)], strict=True):
-            turn.body, turn._dialect = self.body[start:end], self.dialect
+            turn.body, turn._dialect = self.body[start:end], dialect
             turn.sidecar = replace(self.sidecar, chunks=_chunks_from(self.sidecar.chunks, start))
-            if turn is not turns[-1]:
-                turn.sidecar.exit_code = None
             turn._is_followed = turn is not turns[-1]
+            if turn._is_followed:
+                turn.sidecar.exit_code = None
         return turns
 
     def head(self, cue: Cue) -> Head:
@@ -123,7 +124,7 @@ class Recording(Script):
 
 def archived_in(path: Path) -> list[Recording]:
     """The models' replies in a HAR file or a VCR cassette. There are none in any other file."""
-    is_archive = path.suffix.lower() in (".har", ".yaml", ".yml", ".json") and path.is_file()
+    is_archive = path.suffix.lower() in ARCHIVE_SUFFIXES and path.is_file()
     replies = _replies(path.read_bytes(), path) if is_archive else []
     return [recording_of(reply.body, sidecar_of(reply), path) for reply in replies]
 

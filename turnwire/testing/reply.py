@@ -75,14 +75,9 @@ class Reply(Script):
         cue = self._own(cue)
         if self.stop == "pause" and cue.dialect not in _PAUSING:
             raise ValueError(f"{cue.dialect} has no way to pause a reply. These have: {', '.join(_PAUSING)}.")
-        prefix = f"{call_prefix_of(cue.dialect)}_{cue.serial:02}"
-        parts = [
-            replace(part, id=part.id or f"{prefix}{index:02}") if isinstance(part, Call) else part
-            for index, part in enumerate(self.parts)
-        ]
         return Draft(
             cue=cue,
-            parts=parts,
+            parts=with_ids(self.parts, cue.dialect, cue.serial),
             stop=self.stop or self._natural_stop(cue),
             usage=self.usage,
             model=cue.model or wire(cue.dialect).MODEL,
@@ -98,6 +93,15 @@ class Reply(Script):
 
     def __repr__(self) -> str:
         return f"Reply({', '.join(map(repr, self.parts))})"
+
+
+def with_ids(parts: list[Part], dialect: str, serial: int) -> list[Part]:
+    """The parts of a fake's reply number `serial`, with an id for each call that has none."""
+    prefix = f"{call_prefix_of(dialect)}_{serial:02}"
+    return [
+        replace(part, id=part.id or f"{prefix}{index:02}") if isinstance(part, Call) else part
+        for index, part in enumerate(parts)
+    ]
 
 
 class HttpError(Script):

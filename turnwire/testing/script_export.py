@@ -12,11 +12,10 @@ from turnwire.blocks.attempt import AttemptState
 from turnwire.blocks.events import BlockEnd, Compacted, Event, Json, ToolCallEnd, ToolResult, counts_only
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
-from turnwire.testing.parts import Call, Part, Reasoning, Refusal, Text, status_of
+from turnwire.testing.parts import PROSE, Call, Part, status_of
 from turnwire.testing.reply import Reply
 from turnwire.testing.wires import API_DIALECTS, CLI_DIALECTS
 
-_PROSE: dict[str, type[Text | Reasoning | Refusal]] = {"text": Text, "reasoning": Reasoning, "refusal": Refusal}
 _FAILING_STOPS = ("filtered", "invalid", "other")
 _TOLD_STOPS = ("length", "pause", *_FAILING_STOPS)
 """The others follow from a reply's parts."""
@@ -145,4 +144,4 @@ def _place(blocks: list[BlockEnd], dialect: str | None) -> int | str:
 def _scripted(block: BlockEnd) -> Part:
     if isinstance(block, ToolCallEnd):
         return Call(block.name or "", block.text, result="" if block.executor == "provider" else None)
-    return _PROSE[block.kind](block.text)
+    return PROSE[block.kind](block.text)

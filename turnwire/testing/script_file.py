@@ -16,7 +16,7 @@ import msgspec
 from turnwire.adapters.registry import detect
 from turnwire.blocks.events import Usage
 from turnwire.testing.located import Located, read_located
-from turnwire.testing.parts import Call, Cue, Part, Reasoning, Refusal, Text
+from turnwire.testing.parts import PROSE, Call, Cue, Part
 from turnwire.testing.recording import Recording
 from turnwire.testing.reply import HttpError, Reply
 from turnwire.testing.script import Script
@@ -28,7 +28,6 @@ _FAULTS = (
     *("cut", "drop", "error", "rechunk", "delay", "pause", "stall", "hold"),
     *("exit", "stderr", "ignore_signals", "leave_child"),
 )
-_PROSE: dict[str, Callable[..., Part]] = {"text": Text, "reasoning": Reasoning, "refusal": Refusal}
 _ANY_ROW = ("when", "always", "faults")
 _JSON_ROWS = re.compile(rb'\[\s*(?:"|\{\s*"(?:when|always|reply|recording|faults|error"\s*:\s*(?:\d|\{\s*"status")))')
 _JSON_ROW = re.compile(rb'\{\s*"(?:when|reply)"\s*:')
@@ -101,11 +100,11 @@ def _part(part: Located) -> str | Part:
     if not isinstance(part.value, dict):
         return _text(part)
     fields = part.fields()
-    kind = _kind(part, fields, ("call", *_PROSE), "A part")
+    kind = _kind(part, fields, ("call", *PROSE), "A part")
     main = fields.pop(kind)
     if kind == "call":
         return _call(Call, part, fields, _text(main))
-    return _call(_PROSE[kind], part, fields, *map(_text, main.items()))
+    return _call(PROSE[kind], part, fields, *map(_text, main.items()))
 
 
 def _with_fault(script: Script, fault: Located, folder: Path) -> Script:

@@ -3,8 +3,7 @@
 import atexit
 import gc
 import sys
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -13,11 +12,11 @@ from turnwire.adapters.wire import wire_of
 from turnwire.blocks.jsontext import encodable
 from turnwire.cli.errors import FAILED, CommandError, ending_on
 from turnwire.cli.painting import show
-from turnwire.inspector.compare import compare
+from turnwire.inspector.compare import Comparison, compare
 from turnwire.inspector.inputs import judged, reports_of
 from turnwire.inspector.report import StreamReport
-from turnwire.inspector.requests import RequestFile, RequestReport, request_in
-from turnwire.inspector.terminal import Line, comparison_lines, report_lines
+from turnwire.inspector.requests import RequestFile, request_in
+from turnwire.inspector.terminal import comparison_lines, report_lines, request_lines
 from turnwire.inspector.trace import Trace
 from turnwire.recording.capture import MAX_SIZE, BadInput, Capture
 from turnwire.recording.files import beside, captures_in, decoded
@@ -63,17 +62,16 @@ def command(
         click.get_current_context().call_on_close(_collect_again)
     with ending_on(BadInput):
         inputs = [[_stored(db, session, turn)]] if db and session else []
-        requests: list[RequestFile] = []
-        for each in (_read(file, dialect) for file in files):
-            inputs += [each] if isinstance(each, list) else []
-            requests += [each] if isinstance(each, RequestFile) else []
+        read = [_read(file, dialect) for file in files]
+        inputs += (each for each in read if isinstance(each, list))
+        requests = [each for each in read if isinstance(each, RequestFile)]
         if requests and (inputs or html):
             raise CommandError(
                 f"{requests[0].source} is a request. Only streams can be compared, or written as a page."
             )
         if requests:
             verdicts = judged(requests, dialect, vendor, model)
-            show(verdicts, _request_lines, as_json=as_json)
+            show(verdicts, request_lines, as_json=as_json)
             sys.exit(FAILED if strict and any(each.findings for each in verdicts) else 0)
         if len(inputs) > 2:
             raise click.UsageError(_HOW_MANY)
@@ -81,13 +79,13 @@ def command(
             raise click.UsageError("--vendor and --model are for a request, and this input is none.")
         sides = [reports_of(captures, dialect) for captures in inputs]
     reports = [[report for _, report in side] for side in sides]
+    comparisons = list(compare(*reports)) if len(reports) == 2 else []
     if html:
-        _write_page(html, sides, inputs=[*files, db or "-"])
+        _write_page(html, sides, comparisons, inputs=[*files, db or "-"])
     if len(reports) == 1:
         show(reports[0], report_lines, as_json=as_json)
         is_faulty = any(each.findings for each in reports[0])
     else:
-        comparisons = list(compare(*reports))
         show(comparisons, comparison_lines, as_json=as_json)
         is_faulty = any(each.differences for each in comparisons)
     if strict and is_faulty:
@@ -116,21 +114,6 @@ def _read(file: str, dialect: str | None) -> list[Capture] | RequestFile:
         raise CommandError(f"Cannot read {error.filename or file}: {error.strerror}.") from error
 
 
-def _request_lines(verdict: RequestReport, width: int) -> Iterator[Line]:
-    model = verdict.model[:width] if verdict.model else "no model (give --model)"
-    yield [(verdict.source, "bold")]
-    yield [(verdict.dialect, "blue"), (f" · request · {verdict.vendor or 'no vendor (give --vendor)'} · {model}", None)]
-    yield []
-    for notes, mark, colour in ((verdict.findings, "✗", "red"), (verdict.remarks, "○", "yellow")):
-        for note in notes:
-            yield [(f"{mark} {note.kind}", colour), (f" · {note.path or 'the body'}", "bright_black")]
-            for line in textwrap.wrap(note.text, width - 4, break_long_words=False, break_on_hyphens=False):
-                yield [(f"    {line}", None)]
-            yield []
-    count = len(verdict.findings)
-    yield [(f"{count} finding{'s' * (count > 1)}", "red")] if count else [("✓ No findings", "green")]
-
-
 def _stored(db: str, session: str, turn: str | None) -> Capture:
     import asyncio
 
@@ -139,12 +122,14 @@ def _stored(db: str, session: str, turn: str | None) -> Capture:
     return asyncio.run(read_turn(db, session, turn))
 
 
-def _write_page(out: Path, sides: list[list[tuple[Trace, StreamReport]]], *, inputs: Sequence[str]) -> None:
+def _write_page(
+    out: Path, sides: list[list[tuple[Trace, StreamReport]]], comparisons: list[Comparison], *, inputs: Sequence[str]
+) -> None:
     from turnwire.inspector.page import page
 
     if out.exists() and any(Path(each).exists() and out.samefile(each) for each in inputs):
         raise CommandError(f"--html would overwrite {out}, which is being inspected.")
     try:
-        out.write_bytes(page(sides).encode())
+        out.write_bytes(page(sides, comparisons).encode())
     except OSError as error:
         raise CommandError(f"Cannot write {out}: {error.strerror}.") from error

@@ -71,7 +71,7 @@ def command(path: Path, port: int, log: Path | None, fast: bool, upstream: str |
 
 
 def _kind_of(path: Path) -> str:
-    from turnwire.recording.archives import exchanges_in
+    from turnwire.recording.archives import archive_kind
     from turnwire.recording.cassette import is_cassette
     from turnwire.testing.script_file import is_script_file
 
@@ -79,7 +79,7 @@ def _kind_of(path: Path) -> str:
         return "cassette" if is_cassette(path) else "recordings"
     if is_script_file(path):
         return "script"
-    return "recordings" if exchanges_in(path.read_bytes(), str(path)) is None else "cassette"
+    return "cassette" if archive_kind(path.read_bytes()) else "recordings"
 
 
 def _cycling(path: Path, port: int, *, timed: bool) -> "ReplayServer":

@@ -15,7 +15,7 @@ import msgspec
 
 from turnwire.blocks.events import Event
 from turnwire.blocks.messages import Message, parts_of
-from turnwire.cli.errors import CommandError
+from turnwire.cli.errors import CommandError, ending_on
 from turnwire.cli.escaping import one_line, printable, printable_json
 from turnwire.cli.render import Renderer
 
@@ -43,10 +43,8 @@ def _on_a_store(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[
 
         from turnwire.runtime.refused import Refused
 
-        try:
+        with ending_on(Refused):
             asyncio.run(function(**arguments))
-        except Refused as refusal:
-            raise CommandError(refusal) from refusal
 
     return run
 

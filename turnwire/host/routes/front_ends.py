@@ -246,9 +246,7 @@ async def _encoded(encoder: Encoder, runtime: Runtime, session: str, turn: str, 
                 if encoder.ended:
                     return
     except Refused as refusal:
-        if (
-            refusal.code == "DRAINING" and runtime.continue_interrupted
-        ):  # The turn has not failed: it goes on elsewhere.
-            finish = encoder.leave
+        if refusal.code == "DRAINING" and runtime.continue_interrupted:
+            finish = encoder.leave  # The turn has not failed: it goes on elsewhere.
     if chunks := finish():
         yield encoder.sse(chunks)

@@ -35,9 +35,9 @@ class Posted:
 
     @property
     def is_unchanged(self) -> bool:
-        return bool(self.known and goes_by(self.known, self._request.message_id)) and any(
-            _content(input) == _content(self.known.input) for _, input in self.forms() if self.known
-        )
+        if not (self.known and goes_by(self.known, self._request.message_id)):
+            return False
+        return _content(self.known.input) in (_content(input) for _, input in self.forms())
 
     @property
     def is_stale(self) -> bool:
@@ -63,7 +63,8 @@ class Posted:
             id = own_id or ""
         lost = [part for _, parts in self._lost for part in parts]
         texts = [part for part in lost if part["type"] == "text"]
-        return [*((id, [*parts, *own]) for parts in (lost, texts) if parts), (own_id, self._input)]
+        fuller = [lost] if texts == lost else [lost, texts]
+        return [*((id, [*parts, *own]) for parts in fuller if parts), (own_id, self._input)]
 
     def _find(self, id: str | None) -> Stored | None:
         return next((each for each in reversed(self._stored) if goes_by(each, id)), None)

@@ -88,9 +88,8 @@ def run_probes(server: Server, folder: Path, max_tokens: int) -> Iterator[ProbeR
             skipping = "Mend the key, the model's name or the URL first."
         found = departures(probe, trace, reply, request.max_tokens or 0, is_up=is_up)
         if hung_up:  # It was we who cut it.
-            end = trace.place(len(trace.frames))
             found = [each for each in found if each.kind not in ("cut", "arguments-cut")]
-            found.append(PlacedFinding("unended", hung_up, end.line, end.offset))
+            found.append(PlacedFinding("unended", hung_up, trace.end.line, trace.end.offset))
         is_up = is_up or not reply.failure
         yield _judged(probe, reply, found)
 

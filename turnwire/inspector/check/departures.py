@@ -3,12 +3,10 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby, pairwise
-from typing import Any
 
 from turnwire.blocks.events import BlockDelta, Json, TextDelta
-from turnwire.blocks.jsontext import parse
+from turnwire.blocks.jsontext import input_of
 from turnwire.inspector.check import probes
 from turnwire.inspector.check.probes import COUNT_TO, LIMIT, WEATHER, Probe, blocks_of, calls_of, stop_of, text_of
 from turnwire.inspector.report import PlacedFinding, StreamReport
@@ -44,7 +42,9 @@ def departures(probe: Probe, trace: Trace, reply: StreamReport, max_tokens: int,
         ours = []
     else:
         ours = [*_framing(trace, reply), *_content(probe, trace, reply), *_usage(probe, reply)]
-        ours += (*_chat_chunks(trace), *_chat_fields(trace, reply)) if trace.dialect == "openai-chat" else ()
+        if trace.dialect == "openai-chat":
+            chunks = dict(_chunks(trace))
+            ours += (*_chat_chunks(chunks), *_chat_fields(chunks, reply))
     if stop_of(reply) == "length":  # Our own limit, which is no fault of the server's.
         is_ours = not (reply.usage and reply.usage.output_tokens) or reply.usage.output_tokens >= max_tokens - 1
         known = [each for each in known if each.kind not in ("stopped-early", "arguments-cut" if is_ours else "")]
@@ -52,7 +52,7 @@ def departures(probe: Probe, trace: Trace, reply: StreamReport, max_tokens: int,
     for kind, text, frame in ours:
         if kind not in named:
             named.add(kind)
-            place = trace.place(len(trace.frames) if frame is None else frame)
+            place = trace.end if frame is None else trace.place(frame)
             known.append(PlacedFinding(kind, text, place.line, place.offset, place.frame))
     return [each for each in known if not (each.kind == "sdk-helper" and "content-parts" in named)]  # Said twice.
 
@@ -71,10 +71,7 @@ def _error_status(reply: StreamReport) -> Found:
 
 
 def _error_shape(trace: Trace) -> Found:
-    body: Any = None
-    with suppress(ValueError):
-        body = parse(trace.capture.body.decode(errors="replace"))
-    match body:
+    match input_of(trace.capture.body.decode(errors="replace"), "cut"):
         case {"error": {"message": str()}} | [{"error": {"message": str()}}]:
             return
     yield "error-shape", 'The error\'s body is not JSON of the form {"error": {"message": ...}}.', 0
@@ -146,10 +143,10 @@ def _usage(probe: Probe, reply: StreamReport) -> Found:
         yield "limit-unreported", text, reply.messages[-1].end.frame
 
 
-def _chat_chunks(trace: Trace) -> Found:
+def _chat_chunks(chunks: dict[int, Json]) -> Found:
     """Shapes that our parser takes without a word, since one vendor or another has always sent them."""
     counted = 0
-    for number, chunk in _chunks(trace):
+    for number, chunk in chunks.items():
         match chunk:
             case {"choices": [{"delta": {"content": list()}}, *_]}:
                 yield "content-parts", "A delta's content is a list of parts, not text.", number
@@ -167,10 +164,10 @@ def _chat_chunks(trace: Trace) -> Found:
             )
 
 
-def _chat_fields(trace: Trace, reply: StreamReport) -> Found:
+def _chat_fields(chunks: dict[int, Json], reply: StreamReport) -> Found:
     """What a reply must say once: its role, why it stopped, and each call's name."""
     deltas, named = [], set()
-    for number, chunk in _chunks(trace):
+    for number, chunk in chunks.items():
         match chunk:
             case {"choices": [{"delta": dict(delta)}, *_]}:
                 deltas.append(delta)
@@ -203,6 +200,5 @@ def _chat_fields(trace: Trace, reply: StreamReport) -> Found:
 
 def _chunks(trace: Trace) -> Iterator[tuple[int, Json]]:
     for number, frame in enumerate(trace.frames):
-        with suppress(ValueError):
-            if isinstance(chunk := parse(trace.text_of(frame).partition("data:")[2]), dict):
-                yield number, chunk
+        if isinstance(chunk := input_of(trace.text_of(frame).partition("data:")[2], "cut"), dict):
+            yield number, chunk

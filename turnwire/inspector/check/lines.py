@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from turnwire.inspector.check.checkup import Checkup, Departure, ProbeResult
 from turnwire.inspector.check.probes import PROBES
-from turnwire.inspector.terminal import QUIET, Line, counted, dotted, paragraph, tokens
+from turnwire.inspector.terminal import QUIET, Line, dotted, paragraph, tokens, verdict
 
 _MARKS = {"passed": ("✓", "green"), "failed": ("✗", "red"), "inconclusive": ("?", "yellow"), "skipped": ("-", QUIET)}
 _NAME_WIDTH = max(len(probe.name) for probe in PROBES) + 2
@@ -28,8 +28,7 @@ def checkup_lines(checkup: Checkup, width: int) -> Iterator[Line]:
         yield from _departure(remark, "○", "yellow", width)
     outcomes = Counter[str](result.outcome for result in checkup.probes)
     tally = dotted(["", *(f"{outcomes[outcome]} {outcome}" for outcome in _MARKS if outcomes[outcome])])
-    verdict = (counted(len(checkup.findings), "finding"), "red") if checkup.findings else ("✓ No findings", "green")
-    yield [verdict, (tally, QUIET)]
+    yield [verdict(len(checkup.findings)), (tally, QUIET)]
     yield [(f"The requests and replies are in {checkup.evidence}, and turnwire inspect opens each.", QUIET)]
 
 

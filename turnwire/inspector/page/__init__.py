@@ -9,7 +9,7 @@ from string import Template
 import msgspec
 
 from turnwire.blocks.events import Json
-from turnwire.inspector.compare import compare
+from turnwire.inspector.compare import Comparison
 from turnwire.inspector.outline import BlockOutline, MessageOutline, OutlineRow, rows
 from turnwire.inspector.report import StreamReport, alike
 from turnwire.inspector.terminal import tokens, totals
@@ -18,13 +18,12 @@ from turnwire.inspector.trace import Trace
 _SCRIPTS = ("dom", "search", "list", "timeline", "frames", "detail", "findings", "view", "comparison", "main")
 
 
-def page(sides: Sequence[Sequence[tuple[Trace, StreamReport]]]) -> str:
+def page(sides: Sequence[Sequence[tuple[Trace, StreamReport]]], comparisons: Sequence[Comparison]) -> str:
     """The page of one input's streams, or of two inputs' and their comparison."""
     style, script = _asset("page.css"), "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    reports = [[report for _, report in side] for side in sides]
     data = {
         "sides": [[_stream(trace, report) for trace, report in side] for side in sides],
-        "comparisons": list(compare(*reports)) if len(sides) == 2 else [],
+        "comparisons": comparisons,
     }
     return Template(_asset("page.html")).substitute(
         style=style,

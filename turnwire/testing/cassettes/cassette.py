@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, get_args
 
+from turnwire.recording.archives import ARCHIVE_SUFFIXES
 from turnwire.recording.cassette import Saved, is_cassette, read_cassette, write_cassette
 from turnwire.testing.cassettes.cli import CassetteCli
 from turnwire.testing.cassettes.requests import Answers, read_archive
@@ -22,7 +23,6 @@ from turnwire.testing.prompts import last_message
 from turnwire.testing.server import ReplayServer
 
 Mode = Literal["once", "replay", "record"]
-_ARCHIVES = (".har", ".yaml", ".yml", ".json")
 
 
 class Cassette:
@@ -46,7 +46,7 @@ class Cassette:
             raise ValueError(f"A cassette's mode is one of {', '.join(get_args(Mode))}; not {mode!r}.")
         self.path = Path(folder).absolute()
         # An archive's mistyped name must not start a recording, which would reach the real API.
-        is_archive = self.path.is_file() or (self.path.suffix.lower() in _ARCHIVES and not self.path.is_dir())
+        is_archive = self.path.is_file() or (self.path.suffix.lower() in ARCHIVE_SUFFIXES and not self.path.is_dir())
         if is_archive and mode == "record":
             raise ValueError(f"{self.path} is a file, which can only be replayed. A cassette records into a folder.")
         self.recording = not is_archive and (mode == "record" or (mode == "once" and not is_cassette(self.path)))

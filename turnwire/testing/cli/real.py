@@ -14,10 +14,10 @@ from turnwire.testing.cli.executable import Executable, is_stand_in
 from turnwire.testing.exchange import HttpRequest
 from turnwire.testing.parts import Call, hops_of
 from turnwire.testing.playlist import Item
-from turnwire.testing.reply import Reply
+from turnwire.testing.reply import Reply, with_ids
 from turnwire.testing.script import Script
 from turnwire.testing.server import ReplayServer
-from turnwire.testing.wires import call_prefix_of
+from turnwire.testing.wires.claude_cli import STRUCTURED_OUTPUT
 
 _CODEX_CONFIG = """\
 model = "gpt-5.5"
@@ -154,13 +154,10 @@ def find_real(name: str, binary: str | os.PathLike[str] | None) -> Path:
 
 def _messages_of(reply: Reply, dialect: str | None, serial: int) -> list[Reply]:
     """The messages of a turn. Its faults and its reason to stop are the last one's."""
-    prefix = f"{call_prefix_of(dialect or 'anthropic')}_{serial:02}"
-    parts = [
-        replace(part, result=None, id=part.id or f"{prefix}{index:02}") if isinstance(part, Call) else part
-        for index, part in enumerate(reply.parts)
-    ]
+    numbered = with_ids(reply.parts, dialect or "anthropic", serial)
+    parts = [replace(part, result=None) if isinstance(part, Call) else part for part in numbered]
     if isinstance(reply.structured_output, dict) and dialect == "anthropic":
-        parts.append(Call("StructuredOutput", reply.structured_output))
+        parts.append(Call(STRUCTURED_OUTPUT, reply.structured_output))
     *earlier, (last_parts, last_usage) = hops_of(parts, reply.usage)
     last = copy.copy(reply)
     last.parts, last.usage = last_parts, last_usage

@@ -268,10 +268,10 @@ def _check_order(review: Review) -> None:
     messages = list(review.body["messages"])
     if not messages:
         return
-    if messages[0]["role"].text == "assistant" and not claude.claude_of(review.model):
+    model = claude.claude_of(review.model)
+    if messages[0]["role"].text == "assistant" and not model:
         words = "A conversation must start with a user message. Try again with a conversation that starts with a user"
         messages[0]["role"].flag("role", f"{words} message.")
-    model = claude.claude_of(review.model)
     is_prefill = messages[-1]["role"].text == "assistant" and not any(
         each["toolUse"] for each in messages[-1]["content"]
     )

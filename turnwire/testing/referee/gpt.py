@@ -145,12 +145,12 @@ def check_shared_fields(body: Node) -> None:
         check_length(value, "setting", 512)
 
 
-def check_effort(effort: Node, model: str, *, lacks: str = "") -> None:
-    """Check an effort against the model's own. `lacks` is one that this API does not offer for any model."""
+def check_effort(effort: Node, model: str) -> None:
+    """Check an effort against the model's own."""
     gpt = gpt_of(model)
     if not effort.given or gpt is None:
         return
-    efforts = tuple(each for each in gpt.efforts.split() if each != lacks)
+    efforts = tuple(gpt.efforts.split())
     if not efforts:
         unsupported(effort)
     elif effort.text not in _EFFORTS:

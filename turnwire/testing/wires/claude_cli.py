@@ -16,6 +16,7 @@ CALL_PREFIX = "toolu"
 KEEP_ALIVE = line({"type": "keep_alive"}).data
 OPENING = 1
 VERSION = "2.1.358"
+STRUCTURED_OUTPUT = "StructuredOutput"
 
 _ERRORS = {400: "invalid_request", 401: "authentication_failed", 402: "billing_error", 429: "rate_limit"}
 

@@ -41,10 +41,8 @@ ALLOW = Decision("allow")
 class Permissions:
     def __init__(self, args: Arguments, settings: ObeyedSettings, cwd: str, home: str) -> None:
         self._settings, self._cwd, self._home = settings, cwd, home
-        skips = "--dangerously-skip-permissions" in args
-        self.set_mode(args.last("--permission-mode") or settings.value("permissions", "defaultMode") or "default")
-        if skips:
-            self.set_mode("bypassPermissions")
+        mode = args.last("--permission-mode") or settings.value("permissions", "defaultMode") or "default"
+        self.set_mode("bypassPermissions" if "--dangerously-skip-permissions" in args else mode)
         self.may_bypass = self.mode == "bypassPermissions" or "--allow-dangerously-skip-permissions" in args
         self._rules = {"allow": [*args.all("--allowedTools")], "deny": [*args.all("--disallowedTools")], "ask": []}
         self._folders = [cwd, *args.all("--add-dir")]

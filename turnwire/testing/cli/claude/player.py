@@ -7,7 +7,7 @@ from turnwire.blocks.events import Json
 from turnwire.testing.cli.arguments import Unfaked
 from turnwire.testing.cli.claude.recorded import for_this_client
 from turnwire.testing.cli.claude.run import ClaudeRun
-from turnwire.testing.cli.claude.tools import STRUCTURED_OUTPUT, Tools
+from turnwire.testing.cli.claude.tools import Tools
 from turnwire.testing.cli.player import frame_of
 from turnwire.testing.parts import Call, text_of
 from turnwire.testing.recording import Recording
@@ -15,7 +15,7 @@ from turnwire.testing.reply import Reply
 from turnwire.testing.script import Script
 from turnwire.testing.steps import End, Send, Step
 from turnwire.testing.wires import anthropic, claude_cli
-from turnwire.testing.wires.claude_cli import Failed, RunCall
+from turnwire.testing.wires.claude_cli import STRUCTURED_OUTPUT, Failed, RunCall
 from turnwire.testing.wires.framing import line
 
 _UNFAKED_COMMANDS = ("/compact", "/context", "/cost", "/usage")

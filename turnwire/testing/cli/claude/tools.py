@@ -16,7 +16,6 @@ from turnwire.testing.parts import Call, text_of
 from turnwire.testing.wires import claude_cli
 from turnwire.testing.wires.framing import mcp_result
 
-STRUCTURED_OUTPUT = "StructuredOutput"
 _REJECTED = (
     "The user doesn't want to proceed with this tool use. The tool use was rejected (eg. if it was a file edit, the "
     "new_string was NOT written to the file). STOP what you are doing and wait for the user to tell you how to proceed."
@@ -192,7 +191,7 @@ class Tools:
             if call.name != "Bash":
                 raise Unfaked(f"turn a hook's output for {call.name} into the text that the model gets")
             content = "\n".join(filter(None, [output.get("stdout"), output.get("stderr")]))
-        if call.name == STRUCTURED_OUTPUT:
+        if call.name == claude_cli.STRUCTURED_OUTPUT:
             answer = about["tool_input"]
             self.tally.ending = {"structured_output": answer, "result": dumps(answer)}
         return content, False
