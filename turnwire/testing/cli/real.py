@@ -156,7 +156,8 @@ def _messages_of(reply: Reply, dialect: str | None, serial: int) -> list[Reply]:
     """The messages of a turn. Its faults and its reason to stop are the last one's."""
     numbered = with_ids(reply.parts, dialect or "anthropic", serial)
     parts = [replace(part, result=None) if isinstance(part, Call) else part for part in numbered]
-    if isinstance(reply.structured_output, dict) and dialect == "anthropic":
+    has_call = any(isinstance(part, Call) and part.name == STRUCTURED_OUTPUT for part in parts)
+    if isinstance(reply.structured_output, dict) and dialect == "anthropic" and not has_call:
         parts.append(Call(STRUCTURED_OUTPUT, reply.structured_output))
     *earlier, (last_parts, last_usage) = hops_of(parts, reply.usage)
     last = copy.copy(reply)
