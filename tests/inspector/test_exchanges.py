@@ -284,6 +284,13 @@ async def test_an_archives_failed_attempt_is_skipped_in_a_replay(attempt, tmp_pa
     assert (await tw.Agent(f"replay:{path}").run("Hi")).text == "Second."
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_only_the_requests_own_field_asks_for_a_stream(stream, reports):
+    asked = {"model": "m", "messages": [HI], "metadata": {"stream": True}, "stream": stream}
+    (report,) = reports(cassette((CHAT, asked, chat({"message": {"content": "Hi"}}))))
+    assert kinds(report) == ["not-streamed"] * stream
+
+
 def test_a_preflight_is_no_reply(reports):
     data = cassette(("/v1/responses/", None, b"", 403), (CHAT, {"model": "m"}, chat({"message": {"content": "Hi"}})))
     data = data.replace(b'"GET"', b'"OPTIONS"').replace(b'"status": 403', b'"status": 204')

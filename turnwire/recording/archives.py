@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from msgspec import Struct, convert, field
+from msgspec import Struct, convert, field, json
 
 from turnwire.adapters.registry import detect, parser
 from turnwire.blocks.jsontext import MAX_DEPTH, decode_leniently, dumps, encodable
@@ -151,8 +151,17 @@ def _is_reply(exchange: HttpExchange, capture: Capture) -> bool:
     )
 
 
+class _Asked(Struct):
+    stream: Any = None
+
+
 def asks_for_stream(path: str, body: bytes) -> bool:
-    return bool(_STREAM_PATH.search(path) or _STREAM_ASKED.search(body))
+    if _STREAM_PATH.search(path):
+        return True
+    try:  # Only the outer field counts: a call's input may have one of that name.
+        return json.decode(body, type=_Asked).stream is True
+    except (ValueError, RecursionError):  # An archive may hold only the start of a long body.
+        return bool(_STREAM_ASKED.search(body))
 
 
 def _capture(exchange: HttpExchange, source: str) -> Capture:
