@@ -267,4 +267,4 @@ async def test_a_cli_in_the_middle_of_a_turn_dies_with_its_owner_even_if_that_ha
     finally:
         os.close(holder)
         os.close(held)
-        await owner.wait()
+        await owner.communicate()  # The fork holds its stdout too.
