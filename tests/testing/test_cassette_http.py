@@ -9,11 +9,10 @@ import httpx
 import openai
 import pytest
 import yaml
-from aiohttp import web
 
 import turnwire as tw
 from turnwire.testing import Call, Cassette, CassetteMismatch, HttpError, Reasoning, Recording, Reply
-from turnwire.testing.loopback import Loopback
+from turnwire.testing.loopback import Loopback, chunk
 
 pytestmark = pytest.mark.usefixtures("stub_requests")
 
@@ -420,8 +419,9 @@ def test_a_client_that_does_not_stream_meets_the_failure_of_a_recorded_stream(re
 
 
 def test_other_endpoints_are_recorded_without_the_credentials_that_they_hand_out(replay, tmp_path):
-    async def issue(request, incoming):
-        return web.json_response({"access_token": "issued-just-now-1", "expires_in": 60})
+    def issue(request, client):
+        token = b'{"access_token": "issued-just-now-1", "expires_in": 60}'
+        client.send(200, [("content-type", "application/json")], chunk(token))
 
     def client(server):
         return httpx.post(f"{server.url}/oauth/token", data={"client_secret": KEY, "scope": "all"}).json()

@@ -2,9 +2,7 @@
 
 from functools import lru_cache
 
-from aiohttp import HttpVersion11, web
-
-from turnwire.recording.bodies import join_chunks
+from turnwire.testing.loopback import chunk
 from turnwire.testing.parts import Cue
 from turnwire.testing.reply import Reply
 from turnwire.testing.script import Head, Script
@@ -17,20 +15,6 @@ _SERIAL = 918273645546372819
 
 class Burst(Send):
     """A whole body in HTTP's chunked coding. Each frame is a chunk, as it would be if it were written by itself."""
-
-    async def send(self, head: Head, incoming: web.BaseRequest) -> web.StreamResponse:
-        if incoming.version < HttpVersion11 or incoming.method == "HEAD":
-            return web.Response(status=head.status, headers=head.headers, body=join_chunks(self.data))
-        response = _Coded(status=head.status, headers=head.headers | {"transfer-encoding": "chunked"})
-        await response.prepare(incoming)
-        await response.write_eof(self.data)
-        return response
-
-
-class _Coded(web.StreamResponse):
-    """aiohttp neither codes its body again, nor sends its headers ahead of it."""
-
-    _length_check = _send_headers_immediately = False
 
 
 def burst_of(steps: list[Step]) -> Burst | None:
@@ -61,4 +45,4 @@ def _encoded(
 
 
 def _chunked(frames: list[bytes]) -> bytes:
-    return b"".join([b"%x\r\n%b\r\n" % (len(frame), frame) for frame in frames if frame]) + b"0\r\n\r\n"
+    return b"".join(map(chunk, frames))

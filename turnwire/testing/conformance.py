@@ -99,24 +99,20 @@ def check_provider(make: Callable[[str], Provider], body: bytes, *, key: str | N
         body: The bytes of one successful reply, which the server gives on any path.
         key: The key that `make` gives the provider. The server echoes it, and no failure may hold it.
     """
-    from aiohttp import web  # Slow to import, and the other checks do not need it.
-
-    from turnwire.testing.exchange import HttpRequest
-    from turnwire.testing.loopback import Loopback, drop
+    from turnwire.testing.exchange import HttpRequest  # Slow to import, and the other checks do not need it.
+    from turnwire.testing.loopback import Connection, Loopback
 
     requests: list[HttpRequest] = []
     status, content, ending = 200, body, "end"
 
-    async def respond(request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:
+    async def respond(request: HttpRequest, client: Connection) -> None:
         requests.append(request)
-        response = web.StreamResponse(status=status, headers={"content-type": "text/event-stream"})
-        await response.prepare(incoming)
-        await response.write(content)
+        client.begin(status, [("content-type", "text/event-stream")])
+        await client.write(content)
         if ending == "drop":
-            drop(incoming)
+            client.drop()
         elif ending == "hang":
             await request.closed
-        return response
 
     def attempt(name: str) -> tuple[list[Event], Any]:
         requests.clear()

@@ -1,90 +1,257 @@
-"""An HTTP listener on the loopback interface, with a thread of its own."""
+"""An HTTP/1.1 listener on the loopback interface, with a thread of its own.
+
+It sits right on llhttp because a fake decides where each chunk ends and when the socket drops. A web framework would
+also cost three times the CPU for each request.
+"""
 
 import asyncio
 import itertools
 import socket
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterable
+from functools import lru_cache
+from http.client import responses
+from typing import Any, NamedTuple, cast
+from urllib.parse import parse_qsl, unquote, urlsplit
 
-from aiohttp import web
+import httptools
+from multidict import CIMultiDict
 
+from turnwire.recording.bodies import decompressed, join_chunks
+from turnwire.recording.capture import BadInput
 from turnwire.testing.background import Background
 from turnwire.testing.exchange import HttpRequest
 from turnwire.testing.waiting import Flag
 
 BACKLOG = 4096
 """Load tests connect hundreds of clients at once."""
+_LAST_CHUNK = b"0\r\n\r\n"
 
-Handler = Callable[[HttpRequest, web.BaseRequest], Awaitable[web.StreamResponse]]
+Headers = Iterable[tuple[str, str]]
+Rest = Coroutine[Any, Any, None]
+Handler = Callable[[HttpRequest, "Connection"], Rest | None]
+"""It answers at once, or gives the rest of its work, which is cancelled if the client hangs up."""
 
 
 class Loopback:
-    """Listens from the moment that it is made. A handler is cancelled when its client hangs up."""
+    """Listens from the moment that it is made."""
 
     def __init__(self, handler: Handler, port: int) -> None:
         listener = socket.create_server(("127.0.0.1", port), backlog=BACKLOG)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        self._handler = handler
+        self._open: set[asyncio.Transport] = set()
         self._background = Background()
-        self._background.run(self._start(listener))
+        self._background.run(self._start(handler, listener))
 
     def close(self) -> None:
         self._background.close(self._stop)
 
-    async def _start(self, listener: socket.socket) -> None:
-        self._http = _NumberingServer(self._respond, handler_cancellation=True, access_log=None)
-        self._listener = await asyncio.get_running_loop().create_server(self._http, sock=listener, backlog=BACKLOG)
+    async def _start(self, handler: Handler, listener: socket.socket) -> None:
+        numbers = itertools.count(1)
+        self._listener = await asyncio.get_running_loop().create_server(
+            lambda: Connection(handler, next(numbers), self._open), sock=listener, backlog=BACKLOG
+        )
 
     def _stop(self) -> None:
         self._listener.close()
-        for connection in self._http.connections:
-            if connection.transport:
-                connection.transport.abort()
+        for transport in list(self._open):
+            transport.abort()
 
-    async def _respond(self, incoming: web.BaseRequest) -> web.StreamResponse:
-        connection = self._http.open[incoming.protocol]
-        url, content = incoming.rel_url, incoming.content
-        body = content.read_nowait() if content.is_eof() else await content.read()
-        sent = incoming.method, url.path, dict(url.query) if url.raw_query_string else {}, incoming.headers, body
-        connection.request = request = HttpRequest(*sent, connection.number, connection.closed)
+
+def chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
+
+
+class _Received(NamedTuple):
+    method: str
+    target: str
+    headers: CIMultiDict[str]
+    body: bytes
+    reads_chunks: bool
+    keeps_alive: bool
+
+
+class _Reader:
+    """Turns a client's bytes into requests. The parser calls each `on_` method."""
+
+    def __init__(self, reply: Callable[[bytes], None]) -> None:
+        self.received: deque[_Received] = deque()
+        self._reply = reply
+        self._parser = httptools.HttpRequestParser(self)
+
+    def feed(self, data: bytes) -> None:
         try:
-            return await self._handler(request, incoming)
-        except ConnectionError:
-            request.left_early = True
-            return web.Response()  # It goes nowhere, but aiohttp would log the error.
-        finally:
-            request.finished.set()
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            # Java offers HTTP/2 on each POST. The parser skips such a body, so it reads the request again without that.
+            method, target, headers, *_ = self.received.pop()
+            if headers.popall("upgrade", None) is None:
+                raise httptools.HttpParserError("This is no proxy, so it opens no tunnel") from None
+            self._parser = httptools.HttpRequestParser(self)
+            self.feed(_encoded(f"{method} {target} HTTP/1.1", headers.items()) + data[upgrade.args[0] :])
+
+    def on_message_begin(self) -> None:
+        self._target, self._headers, self._body = b"", CIMultiDict[str](), list[bytes]()
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.add(name.decode(), value.decode(errors="surrogateescape"))
+
+    def on_headers_complete(self) -> None:
+        if "expect" in self._headers and not self._parser.should_upgrade():  # curl waits for this before a large body.
+            self._reply(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def on_body(self, piece: bytes) -> None:
+        self._body.append(piece)
+
+    def on_message_complete(self) -> None:
+        parser, body = self._parser, b"".join(self._body)
+        target = self._target.decode(errors="surrogateescape")
+        abilities = parser.get_http_version() == "1.1", parser.should_keep_alive()
+        self.received.append(_Received(parser.get_method().decode(), target, self._headers, body, *abilities))
 
 
-def drop(incoming: web.BaseRequest) -> None:
-    """Close the socket once what was written has gone, so that the response never ends."""
-    if incoming.transport:
-        incoming.transport.close()
+class Connection(asyncio.Protocol):
+    """One client's socket. Its requests are answered in order, with `send`, or with `begin` and then `write`."""
+
+    def __init__(self, handler: Handler, number: int, others: set[asyncio.Transport]) -> None:
+        self._handler = handler
+        self._number = number
+        self._others = others
+        self._closed = Flag()
+        self._has_room = asyncio.Event()
+        self._request: HttpRequest | None = None
+        self._rest: asyncio.Task[None] | None = None
+        self._end = b""
+        """What is left to write once the handler is done."""
+        self._stays = False
+        """The socket stays open after this response."""
+
+    @property
+    def target(self) -> str:
+        """The request's path and query, as they were sent."""
+        return self._received.target
+
+    def send(self, status: int, headers: Headers, chunks: bytes) -> None:
+        """Answer in one system call, with a body that is already in chunks."""
+        head = self._head(status, headers)
+        if self._has_body:
+            head += chunks if self._in_chunks else join_chunks(chunks)
+        self._end = head + self._end
+
+    def begin(self, status: int, headers: Headers) -> None:
+        self._transport.write(self._head(status, headers))
+
+    async def write(self, data: bytes) -> None:
+        if self._transport.is_closing():
+            raise asyncio.CancelledError
+        if self._has_body:
+            self._transport.write(chunk(data) if self._in_chunks else data)
+            await self._has_room.wait()
+
+    def drop(self) -> None:
+        """Close the socket once what was written has gone, so that the response never ends."""
+        self._end, self._stays = b"", False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._reader = _Reader(self._transport.write)
+        self._others.add(self._transport)
+        self._has_room.set()
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._others.discard(self._transport)
+        if self._request and (self._rest or not self._has_room.is_set()):
+            self._request.left_early = True
+        if self._rest:
+            self._rest.cancel()
+        self._closed.set()
+
+    def pause_writing(self) -> None:
+        self._has_room.clear()
+
+    def resume_writing(self) -> None:
+        self._has_room.set()
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._reader.feed(data)
+        except httptools.HttpParserError as error:
+            self._refuse(f"The request is not valid HTTP: {error}.")
+        self._answer_waiting()
+
+    def _answer_waiting(self) -> None:
+        while self._reader.received and not (self._rest or self._transport.is_closing()):
+            method, target, headers, body, *_ = self._received = self._reader.received.popleft()
+            if encoding := headers.get("content-encoding"):
+                try:
+                    body = decompressed(body, "The request", encoding.lower())
+                except BadInput as error:
+                    self._refuse(str(error))
+                    return
+            path, query = _split(target)
+            self._request = request = HttpRequest(method, path, dict(query), headers, body, self._number, self._closed)
+            self.drop()  # Unless the handler answers.
+            if rest := self._handler(request, self):
+                self._rest = asyncio.create_task(rest)
+                self._rest.add_done_callback(self._rest_done)
+            else:
+                self._finish()
+
+    def _rest_done(self, rest: asyncio.Task[None]) -> None:
+        self._rest = None
+        if rest.cancelled() or rest.exception():
+            self.drop()
+        cast(HttpRequest, self._request).left_early |= rest.cancelled()
+        self._finish()
+        self._answer_waiting()
+        if not rest.cancelled():
+            rest.result()  # The loop logs a handler's error.
+
+    def _finish(self) -> None:
+        cast(HttpRequest, self._request).finished.set()
+        self._transport.write(self._end)
+        if not self._stays:
+            self._transport.close()
+
+    def _head(self, status: int, headers: Headers) -> bytes:
+        """Encode a response's head, and settle how its body is to end."""
+        method, *_, reads_chunks, keeps_alive = self._received
+        head, self._in_chunks = _response_head(status, tuple(headers), reads_chunks, keeps_alive)
+        self._stays = keeps_alive and self._in_chunks
+        self._has_body = method != "HEAD" and status not in (204, 304)
+        self._end = _LAST_CHUNK if self._in_chunks and self._has_body else b""
+        return head
+
+    def _refuse(self, reason: str) -> None:
+        head, _ = _response_head(400, (("content-type", "text/plain"),), False, False)
+        self._transport.write(head + reason.encode())
+        self._transport.close()
 
 
-@dataclass
-class _OpenConnection:
-    number: int
-    closed: Flag = field(default_factory=Flag)
-    request: HttpRequest | None = None
+@lru_cache(64)
+def _split(target: str) -> tuple[str, list[tuple[str, str]]]:
+    url = urlsplit(f"//host{target}" if target.startswith("/") else target)  # A path may start with two slashes.
+    return unquote(url.path), parse_qsl(url.query, keep_blank_values=True)
 
 
-class _NumberingServer(web.Server):
-    """Numbers each connection, and flags its close."""
+@lru_cache(64)
+def _response_head(status: int, headers: Headers, reads_chunks: bool, keeps_alive: bool) -> tuple[bytes, bool]:
+    """Encode a head, and say whether its body goes in chunks. Any other body ends with the socket."""
+    given = CIMultiDict(headers)
+    given.popall("transfer-encoding", None)
+    if in_chunks := reads_chunks and "content-length" not in given:
+        given["transfer-encoding"] = "chunked"
+    if not (in_chunks and keeps_alive):
+        given["connection"] = "close"
+    return _encoded(f"HTTP/1.1 {status} {responses.get(status, '')}", given.items()), in_chunks
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.open: dict[object, _OpenConnection] = {}
-        self._numbers = itertools.count(1)
 
-    def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:
-        super().connection_made(handler, transport)
-        self.open[handler] = _OpenConnection(next(self._numbers))
-
-    def connection_lost(self, handler: Any, exc: BaseException | None = None) -> None:
-        super().connection_lost(handler, exc)
-        connection = self.open.pop(handler)
-        if connection.request and not connection.request.finished:
-            connection.request.left_early = True
-        connection.closed.set()
+def _encoded(first_line: str, headers: Headers) -> bytes:
+    lines = [first_line, *(f"{name}: {value}" for name, value in headers)]
+    if broken := next((line for line in lines if "\r" in line or "\n" in line), None):
+        raise ValueError(f"A header cannot hold a line break, as {broken!r} does.")
+    return "\r\n".join([*lines, "", ""]).encode(errors="surrogateescape")

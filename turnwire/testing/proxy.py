@@ -1,17 +1,17 @@
 """A loopback proxy that passes every request to one upstream, and records the model's replies."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import httpx
-from aiohttp import web
 
 from turnwire.classification.redaction import KEY_HEADERS
 from turnwire.recording.archives import asks_for_stream
 from turnwire.recording.tape import SAVED_HEADER, MemoryTape, make_folder, next_tape
 from turnwire.testing.exchange import HttpRequest
-from turnwire.testing.loopback import Loopback, drop
+from turnwire.testing.loopback import Connection, Loopback, chunk
 
 UPSTREAMS = {
     "anthropic": "https://api.anthropic.com",
@@ -40,11 +40,9 @@ class Upstream:
             raise ValueError(f"The upstream is one of {', '.join(UPSTREAMS)}, or an http(s) URL with no query.")
         self._tls = httpx.create_ssl_context()  # Slow to make, so that is not left to each request.
 
-    async def forward(
-        self, request: HttpRequest, incoming: web.BaseRequest, tape: MemoryTape | None
-    ) -> web.StreamResponse:
+    async def forward(self, request: HttpRequest, client: Connection, tape: MemoryTape | None) -> None:
         """Pass a request on and its reply back, which also goes to `tape`."""
-        target = self.url.raw_path.rstrip(b"/") + incoming.rel_url.raw_path_qs.encode()
+        target = self.url.raw_path.rstrip(b"/") + client.target.encode(errors="surrogateescape")
         headers = [*_forwarded(request.headers.items()), ("accept-encoding", "identity")]
         outgoing = httpx.Request(
             request.method, self.url.copy_with(raw_path=target), headers=headers, content=request.body
@@ -52,11 +50,12 @@ class Upstream:
         if tape:
             tape.secrets.update([*secrets_sent(request), self.url.password])
         try:
-            async with httpx.AsyncClient(verify=self._tls, timeout=_TIMEOUT) as client:
-                return await _relay(await client.send(outgoing, stream=True), incoming, tape)
+            async with httpx.AsyncClient(verify=self._tls, timeout=_TIMEOUT) as api:
+                await _relay(await api.send(outgoing, stream=True), client, tape)
         except httpx.TransportError as error:
             message = f"turnwire record cannot reach {self.url.host}: {type(error).__name__}."
-            return web.json_response({"error": {"type": "api_error", "message": message}}, status=502)
+            body = json.dumps({"error": {"type": "api_error", "message": message}}).encode()
+            client.send(502, [("content-type", "application/json")], chunk(body))
 
 
 class RecordingProxy:
@@ -73,36 +72,34 @@ class RecordingProxy:
         """Replies that are still streaming are saved as far as they came."""
         self._loopback.close()
 
-    async def _forward(self, request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:
+    async def _forward(self, request: HttpRequest, client: Connection) -> None:
         # Other endpoints are never saved: some of them hand out credentials.
         suffix = ".bin" if request.dialect == "converse" else ".sse"
         tape = next_tape(self._folder, suffix, []) if request.dialect else None
         if tape:
             tape.sidecar.whole = not asks_for_stream(request.path, request.body)
         try:
-            return await self._upstream.forward(request, incoming, tape)
+            await self._upstream.forward(request, client, tape)
         finally:
             if tape and tape.save_response():
                 self._on_save(tape.path)
 
 
-async def _relay(upstream: httpx.Response, incoming: web.BaseRequest, tape: MemoryTape | None) -> web.StreamResponse:
-    response = web.StreamResponse(status=upstream.status_code, headers=_forwarded(upstream.headers.multi_items()))
+async def _relay(upstream: httpx.Response, client: Connection, tape: MemoryTape | None) -> None:
     if tape:
         tape.secrets.update(_cookie_value(line.partition(";")[0]) for line in upstream.headers.get_list("set-cookie"))
         tape.sidecar.status = upstream.status_code
         tape.sidecar.headers = {name: value for name, value in upstream.headers.items() if SAVED_HEADER.fullmatch(name)}
-    await response.prepare(incoming)
+    client.begin(upstream.status_code, _forwarded(upstream.headers.multi_items()))
     try:
-        async for chunk in upstream.aiter_bytes():
+        async for data in upstream.aiter_bytes():
             if tape:
-                tape.add(chunk)
-            await response.write(chunk)
+                tape.add(data)
+            await client.write(data)
     except httpx.RequestError:
         if tape:
             tape.sidecar.dropped = True
-        drop(incoming)
-    return response
+        client.drop()
 
 
 def _forwarded(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -4,13 +4,11 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
-from aiohttp import web
-
 from turnwire.adapters import registry
 from turnwire.adapters.provider import Provider
 from turnwire.testing.burst import burst_of, repeated
 from turnwire.testing.exchange import HttpPlaylist, HttpRequest
-from turnwire.testing.loopback import Loopback, drop
+from turnwire.testing.loopback import Connection, Loopback, Rest
 from turnwire.testing.parts import Cue
 from turnwire.testing.playlist import Item
 from turnwire.testing.script import Head, Script
@@ -78,24 +76,27 @@ class ReplayServer(HttpPlaylist):
         prefix = next(filter(None, keyed), None) or self._prefixes.get(request.model)
         return prefix if prefix and prefix not in _DIALECT_PREFIXES else super()._vendor_of(request)
 
-    async def _respond(self, request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:
+    def _respond(self, request: HttpRequest, client: Connection) -> Rest | None:
         if request.dialect:
             self.requests.append(request)
         head, steps = self._answer(request)
         request.status = head.status
         self.on_request(request)
         if burst := burst_of(steps):
-            return await burst.send(head, incoming)
-        response = web.StreamResponse(status=head.status, headers=head.headers)
-        await response.prepare(incoming)
-        async with aclosing(play(steps)) as playback:
-            async for step in playback:
-                if isinstance(step, Send):
-                    await response.write(step.data)
-                elif isinstance(step, End) and step.abrupt:
-                    drop(incoming)
-        return response
+            client.send(head.status, head.headers.items(), burst.data)
+            return None
+        client.begin(head.status, head.headers.items())
+        return _play_to(client, steps)
 
     def _response(self, script: Script, cue: Cue) -> tuple[Head, list[Step]]:
         # A strict server reads its own replies, for their signatures.
         return (None if self.strict else repeated(script, cue)) or super()._response(script, cue)
+
+
+async def _play_to(client: Connection, steps: list[Step]) -> None:
+    async with aclosing(play(steps)) as playback:
+        async for step in playback:
+            if isinstance(step, Send):
+                await client.write(step.data)
+            elif isinstance(step, End) and step.abrupt:
+                client.drop()

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from aiohttp import web
-
 from turnwire.adapters.registry import parser
 from turnwire.blocks.state import TurnState
 from turnwire.recording.cassette import Saved, SavedRequest
@@ -13,6 +11,7 @@ from turnwire.recording.whole import whole_reply
 from turnwire.testing.cassettes.requests import Answers, saved_request, streams
 from turnwire.testing.cassettes.shelf import CassetteMismatch, Shelf
 from turnwire.testing.exchange import HttpRequest
+from turnwire.testing.loopback import Connection
 from turnwire.testing.parts import Cue, status_of
 from turnwire.testing.proxy import Upstream, secrets_sent
 from turnwire.testing.recording import Recording, recording_of
@@ -71,9 +70,9 @@ class RecordingServer(ReplayServer):
         self._upstream = Upstream(upstream)
         super().__init__(port=port)
 
-    async def _respond(self, request: HttpRequest, incoming: web.BaseRequest) -> web.StreamResponse:
+    async def _respond(self, request: HttpRequest, client: Connection) -> None:
         if request.method in _PROBES:
-            return await self._upstream.forward(request, incoming, None)
+            return await self._upstream.forward(request, client, None)
         if request.dialect:
             self.requests.append(request)
         tape, suffix = MemoryTape(()), {"converse": ".bin", None: ".body"}.get(request.dialect, ".sse")
@@ -82,9 +81,8 @@ class RecordingServer(ReplayServer):
         self._shelf.saved.append(saved)  # Now, so that a repeated request keeps its replies in order.
         is_whole = False
         try:
-            response = await self._upstream.forward(request, incoming, tape)
+            await self._upstream.forward(request, client, tape)
             is_whole = True
-            return response
         finally:
             saved.reply = bytes(tape.body)
             saved.request.hung_up = not (is_whole or _has_ended(saved.reply, request.dialect))
