@@ -7,6 +7,7 @@ import sqlite3
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import turnwire as tw
@@ -14,7 +15,7 @@ from benchmarks.measure import print_table
 from turnwire.testing import Reply, ScriptedProvider, Text
 
 SESSIONS, TURNS, DELTAS, DELTAS_A_SECOND = 20, 2, 300, 50
-PHOTO_BYTES = 2_000_000
+PHOTOS, PHOTO_BYTES = 20, 2_000_000
 WORDS = Path(__file__).parents[1].joinpath("docs/runtime.md").read_text().split()
 
 
@@ -47,17 +48,20 @@ async def chat(runtime: tw.Runtime, session: int) -> None:
         assert not (await (await runtime.send(str(session), "Go on.")).outcome()).failure
 
 
-async def send_photo(runtime: tw.Runtime) -> None:
-    data = base64.b64encode(b"\xff\xd8\xff\xe0" + random.randbytes(PHOTO_BYTES)).decode()
-    turn = await runtime.send("photo", [{"type": "image", "media_type": "image/jpeg", "data": data}])
-    assert not (await turn.outcome()).failure
+async def send_photos(runtime: tw.Runtime, count: int) -> None:
+    for number in range(count):
+        data = base64.b64encode(b"\xff\xd8\xff\xe0" + random.randbytes(PHOTO_BYTES)).decode()
+        turn = await runtime.send(str(number), [{"type": "image", "media_type": "image/jpeg", "data": data}])
+        assert not (await turn.outcome()).failure
 
 
 async def measure() -> None:
     deltas = await growth(
         ScriptedProvider(always=reply), lambda runtime: asyncio.gather(*(chat(runtime, n) for n in range(SESSIONS)))
     )
-    photo = await growth(ScriptedProvider(always="A photo."), send_photo)
+    photo, photos = [
+        await growth(ScriptedProvider(always="A photo."), partial(send_photos, count=count)) for count in (1, PHOTOS)
+    ]
     print_table(
         f"{SESSIONS} sessions each take {TURNS} turns of {DELTAS} deltas.",
         ["Stored", "Pages in use", "With free pages, which later turns use"],
@@ -67,6 +71,7 @@ async def measure() -> None:
                 *(f"{n / (SESSIONS * TURNS * DELTAS):.0f} bytes" for n in deltas),
             ],
             ["A photo of 2 MB", *(f"{n / PHOTO_BYTES:.2f}x its size" for n in photo)],
+            [f"Each of {PHOTOS} such photos", *(f"{n / PHOTO_BYTES / PHOTOS:.2f}x its size" for n in photos)],
         ],
     )
 

@@ -3,6 +3,7 @@
 Values are stored as JSON in bytes, which keeps NUL whole on any database.
 """
 
+import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from msgspec.structs import astuple, replace
 from turnwire.blocks.events import Event, Json, from_dict
 from turnwire.blocks.jsontext import MAX_DEPTH, encodable, too_deep
 from turnwire.blocks.messages import Message
-from turnwire.runtime import packing
+from turnwire.runtime import packing, sharing
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, claim_lost, require_claim
 
@@ -179,7 +180,8 @@ async def page(tx: Transaction, session: str, after: int, through: int) -> list[
     last = f"(SELECT max(last_seq) FROM ({starts}) AS starts WHERE start < {PAGE_BYTES})"
     sql = f"{_SELECT} AND last_seq <= {last} ORDER BY last_seq"
     rows = await tx.fetch(sql, session, after, session, after, session, min(after + PAGE, through))
-    return [batch.after(after) for batch in _batches(rows) if batch.last_seq > after]
+    batches = await _whole(tx, session, [batch for batch in _batches(rows) if batch.last_seq > after], PAGE_BYTES)
+    return [batch.after(after) for batch in batches]
 
 
 async def require_shown(tx: Transaction, session: str, shown: tuple[int, str, float] | None) -> None:
@@ -195,9 +197,8 @@ async def require_shown(tx: Transaction, session: str, shown: tuple[int, str, fl
     )
     if not rows or rows[0][0] == time:
         return
-    held = _batches(
-        await tx.fetch(f"{_SELECT} ORDER BY last_seq LIMIT 1", session, seq - 1)
-    )  # It may have been packed.
+    # It may have been packed.
+    held = _batches(await tx.fetch(f"{_SELECT} ORDER BY last_seq LIMIT 1", session, seq - 1))
     if not any(batch.first_seq <= seq <= batch.last_seq and batch.time == time for batch in held):
         message = f"The database has lost entry {seq} of session {session!r} in a failover. Take a new snapshot."
         raise Refused("STALE_TURN", message, turn)
@@ -206,15 +207,15 @@ async def require_shown(tx: Transaction, session: str, shown: tuple[int, str, fl
 async def of_turn(tx: Transaction, turn: TurnRow) -> list[Batch]:
     sql = f"{_SELECT} AND last_seq <= ? AND turn = ? ORDER BY last_seq"
     rows = await tx.fetch(sql, turn.session, turn.first_seq - 1, turn.last_seq or MAX_SEQ, turn.id)
-    return _batches(rows)
+    return await _whole(tx, turn.session, _batches(rows))
 
 
-async def pack(tx: Transaction, session: SessionRow, turn: str, after: int, before: int) -> int | None:
+async def pack(tx: Transaction, session: SessionRow, turn: TurnRow, after: int) -> int | None:
     """Put each run of small rows, in the next page of an ended turn, into one. Give the seq to go on after, if any."""
     rows = await tx.fetch(
         "SELECT first_seq, last_seq, time, CASE WHEN length(lines) <= ? THEN lines END FROM turnwire_batches"
         " WHERE session = ? AND last_seq > ? AND last_seq < ? AND turn = ? ORDER BY last_seq LIMIT ?",
-        *(packing.SMALL_BYTES, session.id, after, before, turn, packing.MAX_ROWS),
+        *(packing.SMALL_BYTES, session.id, after, turn.last_seq, turn.id, packing.MAX_ROWS),
     )
     if session.deleting:
         return None
@@ -222,13 +223,25 @@ async def pack(tx: Transaction, session: SessionRow, turn: str, after: int, befo
         first_seq, (_, last_seq, time, _) = run[0][0], run[-1]
         sql = "DELETE FROM turnwire_batches WHERE session = ? AND last_seq >= ? AND last_seq <= ?"
         await tx.execute(sql, session.id, first_seq, last_seq)
-        await insert(tx, session.id, Batch(turn, first_seq, last_seq, time, packing.packed(run)))
+        await insert(tx, session.id, Batch(turn.id, first_seq, last_seq, time, packing.packed(run)))
     return rows[-1][1] if len(rows) == packing.MAX_ROWS else None
 
 
 def _batches(rows: Iterable[Sequence[Any]]) -> list[Batch]:
     """The commits that these rows hold."""
     return [Batch(turn, *commit) for turn, *row in rows for commit in packing.commits(row)]
+
+
+async def _whole(tx: Transaction, session: str, batches: list[Batch], limit: float = math.inf) -> list[Batch]:
+    """Put back the texts that the batches share with their turns' messages, and stop once those reach the limit."""
+    restorer, size = sharing.Restorer(tx, session), 0
+    for place, batch in enumerate(batches):
+        if sharing.is_shared(batch.lines):
+            batches[place] = replace(batch, lines=await restorer.whole(batch.turn, batch.lines))
+            size += len(batches[place].lines)
+            if size >= max(limit, len(restorer.messages) / 8):  # Each page reads the messages again, so few must do.
+                return batches[: place + 1]
+    return batches
 
 
 async def _extend(tx: Transaction, session: SessionRow, batch: Batch) -> Batch:

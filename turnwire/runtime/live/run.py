@@ -20,7 +20,7 @@ from turnwire.loop.executor import RunningTools
 from turnwire.loop.hooks import Emit, Recorder
 from turnwire.loop.limits import Halt
 from turnwire.loop.outcome import Outcome
-from turnwire.runtime import log
+from turnwire.runtime import log, sharing
 from turnwire.runtime.database import AmbiguousCommit, Database, Reading, StorageError, T, Unreachable, Writing, logger
 from turnwire.runtime.live import processes
 from turnwire.runtime.live.histories import Histories, Known
@@ -199,14 +199,16 @@ class Work:
         with suppress(Refused):  # Then it is the next owner's to retire.
             await self.persist(worker.session, partial(running.end_worker, worker=worker))
 
-    async def pack(self, session: str, turn: str, first_seq: int, end_seq: int) -> None:
-        """Pack an ended turn's log, a page to a commit. Rows that are left as they were only take more room."""
-        after: int | None = first_seq - 1
+    async def pack(self, turn: TurnRow) -> None:
+        """Pack an ended turn's rows, a page to a commit. Rows that are left as they were only take more room."""
+        after: int | None = turn.first_seq - 1
         async with self._packing:  # Many at once would hold up the commits of live turns.
             with suppress(Refused):
                 while after is not None and not self.overdue.is_set():
-                    page = partial(log.pack, turn=turn, after=after, before=end_seq)
-                    after = await self.database.write(session, page, pure=True)
+                    page = partial(log.pack, turn=turn, after=after)
+                    after = await self.database.write(turn.session, page, pure=True)
+                if len(turn.messages) >= sharing.LONG_BYTES and not self.overdue.is_set():
+                    await self.database.write(turn.session, partial(sharing.share, turn=turn), pure=True)
 
     def _finish(self, token: object) -> None:
         self._under_way.discard(token)
@@ -297,10 +299,8 @@ class Run(Recorder):
             settled = await self._end(await self._last_append(*release), ended)
             released = bool(release)
             await self._conclude(settled, ended)
-            if self._commits >= PACK_FROM:
-                self._work.spawn(
-                    self._work.pack(self.claim.session, self.claim.turn, self.first_seq, self._last_seq + 1)
-                )
+            if self._commits >= PACK_FROM or len(settled.turn.messages) >= sharing.LONG_BYTES:
+                self._work.spawn(self._work.pack(settled.turn))
         except Refused as refusal:
             self._refuse(refusal)
         await self._tools.until_stopped()

@@ -383,9 +383,8 @@ def admission(
         checked_json(context, "context"),
         checked_json(as_json(answers) if isinstance(answers, Mapping) else answers, "answers"),
     )
-    asked = (
-        [kind, text, message_id, replaces] if message_id or replaces else [kind, text]
-    )  # As stored receipts have it.
+    # As stored receipts have it.
+    asked = [kind, text, message_id, replaces] if message_id or replaces else [kind, text]
     return Admission(
         kind=kind,
         session=session,

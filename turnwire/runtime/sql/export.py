@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
+from msgspec.structs import replace
 
 from turnwire.blocks.events import (
     BlockDelta,
@@ -24,7 +25,7 @@ from turnwire.blocks.events import (
 from turnwire.blocks.messages import Message, checked_input, validate
 from turnwire.blocks.retry import rewound
 from turnwire.blocks.state import TurnState
-from turnwire.runtime import log
+from turnwire.runtime import log, sharing
 from turnwire.runtime.log import PAGE, Batch, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, check_id, corrupt, session_deleted, session_not_found
 from turnwire.runtime.rows import NULL, CallRow, SessionRow, Transaction, TurnRow, WorkerRow, find, save, select
@@ -68,8 +69,8 @@ async def stretch(tx: Transaction, boundary: SessionRow, after: int) -> Contents
         raise corrupt(id, f"its log stops at entry {after}")
     starting, span = "session = ? AND first_seq > ? AND first_seq <= ?", (id, after, batches[-1].last_seq)
     turns = await select(tx, TurnRow, starting, *span)
-    where = f"session = ? AND turn IN (SELECT id FROM turnwire_turns WHERE {starting}) ORDER BY started, block"
-    return Contents(boundary, turns, await select(tx, CallRow, where, id, *span), batches)
+    where = f"turn IN (SELECT id FROM turnwire_turns WHERE {starting}) ORDER BY started, block"
+    return Contents(boundary, turns, await sharing.whole_calls(tx, id, where, *span), batches)
 
 
 async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> None:
@@ -83,10 +84,13 @@ async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> N
     await require_free(tx, session, "write")
     contents.session.updated = contents.session.active = tx.now  # Or expiry might take it at once.
     contents.session.imported = tx.now
-    for row in (contents.session, *contents.turns, *contents.calls):
+    for row in (contents.session, *contents.turns):
         await save(tx, row)
+    originals = {turn.id: sharing.Originals(turn.messages) for turn in contents.turns}
+    for call in contents.calls:
+        await save(tx, replace(call, result=originals[call.turn].shared(call.result)))
     for batch in contents.batches:
-        await log.insert(tx, session.id, batch)
+        await log.insert(tx, session.id, replace(batch, lines=originals[batch.turn].shared(batch.lines)))
 
 
 Time = Annotated[float, Meta(ge=0, le=2**35)]
