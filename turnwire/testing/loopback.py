@@ -71,7 +71,7 @@ class _Received(NamedTuple):
     keeps_alive: bool
 
 
-class _Reader:
+class _Inbox:
     """Turns a client's bytes into requests. The parser calls each `on_` method."""
 
     def __init__(self, reply: Callable[[bytes], None]) -> None:
@@ -157,7 +157,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._reader = _Reader(self._transport.write)
+        self._inbox = _Inbox(self._transport.write)
         self._others.add(self._transport)
         self._has_room.set()
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -178,14 +178,14 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            self._reader.feed(data)
+            self._inbox.feed(data)
         except httptools.HttpParserError as error:
             self._refuse(f"The request is not valid HTTP: {error}.")
         self._answer_waiting()
 
     def _answer_waiting(self) -> None:
-        while self._reader.received and not (self._rest or self._transport.is_closing()):
-            method, target, headers, body, *_ = self._received = self._reader.received.popleft()
+        while self._inbox.received and not (self._rest or self._transport.is_closing()):
+            method, target, headers, body, *_ = self._received = self._inbox.received.popleft()
             if encoding := headers.get("content-encoding"):
                 try:
                     body = decompressed(body, "The request", encoding.lower())
