@@ -13,12 +13,13 @@ TARGETS = {
 }
 
 
-# An https URL makes us load the trust store, which an SDK does for any URL. So the program does that by itself.
+# An https URL makes us load the trust store, which an SDK does for any URL. So the program takes that step itself.
 OURS = """
-import asyncio, httpx2, turnwire as tw
-httpx2.create_ssl_context()
+import asyncio, turnwire as tw
 async def main():
-    events = [event async for event in tw.provider({spec!r}, base_url={url!r}, api_key="dummy").stream("Hi")]
+    provider = tw.provider({spec!r}, base_url={url!r}, api_key="dummy")
+    provider.direct_tls()
+    events = [event async for event in provider.stream("Hi")]
     assert not events[-1].failure
 asyncio.run(main())
 """

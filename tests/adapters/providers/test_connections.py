@@ -1,11 +1,15 @@
 import asyncio
 import gc
+import os
+import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from turnwire.testing import Gate, Reply
 
@@ -148,6 +152,67 @@ for events in unfinished:
     next(events)
 """
     run_program(source, replay_server(always=HELLO.delay(0.001)).url)
+
+
+@pytest.fixture
+async def self_signed(tmp_path, monkeypatch):
+    """The URL of a server that says hello over TLS, and the file of its certificate."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate, key)
+
+    async def hello(request):
+        return web.Response(body=HELLO.encode("openai-chat"))
+
+    server = RawTestServer(hello)
+    await server.start_server(ssl=context)
+    yield str(server.make_url("")), str(certificate)
+    await server.close()
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "refused(); name(); accepted()",
+        "name(); accepted(); forget(); refused()",
+        "name(); import aiohttp; forget(); refused()",
+    ],
+)
+async def test_a_new_client_trusts_what_the_environment_names_at_the_time(self_signed, steps):
+    url, certificate = self_signed
+    source = f"""
+import os
+def name(): os.environ["SSL_CERT_FILE"] = {certificate!r}
+def forget(): del os.environ["SSL_CERT_FILE"]
+def accepted(): asyncio.run(ask(make("openai-chat:m")))
+def refused(): assert "certificate" in list(make("openai-chat:m").stream_sync("Hi"))[-1].failure.message
+{steps}
+"""
+    await asyncio.to_thread(run_program, source, url)
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or not os.path.isfile(ssl.get_default_verify_paths().openssl_cafile),
+    reason="Only on Linux does httpx2 trust OpenSSL's own store.",
+)
+async def test_the_systems_certificates_are_loaded_once_and_are_the_sdks(self_signed):
+    source = """
+import ssl
+contexts, wrap = [], ssl.SSLContext.wrap_bio
+ssl.SSLContext.wrap_bio = lambda context, *args, **options: contexts.append(context) or wrap(context, *args, **options)
+list(make("openai-chat:m").stream_sync("Hi"))
+assert "httpx2" not in sys.modules
+import httpx2
+ours, theirs = contexts[0], httpx2.create_ssl_context()
+assert set(ours.get_ca_certs(True)) == set(theirs.get_ca_certs(True))
+assert (ours.verify_mode, ours.check_hostname) == (ssl.CERT_REQUIRED, True)
+"""
+    await asyncio.to_thread(run_program, source, self_signed[0])
 
 
 @pytest.mark.slow

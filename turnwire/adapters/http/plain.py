@@ -40,9 +40,10 @@ class PlainProvider(HttpProvider[Any]):
 
     def connect(self) -> Any:
         if self.goes_direct():
+            tls = self.direct_tls() if urlsplit(self.base_url).scheme == "https" else None
             from turnwire.adapters.http.direct import DirectClient
 
-            return DirectClient(self.tls() if urlsplit(self.base_url).scheme == "https" else None)
+            return DirectClient(tls)
         httpx = import_module(self.library)
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=100)
         return httpx.AsyncClient(verify=self.tls(), limits=limits)
@@ -54,6 +55,10 @@ class PlainProvider(HttpProvider[Any]):
     def tls(self) -> SSLContext:
         """The certificates that its own clients trust."""
         return certificates(import_module(self.library).create_ssl_context)
+
+    def direct_tls(self) -> SSLContext | None:
+        """The same for our own client, or None if aiohttp's own will do. It is asked before aiohttp is imported."""
+        return self.tls()
 
     @staticmethod
     async def disconnect(client: Any) -> None:

@@ -5,7 +5,10 @@ take the raw response from it, and none of its models or streams.
 """
 
 import os
+import ssl
+import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from inspect import iscoroutinefunction
 from typing import Any, ClassVar
@@ -64,6 +67,10 @@ class SdkProvider(PlainProvider):
 
     def uses_sdk(self) -> bool:
         return self._given_client is not None
+
+    def direct_tls(self) -> ssl.SSLContext | None:
+        # To import httpx2 and load the same store again would be a quarter of a new process's first reply.
+        return None if _aiohttp_has_system_store() and _uses_system_store() else self.tls()
 
     def ambient_headers(self) -> dict[str, str]:
         """What the SDK would send besides the key."""
@@ -145,6 +152,18 @@ class OpenAISdkProvider(SdkProvider):
 
     def classify(self, error: Exception) -> Failure:
         return classify(error, vendor=self.vendor)
+
+
+def _uses_system_store() -> bool:
+    """Whether httpx2 and aiohttp would now both trust OpenSSL's own store, and nothing else."""
+    is_chosen = "SSL_CERT_FILE" in os.environ or "SSL_CERT_DIR" in os.environ
+    return sys.platform == "linux" and not is_chosen and ssl.get_default_verify_paths().cafile is not None
+
+
+@cache
+def _aiohttp_has_system_store() -> bool:
+    """aiohttp loads its store once, on import. If that is past, the variables may have named another at the time."""
+    return "aiohttp" not in sys.modules and _uses_system_store()
 
 
 def _openai_headers() -> dict[str, str]:
