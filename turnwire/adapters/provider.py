@@ -8,7 +8,6 @@ from contextlib import aclosing, closing, contextmanager
 from dataclasses import replace
 from math import inf
 from time import monotonic
-from types import TracebackType
 from typing import Any, Self, Unpack
 
 import msgspec
@@ -309,26 +308,24 @@ class Attempt:
                 yield notices
             is_plain = not (fitted.aliases or fitted.owed_call)
             async with aclosing(provider.read(request, parser)) as reads:
-                while not parser.closed:
-                    if not parser.tracker.messages:
-                        self._meter.expect_reply()
-                    with watchdog:
-                        batch = await anext(reads, None)
-                    if batch is None:
-                        break
-                    if self.first_chunk_at is None and parser.tracker.messages:
-                        self.first_chunk_at = monotonic()
-                    if not provider.is_cli:
-                        watchdog.linger(min(LINGER, (self._wall - monotonic()) / 2) if parser.ended else None)
-                    if batch:
-                        watchdog.progress()
-                    has_news = self._updates and parser.tracker.changed and not parser.closed
-                    if has_news and (update := await self._meter.update()):
-                        batch = [*batch, update]
-                    elif parser.closed:
-                        batch = await self._meter.ending(batch)
-                    if batch:
-                        yield batch if is_plain and not parser.closed else self._finished(batch)
+                with watchdog:
+                    self._meter.expect_reply()
+                    watchdog.begin_read()
+                    async for batch in reads:
+                        watchdog.end_read(batch)
+                        if self.first_chunk_at is None:
+                            self._note_beginning()
+                        if parser.closed:
+                            if batch := await self._meter.ending(batch):
+                                yield self._finished(batch)
+                            break
+                        if (parser.ended or watchdog.lingering is not None) and not provider.is_cli:
+                            watchdog.linger(min(LINGER, (self._wall - monotonic()) / 2) if parser.ended else None)
+                        if self._updates and parser.tracker.changed and (update := await self._meter.update()):
+                            batch = [*batch, update]
+                        if batch:
+                            yield batch if is_plain else self._finished(batch)
+                        watchdog.begin_read()
         except ProviderError as error:
             failure = error.failure
         except Exception as error:
@@ -344,6 +341,12 @@ class Attempt:
     def mended(self, failure: Failure) -> Trial | None:
         """The trial by which this request may be accepted, now that it has been refused. None if there is none."""
         return self._fitter.mend(self._request, self._trial, failure, self._provider.body) if failure.native else None
+
+    def _note_beginning(self) -> None:
+        if self._parser.tracker.messages:
+            self.first_chunk_at = monotonic()
+        else:
+            self._meter.expect_reply()
 
     def _finished(self, batch: list[Event]) -> list[Event]:
         """The batch under the user's own names, and with the ending that it may close on judged and redacted."""
@@ -410,14 +413,15 @@ class Silence(Exception):
 class Watchdog:
     """Keeps the limits on a stream's silence with one timer: a timeout around each read would triple a stream's cost.
 
-    Enter it around each read. Only time spent inside counts, so a slow reader is never blamed on the provider.
+    Enter it around all the reads, and mark where each begins and ends. Only the time between those marks counts, so a
+    slow reader is never blamed on the provider.
     """
 
     def __init__(self, idle_timeout: float | None, progress_timeout: float | None) -> None:
         self._loop = asyncio.get_running_loop()
         self._idle_timeout = inf if idle_timeout is None else idle_timeout
         self._progress_timeout = inf if progress_timeout is None else progress_timeout
-        self._linger: float | None = None
+        self.lingering: float | None = None
         self._reader: asyncio.Task[Any] | None = None
         self._cancelling = 0  # The reader's count before this read, to tell our cancellation from anyone else's.
         self._read_began = 0.0
@@ -428,19 +432,25 @@ class Watchdog:
         self._arm(min(self._limits()))
 
     def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.end_read(())
+
+    def begin_read(self) -> None:
         self._reader = reader = asyncio.current_task(self._loop)
         self._cancelling = reader.cancelling() if reader else 0
         self._read_began = monotonic()
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+    def end_read(self, events: Sequence[Event]) -> None:
+        """Any event is progress. Raises Silence, in place of the cancellation by which it broke the read off."""
         reader, self._reader = self._reader, None
-        self._waited += monotonic() - self._read_began
+        if events:
+            self._waited, self._forgiven = 0.0, False
+        else:
+            self._waited += monotonic() - self._read_began
         if self._silence and reader and reader.uncancel() <= self._cancelling:
             raise self._silence from None
-
-    def progress(self) -> None:
-        self._waited = 0.0
-        self._forgiven = False
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -450,13 +460,12 @@ class Watchdog:
             yield
         finally:
             self._pauses -= 1
-            self._read_began = monotonic()
-            self.progress()
+            self._read_began, self._waited, self._forgiven = monotonic(), 0.0, False
 
     def linger(self, seconds: float | None) -> None:
         """Wait at most this long for progress, or with None, as long as before."""
-        if seconds != self._linger:
-            self._linger = seconds
+        if seconds != self.lingering:
+            self.lingering = seconds
             self.stop()
             self._arm(min(self._limits()))
 
@@ -464,7 +473,7 @@ class Watchdog:
         self._timer.cancel()
 
     def _limits(self) -> tuple[float, float]:
-        return self._idle_timeout, min(self._progress_timeout, self._linger or inf)
+        return self._idle_timeout, min(self._progress_timeout, self.lingering or inf)
 
     def _arm(self, seconds: float) -> None:
         self._timer = self._loop.call_later(seconds, self._check, monotonic() + seconds)

@@ -20,6 +20,7 @@ KEEP_ALIVES = frozenset({"ping", "keepalive", "keep-alive", "keep_alive", "heart
 
 _FIELDS = (b"data:", b"event:", b"error:", b"retry:", b"id:")
 _FIELD_OR_COMMENT = re.compile(rb"[\w-]*:")
+_LF = ord("\n")
 _SLICE = 1024 * 1024
 _SHALLOW = 2 * MAX_DEPTH  # So few bytes cannot nest past the limit.
 _ERROR_LINE = len(b"event: error \r\n")  # A longer `event:` line names something else.
@@ -156,6 +157,11 @@ class EventFramer(Framer):
         """The current frame is a JSON object outside any event or array."""
         return self._bare is not None and self._data.startswith(b"{")
 
+    def feed(self, chunk: bytes) -> Iterator[Any]:
+        if 0 < len(chunk) <= _SLICE and chunk[-1] == _LF and self.has_text and not (self._partial or self._after_cr):
+            return self.frames(chunk.splitlines(True))  # Whole lines, as a live model sends them.
+        return super().feed(chunk)
+
     def discard(self) -> None:
         super().discard()
         self._data.clear()
@@ -182,9 +188,9 @@ class EventFramer(Framer):
                 yield from self._odd_line(line)
             elif size <= 2 and line.isspace():
                 self._event = b""
-            elif line[:5] == b"data:":
+            elif len(data := line.removeprefix(b"data:")) < size:
                 try:
-                    frame = decode(line[5:]) if size <= _SHALLOW else self._decode(line[5:])
+                    frame = decode(data) if size <= _SHALLOW else self._decode(data)
                 except ValueError:
                     yield from self._odd_line(line)
                 else:
@@ -195,11 +201,6 @@ class EventFramer(Framer):
             else:
                 yield from self._odd_line(line)
             self.offset += size
-
-    def _feed(self, chunk: bytes) -> Iterator[Any]:
-        if chunk[-1:] == b"\n" and self.has_text and not (self._partial or self._after_cr):  # As a live model sends it.
-            return self.frames(chunk.splitlines(keepends=True))
-        return super()._feed(chunk)
 
     def _odd_line(self, line: bytes) -> Iterator[Any]:
         """Any line that is not a whole frame or a plain `event:` line."""
@@ -299,11 +300,11 @@ class AwsFramer(EventFramer):
             raise EOFError
         yield from super().last_frames(line)
 
-    def _feed(self, chunk: bytes) -> Iterator[Any]:
+    def feed(self, chunk: bytes) -> Iterator[Any]:
         if self._decoder or (not self._is_text and is_event_stream(chunk)):
             return self._binary_frames(chunk)
         self._is_text = self._is_text or bool(chunk)
-        return super()._feed(chunk)
+        return super().feed(chunk)
 
     def _binary_frames(self, chunk: bytes) -> Iterator[Any]:
         try:
