@@ -1,6 +1,8 @@
 """Marks that tell an API how far to cache a prompt, and for how long."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain, repeat
+from operator import contains
 from typing import Any
 
 from turnwire.adapters.building.request import Request, present
@@ -34,10 +36,12 @@ def place_marks(request: Request, tools: list[Json], system: list[Json], message
     Ours go at the end, after the fixed prefix, and where the previous request ended, since a lookup goes only 20 blocks
     back. Past four marks, the end comes first and the user's next.
     """
-    lists = [tools, system, *(content for message in messages if isinstance(content := message["content"], list))]
-    given = [(place, at) for place, blocks in enumerate(lists) for at, it in enumerate(blocks) if "cache_control" in it]
-    if not (given or request.cache):
+    lists = [tools, system, *[content for message in messages if isinstance(content := message["content"], list)]]
+    has_marks = any(map(contains, chain.from_iterable(lists), repeat("cache_control")))
+    if not (has_marks or request.cache):
         return
+    searched = enumerate(lists if has_marks else ())
+    given = [(place, at) for place, blocks in searched for at, block in enumerate(blocks) if "cache_control" in block]
     info, wanted = request.info, given[::-1]
     if request.cache:
         prompts = [message["content"] for message in messages if message["role"] != "assistant"][-2:]

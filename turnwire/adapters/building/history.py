@@ -202,7 +202,7 @@ def split_system(steps: list[Step]) -> tuple[list[PromptStep], list[Step]]:
 def _with_system_placed(steps: list[Step], where: SystemPlace) -> list[Step]:
     """A later system message that cannot stand as one is sent as the user's. At the front, it would break the cache."""
     opening = 0 if where == "never" else sum(1 for _ in takewhile(lambda step: step.role == "system", steps))
-    if all(step.role != "system" for step in steps[opening:]):
+    if "system" not in [step.role for step in steps[opening:]]:
         return steps
     if where != "after_user":
         return [*steps[:opening], *map(_as_user, steps[opening:])]
@@ -271,9 +271,14 @@ def arrange(history: History, target: Target, tool_names: Container[str] = ()) -
         own = "dialect" in message and role == "assistant" and target.wrote(message)
         parts: list[Any] = []
         step = ReplyStep(message, own, parts, []) if role == "assistant" else PromptStep(role, parts, message)
+        if isinstance(content, str):
+            if content and not content.isspace():
+                parts.append({"type": "text", "text": content})
+                steps.append(step)
+            continue
         has_substance = False
         part: Any
-        for part in ({"type": "text", "text": content},) if isinstance(content, str) else content:
+        for part in content:
             kind = part["type"]
             if kind in _SAID:
                 if (text := part["text"]) and not text.isspace():
