@@ -186,9 +186,8 @@ class Provider(ABC):
         if (tokens := await self._count(request)) is not None:
             return TokenCount(tokens, estimated=False)
         with refusing():
-            parser, names = self.parser(""), {tool.name for tool in request.tools}
-            sent = valid_history(request.history, parser.dialect, parser.issuer, names)
-        return TokenCount(estimate_tokens(replace(request, history=sent)), estimated=True)
+            request = _with_valid_history(request, self.parser(""))
+        return TokenCount(estimate_tokens(request), estimated=True)
 
     async def _count(self, request: Request) -> int | None:
         """The API's count, or None if it gives none."""
@@ -229,6 +228,11 @@ def _request(history: str | History, tools: Sequence[ToolSpec | HasSpec | Json],
         history = [{"role": "user", "content": history}]
     specs, native_tools = sort_tools(tools)
     return Request(history=history, tools=specs, native_tools=native_tools, **settings)
+
+
+def _with_valid_history(request: Request, parser: Parser) -> Request:
+    names = {tool.name for tool in request.tools}
+    return replace(request, history=valid_history(request.history, parser.dialect, parser.issuer, names))
 
 
 @contextmanager
@@ -301,9 +305,7 @@ class Attempt:
                 self._fitted = fitted = self._fitter.fit(request, self._trial)
                 request, self._owed = fitted.request, fitted.owed_call
                 if not provider.takes_stored_history:
-                    names = {tool.name for tool in request.tools}
-                    history = valid_history(request.history, parser.dialect, parser.issuer, names)
-                    request = replace(request, history=history)
+                    request = _with_valid_history(request, parser)
             if fitted.notices and (notices := self._fitter.untold(fitted.notices)):
                 yield notices
             is_plain = not (fitted.aliases or fitted.owed_call)

@@ -11,7 +11,7 @@ from itertools import repeat, takewhile
 from typing import Any, NamedTuple
 
 from turnwire.blocks.events import Compacted, Json, to_dict
-from turnwire.blocks.messages import History, Message, copy_of, is_users
+from turnwire.blocks.messages import History, Message, copy_of, is_users, shown_text
 
 SIGNATURES = frozenset({"signature", "encrypted_content", "thoughtSignature", "reasoning_details", "reasoning_opaque"})
 """The keys of `native` that hold signed reasoning, on one wire or another."""
@@ -141,8 +141,7 @@ def _has_marker(history: History) -> bool:
 
 
 def _shown(result: Json, characters: int) -> Any:
-    text = result["text"] if result.get("shown") is None else result["shown"]
-    media = result.get("parts") or []
+    text, media = shown_text(result), result.get("parts") or []
     if len(text) + IMAGE_CHARACTERS * len(media) <= characters:
         return result
     room = characters // 2 // IMAGE_CHARACTERS

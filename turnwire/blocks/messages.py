@@ -128,6 +128,12 @@ def text_of(message: Message) -> str:
     return "".join(part["text"] for part in parts_of(message) if part["type"] == "text")
 
 
+def shown_text(result: Mapping[str, Any]) -> str:
+    """What the model is given of a result."""
+    text: str = result.get("text", "") if result.get("shown") is None else result["shown"]
+    return text
+
+
 def calls_of(message: Message) -> list[CallPart]:
     """Give the tool calls in a `message`."""
     return [part for part in parts_of(message) if part["type"] == "tool_call"]

@@ -465,7 +465,7 @@ class Tracker:
     @property
     def has_messages(self) -> bool:
         """Whether a message has started."""
-        return self._counts["m"] > 0
+        return bool(self.messages)
 
     def new_id(self, letter: str) -> str:
         """Give the next id of a message (`m`) or a block (`b`)."""

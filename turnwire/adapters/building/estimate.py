@@ -10,7 +10,7 @@ from typing import Any
 
 from turnwire.adapters.building.request import Request
 from turnwire.blocks.jsontext import dumps
-from turnwire.blocks.messages import Message, parts_of
+from turnwire.blocks.messages import Message, parts_of, shown_text
 
 FRAMING = 4
 """What a wire wraps each message, call or result in."""
@@ -71,8 +71,7 @@ def _part_tokens(part: Mapping[str, Any]) -> int:
         case "tool_call":
             return FRAMING + text_tokens(f"{part.get('name')} {part.get('text') or dumps(part.get('input'))}")
         case "tool_result":
-            text = part.get("text", "") if part.get("shown") is None else part["shown"]
-            return FRAMING + text_tokens(text) + sum(map(_part_tokens, part.get("parts") or ()))
+            return FRAMING + text_tokens(shown_text(part)) + sum(map(_part_tokens, part.get("parts") or ()))
         case "native":
             return min(text_tokens(dumps(part.get("data"))), PAGE)  # A large one is media, or encrypted.
     return text_tokens(part.get("text", ""))

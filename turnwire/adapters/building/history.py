@@ -25,6 +25,7 @@ from turnwire.blocks.messages import (
     Message,
     ResultPart,
     is_media,
+    shown_text,
     validate,
 )
 
@@ -77,9 +78,7 @@ class PairedCall:
         """What the model is told."""
         if self.result is None:
             return NO_RESULT
-        text = self.result.get("shown")
-        if text is None:
-            text = self.result["text"]
+        text = shown_text(self.result)
         return "The tool failed." if self.result.get("is_error") and not text.strip() else text
 
     @property
@@ -193,15 +192,19 @@ def for_request(request: Request, target: Target, system: SystemPlace = "anywher
 
 def split_system(steps: list[Step]) -> tuple[list[PromptStep], list[Step]]:
     """The opening system messages, and the rest, for wires whose conversation the user has to open."""
-    system: list[Any] = list(takewhile(lambda step: step.role == "system", steps))
+    system = _opening(steps)
     if not (rest := steps[len(system) :]):
         raise ValueError("There is nothing to send: the history has only system messages.")
     return system, [continuation(), *rest] if isinstance(rest[0], ReplyStep) else rest
 
 
+def _opening(steps: list[Step]) -> list[Any]:
+    return list(takewhile(lambda step: step.role == "system", steps))
+
+
 def _with_system_placed(steps: list[Step], where: SystemPlace) -> list[Step]:
     """A later system message that cannot stand as one is sent as the user's. At the front, it would break the cache."""
-    opening = 0 if where == "never" else sum(1 for _ in takewhile(lambda step: step.role == "system", steps))
+    opening = 0 if where == "never" else len(_opening(steps))
     if "system" not in [step.role for step in steps[opening:]]:
         return steps
     if where != "after_user":

@@ -15,7 +15,7 @@ from turnwire.adapters.wire import Wire
 from turnwire.blocks.context import SIGNATURES, unsigned
 from turnwire.blocks.events import Json
 from turnwire.blocks.media import file_text, media_type_of, real_type
-from turnwire.blocks.messages import History, is_media, is_users, text_of, validate
+from turnwire.blocks.messages import History, is_media, is_users, shown_text, text_of, validate
 
 Key = tuple[int, int]
 """A message's place in its history, and a hash of something in it."""
@@ -155,8 +155,7 @@ def _with_media(part: Json, place: int, kept: Any) -> Json:
     parts = [kept(Piece(place, piece)) for piece in part.get("parts") or ()]
     part = {**part, "parts": [piece for piece in parts if piece["type"] != "text"]}
     if notes := [piece["text"] for piece in parts if piece["type"] == "text"]:
-        text = part["text"] if part.get("shown") is None else part["shown"]
-        part["shown"] = "\n".join(filter(None, [text, *notes]))
+        part["shown"] = "\n".join(filter(None, [shown_text(part), *notes]))
     return part
 
 

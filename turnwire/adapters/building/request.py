@@ -260,6 +260,11 @@ def is_forced(choice: str | None) -> bool:
     return choice not in (None, "auto", "none")
 
 
+def names_a_tool(choice: str | None) -> bool:
+    """Whether this `tool_choice` demands a call of one tool."""
+    return is_forced(choice) and choice != "required"
+
+
 def tool_choice_of(request: Request) -> str | None:
     """The choice to send. Wires refuse one that comes without tools."""
     choice = request.tool_choice

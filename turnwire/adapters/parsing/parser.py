@@ -54,7 +54,7 @@ class Parser(ABC):
         self.reported = Usage(), 0.0
         """The tokens and the cost that earlier attempts have reported of this stream, where a CLI waited."""
         self._framer = framer(self.tracker, max_frame)
-        self._max_stream = max_stream
+        self._max_stream, self._max_frames = max_stream, max_stream // 256
         self._frames = 0
         self._unknown_frames = 0
 
@@ -73,7 +73,7 @@ class Parser(ABC):
         if self.closed:
             return []
         failure = self._read(self._framer.feed(bytes(memoryview(chunk)) if type(chunk) is not bytes else chunk))
-        if not failure and (self._framer.offset > self._max_stream or self._frames * 256 > self._max_stream):
+        if not failure and (self._framer.offset > self._max_stream or self._frames > self._max_frames):
             failure = self._runaway()
         return self._end(failure) if failure else self.tracker.take()
 
@@ -165,7 +165,7 @@ class Parser(ABC):
         return None
 
     def _runaway(self) -> Failure:
-        size, frames = self._max_stream, self._max_stream // 256
+        size, frames = self._max_stream, self._max_frames
         passed = f"{size:,} bytes" if self._framer.offset > size else f"{frames:,} frames"
         return provider_failure("PROVIDER_PROTOCOL", f"The {self.dialect} stream ran past the limit of {passed}.")
 

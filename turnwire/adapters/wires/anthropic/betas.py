@@ -1,10 +1,9 @@
 """The beta flags without which the Messages API refuses a field, a tool or a block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from turnwire.blocks.events import Json
 
-BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _EDITING = "context-management-2025-06-27"
 _TOOLSETS = "mcp-client-2025-11-20"
 _BY_TOOL = {
@@ -17,9 +16,10 @@ _BY_TOOL = {
 }
 
 
-def betas_for(body: Json, given: str) -> list[str]:
-    """The flags that this body calls for, other than those of a feature that has one among the `given`."""
-    return [flag for flag in dict.fromkeys(_needed(body)) if flag[: -len("2026-01-01")] not in given]
+def with_betas(given: str, needed: Iterable[str]) -> str:
+    """The header that holds the `given` flags, and those `needed` for a feature that has none among them."""
+    added = (flag for flag in dict.fromkeys(needed) if flag[: -len("2026-01-01")] not in given)
+    return ",".join([given, *added]).lstrip(",")
 
 
 def compaction_in(body: Json) -> Json | None:
@@ -29,11 +29,12 @@ def compaction_in(body: Json) -> Json | None:
     return next((block for block in blocks if block.get("type") == "compaction"), None)
 
 
-def _needed(body: Json) -> Iterator[str]:
+def betas_for(body: Json) -> Iterator[str]:
+    """The flags that this body calls for."""
     thinking, types = body.get("thinking") or {}, [tool.get("type") for tool in body.get("tools") or ()]
     yield from (_BY_TOOL[kind] for kind in types if kind in _BY_TOOL)
     if "block_binding" in thinking:
-        yield BINDING_BETA
+        yield "thinking-binding-controls-2026-08-01"
     if thinking.get("display") == "updates":
         yield "thinking-display-updates-2026-08-18"
     if body.get("mcp_servers"):

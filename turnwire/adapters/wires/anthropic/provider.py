@@ -9,7 +9,7 @@ from turnwire.adapters.http.driver import RawResponse, given_or_env
 from turnwire.adapters.http.sdk import SdkProvider, custom_headers
 from turnwire.adapters.wires import ANTHROPIC
 from turnwire.adapters.wires.anthropic import bedrock
-from turnwire.adapters.wires.anthropic.betas import betas_for
+from turnwire.adapters.wires.anthropic.betas import betas_for, with_betas
 from turnwire.adapters.wires.anthropic.request import is_short
 from turnwire.blocks.events import Json
 
@@ -52,10 +52,10 @@ class AnthropicProvider(SdkProvider):
     def headers(self, body: Json, given: dict[str, str]) -> dict[str, str]:
         if _samples(body) and "anthropic_version" not in body:
             given = {"anthropic-version": "2023-06-01", **given}
-        if betas_for(body, ""):
+        if needed := list(betas_for(body)):
             defaults = getattr(self._given_client, "default_headers", self._ambient)
             flags = given.get(_BETA) or next((value for name, value in defaults.items() if name.lower() == _BETA), "")
-            given[_BETA] = ",".join([flags, *betas_for(body, flags)]).lstrip(",")
+            given[_BETA] = with_betas(flags, needed)
         return given
 
     def may_outlast_whole(self, request: Request) -> bool:

@@ -208,7 +208,6 @@ def _result(call: PairedCall, info: ModelInfo) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": call.id, "content": text}
     if call.is_error:
         block["is_error"] = True
-        block["content"] = text or "The tool failed."
     elif media := [_media(part) for part in call.media]:
         block["content"] = [text_part(text), *media] if text else media
     return marked(block, call.result, info)

@@ -5,7 +5,15 @@ from itertools import takewhile
 
 from turnwire.adapters.building.caching import place_marks
 from turnwire.adapters.building.history import CONTINUE, NO_REPLY, IdRule, Target, for_request, split_system
-from turnwire.adapters.building.request import Reasoning, Request, effort_of, present, text_part, tool_choice_of
+from turnwire.adapters.building.request import (
+    Reasoning,
+    Request,
+    effort_of,
+    names_a_tool,
+    present,
+    text_part,
+    tool_choice_of,
+)
 from turnwire.adapters.models.info import ModelInfo
 from turnwire.adapters.models.vendors import COMPATIBLE, VENDORS
 from turnwire.adapters.wires.openai_chat.fields import cache_fields, output_format
@@ -89,7 +97,7 @@ def _tools(request: Request) -> Json:
     ]
     tools = [*({"type": "function", "function": function} for function in functions), *request.native_tools]
     fields = present(tools=tools or None, tool_choice=(choice := tool_choice_of(request)))
-    if choice not in (None, "auto", "none", "required"):
+    if names_a_tool(choice):
         kind = "custom" if any(t.get("custom", {}).get("name") == choice for t in request.native_tools) else "function"
         fields["tool_choice"] = {"type": kind, kind: {"name": choice}}
     return fields

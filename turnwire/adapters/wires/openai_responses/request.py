@@ -16,7 +16,7 @@ from turnwire.adapters.building.history import (
     Target,
     for_request,
 )
-from turnwire.adapters.building.request import Request, effort_of, own_fields, present, tool_choice_of
+from turnwire.adapters.building.request import Request, effort_of, names_a_tool, own_fields, present, tool_choice_of
 from turnwire.adapters.models.info import ModelInfo
 from turnwire.adapters.wires.openai_chat.fields import JSON_MODE, cache_fields, output_format, with_breakpoint
 from turnwire.blocks.events import Json
@@ -37,9 +37,8 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     if request.system and isinstance(first := steps[0], PromptStep) and first.role == "system" and not first.message:
         if request.is_stored:  # Instructions are not carried over from the stored response.
             instructions = first.text
-        elif (
-            request.cache and info.cache_marks
-        ):  # The API's own mark is at the end, which no other conversation shares.
+        elif request.cache and info.cache_marks:
+            # The API's own mark is at the end, which no other conversation shares.
             steps[0] = PromptStep("system", [{**first.parts[0], "cache": True}])
         elif info.caches_instructions and steps[1:]:
             instructions = first.text
@@ -226,7 +225,7 @@ def _tools(request: Request) -> Json:
     ]
     tools = [*functions, *request.native_tools]
     choice: Any = tool_choice_of(request)
-    if choice not in (None, "auto", "none", "required"):
+    if names_a_tool(choice):
         named = (tool for tool in tools if tool.get("name", tool.get("type")) == choice)
         tool = next(named, {"type": "function", "name": choice})
         choice = present(type=tool["type"], name=tool.get("name"))
