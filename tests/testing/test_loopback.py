@@ -3,12 +3,14 @@
 import gzip
 import http.client
 import socket
+import zlib
 from contextlib import closing
 
 import httpx
 import pytest
 
 from turnwire.testing import HttpError, Recording, Reply
+from turnwire.testing.proxy import RecordingProxy
 
 pytestmark = pytest.mark.usefixtures("stub_requests")
 
@@ -24,7 +26,14 @@ def head(*lines, version="1.1", length=True):
 
 
 def connect(server):
-    return socket.create_connection(("127.0.0.1", server.port), timeout=30)
+    return socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=30)
+
+
+@pytest.fixture
+def behind_proxy(replay_server, tmp_path):
+    server = replay_server()
+    with closing(RecordingProxy(server.url, tmp_path, port=0, on_save=lambda path: None)) as proxy:
+        yield server, proxy
 
 
 def response_on(client):
@@ -119,15 +128,97 @@ def test_what_is_no_request_is_refused(replay_server, sent):
 
 def test_a_line_break_in_a_scripts_header_makes_no_second_header(replay_server, caplog):
     server = replay_server(HttpError(429, headers={"x-note": "a\r\nset-cookie: b"}))
-    with pytest.raises(httpx.TransportError):
-        httpx.post(f"{server.url}/v1/messages", content=BODY)
+    response = httpx.post(f"{server.url}/v1/messages", content=BODY)
+    assert (response.status_code, "set-cookie" in response.headers) == (500, False)
     assert "cannot hold a line break" in caplog.text
 
 
+def long_burst():
+    return Recording(b"data: %b\n\n" % (b"x" * 30_000_000))
+
+
 def test_a_client_that_leaves_in_a_long_burst_is_seen(replay_server):
-    server = replay_server(Recording(b"data: %b\n\n" % (b"x" * 30_000_000)))
+    server = replay_server(long_burst())
     with connect(server) as client:
         client.sendall(head() + BODY)
         client.recv(100)
-    server.requests[0].closed.wait()
+        assert not server.requests[0].finished
+    server.requests[0].finished.wait()
     assert server.requests[0].left_early
+
+
+@pytest.mark.parametrize("last", [head("Connection: close"), head(version="1.0")], ids=["close", "HTTP/1.0"])
+def test_a_slow_client_gets_each_long_burst_to_its_end(replay_server, last):
+    server = replay_server(always=long_burst())
+    with connect(server) as client:
+        client.sendall(head() + BODY + last + BODY)
+        assert all_of(client).count(b"x" * 1_000_000) == 60
+    for request in server.requests:
+        request.closed.wait()
+        assert (bool(request.finished), request.left_early) == (True, False)
+
+
+@pytest.mark.parametrize("wbits", [15, -15], ids=["zlib", "bare"])
+def test_a_deflated_body_is_undone(replay_server, wbits):
+    server = replay_server(REPLY)
+    packed = zlib.compress(BODY, wbits=wbits)
+    httpx.post(f"{server.url}/v1/messages", content=packed, headers={"content-encoding": "deflate"})
+    assert server.requests[0].body == BODY
+
+
+def test_an_old_client_is_not_told_to_go_on(replay_server):
+    with connect(replay_server(REPLY)) as client:
+        client.sendall(head("Expect: 100-continue", version="1.0") + BODY)
+        assert all_of(client).startswith(b"HTTP/1.1 200")
+
+
+def test_a_target_that_is_no_url_is_refused(replay_server):
+    with connect(replay_server()) as client:
+        client.sendall(b"GET http://[x/ HTTP/1.1\r\nHost: x\r\n\r\n")
+        assert response_on(client)[0] == 400
+
+
+def test_a_handler_that_raises_gives_a_500_and_finishes_the_request(replay_server, caplog):
+    server = replay_server(REPLY)
+    server.on_request = lambda request: 1 / 0
+    assert httpx.post(f"{server.url}/v1/messages", content=BODY).status_code == 500
+    server.requests[0].finished.wait()
+    assert "division by zero" in caplog.text
+
+
+def test_a_proxy_that_raises_gives_a_500(behind_proxy, monkeypatch):
+    monkeypatch.setattr("turnwire.testing.proxy.next_tape", lambda *_: 1 / 0)
+    assert httpx.post(f"{behind_proxy[1].url}/v1/messages", content=BODY).status_code == 500
+
+
+@pytest.mark.parametrize("form", SENT)
+def test_a_proxy_passes_on_a_request_in_any_form(behind_proxy, form):
+    server, proxy = behind_proxy
+    server.add(REPLY)
+    with connect(proxy) as client:
+        client.sendall(SENT[form].replace(b"/messages", b"/messages?a=%26"))
+        assert response_on(client) == (200, REPLY.encode("anthropic"))
+    assert [(each.path, each.query, each.body) for each in server.requests] == [("/v1/messages", {"a": "&"}, BODY)]
+
+
+def test_a_proxy_passes_on_headers_as_they_were_meant(behind_proxy):
+    server, proxy = behind_proxy
+    server.add(HttpError(429, headers={"x-latin": "caf\udce9"}))
+    sent = head("X-Title: Café", "X-Padded: a \t", "Transfer-Encoding: chunked", "Connection: close", length=False)
+    with connect(proxy) as client:
+        client.sendall(sent + IN_CHUNKS.removesuffix(b"\r\n") + b"X-Trailer: 1\r\n\r\n")
+        assert b"x-latin: caf\xe9\r\n" in all_of(client)
+    headers = server.requests[0].headers
+    assert [headers.get(name) for name in ("x-title", "x-padded", "x-trailer")] == ["Café", "a", None]
+
+
+@pytest.mark.parametrize("status", [204, 304])
+def test_a_response_with_no_body_announces_none(behind_proxy, status):
+    """Java's client fails on a 204 that does."""
+    server, proxy = behind_proxy
+    server.add(Recording(b""), REPLY)
+    server.unplayed[0].sidecar.status = status
+    with httpx.Client(base_url=proxy.url) as client:
+        response = client.post("/v1/messages", content=BODY)
+        assert (response.status_code, response.headers.keys() & {"transfer-encoding", "connection"}) == (status, set())
+        assert client.post("/v1/messages", content=BODY).status_code == 200

@@ -43,7 +43,8 @@ class Upstream:
     async def forward(self, request: HttpRequest, client: Connection, tape: MemoryTape | None) -> None:
         """Pass a request on and its reply back, which also goes to `tape`."""
         target = self.url.raw_path.rstrip(b"/") + client.target.encode(errors="surrogateescape")
-        headers = [*_forwarded(request.headers.items()), ("accept-encoding", "identity")]
+        sent = [*_forwarded(request.headers.items()), ("accept-encoding", "identity")]
+        headers = [(name.encode(), value.encode(errors="surrogateescape")) for name, value in sent]
         outgoing = httpx.Request(
             request.method, self.url.copy_with(raw_path=target), headers=headers, content=request.body
         )
@@ -90,7 +91,8 @@ async def _relay(upstream: httpx.Response, client: Connection, tape: MemoryTape 
         tape.secrets.update(_cookie_value(line.partition(";")[0]) for line in upstream.headers.get_list("set-cookie"))
         tape.sidecar.status = upstream.status_code
         tape.sidecar.headers = {name: value for name, value in upstream.headers.items() if SAVED_HEADER.fullmatch(name)}
-    client.begin(upstream.status_code, _forwarded(upstream.headers.multi_items()))
+    headers = ((name.decode(), value.decode(errors="surrogateescape")) for name, value in upstream.headers.raw)
+    client.begin(upstream.status_code, _forwarded(headers))
     try:
         async for data in upstream.aiter_bytes():
             if tape:
