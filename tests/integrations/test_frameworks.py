@@ -216,6 +216,23 @@ async def test_a_cli_runs_the_frameworks_tools_in_one_process(run, stream, fake_
     assert result.streamed == ("Looking.It rains." if stream else "")
 
 
+@pytest.mark.parametrize("framework", ["pydantic_ai", "langchain"])
+async def test_a_clis_own_call_gets_its_result_after_the_wait_for_a_tool(run, framework, fake_cli, weather):
+    calls = Call("weather", {"city": "Oslo"}), Call("Bash", {"command": "ls"}, result="a.txt", id="toolu_ls")
+    claude = fake_cli("claude", Reply(*calls, "It rains."), "Bye.")
+    async with tw.provider("claude-cli:", binary=claude.path, inherit_env=False) as model:
+        history = (await run(model, tools=[weather])).history
+        assert (await run(model, "Thanks", history=history)).text == "Bye."
+    if framework == "langchain":
+        blocks = [each for message in history for each in message.content_blocks]
+        results = [(each["tool_call_id"], each["output"]) for each in blocks if each["type"] == "server_tool_result"]
+    else:
+        parts = [part for message in history for part in message.parts if part.part_kind == "builtin-tool-return"]
+        results = [(part.tool_call_id, part.content) for part in parts if part.tool_name == "Bash"]
+    assert results == [("toolu_ls", "a.txt")]
+    assert claude.invocations[1].option("--resume")
+
+
 @pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses"])
 async def test_a_streamed_call_that_was_withdrawn_is_never_run(run, weather, asked, dialect):
     rejected = Reply(Call("weather", {"city": "Oslo"})).encode(dialect)

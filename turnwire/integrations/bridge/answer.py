@@ -10,7 +10,7 @@ from msgspec import structs
 
 from turnwire.adapters.building.request import Request, present
 from turnwire.blocks.attempt import BlockState, is_commentary
-from turnwire.blocks.checkpoint import CHECKPOINT
+from turnwire.blocks.checkpoint import CHECKPOINT, mid_turn_of
 from turnwire.blocks.events import (
     BlockEnd,
     Json,
@@ -103,6 +103,10 @@ class HopAnswer:
         """Each block's message."""
         self.results = state.results
         """What the provider's own calls gave, by block."""
+        left_off = mid_turn_of(request.history) if state.attempt.is_cli else None
+        left = left_off.open_calls if left_off else ()
+        self.left_calls = {call.block: call for call in left if call.executor == "provider"}
+        """A CLI's own calls that an earlier answer showed without a result, by block."""
 
         standing = [block for block in state.standing if block.block in homes]
         is_over = state.attempt.is_cli and not state.attempt.waits  # It has dealt with every call by itself.
@@ -123,6 +127,7 @@ class HopAnswer:
 
     def content(self) -> Iterator[BlockEnd | Kept | ToolResult]:
         """The `blocks` in order, among the provider's own and the results of calls that it made in earlier replies."""
+        yield from (self.results[block] for block in self.left_calls if block in self.results)
         blocks = {block.block: block for block in self.blocks}
         messages = (message for attempt in self._state.attempts for message in attempt.messages)
         for message in messages:

@@ -92,6 +92,9 @@ def keyed_parts(answer: HopAnswer, system: str) -> Keyed:
                 yield from provider_run(block, answer.results.get(block.block), answer.dialect, system)
             case Kept():
                 yield from _kept(block, system)
+            case ToolResult(block=str(left)):
+                *_, returned = provider_run(answer.left_calls[left], block, answer.dialect, system)
+                yield returned
             case ToolResult(id=str(id), native={"type": str(kind)}):
                 name = kind.removesuffix("_tool_result")
                 part = ai.NativeToolReturnPart(_TOOL_NAMES.get(name, name), _result(block), id, provider_name=system)
