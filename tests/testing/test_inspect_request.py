@@ -1,11 +1,15 @@
 import gzip
+import io
 import json
+from functools import partial
 
+import httpx
 import pytest
 from click.testing import CliRunner
 
 from turnwire.cli.main import main
 from turnwire.testing import Reply
+from turnwire.testing.request_log import log_request
 
 HI = [{"role": "user", "content": "Hi"}]
 REFUSED = json.dumps({"model": "gpt-5", "messages": HI, "temperature": 0}, indent=2)
@@ -85,3 +89,20 @@ def test_what_cannot_be_done_is_explained(sent, options, words):
     result = inspect(sent, *options)
     assert result.exit_code == 2
     assert words in result.stderr
+
+
+def test_a_replay_servers_log_is_read_as_its_requests(replay_server):
+    server, log = replay_server(always="Hi.", strict=False), io.BytesIO()
+    server.on_request = partial(log_request, log)
+    httpx.get(f"{server.url}/v1/models")
+    only_a_list = log.getvalue()
+    httpx.post(f"{server.url}/v1/chat/completions", content=REFUSED)
+    httpx.post(f"{server.url}/v1beta/models/gemini-2.5-flash:generateContent", json={"contents": []})
+    for data in (log.getvalue(), log.getvalue().decode().replace("\n", "\r\n").encode("utf-16")):
+        reports = map(json.loads, inspect(data, "--json").stdout.splitlines())
+        assert [(each["source"], each["model"], each["findings"][0]["path"]) for each in reports] == [
+            ("stdin:2", "gpt-5", "temperature"),
+            ("stdin:3", "gemini-2.5-flash", "contents"),
+        ]
+    assert "holds no request to a model" in inspect(only_a_list).stderr
+    assert "line 3 is no request" in inspect(log.getvalue()[:-9]).stderr

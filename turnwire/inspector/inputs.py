@@ -30,7 +30,9 @@ def judged(
 
     if dialect and dialect not in DIALECTS:
         raise BadInput(f"A request can be checked in {', '.join(DIALECTS)}; not in {dialect}.")
-    requests = [each._replace(dialect=dialect or each.dialect, vendor=vendor, model=model) for each in requests]
+    requests = [
+        each._replace(dialect=dialect or each.dialect, vendor=vendor, model=model or each.model) for each in requests
+    ]
     return [
         RequestReport(
             request.source,

@@ -14,6 +14,7 @@ from turnwire.classification.redaction import redact_text
 from turnwire.recording.capture import SNIFFED, BadInput, Capture
 
 _JSON_OBJECT = re.compile(r'\s*\{(?!\s*"log")')  # A HAR file is too large to parse twice.
+_LOG_START = re.compile(r'\s*\{"time": ?[\d.]+, ?"method": ?"\w+", ?"path":')
 _REQUEST_START = re.compile(r'\s*\{[^{[]*?"(messages|contents|input)"\s*:\s*["[]')
 _NOT_A_REQUEST = re.compile(r'"(type|projectHash)"')  # Frames have a type, and a chat of Gemini CLI has messages too.
 _PATHS = {
@@ -68,21 +69,36 @@ class RequestFile(NamedTuple):
         return redact_text(encodable(text), self.secrets)
 
 
-def request_in(data: bytes, source: str, *, has_dialect: bool = False) -> RequestFile | None:
-    """The request whose body a file is, or None if it is something else. One who names a dialect knows that it is."""
+def requests_in(data: bytes, source: str, *, has_dialect: bool = False) -> list[RequestFile]:
+    """The requests in a body or a replay server's log, and none in another file. One who names a dialect knows best."""
     head = data[:SNIFFED].decode("utf-8-sig", "replace")
+    if _LOG_START.match(head):
+        if not (logged := list(_logged(data, source))):
+            raise BadInput(f"{source} is a replay server's log, but holds no request to a model.")
+        return logged
     if not _JSON_OBJECT.match(head) or _NOT_A_REQUEST.search(re.split(r"[\[{]", head, maxsplit=2)[1]):
-        return None
+        return []
     try:
         body = decode_leniently(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         if _REQUEST_START.match(head):
             raise BadInput(f"{source} begins as a request, but is not one JSON object: {error}.") from error
-        return None
+        return []
     from turnwire.testing.referee.detection import dialect_of  # A stream, the usual input, needs no referee.
 
     dialect = dialect_of(body) if "projectHash" not in body and (has_dialect or _is_for_a_model(body)) else None
-    return RequestFile(source, body, dialect) if dialect else None
+    return [RequestFile(source, body, dialect)] if dialect else []
+
+
+def _logged(log: bytes, source: str) -> Iterator[RequestFile]:
+    for number, line in enumerate(log.splitlines(), 1):
+        try:
+            entry = decode_leniently(line.decode("utf-8-sig")) if line.strip() else {"path": "", "body": None}
+            path, body = entry["path"], entry["body"]
+        except (ValueError, RecursionError, KeyError, TypeError) as error:
+            raise BadInput(f"{source} is a replay server's log, but line {number} is no request.") from error
+        if isinstance(body, dict) and (request := _request_to(str(path), body, f"{source}:{number}")):
+            yield request
 
 
 def _is_for_a_model(body: Json) -> bool:
@@ -96,9 +112,13 @@ def sent_request(capture: Capture) -> RequestFile | None:
     """The request that a capture answers, if that is known and in one of the APIs' dialects."""
     if not (capture.sent and (body := _body_of(capture))):
         return None
+    return _request_to(capture.sent.url, body, capture.source, capture.sent.secrets)
+
+
+def _request_to(address: str, body: Json, source: str, secrets: Sequence[str] = ()) -> RequestFile | None:
     from turnwire.testing.referee.detection import dialect_of, vendor_at
 
-    url = urlsplit(capture.sent.url)
+    url = urlsplit(address)
     path = unquote(url.path).rstrip("/")
     dialect = next((name for end, name in _PATHS.items() if path.endswith(end)), None)
     if not (dialect := dialect or (None if path.lower().endswith("tokens") else dialect_of(body))):  # Nor a count.
@@ -106,7 +126,7 @@ def sent_request(capture: Capture) -> RequestFile | None:
     model = _MODEL_IN_PATH.search(path)
     host = url.hostname or ""
     vendor = "bedrock" if host.startswith("bedrock") else vendor_at(host)
-    return RequestFile(capture.source, body, dialect, vendor, model and (model[1] or model[2]), capture.sent.secrets)
+    return RequestFile(source, body, dialect, vendor, model and (model[1] or model[2]), secrets)
 
 
 def forces_a_call(capture: Capture) -> bool | None:

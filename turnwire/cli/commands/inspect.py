@@ -15,7 +15,7 @@ from turnwire.cli.painting import show
 from turnwire.inspector.compare import Comparison, compare
 from turnwire.inspector.inputs import judged, reports_of
 from turnwire.inspector.report import StreamReport
-from turnwire.inspector.requests import RequestFile, request_in
+from turnwire.inspector.requests import RequestFile, requests_in
 from turnwire.inspector.terminal import comparison_lines, report_lines, request_lines
 from turnwire.inspector.trace import Trace
 from turnwire.recording.capture import MAX_SIZE, BadInput, Capture
@@ -63,8 +63,8 @@ def command(
     with ending_on(BadInput):
         inputs = [[_stored(db, session, turn)]] if db and session else []
         read = [_read(file, dialect) for file in files]
-        inputs += (each for each in read if isinstance(each, list))
-        requests = [each for each in read if isinstance(each, RequestFile)]
+        inputs += (captures for captures, requests in read if not requests)
+        requests = [request for _, each in read for request in each]
         if requests and (inputs or html):
             raise CommandError(
                 f"{requests[0].source} is a request. Only streams can be compared, or written as a page."
@@ -101,15 +101,16 @@ def _collect_again() -> None:
     atexit.register(gc.freeze)
 
 
-def _read(file: str, dialect: str | None) -> list[Capture] | RequestFile:
+def _read(file: str, dialect: str | None) -> tuple[list[Capture], list[RequestFile]]:
+    """A file holds either replies or requests."""
     source = "stdin" if file == "-" else encodable(file)
     try:
         with click.open_file(file, "rb") as opened:
             data, relative_to = decoded(opened.read(MAX_SIZE + 1), source)
-        if request := request_in(data, source, has_dialect=bool(dialect)):
-            return request
+        if requests := requests_in(data, source, has_dialect=bool(dialect)):
+            return [], requests
         captures = captures_in(data, relative_to, source)
-        return captures if file == "-" else beside(Path(file), captures)
+        return captures if file == "-" else beside(Path(file), captures), []
     except OSError as error:
         raise CommandError(f"Cannot read {error.filename or file}: {error.strerror}.") from error
 
