@@ -7,8 +7,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from syrupy.extensions.amber import AmberSnapshotExtension
-
 from turnwire.adapters.wire import built_in
 from turnwire.blocks.events import (
     AttemptEnd,
@@ -31,6 +29,10 @@ from turnwire.blocks.events import (
     TurnEnd,
     to_dict,
 )
+from turnwire.extras import needs_extra
+
+with needs_extra("testing"):
+    from syrupy.extensions.amber import AmberSnapshotExtension
 
 _UNSTABLE = {"type", "block", "message", "id", "native_id", "request_id", "previous", "conversation", "issuer"}
 _NOISE = {"native", "dialect", "native_stop", "data", "answers", "known_cost_usd", "is_json", "denied", "callers_error"}

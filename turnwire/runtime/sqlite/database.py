@@ -329,7 +329,7 @@ class SqliteDatabase(Database):
             if not files.elect(self._path, self._election):
                 if 0 < version < len(MIGRATIONS):
                     raise held_by_older(version, str(self._path), "a runtime of an earlier Turnwire has it")
-                raise Refused("EXECUTOR_ACTIVE", f"Another runtime is running {self._path}. Stop it first.")
+                raise Refused("EXECUTOR_ACTIVE", f"Another runtime is running {self._path}, and only one can.")
         # The writing connection folds the WAL into the file if it closes last, and the election must outlast both.
         writing, epoch = files.begin_epoch(self._path)
         self._opened.callback(writing.close)
