@@ -28,7 +28,7 @@ test: .venv/dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal
 
 test-slow: .venv/dev
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 test-programs: .venv/dev programs
 	$(if $(MODEL),,@echo "Left out: the llama-server tests, because there is no .programs/smol.gguf.")

@@ -44,6 +44,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_itemcollected(item):
+    if "victim" in item.fixturenames:  # It starts a host's process, and kills it.
+        item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def fixtures():
     """The folder of recordings."""
@@ -59,7 +64,7 @@ def cluster():
         yield cluster
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def new_location(request, tmp_path):
     """Makes the location of an empty store. A test that gets its store from here runs on both databases."""
     if request.param == "sqlite":

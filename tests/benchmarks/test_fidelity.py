@@ -11,6 +11,8 @@ from benchmarks.fidelity.streams import DIALECTS, Stream, find_streams
 from benchmarks.fidelity.verdict import judge
 from turnwire.testing import Reply
 
+pytestmark = pytest.mark.slow
+
 CALL = Call("call_1", "weather", {"city": "Oslo"})
 WHOLE = Reading("Let me look.", "Ask the tool.", [CALL])
 STREAM = Stream("whole", "anthropic", b"", WHOLE, stop="tool_use")

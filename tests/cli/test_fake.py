@@ -8,6 +8,8 @@ import pytest
 
 from turnwire.testing import FakeCli, Reply
 
+pytestmark = pytest.mark.slow
+
 ASK = "claude -p {} </dev/null"
 
 

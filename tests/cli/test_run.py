@@ -5,6 +5,8 @@ import pytest
 
 from turnwire.testing import Reply
 
+pytestmark = pytest.mark.slow
+
 KEY = {"ANTHROPIC_API_KEY": "test-key"}
 
 

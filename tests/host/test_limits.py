@@ -10,7 +10,7 @@ from tests.runtime.support import until
 from turnwire.host import Host, app
 from turnwire.testing import FakeCli, Reply, ScriptedProvider
 
-pytestmark = ONE_STORE
+pytestmark = [ONE_STORE, pytest.mark.slow]
 
 
 async def test_an_answer_that_was_cut_says_so(start):

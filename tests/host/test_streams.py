@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from tests.host.support import entries_in, read_until, refusal
 from tests.runtime.support import agent, refused, talk, until
 from turnwire.testing import Reply, Text
@@ -31,6 +33,7 @@ async def test_a_follower_gets_keep_alives_then_later_turns_and_ends_with_the_dr
     assert entries_in(text) == log
 
 
+@pytest.mark.slow
 async def test_a_reader_that_stalls_holds_up_no_turn_and_misses_nothing(start):
     deltas = [f"{number:<10000}" for number in range(1500)]
     site = await start(agent(Reply(Text(*deltas))))

@@ -90,6 +90,7 @@ def test_each_quirk_gets_the_findings_that_inspect_gives_it(path, replay_server,
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: f"{sample.dialect}-{sample.kind}")
+@pytest.mark.slow
 def test_each_sample_that_clients_were_measured_on_has_its_one_departure(sample, replay_server, checkup):
     recording = Recording(sample.body, dialect=sample.dialect)
     recording.sidecar.headers = {"content-type": sample.content_type} if sample.content_type else {}

@@ -15,6 +15,8 @@ from tests.integrations import weather_server
 from turnwire.integrations.mcp import mcp_tools
 from turnwire.testing import Call, Reply, ScriptedProvider
 
+pytestmark = pytest.mark.slow
+
 
 @asynccontextmanager
 async def over_http():

@@ -14,6 +14,8 @@ from tests.runtime.support import agent, check_session, entries, talk, until
 from turnwire.cli.main import main
 from turnwire.testing import Reply, Text
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cli(location):

@@ -30,6 +30,7 @@ def look() -> str:
 
 
 @pytest.mark.parametrize("ending", ["answer", "call", "failure", "abort", "kept"])
+@pytest.mark.slow
 async def test_ended_turns_hold_no_copy_of_their_history(start, monkeypatch, request, ending):
     monkeypatch.setattr(histories, "MAX_BYTES", 0)
     replies = {
@@ -82,6 +83,7 @@ async def test_a_reader_that_stalls_holds_one_page_and_later_gets_the_rest(start
 
 
 @pytest.mark.parametrize("limits", [{"MAX_CALLS": 2, "MAX_TAKEN": 4}, {"MAX_TAKEN_BYTES": 15_000}])
+@pytest.mark.slow
 async def test_a_hook_that_hangs_has_few_calls_in_flight_and_holds_up_no_other(start, monkeypatch, limits):
     for name, limit in limits.items():
         monkeypatch.setattr(hooks, name, limit)

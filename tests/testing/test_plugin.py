@@ -1,9 +1,13 @@
 import subprocess
 import sys
 
+import pytest
+
 import turnwire as tw
 from turnwire.testing import Call, HttpError, Reasoning, Reply, ScriptedProvider, Text
 from turnwire.testing.snapshots import snapshot_text
+
+pytestmark = pytest.mark.slow
 
 
 def python(code):

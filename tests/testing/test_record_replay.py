@@ -16,7 +16,7 @@ from turnwire.recording.program import record_program
 from turnwire.recording.tape import Tape
 from turnwire.testing import Gate, HttpError, Recording, Reply
 
-pytestmark = pytest.mark.usefixtures("stub_requests")
+pytestmark = [pytest.mark.usefixtures("stub_requests"), pytest.mark.slow]
 
 TURNWIRE = [sys.executable, "-m", "turnwire"]
 CLAUDE = ["claude", "-p", "--output-format", "stream-json", "--verbose"]

@@ -12,7 +12,7 @@ from google import genai
 
 from tests.testing.test_cassette_http import archive, post, text_of
 
-pytestmark = pytest.mark.usefixtures("stub_requests")
+pytestmark = [pytest.mark.usefixtures("stub_requests"), pytest.mark.slow]
 
 
 @contextmanager

@@ -65,6 +65,7 @@ def total_usage(events):
 @pytest.mark.parametrize("dialect", dialects())
 @settings(max_examples=40, deadline=None)
 @given(data=st.data())
+@pytest.mark.slow
 def test_a_script_round_trips_through_every_parser(dialect, data):
     reply = data.draw(replies(results=dialect in CLI_DIALECTS))
     body = reply.encode(dialect)

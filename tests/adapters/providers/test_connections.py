@@ -77,6 +77,7 @@ async def test_closing_the_provider_cuts_a_stream_that_is_being_read(replay_serv
     assert event.failure.code == "PROVIDER_STREAM_CUT"
 
 
+@pytest.mark.slow
 async def test_no_cap_holds_back_concurrent_streams(replay_server, ask, spec):
     gate, count = Gate(), 500
 
@@ -183,6 +184,7 @@ async def self_signed(tmp_path, monkeypatch):
         "name(); import aiohttp; forget(); refused()",
     ],
 )
+@pytest.mark.slow
 async def test_a_new_client_trusts_what_the_environment_names_at_the_time(self_signed, steps):
     url, certificate = self_signed
     source = f"""
