@@ -5,13 +5,16 @@ The turn has two hops, one tool and 200 deltas. These are wall times, since wait
 
 import asyncio
 import itertools
+import sqlite3
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from functools import partial
 from inspect import isawaitable
 from pathlib import Path
+
+import msgspec
 
 import turnwire as tw
 from benchmarks import durable_peers as peers
@@ -37,6 +40,22 @@ async def run_turn(runtime: tw.Runtime, session: str) -> str:
     return (await turn.outcome()).text
 
 
+async def floor(agent: tw.Agent, connection: sqlite3.Connection, session: str) -> str:
+    """The agent, and the design's four commits as one bare insert each, on the loop's own thread."""
+
+    def commit() -> None:
+        connection.execute("INSERT INTO log VALUES (?, ?)", (session, msgspec.json.encode(events)))
+        events.clear()
+
+    events: list[tw.Event] = []
+    async with agent.turn(peers.PROMPT) as turn:
+        async for event in turn:
+            events.append(event)
+            if isinstance(event, tw.TurnStart | tw.ToolCallEnd | tw.ToolResult | tw.TurnEnd):
+                commit()
+    return (await turn.outcome()).text
+
+
 async def repeat(run: peers.RunTurn, turns: int, session: str | None = None) -> None:
     for _ in range(turns):
         answer = run(session or next(_ids))
@@ -52,6 +71,9 @@ async def one_at_a_time(runtime: tw.Runtime, folder: Path) -> None:
         runs: dict[str, peers.RunTurn] = {"Turnwire": partial(run_turn, runtime)}
         for name, peer in PEERS.items():
             runs[name] = await stack.enter_async_context(peer(folder / f"{peer.__name__}.db"))
+        bare = stack.enter_context(closing(sqlite3.connect(folder / "bare.db", isolation_level=None)))
+        bare.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE log (session, events)")
+        runs["Our agent and four bare commits"] = partial(floor, replay_agent(folder / "bare"), bare)
         seconds = await timed({name: partial(repeat, run, TURNS) for name, run in runs.items()}, rounds=15)
     print_table(
         "One turn at a time. Only Turnwire stores the deltas. The target is 3x.",

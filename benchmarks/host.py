@@ -128,11 +128,11 @@ async def load(server: Server, route: str, turns: int) -> Load:
 
 async def latency(upstream: Server) -> None:
     rows = []
-    for turns in (200, 500):
+    for turns in (200, 300, 400):
         direct = await load(upstream, "upstream", turns)
         with host(upstream) as server:
             ours = await load(server, "entries", turns)
-        missed = " (over 100 ms)" if turns == 200 and ours.p99 > 0.1 else ""
+        missed = " (over 100 ms)" if ours.p99 > 0.1 else ""
         times = duration(ours.p50), duration(ours.p99) + missed, f"{duration(direct.p50)}, {duration(direct.p99)}"
         memory = f"{ours.idle_memory / 1e6:.0f} MB, {ours.peak_memory / 1e6:.0f} MB"
         rows.append([turns, *times, memory, duration(ours.cpu)])

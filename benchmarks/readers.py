@@ -4,8 +4,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
 
+import aiohttp
 import anthropic
 import httpx2
+import msgspec
 import openai
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.messages import ModelRequest
@@ -17,6 +19,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 import turnwire as tw
 
 PREFIXES = {"anthropic": "anthropic", "openai-chat": "openai-chat", "openai-responses": "openai"}
+PATHS = {"anthropic": "/v1/messages", "openai-chat": "/chat/completions", "openai-responses": "/responses"}
 HELLO = [{"role": "user", "content": "Hello"}]
 READ_SIZE = 16 * 1024
 
@@ -50,6 +53,16 @@ async def read_turnwire(provider: tw.Provider, history: Any = HELLO) -> None:
         pass
     if event.failure:
         raise RuntimeError(event.failure)
+
+
+async def read_floor(session: aiohttp.ClientSession, dialect: str, model: str, history: Any) -> None:
+    """aiohttp straight into our parser: no request is built or checked, and there is no timeout and no generator."""
+    body, parser = msgspec.json.encode({"model": model, "stream": True, "messages": history}), tw.parser(dialect)
+    async with session.post(PATHS[dialect], data=body) as response:
+        while chunk := await response.content.readany():
+            parser.feed(chunk)
+    if failure := parser.close()[-1].failure:
+        raise RuntimeError(failure)
 
 
 async def read_raw(client: Any, dialect: str, model: str, history: Any = HELLO) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+import aiohttp
+
 import turnwire as tw
 from benchmarks import readers, workloads
 from benchmarks.measure import compare, duration, print_table, ratio
@@ -38,19 +40,21 @@ async def row(url: str, dialect: str, case: str) -> list[str]:
     workload, history, repeat = CASES[case]
     target = 0.3 if repeat is together else 0.25
     provider = tw.provider(f"{PREFIXES[dialect]}:{workload}", base_url=url, api_key="dummy")
-    async with provider, readers.sdk_client(dialect, base_url=url) as client:
+    async with provider, readers.sdk_client(dialect, base_url=url) as client, aiohttp.ClientSession(url) as session:
         runs = {
             "ours": partial(repeat, partial(readers.read_turnwire, provider, history)),
             "raw": partial(repeat, partial(readers.read_raw, client, dialect, workload, history)),
+            "floor": partial(repeat, partial(readers.read_floor, session, dialect, workload, history)),
         }
-        ours, raw = (await compare(runs, rounds=7)).values()
-    return [dialect, case, duration(ours / COUNT), duration(raw / COUNT), ratio(ours, raw, target=target)]
+        ours, raw, floor = (await compare(runs, rounds=7)).values()
+    costs = duration(ours / COUNT), duration(raw / COUNT)
+    return [dialect, case, *costs, ratio(ours, raw, target=target), ratio(floor, raw)]
 
 
 def main() -> None:
     with workloads.server() as url:
         rows = [asyncio.run(row(url, dialect, case)) for case in CASES for dialect in PREFIXES]
-    header = ("Wire", "Case", "Turnwire", "SDK `create`", "Against `create`")
+    header = ("Wire", "Case", "Turnwire", "SDK `create`", "Against `create`", "aiohttp and the parser alone")
     print_table("CPU for each request, with default clients:", header, rows)
 
 
