@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+import time
 
 import claude_agent_sdk as sdk
 import pytest
@@ -125,9 +126,16 @@ def test_a_stop_hook_that_blocks_takes_another_script_and_the_result_counts_both
     assert (ending["result"], ending["total_cost_usd"], ending["usage"]["input_tokens"]) == ("Two.", 3, 20)
 
 
-def test_a_hooks_command_is_stopped_at_its_timeout(fake_cli):
+@pytest.mark.parametrize("start_takes", [0, 0.2])
+def test_a_hooks_command_is_stopped_at_its_timeout(fake_cli, monkeypatch, start_takes):
+    class Slow(subprocess.Popen):
+        def __init__(self, *args, **options):
+            super().__init__(*args, **options)
+            time.sleep(start_takes)
+
+    monkeypatch.setattr(subprocess, "Popen", Slow)
     fake_cli("claude", Reply(LS, "Done."))
-    assert result("--settings", command_hook("PreToolUse", "sleep 600", timeout=0.05))["result"] == "Done."
+    assert result("--settings", command_hook("PreToolUse", "sleep 600; :", timeout=0.05))["result"] == "Done."
 
 
 def test_a_reply_that_costs_too_much_ends_as_over_budget(fake_cli):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 import sys
 from contextlib import aclosing
 
@@ -268,3 +269,24 @@ async def test_a_cli_in_the_middle_of_a_turn_dies_with_its_owner_even_if_that_ha
         os.close(holder)
         os.close(held)
         await owner.communicate()  # The fork holds its stdout too.
+
+
+async def test_a_cancellation_while_the_cli_starts_ends_its_child_too(tmp_path, monkeypatch):
+    os.mkfifo(pipe := tmp_path / "child")
+    children = []
+
+    class SlowToReturn(subprocess.Popen):
+        def __init__(self, *args, **options):
+            super().__init__(*args, **options)
+            if not children:
+                children.append(int(pipe.read_text()))
+                task.cancel()
+
+    async def use():
+        argv = ["/bin/sh", "-c", "sleep 600 & echo $! > child; wait"]
+        async with process.running(argv, cwd=str(tmp_path), env=os.environ, supervisor=None):
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(subprocess, "Popen", SlowToReturn)
+    await asyncio.wait([task := asyncio.create_task(use())])
+    assert (task.cancelled(), is_running(children[0])) == (True, False)

@@ -96,12 +96,17 @@ class ClaudeHooks:
     async def _run_command(self, hook: Json, details: Json) -> Json | None:
         cwd, pipe = self._invocation.cwd, asyncio.subprocess.PIPE
         env = self._invocation.env | {"CLAUDE_PROJECT_DIR": cwd}
-        process = await asyncio.create_subprocess_shell(
-            hook["command"], stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=env, start_new_session=True
+        # A timeout in the middle of asyncio's own start would kill the shell alone, and then wait for its children.
+        starting = asyncio.create_task(
+            asyncio.create_subprocess_shell(
+                hook["command"], stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=env, start_new_session=True
+            )
         )
         try:
+            process = await asyncio.shield(starting)
             printed, errors = await process.communicate(encode(details) + b"\n")
         except asyncio.CancelledError:
+            process = await starting
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
