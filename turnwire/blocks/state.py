@@ -342,9 +342,8 @@ class TurnState:
             *subagent.open_calls.values(),
             *subagent.attempt.provider_calls[: None if subagent.attempt.is_cli else 0],
         ]
-        running = (call for call in calls if call.status == "complete" and call.block not in subagent.results)
         reason = failure.message if failure else ENDED_FIRST
-        return [*events, *(subagent.stopped_result(call, reason) for call in running)]
+        return [*events, *(subagent.stopped_result(call, reason) for call in subagent._unanswered(calls))]
 
     def close(
         self,
@@ -406,6 +405,9 @@ class TurnState:
         died = attempt.is_cli and attempt.failure and attempt.failure.cause not in ("budget-hop", "budget-cost")
         calls = [*self.cli_calls.values()]
         calls += attempt.provider_calls if died or attempt.waits or not attempt.start else []
+        return self._unanswered(calls)
+
+    def _unanswered(self, calls: list[ToolCallEnd]) -> list[ToolCallEnd]:
         return [call for call in calls if call.status == "complete" and call.block not in self.results]
 
     # The fold.

@@ -180,6 +180,11 @@ class Claim(NamedTuple):
     fence: int
 
 
+def require_present(session: SessionRow) -> None:
+    if not session.exists or session.deleting:
+        raise session_not_found(session.id)
+
+
 def require_claim(session: SessionRow, claim: Claim) -> None:
     if session.deleting:
         raise session_deleted(session.id, claim.turn)

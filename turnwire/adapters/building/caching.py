@@ -11,7 +11,8 @@ from turnwire.blocks.events import Json
 from turnwire.blocks.messages import LIFETIME
 
 MAX_MARKS = 4
-_UNMARKABLE = ("thinking", "redacted_thinking")
+THINKING = ("thinking", "redacted_thinking")
+"""The types of Claude's reasoning blocks, which take no mark."""
 
 
 def lifetime(asked: object, info: ModelInfo) -> str | None:
@@ -66,7 +67,7 @@ def _end(lists: list[list[Json]], place: int | None) -> list[tuple[int, int]]:
 
 
 def _is_markable(block: Json) -> bool:
-    return not block.get("defer_loading") and block.get("type") not in _UNMARKABLE and block.get("text") != ""
+    return not block.get("defer_loading") and block.get("type") not in THINKING and block.get("text") != ""
 
 
 def _mark(asked: object, info: ModelInfo) -> Json:

@@ -165,14 +165,11 @@ def _limit(text: str, sent: Request, body: Json) -> Iterator[Json]:
         yield {"limit_field": "max_tokens" if "max_completion_tokens" in body else "max_completion_tokens"}
     if least := re.search(r">= (\d{1,3})\b", text):
         yield {"least_output": int(least[1])}
+    if re.search(r"\binput\b|prompt|messages", text):  # What is left of a window says nothing of the model.
+        return
     limit = sent.max_tokens or body.get("max_tokens") or 0
     if lower := [number for each in re.findall(r"\b\d{3,7}\b", text) if 512 <= (number := int(each)) < limit]:
-        # Gemini's range ends in "65537 (exclusive)". What is left of a window says nothing of the model.
-        yield from (
-            []
-            if re.search(r"\binput\b|prompt|messages", text)
-            else [{"max_output": max(lower) - ("exclusive" in text)}]
-        )
+        yield {"max_output": max(lower) - ("exclusive" in text)}  # Gemini's range ends in "65537 (exclusive)".
 
 
 def _media(said: str, history: History, sent: Request, body: Json, wire: Wire, tries: int) -> Iterator[Lessons]:

@@ -49,15 +49,15 @@ def _media(part: Json) -> Json | None:
 
 def openai_figures(usage: Json) -> Json:
     """`Usage`'s figures, by the names of Chat Completions or of Responses. Servers give either on both wires."""
-    prompt = count_of(_first(usage, "prompt_tokens", "input_tokens"))
-    output = count_of(_first(usage, "completion_tokens", "output_tokens"))
-    prompt_details = _first(usage, "prompt_tokens_details", "input_tokens_details") or {}
-    output_details = _first(usage, "completion_tokens_details", "output_tokens_details") or {}
+    prompt = count_of(first_of(usage, "prompt_tokens", "input_tokens"))
+    output = count_of(first_of(usage, "completion_tokens", "output_tokens"))
+    prompt_details = first_of(usage, "prompt_tokens_details", "input_tokens_details") or {}
+    output_details = first_of(usage, "completion_tokens_details", "output_tokens_details") or {}
     inside, beside = count_of(output_details.get("reasoning_tokens")), count_of(usage.get("reasoning_tokens"))
     reasoning = beside if inside is None else inside
     cache = usage | prompt_details
-    read = count_of(_first(cache, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"))
-    written = count_of(_first(cache, "cache_write_tokens", "cache_creation_input_tokens"))
+    read = count_of(first_of(cache, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"))
+    written = count_of(first_of(cache, "cache_write_tokens", "cache_creation_input_tokens"))
     if prompt and (rest := uncounted(usage.get("total_tokens"), prompt, output)):
         # Only the total holds Mistral's audio, some gateways' cached input, and xAI's and Gemini's reasoning.
         if rest != reasoning and rest in (prompt_details.get("audio_tokens"), (read or 0) + (written or 0)):
@@ -100,8 +100,9 @@ def uncounted(total: object, prompt: int, output: int | None) -> int:
     return max(0, (count_of(total) or 0) - prompt - (output or 0))
 
 
-def _first(figures: Json, *names: str) -> Any:
+def first_of(fields: Json, *names: str) -> Any:
+    """The first of these fields that is not null."""
     for name in names:
-        if figures.get(name) is not None:
-            return figures[name]
+        if fields.get(name) is not None:
+            return fields[name]
     return None

@@ -1,10 +1,10 @@
-"""Whose a session is: its owner and metadata, keeping others out of it, and query one owner's."""
+"""Whose a session is: its owner and metadata, keeping others out of it, and listing one owner's."""
 
 from typing import Any, Literal, NamedTuple
 
 from turnwire.runtime.log import checked_json
 from turnwire.runtime.refused import Refused, check_id, session_not_found
-from turnwire.runtime.rows import SessionRow, Transaction, find, save, select
+from turnwire.runtime.rows import SessionRow, Transaction, find, require_present, save, select
 
 Order = Literal["id", "updated"]
 Cursor = str | tuple[float, str]
@@ -52,8 +52,7 @@ def require_visible(session: SessionRow | None, owner: str | None) -> None:
 
 
 async def update(tx: Transaction, session: SessionRow, labels: Labels) -> None:
-    if not session.exists or session.deleting:
-        raise session_not_found(session.id)
+    require_present(session)
     labels.put_on(session)
     session.updated = session.active = max(session.updated, tx.now)
     await save(tx, session)

@@ -11,8 +11,19 @@ from collections.abc import Sequence
 from msgspec.json import decode
 
 from turnwire.blocks.events import TurnStart
-from turnwire.runtime.refused import Refused, session_not_found, turn_not_found
-from turnwire.runtime.rows import NULL, QueueRow, SessionRow, Transaction, TurnRow, find, get_turn, save, select
+from turnwire.runtime.refused import Refused, turn_not_found
+from turnwire.runtime.rows import (
+    NULL,
+    QueueRow,
+    SessionRow,
+    Transaction,
+    TurnRow,
+    find,
+    get_turn,
+    require_present,
+    save,
+    select,
+)
 from turnwire.runtime.views import QueuedMessage
 
 MAX_QUEUED = 100
@@ -77,8 +88,7 @@ async def deliver(tx: Transaction, session: SessionRow, ids: Sequence[str], turn
 
 
 async def withdraw(tx: Transaction, session: SessionRow, id: str) -> None:
-    if not session.exists or session.deleting:
-        raise session_not_found(session.id)
+    require_present(session)
     row = await find(tx, QueueRow, session.id, id)
     if not row:
         raise Refused("TURN_NOT_FOUND", f"Session {session.id!r} has queued no message {id!r}.")

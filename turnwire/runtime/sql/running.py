@@ -1,7 +1,7 @@
 """What is recorded while a turn runs. Each of these is safe to repeat."""
 
-from turnwire.runtime.refused import Refused, session_not_found, turn_ended
-from turnwire.runtime.rows import CallRow, Claim, SessionRow, Transaction, WorkerRow, remove, save
+from turnwire.runtime.refused import Refused, turn_ended
+from turnwire.runtime.rows import CallRow, Claim, SessionRow, Transaction, WorkerRow, remove, require_present, save
 from turnwire.runtime.sql import chain
 from turnwire.runtime.sql.rules import require_head
 
@@ -32,8 +32,7 @@ async def end_worker(tx: Transaction, session: SessionRow, worker: WorkerRow) ->
 
 async def request_abort(tx: Transaction, session: SessionRow, expected_turn_id: str | None) -> str | None:
     """Leave word for whichever process runs the session's turn. Give that turn, if it can still be stopped."""
-    if not session.exists or session.deleting:
-        raise session_not_found(session.id)
+    require_present(session)
     await require_head(tx, session, expected_turn_id)
     if not await chain.goes_on(tx, session):
         if expected_turn_id is not None:

@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from turnwire.adapters.building import schemas
-from turnwire.adapters.building.caching import marked, place_marks
+from turnwire.adapters.building.caching import THINKING, marked, place_marks
 from turnwire.adapters.building.fitting import shows_reasoning
 from turnwire.adapters.building.history import (
     HostedResult,
@@ -38,7 +38,6 @@ from turnwire.blocks.media import file_text, is_image
 from turnwire.blocks.messages import MediaPart
 
 _IDS = IdRule(re.compile(r"[a-zA-Z0-9_-]{1,64}"), stem=55)
-_THINKING = ("thinking", "redacted_thinking")
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _TOOL_OPTIONS = (
     *("strict", "allowed_callers", "defer_loading"),
@@ -60,7 +59,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     body: Json = {"model": model, "stream": not request.whole, "max_tokens": request.max_tokens or default_limit(info)}
     body["messages"] = _messages(steps, turn, info)
     body |= present(system=system or None, container=_container(turn)) | _tools(request)
-    opened_thinking = not turn or any(block["type"] in _THINKING for block in _blocks(turn[0], {}, info, True)[:1])
+    opened_thinking = not turn or any(block["type"] in THINKING for block in _blocks(turn[0], {}, info, True)[:1])
     body |= thinking_fields(request, opened_thinking=opened_thinking) | present(temperature=request.temperature)
     if schema:
         body = merged(body, {"output_config": {"format": {"type": "json_schema", "schema": schema}}})
@@ -168,9 +167,9 @@ def _blocks(step: Step, hosts: dict[str | None, str], info: ModelInfo, in_turn: 
             blocks.append({**part.native, "tool_use_id": part.call.id})
         elif kept := _block(part, step):
             if kept["type"] == "fallback":  # The API refuses these from the model that declined.
-                blocks = [block for block in blocks if block["type"] not in (*_THINKING, "connector_text")]
+                blocks = [block for block in blocks if block["type"] not in (*THINKING, "connector_text")]
             blocks.append(marked(kept, part, info))
-    while blocks and blocks[-1]["type"] in _THINKING:  # An abort can leave this, and a message may not end in it.
+    while blocks and blocks[-1]["type"] in THINKING:  # An abort can leave this, and a message may not end in it.
         blocks.pop()
     return blocks
 

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable
 from typing import Any
 
-from turnwire.adapters.parsing.content import ResultContent, whole_content
+from turnwire.adapters.parsing.content import ResultContent, first_of, whole_content
 from turnwire.blocks.events import Executor, Json, Kind
 from turnwire.blocks.jsontext import dumps
 from turnwire.blocks.tracker import State, TrackedBlock, TrackedCall, TrackedMessage, Tracker
@@ -147,7 +147,7 @@ class CallItem(Item):
             call.id = None
         call.identify(_id_of(raw), raw.get("name") or call.name)
         call.executor = _executor_of(raw)
-        arguments = next((raw[key] for key in _INPUTS if raw.get(key) is not None), None)
+        arguments = first_of(raw, *_INPUTS)
         if isinstance(arguments, str) and self.type != "image_generation_call":
             call.snapshot(arguments)
         elif self.done or self.type in _FUNCTIONS:
@@ -161,7 +161,7 @@ class CallItem(Item):
         call.native = _without(raw, "call_id", "name", "status", *_INPUTS) if self.type in _FUNCTIONS else raw
         if raw.get("status") == "incomplete" and not (self.type in _FUNCTIONS and call.is_whole()):
             call.end("cut")
-        elif any(raw.get(key) is not None for key in _OUTPUTS):
+        elif first_of(raw, *_OUTPUTS) is not None:
             call.executor = "provider"
             _report(self.message, call, raw, native=None)
         elif call.executor is None:
@@ -304,7 +304,7 @@ def _text_of(part: Json) -> Any:
 
 
 def _output_of(raw: Json) -> ResultContent:
-    output = next((raw[key] for key in _OUTPUTS if raw.get(key) is not None), None)
+    output = first_of(raw, *_OUTPUTS)
     if raw["type"] == "image_generation_call" and raw.get("result"):
         media_type = f"image/{raw.get('output_format') or 'png'}"
         return ResultContent("", [{"type": "image", "data": output, "media_type": media_type}])

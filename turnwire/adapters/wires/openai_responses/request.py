@@ -121,6 +121,7 @@ def _reply_items(reply: ReplyStep) -> tuple[list[Json], list[Json]]:
             items.append(native)
         elif native:  # With only an id, it names something that was never stored.
             lost_reasoning = True
+    # An image that failed is an id with nothing stored.
     items = [_as_input(item) for item in items if item.get("type") != "image_generation_call" or item.get("result")]
     while items and items[-1].get("type") == "reasoning":  # It is refused without the item that it led to.
         items.pop()
@@ -131,7 +132,7 @@ def _reply_items(reply: ReplyStep) -> tuple[list[Json], list[Json]]:
 
 
 def _as_input(item: Json) -> Json:
-    """ "Unknown parameter", says the API of its own `created_by`. An image that failed is an id with nothing stored."""
+    """The API refuses its own `created_by` as an unknown parameter."""
     return {key: value for key, value in item.items() if key != "created_by"} if "created_by" in item else item
 
 
