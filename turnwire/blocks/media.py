@@ -26,7 +26,7 @@ _SIGNATURES = {
     rb"BM....\x00\x00\x00\x00": "image/bmp",
 }
 _ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/wave": "audio/wav"}
-_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
+TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
 
 
 def image(source: Source | None = None, *, media_type: str | None = None, file_id: str | None = None) -> MediaPart:
@@ -91,7 +91,7 @@ def real_type(part: MediaPart) -> str:
 
 def file_text(part: MediaPart) -> str | None:
     """What a text file says, or None for any other part."""
-    if "data" in part and part["media_type"].startswith(_TEXT_TYPES):
+    if "data" in part and part["media_type"].startswith(TEXT_TYPES):
         try:
             return base64.b64decode(part["data"]).decode("utf-8-sig")
         except ValueError as error:

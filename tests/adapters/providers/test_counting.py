@@ -69,6 +69,12 @@ def test_a_file_counts_by_its_pages_or_by_its_text():
     assert added_by(text) == text_tokens("Rain in Oslo. " * 9)
 
 
+@pytest.mark.parametrize("media_type", ["application/json", "application/xml", "application/yaml"])
+def test_a_file_that_is_sent_as_text_counts_as_text(media_type):
+    text = "- city: Oslo\n" * 3000
+    assert added_by(tw.file(text.encode(), media_type=media_type)) == text_tokens(text)
+
+
 def test_a_result_counts_as_the_model_is_shown_it():
     assert added_by({"type": "tool_result", "text": "long " * 999, "shown": "short"}) < 10
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from turnwire.adapters.building.request import Request
 from turnwire.blocks.jsontext import dumps
+from turnwire.blocks.media import TEXT_TYPES
 from turnwire.blocks.messages import Message, parts_of, shown_text
 
 FRAMING = 4
@@ -81,7 +82,7 @@ def _file_tokens(data: str, media_type: str) -> int:
     size = len(data) * 3 // 4
     if not data:
         return PAGE
-    if media_type.startswith("text/") or media_type == "application/json":
+    if media_type.startswith(TEXT_TYPES):
         head = _decoded(data[:_HEADER])
         return text_tokens(head.decode(errors="ignore")) * size // max(len(head), 1)
     if media_type.startswith(("audio/", "video/")):  # Gemini takes 32 tokens a second of sound, and 300 of video.
