@@ -29,6 +29,8 @@ _WRITE_LOCK = (120, 1)
 _HEADER_BYTES = 96
 """The start of the index, which every commit changes."""
 _FLOCK = struct.Struct("hhqqi4x")
+_OFD_GETLK, _OFD_SETLK = 36, 37
+"""Linux's own numbers. `fcntl` lacks the names in a Python that was built for old systems, as conda's are."""
 
 _guard = threading.Lock()
 _held: set[int] = set()
@@ -245,7 +247,7 @@ def close_spares() -> None:
     with _guard:
         for descriptor in list(_spare):
             with suppress(OSError):
-                found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+                found = fcntl.fcntl(descriptor, _OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
                 if _FLOCK.unpack(found)[0] == fcntl.F_UNLCK:
                     _spare.remove(descriptor)
                     os.close(descriptor)
@@ -258,7 +260,7 @@ def _lock(descriptor: int, kind: int, start: int = 0, length: int = 0) -> bool:
     import fcntl
 
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
+        fcntl.fcntl(descriptor, _OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
