@@ -4,7 +4,7 @@ import anthropic
 import openai
 import pytest
 from google import genai
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import turnwire as tw
@@ -219,6 +219,7 @@ def gemini(server):
 @with_the_sdk
 @given(replies(results=False))
 def test_the_google_sdk_reads_the_same_reply(server, gemini, reply):
+    assume({*"\x85\u2028\u2029"}.isdisjoint(reply.encode("gemini").decode()))  # Its version 2 ends a line at these.
     server.add(reply, reply)
     streamed = list(gemini.models.generate_content_stream(model="m", contents="Hi"))
     for responses in (streamed, [gemini.models.generate_content(model="m", contents="Hi")]):

@@ -30,7 +30,7 @@ _CONTENT = frozenset({
 
 _SECRET = rb"(?:header|auth|authorization|bearer|cookie|credential|key|password|secret)s?|token"
 _SECRET_NAME = re.compile(rb'"[\w.-]*(?:%b)"|"value"' % _SECRET, re.IGNORECASE)
-_JSON_TOKEN = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)(\s*+(?::|=>))?|[][{},]')
+_JSON_TOKEN = re.compile(rb'("(?>[^"\\\n]|\\.)*+"?)(\s*+(?::|=>))?|[][{},]')
 _NESTED_SECRET = re.compile(rb'((?:%b)\\+":).*(?=")' % _SECRET, re.IGNORECASE)
 _LABELLED_SECRET = re.compile(
     rb"""((?:%b)'? *[:=] *'?(?:basic +|bearer +)?|\bbearer +(?=\S{8}))[^\s"\\]+""" % _SECRET, re.IGNORECASE

@@ -37,9 +37,10 @@ from turnwire.recording.events import EVENTS, event_of
 Ending = StreamEnd | TurnEnd
 
 # These only choose where to pause: a parser gives the same events however its bytes are split.
+# A group under `*+` is atomic, since early releases of Python 3.11 keep a part of its failed last match.
 _API_FRAME = re.compile(
-    rb"(?:\xef\xbb\xbf)?[\r\n]*+(?:(?:event|id|retry):[^\r\n]*+\r?\n?(?=[^\r\n]))*+"
-    rb"([^\r\n]++)(?:(?:\r\n?|\n)(?:[ \t}\]]|data:(?! ?[{\[]))[^\r\n]*+)*+[\r\n]*+"
+    rb"(?:\xef\xbb\xbf)?[\r\n]*+(?>(?:event|id|retry):[^\r\n]*+\r?\n?(?=[^\r\n]))*+"
+    rb"([^\r\n]++)(?>(?:\r\n?|\n)(?:[ \t}\]]|data:(?! ?[{\[]))[^\r\n]*+)*+[\r\n]*+"
 )
 _WHOLE = re.compile(rb"(.+)", re.DOTALL)
 _SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")

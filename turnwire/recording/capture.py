@@ -22,7 +22,7 @@ HEAD = 1024 * 1024
 """The bytes within which a body has to show what it is."""
 SNIFFED = 16 * 1024
 """The same, for a file."""
-LINE = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*+((?:\{\r?\n(?:[ \t][^\n]*+\n)++(?=\}))?[^\n]++)[\r\n]*+")
+LINE = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*+((?:\{\r?\n(?>[ \t][^\n]*+\n)++(?=\}))?[^\n]++)[\r\n]*+")
 """A line, or an object that `jq` has indented."""
 _SHORT = 200
 

@@ -35,7 +35,7 @@ _CURL_NOTES = re.compile(rb"^> [A-Z]+ \S+ HTTP/|^ *% Total +% Received", re.MULT
 # A head may follow a body that has no last newline. It cannot lie inside a JSON string, which holds no raw newline.
 _HTTP_HEAD = re.compile(
     rb'HTTP/\d(?:\.\d)? (\d{3})[^"<\r\n]{0,200}\r?\n'
-    rb"((?:[\w!#$%&'*+.^`|~-]+:[^\n]*\n(?:[ \t]+\S[^\n]*\n)*+)*+)(?:\r?\n|\Z)"
+    rb"((?>[\w!#$%&'*+.^`|~-]+:[^\n]*\n(?>[ \t]+\S[^\n]*\n)*+)*+)(?:\r?\n|\Z)"
 )
 _OBJECT = re.compile(rb"^(?:\xef\xbb\xbf)?(?=\{)", re.MULTILINE)
 _ARRAY = re.compile(rb"\[\s*\{")

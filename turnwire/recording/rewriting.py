@@ -10,7 +10,7 @@ from turnwire.adapters.parsing import eventstream
 from turnwire.blocks.jsontext import dumps
 
 _DELTA = re.compile(
-    rb'"(text|delta|partial_json|content|arguments|input|thinking|reasoning|reasoning_content)": ?"((?:[^"\\]|\\.)*+)"'
+    rb'"(text|delta|partial_json|content|arguments|input|thinking|reasoning|reasoning_content)": ?"((?>[^"\\]|\\.)*+)"'
 )
 Span = tuple[int, int]
 

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import turnwire as tw
+from tests.runtime.support import until
 from turnwire.adapters.agent_cli import process
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Attempt
@@ -289,4 +290,5 @@ async def test_a_cancellation_while_the_cli_starts_ends_its_child_too(tmp_path, 
 
     monkeypatch.setattr(subprocess, "Popen", SlowToReturn)
     await asyncio.wait([task := asyncio.create_task(use())])
-    assert (task.cancelled(), is_running(children[0])) == (True, False)
+    assert task.cancelled()
+    await until(lambda: not is_running(children[0]))

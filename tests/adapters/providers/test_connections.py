@@ -211,6 +211,8 @@ list(make("openai-chat:m").stream_sync("Hi"))
 assert "httpx2" not in sys.modules
 import httpx2
 ours, theirs = contexts[0], httpx2.create_ssl_context()
+if type(theirs) is not ssl.SSLContext:  # That of truststore cannot list OpenSSL's store, which it loads too.
+    theirs = ssl.create_default_context()
 assert set(ours.get_ca_certs(True)) == set(theirs.get_ca_certs(True))
 assert (ours.verify_mode, ours.check_hostname) == (ssl.CERT_REQUIRED, True)
 """

@@ -72,7 +72,8 @@ def inline(data: str, stated: str = "") -> Media:
     """Read base64 as leniently as any API does: in either alphabet, with line breaks, and without padding."""
     digits = "".join(data.split()).rstrip("=")
     try:
-        return Media(stated, base64.b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True))
+        digits = digits.replace("-", "+").replace("_", "/")  # With `altchars`, Python is to refuse the usual alphabet.
+        return Media(stated, base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True))
     except ValueError:
         return Media(stated, None)
 
