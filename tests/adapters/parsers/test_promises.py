@@ -48,6 +48,14 @@ def test_damaged_frames_raise_nothing_and_give_events_that_can_be_stored(path):
 
 
 @every_recording
+@pytest.mark.parametrize("odd", [b"true", b"7", b'"x"', b"[1]"])
+def test_usage_that_is_no_object_gives_events_that_can_be_stored(path, odd):
+    body = as_text(path.read_bytes())
+    for field in re.finditer(rb'"(usage|usageMetadata|stats)": ?', body):
+        check_storable(path.parent.name, b'%b%b,"was":%b' % (body[: field.end()], odd, body[field.end() :]))
+
+
+@every_recording
 @pytest.mark.parametrize("written", [rb"\1\2.0", rb'\1"\2"'], ids=["float", "text"])
 def test_a_token_count_is_read_however_it_is_written(path, written):
     def spent(body):

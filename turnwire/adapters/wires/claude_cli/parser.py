@@ -59,10 +59,11 @@ def failure_of(result: Json, api_error: Json) -> Failure | None:
 def usage_of(result: Json) -> Usage | None:
     """What was spent since the last `result`. `usage` leaves subagents out, so the figures by model come first."""
     usage = result.get("usage")
+    native: Any = usage if usage and isinstance(usage, dict) else None
     if models := list((result.get("model_usage_since_last_result") or {}).values()):
         usage = {ours: _total(models, theirs) for ours, theirs in _MODEL_USAGE.items()}
         usage["output_tokens_details"] = {"thinking_tokens": _total(models, "thinkingTokens")}
-    return Usage(**figures_of(usage) | {"native": result.get("usage") or None}) if usage else None
+    return Usage(**figures_of(usage) | {"native": native}) if usage else None
 
 
 def _total(models: list[Json], key: str) -> int:
