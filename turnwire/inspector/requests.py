@@ -92,8 +92,10 @@ def requests_in(data: bytes, source: str, *, has_dialect: bool = False) -> list[
 
 def _logged(log: bytes, source: str) -> Iterator[RequestFile]:
     for number, line in enumerate(log.splitlines(), 1):
+        if not line.strip():
+            continue
         try:
-            entry = decode_leniently(line.decode("utf-8-sig")) if line.strip() else {"path": "", "body": None}
+            entry = decode_leniently(line.decode("utf-8-sig"))
             path, body = entry["path"], entry["body"]
         except (ValueError, RecursionError, KeyError, TypeError) as error:
             raise BadInput(f"{source} is a replay server's log, but line {number} is no request.") from error

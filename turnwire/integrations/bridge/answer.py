@@ -10,7 +10,7 @@ from msgspec import structs
 
 from turnwire.adapters.building.request import Request, present
 from turnwire.blocks.attempt import BlockState, is_commentary
-from turnwire.blocks.checkpoint import CHECKPOINT, mid_turn_of
+from turnwire.blocks.checkpoint import CHECKPOINT
 from turnwire.blocks.events import (
     BlockEnd,
     Json,
@@ -103,9 +103,7 @@ class HopAnswer:
         """Each block's message."""
         self.results = state.results
         """What the provider's own calls gave, by block."""
-        left_off = mid_turn_of(request.history) if state.attempt.is_cli else None
-        left = left_off.open_calls if left_off else ()
-        self.left_calls = {call.block: call for call in left if call.executor == "provider"}
+        self.left_calls = TurnState(history=request.history).cli_calls if state.attempt.is_cli else {}
         """A CLI's own calls that an earlier answer showed without a result, by block."""
 
         standing = [block for block in state.standing if block.block in homes]
