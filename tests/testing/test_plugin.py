@@ -16,9 +16,10 @@ def python(code):
 
 def test_the_plugin_loads_nothing_until_it_is_used():
     loaded = python(
-        "import pytest, sys; before = {*sys.modules}; import turnwire.testing.plugin; print(*{*sys.modules} - before)"
+        "import hashlib, pytest, sys;"  # pytest 8 does not load hashlib itself.
+        " before = {*sys.modules}; import turnwire.testing.plugin; print(*{*sys.modules} - before)"
     )
-    assert sorted({*loaded} - sys.stdlib_module_names) == ["turnwire", "turnwire.testing", "turnwire.testing.plugin"]
+    assert sorted(loaded) == ["turnwire", "turnwire.testing", "turnwire.testing.plugin"]
 
 
 def test_the_kit_works_without_pytest_respx_or_syrupy():

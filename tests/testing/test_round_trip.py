@@ -219,7 +219,8 @@ def gemini(server):
 @with_the_sdk
 @given(replies(results=False))
 def test_the_google_sdk_reads_the_same_reply(server, gemini, reply):
-    assume({*"\x85\u2028\u2029"}.isdisjoint(reply.encode("gemini").decode()))  # Its version 2 ends a line at these.
+    if genai.__version__.startswith("2."):  # It ends a line at each of these.
+        assume({*"\x85\u2028\u2029"}.isdisjoint(reply.encode("gemini").decode()))
     server.add(reply, reply)
     streamed = list(gemini.models.generate_content_stream(model="m", contents="Hi"))
     for responses in (streamed, [gemini.models.generate_content(model="m", contents="Hi")]):

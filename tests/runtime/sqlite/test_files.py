@@ -123,7 +123,6 @@ async def test_a_full_database_gives_a_clear_error_loses_nothing_and_heals(start
 
 
 @pytest.mark.parametrize("limit", [300_000, 450_000])
-@pytest.mark.slow
 async def test_files_that_cannot_grow_give_a_clear_error_and_lose_nothing_shown(start, victim, limit):
     *shown, last = await (await victim("fill_disk", limit=limit)).rest()
     assert "disk I/O error" in last["refused"]
