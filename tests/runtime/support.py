@@ -93,6 +93,7 @@ class Faults:
         self.names = []
         self.database = database_at(location)
         self._write, self.database.write = self.database.write, self._faulty_write
+        self._append_all, self.database.append_all = self.database.append_all, self._faulty_append_all
 
     def fail(self, name, fault="rolled back", *, times=None):
         left = itertools.repeat(fault) if times is None else itertools.repeat(fault, times)
@@ -100,6 +101,20 @@ class Faults:
 
     def heal(self):
         self.rule = lambda name: None
+
+    def _faulty_append_all(self, appends):
+        if type(self.database).append_all is tw.Database.append_all:
+            return None
+        self.names.append("commit")
+        if not (fault := self.rule("commit")):
+            return self._append_all(appends)
+
+        async def fail():
+            if fault == "committed":
+                await self._append_all(appends)
+            raise (StorageError if fault == "rolled back" else AmbiguousCommit)("The disk failed.")
+
+        return asyncio.create_task(fail())
 
     async def _faulty_write(self, session, work, *, pure=False):
         self.names.append(name := getattr(work, "func", work).__name__)

@@ -134,6 +134,9 @@ class Append(NamedTuple):
     steps: Sequence[Callable[[Transaction, SessionRow], Awaitable[None]]]
     """Each must be safe to repeat."""
 
+    def batch(self, time: float) -> Batch:
+        return Batch(self.claim.turn, self.after + 1, self.last_seq, time, self.lines)
+
     async def commit(self, tx: Transaction, session: SessionRow) -> Batch | None:
         batch = await self.add(tx, session)
         await tx.execute(ADVANCE, session.last_seq, session.updated, session.id)
@@ -146,8 +149,7 @@ class Append(NamedTuple):
             raise claim_lost(self.claim)
         batch = None
         if self.after == session.last_seq < self.last_seq:  # Otherwise an earlier try has committed them.
-            batch = Batch(self.claim.turn, self.after + 1, self.last_seq, tx.now, self.lines)
-            await _extend(tx, session, batch)
+            batch = await _extend(tx, session, self.batch(tx.now))
         session.updated = max(session.updated, tx.now)  # Even with no events, so that the loss of this commit shows.
         for step in self.steps:
             await step(tx, session)

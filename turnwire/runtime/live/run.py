@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from turnwire.runtime import log, sharing
 from turnwire.runtime.database import AmbiguousCommit, Database, Reading, StorageError, T, Unreachable, Writing, logger
 from turnwire.runtime.live import processes
 from turnwire.runtime.live.histories import Histories, Known
-from turnwire.runtime.log import Append, encode, encode_events, from_lines
+from turnwire.runtime.log import Append, Batch, encode, encode_events, from_lines
 from turnwire.runtime.refused import Refused, draining
 from turnwire.runtime.rows import ConversationRow, QueueRow, SessionRow, Transaction, TurnRow, WorkerRow
 from turnwire.runtime.sql import chain, conversations, ending, queue, reading, recovery, running
@@ -73,6 +74,7 @@ class Work:
         self._under_way: set[object] = set()
         self._idle = asyncio.Event()
         self._packing = asyncio.Lock()
+        self._ticking: dict[Run, None] = {}
         self._deadlines: set[asyncio.Timeout] = set()
         database.on_lapse(partial(self.stop_runs, _LAPSED))
 
@@ -185,6 +187,28 @@ class Work:
                 await asyncio.wait_for(self.overdue.wait(), delay)
             delay, waited = min(2 * delay, MAX_DELAY), waited + delay
 
+    def commit_on_the_tick(self, run: "Run") -> None:
+        if not self._ticking:
+            loop = asyncio.get_running_loop()
+            loop.call_at((loop.time() // TICK + 1) * TICK, self._tick, context=Context())  # It is no one turn's.
+        self._ticking[run] = None
+
+    def _tick(self) -> None:
+        """Commit every turn's streamed events together. On a busy loop, a task for this would add to their delay."""
+        runs, self._ticking, shared = self._ticking, {}, asyncio.get_running_loop().create_future()
+        appends = {run: append for run in runs if (append := run.join(shared))}
+
+        def conclude(stored: asyncio.Future[float] | None) -> None:
+            time = stored.result() if stored and not stored.exception() else None
+            for run, append in appends.items():
+                run.after_joining(append, time)
+            shared.set_result(None)
+
+        if appends and (stored := self.database.append_all(list(appends.values()))):
+            stored.add_done_callback(conclude)
+        else:
+            conclude(None)
+
     async def read(self, work: Reading[T]) -> T:
         """Read for a turn, through as long an outage as its writes would ride out."""
         clock = asyncio.get_running_loop().time
@@ -259,8 +283,7 @@ class Run(Recorder):
         self._lines = bytearray()
         self._steps: list[Writing[None]] = []
         self._waiters: list[asyncio.Future[Refused | None]] = []
-        self._timer: asyncio.TimerHandle | None = None
-        self._flushing: asyncio.Task[None] | None = None
+        self._flushing: asyncio.Future[None] | None = None
         self._commits = 0
         self._gap: Refused | None = None  # Why a commit was given up. Nothing may follow it.
         if admitted.aborting:
@@ -430,27 +453,45 @@ class Run(Recorder):
             raise refusal
 
     def _flush_on_the_tick(self) -> None:
-        if self._lines and not (self._flushing or self._timer):
-            loop = asyncio.get_running_loop()
-            self._timer = loop.call_at((loop.time() // TICK + 1) * TICK, self._tick)
+        if self._lines and not self._flushing:
+            self._work.commit_on_the_tick(self)
 
-    def _tick(self) -> None:
-        self._timer = None
-        if self._lines:
+    def join(self, commit: asyncio.Future[None]) -> Append | None:
+        """Give the events that wait to a commit which all turns share, unless they need one of their own."""
+        if self._flushing or not self._lines:
+            return None
+        if self._steps or self._gap:
             self._flush()
+            return None
+        self._flushing = commit
+        return self._take()
 
-    def _flush(self) -> None:
-        self._flushing = self._flushing or asyncio.create_task(self._commit_while_awaited())
+    def after_joining(self, append: Append, time: float | None) -> None:
+        """The shared commit has stored the events at this time or, with None, has left them to this turn."""
+        self._flushing = None
+        if time is None:
+            self._flush(append)
+            return
+        self._committed(append.batch(time))
+        if self._waiters:
+            self._flush()
+        self._flush_on_the_tick()
 
-    async def _commit_while_awaited(self) -> None:
+    def _flush(self, taken: Append | None = None) -> None:
+        self._flushing = self._flushing or asyncio.create_task(self._commit_while_awaited(taken))
+
+    async def _commit_while_awaited(self, taken: Append | None) -> None:
         while self._flushing:
-            append, waiters, self._waiters = self._take(), self._waiters, []
+            waiters: list[asyncio.Future[Refused | None]] = []
+            if not taken:
+                taken, waiters, self._waiters = self._take(), self._waiters, []
             try:
                 if not self._gap:
-                    await self._commit(append)
+                    await self._commit(taken)
             except Refused as refusal:
                 self._gap = refusal
                 self._refuse(refusal)
+            taken = None
             for waiter in waiters:
                 if not waiter.cancelled():
                     waiter.set_result(self._gap)
@@ -467,17 +508,18 @@ class Run(Recorder):
     async def _commit(self, append: Append) -> None:
         batch = await self._work.persist(self.claim.session, append.commit, self._append_failed, pure=True)
         if append.lines:
-            self._commits += 1
-            self._announce(batch)
+            self._committed(batch)
+
+    def _committed(self, batch: Batch | None) -> None:
+        self._commits += 1
+        self._announce(batch)
 
     # Ending it.
 
     async def _last_append(self, *steps: Writing[None]) -> Append:
         """What is left once no commit is in flight. The caller commits it."""
         while self._flushing:
-            await self._flushing
-        if self._timer:
-            self._timer.cancel()
+            await asyncio.shield(self._flushing)  # Other turns may share it.
         if self._gap:
             raise self._gap
         return self._take(*steps)

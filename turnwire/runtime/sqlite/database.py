@@ -10,15 +10,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 from turnwire.runtime.database import AmbiguousCommit, Database, Reading, StorageError, T, Unusable, Writing, take_store
+from turnwire.runtime.log import Append
 from turnwire.runtime.refused import Refused, draining, store_closed
 from turnwire.runtime.rows import SessionRow, Transaction, find
 from turnwire.runtime.sql.schema import MIGRATIONS, held_by_older, require_current
 from turnwire.runtime.sqlite import files
+from turnwire.runtime.sqlite.append import append_all
 
 POLL_SECONDS = 0.05
 SWEEP_SECONDS = 1
@@ -281,6 +284,11 @@ class SqliteDatabase(Database):
 
         self._check_open()
         return await self._submit(locked, pure=pure)
+
+    def append_all(self, appends: Sequence[Append]) -> asyncio.Future[float] | None:
+        if self._closed or not self._writer:
+            return None
+        return self._writer.submit(partial(append_all, appends=appends), pure=True)
 
     async def back_up(self, destination: str | os.PathLike[str]) -> None:
         if not self._path:

@@ -20,6 +20,7 @@ from turnwire.runtime.sql.schema import MIGRATIONS, require_known
 
 APPLICATION_ID = int.from_bytes(b"Twre")
 BUSY_SECONDS = 5
+WORKING_PAGES = 4000
 SUFFIXES = ("", "-wal", "-shm", "-executor")
 
 # Where a connection in WAL mode keeps a read lock for as long as it is open: https://sqlite.org/walformat.html.
@@ -125,6 +126,9 @@ def begin_epoch(path: Path | None) -> tuple[sqlite3.Connection, int]:
         connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
         connection.execute("PRAGMA secure_delete = ON")  # Some builds would leave a deleted session's text in the file.
         connection.execute("PRAGMA temp_store = MEMORY")  # Savepoints would spill into a file.
+        # A commit changes a page of the log's index for each live turn. The defaults suit about a hundred of them.
+        connection.execute(f"PRAGMA cache_size = {WORKING_PAGES}")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {WORKING_PAGES}")
         connection.execute("BEGIN IMMEDIATE")
         if not version:
             connection.execute("CREATE TABLE turnwire_elections AS SELECT 0 AS epoch")
