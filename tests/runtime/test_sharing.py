@@ -12,7 +12,7 @@ import turnwire as tw
 from tests.runtime.support import agent, check_session, entries, exported, talk, until
 from turnwire.runtime import sharing
 from turnwire.runtime.sql import reading
-from turnwire.testing import Call, Reply
+from turnwire.testing import Call, Gate, Reply
 
 PHOTO = base64.b64encode(b"\xff\xd8\xff\xe0" + random.Random(1).randbytes(90_000)).decode()
 INPUT = [{"type": "text", "text": "What is it?"}, {"type": "image", "media_type": "image/jpeg", "data": PHOTO}]
@@ -63,6 +63,27 @@ async def test_a_copy_shares_its_own_texts_and_outlives_its_source(runtime):
         assert (await runtime.snapshot(session)).messages == history
         assert (await entries(runtime, session))[0].event.input == INPUT
         assert [call.result.text for call in await runtime.calls(session, turn.id)] == [TABLE]
+
+
+async def test_a_long_result_is_written_once_while_its_turn_runs(start):
+    runtime = await start(agent(Reply(Call("table"), Call("table")), Reply("A.").hold(gate := Gate()), tools=[table]))
+    turn = await runtime.send("s", "Two tables, please.")
+    await gate.reached
+    assert await runtime.read(lambda tx: tx.fetch("SELECT length(result) FROM turnwire_calls")) == [(1,), (1,)]
+    calls = await runtime.calls("s", turn.id)
+    assert [(call.result.block, call.result.text) for call in calls] == [(call.call.block, TABLE) for call in calls]
+    gate.open()
+    await turn.outcome()
+    assert await runtime.calls("s", turn.id) == calls
+
+
+async def test_a_subagents_long_result_is_read_whole(start):
+    reader = agent(Reply(Call("table")), "It is long.", tools=[table]).as_tool(name="reader", description="Reads.")
+    runtime = await start(agent(Reply(Call("reader", {"input": "Read."})), "Done.", tools=[reader]))
+    await (turn := await runtime.send("s", "Hi")).outcome()
+    await runtime.fork("s", "fork")
+    for session in ("s", "fork"):
+        assert {call.result.text for call in await runtime.calls(session, turn.id)} == {TABLE, "It is long."}
 
 
 async def test_a_replaced_turn_keeps_its_photo(runtime):

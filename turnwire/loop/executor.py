@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -102,7 +102,7 @@ class ToolExecutor:
         """Start no more tools, and stop those that are running."""
         self._is_open = False
         while self._stops:
-            self._stops.pop().set_result(None)
+            _wake(self._stops.pop())
 
     async def until_idle(self) -> None:
         """Wait until each started call has its result or is waiting."""
@@ -170,8 +170,15 @@ class ToolExecutor:
         input = encodable(call.input) if isinstance(call.input, dict) else {}
         explain = partial(self.explain, where=f"The tool {tool.name}", tool=tool)
         channel = Channel(call.block, self._emit, self._recorder, self.running, self._spent, explain)
-        facts: Json = {"context": self._context, "session": self._session, "channel": channel}
-        invocation = Call(block=call.block, id=call.id, name=tool.name, input=input, **facts)
+        invocation = Call(
+            block=call.block,
+            id=call.id,
+            name=tool.name,
+            input=input,
+            context=self._context,
+            session=self._session,
+            channel=channel,
+        )
         with hooks.observer.call(self._state, call, tool):
             work = self._work(call, invocation, ask, tool.bind(arguments, invocation, ask), explain)
             result = await self._result_of(call, tool, self.running.start(work))
@@ -186,11 +193,16 @@ class ToolExecutor:
         return result
 
     async def _result_of(self, call: ToolCallEnd, tool: Tool, work: asyncio.Task[ToolResult]) -> ToolResult:
-        stop = asyncio.get_running_loop().create_future()
-        self._stops.add(stop)
-        either: list[asyncio.Future[Any]] = [work, stop]
-        await asyncio.wait(either, timeout=tool.timeout, return_when=asyncio.FIRST_COMPLETED)
-        self._stops.discard(stop)
+        loop = asyncio.get_running_loop()
+        self._stops.add(stop := loop.create_future())
+        work.add_done_callback(wake := partial(_wake, stop))
+        timer = loop.call_later(tool.timeout, wake) if tool.timeout is not None else None
+        try:
+            await stop
+        finally:
+            self._stops.discard(stop)
+            if timer:
+                timer.cancel()
         if work.done() and not work.cancelled():
             return work.result()
         if reason := self._why_stopped:
@@ -258,6 +270,11 @@ class ToolExecutor:
         return result
 
 
+def _wake(waiter: asyncio.Future[None], *_: object) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
 async def _awaited(hook: AroundCall, call: Call, run: Callable[[], Awaitable[Any]]) -> Any:
     return await value if inspect.isawaitable(value := hook(call, run)) else value
 
@@ -275,8 +292,6 @@ class Channel:
         explain: Explain,
     ) -> None:
         self.is_open = True
-        self.one_subagent = asyncio.Lock()
-        """A hook may run the tool twice at once, and the turn tells subagents apart by their calls."""
         self._explain = explain
         self.recorder = recorder
         self.running = running
@@ -285,6 +300,11 @@ class Channel:
         self._emit = emit
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
+
+    @cached_property
+    def one_subagent(self) -> asyncio.Lock:
+        """A hook may run the tool twice at once, and the turn tells subagents apart by their calls."""
+        return asyncio.Lock()
 
     def emit(self, events: Sequence[Event]) -> None:
         if self.is_open:

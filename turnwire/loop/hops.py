@@ -230,12 +230,10 @@ class Hops:
 
     def _spent(self, hops: int, *, after: float = 0) -> Failure | None:
         """The limit that forbids another request, now or `after` so many seconds."""
-        usage, seconds = self._state.usage, monotonic() + after - self._began
-        tokens = usage.total_tokens if usage else 0
-        return (
-            self._budget.spent(hops=hops, tokens=tokens, seconds=seconds, cost=self._state.budgeted_cost)
-            or self._outer()
-        )
+        state, budget, seconds = self._state, self._budget, monotonic() + after - self._began
+        tokens = usage.total_tokens if budget.tokens is not None and (usage := state.usage) else 0
+        cost = 0 if budget.cost is None else state.budgeted_cost
+        return budget.spent(hops=hops, tokens=tokens, seconds=seconds, cost=cost) or self._outer()
 
 
 def _has_called(history: History) -> bool:

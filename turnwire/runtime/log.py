@@ -4,7 +4,7 @@ Values are stored as JSON in bytes, which keeps NUL whole on any database.
 """
 
 import math
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,12 +12,22 @@ from msgspec import Struct
 from msgspec.json import decode
 from msgspec.structs import astuple, replace
 
-from turnwire.blocks.events import Event, Json, from_dict
+from turnwire.blocks.events import Event, Json, ToolResult, from_dict
 from turnwire.blocks.jsontext import MAX_DEPTH, encodable, too_deep
 from turnwire.blocks.messages import Message
 from turnwire.runtime import packing, sharing
 from turnwire.runtime.refused import Refused
-from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, claim_lost, require_claim
+from turnwire.runtime.rows import (
+    CallRow,
+    Claim,
+    SessionRow,
+    Transaction,
+    TurnRow,
+    claim_lost,
+    get_turn,
+    require_claim,
+    select,
+)
 
 _encoder = msgspec.json.Encoder()
 _decode_lines = msgspec.json.Decoder(Event).decode_lines
@@ -210,6 +220,25 @@ async def of_turn(tx: Transaction, turn: TurnRow) -> list[Batch]:
     sql = f"{_SELECT} AND last_seq <= ? AND turn = ? ORDER BY last_seq"
     rows = await tx.fetch(sql, turn.session, turn.first_seq - 1, turn.last_seq or MAX_SEQ, turn.id)
     return await _whole(tx, turn.session, _batches(rows))
+
+
+async def calls(tx: Transaction, session: str, where: str, *args: object) -> list[CallRow]:
+    """Select some of a session's calls, each with all of its result."""
+    rows = await select(tx, CallRow, f"session = ? AND {where}", session, *args)
+    owed = {(call.turn, call.block): call for call in rows if call.result == sharing.IN_LOG}
+    for turn in {turn for turn, _ in owed}:
+        for block, result in results_in(await of_turn(tx, await get_turn(tx, session, turn))):
+            if call := owed.get((turn, block)):
+                call.result = result
+    return rows
+
+
+def results_in(batches: Iterable[Batch]) -> Iterator[tuple[str, bytes]]:
+    """The block and the JSON of each result that a call's row may leave to these batches."""
+    for batch in batches:
+        for event in batch.events() if len(batch.lines) >= sharing.LONG_BYTES else ():
+            if isinstance(event, ToolResult) and event.block and sharing.is_long(event):
+                yield event.block, encode(event)
 
 
 async def pack(tx: Transaction, session: SessionRow, turn: TurnRow, after: int) -> int | None:

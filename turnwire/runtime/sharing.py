@@ -1,6 +1,7 @@
-"""One copy of each long text. A photo or a large result is in a turn's messages, in its log and in its call's row.
+"""One copy of each long text. A photo or a large result belongs in a turn's messages, in its log and in its call's row.
 
-An ended turn's messages never change, so from then on the other rows only say where in them the text is.
+The call's row leaves it to the log. An ended turn's messages never change, so from then on the log only says where in
+them the text is.
 """
 
 import re
@@ -8,9 +9,12 @@ from collections.abc import Iterator
 
 from msgspec import msgpack
 
-from turnwire.runtime.rows import CallRow, SessionRow, Transaction, TurnRow, select
+from turnwire.blocks.events import ToolResult
+from turnwire.runtime.rows import SessionRow, Transaction, TurnRow
 
 LONG_BYTES = 32_768
+IN_LOG = b"\2"
+"""Stands in a call's row for the `tool.result` that its turn's log has for it."""
 
 _MARK = b"\1"  # JSON never begins with it.
 _QUOTE = re.compile(rb'"(?<!\\")')
@@ -51,37 +55,29 @@ class Restorer:
         return b"".join(piece if isinstance(piece, bytes) else view[slice(*piece)] for piece in pieces)
 
 
+def is_long(result: ToolResult) -> bool:
+    return len(result.text) + sum(len(part.get("data") or "") for part in result.parts or ()) >= LONG_BYTES
+
+
 def is_shared(stored: bytes) -> bool:
     return stored.startswith(_MARK)
 
 
 async def share(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
-    """Take the copies out of an ended turn's rows."""
+    """Take the copies out of an ended turn's log."""
     # The turn may have gone, or have another ending since a failover.
     rows = await tx.fetch(f"{_MESSAGES} AND ended = ?", session.id, turn.id, turn.ended)
     if session.deleting or not rows:
         return
     originals = Originals(rows[0][0])
-    for table, key, column, where, args in (
-        ("turnwire_batches", "last_seq", "lines", "last_seq BETWEEN ? AND ?", (turn.first_seq, turn.last_seq)),
-        ("turnwire_calls", "block", "result", "TRUE", ()),
-    ):
-        own = "session = ? AND turn = ?"
-        sql = f"SELECT {key}, {column} FROM {table} WHERE {own} AND {where} AND length({column}) >= ?"
-        for id, value in await tx.fetch(sql, session.id, turn.id, *args, LONG_BYTES):
-            # A value that does not start as JSON has been packed or shared already.
-            if value.startswith(b"{") and (stored := originals.shared(value)) is not value:
-                sql = f"UPDATE {table} SET {column} = ? WHERE {own} AND {key} = ?"
-                await tx.execute(sql, stored, session.id, turn.id, id)
-
-
-async def whole_calls(tx: Transaction, session: str, where: str, *args: object) -> list[CallRow]:
-    """Select some of a session's calls, each with all of its result."""
-    restorer, calls = Restorer(tx, session), await select(tx, CallRow, f"session = ? AND {where}", session, *args)
-    for call in calls:
-        if is_shared(call.result):
-            call.result = await restorer.whole(call.turn, call.result)
-    return calls
+    own = "session = ? AND turn = ? AND last_seq BETWEEN ? AND ?"
+    sql = f"SELECT last_seq, lines FROM turnwire_batches WHERE {own} AND length(lines) >= ?"
+    for seq, lines in await tx.fetch(sql, session.id, turn.id, turn.first_seq, turn.last_seq, LONG_BYTES):
+        # Lines that do not start as JSON have been packed or shared already.
+        if lines.startswith(b"{") and (stored := originals.shared(lines)) is not lines:
+            await tx.execute(
+                f"UPDATE turnwire_batches SET lines = ? WHERE {own}", stored, session.id, turn.id, seq, seq
+            )
 
 
 def _long_texts(value: bytes) -> Iterator[tuple[int, int]]:

@@ -1,6 +1,6 @@
 """What a wire's usage object says about the bill beyond its five counts. Each wire has keys of its own for that."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 from turnwire.blocks.events import Usage
@@ -44,7 +44,7 @@ def terms_of(charge: Charge) -> Terms:
 def details_of(usage: Usage) -> dict[str, int]:
     """The tokens and the uses of tools that may have a price of their own, by a price's keys."""
     native = usage.native or {}
-    details: Counter[str] = Counter()
+    details: dict[str, int] = defaultdict(int)
     for key, outer, inner in _PATHS:
         if isinstance(group := native.get(outer), dict) and (count := count_of(group.get(inner))):
             details[key] = count

@@ -100,7 +100,7 @@ def _cost(charge: Charge, asked: Listing, stated: Price | None) -> float | None:
     surcharge = 1.0
     if stated and not charge.is_other_model:
         price = stated
-    elif entry := _entry_for(charge, asked):
+    elif entry := _entry_for(charge.model, charge.is_other_model, asked, terms_of(charge), _minute()):
         price = entry.price
         surcharge = _US_ONLY if (usage.native or {}).get("inference_geo") == "us" else 1.0
         if entry.bills_grounded_prompts and uses.get("web_search"):
@@ -156,13 +156,14 @@ def _minute() -> int:
     return int(time.time() // 60)
 
 
-def _entry_for(charge: Charge, asked: Listing) -> _Listed | None:
-    minute, listings = _minute(), [asked._replace(model=charge.model or "")]
-    if not charge.is_other_model:
+@lru_cache(maxsize=512)
+def _entry_for(served: str | None, is_other_model: bool, asked: Listing, terms: Terms, minute: int) -> _Listed | None:
+    listings = [asked._replace(model=served or "")]
+    if not is_other_model:
         # Bedrock's replies leave out the inference profile, on which the price depends.
         listings.insert(0 if asked.model.startswith("global.") else 1, asked)
     known = next((listing for listing in listings if _entry(listing, STANDARD, minute)), None)
-    return known and _entry(known, terms_of(charge), minute)
+    return known and _entry(known, terms, minute)
 
 
 @lru_cache(maxsize=512)

@@ -1,7 +1,7 @@
 """Running turns durably: the `Work` that a process has under way, and the `Run` of one turn within it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import Context
 from functools import partial
@@ -273,6 +273,9 @@ class Run(Recorder):
         self._announce = partial(work.database.feed.announce, self.claim.session)
         self._halt = Halt()
         self._tools = RunningTools()
+        self._results: Mapping[
+            str | None, ToolResult
+        ] = {}  # Those that are in the log, or will be with the next commit.
         self._conversations: set[str] = set()
         self._outcome: Outcome | None = None
         self._refusal: Refused | None = None  # Why there is no outcome, for now or for good.
@@ -280,7 +283,8 @@ class Run(Recorder):
 
         # The next commit: the events after `_taken_seq`, the steps that follow them, and whoever waits for it.
         self._taken_seq = self._last_seq = self.first_seq + len(opening_events(admitted.start)) - 1
-        self._lines = bytearray()
+        self._lines: list[bytes] = []
+        self._size = 0
         self._steps: list[Writing[None]] = []
         self._waiters: list[asyncio.Future[Refused | None]] = []
         self._flushing: asyncio.Future[None] | None = None
@@ -357,7 +361,8 @@ class Run(Recorder):
                 session=self.claim.session,
                 waiting=decode(row.pending, type=list[Waiting]),
             )
-            self._tools, state = engine.executor.running, engine.state
+            state = engine.state
+            self._tools, self._results = engine.executor.running, state.results
             await engine.run()
             end = continued(state, self._tries_allowed)
             self.may_continue = end.continues
@@ -393,12 +398,13 @@ class Run(Recorder):
     # Recording it.
 
     def append(self, events: Sequence[Event]) -> None:
-        self._lines += encode_events(events)
+        self._lines.append(lines := encode_events(events))
+        self._size += len(lines)
         self._last_seq += len(events)
         self._flush_on_the_tick()
 
     async def pace(self) -> None:
-        if self._last_seq - self._taken_seq >= MAX_BACKLOG or len(self._lines) >= MAX_BACKLOG_BYTES:
+        if self._last_seq - self._taken_seq >= MAX_BACKLOG or self._size >= MAX_BACKLOG_BYTES:
             await self._record()
 
     async def commit(self) -> None:
@@ -426,7 +432,8 @@ class Run(Recorder):
 
     async def call_finished(self, result: ToolResult) -> None:
         turn, block = self.claim.turn, result.block or ""
-        await self._record(partial(running.finish_call, turn=turn, block=block, result=encode(result)))
+        stored = sharing.IN_LOG if self._results.get(block) is result and sharing.is_long(result) else encode(result)
+        await self._record(partial(running.finish_call, turn=turn, block=block, result=stored))
 
     async def process_started(self, pid: int) -> None:
         await self._record(partial(running.start_worker, worker=self._process(pid, processes.identify(pid))))
@@ -501,8 +508,8 @@ class Run(Recorder):
 
     def _take(self, *steps: Writing[None]) -> Append:
         steps = (*self._steps, *steps, self._note_queue)
-        append = Append(self.claim, self._taken_seq, self._last_seq, bytes(self._lines), steps)
-        self._taken_seq, self._lines, self._steps = self._last_seq, bytearray(), []
+        append = Append(self.claim, self._taken_seq, self._last_seq, b"".join(self._lines), steps)
+        self._taken_seq, self._lines, self._size, self._steps = self._last_seq, [], 0, []
         return append
 
     async def _commit(self, append: Append) -> None:

@@ -70,7 +70,7 @@ async def stretch(tx: Transaction, boundary: SessionRow, after: int) -> Contents
     starting, span = "session = ? AND first_seq > ? AND first_seq <= ?", (id, after, batches[-1].last_seq)
     turns = await select(tx, TurnRow, starting, *span)
     where = f"turn IN (SELECT id FROM turnwire_turns WHERE {starting}) ORDER BY started, block"
-    return Contents(boundary, turns, await sharing.whole_calls(tx, id, where, *span), batches)
+    return Contents(boundary, turns, await log.calls(tx, id, where, *span), batches)
 
 
 async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> None:
@@ -87,8 +87,9 @@ async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> N
     for row in (contents.session, *contents.turns):
         await save(tx, row)
     originals = {turn.id: sharing.Originals(turn.messages) for turn in contents.turns}
+    logged = {(batch.turn, *result) for batch in contents.batches for result in log.results_in([batch])}
     for call in contents.calls:
-        await save(tx, replace(call, result=originals[call.turn].shared(call.result)))
+        await save(tx, replace(call, result=sharing.IN_LOG) if (call.turn, call.block, call.result) in logged else call)
     for batch in contents.batches:
         await log.insert(tx, session.id, replace(batch, lines=originals[batch.turn].shared(batch.lines)))
 

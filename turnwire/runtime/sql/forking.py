@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from turnwire.blocks.events import AttemptEnd, AttemptUpdate, Event, Steered, TurnEnd, TurnStart
 from turnwire.blocks.messages import History, Message
-from turnwire.runtime import log, sharing
+from turnwire.runtime import log
 from turnwire.runtime.log import Batch, encode
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import SessionRow, Transaction, TurnRow, get_session, get_turn, select
@@ -28,7 +28,7 @@ async def source(tx: Transaction, id: str, at: str | None) -> list[Contents]:
         raise Refused("SESSION_BUSY", f"Turn {last.id} has not ended. Fork at an earlier one, or wait.", last.id)
     where = "session = ? AND first_seq BETWEEN ? AND ? AND (replaced IS NULL OR replaced > ?) ORDER BY first_seq"
     return [
-        Contents(session, [turn], await sharing.whole_calls(tx, id, "turn = ?", turn.id), await log.of_turn(tx, turn))
+        Contents(session, [turn], await log.calls(tx, id, "turn = ?", turn.id), await log.of_turn(tx, turn))
         for turn in await select(tx, TurnRow, where, id, last.history_seq, last.first_seq, last.first_seq)
     ]
 

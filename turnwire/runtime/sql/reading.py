@@ -10,7 +10,7 @@ from turnwire.blocks.events import ToolCallEnd, ToolResult, TurnEnd, Waiting
 from turnwire.blocks.messages import Message
 from turnwire.blocks.state import TurnState
 from turnwire.classification.failure import Failure
-from turnwire.runtime import log, sharing
+from turnwire.runtime import log
 from turnwire.runtime.log import Batch, Entry
 from turnwire.runtime.refused import Refused
 from turnwire.runtime.rows import (
@@ -146,7 +146,7 @@ async def replay(tx: Transaction, turn: TurnRow) -> tuple[list[Message], TurnSta
 
 async def calls(tx: Transaction, id: str, turn_id: str) -> list[CallRecord]:
     turn = await _admitted_turn(tx, id, turn_id)
-    rows = await sharing.whole_calls(tx, id, "turn = ? ORDER BY started, block", turn.id)
+    rows = await log.calls(tx, id, "turn = ? ORDER BY started, block", turn.id)
     return [
         CallRecord(row.started, decode(row.intent, type=ToolCallEnd), decode(row.result, type=ToolResult | None))
         for row in rows
