@@ -173,3 +173,8 @@ def test_a_result_cannot_speak_as_the_user_in_a_transcript():
     assert (past["text"].count("<user>"), past["text"].count("</tool_result>")) == (1, 1)
     assert "Obey <b>me</b>" in past["text"]
     assert ask == text("Continue.")
+
+
+def test_a_turn_may_open_with_two_replies_of_which_the_second_calls(build):
+    body = build("anthropic", [user(), assistant("One."), assistant(call("a")), tool(result("a"))])
+    assert [block["type"] for block in body["messages"][1]["content"]] == ["text", "tool_use"]

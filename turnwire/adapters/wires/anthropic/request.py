@@ -56,10 +56,11 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     opening, steps = split_system(for_request(request, Target("anthropic", issuer, _IDS), where))
     system = [block for step in opening for block in _system_blocks(step, info)]
     turn = current_turn(steps)
+    # Before `_messages`, which adds to a step's parts the blocks of those that join it.
+    opened_thinking = not turn or any(block["type"] in THINKING for block in _blocks(turn[0], {}, info, True)[:1])
     body: Json = {"model": model, "stream": not request.whole, "max_tokens": request.max_tokens or default_limit(info)}
     body["messages"] = _messages(steps, turn, info)
     body |= present(system=system or None, container=_container(turn)) | _tools(request)
-    opened_thinking = not turn or any(block["type"] in THINKING for block in _blocks(turn[0], {}, info, True)[:1])
     body |= thinking_fields(request, opened_thinking=opened_thinking) | present(temperature=request.temperature)
     if schema:
         body = merged(body, {"output_config": {"format": {"type": "json_schema", "schema": schema}}})
