@@ -222,8 +222,9 @@ class Provider(ABC):
 
 
 def _request(history: str | History, tools: Sequence[ToolSpec | HasSpec | Json], settings: Settings) -> Request:
-    if unknown := sorted(settings.keys() - Request.__dataclass_fields__.keys()):
-        raise TypeError(f"A stream has no setting {unknown[0]!r}. A field of the wire's own goes in extra_body.")
+    if not settings.keys() <= Request.__dataclass_fields__.keys():
+        unknown = min(settings.keys() - Request.__dataclass_fields__.keys())
+        raise TypeError(f"A stream has no setting {unknown!r}. A field of the wire's own goes in extra_body.")
     if isinstance(history, str):
         history = [{"role": "user", "content": history}]
     specs, native_tools = sort_tools(tools)

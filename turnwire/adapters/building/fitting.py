@@ -15,6 +15,7 @@ from turnwire.adapters.building.request import (
     Request,
     ToolSpec,
     budget_of,
+    changed,
     effort_of,
     is_forced,
     tool_choice_of,
@@ -53,12 +54,12 @@ def fit(request: Request, info: ModelInfo, wire: Wire, left_out: LeftOut = NOTHI
     asked = tool_choice_of(request)
     aliases = aliases_for(request.tools, wire.tool_names, info.property_names) if rename and request.tools else None
     history, notices = fit_history(request.history, info, wire, left_out, aliases)
-    request = replace(request, info=info, history=history)
+    request = changed(request, info=info, history=history)
     if aliases:
         request = aliases.applied(request)
     for step in _STEPS:
         for why, fields in step(request, wire, left_out):
-            request = replace(request, **fields)
+            request = changed(request, **fields)
             if why:
                 notices[why] = f"{info.model} {why}"
     return Fitted(request, notices, aliases, asked if is_forced(asked) and not request.tool_choice else None)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, TypedDict
 
@@ -108,7 +108,7 @@ class Supervisor(Protocol):
         """Record that the group no longer works for the turn: nothing of it is left, or it is held for a later one."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """What a provider is asked for in one attempt. The fields from `system` to `extra_headers` are the `Settings`.
 
@@ -162,6 +162,13 @@ class Request:
     """With `max_hops`, the limits that a CLI enforces by itself."""
     granted: Sequence[tuple[Waiting, Any]] = ()
     """What a CLI asked in the previous turn and was not denied, each with its answer."""
+
+
+def changed(request: Request, **fields: Any) -> Request:
+    """What `dataclasses.replace` gives, at a tenth of its cost, which every request would pay more than once."""
+    copy = object.__new__(type(request))
+    vars(copy).update(vars(request), **fields)
+    return copy
 
 
 def sort_tools(tools: Sequence[ToolSpec | HasSpec | Json]) -> tuple[list[ToolSpec], list[Json]]:
@@ -285,7 +292,7 @@ def with_instruction(system: str | None, words: str) -> str:
 def asked_in_words(request: Request) -> Request:
     """The request with its output schema in the system text, for when the wire cannot enforce it."""
     ask = f"Give your final answer as JSON alone, with no code fence, by this schema:\n{dumps(request.output_schema)}"
-    return replace(request, system=with_instruction(request.system, ask), output_schema=None)
+    return changed(request, system=with_instruction(request.system, ask), output_schema=None)
 
 
 def own_fields(part: Mapping[str, Any], dialect: str) -> Json:

@@ -96,7 +96,8 @@ class AnthropicProvider(SdkProvider):
         return [*super().secrets(), *filter(None, [self._auth_token])]
 
     def _client_is(self, name: str) -> bool:
-        return any(base.__name__ == name for base in type(self._given_client).__mro__)
+        client = self._given_client
+        return client is not None and any(base.__name__ == name for base in type(client).__mro__)
 
 
 def _samples(body: Json) -> bool:
