@@ -21,6 +21,14 @@ def dumps(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def encode(value: Any) -> bytes:
+    """JSON in UTF-8, with U+FFFD for each lone half of a surrogate pair."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(encodable(value))
+
+
 def decode_leniently(data: bytes | str) -> Any:
     """Decode JSON whose strings may hold half a surrogate pair. Raises ValueError."""
     text = data if isinstance(data, str) else data.decode()

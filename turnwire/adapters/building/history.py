@@ -1,6 +1,7 @@
 """A history made fit for one wire. The rules that every request builder shares live here, and nowhere else.
 
-Nothing stored is changed: the work is done again for each request, so any history can go to any provider.
+Nothing stored is changed, so any history can go to any provider. A rule by which one message bears on a distant one
+must also be known to `http/reuse.py`, which leaves parts of a history out of this work.
 """
 
 import re
@@ -171,6 +172,38 @@ class HostedResult(NamedTuple):
     native: Any
 
 
+Claims = dict[str, dict[str, str]]
+"""By their kind, the ids that some messages were given, each with the id that it stands for."""
+
+
+class Seam(PromptStep, kw_only=True):
+    """Where a section of a divided history starts. A wire spells it as a prompt, and its role finds it in the body."""
+
+    section: History | None
+    """None if the section is spelled already, and so is left out."""
+    claims: Claims
+
+    @classmethod
+    def at(cls, place: int, section: History | None, claims: Claims) -> "Seam":
+        return cls(f"seam {place}", [{"type": "text", "text": "."}], section=section, claims=claims)
+
+    def cross(self, ids: "Ids") -> None:
+        """Note the ids that the section is given, or take those that it has. Raises ValueError if they do not hold."""
+        ids.claimed = {}
+        if self.section is None:
+            ids.claim_again(self.claims[ids.kind])
+        else:
+            self.claims[ids.kind] = ids.claimed
+
+
+class Divided(list[Message]):
+    """A history's first section, with the `seams` that hold the others."""
+
+    def __init__(self, first: History) -> None:
+        super().__init__(first)
+        self.seams: list[Seam] = []
+
+
 Step = PromptStep | ReplyStep
 """Steps form no cycles, so they are kept from the garbage collector, which a long history would set off."""
 
@@ -182,7 +215,16 @@ def for_request(request: Request, target: Target, system: SystemPlace = "anywher
     """
     if not isinstance(request.system, str | None):
         raise ValueError(f"system is a string, not a {type(request.system).__name__}.")
-    steps = _with_continuations(not_empty(arrange(request.history, target, {tool.name for tool in request.tools})))
+    history, names, ids = request.history, {tool.name for tool in request.tools}, Ids(target.ids)
+    steps = _arrange(history, target, names, ids, _Pairing())
+    for seam in history.seams if isinstance(history, Divided) else ():
+        seam.cross(ids)
+        steps.append(seam)
+        if seam.section is not None:
+            steps += _arrange(seam.section, target, names, ids, pairing := _Pairing())
+            if pairing.has_strays:
+                raise ValueError("A result may answer a call in an earlier section.")
+    steps = _with_continuations(not_empty(steps))
     if request.system and request.system.strip():
         steps.insert(0, PromptStep("system", [text_part(request.system)]))
     if request.info.system in ("first", "never"):
@@ -265,9 +307,14 @@ def _with_continuations(steps: list[Step]) -> list[Step]:
 
 def arrange(history: History, target: Target, tool_names: Container[str] = ()) -> list[Step]:
     """Pair results with calls, give each call an id and a name, and leave out what the target must not see."""
+    return _arrange(history, target, tool_names, Ids(target.ids), _Pairing())
+
+
+def _arrange(
+    history: History, target: Target, tool_names: Container[str], ids: "Ids", pairing: "_Pairing"
+) -> list[Step]:
     validate(history)
     steps: list[Step] = []
-    pairing = _Pairing()
     # This is one loop because a call for each message makes a long history's request a tenth slower.
     for message in history:
         role, content = message["role"], message["content"]
@@ -297,7 +344,6 @@ def arrange(history: History, target: Target, tool_names: Container[str] = ()) -
             steps.append(step)
             if len(parts) > 1 and role == "assistant" and not own and id(step) not in pairing.replies:
                 step.parts = _join_cited(parts)
-    ids = Ids(target.ids)
     # Only now is it known which calls have results, and so which go back.
     emptied = {key for key, reply in pairing.replies.items() if not _fit_calls(reply, ids, tool_names)}
     return [step for step in steps if id(step) not in emptied] if emptied else steps
@@ -309,6 +355,8 @@ class _Pairing:
     def __init__(self) -> None:
         self.replies: dict[int, ReplyStep] = {}
         """Those that hold a call or a result, by their identity."""
+        self.has_strays = False
+        """A result has named a call that was not taken here."""
         self._by_block: dict[str, PairedCall] = {}
         self._by_id: dict[str, tuple[ReplyStep, deque[PairedCall]]] = {}
 
@@ -339,7 +387,10 @@ class _Pairing:
     def _answer(self, result: Any) -> PairedCall | None:
         """Give the result to its call. None if it has none, or that has a result already."""
         block = result.get("block")
-        call = self._by_block.get(block) or self._next_with(result.get("id") or "")
+        if not (call := self._by_block.get(block)):
+            native_id = result.get("id") or ""
+            self.has_strays |= bool(block) or native_id not in self._by_id
+            call = self._next_with(native_id)
         if call is None or call.result is not None or (block and (call.part.get("block") or block) != block):
             return None
         call.result = result
@@ -357,7 +408,10 @@ class _Pairing:
 class Ids:
     """Hands out one request's ids. Each depends only on the calls before it, so a longer history keeps them all."""
 
-    def __init__(self, rule: IdRule) -> None:
+    def __init__(self, rule: IdRule, kind: str = "call") -> None:
+        self.kind = kind
+        self.claimed: dict[str, str] = {}
+        """Those since the last seam, each with the id that it stands for."""
         self._rule = rule
         self._taken: set[str] = set()
         self._substitutes: dict[str, int] = {}
@@ -369,7 +423,16 @@ class Ids:
             digest = blake2b(f"{count}:{native}".encode(errors="replace"), digest_size=5).hexdigest()[:9]
             claimed = _NOT_A_WORD.sub("_", native or "call_")[: self._rule.stem] + digest
         self._taken.add(claimed)
+        self.claimed[claimed] = native
         return claimed
+
+    def claim_again(self, claimed: dict[str, str]) -> None:
+        """Hand out what an earlier request `claimed`. Raises ValueError if the same ids would now get others."""
+        natives = list(claimed.values())
+        if natives == list(claimed) and self._taken.isdisjoint(claimed):
+            self._taken.update(claimed)
+        elif list(map(self.claim, natives)) != list(claimed):
+            raise ValueError("The ids before a section have changed.")
 
 
 def _fit_calls(reply: ReplyStep, ids: Ids, tool_names: Container[str]) -> bool:

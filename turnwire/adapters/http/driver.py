@@ -18,16 +18,16 @@ from ssl import SSLContext
 from typing import Any, Generic, Protocol
 from urllib.parse import urlsplit
 
-import msgspec
 from msgspec.structs import replace
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.http.pool import Client, ClientPool
+from turnwire.adapters.http.reuse import Passages
 from turnwire.adapters.parsing.count import CountParser
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
 from turnwire.blocks.events import Event, Json
-from turnwire.blocks.jsontext import encodable
+from turnwire.blocks.jsontext import encode
 from turnwire.classification.failure import Failure, ProviderError, provider_failure
 from turnwire.classification.redaction import redact
 
@@ -79,6 +79,7 @@ class HttpProvider(Provider, Generic[Client]):
         self.issuer = _host_of(self.base_url)
         self._api_key = (api_key or "").strip()  # A key that was read from a file ends in a newline.
         self._pool: ClientPool[Client] = ClientPool()
+        self._passages = Passages()
 
     @abstractmethod
     def locate(self, base_url: str | None, api_key: str | None) -> tuple[str, str | None]:
@@ -214,13 +215,14 @@ class HttpProvider(Provider, Generic[Client]):
 
     def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:
         try:
-            body = self.count_body(self.body(request)) if request.only_counts else self.body(request)
+            if request.only_counts:
+                body = self.count_body(self.body(request))
+            elif type(self).__module__.startswith("turnwire."):
+                body = self._passages.body(request, self.body, (self.model, self.issuer))
+            else:  # Someone's subclass may read or change any message of a body.
+                body = self.body(request)
             headers = self.headers(body, checked_headers(request.extra_headers or {}))
-            try:
-                content = msgspec.json.encode(body)
-            except UnicodeEncodeError:
-                content = msgspec.json.encode(encodable(body))
-            if len(content) > MAX_REQUEST_BYTES:
+            if len(content := encode(body)) > MAX_REQUEST_BYTES:
                 raise ValueError(f"It is {len(content):,} bytes, and the limit is {MAX_REQUEST_BYTES:,}.")
         except (ValueError, TypeError) as error:
             raise ProviderError(

@@ -1,6 +1,9 @@
 """The beta flags without which the Messages API refuses a field, a tool or a block."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+from msgspec import Raw
 
 from turnwire.blocks.events import Json
 
@@ -24,7 +27,9 @@ def with_betas(given: str, needed: Iterable[str]) -> str:
 
 def compaction_in(body: Json) -> Json | None:
     """The block in which the API summarised what came before. The context starts there, after one user's message."""
-    contents = (message.get("content") for message in (body.get("messages") or [])[:2])
+    # What is JSON already holds no such block, and stands for two messages or more.
+    first = takewhile(lambda message: not isinstance(message, Raw), (body.get("messages") or [])[:2])
+    contents = (message.get("content") for message in first)
     blocks = (block for content in contents if isinstance(content, list) for block in content)
     return next((block for block in blocks if block.get("type") == "compaction"), None)
 

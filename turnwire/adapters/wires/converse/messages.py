@@ -37,7 +37,7 @@ class Conversation:
     def messages(self, steps: list[Step]) -> list[Json]:
         for step in steps:
             if isinstance(step, PromptStep):
-                self._add("user", self.prompt(step.parts))
+                self._add(step.role, self.prompt(step.parts))
                 continue
             self._add("assistant", self.reply(step))
             if step.calls:

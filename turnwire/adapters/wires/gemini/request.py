@@ -75,7 +75,7 @@ def _contents(steps: list[Step], info: ModelInfo) -> list[Json]:
 
     for step in steps:
         if isinstance(step, PromptStep):
-            add("user", [_text(part["text"]) if part["type"] == "text" else _media(part) for part in step.parts])
+            add(step.role, [_text(part["text"]) if part["type"] == "text" else _media(part) for part in step.parts])
             continue
         add("model", _reply_parts(step, info))
         if step.calls:

@@ -9,9 +9,11 @@ from turnwire.adapters.building.fitting import shows_reasoning
 from turnwire.adapters.building.history import (
     HostedResult,
     IdRule,
+    Ids,
     PairedCall,
     PromptStep,
     ReplyStep,
+    Seam,
     Step,
     Target,
     for_request,
@@ -25,6 +27,7 @@ from turnwire.blocks.media import is_image, media_type_of, named_text, url_of
 from turnwire.blocks.messages import MediaPart
 
 _IDS = IdRule(re.compile(r".{1,64}"), stem=55)
+_ITEM_IDS = IdRule(re.compile(r"(?s).+"), stem=55)
 _NEEDS_NO_ID = ("message", "reasoning", "function_call", "custom_tool_call")
 
 
@@ -63,6 +66,7 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
 
 def _items(steps: list[Step], info: ModelInfo, *, is_stored: bool) -> list[Json]:
     items: list[Json] = []
+    ids = Ids(_ITEM_IDS, "item")
 
     def encode(part: Any) -> Json:
         return with_breakpoint(_text(part["text"]) if part["type"] == "text" else _media(part), part, info)
@@ -70,23 +74,21 @@ def _items(steps: list[Step], info: ModelInfo, *, is_stored: bool) -> list[Json]
     for step in steps:
         if isinstance(step, PromptStep):
             items.append({"role": step.role, "content": step.content(encode)})
+            if isinstance(step, Seam):
+                step.cross(ids)
         elif is_stored:
             items = _reply_items(step)[1]
         else:
-            items += chain(*_reply_items(step))
-    return _without_repeated_ids(items)
-
-
-def _without_repeated_ids(items: list[Json]) -> list[Json]:
-    """The API refuses two items with one id, and some servers number each response's items afresh."""
-    seen: set[str] = set()
-    for index, item in enumerate(items):
-        if (item_id := item.get("id")) in seen:
-            needs_id = item.get("type") not in _NEEDS_NO_ID
-            items[index] = {**item, "id": f"{item_id}{index}"} if needs_id else _without_id(item)
-        elif item_id:
-            seen.add(item_id)
+            for item in chain(*_reply_items(step)):
+                items.append(_unrepeated(item, ids) if item.get("id") else item)
     return items
+
+
+def _unrepeated(item: Json, ids: Ids) -> Json:
+    """The API refuses two items with one id, and some servers number each response's items afresh."""
+    if (claimed := ids.claim(given := str(item["id"]))) == given:
+        return item
+    return _without_id(item) if item.get("type") in _NEEDS_NO_ID else {**item, "id": claimed}
 
 
 def _without_id(item: Json) -> Json:
