@@ -4,6 +4,7 @@ Only `end` and `tool_use` say that a reply is finished. A reason that is not lis
 """
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from turnwire.blocks.events import Stop
@@ -62,6 +63,7 @@ def reason_of(value: object) -> str | None:
     return f"{type(value).__name__} {dumps(value)}" if value else None
 
 
+@lru_cache(256)
 def meaning_of(reason: str) -> Meaning:
     """Look a reason up, whatever its case and punctuation."""
     # Gemini's Chat Completions endpoint writes two: `function_call_filter: MALFORMED_FUNCTION_CALL`.

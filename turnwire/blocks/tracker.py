@@ -111,6 +111,8 @@ class TrackedBlock:
     @property
     def text(self) -> str:
         """Its text so far."""
+        if not self._replacement:
+            return "".join(self._deltas)
         return self._replacement + "".join(self._deltas[self._replaced_deltas :])
 
     @property
@@ -410,7 +412,7 @@ class TrackedMessage:
         for block in self.blocks:
             if not block.ended:
                 block.end(block.status_at_end(cut=cut or bool(tracker.failure or self.failure)))
-        if self.last_call and self.stop in FINISHED and any(block.kind == "refusal" for block in self.blocks):
+        if self.last_call and self.stop in FINISHED and "refusal" in [block.kind for block in self.blocks]:
             self.stop = "refusal"  # The calls of a reply that refuses must not run, whatever reason it gives.
         self.ended, tracker.ended = True, was_ended
         del tracker.open_messages[self.parent]
@@ -428,7 +430,8 @@ class TrackedMessage:
         if (earlier := self.keyed.get(key)) and earlier.is_open:
             self.tracker.find("unclosed-block", "The next block took this one's index while it was open.", earlier)
             earlier.close()
-        self.release_doubtful()
+        if self.doubtful:
+            self.release_doubtful()
         self.blocks.append(block)
         self.keyed[key] = block
         self.tracker.reopen()

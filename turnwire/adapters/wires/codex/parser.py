@@ -65,7 +65,7 @@ def _read_result(tracker: Tracker, call: TrackedCall, item: Json, family: str) -
     native = {key: item[key] for key in ("exit_code", "server") if item.get(key) is not None}
     if has_more:
         native["result"] = item.get("result") or item.get("content_items")
-    truncated = family == "command_execution" and bool(_OMITTED.search(text))
+    truncated = family == "command_execution" and " bytes omitted " in text and bool(_OMITTED.search(text))
     tracker.result(call, text=text, parts=parts, is_error=failed, truncated=truncated, native=native or None)
 
 
