@@ -5,7 +5,7 @@ import pytest
 from tests.runtime.support import Faults, agent, check_session, entries, events, until
 from turnwire.runtime.database import StorageError
 from turnwire.runtime.log import Append
-from turnwire.runtime.sqlite.append import MAX_ROWS
+from turnwire.runtime.sqlite.database import MAX_APPENDS
 from turnwire.testing import Gate, Reply
 
 LINE = b'{"type":"notice","message":"Hi"}\n'
@@ -30,7 +30,7 @@ async def has_said(runtime, turn, word):
 
 async def test_any_number_of_turns_store_their_deltas_with_no_transaction_of_their_own(start, location):
     faults = Faults(location)
-    runtime, turns, gate, last = await held_turns(start, MAX_ROWS + 3, database=faults.database)
+    runtime, turns, gate, last = await held_turns(start, MAX_APPENDS + 3, database=faults.database)
     faults.names.clear()
     gate.open()
     for turn in turns:

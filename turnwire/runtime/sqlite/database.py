@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -21,7 +21,6 @@ from turnwire.runtime.refused import Refused, draining, store_closed
 from turnwire.runtime.rows import SessionRow, Transaction, find
 from turnwire.runtime.sql.schema import MIGRATIONS, held_by_older, require_current
 from turnwire.runtime.sqlite import files
-from turnwire.runtime.sqlite.append import append_all
 
 POLL_SECONDS = 0.05
 SWEEP_SECONDS = 1
@@ -30,6 +29,8 @@ SCRUB_MILLISECONDS = 50
 SHRINK_PAGES = 256
 """How many free pages one commit gives back, so that turns are not kept waiting."""
 MAX_GROUP = 1000
+MAX_APPENDS = 128
+"""In one statement. SQLite before 3.32 takes 999 arguments."""
 # After these a commit has certainly not happened. After an I/O error it may be on the disk all the same.
 _CLEAN_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CONSTRAINT)
 
@@ -227,6 +228,39 @@ def _answer(group: list[_Job]) -> None:
             job.future.set_result(job.result)
 
 
+async def _append_all(tx: Transaction, appends: Sequence[Append]) -> float:
+    """Store many turns' events, and give their time. Raises unless each turn has its claim and leaves no gap.
+
+    A statement hands the GIL to the event loop and waits to get it back, which costs more than a row does.
+    """
+    for start in range(0, len(appends), MAX_APPENDS):
+        rows = [(*each.claim, each.after, each.last_seq, each.lines) for each in appends[start : start + MAX_APPENDS]]
+        size = 1 << (len(rows) - 1).bit_length()  # With few sizes, the statements stay prepared.
+        padded = [*rows, *[(None,) * 6] * (size - len(rows))]
+        insert, advance = _append_statements(size)
+        await tx.execute(insert, *[value for row in padded for value in row], tx.now)
+        if await tx.fetch("SELECT changes()") != [(len(rows),)]:
+            raise StorageError("A turn has lost its claim, or its log has moved.")
+        await tx.execute(advance, tx.now, *[row[0] for row in padded])
+    return tx.now
+
+
+@cache
+def _append_statements(size: int) -> tuple[str, str]:
+    insert = (
+        f"WITH new (id, head, fence, last_seq, next_seq, lines) AS (VALUES {', '.join(['(?, ?, ?, ?, ?, ?)'] * size)})"
+        " INSERT INTO turnwire_batches (session, turn, first_seq, last_seq, time, lines)"
+        " SELECT id, head, last_seq + 1, next_seq, ?, lines"
+        " FROM new CROSS JOIN turnwire_sessions USING (id, head, fence, last_seq) WHERE NOT deleting"
+    )
+    advance = (
+        "UPDATE turnwire_sessions SET last_seq ="
+        " (SELECT max(last_seq) FROM turnwire_batches WHERE session = turnwire_sessions.id), updated = ?"
+        f" WHERE id IN ({', '.join('?' * size)})"
+    )
+    return insert, advance
+
+
 class SqliteDatabase(Database):
     one_machine = True
     trusts_rereads = False  # After a failed fsync, what is read may differ from what is on the disk.
@@ -288,7 +322,7 @@ class SqliteDatabase(Database):
     def append_all(self, appends: Sequence[Append]) -> asyncio.Future[float] | None:
         if self._closed or not self._writer:
             return None
-        return self._writer.submit(partial(append_all, appends=appends), pure=True)
+        return self._writer.submit(partial(_append_all, appends=appends), pure=True)
 
     async def back_up(self, destination: str | os.PathLike[str]) -> None:
         if not self._path:
