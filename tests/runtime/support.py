@@ -93,7 +93,8 @@ class Faults:
         self.names = []
         self.database = database_at(location)
         self._write, self.database.write = self.database.write, self._faulty_write
-        self._append_all, self.database.append_all = self.database.append_all, self._faulty_append_all
+        if hasattr(self.database, "append_all"):
+            self._append_all, self.database.append_all = self.database.append_all, self._faulty_append_all
 
     def fail(self, name, fault="rolled back", *, times=None):
         left = itertools.repeat(fault) if times is None else itertools.repeat(fault, times)
@@ -103,8 +104,6 @@ class Faults:
         self.rule = lambda name: None
 
     def _faulty_append_all(self, appends):
-        if type(self.database).append_all is tw.Database.append_all:
-            return None
         self.names.append("commit")
         if not (fault := self.rule("commit")):
             return self._append_all(appends)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runtime.support import agent, check_session, entries, exported, talk, until
+from tests.runtime.support import agent, check_session, entries, exported, recovered, talk, until
 from turnwire.runtime import packing
 from turnwire.runtime.live import run
 from turnwire.testing import Reply, Text
@@ -41,6 +41,16 @@ async def test_a_follower_whose_last_entry_has_been_packed_goes_on(runtime, monk
     seen = [await anext(follower) for _ in range(10)]
     await until(lambda: is_packed(runtime))
     assert seen + [entry async for entry in follower] == await entries(runtime)
+
+
+async def test_a_turn_that_a_crash_ended_is_packed_too(start, victim):
+    dying = await victim("after_many_commits")
+    shown = await dying.until("ready")
+    await dying.kill()
+    await recovered(runtime := await start())
+    await until(lambda: is_packed(runtime))
+    log = await check_session(runtime)
+    assert [(entry.seq, entry.time) for entry in log[: len(shown)]] == [(each["seq"], each["time"]) for each in shown]
 
 
 async def test_a_packed_session_is_exported_forked_and_deleted(runtime):

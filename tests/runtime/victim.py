@@ -79,6 +79,7 @@ def fatal_database(location, commit, committed):
         return await write(session, work, pure=pure)
 
     database.write = fatal_write
+    database.append_all = lambda _: None  # So that the commits of deltas are counted too.
     return database
 
 
@@ -99,6 +100,15 @@ async def campaign(location, *, seed, effects, commit, committed):
     runtime.after_turn(lambda turn: report(hooked=turn.id), name="hook")
     async with runtime:
         await show(runtime, await runtime.send("s", "Pay them.", request_id="r"))
+
+
+async def after_many_commits(location):
+    model = ScriptedProvider(Reply("word " * 30 + "Last rest").delay(0.025).stall("Last"))
+    async with tw.Runtime(location, tw.Agent(model)) as runtime:
+        turn = await runtime.send("s", "Hi")
+        async for event in turn:
+            if event.type == "text.delta" and "Last" in event.delta:
+                report(ready=[entry async for entry in runtime.events("s")])
 
 
 async def mid_text(location):

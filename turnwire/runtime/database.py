@@ -7,11 +7,11 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import ClassVar, TypeVar
 
-from turnwire.runtime.log import Append, Batch
+from turnwire.runtime.log import Batch
 from turnwire.runtime.refused import FailedWrites, Refused
 from turnwire.runtime.rows import SessionRow, Transaction
 
@@ -209,13 +209,6 @@ class Database(ABC):
 
         A `pure` work calls no application's code, so it may be run twice: first for a commit that many sessions share.
         """
-
-    def append_all(self, appends: Sequence[Append]) -> asyncio.Future[float] | None:
-        """Begin to commit the streamed events of many turns at once, without their steps. The result is their time.
-
-        This is only for speed. After None or any failure, each goes through `write`.
-        """
-        return None
 
     async def resign(self) -> None:
         """Write no more, and go on reading. If this owner keeps others from the store, let them have it."""

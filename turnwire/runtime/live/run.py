@@ -32,6 +32,7 @@ from turnwire.runtime.sql import chain, conversations, ending, queue, reading, r
 from turnwire.runtime.sql.admission import Admitted
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.ending import Settled
+from turnwire.runtime.sqlite.database import SqliteDatabase
 
 TICK = 0.02
 """Seconds between commits of streamed events. All turns tick together, so that they share a commit and a wake-up.
@@ -204,7 +205,8 @@ class Work:
                 run.after_joining(append, time)
             shared.set_result(None)
 
-        if appends and (stored := self.database.append_all(list(appends.values()))):
+        database = self.database  # PostgreSQL's `write` batches by itself.
+        if appends and isinstance(database, SqliteDatabase) and (stored := database.append_all([*appends.values()])):
             stored.add_done_callback(conclude)
         else:
             conclude(None)
@@ -223,8 +225,13 @@ class Work:
         with suppress(Refused):  # Then it is the next owner's to retire.
             await self.persist(worker.session, partial(running.end_worker, worker=worker))
 
-    async def pack(self, turn: TurnRow) -> None:
-        """Pack an ended turn's rows, a page to a commit. Rows that are left as they were only take more room."""
+    def pack(self, turn: TurnRow, commits: int) -> None:
+        """Begin to pack the rows of an ended turn that made at most so many `commits`, if that is worth it."""
+        if commits >= PACK_FROM or len(turn.messages) >= sharing.LONG_BYTES:
+            self.spawn(self._pack(turn))
+
+    async def _pack(self, turn: TurnRow) -> None:
+        """Take a page to a commit. Rows that are left as they were only take more room."""
         after: int | None = turn.first_seq - 1
         async with self._packing:  # Many at once would hold up the commits of live turns.
             with suppress(Refused):
@@ -326,8 +333,7 @@ class Run(Recorder):
             settled = await self._end(await self._last_append(*release), ended)
             released = bool(release)
             await self._conclude(settled, ended)
-            if self._commits >= PACK_FROM or len(settled.turn.messages) >= sharing.LONG_BYTES:
-                self._work.spawn(self._work.pack(settled.turn))
+            self._work.pack(settled.turn, self._commits)
         except Refused as refusal:
             self._refuse(refusal)
         await self._tools.until_stopped()

@@ -129,7 +129,8 @@ class Sweeper:
         try:
             take_over = partial(recovery.take_over, id=turn, continue_interrupted=self._work.continue_interrupted)
             if claim := await write(take_over):
-                await write(partial(ending.settle, claim=claim, callbacks=self._callbacks))
+                row = (await write(partial(ending.settle, claim=claim, callbacks=self._callbacks))).turn
+                self._work.pack(row, commits=(row.last_seq or 0) - row.first_seq)
         finally:
             self._database.feed.announce(session)
 

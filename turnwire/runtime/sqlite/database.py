@@ -320,6 +320,10 @@ class SqliteDatabase(Database):
         return await self._submit(locked, pure=pure)
 
     def append_all(self, appends: Sequence[Append]) -> asyncio.Future[float] | None:
+        """Begin to commit many turns' streamed events at once, and give their time. It takes none of their steps.
+
+        This is only for speed: after None or any failure, each can go through `write`.
+        """
         if self._closed or not self._writer:
             return None
         return self._writer.submit(partial(_append_all, appends=appends), pure=True)
