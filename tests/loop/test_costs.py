@@ -167,7 +167,7 @@ async def test_odd_billing_fields_never_fail_a_reply(odd, caplog):
 
 
 async def test_a_fault_in_the_price_lists_costs_only_the_cost(monkeypatch, caplog):
-    monkeypatch.setattr(prices, "_entry", lambda *_: 1 / 0)
+    monkeypatch.setattr(prices, "_entry_for", lambda *_: 1 / 0)
     assert await cost("anthropic", claude()) is None
     assert "could not be priced" in caplog.text
 
