@@ -53,7 +53,7 @@ def context_of(history: History, dialect: str | None = None, issuer: str | None 
 def summarised(history: History) -> int:
     """How many messages at the start of a history a summary stands for."""
     left = None
-    for place in reversed(range(len(history))):
+    for place in reversed(range(len(history))) if _has_marker(history) else ():
         if not isinstance(message := history[place], dict):
             return 0
         if isinstance(facts := message.get("compacted"), dict):
@@ -67,7 +67,7 @@ def summarised(history: History) -> int:
 
 def detached_history(history: History, copy: Callable[[History], list[Message]] = copy_of) -> list[Message]:
     """A copy that shares only the summarised messages. No request reads those, and a turn's cost must not grow."""
-    start = summarised(history) if isinstance(history, (list, tuple)) and _has_marker(history) else 0
+    start = summarised(history) if isinstance(history, (list, tuple)) else 0
     return [*history[:start], *copy(history[start:])] if start else copy(history)
 
 
