@@ -145,8 +145,16 @@ class TurnState:
     @property
     def usage(self) -> Usage | None:
         """The tokens of every attempt, withdrawn and unfinished ones included."""
+        return (self.end and self.end.usage) or self._usage_with(self._request.usage)
+
+    @property
+    def usage_before_message(self) -> Usage | None:
+        """The same, as it stood when the latest message began."""
+        return self._usage_with(*(message.usage for message in self._request.messages[:-1] if message.ended))
+
+    def _usage_with(self, *latest: Usage | None) -> Usage | None:
         nested = (each.usage for each in self._subagents.values())
-        return (self.end and self.end.usage) or total_usage((self._earlier_usage, self._request.usage, *nested))
+        return total_usage((self._earlier_usage, *latest, *nested))
 
     @property
     def all_requests(self) -> list[AttemptState]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from turnwire.blocks.events import TurnEnd, Usage
 from turnwire.blocks.jsontext import input_of, parse
-from turnwire.blocks.state import TurnState
+from turnwire.blocks.spending import Spending
 from turnwire.classification.failure import Failure
 from turnwire.inspector.content import EXCERPT, attached_content, kept_content
 from turnwire.inspector.diff import Diff, canonical, diff
@@ -74,9 +74,9 @@ def report(trace: Trace, notes: Iterable[RequestNote] = ()) -> StreamReport:
     is_running = any(finding.kind == "running" for finding in found)
     endings = [ending for ending, _ in outline.endings]
     # A file may hold many turns. A log of format 1 has a turn's totals only in its ending.
-    totals: list[TurnEnd | TurnState] = [end for end in endings if isinstance(end, TurnEnd)] or [outline.state]
-    usages = [each.usage for each in totals if each.usage]
-    is_unpriced = any(each.usage and each.cost_usd is None for each in totals)
+    ends = [end for end in endings if isinstance(end, TurnEnd)]
+    ends = ends or [TurnEnd(usage=outline.state.usage, cost_usd=outline.state.cost_usd)]
+    spent = Spending().after(ends)
     failure = None if is_running else next((ending.failure for ending in endings if ending.failure), None)
     for note in (*refusal_notes(capture, failure), *notes):
         found.append(replace(_at(trace.place(0), note.kind, note.text), path=note.path))
@@ -93,8 +93,8 @@ def report(trace: Trace, notes: Iterable[RequestNote] = ()) -> StreamReport:
         frames=len(trace.frames),
         events=len(trace.events),
         seconds=capture.seconds or trace.end.seconds,
-        usage=sum(usages, Usage()) if usages else None,
-        cost_usd=None if is_unpriced else sum(each.cost_usd or 0 for each in totals) or None,
+        usage=spent.usage if any(end.usage for end in ends) else None,
+        cost_usd=spent.cost_usd or None,
         failure=failure,
         messages=outline.messages,
         notices=outline.notices,

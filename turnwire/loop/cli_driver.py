@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from turnwire.adapters.building.request import Request
 from turnwire.adapters.provider import Provider
-from turnwire.blocks.attempt import AttemptState, MessageState
+from turnwire.blocks.attempt import AttemptState
 from turnwire.blocks.events import (
     AttemptEnd,
     AttemptUpdate,
@@ -81,11 +81,10 @@ class CliDriver(ApiDriver):
         has_limit = self._budget.tokens is not None or self._budget.cost is not None
         if not (has_limit and any(isinstance(event, MessageStart) for event in batch)):
             return None
-        *earlier, attempt = self._state.requests
-        done: list[AttemptState | MessageState] = [*earlier, *(each for each in attempt.messages[:-1] if each.ended)]
-        nested = self._state.usages[sum(bool(each.usage) for each in self._state.requests) :]
-        tokens = sum(usage.total_tokens for usage in (*(each.usage for each in done), *nested) if usage)
-        return None if attempt.end else self._budget.spent(tokens=tokens, cost=self._cost_before_message())
+        if self._state.attempt.end:
+            return None
+        tokens = usage.total_tokens if (usage := self._state.usage_before_message) else 0
+        return self._budget.spent(tokens=tokens, cost=self._cost_before_message())
 
     def _cost_before_message(self) -> float | None:
         """What the turn had cost when the latest message began. Zero for a CLI that keeps to a limit by itself."""

@@ -19,6 +19,7 @@ from turnwire.blocks.events import (
 )
 from turnwire.blocks.messages import History, Message, copy_of
 from turnwire.blocks.retry import rewound, successor_start
+from turnwire.blocks.spending import Spending
 from turnwire.blocks.state import FinalText, TurnState
 from turnwire.loop.leniency import unfenced
 
@@ -64,6 +65,7 @@ class Outcome(Generic[Output]):
         self._state = state
         self._output_type = output_type
         end = state.end or TurnEnd()
+        self._ends = [end]  # With those of the turns that it continues.
         self.failure = end.failure
         self.usages = state.usages
         self.usage = self.usages[0] if self.usages == [end.usage] else end.usage or Usage()
@@ -108,10 +110,9 @@ class Outcome(Generic[Output]):
 
     def add_spending(self, earlier: "Outcome") -> None:
         """Count the usage and the cost of an `earlier` turn, which this one continues, as its own."""
-        costs = [each.cost_usd for each in (earlier, self) if each.usage.total_tokens or each.cost_usd is not None]
-        self.known_cost_usd += earlier.known_cost_usd
-        self.cost_usd = self.known_cost_usd if costs and None not in costs else None
-        self.usage, self.usages = earlier.usage + self.usage, earlier.usages + self.usages
+        self._ends, self.usages = earlier._ends + self._ends, earlier.usages + self.usages
+        spent = Spending().after(self._ends)
+        self.usage, self.cost_usd, self.known_cost_usd = spent.usage, spent.cost_usd, spent.known_cost_usd or 0.0
 
     @cached_property
     def history(self) -> list[Message]:

@@ -4,7 +4,7 @@ Values are stored as JSON in bytes, which keeps NUL whole on any database.
 """
 
 import math
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -227,18 +227,15 @@ async def calls(tx: Transaction, session: str, where: str, *args: object) -> lis
     rows = await select(tx, CallRow, f"session = ? AND {where}", session, *args)
     owed = {(call.turn, call.block): call for call in rows if call.result == sharing.IN_LOG}
     for turn in {turn for turn, _ in owed}:
-        for block, result in results_in(await of_turn(tx, await get_turn(tx, session, turn))):
-            if call := owed.get((turn, block)):
-                call.result = result
+        for batch in await of_turn(tx, await get_turn(tx, session, turn)):
+            for event in batch.events() if len(batch.lines) >= sharing.LONG_BYTES else ():
+                if isinstance(event, ToolResult) and (call := owed.get((turn, event.block or ""))):
+                    call.result = encode(event)
+    restorer = sharing.Restorer(tx, session)
+    for call in rows:
+        if sharing.is_shared(call.result):  # As an import stores it.
+            call.result = await restorer.whole(call.turn, call.result)
     return rows
-
-
-def results_in(batches: Iterable[Batch]) -> Iterator[tuple[str, bytes]]:
-    """The block and the JSON of each result that a call's row may leave to these batches."""
-    for batch in batches:
-        for event in batch.events() if len(batch.lines) >= sharing.LONG_BYTES else ():
-            if isinstance(event, ToolResult) and event.block and sharing.is_long(event):
-                yield event.block, encode(event)
 
 
 async def pack(tx: Transaction, session: SessionRow, turn: TurnRow, after: int) -> int | None:

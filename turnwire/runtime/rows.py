@@ -50,7 +50,7 @@ class SessionRow(Row):
     updated: float = 0
     cost_usd: float | None = None
     usage: bytes = b"{}"
-    """With `cost_usd`, its `Totals`."""
+    """With `cost_usd`, its `Spending`."""
     failure: bytes = NULL
     waiting: bytes = b"[]"
     releases: bytes = b"[]"

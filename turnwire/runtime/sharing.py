@@ -1,7 +1,7 @@
 """One copy of each long text. A photo or a large result belongs in a turn's messages, in its log and in its call's row.
 
-The call's row leaves it to the log. An ended turn's messages never change, so from then on the log only says where in
-them the text is.
+While the turn runs, a result is only in the log. An ended turn's messages never change, so from then on the other rows
+only say where in them the text is.
 """
 
 import re

@@ -2,8 +2,10 @@
 
 import json
 import os
+import pickle
 import random
 import sys
+import tracemalloc
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -105,6 +107,7 @@ def oddities(model):
         [assistant(hosted), tool()],
         [assistant("Half \ud83d"), user("a pair")],
         [assistant("One. "), assistant("Two. ", **own)],
+        [assistant("Cut o", **own, stop="length"), *answered()],
         [user("Look.", PNG, PDF), *answered(), *answered(), user()],
         [assistant(call("shot")), tool(result("shot", parts=[PDF]))],
         [user(text("Keep this.", cache=True)), *answered(), *answered(), user()],
@@ -309,6 +312,47 @@ def test_changing_a_body_changes_no_later_request():
     for message in model.body(Request(history=deepcopy(history)))["messages"]:
         message["content"].clear()
     assert sent(model, history) == before
+
+
+@pytest.mark.parametrize("spec", [WIRES[0], WIRES[-1]])
+@pytest.mark.parametrize("thinks_first", [True, False])
+def test_a_turn_that_an_unanswered_reply_opens_is_known_by_its_start(spec, thinks_first):
+    own = {"dialect": provider_of(spec).wire.dialect}
+    history = [user()]
+    for hop in range(60):
+        thought = [reasoning("Hm.", signature="U0lH")] if hop == (0 if thinks_first else 13) else []
+        history += [assistant("Cut o", **own, stop="length")] if hop == 13 else []
+        history += [assistant(*thought, call(f"c{hop}"), **own), tool(result(f"c{hop}"))]
+    body = sent(provider_of(spec), history, times=5, tools=[WEATHER], reasoning=2000)
+    assert (b'"budget_tokens"' in body) is not thinks_first
+
+
+def test_a_deep_copy_or_a_pickle_holds_no_conversation():
+    model = warmed(WIRES[0], history := rounds(40), tools=[WEATHER])
+    assert model._passages.size
+    for other in deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert other._passages.size == 0
+        sent(other, history, times=4, tools=[WEATHER])
+
+
+def test_many_short_chats_stay_within_the_stated_memory(monkeypatch):
+    monkeypatch.setattr(reuse, "MAX_BYTES", 2**19)
+    monkeypatch.setattr(reuse, "MAX_SEEN", 64)
+    model = provider_of(WIRES[-1])
+
+    def chat(number):
+        history = [(assistant if place % 2 else user)(f"{number} {place}") for place in range(25)]
+        sent(model, history, times=4, extra_body={"toolConfig": {"tools": ["x" * 10_000]}})
+
+    chat(-1)
+    tracemalloc.start()
+    try:
+        for number in range(200):
+            chat(number)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert 2**17 < held < 2**19
 
 
 def test_a_subclass_sees_every_message():

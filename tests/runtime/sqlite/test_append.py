@@ -2,8 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.runtime.support import Faults, agent, check_session, entries, events, until
-from turnwire.runtime.database import StorageError
+from tests.runtime.support import Faults, agent, check_session, entries, events, refused, until
 from turnwire.runtime.log import Append
 from turnwire.runtime.sqlite.database import MAX_APPENDS
 from turnwire.testing import Gate, Reply
@@ -53,7 +52,7 @@ async def test_one_turn_without_its_claim_stops_the_whole_statement(start, chang
     await runtime.write("other", lambda tx: tx.execute(f"UPDATE turnwire_sessions SET {change} WHERE id = 's1'"))
     rows = "SELECT count(*) FROM turnwire_batches"
     before = await runtime.read(lambda tx: tx.fetch(rows))
-    with pytest.raises(StorageError, match="lost its claim"):
+    with refused("OWNERSHIP_LOST", "lost its claim"):
         await runtime._database.append_all(appends)
     assert await runtime.read(lambda tx: tx.fetch(rows)) == before
 
@@ -67,7 +66,7 @@ async def test_one_turn_without_its_claim_stops_the_whole_statement(start, chang
 
 
 @pytest.mark.parametrize("fault", ["rolled back", "committed", "lost"])
-async def test_after_a_shared_commit_fails_each_event_is_stored_and_shown_once(start, location, fault):
+async def test_after_a_shared_commit_fails_each_event_is_stored_and_shown_once(start, location, fault, caplog):
     faults = Faults(location)
     runtime, turns, gate, last = await held_turns(start, 3, database=faults.database)
     followers = [asyncio.create_task(entries(runtime, turn.session, turn=turn.id, follow=True)) for turn in turns]
@@ -78,3 +77,4 @@ async def test_after_a_shared_commit_fails_each_event_is_stored_and_shown_once(s
     last.open()
     for turn, follower in zip(turns, followers, strict=True):
         assert await follower == await check_session(runtime, turn.session)
+    assert "The disk failed." in caplog.text

@@ -8,7 +8,8 @@ JSON is put where that seam comes out. Whatever has a bearing beyond its own pas
 import marshal
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from itertools import count
+from hashlib import sha256
+from itertools import count, pairwise
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -34,9 +35,8 @@ PATIENCE = 32
 """How many times a passage that could not be kept is passed over, before it is tried again."""
 
 _CONVERSATION = ("messages", "input", "contents")
-_ID_BYTES = 200
-"""About what a claimed id takes."""
-_LOCK = Lock()  # Shared, since a provider that held a lock of its own could not be copied.
+_ID_BYTES, _OWN_BYTES = 200, 1500
+"""About what a claimed id takes, and a passage's own objects."""
 
 
 class _Passage(NamedTuple):
@@ -49,7 +49,8 @@ class _Passage(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.spelled or b"") + len(self.snapshot) + _ID_BYTES * sum(map(len, self.claims.values()))
+        ids = sum(map(len, self.claims.values()))
+        return len(self.spelled or b"") + len(self.snapshot) + _ID_BYTES * ids + _OWN_BYTES
 
 
 class _Sighting(NamedTuple):
@@ -71,7 +72,12 @@ class Passages:
         self._kept: OrderedDict[int, tuple[_Passage, int]] = OrderedDict()
         self._seen: OrderedDict[int, _Sighting] = OrderedDict()
         self._requests = count()
+        self._lock = Lock()
         self.size = 0
+
+    def __reduce__(self) -> tuple[type["Passages"], tuple[()]]:
+        """A deep copy or a pickle of a provider holds nobody's conversation."""
+        return Passages, ()
 
     def body(self, request: Request, build: Callable[[Request], Json], reader: object) -> Json:
         """What `build(request)` gives, for encoding only: runs of its messages are JSON already.
@@ -115,7 +121,7 @@ class Passages:
 
     def _recall(self, key: int, messages: list[Message], setting: object, now: int) -> _Passage | None:
         """The passage that is kept for exactly these messages."""
-        with _LOCK:
+        with self._lock:
             if key not in self._kept:
                 return None
             self._kept[key] = (passage := self._kept[key][0]), now
@@ -127,7 +133,7 @@ class Passages:
             if marshal.dumps(messages, 2) == marshal.dumps(marshal.loads(passage.snapshot), 2):
                 self._keep(passage._replace(snapshot=snapshot), now)
                 return passage
-        with _LOCK:
+        with self._lock:
             self._forget(key)
         return None
 
@@ -135,7 +141,7 @@ class Passages:
         """A passage to be spelled and kept, if these messages have come before and are worth their room."""
         if not (seen := self._see(key, now)) or seen.waits:
             return None
-        with _LOCK:
+        with self._lock:
             # With more conversations than fit, each would else push out the one that is needed next.
             if self.size + MAX_PASSAGE_BYTES > MAX_BYTES and next(iter(self._kept.values()))[1] >= seen.request:
                 return None
@@ -172,7 +178,7 @@ class Passages:
         if passage.size > MAX_PASSAGE_BYTES:
             self._give_up(passage.key)
             return
-        with _LOCK:
+        with self._lock:
             self._forget(passage.key)
             self._seen.pop(passage.key, None)
             self._kept[passage.key] = passage, now
@@ -182,7 +188,7 @@ class Passages:
 
     def _see(self, key: int, now: int, waits: int = 0) -> _Sighting | None:
         """Note that a passage has come, and give what was noted of it before."""
-        with _LOCK:
+        with self._lock:
             seen = self._seen.pop(key, None)
             self._seen[key] = _Sighting(now, max(waits, seen.waits - 1 if seen else 0))
             if len(self._seen) > MAX_SEEN:
@@ -191,7 +197,7 @@ class Passages:
 
     def _give_up(self, key: int) -> None:
         self._see(key, 0, PATIENCE)
-        with _LOCK:
+        with self._lock:
             self._forget(key)
 
     def _forget(self, key: int) -> None:
@@ -201,14 +207,11 @@ class Passages:
 
 def _setting(request: Request, reader: object) -> tuple[Any, ...]:
     """All that a message's spelling depends on, apart from the history. The first item can be hashed."""
-    names = tuple([tool.name for tool in request.tools])
+    names = sha256(repr([tool.name for tool in request.tools]).encode()).digest()  # Each passage holds its setting.
     # Without tools, Converse takes calls only as text.
-    offers = bool(request.native_tools), request.tool_choice == "none"
-    return (
-        (reader, names, offers, bool(request.cache)),
-        request.info,
-        repr((request.extra_body or {}).get("toolConfig")),
-    )
+    own_tools = ((request.extra_body or {}).get("toolConfig") or {}).get("tools")
+    offers = bool(request.native_tools), bool(own_tools), request.tool_choice == "none"
+    return (reader, names, offers, bool(request.cache)), request.info
 
 
 def _key(history: list[Message], start: int, end: int, kind: int) -> int:
@@ -232,6 +235,11 @@ def _snapshot(messages: list[Message]) -> bytes | None:
 
 def _is_self_contained(messages: list[Any]) -> bool:
     """Whether these messages are small, and no wire's spelling of any other depends on them, or theirs on it."""
+    for message, following in pairwise(messages):
+        # "Continue." may be put after such a reply. It opens a turn, by whose start Claude's whole request is built.
+        is_unanswered = not (following["role"] == "user" and _speaks(following))
+        if message["role"] == "assistant" and is_unanswered and not _calls(message):
+            return False
     size = 0
     for message in messages:
         if message["role"] == "system" or "container" in (message.get("native") or ()):

@@ -200,7 +200,9 @@ class Work:
         appends = {run: append for run in runs if (append := run.join(shared))}
 
         def conclude(stored: asyncio.Future[float] | None) -> None:
-            time = stored.result() if stored and not stored.exception() else None
+            if isinstance(error := stored and stored.exception(), StorageError):
+                logger.warning("A write failed: %s", error)
+            time = stored.result() if stored and not error else None
             for run, append in appends.items():
                 run.after_joining(append, time)
             shared.set_result(None)
@@ -280,9 +282,7 @@ class Run(Recorder):
         self._announce = partial(work.database.feed.announce, self.claim.session)
         self._halt = Halt()
         self._tools = RunningTools()
-        self._results: Mapping[
-            str | None, ToolResult
-        ] = {}  # Those that are in the log, or will be with the next commit.
+        self._results: Mapping[str | None, ToolResult] = {}  # Each is in the log by the next commit.
         self._conversations: set[str] = set()
         self._outcome: Outcome | None = None
         self._refusal: Refused | None = None  # Why there is no outcome, for now or for good.
@@ -294,7 +294,7 @@ class Run(Recorder):
         self._size = 0
         self._steps: list[Writing[None]] = []
         self._waiters: list[asyncio.Future[Refused | None]] = []
-        self._flushing: asyncio.Future[None] | None = None
+        self._flushing: asyncio.Future[None] | None = None  # The commit in flight: its own, or one that it shares.
         self._commits = 0
         self._gap: Refused | None = None  # Why a commit was given up. Nothing may follow it.
         if admitted.aborting:
@@ -476,7 +476,7 @@ class Run(Recorder):
         if self._steps or self._gap:
             self._flush()
             return None
-        self._flushing = commit
+        self._flushing = commit  # It goes without `_note_queue`, since SQLite's one runtime tells a run of its queue.
         return self._take()
 
     def after_joining(self, append: Append, time: float | None) -> None:

@@ -13,7 +13,7 @@ from turnwire.runtime.rows import Claim, SessionRow, Transaction, TurnRow, Worke
 from turnwire.runtime.sql import chain
 from turnwire.runtime.sql.callbacks import Callbacks
 from turnwire.runtime.sql.reading import record_of
-from turnwire.runtime.sql.totals import Totals
+from turnwire.runtime.sql.totals import add_spending
 
 
 class Settled(NamedTuple):
@@ -57,7 +57,7 @@ def close_turn(session: SessionRow, turn: TurnRow, end: TurnEnd, now: float) -> 
     session.phase, session.updated, session.active = "settled", now, now
     session.message_count += count(turn.messages)
     session.failure, session.waiting = encode(end.failure), encode(end.waiting or [])
-    Totals.of(session).after(end).save_in(session)
+    add_spending(session, end)
     if end.failure and end.failure.resumable:
         session.resumable = turn.id
 

@@ -87,9 +87,8 @@ async def restore(tx: Transaction, session: SessionRow, contents: Contents) -> N
     for row in (contents.session, *contents.turns):
         await save(tx, row)
     originals = {turn.id: sharing.Originals(turn.messages) for turn in contents.turns}
-    logged = {(batch.turn, *result) for batch in contents.batches for result in log.results_in([batch])}
     for call in contents.calls:
-        await save(tx, replace(call, result=sharing.IN_LOG) if (call.turn, call.block, call.result) in logged else call)
+        await save(tx, replace(call, result=originals[call.turn].shared(call.result)))
     for batch in contents.batches:
         await log.insert(tx, session.id, replace(batch, lines=originals[batch.turn].shared(batch.lines)))
 

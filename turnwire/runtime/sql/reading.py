@@ -27,7 +27,7 @@ from turnwire.runtime.rows import (
 )
 from turnwire.runtime.sql import chain, queue
 from turnwire.runtime.sql.owners import SessionQuery, listed
-from turnwire.runtime.sql.totals import Totals
+from turnwire.runtime.sql.totals import spending_of
 from turnwire.runtime.views import (
     CallRecord,
     OpenBlock,
@@ -200,9 +200,9 @@ def _summary(session: SessionRow, living: Collection[str], poisoned: Poisoned, *
         waiting=waiting,
         resumable=session.resumable is not None and session.phase == "settled",
         quarantine=session.quarantine,
-        usage=(totals := Totals.of(session)).usage,
-        cost_usd=None if totals.is_partial else totals.known_cost_usd,
-        known_cost_usd=totals.known_cost_usd or 0.0,
+        usage=(spent := spending_of(session)).usage,
+        cost_usd=spent.cost_usd,
+        known_cost_usd=spent.known_cost_usd or 0.0,
         created=session.created,
         updated=session.updated,
         active=session.active,

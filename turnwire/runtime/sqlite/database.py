@@ -240,7 +240,7 @@ async def _append_all(tx: Transaction, appends: Sequence[Append]) -> float:
         insert, advance = _append_statements(size)
         await tx.execute(insert, *[value for row in padded for value in row], tx.now)
         if await tx.fetch("SELECT changes()") != [(len(rows),)]:
-            raise StorageError("A turn has lost its claim, or its log has moved.")
+            raise Refused("OWNERSHIP_LOST", "A turn has lost its claim, or its log has moved.")
         await tx.execute(advance, tx.now, *[row[0] for row in padded])
     return tx.now
 
@@ -320,9 +320,10 @@ class SqliteDatabase(Database):
         return await self._submit(locked, pure=pure)
 
     def append_all(self, appends: Sequence[Append]) -> asyncio.Future[float] | None:
-        """Begin to commit many turns' streamed events at once, and give their time. It takes none of their steps.
+        """Begin to commit many turns' streamed events at once, and give their time.
 
-        This is only for speed: after None or any failure, each can go through `write`.
+        This is only for speed: after None or any failure, each can go through `write`. It skips their steps, so none
+        may record anything.
         """
         if self._closed or not self._writer:
             return None
