@@ -210,9 +210,49 @@ def test_a_wire_may_bring_its_own_framer():
                 self.offset += len(line)
 
     wire = tw.Wire("pairs", SayParser, Pairs)
-    [message] = tw.fold(check_parser(wire.new_parser, b"say=Hello.\ndone=stop\n", samples=None))
+    [message] = tw.fold(check_parser(wire, b"say=Hello.\ndone=stop\n", samples=None))
     assert (message["dialect"], message["content"]) == ("pairs", [{"type": "text", "text": "Hello."}])
     assert wire.new_parser().feed(b"nonsense\n")[-1].failure.code == "PROVIDER_PROTOCOL"
+
+
+def test_a_stream_is_measured_even_if_its_framer_keeps_no_offset():
+    class Words(tw.Framer):
+        def frames(self, lines):
+            return ({"say": line.decode()} for line in lines)
+
+    wire, line = tw.Wire("words", SayParser, Words), b"x" * 999 + b"\n"
+    parser = wire.new_parser(max_stream=2000)
+    parser.feed(line * 2)
+    assert not parser.closed
+    assert parser.feed(line)[-1].failure.message == "The words stream ran past the limit of 2,000 bytes."
+
+    parser = wire.new_parser()
+    parser.feed(line)
+    assert parser.close()[-1].failure.message == "The stream stopped after 1,000 bytes, before its ending."
+
+
+def test_a_parser_with_no_dialect_says_so():
+    class Nameless(tw.Parser):
+        def translate(self, frame): ...
+
+    with pytest.raises(TypeError, match="Nameless has no dialect"):
+        check_parser(Nameless, b"")
+
+
+def test_check_parser_passes_a_stream_that_ends_in_a_failure():
+    assert check_parser(tw.Wire("say", SayParser), sse({"say": "Hel"}))[-1].failure.code == "PROVIDER_STREAM_CUT"
+
+
+@pytest.mark.parametrize("name", ["topp", "temperature"])
+def test_a_wire_refuses_a_setting_that_it_would_never_send(name):
+    with pytest.raises(ValueError, match=f"The say wire cannot list '{name}' in its settings. It may list top_p, "):
+        tw.Wire("say", SayParser, settings={"top_p": "p", name: "x"})
+
+
+@pytest.mark.parametrize("prefix", ["anthropic", "groq", "claude-cli"])
+def test_a_misspelt_option_is_refused_with_its_providers_name(prefix):
+    with pytest.raises(TypeError, match=f"^The provider '{prefix}' has no option 'idle_timout'.$"):
+        tw.provider(f"{prefix}:m", idle_timout=3)
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,17 @@ class ProviderOptions(TypedDict, total=False):
     pace: float
 
 
+class UnknownOption(TypeError):
+    """A provider was given an option that it does not take."""
+
+    def __init__(self, prefix: str, option: str) -> None:
+        super().__init__(prefix, option)
+        self.prefix, self.option = prefix, option
+
+    def __str__(self) -> str:
+        return f"The provider {self.prefix!r} has no option {self.option!r}."
+
+
 def provider(spec: str, **options: Unpack[ProviderOptions]) -> "Provider":
     """Make the provider that a name such as `anthropic:claude-sonnet-4-6` stands for.
 
@@ -79,7 +90,13 @@ def provider(spec: str, **options: Unpack[ProviderOptions]) -> "Provider":
         fault = f"No provider has the prefix {prefix!r}" if colon else f"{spec!r} has no provider prefix"
         raise ValueError(f"{fault}. Write PREFIX:MODEL, with one of: {', '.join(sorted(known))}.")
     make: Callable[..., Provider] = imported(known[prefix])
-    return make(model, name=prefix, **options)
+    try:
+        return make(model, name=prefix, **options)
+    except TypeError as error:
+        # Each class hands on the options that it does not know, so no one signature says which are taken.
+        if (refused := re.search(r"unexpected keyword argument '(\w+)'", str(error))) and refused[1] in options:
+            raise UnknownOption(prefix, refused[1]) from error
+        raise
 
 
 def parser(dialect: str, **options: Any) -> Parser:
@@ -93,7 +110,7 @@ def parser(dialect: str, **options: Any) -> Parser:
 
 
 def detect(head: bytes) -> str | None:
-    """Name the dialect of a stream that begins with these bytes, or give None if they do not tell."""
+    """Name the dialect of a stream that begins with the bytes in `head`, or give None if they do not tell."""
     head = head.removeprefix(BOM_UTF8)
     for line in head.splitlines():
         if b":" not in line:

@@ -1,6 +1,5 @@
 """How a command ends when it cannot do its job, as when its options name no provider."""
 
-import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -48,13 +47,11 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def open_provider(spec: str, **options: Any) -> "Provider":
-    from turnwire.adapters.registry import provider
+    from turnwire.adapters.registry import UnknownOption, provider
 
     try:
         return provider(spec, **given(options))
     except (ValueError, OSError) as error:
         raise CommandError(error) from error
-    except TypeError as error:
-        if refused := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
-            raise CommandError(f"--{refused[1].replace('_', '-')} does not apply to {spec}.") from error
-        raise
+    except UnknownOption as error:
+        raise CommandError(f"--{error.option.replace('_', '-')} does not apply to {spec}.") from error

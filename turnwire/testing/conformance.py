@@ -1,6 +1,5 @@
 """The promises that every parser and provider keeps, as checks that the author of an outside adapter can run too."""
 
-import functools
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,10 +8,11 @@ from typing import Any
 
 import msgspec
 
-from turnwire.adapters import blocking, registry
+from turnwire.adapters import blocking
 from turnwire.adapters.parsing.eventstream import is_event_stream, spans
 from turnwire.adapters.parsing.parser import Parser
 from turnwire.adapters.provider import Provider
+from turnwire.adapters.wire import Wire, wire_of
 from turnwire.blocks.events import (
     AttemptEnd,
     AttemptStart,
@@ -50,7 +50,7 @@ _FOREIGN_HISTORY: Any = [
 
 
 def check_events(events: Iterable[Event]) -> None:
-    """Raise AssertionError, naming the event and the promise, unless this is one well-formed stream or turn."""
+    """Raise AssertionError, naming the event and the promise, unless `events` are one well-formed stream or turn."""
     lifecycle = _Lifecycle()
     for index, event in enumerate(events):
         try:
@@ -60,15 +60,21 @@ def check_events(events: Iterable[Event]) -> None:
     _require(lifecycle.ended, "The events stop without a stream.end or a turn.end.")
 
 
-def check_parser(parser: str | Callable[[], Parser], body: bytes, *, samples: int | None = SAMPLES) -> list[Event]:
+def check_parser(
+    parser: str | Wire | Callable[[], Parser], body: bytes, *, samples: int | None = SAMPLES
+) -> list[Event]:
     """Check that a parser keeps its promises on a stream, however that is split or cut, and give the stream's events.
 
+    A stream that ends in a failure can keep them too, so assert on the last event's `failure` yourself.
+
     Args:
-        parser: A dialect's name, or a function that makes a parser, such as its class or `Wire.new_parser`.
+        parser: A dialect's name, a `Wire`, or a function that makes a parser. A parser's class will do if it has a
+            `dialect` attribute, and its stream is then read as server-sent events.
         body: The bytes of one stream.
         samples: At how many offsets to cut it, half of them line ends. None cuts at every byte.
     """
-    make = functools.partial(registry.parser, parser) if isinstance(parser, str) else parser
+    parser = wire_of(parser) if isinstance(parser, str) else parser
+    make = parser.new_parser if isinstance(parser, Wire) else parser
     events = _read(make, [body], "the whole body")
     for event in events:
         stored = from_dict(msgspec.json.decode(msgspec.json.encode(to_dict(event))))

@@ -46,6 +46,10 @@ class Parser(ABC):
         framer: type[Framer] = EventFramer,
         is_cli: bool = False,
     ) -> None:
+        if not (dialect or hasattr(self, "dialect")):
+            raise TypeError(
+                f"{type(self).__name__} has no dialect. Use its tw.Wire, or give the class a `dialect` attribute."
+            )
         self.dialect, self.is_cli, self.issuer = dialect or self.dialect, is_cli, issuer
         self.tracker = Tracker(prefix=prefix, dialect=self.dialect, issuer=issuer, on_finding=on_finding)
         self.vendor = vendor
@@ -55,7 +59,7 @@ class Parser(ABC):
         """The tokens and the cost that earlier attempts have reported of this stream, where a CLI waited."""
         self._framer = framer(self.tracker, max_frame)
         self._max_stream, self._max_frames = max_stream, max_stream // 256
-        self._frames = 0
+        self._bytes = self._frames = 0
         self._unknown_frames = 0
 
     @property
@@ -69,11 +73,14 @@ class Parser(ABC):
         return self._frames == 1 and isinstance(self._framer, EventFramer) and self._framer.is_bare_object
 
     def feed(self, chunk: bytes) -> list[Event]:
-        """Read the next bytes, and give the events that they complete. Chunks may split anywhere."""
+        """Read the next `chunk` of bytes, and give the events that it completes. Chunks may split anywhere."""
         if self.closed:
             return []
-        failure = self._read(self._framer.feed(bytes(memoryview(chunk)) if type(chunk) is not bytes else chunk))
-        if not failure and (self._framer.offset > self._max_stream or self._frames > self._max_frames):
+        if type(chunk) is not bytes:
+            chunk = bytes(memoryview(chunk))
+        self._bytes += len(chunk)
+        failure = self._read(self._framer.feed(chunk))
+        if not failure and (self._bytes > self._max_stream or self._frames > self._max_frames):
             failure = self._runaway()
         return self._end(failure) if failure else self.tracker.take()
 
@@ -124,7 +131,7 @@ class Parser(ABC):
         self.tracker.keep(frame)
 
     def error(self, error: Any, *, status: int | None = None, request_id: object = None) -> None:
-        """Take an error that the wire reported."""
+        """Take an `error` that the wire reported, with the HTTP `status` and the `request_id` if it gave them."""
         self.tracker.fail(classify_error(error, status=status, vendor=self.vendor, request_id=request_id))
 
     def type_of(self, frame: Json) -> str:
@@ -166,7 +173,7 @@ class Parser(ABC):
 
     def _runaway(self) -> Failure:
         size, frames = self._max_stream, self._max_frames
-        passed = f"{size:,} bytes" if self._framer.offset > size else f"{frames:,} frames"
+        passed = f"{size:,} bytes" if self._bytes > size else f"{frames:,} frames"
         return provider_failure("PROVIDER_PROTOCOL", f"The {self.dialect} stream ran past the limit of {passed}.")
 
     def _protocol_failure(self, why: str) -> Failure:
@@ -184,7 +191,7 @@ class Parser(ABC):
             why = f"{self._unknown_frames:,} of its {self._frames:,} frames are unknown, and none begins a message"
             return provider_failure("PROVIDER_PROTOCOL", f"This is not a stream of {self.dialect}: {why}.")
         if self._frames:
-            problem = f"stopped after {self._framer.offset:,} bytes, before its ending"
+            problem = f"stopped after {self._bytes:,} bytes, before its ending"
         else:
             problem = f"held no frame of {self.dialect}" if self._framer.has_text else "was empty"
         return provider_failure("PROVIDER_STREAM_CUT", f"The stream {problem}.")
