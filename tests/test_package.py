@@ -1,15 +1,18 @@
 import ast
 import importlib
 import inspect
+import itertools
 import re
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import is_typeddict
 
 import pytest
 
 import turnwire as tw
+from turnwire.host import Client
 
 SOURCE = Path(tw.__file__).parent
 EXPORTS = """
@@ -28,6 +31,10 @@ partial_input parts_of provider text_of to_dict to_openai tool
 """
 PUBLIC_MODULES = """turnwire turnwire.testing turnwire.host turnwire.host.ui.ag_ui turnwire.host.ui.ai_sdk"""
 ALSO_PUBLIC = """turnwire.runtime.views turnwire.runtime.store turnwire.host.ui.run_request"""
+MADE_BY_US = re.compile("Ask|CassetteCli|DurableTurn|Outcome|ResponseEvents|(Event|Line)Framer")
+"""No user calls these constructors."""
+NOT_DESCRIBED = re.compile(r"ProviderOptions|Track|(Batch|Entry|Finding|Outcome)$")
+"""These do not yet describe all their fields and arguments in the docstring that `help` shows."""
 
 
 def public_names():
@@ -57,11 +64,64 @@ def test_the_exports_are_these_for_a_program_and_for_a_type_checker():
         _ = tw.nothing
 
 
+def unmentioned(names, doc):
+    return [name for name in names if name[0] != "_" and not re.search(rf"\b{name}\b", doc)]
+
+
+def fields_of(cls):
+    for attribute in ("__struct_fields__", "__dataclass_fields__", "_fields", "model_fields"):
+        if hasattr(cls, attribute):
+            return list(getattr(cls, attribute))
+    return list(cls.__annotations__) if is_typeddict(cls) else None
+
+
+def hidden_docstrings(cls):
+    """The attributes that have a docstring of their own, which `help` does not show."""
+    bodies = [node.body for node in ast.walk(ast.parse(inspect.getsource(cls))) if hasattr(node, "decorator_list")]
+    return [
+        name
+        for body in bodies
+        for statement, following in itertools.pairwise(body)
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(following, ast.Expr)
+        if isinstance(following.value, ast.Constant)
+        if (name := re.match(r"(?:self\.)?(\w+)", ast.unparse(statement))[1])[0] != "_"
+    ]
+
+
+def undescribed(value, classes):
+    """The arguments and fields that `help` says nothing of. A docstring may leave them to another that it names."""
+    doc = inspect.getdoc(value)
+    if inspect.isfunction(value):
+        names = [name for name in inspect.signature(value).parameters if name not in ("self", "cls")]
+        return [] if re.search("same arguments|arguments are those of", doc) else unmentioned(names, doc)
+    named = [classes[name] for name in re.findall(r"`(\w+)`", doc) if name in classes]
+    doc = "\n".join(map(inspect.getdoc, [value, *named]))
+    if (fields := fields_of(value)) is not None:
+        doc = " ".join(re.findall(r"`\w+`|^ +\w+:", doc, re.M))
+    elif inspect.isfunction(init := vars(value).get("__init__")) and is_ours(init):
+        fields = [] if MADE_BY_US.fullmatch(value.__name__) else list(inspect.signature(init).parameters)[1:]
+    return unmentioned(fields or [], doc) + hidden_docstrings(value)
+
+
 def test_every_public_name_has_a_docstring():
     names = [each for each in public_names() if is_ours(each)]
     methods = [method for each in names for method in methods_of(each) if method.__name__ != "__init__"]
     bare = [each for each in names if not each.__doc__ or each.__doc__.startswith(f"{each.__name__}(")]
     assert {each.__qualname__ for each in bare + [each for each in methods if not inspect.getdoc(each)]} == set()
+
+    classes = {each.__name__: each for each in names if inspect.isclass(each)}
+    checked = [each for each in {*names, *methods} if not NOT_DESCRIBED.match(each.__qualname__)]
+    assert {each.__qualname__: gaps for each in checked if (gaps := undescribed(each, classes))} == {}
+
+
+def test_the_clients_methods_have_their_names_and_signatures():
+    methods = {name: each for name, each in vars(Client).items() if inspect.isfunction(each)}
+    assert all(each.__qualname__ == f"Client.{name}" for name, each in methods.items())
+    assert not any(": None" in (each.__doc__ or "") for each in methods.values())
+    signature = str(inspect.signature(Client.fork))
+    assert signature.startswith("(self, *, session: str, new_session: str, at: Optional[str] = None) -> ")
+    assert "\n    new_session: The id of the copy." in Client.fork.__doc__
+    assert "wait" not in inspect.signature(Client.stream_send).parameters
 
 
 def test_every_class_in_a_public_signature_is_public():

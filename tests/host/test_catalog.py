@@ -52,6 +52,16 @@ async def test_a_body_may_have_a_bom_half_a_surrogate_pair_and_an_attachment(sta
 
 
 @ONE_STORE
+async def test_the_document_describes_fields_where_their_class_does(start):
+    document = await (await start()).get("/openapi.json")
+    outcome = document.json()["components"]["schemas"]["TurnOutcome"]
+    assert outcome["description"] == "How a turn ended, without its history."
+    assert outcome["properties"]["cut"]["description"].startswith("The token limit, a filter or a failure stopped")
+    usage = outcome["properties"]["usage"]["properties"]
+    assert usage["input_tokens"]["description"] == "All that the model read, cached tokens included."
+    assert "Attributes:" not in document.text
+
+
 async def test_what_the_catalog_lacks_is_refused(start):
     site = await start()
     assert refusal(await site.get("/sessions/s/nothing")) == (404, "UNKNOWN_OPERATION")

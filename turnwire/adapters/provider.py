@@ -62,24 +62,28 @@ class Provider(ABC):
         info: Facts about the model that take the place of ours, by the fields of `ModelInfo`.
         idle_timeout: Seconds without a byte, after which an attempt fails. None for no limit.
         progress_timeout: Seconds without an event. Keep-alives do not reset it.
+
+    Attributes:
+        wire: Its dialect's record. A provider without one overrides `parser`, and has none of a wire's settings.
+        issuer: Who writes its replies, such as the API's host. Signatures and other native data go back only there.
+        vendor: Who serves the model, such as "groq", or None for a server that we do not know.
+        takes_stored_history: `read` gets the history as it is stored, with cut calls and stray results, and has to make
+            it valid itself.
+        takes_any_request: It only stands in for a model, so a request is not fitted to what that model takes.
+        is_cli: One attempt is a whole turn, or all of it up to a wait, with tools that the provider runs. It is not
+            retried.
+        may_wait: It can end a turn as waiting by itself, for a permission or with a question.
+        enforces_cost: It stops by itself at a limit in dollars, so a cost budget needs no price.
     """
 
     wire: Wire | None = None
-    """Its dialect's record. A provider without one overrides `parser`, and has none of a wire's settings."""
     issuer: str | None = None
-    """Who writes its replies, such as the API's host. Signatures and other native data go back only there."""
     vendor: str | None = None
-    """Who serves the model, such as "groq", or None for a server that we do not know."""
     takes_stored_history = False
-    """`read` gets the history as it is stored, with cut calls and stray results, and has to make it valid itself."""
     takes_any_request = False
-    """It only stands in for a model, so a request is not fitted to what that model takes."""
     is_cli = False
-    """One attempt is a whole turn, or all of it up to a wait, with tools that the provider runs. It is not retried."""
     may_wait = False
-    """It can end a turn as waiting by itself, for a permission or with a question."""
     enforces_cost = False
-    """It stops by itself at a limit in dollars, so a cost budget needs no price."""
 
     def __init__(
         self,
@@ -140,7 +144,7 @@ class Provider(ABC):
         """
 
     def classify(self, error: Exception) -> Failure:
-        """Give the failure for an exception that `read` raised."""
+        """Give the failure for an `error` that `read` raised."""
         return classify(error, vendor=self.name)
 
     def secrets(self) -> Sequence[str]:

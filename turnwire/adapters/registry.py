@@ -23,7 +23,10 @@ _MAX_HEAD = 2**20
 
 
 class ProviderOptions(TypedDict, total=False):
-    """The options of the built-in providers, for type checkers. Each provider takes only those of its own kind."""
+    """The options of the built-in providers, for type checkers. Each provider takes only those of its own kind.
+
+    The manual's pages on providers, clouds, agent CLIs and ACP say what each one does.
+    """
 
     base_url: str | None
     api_key: str | None

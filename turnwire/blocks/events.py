@@ -39,17 +39,22 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     """Counts the tokens of a message, a request or a turn. Unknown is None, never zero.
 
     Two are equal if their counts are, whatever their `native`.
+
+    Attributes:
+        input_tokens: All that the model read, cached tokens included.
+        output_tokens: All that it wrote, reasoning included.
+        reasoning_tokens: The part of the output that was reasoning.
+        cache_read_tokens: The part of the input that was read from a cache.
+        cache_write_tokens: The part of the input that was written to a cache.
+        native: The wire's usage object, from all its frames together. A sum has none, since no wire sent it.
     """
 
     input_tokens: int | None = None
-    """Cached tokens included."""
     output_tokens: int | None = None
-    """Reasoning included."""
     reasoning_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     native: Json | None = None
-    """The wire's usage object, from all its frames together. A sum has none, since no wire sent it."""
 
     @property
     def counts(self) -> tuple[int | None, ...]:
@@ -79,37 +84,45 @@ class Usage(Struct, frozen=True, omit_defaults=True):
 
 
 class Waiting(Struct, frozen=True, omit_defaults=True):
-    """Describes a call that cannot go on until someone answers: its `block`, the `kind` of answer, and the `prompt`."""
+    """Describes a call that cannot go on until someone answers: its `block`, the `kind` of answer, and the `prompt`.
+
+    Attributes:
+        code: `AUTH_REQUIRED` if the user is to sign in or grant access, and else `INPUT_REQUIRED`.
+        answers: What this call was told the earlier times that it waited.
+        permission: Where a CLI asks, a digest of what it asks for. The answer holds for that alone.
+    """
 
     block: str
     kind: Literal["approval", "input", "authorisation", "result"]
     prompt: str
     code: Literal["INPUT_REQUIRED", "AUTH_REQUIRED"]
     answers: tuple[Any, ...] = ()
-    """What this call was told the earlier times that it waited."""
     permission: str | None = None
-    """Where a CLI asks, a digest of what it asks for. The answer holds for that alone."""
 
 
 class Retried(Struct, frozen=True, omit_defaults=True):
-    """Says what a turn takes over from the failed turn that it retries."""
+    """Says what a turn takes over from the failed turn that it retries.
+
+    Attributes:
+        kept: How many messages of the history stand. The rest were a reply that never finished.
+        withdrawn: The blocks of that reply.
+        reopened: The calls whose results are taken back, so that they run, each with how the failed turn left it.
+        answer: The model's answer if that was whole, so that it is not asked again.
+        stop: Why that answer stopped.
+        hops: With `usage`, `cost_usd` and `seconds`, what has been spent of the budget.
+        tries: How many times in a row the work has been continued without progress, this time included.
+    """
 
     kept: int
-    """How many messages of the history stand. The rest were a reply that never finished."""
     withdrawn: list[str] = []
-    """The blocks of that reply."""
     reopened: dict[str, Unfinished] = {}
-    """The calls whose results are taken back, so that they run, each with how the failed turn left it."""
     answer: str | None = None
-    """With `stop`, the model's answer if that was whole, so that it is not asked again."""
     stop: Stop | None = None
     hops: int = 0
-    """With the next three, what has been spent of the budget."""
     usage: Usage = Usage()
     cost_usd: float = 0
     seconds: float = 0
     tries: int = 0
-    """How many times in a row the work has been continued without progress, this time included."""
 
 
 class BaseEvent(Struct, frozen=True, omit_defaults=True, tag_field="type"):
@@ -119,21 +132,32 @@ class BaseEvent(Struct, frozen=True, omit_defaults=True, tag_field="type"):
 
 
 class MessageStart(BaseEvent, frozen=True, tag="message.start"):
-    """Opens a `message` of the model's, or of a subagent's, with the wire's own id and the model's name."""
+    """Opens a `message` of the model's, or of a subagent's.
+
+    Attributes:
+        native_id: The wire's own id for it.
+        model: The model's name, as the wire gives it.
+        parent: The block of the call that started this subagent.
+        dialect: The wire that it came on.
+        issuer: The vendor or host that signed this message's `native` data, where a live provider knows it.
+    """
 
     type: ClassVar[Literal["message.start"]] = "message.start"
     message: str
     native_id: str | None = None
     model: str | None = None
     parent: str | None = None
-    """The block of the call that started this subagent."""
     dialect: str | None = None
     issuer: str | None = None
-    """The vendor or host that signed this message's `native` data, where a live provider knows it."""
 
 
 class MessageEnd(BaseEvent, frozen=True, tag="message.end"):
-    """Closes a `message`, with why it came to a `stop` and its `usage`."""
+    """Closes a `message`, with why it came to a `stop` and its `usage`.
+
+    Attributes:
+        native_stop: The wire's own word for `stop`.
+        native: What the provider needs back with the message.
+    """
 
     type: ClassVar[Literal["message.end"]] = "message.end"
     message: str
@@ -160,14 +184,18 @@ class BlockDelta(BaseEvent, frozen=True, gc=False):
 
 
 class BlockEnd(BaseEvent, frozen=True):
-    """Matches the end of a `block` of any kind, with its whole `text` and a `status` of complete or cut."""
+    """Matches the end of a `block` of any kind, with its whole `text` and a `status` of complete or cut.
+
+    Attributes:
+        replaced: `text` is not the deltas joined: show it in their place.
+        native: What the provider needs back with the block, such as a signature.
+    """
 
     kind: ClassVar[Kind]
     block: str
     text: str
     status: Status
     replaced: bool = False
-    """`text` is not the deltas joined: show it in their place."""
     native: Json | None = None
 
 
@@ -186,12 +214,15 @@ class TextDelta(BlockDelta, frozen=True, tag="text.delta"):
 
 
 class TextEnd(BlockEnd, frozen=True, tag="text.end"):
-    """Closes a text `block`, with its whole `text` and its `status`."""
+    """Closes a text `block`, with its whole `text` and the other fields of a `BlockEnd`.
+
+    Attributes:
+        citations: The sources of the text, in the provider's own shape.
+    """
 
     type: ClassVar[Literal["text.end"]] = "text.end"
     kind = "text"
     citations: list[Any] | None = None
-    """In the provider's own shape."""
 
 
 class ReasoningStart(BlockStart, frozen=True, tag="reasoning.start"):
@@ -209,7 +240,7 @@ class ReasoningDelta(BlockDelta, frozen=True, tag="reasoning.delta"):
 
 
 class ReasoningEnd(BlockEnd, frozen=True, tag="reasoning.end"):
-    """Closes a reasoning `block`, with its whole `text` and its `status`."""
+    """Closes a reasoning `block`, with its whole `text` and the other fields of a `BlockEnd`."""
 
     type: ClassVar[Literal["reasoning.end"]] = "reasoning.end"
     kind = "reasoning"
@@ -230,32 +261,41 @@ class RefusalDelta(BlockDelta, frozen=True, tag="refusal.delta"):
 
 
 class RefusalEnd(BlockEnd, frozen=True, tag="refusal.end"):
-    """Closes a refusal `block`, with its whole `text` and its `status`."""
+    """Closes a refusal `block`, with its whole `text` and the other fields of a `BlockEnd`."""
 
     type: ClassVar[Literal["refusal.end"]] = "refusal.end"
     kind = "refusal"
 
 
 class ToolCallStart(BlockStart, frozen=True, tag="tool_call.start"):
-    """Opens a call's `block`, with its `id`, `name` and `executor` as far as they are known."""
+    """Opens a call's `block` in a `message`, with its `id`, `name` and `executor` as far as they are known.
+
+    Attributes:
+        executor: None until the wire has said who runs the call.
+    """
 
     type: ClassVar[Literal["tool_call.start"]] = "tool_call.start"
     kind = "tool_call"
     id: str | None = None
     name: str | None = None
     executor: Executor | None = None
-    """None until the wire has said who runs the call."""
 
 
 class ToolCallDelta(BlockDelta, frozen=True, tag="tool_call.delta"):
-    """Brings the next piece of a call's argument text, as `delta`."""
+    """Brings the next piece of the argument text of a call's `block`, as `delta`."""
 
     type: ClassVar[Literal["tool_call.delta"]] = "tool_call.delta"
     kind = "tool_call"
 
 
 class ToolCallEnd(BlockEnd, frozen=True, kw_only=True, tag="tool_call.end"):
-    """Closes a call's `block`, with its `id`, `name`, parsed `input`, and the `executor` that runs it."""
+    """Closes a call's `block`, with its `id`, `name`, parsed `input`, and the `executor` that runs it.
+
+    The other fields are those of a `BlockEnd`.
+
+    Attributes:
+        input: `text` as parsed JSON: `{}` for a complete call with no text, None if it is not JSON.
+    """
 
     type: ClassVar[Literal["tool_call.end"]] = "tool_call.end"
     kind = "tool_call"
@@ -263,35 +303,40 @@ class ToolCallEnd(BlockEnd, frozen=True, kw_only=True, tag="tool_call.end"):
     name: str | None = None
     executor: Executor
     input: Any = None
-    """`text` as parsed JSON: `{}` for a complete call with no text, None if it is not JSON."""
 
 
 class ToolResult(BaseEvent, frozen=True, kw_only=True, tag="tool.result"):
-    """Gives a call's whole result, as `text` and `parts`, and says whether it `is_error`."""
+    """Gives a call's whole result, as `text` and `parts`, and says whether it `is_error`.
+
+    Attributes:
+        block: The call's block, or None if the wire never announced the call.
+        id: The provider's own id for the call.
+        shown: What the model was given, where that differs from `text`.
+        truncated: The wire held only a part of the result.
+        parts: The images and files in the result, as content parts.
+        message: Set when the result is itself a part of the model's message, as a provider's own tool results are.
+        native: The provider's own form of the result.
+        is_json: `text` is the JSON of the object that one of our tools returned.
+        denied: The call did not run because the user denied it.
+        callers_error: The error is the caller's own answer to a call of an external tool.
+        unfinished: The turn's ending gave this result, before the call had started or while it ran. A retry may
+            supersede it.
+    """
 
     type: ClassVar[Literal["tool.result"]] = "tool.result"
     block: str | None = None
-    """The call's block, or None if the wire never announced the call."""
     id: str | None = None
     text: str
     shown: str | None = None
-    """What the model was given, where that differs from `text`."""
     is_error: bool = False
     truncated: bool = False
-    """The wire held only a part of the result."""
     parts: list[Json] | None = None
-    """The images and files in the result, as content parts."""
     message: str | None = None
-    """Set when the result is itself a part of the model's message, as a provider's own tool results are."""
     native: Any = None
     is_json: bool = False
-    """`text` is the JSON of the object that one of our tools returned."""
     denied: bool = False
-    """The call did not run because the user denied it."""
     callers_error: bool = False
-    """The error is the caller's own answer to a call of an external tool."""
     unfinished: Unfinished | None = None
-    """The turn's ending gave this result, before the call had started or while it ran. A retry may supersede it."""
 
 
 class ToolProgress(BaseEvent, frozen=True, tag="tool.progress"):
@@ -324,7 +369,12 @@ class Feedback(BaseEvent, frozen=True, tag="feedback"):
 
 
 class Steered(BaseEvent, frozen=True, tag="turn.steered"):
-    """Brings a user's message into a running turn, between two hops. Its `input` enters the history."""
+    """Brings a user's message into a running turn, between two hops. Its `input` enters the history.
+
+    Attributes:
+        request_id: That of the `send` that brought it.
+        message_id: The client's own id for the message.
+    """
 
     type: ClassVar[Literal["turn.steered"]] = "turn.steered"
     input: str | list[Json]
@@ -333,30 +383,37 @@ class Steered(BaseEvent, frozen=True, tag="turn.steered"):
 
 
 class Compacted(BaseEvent, frozen=True, kw_only=True, tag="context.compacted"):
-    """Records that later requests carry less than the whole history. It enters the history as a marker."""
+    """Records that later requests carry less than the whole history. It enters the history as a marker.
+
+    Attributes:
+        summary: The text that stands for all that came before the last `kept` messages, which do not count results.
+        pinned: The user's last message before those is sent too, word for word.
+        shown: At most so many characters are sent of each result so far.
+        omitted: The user's last message was too long, or a hook refused it. After their next, a note is sent in its
+            place.
+        issuer: With `dialect`, the API that made this compaction itself, and reads it from its last message.
+    """
 
     type: ClassVar[Literal["context.compacted"]] = "context.compacted"
     summary: str | None = None
-    """It stands for all that came before the last `kept` messages, which do not count results."""
     kept: int = 0
     pinned: bool = False
-    """The user's last message before those is sent too, word for word."""
     shown: int | None = None
-    """At most so many characters are sent of each result so far."""
     omitted: bool = False
-    """The user's last message was too long, or a hook refused it. After their next, a note is sent in its place."""
     dialect: str | None = None
     issuer: str | None = None
-    """With `dialect`, the API that made this compaction itself, and reads it from its last message."""
 
 
 class Native(BaseEvent, frozen=True, tag="native"):
-    """Keeps, as `data`, a frame, block or event for which this release has no event of its own."""
+    """Keeps, as `data`, a frame, block or event for which this release has no event of its own.
+
+    Attributes:
+        message: Set when `data` is a block of that message, which the provider needs back.
+    """
 
     type: ClassVar[Literal["native"]] = "native"
     data: Any = None
     message: str | None = None
-    """Set when `data` is a block of that message, which the provider needs back."""
 
 
 class _RequestEnd(BaseEvent, frozen=True):
@@ -365,74 +422,108 @@ class _RequestEnd(BaseEvent, frozen=True):
     cost_usd: float | None = None
     structured_output: Any = None
     usage: Usage | None = None
-    """The total, where it holds more than the messages show: a CLI's own, or with an API's compaction or advisor."""
     waits: bool = False
-    """A CLI has stopped at calls that have no answer yet, and goes on from a history that has one."""
 
 
 class StreamEnd(_RequestEnd, frozen=True, tag="stream.end"):
-    """Closes a bare stream, with its `failure` if it had one."""
+    """Closes a bare stream, with its `failure` if it had one.
+
+    Attributes:
+        conversation: The id of a CLI's conversation.
+        cost_usd: The cost in US dollars, or None if it is unknown.
+        structured_output: A CLI's structured answer, as JSON.
+        usage: The total, where it holds more than the messages show: a CLI's own, or with an API's compaction or
+            advisor.
+        waits: A CLI has stopped at calls that have no answer yet, and goes on from a history that has one.
+    """
 
     type: ClassVar[Literal["stream.end"]] = "stream.end"
 
 
 class AttemptStart(BaseEvent, frozen=True, tag="attempt.start"):
-    """Says that a turn makes a request: to which `provider` and `model`, and for which `hop`, counted from 1."""
+    """Says that a turn makes a request: to which `provider` and `model`, and for which `hop`, counted from 1.
+
+    Attributes:
+        cli: The provider runs tools by itself, and each of its messages is a hop.
+        summary: It asks for a summary of the context. Only what it spends is recorded, and none of its messages.
+        withheld: The agent's tools that a hook took out of this request or replaced, so that they must not run.
+        parent: The block of the call whose subagent makes it. Its updates and its end have this too.
+    """
 
     type: ClassVar[Literal["attempt.start"]] = "attempt.start"
     hop: int
     provider: str | None = None
     model: str | None = None
     cli: bool = False
-    """The provider runs tools by itself, and each of its messages is a hop."""
     summary: bool = False
-    """It asks for a summary of the context. Only what it spends is recorded, and none of its messages."""
     withheld: tuple[str, ...] = ()
-    """The agent's tools that a hook took out of this request or replaced, so that they must not run."""
     parent: str | None = None
-    """The block of the call whose subagent makes it. Its updates and its end have this too."""
 
 
 class AttemptUpdate(BaseEvent, frozen=True, tag="attempt.update"):
-    """Holds what the wire has said that no other event holds yet, so that a crash loses no more than an abort."""
+    """Holds what the wire has said that no other event holds yet, so that a crash loses no more than an abort.
+
+    Attributes:
+        ends: How these open messages and blocks end if nothing more comes.
+        conversation: The id of a CLI's conversation.
+        cost_usd: The attempt's cost so far, in US dollars.
+        usage: Its total so far, where that holds more than the messages show.
+        parent: As in its `attempt.start`.
+        unstarted: If it has changed, which of a CLI's own calls cannot have begun, for want of a permission.
+    """
 
     type: ClassVar[Literal["attempt.update"]] = "attempt.update"
     ends: list[MessageEnd | TextEnd | ReasoningEnd | RefusalEnd | ToolCallEnd] = []
-    """How these open messages and blocks end if nothing more comes."""
     conversation: str | None = None
     cost_usd: float | None = None
     usage: Usage | None = None
     parent: str | None = None
     unstarted: list[str] | None = None
-    """If it has changed, which of a CLI's own calls cannot have begun, for want of a permission."""
 
 
 class AttemptEnd(_RequestEnd, frozen=True, tag="attempt.end"):
-    """Closes a request within a turn, with the facts of its `stream.end`."""
+    """Closes a request within a turn, with the fields of its `StreamEnd`.
+
+    Attributes:
+        parent: As in its `attempt.start`.
+    """
 
     type: ClassVar[Literal["attempt.end"]] = "attempt.end"
     parent: str | None = None
 
 
 class TurnStart(BaseEvent, frozen=True, tag="turn.start"):
-    """Opens a turn, with its `input` and, on a runtime, its `request_id` and the `previous` turn."""
+    """Opens a turn, with its `input` and, on a runtime, its `request_id` and the `previous` turn.
+
+    Attributes:
+        input: The user's text or content parts. None when the turn resumes, retries or answers the previous one.
+        answers: By block, for the calls that the previous turn left waiting.
+        retried: What it takes over from the failed turn that it retries.
+        message_id: The client's own id for the user's message. An edit keeps it, so it is not unique.
+        replaces: The turn whose place this one takes in the history, with that of all the turns after it.
+    """
 
     type: ClassVar[Literal["turn.start"]] = "turn.start"
     input: str | list[Json] | None = None
-    """The user's text or content parts. None when the turn resumes, retries or answers the previous one."""
     request_id: str | None = None
     previous: str | None = None
     answers: Json | None = None
-    """By block, for the calls that the previous turn left waiting."""
     retried: Retried | None = None
     message_id: str | None = None
-    """The client's own id for the user's message. An edit keeps it, so it is not unique."""
     replaces: str | None = None
-    """The turn whose place this one takes in the history, with that of all the turns after it."""
 
 
 class TurnEnd(BaseEvent, frozen=True, tag="turn.end"):
-    """Closes a turn, with its `failure` or what is `waiting`, and its totals."""
+    """Closes a turn, with its `failure` or what is `waiting`, and its totals.
+
+    Attributes:
+        usage: The tokens of every attempt, withdrawn ones included.
+        conversation: The id of a CLI's conversation.
+        cost_usd: The whole cost in US dollars, so None if any attempt's is unknown.
+        structured_output: The structured answer as JSON, where the text is not simply that.
+        known_cost_usd: If `cost_usd` is None, the cost of the attempts whose cost is known.
+        continues: The turn was interrupted, and the runtime goes on with it in a successor.
+    """
 
     type: ClassVar[Literal["turn.end"]] = "turn.end"
     failure: Failure | None = None
@@ -440,12 +531,9 @@ class TurnEnd(BaseEvent, frozen=True, tag="turn.end"):
     waiting: list[Waiting] | None = None
     conversation: str | None = None
     cost_usd: float | None = None
-    """The whole cost, so None if any attempt's is unknown."""
     structured_output: Any = None
     known_cost_usd: float | None = None
-    """In that case, the cost of the other attempts."""
     continues: bool = False
-    """The turn was interrupted, and the runtime goes on with it in a successor."""
 
 
 Event = (

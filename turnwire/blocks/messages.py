@@ -11,20 +11,34 @@ from turnwire.blocks.jsontext import encodable
 
 
 class TextPart(TypedDict):
-    """Holds text, reasoning or a refusal in a message."""
+    """Holds text, reasoning or a refusal in a message.
+
+    Attributes:
+        type: Which of the three it is.
+        text: Its whole text.
+        status: Whether it was cut. Left out when complete.
+        citations: The sources of the text, in the provider's own shape.
+        cache: Asks for the prompt to be cached up to here: true, or a lifetime such as "1h".
+        native: What its provider needs back, such as a signature.
+    """
 
     type: Literal["text", "reasoning", "refusal"]
     text: str
     status: NotRequired[Status]
-    """Left out when complete."""
     citations: NotRequired[list[Any]]
     cache: NotRequired[bool | str]
-    """Asks for the prompt to be cached up to here: true, or a lifetime such as "1h"."""
     native: NotRequired[Json]
 
 
 class MediaPart(TypedDict):
-    """An image, or a file such as a PDF: a `url`, an upload's `file_id`, or base64 `data` with its `media_type`."""
+    """An image, or a file such as a PDF: a `url`, an upload's `file_id`, or base64 `data` with its `media_type`.
+
+    Attributes:
+        type: Which of the two it is.
+        name: The file's name.
+        cache: As in a `TextPart`.
+        fields: By dialect, the wire's own fields that a framework's part has, such as OpenAI's `detail`.
+    """
 
     type: Literal["image", "file"]
     url: NotRequired[str]
@@ -34,18 +48,21 @@ class MediaPart(TypedDict):
     name: NotRequired[str]
     cache: NotRequired[bool | str]
     fields: NotRequired[dict[str, Json]]
-    """By dialect, the wire's own fields that a framework's part has, such as OpenAI's `detail`."""
 
 
 class CallPart(TypedDict):
-    """Holds a tool call in an assistant message."""
+    """Holds a tool call in an assistant message, with the fields of its `ToolCallEnd`, which is a `BlockEnd`.
+
+    Attributes:
+        type: Always "tool_call".
+        text: The argument text as it came.
+    """
 
     type: Literal["tool_call"]
     block: NotRequired[str]
     id: NotRequired[str]
     name: NotRequired[str]
     text: NotRequired[str]
-    """The argument text as it came."""
     input: NotRequired[Any]
     executor: NotRequired[Executor]
     status: NotRequired[Status]
@@ -53,7 +70,14 @@ class CallPart(TypedDict):
 
 
 class ResultPart(TypedDict):
-    """Holds a call's result in a message. It names its call by `block`, or else by `id`."""
+    """Holds a call's result in a message. It names its call by `block`, or else by `id`.
+
+    The other fields are those of its `ToolResult`.
+
+    Attributes:
+        type: Always "tool_result".
+        cache: As in a `TextPart`.
+    """
 
     type: Literal["tool_result"]
     block: NotRequired[str]
@@ -72,7 +96,12 @@ class ResultPart(TypedDict):
 
 
 class NativePart(TypedDict):
-    """A block that only its provider understands."""
+    """A block that only its provider understands.
+
+    Attributes:
+        type: Always "native".
+        data: The block as it came.
+    """
 
     type: Literal["native"]
     data: Any
@@ -85,27 +114,33 @@ class Message(TypedDict):
     """Holds one message of a conversation, as plain JSON: a `role`, and its `content`.
 
     Results of calls sit in `tool` messages, except those that a provider wrote into its own message.
+
+    Attributes:
+        content: A list of parts, or a string, which stands for one text part.
+        id: The client's own id for a user's message. No provider is sent it.
+        speaker: Who said it, among several users or agents. Only Chat Completions is sent it, as `name`.
+        issuer: With `dialect`, the only provider that this message's `native` data may go back to.
+        model: The model that wrote it.
+        stop: Why that model stopped.
+        native: What its provider needs back with it.
+        conversation: The CLI conversation that ended with this message.
+        feedback: The loop wrote this user message, so a front end need not show it as the user's words.
+        compacted: The fields of a `context.compacted` event. This system message is only its marker, and has no
+            content.
     """
 
     role: Literal["system", "user", "assistant", "tool"]
     content: str | list[Part]
-    """A string stands for one text part."""
     id: NotRequired[str]
-    """The client's own id for a user's message. No provider is sent it."""
     speaker: NotRequired[str]
-    """Who said it, among several users or agents. Only Chat Completions is sent it, as `name`."""
     dialect: NotRequired[str]
     issuer: NotRequired[str]
-    """With `dialect`, the only provider that this message's `native` data may go back to."""
     model: NotRequired[str]
     stop: NotRequired[Stop]
     native: NotRequired[Json]
     conversation: NotRequired[str]
-    """The CLI conversation that ended with this message."""
     feedback: NotRequired[bool]
-    """The loop wrote this user message, so a front end need not show it as the user's words."""
     compacted: NotRequired[Json]
-    """The fields of a `context.compacted` event. This system message is only its marker, and has no content."""
 
 
 LIFETIME = re.compile(r"(\d{1,6})([mhd])")

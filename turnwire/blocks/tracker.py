@@ -57,21 +57,26 @@ OnFinding = Callable[[Finding], None]
 
 
 class Charge(NamedTuple):
-    """Something that the provider bills for, as a rule one request to one model."""
+    """Something that the provider bills for, as a rule one request to one model.
+
+    Attributes:
+        usage: Its tokens.
+        model: The model, as the wire names it.
+        tier: The service tier, as the wire names it.
+        tools: The uses of the provider's tools that `usage` does not count, by a price's keys, such as `web_search`.
+        is_total: It adds up several requests, whose own sizes are unknown.
+        is_other_model: Its model is not the one that was asked for, so that one's price cannot stand in.
+        may_be_empty: The model may not have run at all. Otherwise, a usage of zero means that the server does not
+            count.
+    """
 
     usage: Usage
     model: str | None = None
-    """As the wire names it."""
     tier: str | None = None
-    """The service tier, as the wire names it."""
     tools: Mapping[str, int] = {}
-    """The uses of the provider's tools that `usage` does not count, by a price's keys, such as `web_search`."""
     is_total: bool = False
-    """It adds up several requests, whose own sizes are unknown."""
     is_other_model: bool = False
-    """Its model is not the one that was asked for, so that one's price cannot stand in."""
     may_be_empty: bool = False
-    """The model may not have run at all. Otherwise, a usage of zero means that the server does not count."""
 
 
 class State(Enum):

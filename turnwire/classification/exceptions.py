@@ -85,7 +85,12 @@ _RULES = (
 
 
 def classify(exception: BaseException, vendor: str | None = None) -> Failure:
-    """The failure for whatever a call to a provider raised, through Turnwire or through a client of your own."""
+    """Give the failure for whatever a call to a provider raised, through Turnwire or through a client of your own.
+
+    Args:
+        exception: What was raised.
+        vendor: The vendor whose errors to expect, such as "groq".
+    """
     if isinstance(exception, BaseExceptionGroup):
         failures = [classify(member, vendor) for member in exception.exceptions]
         return min(failures, key=lambda failure: failure.code in (tables.FAILED, "ABORTED"))

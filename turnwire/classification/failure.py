@@ -47,21 +47,24 @@ RETRYABLE: frozenset[ProviderCode] = frozenset(
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
-    """Says why a stream or a turn did not succeed: whose doing it was (`cause`), a stable `code` and a `message`."""
+    """Says why a stream or a turn did not succeed: whose doing it was (`cause`), a stable `code` and a `message`.
+
+    Attributes:
+        retryable: The same request may succeed after a short wait.
+        retry_after: The delay that the provider asked for, in seconds.
+        status: The HTTP status.
+        native: The provider's error as it came.
+        request_id: The provider's id for the request, which its support asks for.
+    """
 
     cause: Cause
     code: Code
     message: str
     retryable: bool = False
-    """The same request may succeed after a short wait."""
     retry_after: float | None = None
-    """The delay that the provider asked for, in seconds."""
     status: int | None = None
-    """The HTTP status."""
     native: Any = None
-    """The provider's error as it came."""
     request_id: str | None = None
-    """The provider's id for the request, which its support asks for."""
 
     @property
     def resumable(self) -> bool:

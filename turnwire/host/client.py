@@ -2,7 +2,10 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
-from typing import Any, Concatenate, Literal, Protocol, Self, cast, overload
+from functools import reduce
+from inspect import Parameter, Signature
+from operator import or_
+from typing import Any, Concatenate, Literal, Protocol, Self, cast, get_args, get_type_hints, overload
 from urllib.parse import quote
 
 import httpx
@@ -14,7 +17,7 @@ from turnwire.host.routes import sessions as session_routes
 from turnwire.host.routes.operation import AnyOperation, Operation, Out, P
 from turnwire.host.routes.shapes import ErrorBody, InSession, Model, explain, model_of, restored
 from turnwire.host.routes.turns import Accepted, TurnOutcome
-from turnwire.host.streams import JSON
+from turnwire.host.streams import JSON, StreamResponse
 from turnwire.runtime.log import Entry
 
 
@@ -31,7 +34,9 @@ def _single(operation: Operation[P, Out]) -> Callable[Concatenate["Client", P], 
         shape = operation.outputs[response.status_code]
         return cast(Out, _read(operation, shape, b"{}" if response.status_code == 204 else body))
 
-    method.__doc__ = _docstring(operation)
+    returned = operation.handler.__annotations__["return"]
+    results = (shape for shape in get_args(returned) or [returned] if shape is not StreamResponse)
+    _introduce(method, operation, operation.name, reduce(or_, results))
     return method
 
 
@@ -65,12 +70,25 @@ def _entries(operation: Operation[P, Any]) -> Callable[Concatenate["Client", P],
                 elif name == b"data":
                     yield _read(operation, Entry, value)
 
-    method.__doc__ = _docstring(operation)
+    name = f"stream_{operation.name}" if operation.kind == "command" else operation.name
+    _introduce(method, operation, name, AsyncGenerator[Entry, None])
     return method
 
 
-def _docstring(operation: AnyOperation) -> str:
-    return f"{operation.summary}\n\nKeywords: {', '.join(operation.model.model_fields) or 'none'}."
+def _introduce(method: Any, operation: AnyOperation, name: str, returns: Any) -> None:
+    """Give a method the name, signature and docstring that `help` shows."""
+    fields, hints, summary = dict(operation.model.model_fields), get_type_hints(operation.model), operation.summary
+    if name != operation.name:
+        del fields["wait"]
+        summary += " Yields its entries as they are committed."
+    parameters = [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)]
+    for key, field in fields.items():
+        default = Parameter.empty if field.is_required() else field.get_default(call_default_factory=True)
+        parameters.append(Parameter(key, Parameter.KEYWORD_ONLY, default=default, annotation=hints[key]))
+    arguments = "".join(f"\n    {key}: {field.description}" for key, field in fields.items())
+    method.__name__, method.__qualname__ = name, f"Client.{name}"
+    method.__signature__ = Signature(parameters, return_annotation=returns)
+    method.__doc__ = f"{summary}\n\nArgs:{arguments}" if fields else summary
 
 
 class Client:

@@ -39,6 +39,10 @@ class Agent(Generic[Output]):
         around_call: An async function of a `Call` and of `run`, whose value is the call's result. Or a list of them.
         compact: How the context is shortened when it overflows. With None, the turn fails instead.
         **settings: What each request asks for, as for `Provider.stream`: `system`, `max_tokens` and so on.
+
+    Attributes:
+        providers: The model, then its fallbacks.
+        request: What every hop asks for, apart from its history.
     """
 
     def __init__(
@@ -58,7 +62,6 @@ class Agent(Generic[Output]):
         if unknown := sorted(settings.keys() - Settings.__annotations__.keys()):
             raise TypeError(f"An agent has no setting {unknown[0]!r}. A field of the wire's own goes in extra_body.")
         self.providers = [provider(each) if isinstance(each, str) else each for each in (model, *fallbacks)]
-        """The model, then its fallbacks."""
         self.tools, native_tools = sorted_tools(tools)
         self.budget = budget or Budget()
         self.retries = retries if isinstance(retries, Retry) else Retry(retries)
@@ -70,7 +73,6 @@ class Agent(Generic[Output]):
         self.request = Request(
             history=(), tools=specs, native_tools=native_tools, output_schema=_output_schema(output), **settings
         )
-        """What every hop asks for, apart from its history."""
         for each in self.providers:
             self._check_support(each)
         for each in (nested for tool in self.tools.values() for nested in tool.models):

@@ -52,7 +52,10 @@ class Budget:
         )
 
     def spent(self, *, hops: int = 0, tokens: int = 0, seconds: float = 0, cost: float | None = 0) -> Failure | None:
-        """Give the failure for the first limit that these amounts reach, or None. A `cost` of None is unknown."""
+        """Give the failure for the first limit that these `hops`, `tokens`, `seconds` and `cost` reach, or None.
+
+        A `cost` of None is unknown.
+        """
         amounts: list[tuple[BudgetCause, float, str, str]] = [
             ("budget-wall", seconds, "wall", "seconds"),
             ("budget-hop", hops, "hops", "hops"),

@@ -46,21 +46,21 @@ class Call:
 
     Attributes:
         block: The call's block.
+        id: The provider's own id, which may repeat or be missing.
+        name: The tool's name.
+        input: A copy of the arguments, as the model gave them.
         context: What the turn was given as its context.
         session: The session's id, on a runtime.
+        channel: The loop's own way from this call into its turn.
     """
 
     block: str
     id: str | None = None
-    """The provider's own id, which may repeat or be missing."""
     name: str = ""
-    """The tool's name."""
     input: Json = field(default_factory=dict, hash=False)
-    """A copy of the arguments, as the model gave them."""
     context: Any = None
     session: str | None = None
     channel: Any = field(default=None, repr=False, compare=False)
-    """The loop's own way from this call into its turn."""
 
     def progress(self, data: Any) -> None:
         """Report `data`, which is anything that a tool could return, as a `tool.progress` event, from any thread.
@@ -96,6 +96,9 @@ class Ask:
     """Lets a tool ask the user a question. Annotate a parameter with it, and the loop fills that.
 
     The turn ends as waiting, and each answer runs the tool again from its start, so ask before any side effect.
+
+    Attributes:
+        waiting: The first question that had no answer.
     """
 
     def __init__(self, block: str, answers: Sequence[Any] = ()) -> None:
@@ -103,7 +106,6 @@ class Ask:
         self._answers = tuple(answers)
         self._asked = 0
         self.waiting: Waiting | None = None
-        """The first question that had no answer."""
 
     def input(self, prompt: str) -> Any:
         """Give the user's answer to `prompt`. While there is none, the turn ends as waiting with `INPUT_REQUIRED`."""
@@ -152,6 +154,10 @@ class Tool(Generic[Function]):
         approval: Whether a call waits for approval: a bool, a prompt, or a function from the arguments to either.
         read_only: It changes nothing, so a CLI may run it in its plan mode. It is then idempotent too.
         idempotent: A call whose outcome is unknown may be run again, with the same `Call.key`, when a turn goes on.
+
+    Attributes:
+        fixed: A partial's keywords, such as a user's id or a key. The model neither sees nor sets them.
+        models: The models that it asks, if it is a subagent.
     """
 
     def __init__(
@@ -182,7 +188,6 @@ class Tool(Generic[Function]):
         self._validate: Callable[[Json], Json] | None = None
         self._supplied: dict[str, type] = {}
         self.fixed = fixed
-        """A partial's keywords, such as a user's id or a key. The model neither sees nor sets them."""
         docstring = inspect.getdoc(origin) or ""
         if schema is None:
             from turnwire.loop.validation import Signature, described
@@ -195,7 +200,6 @@ class Tool(Generic[Function]):
         self.is_async = inspect.iscoroutinefunction(function)
         self.spec = ToolSpec(name, docstring if description is None else description, schema, read_only=read_only)
         self.models: Sequence[Provider] = ()
-        """Those that it asks, if it is a subagent."""
         self.timeout = timeout
         self.approval = approval
         self.idempotent = idempotent or read_only
@@ -243,7 +247,7 @@ class Tool(Generic[Function]):
         return self._validate(input) if self._validate else input
 
     def approval_prompt(self, arguments: Json, input: Json) -> str | None:
-        """What to ask before running with these arguments, or None to go ahead."""
+        """Give what to ask before a call, from its validated `arguments` and raw `input`, or None to go ahead."""
         needed = self.approval(**arguments) if callable(self.approval) else self.approval
         if not needed:
             return None

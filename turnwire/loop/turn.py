@@ -25,6 +25,9 @@ class Turn(ABC, Generic[Output]):
     """Lets you follow, abort and await one running turn. Leaving its `async with` before the ending aborts it.
 
     Iterate it with `async for` to get its events.
+
+    Attributes:
+        id: The turn's id.
     """
 
     id: str

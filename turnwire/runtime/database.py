@@ -149,24 +149,27 @@ class Database(ABC):
     """What the runtime needs of a database. Implement it to keep a store somewhere new.
 
     A driver's errors leave here as `StorageError`. Whatever else a transaction raises passes through.
+
+    Attributes:
+        one_machine: Every owner ran on this machine, so a process recorded before the last boot is dead.
+        trusts_rereads: After an ambiguous commit, the next locked read shows what really happened.
+        patience: For how many seconds a turn's writes may keep failing before the turn is stopped.
+        outlives_process: Another process can open it later, so a turn can be handed over.
+        format_query: Set by a passive opening that finds format 1: the query for the format, which another process may
+            migrate.
+        poll: Seconds after which a follower looks at the log unprompted, where not every commit is announced.
+        feed: The runtime announces its own commits here. Announce other processes' commits, or set `poll`.
     """
 
     one_machine: ClassVar[bool]
-    """Every owner ran on this machine, so a process recorded before the last boot is dead."""
     trusts_rereads: ClassVar[bool]
-    """After an ambiguous commit, the next locked read shows what really happened."""
     patience: float
-    """For how many seconds a turn's writes may keep failing before the turn is stopped."""
     outlives_process = True
-    """Another process can open it later, so a turn can be handed over."""
     format_query: str | None = None
-    """Set by a passive opening that finds format 1: the query for the format, which another process may migrate."""
     poll: float | None = None
-    """Seconds after which a follower looks at the log unprompted, where not every commit is announced."""
 
     def __init__(self) -> None:
         self.feed = Feed()
-        """The runtime announces its own commits here. Announce other processes' commits, or set `poll`."""
         self.failed_writes = FailedWrites()
         self._on_lapse: list[Callable[[], None]] = []
 

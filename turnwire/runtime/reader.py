@@ -164,14 +164,17 @@ class Reader:
         )
 
     async def turn(self, session: str, turn: str | None = None) -> TurnRecord:
-        """Read the record of one of a session's turns: by default, the latest."""
+        """Read the record of a `session`'s `turn`: by default, the latest."""
         check_ids(session, turn)
         return await self._read_session(
             session, lambda tx: reading.turn(tx, session, turn, self._database.failed_writes.poisoned)
         )
 
     async def outcome(self, session: str, turn: str) -> Outcome | None:
-        """Read a turn's outcome, or None until its ending is committed. Only a runtime can type its `output`."""
+        """Read the outcome of a `session`'s `turn`, or None until its ending is committed.
+
+        Only a runtime can type its `output`.
+        """
         check_ids(session, turn)
         ended = await self._read_session(session, lambda tx: reading.ended(tx, session, turn))
         if not ended:
@@ -180,17 +183,17 @@ class Reader:
         return Outcome(earlier, state, None, context)
 
     async def history(self, session: str, turn: str) -> list[Message]:
-        """Read the conversation with which a turn began, whether or not that turn has ended."""
+        """Read the conversation with which a `session`'s `turn` began, whether or not that turn has ended."""
         check_ids(session, turn)
         return await self._read_session(session, lambda tx: reading.history_before(tx, session, turn))
 
     async def line(self, session: str) -> list[StandingTurn]:
-        """List the turns that stand in today's history, oldest first. No replaced turn is among them."""
+        """List the turns that stand in a `session`'s history today, oldest first. No replaced turn is among them."""
         check_ids(session)
         return await self._read_session(session, lambda tx: line.standing(tx, session))
 
     async def chain(self, session: str, turn: str) -> list[str]:
-        """List the turns that carry the same request as `turn`: the first, and each successor to an interrupted one."""
+        """List a `session`'s turns that carry the same request as `turn`: the first, and each successor to it."""
         check_ids(session, turn)
         return await self._read_session(session, lambda tx: reading.turns_of_request(tx, session, turn))
 
@@ -204,7 +207,7 @@ class Reader:
             del self._followed[token]
 
     async def calls(self, session: str, turn: str) -> list[CallRecord]:
-        """List the invocations of the agent's tools that a turn began."""
+        """List the invocations of the agent's tools that a `session`'s `turn` began."""
         check_ids(session, turn)
         return await self._read_session(session, lambda tx: reading.calls(tx, session, turn))
 
@@ -283,7 +286,7 @@ class Reader:
             yield text
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
-        """Copy a SQLite store to one file, as it stands at one moment. It may be in use, and need not be open here."""
+        """Copy a SQLite store to the file `path`, as it stands at one moment. It may be in use, or not open here."""
         if not isinstance(self._database, SqliteDatabase):
             raise Refused("INVALID_INPUT", "Only a SQLite store is a file. Back up PostgreSQL with pg_dump.")
         await self._database.back_up(path)

@@ -203,24 +203,26 @@ class Transaction(Protocol):
     """Runs SQL inside one of the store's transactions. Callbacks, `read` and `write` are given one.
 
     Statements mark their arguments with `?`. Await nothing else while one is open.
+
+    Attributes:
+        now: The database's clock, in seconds since 1970.
+        owner: The name under which this process owns turns and workers. A passive reader has none.
     """
 
     now: float
-    """The database's clock, in seconds since 1970."""
     owner: str | None
-    """The name under which this process owns turns and workers. A passive reader has none."""
 
     async def execute(self, sql: str, *args: Any) -> None:
-        """Run a statement that gives no rows. It may be held back until the next read or the commit."""
+        """Run `sql` that gives no rows, with its `args`. It may be held back until the next read or the commit."""
 
     async def fetch(self, sql: str, *args: Any) -> Sequence[Sequence[Any]]:
-        """Run a statement, and give its rows."""
+        """Run `sql` with its `args`, and give its rows."""
 
     async def living_owners(self) -> Collection[str]:
         """The owners that are provably alive."""
 
     async def failed_over_since(self, time: float) -> bool:
-        """Whether a standby has been promoted since then, and so may lack commits that were acknowledged."""
+        """Whether a standby has been promoted since `time`, and so may lack commits that were acknowledged."""
 
 
 async def select(tx: Transaction, kind: type[R], where: str, *args: Any) -> list[R]:

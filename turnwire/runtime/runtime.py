@@ -50,10 +50,13 @@ class DurableTurn(Turn[Output]):
 
     Events and the outcome are given only once they are committed. It has its `id`, `session` and `first_seq`. If it is
     interrupted and continued, all of this goes on into its successors.
+
+    Attributes:
+        queued_id: If the session was busy, the id of the message in its queue. It stands for the turn that will carry
+            it.
     """
 
     queued_id: str | None = None
-    """If the session was busy, the id of the message in its queue. It stands for the turn that will carry it."""
 
     def __init__(self, run: Run, runtime: "Runtime") -> None:
         self.id = run.claim.turn
@@ -386,7 +389,7 @@ class Runtime(Store, Generic[Output]):
         return run.claim.turn
 
     async def outcome(self, session: str, turn: str) -> Outcome[Output] | None:
-        """Read a turn's outcome, or None until its ending is committed. Its agent gives the type of its `output`."""
+        """Read the outcome of a `session`'s `turn`, or None until its ending is committed. Its agent types `output`."""
         check_ids(session, turn)
         ended = await self._read_session(session, lambda tx: reading.ended(tx, session, turn))
         if not ended:

@@ -43,30 +43,34 @@ _DIALECT_BY_ENDING = {
 
 @dataclass(eq=False, repr=False)
 class HttpRequest:
-    """Records one request to a fake API, for the test to check. `ReplayServer.requests` holds them."""
+    """Records one request to a fake API, for the test to check. `ReplayServer.requests` holds them.
+
+    Attributes:
+        method: With `path`, `query` and `body`, the request as it came.
+        headers: Its headers, whose names are looked up in any case.
+        connection: Requests that shared a connection share this number.
+        closed: The connection has closed.
+        finished: The response is over, for whatever reason.
+        left_early: The client hung up before the response had ended.
+        findings: Why the fake refused it. Only one that is strict or has a window refuses any.
+        status: The status of its response.
+        answered_by: The file of the recording that answered it, or the file and line of the script.
+        mistake: Why nothing could answer it, which fails the test.
+    """
 
     method: str
     path: str
     query: dict[str, str]
     headers: Mapping[str, str]
-    """Looked up in any case."""
     body: bytes
     connection: int = 0
-    """Requests that shared a connection share this number."""
     closed: Flag = field(default_factory=Flag)
-    """The connection has closed."""
     finished: Flag = field(default_factory=Flag)
-    """The response is over, for whatever reason."""
     left_early: bool = False
-    """The client hung up before the response had ended."""
     findings: list[RequestFinding] = field(default_factory=list)
-    """Why the fake refused it. Only one that is strict or has a window refuses any."""
     status: int | None = None
-    """That of its response."""
     answered_by: str | None = None
-    """The file of the recording that answered it, or the file and line of the script."""
     mistake: str | None = None
-    """Why nothing could answer it, which fails the test."""
 
     @cached_property
     def json(self) -> Any:
@@ -125,7 +129,6 @@ class HttpPlaylist(Playlist[HttpRequest]):
         self.window = window
         self.vendor = vendor
         self.counted: list[HttpRequest] = []
-        """Every request for a count of tokens. Those use no script."""
         self._signatures = Signatures()
 
     def _answer(self, request: HttpRequest) -> tuple[Head, list[Step]]:

@@ -92,7 +92,7 @@ class Playlist(Generic[R]):
         return None if item is None or callable(item) else _script(item)
 
     def report(self, mistake: Exception) -> None:
-        """Keep an error for `verify`, since the code under test may swallow what it is told."""
+        """Keep a `mistake` for `verify`, since the code under test may swallow what it is told."""
         self._mistakes.append(mistake)
 
     def _last_message(self, request: R) -> str:

@@ -28,6 +28,10 @@ class ScriptedProvider(Playlist[Request], Provider):
         dialect: The wire in which they are encoded and then parsed.
         model: The model's name. By default, a usual one for the dialect.
         options: `info`, `idle_timeout` and `progress_timeout`, as for any provider.
+
+    Attributes:
+        requests: What it was asked, with each history as it is stored.
+        active: The attempts that are being read now.
     """
 
     takes_stored_history = takes_any_request = True
@@ -50,9 +54,7 @@ class ScriptedProvider(Playlist[Request], Provider):
         self.dialect = dialect
         self.wire = wire_of(dialect)
         self.requests: list[Request] = []
-        """What it was asked, with each history as it is stored."""
         self.active = 0
-        """The attempts that are being read now."""
 
     def _last_message(self, request: Request) -> str:
         return "\n".join(str(part.get("text", "")) for message in request.history[-1:] for part in parts_of(message))

@@ -27,10 +27,12 @@ class Script(ABC):
     """Says what a fake plays. Each fault returns a new script, so they chain and the original stays whole.
 
     A place is a number of frames (from the end if negative), or a word: just after the first frame that holds it.
+
+    Attributes:
+        origin: The file and line that it was read from, if it is a script file's.
     """
 
     origin: str | None = None
-    """The file and line that it was read from, if it is a script file's."""
     _faults: tuple[Fault, ...] = ()
 
     @property

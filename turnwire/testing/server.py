@@ -33,6 +33,11 @@ class ReplayServer(HttpPlaylist):
         window: Refuse a request of more tokens than this, at 4 bytes each, with the API's overflow error.
         vendor: Whose rules hold, such as `groq`. By default, the dialect's maker's. A provider from
             `provider` whose prefix names a vendor is held to that one's.
+
+    Attributes:
+        requests: Every request for a reply, in order of arrival.
+        on_request: Called with every request, on the server's thread, once its answer has been chosen.
+        counted: Every request for a count of tokens. Those use no script.
     """
 
     def __init__(
@@ -48,9 +53,7 @@ class ReplayServer(HttpPlaylist):
         self._prefixes: dict[str | None, str] = {}
         """The prefix of the first provider that it made for each model."""
         self.requests: list[HttpRequest] = []
-        """Every request for a reply, in order of arrival."""
         self.on_request: Callable[[HttpRequest], None] = lambda request: None
-        """Called with every request, on the server's thread, once its answer has been chosen."""
         self._loopback = Loopback(self._respond, port)
         self.url = self._loopback.url
 

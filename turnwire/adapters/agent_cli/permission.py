@@ -15,15 +15,19 @@ from turnwire.blocks.jsontext import dumps
 
 @dataclass(frozen=True, slots=True)
 class Permission:
-    """A request to make one call of a tool that is not ours."""
+    """A request to make one call of a tool that is not ours.
+
+    Attributes:
+        id: The call's native id.
+        name: The tool's name.
+        input: The arguments, as in the call's `tool_call.end`.
+        native: The request as it came.
+    """
 
     id: str | None
-    """The call's native id."""
     name: str | None
     input: Any
-    """With `name`, as in the call's `tool_call.end`."""
     native: Json
-    """The request as it came."""
 
 
 @dataclass(frozen=True, slots=True)

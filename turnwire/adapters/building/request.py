@@ -60,25 +60,35 @@ class HasSpec(Protocol):
 
 
 class Settings(TypedDict, total=False):
-    """The keywords that `stream` and `Agent` share."""
+    """The keywords that `stream` and `Agent` share.
+
+    Attributes:
+        system: The instructions that come before the conversation.
+        tool_choice: `auto`, `none`, `required`, or the name of one tool.
+        max_tokens: The limit on a reply's tokens.
+        temperature: With `top_p`, `top_k`, `seed`, `presence_penalty` and `frequency_penalty`, how the model samples.
+        reasoning: An effort such as "high", a budget in tokens, or the wire's own settings as a dict.
+        cache: Mark the prompt for caching, on wires that need to be asked. A lifetime such as "1h" also says for how
+            long.
+        stop: Text at which the model is to stop.
+        parallel_tool_calls: False allows one call in a reply.
+        extra_body: Fields of the wire's own, laid over the request's body. None removes one of ours.
+        extra_headers: HTTP headers to add.
+    """
 
     system: str | None
     tool_choice: str | None
-    """`auto`, `none`, `required`, or the name of one tool."""
     max_tokens: int | None
     temperature: float | None
     reasoning: Reasoning | None
     cache: bool | str
-    """Mark the prompt for caching, on wires that need to be asked. A lifetime such as "1h" also says for how long."""
     top_p: float | None
     top_k: int | None
     stop: str | Sequence[str] | None
-    """Text at which the model is to stop."""
     seed: int | None
     presence_penalty: float | None
     frequency_penalty: float | None
     parallel_tool_calls: bool | None
-    """False allows one call in a reply."""
     extra_body: Mapping[str, Any] | None
     extra_headers: Mapping[str, str] | None
 
@@ -90,7 +100,7 @@ class Supervisor(Protocol):
         """Run one of the request's tools. The batch that holds `call` must have been yielded already."""
 
     async def note_unstarted(self, blocks: list[str]) -> None:
-        """Record which of the CLI's own calls cannot have begun. Await it before one of them is let go."""
+        """Record the `blocks` of the CLI's own calls that cannot have begun. Await it before one of them is let go."""
 
     async def steer(self) -> list[Steered]:
         """Give the messages that the user has sent meanwhile. They are in the history from now on."""
@@ -102,10 +112,10 @@ class Supervisor(Protocol):
         """Take the last events of an attempt that is being stopped, and so can yield no more."""
 
     async def process_started(self, pid: int) -> None:
-        """Record the leader of a process group. Await it before the process is given any work."""
+        """Record the `pid` of the leader of a process group. Await it before the process is given any work."""
 
     async def process_ended(self, pid: int) -> None:
-        """Record that the group no longer works for the turn: nothing of it is left, or it is held for a later one."""
+        """Record that the group of `pid` no longer works for the turn: it is gone, or held for a later one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +127,19 @@ class Request:
         tools: The functions that the model may call.
         native_tools: Tools in the wire's own form, such as a provider's web search.
         output_schema: The JSON schema that the answer must follow.
+        other_settings: A framework's settings that have no field here, such as `service_tier`. Each wire takes those
+            that it has.
+        met_choice: A forced `tool_choice` that the model has met earlier in this turn, and that no longer binds it.
+        whole: Ask for one JSON body, which costs less to read than a stream. `HttpProvider.answers_whole` says where
+            to.
+        only_counts: Ask for the count of its tokens, and for no reply.
+        only_compacts: Ask Anthropic or OpenAI to compact the history, and for no reply.
+        is_stored: OpenAI holds the history through its last reply, under an id in `extra_body`, so only the rest is
+            sent.
+        info: What the model takes. The rest of the request has been fitted to it.
+        supervisor: The loop's side of the attempt, for a CLI.
+        max_cost: With `max_hops`, the limits that a CLI enforces by itself.
+        granted: What a CLI asked in the previous turn and was not denied, each with its answer.
     """
 
     history: History
@@ -141,27 +164,18 @@ class Request:
     extra_headers: Mapping[str, str] | None = field(default=None, repr=False)
 
     other_settings: Mapping[str, Any] = field(default_factory=dict)
-    """A framework's settings that have no field here, such as `service_tier`. Each wire takes those that it has."""
     met_choice: str | None = None
-    """A forced `tool_choice` that the model has met earlier in this turn, and that no longer binds it."""
     whole: bool = False
-    """Ask for one JSON body, which costs less to read than a stream. `HttpProvider.answers_whole` says where to."""
     only_counts: bool = False
-    """Ask for the count of its tokens, and for no reply."""
     only_compacts: bool = False
-    """Ask Anthropic or OpenAI to compact the history, and for no reply."""
     is_stored: bool = False
-    """OpenAI holds the history through its last reply, under an id in `extra_body`, so only the rest is sent."""
 
     info: ModelInfo = UNKNOWN
-    """What the model takes. The rest of the request has been fitted to it."""
 
     supervisor: Supervisor | None = None
     max_hops: int | None = None
     max_cost: float | None = None
-    """With `max_hops`, the limits that a CLI enforces by itself."""
     granted: Sequence[tuple[Waiting, Any]] = ()
-    """What a CLI asked in the previous turn and was not denied, each with its answer."""
 
 
 def changed(request: Request, **fields: Any) -> Request:

@@ -23,8 +23,51 @@ class ModelInfo:
         vendor: Who serves it, if that is known.
         window: The tokens of input and output that one request can hold. Here as below, None is unknown.
         max_output: The largest `max_tokens`.
+        stated_price: What `info={"price": ...}` gave.
+        host: Where requests go. A cloud or a reseller that is known by its address has prices of its own.
         efforts: The efforts that it takes, with "none" if its reasoning can be turned off. Empty if it takes none.
+        budgets: The least and the most tokens that it takes as a budget for reasoning, if it takes a budget.
+        only_budgets: Each of its `efforts`, other than "none", has to be sent as a budget.
+        reasons_unasked: It reasons when the request says nothing of reasoning.
+        reasoning_off: Claude's type of `thinking` for the effort "none".
+        reasoning_field: What sets its reasoning on Chat Completions: an effort, OpenRouter's object, or a switch.
+        effort_with_thinking: `reasoning_effort` goes beside the switch.
+        binds_reasoning: Its signed reasoning is valid only after the very prefix that it was written after.
+        refuses: The settings that it does not take, by our names, such as "temperature" or "stop".
+        refuses_when_reasoning: Those that it does not take while it reasons.
+        temperature_or_top_p: It takes either, but not both.
+        top_p_when_greedy: It takes `top_p` at a temperature of 0, where that has no effect.
+        max_temperature: The highest `temperature`.
+        max_stops: How many texts `stop` may hold.
+        limit_field: How Chat Completions spells `max_tokens` for it.
+        least_output: The smallest `max_tokens`.
+        default_output: The limit that we send where the wire demands one.
+        max_whole_output: The largest limit with which Anthropic's SDK asks it for a reply that is not streamed.
+        tools: When it takes functions. Without an effort, it may still reason unasked.
+        forced_call: When `tool_choice` may demand a call.
+        reasons_before_forced_call: It still reasons when `tool_choice` demands a call.
+        strict_tools: A tool may be marked `strict`.
+        property_names: A regular expression that each parameter's name must match.
+        output: How structured output is asked for: by an enforced schema, by JSON mode and words, or by words alone.
+        output_with_tools: Where false, only words will do beside tools.
+        schema_limits: How many optional parameters, and how many with a union of types, its enforced schemas may have
+            in all.
         media: The types of image and file that it takes, such as "image/png" or "audio/*". Empty for only text.
+        urls: The types among `media` that it fetches from a URL.
+        max_image_bytes: The size of the largest image, in base64.
+        max_file_bytes: The same for a file.
+        media_in_results: A call's result may hold media, on a wire that has a place for it. Else they follow in a
+            user's message.
+        system: Where a system message may stand. None leaves it to the wire. Elsewhere, it is sent as the user's.
+        alternates: A user's message may follow neither another, nor a call's result.
+        caches_instructions: The Responses API caches its `instructions`. Where false, the system text has to lead the
+            input.
+        cache_marks: It takes marks that say how far to cache. Other models cache unasked, or not at all.
+        cache_lifetimes: The lifetimes that a cache can be asked for, shortest first, such as "5m", "1h" or "24h".
+        signs_calls: Each reply's first call must come back with a signature, as Gemini 3 demands.
+        converse_form: How Converse's `additionalModelRequestFields` are spelled: in a maker's own way, or with this for
+            the effort.
+        result_status: Converse may mark its calls' results as errors. Else their text says so.
     """
 
     model: str = ""
@@ -32,85 +75,51 @@ class ModelInfo:
     window: int | None = None
     max_output: int | None = None
     stated_price: Mapping[str, Any] | None = None
-    """What `info={"price": ...}` gave."""
     host: str | None = field(default=None, compare=False)
-    """Where requests go. A cloud or a reseller that is known by its address has prices of its own."""
 
     efforts: tuple[Effort, ...] | None = None
     budgets: tuple[int, int] | None = None
-    """The least and the most tokens that it takes as a budget for reasoning, if it takes a budget."""
     only_budgets: bool = False
-    """Each of its `efforts`, other than "none", has to be sent as a budget."""
     reasons_unasked: bool = False
-    """It reasons when the request says nothing of reasoning."""
     reasoning_off: str = "disabled"
-    """Claude's type of `thinking` for the effort "none"."""
     reasoning_field: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"
-    """What sets its reasoning on Chat Completions: an effort, OpenRouter's object, or a switch."""
     effort_with_thinking: bool = False
-    """`reasoning_effort` goes beside the switch."""
     binds_reasoning: bool = False
-    """Its signed reasoning is valid only after the very prefix that it was written after."""
 
     refuses: tuple[str, ...] = ()
-    """The settings that it does not take, by our names, such as "temperature" or "stop"."""
     refuses_when_reasoning: tuple[str, ...] = ()
     temperature_or_top_p: bool = False
-    """It takes either, but not both."""
     top_p_when_greedy: bool = True
-    """It takes `top_p` at a temperature of 0, where that has no effect."""
     max_temperature: float | None = None
     max_stops: int | None = None
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    """How Chat Completions spells `max_tokens` for it."""
     least_output: int = 1
-    """The smallest `max_tokens`."""
     default_output: int = 8192
-    """The limit that we send where the wire demands one."""
     max_whole_output: int = 21_333
-    """The largest limit with which Anthropic's SDK asks it for a reply that is not streamed."""
 
     tools: When | Literal["without_effort"] = "always"
-    """When it takes functions. Without an effort, it may still reason unasked."""
     forced_call: When = "always"
-    """When `tool_choice` may demand a call."""
     reasons_before_forced_call: bool = True
     strict_tools: bool = True
-    """A tool may be marked `strict`."""
     property_names: str | None = None
-    """A regular expression that each parameter's name must match."""
     output: Literal["schema", "json", "words"] = "schema"
-    """How structured output is asked for: by an enforced schema, by JSON mode and words, or by words alone."""
     output_with_tools: bool = True
-    """Where false, only words will do beside tools."""
     schema_limits: tuple[int, int] | None = None
-    """How many optional parameters, and how many with a union of types, its enforced schemas may have in all."""
 
     media: tuple[str, ...] | None = None
     urls: tuple[str, ...] | None = None
-    """The types among `media` that it fetches from a URL."""
     max_image_bytes: int | None = None
-    """Counted in base64, like `max_file_bytes`."""
     max_file_bytes: int | None = None
     media_in_results: bool = True
-    """A call's result may hold media, on a wire that has a place for it. Else they follow in a user's message."""
 
     system: Literal["anywhere", "first", "never"] | None = None
-    """Where a system message may stand. None leaves it to the wire. Elsewhere, it is sent as the user's."""
     alternates: bool = False
-    """A user's message may follow neither another, nor a call's result."""
     caches_instructions: bool = True
-    """The Responses API caches its `instructions`. Where false, the system text has to lead the input."""
     cache_marks: bool = False
-    """It takes marks that say how far to cache. Other models cache unasked, or not at all."""
     cache_lifetimes: tuple[str, ...] = ()
-    """The lifetimes that a cache can be asked for, shortest first, such as "5m", "1h" or "24h"."""
     signs_calls: bool = False
-    """Each reply's first call must come back with a signature, as Gemini 3 demands."""
     converse_form: Literal["claude", "nova", "reasoning", "reasoning_effort", "reasoning_config"] | None = None
-    """How Converse's `additionalModelRequestFields` are spelled: in a maker's own way, or with this for the effort."""
     result_status: bool = True
-    """Converse may mark its calls' results as errors. Else their text says so."""
 
     @property
     def price(self) -> Mapping[str, Any] | None:

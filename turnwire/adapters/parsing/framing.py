@@ -39,13 +39,15 @@ class Framer(ABC):
     Args:
         tracker: The parser's tracker.
         max_frame: The limit on a frame, in bytes.
+
+    Attributes:
+        offset: Where the line being read begins.
+        has_text: Something other than blank lines has come.
     """
 
     def __init__(self, tracker: Tracker, max_frame: int) -> None:
         self.offset = 0
-        """Where the line being read begins."""
         self.has_text = False
-        """Something other than blank lines has come."""
         self._frame_offset: int | None = None
         self._tracker = tracker
         self._max_frame = max_frame
@@ -81,7 +83,7 @@ class Framer(ABC):
 
     @abstractmethod
     def frames(self, lines: list[bytes]) -> Iterator[Any]:
-        """Yield the frames in these whole lines, as dicts, and add each line's length to `offset`."""
+        """Yield the frames in these whole lines, as dicts, and then add each line's length to `offset`."""
 
     def last_frames(self, line: bytes) -> Iterator[Any]:
         """Yield the frames in what follows the last line ending. Raise EOFError if the input stopped inside one."""

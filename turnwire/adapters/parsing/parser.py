@@ -29,6 +29,10 @@ class Parser(ABC):
         max_frame: The limit on a frame, in bytes.
         max_stream: The limit on the whole stream, in bytes.
         on_finding: Called with each fault in the stream that the parser made up for.
+
+    Attributes:
+        closed: `stream.end` is out.
+        reported: The tokens and the cost that earlier attempts have reported of this stream, where a CLI waited.
     """
 
     dialect: str
@@ -54,9 +58,7 @@ class Parser(ABC):
         self.tracker = Tracker(prefix=prefix, dialect=self.dialect, issuer=issuer, on_finding=on_finding)
         self.vendor = vendor
         self.closed = False
-        """`stream.end` is out."""
         self.reported = Usage(), 0.0
-        """The tokens and the cost that earlier attempts have reported of this stream, where a CLI waited."""
         self._framer = framer(self.tracker, max_frame)
         self._max_stream, self._max_frames = max_stream, max_stream // 256
         self._bytes = self._frames = 0

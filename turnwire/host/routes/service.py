@@ -11,7 +11,7 @@ from pydantic.json_schema import models_json_schema
 from turnwire.blocks.events import Json
 from turnwire.host.errors import STATUSES
 from turnwire.host.routes.operation import ALWAYS, AnyOperation, Visit, operation
-from turnwire.host.routes.shapes import ErrorBody, Model, Nothing, model_of
+from turnwire.host.routes.shapes import ErrorBody, Model, Nothing, model_of, with_described_fields
 from turnwire.host.streams import JSON
 from turnwire.runtime.log import Entry
 from turnwire.runtime.reader import State
@@ -20,7 +20,11 @@ _REFERENCE = "#/components/schemas/{model}"
 
 
 class Status(Model):
-    """Whether the host takes work."""
+    """Whether the host takes work.
+
+    Attributes:
+        state: "starting", "ready" or "draining", or "store_away" while a ready host cannot reach its database.
+    """
 
     state: State | Literal["store_away"]
 
@@ -65,7 +69,7 @@ def _described(operations: tuple[AnyOperation, ...]) -> tuple[Json, Json]:
         input = each.model.model_json_schema(ref_template=_REFERENCE)
         definitions |= input.pop("$defs", {})
         paths[each.path][each.method.lower()] = _operation(each, input)
-    return paths, definitions
+    return with_described_fields(paths), with_described_fields(definitions)
 
 
 def _operation(operation: AnyOperation, input: Json) -> Json:

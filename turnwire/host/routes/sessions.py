@@ -27,28 +27,33 @@ class ListSessions(Model):
     after: Annotated[str, Field(min_length=1)] | None = None
     """The `next` of the page before."""
     limit: PageSize = 100
+    """The most sessions on the page."""
 
 
 class ReadSession(InSession):
     before: Position | None = None
     """Gives the messages that precede this position, in place of the last ones."""
     limit: PageSize = 100
+    """The most messages on the page."""
 
 
 class ReadEvents(InSession):
     after: Position = 0
+    """Gives the entries that follow this `seq`."""
     follow: bool = True
+    """Wait for more entries at the end of the log."""
     turn: Id | None = None
     """Gives this turn's entries alone, and ends with it."""
 
 
 class UpdateInput(InSession):
     metadata: Json
-    """Takes the place of the session's."""
+    """Takes the place of the session's metadata."""
 
 
 class ForkInput(InSession):
     new_session: Id
+    """The id of the copy."""
     at: Id | None = None
     """The last turn to copy. By default, the latest."""
 
@@ -60,10 +65,15 @@ class ImportInput(InSession):
 
 class ReleaseInput(InSession):
     reason: Annotated[str, Field(min_length=1, max_length=1000)]
+    """Why the quarantine is over, for the record."""
 
 
 class Sessions(Struct, frozen=True):
-    """One page of the sessions. Pass `next` as `after` for the page that follows; it is None on the last."""
+    """One page of the sessions. Pass `next` as `after` for the page that follows; it is None on the last.
+
+    Attributes:
+        sessions: The summary of each.
+    """
 
     sessions: list[Summary]
     next: str | None

@@ -1,6 +1,8 @@
 """The JSON that operations take and give: shared models, and how the library's own Structs are sent and read."""
 
+import re
 from functools import cache
+from inspect import cleandoc
 from typing import Annotated, Any, ClassVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -43,6 +45,21 @@ def schema_of(type: Any) -> Json:
         return {key: inlined(value) for key, value in node.items() if key != "discriminator"}
 
     return dict(inlined(schema))
+
+
+def with_described_fields(node: Any) -> Any:
+    """A copy of a schema, with the `Attributes` of each class's docstring as its properties' descriptions."""
+    if isinstance(node, list):
+        return [with_described_fields(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: with_described_fields(value) for key, value in node.items()}
+    if "properties" in node and isinstance(docstring := node.get("description"), str):
+        node["description"], _, attributes = cleandoc(docstring).partition("\n\nAttributes:\n")
+        for name, text in re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", attributes, re.MULTILINE):
+            if name in node["properties"]:
+                node["properties"][name]["description"] = " ".join(text.split())
+    return node
 
 
 def _whole(shape: Any) -> GetPydanticSchema:
@@ -88,6 +105,7 @@ class Nothing(Model):
 
 class InSession(Model):
     session: Id
+    """The session's id."""
 
 
 class Error(Model):

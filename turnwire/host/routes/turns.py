@@ -50,9 +50,11 @@ class StartInput(InSession):
     request_id: Id | None = None
     """Makes the request safe to send again."""
     wait: bool = True
+    """Answer with the turn's outcome. If false, answer as soon as it is admitted."""
     abort_on_disconnect: bool = False
+    """Abort the turn if the client leaves before its ending."""
     context: Any = None
-    """Needs the `context` permission."""
+    """Any JSON, for the agent function and for tools. Needs the `context` permission."""
 
     @model_validator(mode="after")
     def _stays_to_disconnect(self) -> Self:
@@ -62,7 +64,12 @@ class StartInput(InSession):
 
 
 class Attachment(Model):
-    """An image or a file: base64 `data` with its `media_type`, or a `url`, which needs the `urls` permission."""
+    """An image or a file: base64 `data` with its `media_type`, or a `url`, which needs the `urls` permission.
+
+    Attributes:
+        type: Which of the two it is.
+        name: The file's name.
+    """
 
     type: Literal["image", "file"]
     data: str | None = None
@@ -73,20 +80,24 @@ class Attachment(Model):
 
 class SendInput(StartInput):
     text: str
+    """The user's message."""
     attachments: list[Attachment] = Field(default_factory=list)
+    """The images and files that go with it."""
     history: list[Json] | None = None
-    """Takes the place of the session's. Needs the `history` permission."""
+    """Takes the place of the session's history. Needs the `history` permission."""
     if_busy: IfBusy = "refuse"
+    """What to do with the message if the session has a live turn."""
     replace: Id | None = None
     """The turn whose place this one takes in the history, with that of all after it."""
     message_id: Id | None = None
     """The client's own id for the message."""
     metadata: Json | None = None
-    """Takes the place of the session's."""
+    """Takes the place of the session's metadata."""
 
 
 class ResumeInput(StartInput):
     expected_turn_id: Id | None = None
+    """Refuse the request unless this is the session's latest turn."""
 
 
 class AnswerInput(ResumeInput):
@@ -96,58 +107,87 @@ class AnswerInput(ResumeInput):
 
 class AbortInput(InSession):
     expected_turn_id: Id | None = None
+    """Abort only this turn, and no later one."""
 
 
 class FindTurn(InSession):
     turn: Id
+    """The id of the turn, or of a queued message."""
 
 
 class Accepted(Model):
-    """The answer to a request that does not wait: its turn has been admitted, or its message queued."""
+    """The answer to a request that does not wait: its turn has been admitted, or its message queued.
+
+    Attributes:
+        turn_id: The id of the turn, or of the queued message, which stands for the turn that will carry it.
+    """
 
     http_status = 202
     turn_id: str
 
 
 class TurnOutcome(Model):
-    """How a turn ended, without its history."""
+    """How a turn ended, without its history.
+
+    Attributes:
+        turn_id: The turn's id.
+        text: Its answer.
+        failure: Why it did not succeed, or null.
+        cut: The token limit, a filter or a failure stopped the answer short.
+        usage: The tokens of every attempt, withdrawn ones included.
+        waiting: The calls that need an answer before the conversation can go on.
+        stop: Why the model last stopped.
+        cost_usd: The whole cost in US dollars, or null if any of it is unknown.
+        known_cost_usd: The part of the cost that is known.
+        structured_output: The structured answer, where `text` is not simply its JSON: a CLI's, or one that was read
+            leniently.
+        continues: The turn was interrupted, and the runtime goes on with it in a successor.
+    """
 
     turn_id: str
     text: str
     failure: Failure | None
     cut: bool = False
-    """The token limit, a filter or a failure stopped the answer short."""
     usage: Usage
     waiting: list[Waiting]
     stop: Stop | None
     cost_usd: float | None
     known_cost_usd: float
     structured_output: Any
-    """The structured answer, where `text` is not simply its JSON: a CLI's, or one that was read leniently."""
     continues: bool = False
-    """The turn was interrupted, and the runtime goes on with it in a successor."""
 
 
 class Aborted(Model):
-    """The turn that an abort stopped."""
+    """The turn that an abort stopped.
+
+    Attributes:
+        turn_id: Its id. Null if no turn was live.
+    """
 
     turn_id: str | None
-    """Null if no turn was live."""
 
 
 class TurnInfo(Model):
-    """Where a turn stands, and which entries of the log are its own."""
+    """Where a turn stands, and which entries of the log are its own.
+
+    Attributes:
+        turn_id: The turn's id.
+        state: Whether it is queued, running, finalizing, ended or uncertain.
+        previous: The turn before it.
+        successor: The turn that continues this interrupted one, once it has been admitted.
+        request_id: That of the request that started it.
+        first_seq: With `last_seq`, the range of its entries.
+        outcome: How it ended. Null until the ending is committed.
+    """
 
     turn_id: str
     state: TurnStatus
     previous: str | None
     successor: str | None = None
-    """The turn that continues this interrupted one, once it has been admitted."""
     request_id: str | None
     first_seq: int
     last_seq: int | None
     outcome: TurnOutcome | None
-    """Null until the ending is committed."""
 
 
 @operation("POST", "/sessions/{session}/messages", SendInput, streamed=ENTRIES, refusals=ADMISSION_REFUSALS)

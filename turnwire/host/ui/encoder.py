@@ -51,6 +51,9 @@ class Encoder(ABC):
         details: Send notices, failures' messages and failed tools' output, which may hold paths or keys.
         line: The runtime's `line`, up to this one. Ids that are made from them never repeat.
         nested: The events of earlier turns that had subagents, whose messages a history does not hold.
+
+    Attributes:
+        headers: The HTTP headers that its response needs.
     """
 
     headers: ClassVar[dict[str, str]]

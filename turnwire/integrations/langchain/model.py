@@ -67,6 +67,15 @@ class ChatTurnwire(BaseChatModel):
 
     It takes a provider or its name, then its fields as keywords. The settings of LangChain's own models,
     such as `thinking`, are kept in `model_kwargs`. Other keywords go to `tw.provider`.
+
+    Attributes:
+        temperature: With `max_tokens`, `top_p`, `top_k`, `seed`, `presence_penalty`, `frequency_penalty`, `stop`,
+            `reasoning`, `extra_body` and `extra_headers`, as in `tw.Settings`.
+        prompt_cache: Turnwire's `cache` setting. `cache` itself is LangChain's cache of whole answers.
+        max_retries: How often a failed request is sent again, or a `tw.Retry`.
+        timeout: The provider's `idle_timeout`, in seconds.
+        streaming: Stream the reply even for `invoke`.
+        model_kwargs: Other settings, as a call's keywords would give them.
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
@@ -82,14 +91,12 @@ class ChatTurnwire(BaseChatModel):
     stop: list[str] | None = None
     reasoning: str | int | Json | None = None
     prompt_cache: bool = False
-    """turnwire's `cache` setting. `cache` itself is LangChain's cache of whole answers."""
     extra_body: Json | None = None
     extra_headers: dict[str, str] | None = Field(default=None, repr=False, exclude=True)
     max_retries: int | InstanceOf[Retry] = 2
     timeout: float | None = None
     streaming: bool = False
     model_kwargs: Json = Field(default_factory=dict)
-    """Other settings, as a call's keywords would give them."""
 
     def __init__(self, model: Provider | str | None = None, **keywords: Any) -> None:
         fields: Json = {name: keywords.pop(name) for name in keywords.keys() & type(self).model_fields.keys()}

@@ -37,6 +37,11 @@ class Cassette:
             replaces what was there.
         ignore: What else to leave out when requests are compared: the name of a field at any depth, a CLI's option such
             as "--model", or a compiled pattern of text.
+
+    Attributes:
+        recording: Whether it records now, so that a test needs its real key or binary.
+        ignore: As the argument. Add to it before the first call of `server` or `cli`.
+        on_cli: Called with each executable that `cli` makes.
     """
 
     def __init__(
@@ -50,9 +55,7 @@ class Cassette:
         if is_archive and mode == "record":
             raise ValueError(f"{self.path} is a file, which can only be replayed. A cassette records into a folder.")
         self.recording = not is_archive and (mode == "record" or (mode == "once" and not is_cassette(self.path)))
-        """Whether it records now, so that a test needs its real key or binary."""
         self.ignore = [ignore] if isinstance(ignore, str | re.Pattern) else list(ignore)
-        """As the argument. Add to it before the first call of `server` or `cli`."""
         if self.recording and not is_cassette(self.path):
             read_cassette(self.path)  # It refuses a folder of plain recordings, which saving would overwrite.
         if is_archive:
@@ -60,7 +63,6 @@ class Cassette:
         else:
             self._saved, self._passed_over = [] if self.recording else read_cassette(self.path), []
         self.on_cli: Callable[[CassetteCli], None] = lambda cli: None
-        """Called with each executable that `cli` makes."""
         self._fakes = ExitStack()
         self._is_closed = False
 

@@ -22,11 +22,14 @@ from turnwire.testing.cli.relayed import MISTAKE_EXIT_CODE, VERSION_QUERIES, Rel
 
 
 class CassetteCli:
-    """Stands in for an agent CLI in a cassette, as a real executable at `path`. `Cassette.cli` makes one."""
+    """Stands in for an agent CLI in a cassette, as a real executable at `path`. `Cassette.cli` makes one.
+
+    Attributes:
+        invocations: Every run but those that only asked for the version.
+    """
 
     def __init__(self, name: str, shelf: Shelf, source: Runs | str) -> None:
         self.invocations: list[Invocation] = []
-        """Every run but those that only asked for the version."""
         self._shelf = shelf
         self._source = source
         self._executable = RelayedExecutable(name, name, self._serve)

@@ -32,7 +32,11 @@ class FakeCli(Playlist[Invocation]):
             a function is given the `Invocation` and returns any of these.
         always: What to play for ever after those. Without it, one prompt too many is an error.
         like: The CLI that it behaves as: "claude", "codex" or "gemini". By default its name, or else "claude".
-        version: What `--version` prints.
+        version: What `--version` prints. A greeting gives the number in it.
+
+    Attributes:
+        invocations: Every run but those that only asked for the version.
+        on_prompt: Called with the run for each prompt, before a script is chosen.
     """
 
     def __init__(
@@ -48,11 +52,8 @@ class FakeCli(Playlist[Invocation]):
         if self._like not in _VERSIONS:
             raise ValueError(f"A fake binary can be like {', '.join(_VERSIONS)}; not {like!r}.")
         self.version = version or _VERSIONS[self._like]
-        """What `--version` prints. A greeting gives the number in it."""
         self.invocations: list[Invocation] = []
-        """Every run but those that only asked for the version."""
         self.on_prompt: Callable[[Invocation], object] | None = None
-        """Called with the run for each prompt, before a script is chosen."""
         self._memory = FakeMemory(self.version, strict=name == self._like)
         self._executable = RelayedExecutable(name, self._like, self._serve)
         self.path = self._executable.path

@@ -14,17 +14,26 @@ from turnwire.testing.waiting import Flag
 
 @dataclass(eq=False, repr=False)
 class Invocation:
-    """Records one run of a fake binary, for the test to check. `FakeCli.invocations` holds them."""
+    """Records one run of a fake binary, for the test to check. `FakeCli.invocations` holds them.
+
+    Attributes:
+        argv: The arguments, without the program's name.
+        env: Its environment.
+        cwd: Its working folder.
+        pid: Its process's id.
+        prompt: The text of the latest prompt, wherever it came from.
+        messages: The JSON lines on stdin, where the CLI speaks a protocol.
+        children: The ids of the processes that its script had it start.
+        exited: Set once it has exited.
+        raw_stdin: The bytes of `stdin`.
+    """
 
     argv: list[str]
-    """The arguments, without the program's name."""
     env: dict[str, str]
     cwd: str
     pid: int
     prompt: str = ""
-    """The text of the latest prompt, wherever it came from."""
     messages: list[Json] = field(default_factory=list)
-    """The JSON lines on stdin, where the CLI speaks a protocol."""
     children: list[int] = field(default_factory=list)
     exited: Flag = field(default_factory=Flag)
     raw_stdin: bytearray = field(default_factory=bytearray)

@@ -62,6 +62,9 @@ class RealCli(ReplayServer):
             script of a whole turn for a fake plays here too, with the real tools' results in place of its own.
         always: What to play for ever after those. Without it, one request too many is an error.
         binary: The real program. By default the one on `PATH`, or else the one that claude-agent-sdk bundles.
+
+    Attributes:
+        binary: The real program, which `path` starts.
     """
 
     def __init__(
@@ -74,7 +77,6 @@ class RealCli(ReplayServer):
         if name not in _SET_UP:
             raise ValueError(f"A real CLI is one of {', '.join(_SET_UP)}; not {name!r}.")
         self.binary = find_real(name, binary)
-        """The real program, which `path` starts."""
         self._waiting: dict[bytes, list[Reply]] = {}  # The rest of each reply, by the id of the call that it follows.
         super().__init__(*scripts, always=always)
         self._executable = Executable(name, name)

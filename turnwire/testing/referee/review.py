@@ -16,19 +16,24 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class RequestFinding:
-    """Gives one reason for which an API would refuse a request."""
+    """Gives one reason for which an API would refuse a request.
+
+    Attributes:
+        kind: A short name for the rule that it breaks.
+        path: Where in the body, such as `messages[2].content[0]`. It is empty for the body as a whole.
+        text: What is wrong, with the offending id or value.
+        message: The API's own words, which may not name that value.
+        param: The `param` of an error in OpenAI's format.
+        code: The `code` of such an error.
+        status: The HTTP status of the refusal.
+    """
 
     kind: Kind
     path: str
-    """Where in the body, such as `messages[2].content[0]`. It is empty for the body as a whole."""
     text: str
-    """What is wrong, with the offending id or value."""
     message: str = field(default="", repr=False)
-    """The API's own words, which may not name that value."""
     param: str | None = field(default=None, repr=False)
-    """The `param` of an error in OpenAI's format."""
     code: str | None = field(default=None, repr=False)
-    """The `code` of such an error."""
     status: int = field(default=400, repr=False)
 
     def __str__(self) -> str:
