@@ -336,7 +336,7 @@ async def test_an_apis_own_compaction_is_recorded_and_only_that_api_relies_on_it
     assert sent == [(False, True), (True, False)]
 
 
-def test_a_transcript_for_a_cli_fits_its_window():
+def test_a_recap_for_a_cli_fits_its_window():
     request = tw.Request(history=[*chat(50), {"role": "user", "content": "Hi"}], info=tw.ModelInfo(window=WINDOW))
     start = opening(request)
     prompt = "".join(part["text"] for part in start.prompt)

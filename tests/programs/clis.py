@@ -67,7 +67,7 @@ class Codex(Rig):
 
     @property
     def answers_sent(self):
-        """The assistant's text in the last request. A transcript would be in a user's message instead."""
+        """The assistant's text in the last request. A recap would be in a user's message instead."""
         return [
             part["text"] for item in self.body["input"] if item.get("role") == "assistant" for part in item["content"]
         ]

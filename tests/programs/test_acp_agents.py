@@ -86,7 +86,7 @@ async def test_text_a_shell_call_a_python_tool_and_a_second_turn(rig):
     assert (first.usage.input_tokens, first.usage.output_tokens, first.usage.cache_read_tokens) == (600, 60, 120)
 
     assert (second.text, second.usage.input_tokens) == ("Take a coat.", 400)
-    assert not any("transcript" in text for text in texts(later, "notice"))
+    assert not any("recap" in text for text in texts(later, "notice"))
     assert [request.json["model"] for request in server.requests] == ["m"] * 4
     assert "Rain in both." in json.dumps(
         [each for each in server.requests[-1].json["messages"] if each["role"] == "assistant"]

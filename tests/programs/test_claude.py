@@ -44,7 +44,7 @@ def sent(server, key="messages"):
 
 
 def answers_sent(server):
-    """The assistant's text in the last request. A transcript would be in a user's message instead."""
+    """The assistant's text in the last request. A recap would be in a user's message instead."""
     replies = [message["content"] for message in server.requests[-1].json["messages"] if message["role"] == "assistant"]
     return [block["text"] for content in replies for block in content if block["type"] == "text"]
 

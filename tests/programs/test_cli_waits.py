@@ -39,7 +39,7 @@ def rig(request, real_cli, replay_server):
 
 
 def restarts(events):
-    return [text for text in texts(events, "notice") if "transcript" in text]
+    return [text for text in texts(events, "notice") if "recap" in text]
 
 
 def results(history):

@@ -45,7 +45,7 @@ class Capture:
     source: str
     body: bytes
     wire: Wire | None = None
-    """How to read it, where the kind of file settles that."""
+    """How to read it, where the kind of file decides that."""
     first_line: int = 1
     first_offset: int = 0
     gaps: Sequence[tuple[int, int]] = ()

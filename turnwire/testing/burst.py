@@ -5,7 +5,7 @@ from functools import lru_cache
 from turnwire.testing.loopback import chunk
 from turnwire.testing.parts import Cue
 from turnwire.testing.reply import Reply
-from turnwire.testing.script import Head, Script
+from turnwire.testing.script import ResponseHead, Script
 from turnwire.testing.steps import Send, Step
 
 _FRAME_ENDS = (b"\n\n", b"\r\n\r\n")
@@ -26,7 +26,7 @@ def burst_of(steps: list[Step]) -> Burst | None:
     return Burst(_chunked(frames)) if is_plain else None
 
 
-def repeated(script: Script, cue: Cue) -> tuple[Head, list[Step]] | None:
+def repeated(script: Script, cue: Cue) -> tuple[ResponseHead, list[Step]] | None:
     """A reply's response, which is encoded only once. A fault may depend on the ids, as Converse's checksums do."""
     if type(script) is not Reply or script.has_faults or cue.dialect == "converse":
         return None
@@ -38,7 +38,7 @@ def repeated(script: Script, cue: Cue) -> tuple[Head, list[Step]] | None:
 @lru_cache(64)
 def _encoded(
     reply: Reply, dialect: str, model: str | None, stream: bool, usage: bool, digits: int
-) -> tuple[Head, list[bytes]]:
+) -> tuple[ResponseHead, list[bytes]]:
     cue, hole = Cue(dialect, _SERIAL, model, stream=stream, usage=usage), b"\0" * digits  # JSON holds no such byte.
     frames = [step.data.replace(b"%d" % _SERIAL, hole) for step in reply.steps(cue) if isinstance(step, Send)]
     return reply.head(cue), _chunked(frames).split(hole)

@@ -20,7 +20,7 @@ from turnwire.testing.referee.refusals import error_body, overflow
 from turnwire.testing.referee.review import Node
 from turnwire.testing.referee.verdict import vendor_of
 from turnwire.testing.reply import HttpError, Reply
-from turnwire.testing.script import Head, Script
+from turnwire.testing.script import ResponseHead, Script
 from turnwire.testing.steps import Send, Step
 from turnwire.testing.waiting import Flag
 from turnwire.testing.wires.framing import encode
@@ -131,11 +131,11 @@ class HttpPlaylist(Playlist[HttpRequest]):
         self.counted: list[HttpRequest] = []
         self._signatures = Signatures()
 
-    def _answer(self, request: HttpRequest) -> tuple[Head, list[Step]]:
+    def _answer(self, request: HttpRequest) -> tuple[ResponseHead, list[Step]]:
         """Give the next script's response. Refusals use no script, nor do probes of other paths, which CLIs make."""
         dialect = request.dialect
         if dialect is None and is_lookup(request.method, request.path):
-            return Head(headers={"content-type": "application/json"}), [Send(encode(self._look_up(request)))]
+            return ResponseHead(headers={"content-type": "application/json"}), [Send(encode(self._look_up(request)))]
         if dialect is None:
             advice = f"Replies are given to a POST whose path ends in one of {', '.join(_DIALECT_BY_ENDING)}."
             return self._response(HttpError(404, advice), Cue("anthropic"))
@@ -154,7 +154,7 @@ class HttpPlaylist(Playlist[HttpRequest]):
             request.mistake = str(mistake)
             return self._response(HttpError(400, str(mistake)), Cue(dialect))
 
-    def _response(self, script: Script, cue: Cue) -> tuple[Head, list[Step]]:
+    def _response(self, script: Script, cue: Cue) -> tuple[ResponseHead, list[Step]]:
         return script.head(cue), script.steps(cue)
 
     def _look_up(self, request: HttpRequest) -> Json:

@@ -255,7 +255,7 @@ class Connection(asyncio.Protocol):
             self._transport.close()
 
     def _head(self, status: int, headers: Headers) -> bytes:
-        """Encode a response's head, and settle how its body is to end."""
+        """Encode a response's head, and decide how its body is to end."""
         method, *_, reads_chunks, keeps_alive = self._received
         self._has_body = method != "HEAD" and status not in (204, 304)
         head, self._in_chunks, self._stays = _response_head(

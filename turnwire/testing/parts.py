@@ -161,7 +161,7 @@ class Cue:
 
 
 @dataclass(frozen=True)
-class Draft:
+class FilledReply:
     """A reply with every default filled in, ready for a wire."""
 
     cue: Cue

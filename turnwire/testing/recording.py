@@ -18,7 +18,7 @@ from turnwire.recording.tape import SAVED_HEADER, Sidecar, read_sidecar
 from turnwire.recording.turns import turn_ends
 from turnwire.recording.whole import whole_reply
 from turnwire.testing.parts import Cue
-from turnwire.testing.script import Head, Script
+from turnwire.testing.script import ResponseHead, Script
 from turnwire.testing.steps import End, Pause, Send, Step
 
 _SSE_FIELD = re.compile(rb"^(?:data|event):", re.MULTILINE)
@@ -72,12 +72,12 @@ class Recording(Script):
                 turn.sidecar.exit_code = None
         return turns
 
-    def head(self, cue: Cue) -> Head:
+    def head(self, cue: Cue) -> ResponseHead:
         types = {b"<": "text/html", b"{": "application/json", b"[": "application/json"}
         usual = eventstream.CONTENT_TYPE if eventstream.is_event_stream(self.body) else "text/event-stream"
         content_type = types.get(self.body.lstrip()[:1], usual)
         joined = {"content-type": "application/json"} if self._joined(cue) else {}
-        return Head(self.sidecar.status or 200, {"content-type": content_type} | self.sidecar.headers | joined)
+        return ResponseHead(self.sidecar.status or 200, {"content-type": content_type} | self.sidecar.headers | joined)
 
     def frames(self, cue: Cue) -> Iterable[Step]:
         if whole := self._joined(cue):

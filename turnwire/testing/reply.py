@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 from turnwire.blocks.events import Stop, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Refusal, Text
-from turnwire.testing.script import Head, Script
+from turnwire.testing.parts import Call, Cue, FilledReply, Part, Problem, Refusal, Text
+from turnwire.testing.script import ResponseHead, Script
 from turnwire.testing.steps import Send, Step
 from turnwire.testing.wires import API_DIALECTS, api_wire, call_prefix_of, error_headers_of, wire
 from turnwire.testing.wires.framing import conversation_of, encode
@@ -53,8 +53,8 @@ class Reply(Script):
 
     def frames(self, cue: Cue) -> Iterable[Step]:
         if cue.stream:
-            return wire(cue.dialect).stream(self._draft(cue))
-        return [Send(encode(api_wire(cue.dialect).whole(self._draft(cue))))]
+            return wire(cue.dialect).stream(self._filled(cue))
+        return [Send(encode(api_wire(cue.dialect).whole(self._filled(cue))))]
 
     def steps(self, cue: Cue, frames: Iterable[Step] | None = None) -> list[Step]:
         return super().steps(self._own(cue), frames)
@@ -71,11 +71,11 @@ class Reply(Script):
     def _own(self, cue: Cue) -> Cue:
         return replace(cue, model=self.model or cue.model, conversation=self.conversation or cue.conversation)
 
-    def _draft(self, cue: Cue) -> Draft:
+    def _filled(self, cue: Cue) -> FilledReply:
         cue = self._own(cue)
         if self.stop == "pause" and cue.dialect not in _PAUSING:
             raise ValueError(f"{cue.dialect} has no way to pause a reply. These have: {', '.join(_PAUSING)}.")
-        return Draft(
+        return FilledReply(
             cue=cue,
             parts=with_ids(self.parts, cue.dialect, cue.serial),
             stop=self.stop or self._natural_stop(cue),
@@ -134,8 +134,8 @@ class HttpError(Script):
             self.headers |= {"retry-after": str(math.ceil(retry_after)), "retry-after-ms": f"{retry_after * 1000:.0f}"}
         self.headers |= {name.lower(): value for name, value in (headers or {}).items()}
 
-    def head(self, cue: Cue) -> Head:
-        return Head(self.problem.status, error_headers_of(cue.dialect, self.problem) | self.headers)
+    def head(self, cue: Cue) -> ResponseHead:
+        return ResponseHead(self.problem.status, error_headers_of(cue.dialect, self.problem) | self.headers)
 
     def frames(self, cue: Cue) -> Iterable[Step]:
         if cue.dialect not in API_DIALECTS:

@@ -16,7 +16,7 @@ Fault = Callable[[list[Step], Cue], list[Step]]
 
 
 @dataclass(frozen=True)
-class Head:
+class ResponseHead:
     """An HTTP response's status and headers."""
 
     status: int = 200
@@ -49,9 +49,9 @@ class Script(ABC):
     def frames(self, cue: Cue) -> Iterable[Step]:
         """Give the playback for the request that `cue` describes, before any fault. Only the kit's fakes call it."""
 
-    def head(self, cue: Cue) -> Head:
+    def head(self, cue: Cue) -> ResponseHead:
         """Give the status and headers for the request that `cue` describes. Only the kit's fakes call it."""
-        return Head(headers={"content-type": stream_type_of(cue.dialect) if cue.stream else "application/json"})
+        return ResponseHead(headers={"content-type": stream_type_of(cue.dialect) if cue.stream else "application/json"})
 
     def steps(self, cue: Cue, frames: Iterable[Step] | None = None) -> list[Step]:
         """Give the playback for `cue` with its faults. A fake that adapted `frames` to its client passes them back."""

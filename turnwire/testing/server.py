@@ -11,7 +11,7 @@ from turnwire.testing.exchange import HttpPlaylist, HttpRequest
 from turnwire.testing.loopback import Connection, Loopback, Rest
 from turnwire.testing.parts import Cue
 from turnwire.testing.playlist import Item
-from turnwire.testing.script import Head, Script
+from turnwire.testing.script import ResponseHead, Script
 from turnwire.testing.steps import End, Send, Step, play
 
 _KEY = "test-key"
@@ -91,7 +91,7 @@ class ReplayServer(HttpPlaylist):
         client.begin(head.status, head.headers.items())
         return _play_to(client, steps)
 
-    def _response(self, script: Script, cue: Cue) -> tuple[Head, list[Step]]:
+    def _response(self, script: Script, cue: Cue) -> tuple[ResponseHead, list[Step]]:
         # A strict server reads its own replies, for their signatures.
         return (None if self.strict else repeated(script, cue)) or super()._response(script, cue)
 

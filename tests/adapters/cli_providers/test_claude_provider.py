@@ -257,10 +257,10 @@ def edited(index):
         pytest.param(lambda history: [*history, {"role": "assistant", "content": "Or not."}], "Or not.", id="added"),
     ],
 )
-async def test_a_changed_history_starts_anew_from_its_transcript(first_turn, change, shown):
+async def test_a_changed_history_starts_anew_from_its_recap(first_turn, change, shown):
     claude, agent, history = first_turn
     (notice,) = await notices(agent, change(history))
-    assert "transcript" in notice
+    assert "recap" in notice
     run = claude.invocations[1]
     assert run.option("--resume") is None
     assert shown in run.prompt

@@ -83,7 +83,7 @@ async def test_once_the_process_is_gone_the_results_go_to_the_stored_conversatio
     assert not is_alive(fake.invocations[0])
     history, events = await stream(model, history)
     assert "Rain in Oslo." in fake.invocations[1].prompt
-    assert any(event.type == "notice" for event in events) == (cli == "gemini")  # It starts from a transcript.
+    assert any(event.type == "notice" for event in events) == (cli == "gemini")  # It starts from a recap.
     # The model has repeated its call, which is not offered again.
     assert (events[-1].waits, [tw.text_of(each) for each in history[2:]]) == (False, ["Rain in Oslo.", "A coat."])
 

@@ -84,7 +84,8 @@ def anew(request: Request, reason: str, fixed: str) -> Opening:
         told = _calls_told(request, left_off._replace(calls=[(call, None) for call in left_off.open_calls]))
         history = [*history, {"role": "user", "content": list(told)}]
     history, lost = within(history, (request.info.window or USUAL_WINDOW) // 2)
-    text = f"{reason}, so a new one starts from a transcript." + (f" To fit the window, {lost}." if lost else "")
+    text = f"{reason}, so a new one starts from a recap of the history."
+    text += f" To fit the window, {lost}." if lost else ""
     return Opening(transcript(history), fixed=fixed, notice=Notice(text))
 
 

@@ -23,7 +23,7 @@ from turnwire.classification.failure import ProviderError, provider_failure
 
 STARTING = 60.0
 """Seconds in which a CLI prints its first frame. It needs no model for that, so the idle limit is far too long."""
-SETTLING = 3.0
+WAIT_DELAY = 3.0
 """Seconds for which the end of an attempt that waits is put off, for a block or a result that may be on its way."""
 STEERING = 0.2
 """Seconds between looks for a user's message while a call runs."""
@@ -78,8 +78,8 @@ class Dialogue(ABC):
         self.rests = False
         """The turn is over, and the process stays for another."""
         self._seen = TurnState()
-        self._settling: asyncio.TimerHandle | None = None
-        self._is_settled = False
+        self._delay: asyncio.TimerHandle | None = None
+        self._is_delay_over = False
 
     # What a subclass writes.
 
@@ -266,13 +266,13 @@ class Dialogue(ABC):
         if not self._calls.only_wait or self.parser.tracker.failure or self.is_replying():
             return False
         blocks = (block for message in self.parser.tracker.open_messages.values() for block in message.blocks)
-        if self._is_settled or not (self._calls.expect_result or any(block.is_open for block in blocks)):
+        if self._is_delay_over or not (self._calls.expect_result or any(block.is_open for block in blocks)):
             return True
-        self._settling = self._settling or asyncio.get_running_loop().call_later(SETTLING, self._settle, self._seen)
+        self._delay = self._delay or asyncio.get_running_loop().call_later(WAIT_DELAY, self._end_delay, self._seen)
         return False
 
-    def _settle(self, seen: TurnState) -> None:
-        self._is_settled |= seen is self._seen
+    def _end_delay(self, seen: TurnState) -> None:
+        self._is_delay_over |= seen is self._seen
         self.process.wake()
 
     def _checkpoint(self, *, is_mid_turn: bool) -> list[Event]:

@@ -67,7 +67,7 @@ class CliProvider(Provider):
     home_variables: ClassVar[tuple[str, ...]] = ()
     """Those beyond HOME that say where it stores conversations. Without any, it has no way to `forget` one."""
     can_fork: ClassVar[bool] = False
-    """It can copy a conversation up to a `position`. Otherwise an older history goes on from a transcript."""
+    """It can copy a conversation up to a `position`. Otherwise an older history goes on from a recap."""
 
     def __init__(
         self,

@@ -1,4 +1,7 @@
-"""A history written out as one prompt, for a CLI that has no conversation to resume."""
+"""A recap: a history written out as one prompt, for a CLI that has no conversation to resume.
+
+Plug-ins import `transcript` from here, so both keep that name. Elsewhere a transcript is a CLI's saved file.
+"""
 
 import re
 from bisect import bisect_right
@@ -19,14 +22,14 @@ from turnwire.adapters.building.history import (
 from turnwire.blocks.context import shortened
 from turnwire.blocks.messages import History, Message, Part
 
-_NOBODY = Target("transcript", None, ANY_ID)
+_NOBODY = Target("recap", None, ANY_ID)
 _TAG = re.compile(
     r"<(?=\s*/?\s*(?:history|conversation|summary_so_far|system|user|assistant|tool_call|tool_result)\b)", re.IGNORECASE
 )
 
 
 def transcript(history: History) -> list[Part]:
-    """Write a history as the parts of one user message, for a model that takes only a prompt."""
+    """Write a `history` as a recap: the parts of one user message, for a model that takes only a prompt."""
     steps = not_empty(arrange(history, _NOBODY))
     last = steps.pop() if isinstance(steps[-1], PromptStep) and steps[-1].role == "user" else continuation()
     if not steps:

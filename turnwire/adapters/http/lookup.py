@@ -26,11 +26,11 @@ class SharedLookup(Generic[T]):
                 self._outcome = outcome = Future()
                 outcome.set_running_or_notify_cancel()  # One caller's abort can then no longer cancel it for all.
                 # A daemon, so that a silent token server cannot hold up the process's exit.
-                threading.Thread(target=_settle, args=(outcome, look_up), name="turnwire-lookup", daemon=True).start()
+                threading.Thread(target=_run_into, args=(outcome, look_up), name="turnwire-lookup", daemon=True).start()
         return await asyncio.wrap_future(outcome)
 
 
-def _settle(outcome: Future[T], look_up: Callable[[], T]) -> None:
+def _run_into(outcome: Future[T], look_up: Callable[[], T]) -> None:
     try:
         outcome.set_result(look_up())
     except BaseException as error:

@@ -14,8 +14,8 @@ from turnwire.blocks.attempt import BlockState
 from turnwire.blocks.events import Event, Json, ToolProgress, ToolResult, TurnEnd, Usage, Waiting
 from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
+from turnwire.host.ui.client_messages import ClientMessages
 from turnwire.host.ui.encoder import SSE_HEADERS, Encoder
-from turnwire.host.ui.held import Held
 from turnwire.host.ui.posted import goes_by
 from turnwire.host.ui.run_request import (
     RunRequest,
@@ -74,7 +74,7 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
     says with `replacing` that it carries that out.
     """
     run = read_body(body, RunAgentInput, "AG-UI")
-    held, resume = Held(run.messages), run.resume or []
+    held, resume = ClientMessages(run.messages), run.resume or []
     latest = list(held.latest())
     request = RunRequest(run.thread_id, run.run_id, held=held, message_id=held.last_user_id, tools=_tools(run.tools))
     if latest and latest[0][1].role == "user":
@@ -94,7 +94,7 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
     return replace(request, answers=answers_of(replies, _approved) if replies else {}, results=results)
 
 
-def _held_results(held: Held) -> Json:
+def _held_results(held: ClientMessages) -> Json:
     return {head.tool_call_id: _held_result(held[place]) for place, head in held.latest() if head.tool_call_id}
 
 
@@ -279,7 +279,7 @@ class AgUiEncoder(Encoder):
     def _is_behind(self) -> bool:
         """Whether a client with a new message lacks some of the last exchange, as after a stop or in a second tab."""
         held, last = self._request.held, self._earlier[-1]
-        if not (self._new and self._line and last.input and isinstance(held, Held)):
+        if not (self._new and self._line and last.input and isinstance(held, ClientMessages)):
             return False
         with suppress(ValueError):
             latest = list(held[:-1].latest())
@@ -294,7 +294,11 @@ class AgUiEncoder(Encoder):
 
     def _holds_all(self) -> bool:
         held = self._request.held
-        users = sum(head.role == "user" for _, head in held.heads()) if isinstance(held, Held) else len(held or ())
+        users = (
+            sum(head.role == "user" for _, head in held.heads())
+            if isinstance(held, ClientMessages)
+            else len(held or ())
+        )
         return users >= len(self._earlier) - (not self._new)
 
     def _messages(self, blocks: list[ShownBlock]) -> list[Json]:
@@ -311,7 +315,7 @@ class AgUiEncoder(Encoder):
     def _result_message(self, call: ShownBlock, result: ToolResult) -> Json:
         """It takes the place of the client's own message for that call, so that the call has one result."""
         message, held = result_message(call.id, result, call.parent), self._request.held
-        if self._in_step and isinstance(held, Held) and call.id in self._earlier_calls:
+        if self._in_step and isinstance(held, ClientMessages) and call.id in self._earlier_calls:
             with suppress(ValueError):
                 heads = (head for _, head in (held[:-1] if self._new else held).latest())
                 message["id"] = next((head.id for head in heads if head.tool_call_id == call.id), None) or message["id"]

@@ -19,8 +19,8 @@ from turnwire.blocks.events import DENIAL_REASON, Event, Json, ToolProgress, Too
 from turnwire.blocks.jsontext import dumps, is_json, parse
 from turnwire.blocks.media import media_type_of, url_of
 from turnwire.blocks.messages import History, MediaPart
+from turnwire.host.ui.client_messages import ClientMessages
 from turnwire.host.ui.encoder import SSE_HEADERS, Encoder
-from turnwire.host.ui.held import Held
 from turnwire.host.ui.run_request import (
     RunRequest,
     answers_of,
@@ -86,7 +86,7 @@ def read_request(body: bytes | str, *, replacing: bool = False) -> RunRequest:
     chat = read_body(body, ChatBody, "AI SDK chat")
     if chat.trigger not in ("submit-message", "regenerate-message"):
         raise ValueError(f"There is no trigger {chat.trigger!r:.80}.")
-    held, regenerates = Held(chat.messages), chat.trigger == "regenerate-message"
+    held, regenerates = ClientMessages(chat.messages), chat.trigger == "regenerate-message"
     last = shaped(held[-1], _UiMessage, "The last message is malformed")
     if not replacing and (regenerates or (last.role == "user" and chat.message_id == last.id)):
         raise ValueError("The server keeps the history, so no message can be regenerated or edited. Send a new one.")
@@ -120,7 +120,7 @@ def _held_results(reply: _UiMessage) -> Json:
     return dict(pair for part in reply.parts if (pair := _held_result(part)))
 
 
-def _holds(held: Held, id: str | None) -> bool:
+def _holds(held: ClientMessages, id: str | None) -> bool:
     return any(head.id == id for _, head in held.heads())
 
 
@@ -320,8 +320,8 @@ class AiSdkEncoder(Encoder):
         earlier = parts[: starts[-1]] if starts else []
         kept = sum(part.get("type") in ("text", "reasoning") or "toolCallId" in part for part in earlier)
         shown = [block for step in steps for block in step if not (block.parent or self._is_withdrawn(block.id))]
-        settled = set(shown[:kept])
-        lacking = [[block for block in step if block not in settled] for step in steps]
+        present = set(shown[:kept])
+        lacking = [[block for block in step if block not in present] for step in steps]
         return [{"type": "reset-step"}, *self._replayed(list(filter(None, lacking)), is_open=bool(starts))]
 
     def _whole(self, blocks: list[ShownBlock]) -> list[Json]:

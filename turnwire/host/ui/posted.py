@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnwire.blocks.events import Json
-from turnwire.host.ui.held import Held
+from turnwire.host.ui.client_messages import ClientMessages
 from turnwire.host.ui.run_request import RunRequest, input_parts
 from turnwire.host.ui.shown import Exchange
 from turnwire.runtime.refused import MAX_ID_LENGTH
@@ -51,7 +51,11 @@ class Posted:
         if self.known or not (self._stored and (self._request.unanswered or self._request.replaces)):
             return False
         held = self._request.held
-        earlier = [head.id for _, head in held[:-1].heads() if head.role == "user"] if isinstance(held, Held) else []
+        earlier = (
+            [head.id for _, head in held[:-1].heads() if head.role == "user"]
+            if isinstance(held, ClientMessages)
+            else []
+        )
         own = [each for each in self._stored if isinstance(each, Exchange) or each.message_id]
         return bool(earlier and own) and not any(goes_by(own[-1], id) for id in earlier)
 

@@ -23,7 +23,7 @@ async def forget(database: Database, session: str) -> None:
     for row in rows:
         by_place[row.place].add(row.id)
     left = {id for place, ids in by_place.items() for id in await _forget_at(place, ids)}
-    await database.write(session, partial(_settle, rows=rows, left=left))
+    await database.write(session, partial(_keep_undeleted, rows=rows, left=left))
 
 
 async def _unused(tx: Transaction, session: str) -> list[ConversationRow]:
@@ -48,7 +48,7 @@ async def _forget_at(place: bytes, ids: set[str]) -> set[str]:
         return ids
 
 
-async def _settle(tx: Transaction, session: SessionRow, rows: list[ConversationRow], left: set[str]) -> None:
+async def _keep_undeleted(tx: Transaction, session: SessionRow, rows: list[ConversationRow], left: set[str]) -> None:
     for row in rows:
         await remove(tx, row)
     for row in rows:

@@ -16,7 +16,7 @@ from turnwire.testing.parts import Cue, status_of
 from turnwire.testing.proxy import Upstream, secrets_sent
 from turnwire.testing.recording import Recording, recording_of
 from turnwire.testing.reply import HttpError
-from turnwire.testing.script import Head, Script
+from turnwire.testing.script import ResponseHead, Script
 from turnwire.testing.server import ReplayServer
 from turnwire.testing.steps import End, Pause, Send, Step
 from turnwire.testing.waiting import PATIENCE
@@ -30,7 +30,7 @@ class PlayingServer(ReplayServer):
         self._answers = answers
         super().__init__(port=port)
 
-    def _answer(self, request: HttpRequest) -> tuple[Head, list[Step]]:
+    def _answer(self, request: HttpRequest) -> tuple[ResponseHead, list[Step]]:
         asked = _saved(request)
         cue = Cue(request.dialect or "anthropic", stream=streams(asked))
         script: Script

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Protocol, TypeVar, cast
 
 from turnwire.blocks.events import Json
-from turnwire.testing.parts import Cue, Draft, Problem
+from turnwire.testing.parts import Cue, FilledReply, Problem
 from turnwire.testing.steps import Step
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class WireEncoder(Protocol):
     OPENING: int
     """How many frames a CLI prints before its first request to the model."""
 
-    def stream(self, draft: Draft) -> Iterable[Step]: ...
+    def stream(self, reply: FilledReply) -> Iterable[Step]: ...
 
     def error(self, problem: Problem, cue: Cue) -> Iterable[Step]:
         """How a stream that has begun ends in failure."""
@@ -33,7 +33,7 @@ class WireEncoder(Protocol):
 
 
 class ApiWireEncoder(WireEncoder, Protocol):
-    def whole(self, draft: Draft) -> Json:
+    def whole(self, reply: FilledReply) -> Json:
         """The answer to a request that does not stream."""
 
     def error_body(self, problem: Problem) -> Json: ...

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning, result_of
+from turnwire.testing.parts import Call, Cue, FilledReply, Problem, Reasoning, result_of
 from turnwire.testing.steps import Send, Step
 from turnwire.testing.wires import gemini_acp
 from turnwire.testing.wires.framing import line
@@ -16,14 +16,14 @@ _STOPS = {"length": "max_tokens", "refusal": "refusal", "filtered": "refusal"}
 interrupted = gemini_acp.interrupted
 
 
-def stream(draft: Draft) -> Iterator[Step]:
+def stream(reply: FilledReply) -> Iterator[Step]:
     def update(kind: str, **fields: object) -> Send:
-        params = {"sessionId": draft.conversation, "update": {"sessionUpdate": kind, **fields}}
+        params = {"sessionId": reply.conversation, "update": {"sessionUpdate": kind, **fields}}
         return _frame({"method": "session/update", "params": params})
 
     yield _frame({"id": 1, "result": {"protocolVersion": 1, "agentCapabilities": {}}})
-    yield _frame({"id": 2, "result": gemini_acp.opened(draft.conversation, draft.model)})
-    for parts, _ in draft.hops():
+    yield _frame({"id": 2, "result": gemini_acp.opened(reply.conversation, reply.model)})
+    for parts, _ in reply.hops():
         for part in parts:
             if isinstance(part, Call):
                 yield update("tool_call", toolCallId=part.id, name=part.name, title=part.name, rawInput=part.arguments)
@@ -36,11 +36,11 @@ def stream(draft: Draft) -> Iterator[Step]:
             yield update(
                 "tool_call_update", toolCallId=call.id, status=status, content=[{"type": "content", "content": content}]
             )
-    spent = draft.usage
+    spent = reply.usage
     usage = {"inputTokens": spent.input_tokens, "outputTokens": spent.output_tokens, "totalTokens": spent.total_tokens}
     usage |= {"thoughtTokens": spent.reasoning_tokens, "cachedReadTokens": spent.cache_read_tokens}
-    ending = {"stopReason": _STOPS.get(draft.stop, "end_turn"), "usage": usage}
-    yield _frame({"id": draft.cue.request_id, "result": ending})
+    ending = {"stopReason": _STOPS.get(reply.stop, "end_turn"), "usage": usage}
+    yield _frame({"id": reply.cue.request_id, "result": ending})
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Reasoning
+from turnwire.testing.parts import Call, Cue, FilledReply, Part, Problem, Reasoning
 from turnwire.testing.steps import Step
 from turnwire.testing.wires.framing import event
 
@@ -39,18 +39,18 @@ class ContentBlock(NamedTuple):
         ]
 
 
-def stream(draft: Draft) -> Iterator[Step]:
-    yield event({"type": "message_start", "message": opening(f"msg_{draft.cue.serial:02}", draft.model, draft.usage)})
-    for index, block in enumerate(_blocks(draft)):
+def stream(reply: FilledReply) -> Iterator[Step]:
+    yield event({"type": "message_start", "message": opening(f"msg_{reply.cue.serial:02}", reply.model, reply.usage)})
+    for index, block in enumerate(_blocks(reply)):
         yield from map(event, block.events(index))
-    yield from map(event, closing(STOPS.get(draft.stop, draft.stop), draft.usage))
+    yield from map(event, closing(STOPS.get(reply.stop, reply.stop), reply.usage))
 
 
-def whole(draft: Draft) -> Json:
-    return opening(f"msg_{draft.cue.serial:02}", draft.model, draft.usage) | {
-        "content": [block.whole for block in _blocks(draft)],
-        "stop_reason": STOPS.get(draft.stop, draft.stop),
-        "usage": usage_of(draft.usage),
+def whole(reply: FilledReply) -> Json:
+    return opening(f"msg_{reply.cue.serial:02}", reply.model, reply.usage) | {
+        "content": [block.whole for block in _blocks(reply)],
+        "stop_reason": STOPS.get(reply.stop, reply.stop),
+        "usage": usage_of(reply.usage),
     }
 
 
@@ -113,8 +113,8 @@ def block_of(part: Part) -> ContentBlock:
     return ContentBlock({"type": "text", "text": part.text}, {"type": "text", "text": ""}, deltas)
 
 
-def _blocks(draft: Draft) -> Iterator[ContentBlock]:
-    for part in draft.parts:
+def _blocks(reply: FilledReply) -> Iterator[ContentBlock]:
+    for part in reply.parts:
         block = block_of(part)
         if not isinstance(part, Call) or part.result is None:
             yield block

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Part, Problem, Reasoning, text_of
+from turnwire.testing.parts import Call, Cue, FilledReply, Part, Problem, Reasoning, text_of
 from turnwire.testing.steps import End, Send, Step
 from turnwire.testing.wires import anthropic
 from turnwire.testing.wires.framing import TIMESTAMP, conversation_of, line, uuid
@@ -36,27 +36,27 @@ class Failed(End):
     """The end of a turn that failed. The CLI exits there, unless it is reading more prompts."""
 
 
-def stream(draft: Draft) -> Iterator[Step]:
-    frames = ClaudeFrames(draft.cue)
-    tools = sorted({part.name for part in draft.parts if isinstance(part, Call)})
+def stream(reply: FilledReply) -> Iterator[Step]:
+    frames = ClaudeFrames(reply.cue)
+    tools = sorted({part.name for part in reply.parts if isinstance(part, Call)})
     init = {"type": "system", "subtype": "init", "cwd": "/home/user/project", "tools": tools, "mcp_servers": []}
-    yield frames.line(init | {"model": draft.model, "permissionMode": "default", "claude_code_version": VERSION})
-    hops = draft.hops()
-    stop_reason = anthropic.STOPS.get(draft.stop, draft.stop)
+    yield frames.line(init | {"model": reply.model, "permissionMode": "default", "claude_code_version": VERSION})
+    hops = reply.hops()
+    stop_reason = anthropic.STOPS.get(reply.stop, reply.stop)
     spent = Usage()
     for number, (parts, usage) in enumerate(hops, 1):
         spent += usage
         calls = [part for part in parts if isinstance(part, Call)]
-        message = anthropic.opening(f"msg_{draft.cue.serial:02}{number:02}", draft.model, usage)
+        message = anthropic.opening(f"msg_{reply.cue.serial:02}{number:02}", reply.model, usage)
         yield from frames.message(message, parts, anthropic.closing("tool_use" if calls else stop_reason, usage))
         for call in calls:
             yield frames.run(call, spent if call is calls[-1] else None)
     last_parts, _ = hops[-1]
     texts = [part.text for part in last_parts if not isinstance(part, Call | Reasoning)]
     result: Json = {"stop_reason": stop_reason, "num_turns": len(hops), "result": texts[-1] if texts else ""}
-    result |= {"total_cost_usd": draft.cost_usd, "usage": anthropic.usage_of(draft.usage)}
-    if draft.structured_output is not None:
-        result["structured_output"] = draft.structured_output
+    result |= {"total_cost_usd": reply.cost_usd, "usage": anthropic.usage_of(reply.usage)}
+    if reply.structured_output is not None:
+        result["structured_output"] = reply.structured_output
     yield frames.result(result)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Prose, Reasoning, result_of
+from turnwire.testing.parts import Call, Cue, FilledReply, Problem, Prose, Reasoning, result_of
 from turnwire.testing.steps import AskClient, Send, Step
 from turnwire.testing.wires import codex_cli
 from turnwire.testing.wires.framing import CREATED, conversation_of, line, uuid
@@ -16,21 +16,21 @@ OPENING = 5
 GREETING = {"userAgent": f"codex/{codex_cli.VERSION}", "platformFamily": "unix", "platformOs": "linux"}
 
 
-def stream(draft: Draft) -> Iterator[Step]:
-    frames = _CodexFrames(draft.cue)
-    thread = opened(draft.conversation, draft.model)
+def stream(reply: FilledReply) -> Iterator[Step]:
+    frames = _CodexFrames(reply.cue)
+    thread = opened(reply.conversation, reply.model)
     yield line({"id": 1, "result": GREETING})
     yield line({"id": 2, "result": thread})
     yield line({"method": "thread/started", "params": {"thread": thread["thread"]}})
-    yield line({"id": draft.cue.request_id, "result": {"turn": frames.turn("inProgress")}})
+    yield line({"id": reply.cue.request_id, "result": {"turn": frames.turn("inProgress")}})
     yield frames.turn_line("turn/started", "inProgress")
     total = Usage()
-    for number, (parts, usage) in enumerate(draft.hops(), 1):
+    for number, (parts, usage) in enumerate(reply.hops(), 1):
         for index, part in enumerate(parts):
             if isinstance(part, Call):
                 yield from frames.call(part)
             else:
-                yield from frames.prose(part, f"{draft.cue.serial:02}{number:02}_{index}")
+                yield from frames.prose(part, f"{reply.cue.serial:02}{number:02}_{index}")
         total += usage
         counts = {"total": _usage(total), "last": _usage(usage)}
         yield frames.notify("thread/tokenUsage/updated", {"tokenUsage": counts})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning, result_of
+from turnwire.testing.parts import Call, Cue, FilledReply, Problem, Reasoning, result_of
 from turnwire.testing.steps import End, Step
 from turnwire.testing.wires import openai_chat
 from turnwire.testing.wires.framing import encode, line
@@ -13,10 +13,10 @@ OPENING = 2
 VERSION = "0.177.4"
 
 
-def stream(draft: Draft) -> Iterator[Step]:
-    yield line({"type": "thread.started", "thread_id": draft.conversation})
+def stream(reply: FilledReply) -> Iterator[Step]:
+    yield line({"type": "thread.started", "thread_id": reply.conversation})
     yield line({"type": "turn.started"})
-    for index, part in enumerate(draft.parts):
+    for index, part in enumerate(reply.parts):
         item: Json = {"id": f"item_{index}"}
         if isinstance(part, Call):
             started, completed = _command(part) if part.name == "command_execution" else _mcp_call(part)
@@ -26,7 +26,7 @@ def stream(draft: Draft) -> Iterator[Step]:
         else:
             item |= {"type": "reasoning" if isinstance(part, Reasoning) else "agent_message", "text": part.text}
         yield line({"type": "item.completed", "item": item})
-    yield line({"type": "turn.completed", "usage": usage_of(draft.usage)})
+    yield line({"type": "turn.completed", "usage": usage_of(reply.usage)})
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:

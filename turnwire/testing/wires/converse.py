@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from turnwire.adapters.parsing import eventstream
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning
+from turnwire.testing.parts import Call, Cue, FilledReply, Problem, Reasoning
 from turnwire.testing.steps import Send, Step
 from turnwire.testing.wires.framing import encode
 
@@ -53,22 +53,22 @@ class _Block(NamedTuple):
     deltas: list[Json]
 
 
-def stream(draft: Draft) -> Iterator[Step]:
+def stream(reply: FilledReply) -> Iterator[Step]:
     yield event("messageStart", {"role": "assistant"})
-    for index, block in enumerate(_blocks(draft)):
+    for index, block in enumerate(_blocks(reply)):
         place = {"contentBlockIndex": index}
         if block.start:
             yield event("contentBlockStart", place | {"start": block.start})
         for delta in block.deltas:
             yield event("contentBlockDelta", place | {"delta": delta})
         yield event("contentBlockStop", place)
-    yield event("messageStop", _stop(draft))
-    yield event("metadata", _metadata(draft.usage))
+    yield event("messageStop", _stop(reply))
+    yield event("metadata", _metadata(reply.usage))
 
 
-def whole(draft: Draft) -> Json:
-    message = {"content": [block.whole for block in _blocks(draft)], "role": "assistant"}
-    return {"output": {"message": message}} | _stop(draft) | _metadata(draft.usage)
+def whole(reply: FilledReply) -> Json:
+    message = {"content": [block.whole for block in _blocks(reply)], "role": "assistant"}
+    return {"output": {"message": message}} | _stop(reply) | _metadata(reply.usage)
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:
@@ -89,8 +89,8 @@ def _exception(problem: Problem) -> str:
     return problem.code or _EXCEPTIONS.get(problem.status, usual)
 
 
-def _stop(draft: Draft) -> Json:
-    return {"stopReason": _STOPS.get(draft.stop, draft.stop)}
+def _stop(reply: FilledReply) -> Json:
+    return {"stopReason": _STOPS.get(reply.stop, reply.stop)}
 
 
 def _metadata(usage: Usage) -> Json:
@@ -102,8 +102,8 @@ def _metadata(usage: Usage) -> Json:
     return {"metrics": {"latencyMs": 100}, "usage": counts}
 
 
-def _blocks(draft: Draft) -> Iterator[_Block]:
-    for part in draft.parts:
+def _blocks(reply: FilledReply) -> Iterator[_Block]:
+    for part in reply.parts:
         if isinstance(part, Call):
             yield from _call(part)
         elif isinstance(part, Reasoning):

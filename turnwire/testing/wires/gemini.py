@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning
+from turnwire.testing.parts import Call, Cue, FilledReply, Problem, Reasoning
 from turnwire.testing.steps import Step
 from turnwire.testing.wires.framing import data
 
@@ -24,14 +24,14 @@ _STATUSES = {
 }
 
 
-def stream(draft: Draft) -> Iterator[Step]:
-    for part in _parts(draft, streamed=True):
-        yield data(_response(draft, [part], last=False), _FRAME_END)
-    yield data(_response(draft, [{"text": ""}], last=True), _FRAME_END)
+def stream(reply: FilledReply) -> Iterator[Step]:
+    for part in _parts(reply, streamed=True):
+        yield data(_response(reply, [part], last=False), _FRAME_END)
+    yield data(_response(reply, [{"text": ""}], last=True), _FRAME_END)
 
 
-def whole(draft: Draft) -> Json:
-    return _response(draft, list(_parts(draft, streamed=False)), last=True)
+def whole(reply: FilledReply) -> Json:
+    return _response(reply, list(_parts(reply, streamed=False)), last=True)
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:
@@ -44,20 +44,20 @@ def error_body(problem: Problem) -> Json:
     return {"error": {"code": code, "message": message, "status": problem.code or _STATUSES.get(code, "UNKNOWN")}}
 
 
-def _response(draft: Draft, parts: list[Json], *, last: bool) -> Json:
-    finish = {"finishReason": _STOPS.get(draft.stop, "STOP")} if last else {}
+def _response(reply: FilledReply, parts: list[Json], *, last: bool) -> Json:
+    finish = {"finishReason": _STOPS.get(reply.stop, "STOP")} if last else {}
     return {
         "candidates": [{"content": {"parts": parts, "role": "model"}, **finish, "index": 0}],
-        "usageMetadata": _usage(draft.usage if last else Usage(input_tokens=draft.usage.input_tokens)),
-        "modelVersion": draft.model,
-        "responseId": f"response-{draft.cue.serial:02}",
+        "usageMetadata": _usage(reply.usage if last else Usage(input_tokens=reply.usage.input_tokens)),
+        "modelVersion": reply.model,
+        "responseId": f"response-{reply.cue.serial:02}",
     }
 
 
-def _parts(draft: Draft, *, streamed: bool) -> Iterator[Json]:
+def _parts(reply: FilledReply, *, streamed: bool) -> Iterator[Json]:
     """A thought's signature rides on the first part that follows the thought."""
     signature: Json = {}
-    for part in draft.parts:
+    for part in reply.parts:
         if isinstance(part, Call):
             if part.result is not None:
                 raise ValueError(f"Gemini runs no function itself, so the call to {part.name} cannot have a result.")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json
-from turnwire.testing.parts import Call, CallResult, Cue, Draft, Problem, Prose, Reasoning, result_of, text_of
+from turnwire.testing.parts import Call, CallResult, Cue, FilledReply, Problem, Prose, Reasoning, result_of, text_of
 from turnwire.testing.steps import AskClient, Send, Step
 from turnwire.testing.wires import gemini, gemini_cli
 from turnwire.testing.wires.framing import encode, line
@@ -27,11 +27,11 @@ _OPTIONS = [
 _KINDS = {"run_shell_command": "execute", "read_file": "read", "write_file": "edit", "replace": "edit"}
 
 
-def stream(draft: Draft) -> Iterator[Step]:
-    frames = _AcpFrames(draft.conversation)
+def stream(reply: FilledReply) -> Iterator[Step]:
+    frames = _AcpFrames(reply.conversation)
     yield line(ENVELOPE | {"id": 1, "result": greeting(gemini_cli.VERSION)})
-    yield line(ENVELOPE | {"id": 2, "result": opened(draft.conversation, draft.model)})
-    for parts, spent in draft.hops():
+    yield line(ENVELOPE | {"id": 2, "result": opened(reply.conversation, reply.model)})
+    for parts, spent in reply.hops():
         for part in parts:
             if not isinstance(part, Call):
                 yield from frames.prose(part)
@@ -40,11 +40,11 @@ def stream(draft: Draft) -> Iterator[Step]:
             if isinstance(part, Call):
                 yield from frames.call(part)
     usage = {
-        "inputTokens": draft.usage.input_tokens or 0,
-        "outputTokens": draft.usage.output_tokens or 0,
-        "totalTokens": draft.usage.total_tokens,
+        "inputTokens": reply.usage.input_tokens or 0,
+        "outputTokens": reply.usage.output_tokens or 0,
+        "totalTokens": reply.usage.total_tokens,
     }
-    yield _ending(draft.cue, {"result": {"stopReason": _STOPS.get(draft.stop, "end_turn"), "usage": usage}})
+    yield _ending(reply.cue, {"result": {"stopReason": _STOPS.get(reply.stop, "end_turn"), "usage": usage}})
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning, result_of
+from turnwire.testing.parts import Call, Cue, FilledReply, Problem, Reasoning, result_of
 from turnwire.testing.steps import End, Send, Step
 from turnwire.testing.wires import gemini
 from turnwire.testing.wires.framing import TIMESTAMP, line
@@ -13,17 +13,17 @@ OPENING = 2
 VERSION = "0.72.0"
 
 
-def stream(draft: Draft) -> Iterator[Step]:
-    yield _line("init", {"session_id": draft.conversation, "model": draft.model})
-    yield _line("message", {"role": "user", "content": draft.cue.prompt})
-    for part in draft.parts:
+def stream(reply: FilledReply) -> Iterator[Step]:
+    yield _line("init", {"session_id": reply.conversation, "model": reply.model})
+    yield _line("message", {"role": "user", "content": reply.cue.prompt})
+    for part in reply.parts:
         if isinstance(part, Call):
             yield from _call(part)
         elif not isinstance(part, Reasoning):
             for delta in part.deltas:
                 yield _line("message", {"role": "assistant", "content": delta, "delta": True})
-    calls = sum(isinstance(part, Call) for part in draft.parts)
-    yield _line("result", {"status": "success", "stats": _stats(draft.usage, draft.model, calls)})
+    calls = sum(isinstance(part, Call) for part in reply.parts)
+    yield _line("result", {"status": "success", "stats": _stats(reply.usage, reply.model, calls)})
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:

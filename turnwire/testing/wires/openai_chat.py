@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Prose, Reasoning, Refusal, Text
+from turnwire.testing.parts import Call, Cue, FilledReply, Problem, Prose, Reasoning, Refusal, Text
 from turnwire.testing.steps import Send, Step
 from turnwire.testing.wires.framing import CREATED, data
 
@@ -15,8 +15,8 @@ _STOPS |= {"invalid": "malformed_function_call", "other": "other"}
 _ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
 
 
-def stream(draft: Draft) -> Iterator[Step]:
-    envelope = _envelope(draft, "chat.completion.chunk")
+def stream(reply: FilledReply) -> Iterator[Step]:
+    envelope = _envelope(reply, "chat.completion.chunk")
 
     def chunk(delta: Json, finish_reason: str | None = None) -> Send:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
@@ -24,7 +24,7 @@ def stream(draft: Draft) -> Iterator[Step]:
 
     yield chunk({"role": "assistant", "content": "", "refusal": None})
     index = 0
-    for part in draft.parts:
+    for part in reply.parts:
         if isinstance(part, Call):
             yield chunk({"tool_calls": [{"index": index} | _call(part, "")]})
             for delta in part.deltas:
@@ -32,22 +32,22 @@ def stream(draft: Draft) -> Iterator[Step]:
             index += 1
         else:
             yield from (chunk({_FIELDS[type(part)]: delta}) for delta in part.deltas)
-    yield chunk({}, _STOPS.get(draft.stop, "stop"))
-    if draft.cue.usage:
-        yield data(envelope | {"choices": [], "usage": _usage(draft.usage)})
+    yield chunk({}, _STOPS.get(reply.stop, "stop"))
+    if reply.cue.usage:
+        yield data(envelope | {"choices": [], "usage": _usage(reply.usage)})
     yield Send(b"data: [DONE]\n\n")
 
 
-def whole(draft: Draft) -> Json:
+def whole(reply: FilledReply) -> Json:
     message: Json = {"role": "assistant", "content": None, "refusal": None}
-    for part in draft.parts:
+    for part in reply.parts:
         if isinstance(part, Call):
             message.setdefault("tool_calls", []).append(_call(part, part.text))
         else:
             field = _FIELDS[type(part)]
             message[field] = (message.get(field) or "") + part.text
-    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _STOPS.get(draft.stop, "stop")}
-    return _envelope(draft, "chat.completion") | {"choices": [choice], "usage": _usage(draft.usage)}
+    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _STOPS.get(reply.stop, "stop")}
+    return _envelope(reply, "chat.completion") | {"choices": [choice], "usage": _usage(reply.usage)}
 
 
 def error(problem: Problem, cue: Cue) -> Iterator[Step]:
@@ -62,8 +62,8 @@ def error_body(problem: Problem) -> Json:
     return {"error": {"message": problem.message, "type": kind, "param": None, "code": code}}
 
 
-def _envelope(draft: Draft, kind: str) -> Json:
-    return {"id": f"chatcmpl-{draft.cue.serial:02}", "object": kind, "created": CREATED, "model": draft.model}
+def _envelope(reply: FilledReply, kind: str) -> Json:
+    return {"id": f"chatcmpl-{reply.cue.serial:02}", "object": kind, "created": CREATED, "model": reply.model}
 
 
 def _call(call: Call, arguments: str) -> Json:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from turnwire.blocks.events import Json, Usage
-from turnwire.testing.parts import Call, Cue, Draft, Problem, Reasoning, Refusal, Text
+from turnwire.testing.parts import Call, Cue, FilledReply, Problem, Reasoning, Refusal, Text
 from turnwire.testing.steps import Step
 from turnwire.testing.wires import openai_chat
 from turnwire.testing.wires.framing import CREATED, event
@@ -23,18 +23,18 @@ class ScriptedItem(NamedTuple):
     events: list[tuple[str, Json]]
 
 
-def stream(draft: Draft) -> Iterator[Step]:
-    for number, (kind, fields) in enumerate(_events(draft)):
+def stream(reply: FilledReply) -> Iterator[Step]:
+    for number, (kind, fields) in enumerate(_events(reply)):
         yield event({"type": f"response.{kind}", "sequence_number": number} | fields)
 
 
-def whole(draft: Draft) -> Json:
-    reason = _INCOMPLETE.get(draft.stop)
-    return _response(draft.cue, draft.model) | {
+def whole(reply: FilledReply) -> Json:
+    reason = _INCOMPLETE.get(reply.stop)
+    return _response(reply.cue, reply.model) | {
         "status": "incomplete" if reason else "completed",
         "incomplete_details": {"reason": reason} if reason else None,
-        "output": [item.whole for item in _items(draft)],
-        "usage": _usage(draft.usage),
+        "output": [item.whole for item in _items(reply)],
+        "usage": _usage(reply.usage),
     }
 
 
@@ -62,21 +62,21 @@ def _response(cue: Cue, model: str) -> Json:
     }
 
 
-def _events(draft: Draft) -> Iterator[tuple[str, Json]]:
+def _events(reply: FilledReply) -> Iterator[tuple[str, Json]]:
     for kind in ("created", "in_progress"):
-        yield kind, {"response": _response(draft.cue, draft.model)}
-    for index, item in enumerate(_items(draft)):
+        yield kind, {"response": _response(reply.cue, reply.model)}
+    for index, item in enumerate(_items(reply)):
         yield "output_item.added", {"output_index": index, "item": item.whole | item.empty}
         for kind, fields in item.events:
             yield kind, {"item_id": item.whole["id"], "output_index": index} | fields
         yield "output_item.done", {"output_index": index, "item": item.whole}
-    response = whole(draft)
+    response = whole(reply)
     yield response["status"], {"response": response}
 
 
-def _items(draft: Draft) -> Iterator[ScriptedItem]:
-    for index, part in enumerate(draft.parts):
-        number = f"{draft.cue.serial:02}{index:02}"
+def _items(reply: FilledReply) -> Iterator[ScriptedItem]:
+    for index, part in enumerate(reply.parts):
+        number = f"{reply.cue.serial:02}{index:02}"
         if isinstance(part, Call):
             yield _function_call(part, number) if part.result is None else _mcp_call(part)
         elif isinstance(part, Reasoning):

@@ -22,7 +22,7 @@ _FORMATS = CONVERSE_FORMATS | {"text/plain": "txt", "text/csv": "csv", "text/htm
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9()\[\]-]+")
 
 
-class Conversation:
+class MessageWriter:
     """Spells one request's messages.
 
     Args:

@@ -127,7 +127,7 @@ class BedrockProvider(PlainProvider):
         return keys
 
     def _open_session(self) -> Any:
-        """A botocore session, with the region and the endpoint settled."""
+        """A botocore session, with the region and the endpoint resolved."""
         session = import_module("botocore.session").Session(profile=self._profile)
         self.region = self.region or session.get_config_variable("region")
         if not self.region:

@@ -17,7 +17,7 @@ from turnwire.adapters.building.request import (
     wire_settings,
 )
 from turnwire.adapters.wires.anthropic.request import current_turn, default_limit, thinking_fields, tool_choice_field
-from turnwire.adapters.wires.converse.messages import Conversation
+from turnwire.adapters.wires.converse.messages import MessageWriter
 from turnwire.blocks.events import Json
 from turnwire.blocks.jsontext import dumps
 
@@ -36,13 +36,13 @@ def build(request: Request, model: str, *, issuer: str | None) -> Json:
     opening, steps = split_system(for_request(request, target, "first"))
     # Converse has no choice of "none". Claude takes one of its own, and any other model is shown no tools.
     tools = _tools(request) if is_claude or tool_choice_of(request) != "none" else []
-    conversation = Conversation(model, info, has_tools=bool(tools) or has_own_tools(request))
-    system = [block for step in opening for block in conversation.prompt(step.parts)]
-    messages = conversation.messages(steps)
+    writer = MessageWriter(model, info, has_tools=bool(tools) or has_own_tools(request))
+    system = [block for step in opening for block in writer.prompt(step.parts)]
+    messages = writer.messages(steps)
 
     if is_claude:
         turn = current_turn(steps)
-        opened_thinking = not turn or any("reasoningContent" in block for block in conversation.reply(turn[0])[:1])
+        opened_thinking = not turn or any("reasoningContent" in block for block in writer.reply(turn[0])[:1])
         fields = _claude_fields(request, opened_thinking=opened_thinking)
     else:
         fields = _other_fields(request)

@@ -22,7 +22,7 @@ class MessageHead(Struct, rename="camel"):
     tool_call_id: str | None = None
 
 
-class Held(Sequence[Json]):
+class ClientMessages(Sequence[Json]):
     """A client's messages. To index one decodes it, and raises ValueError if it is malformed."""
 
     def __init__(self, raw: list[Raw]) -> None:
@@ -34,10 +34,10 @@ class Held(Sequence[Json]):
     @overload
     def __getitem__(self, place: int) -> Json: ...
     @overload
-    def __getitem__(self, place: slice) -> "Held": ...
-    def __getitem__(self, place: int | slice) -> "Json | Held":
+    def __getitem__(self, place: slice) -> "ClientMessages": ...
+    def __getitem__(self, place: int | slice) -> "Json | ClientMessages":
         if isinstance(place, slice):
-            return Held(self.raw[place])
+            return ClientMessages(self.raw[place])
         return shaped(parse_body(bytes(self.raw[place])), Json, "A message is malformed")
 
     def heads(self) -> Iterator[tuple[int, MessageHead]]:
