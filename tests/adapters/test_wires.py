@@ -247,6 +247,7 @@ def test_check_parser_passes_a_stream_that_ends_in_a_failure():
 def test_a_wire_refuses_a_setting_that_it_would_never_send(name):
     with pytest.raises(ValueError, match=f"The say wire cannot list '{name}' in its settings. It may list top_p, "):
         tw.Wire("say", SayParser, settings={"top_p": "p", name: "x"})
+    assert "min_p" in tw.Wire("say", SayParser, settings={"min_p": "min_p"}).settings
 
 
 @pytest.mark.parametrize("prefix", ["anthropic", "groq", "claude-cli"])

@@ -125,6 +125,30 @@ async def test_sync_tools_run_in_parallel_off_the_event_loop_with_the_callers_va
     assert [result.text for result in played.results] == ["me"] * 40
 
 
+async def test_a_great_many_calls_all_run_at_once(play):
+    everyone = asyncio.Barrier(600)
+
+    async def meet():
+        await everyone.wait()
+        return "met"
+
+    played = await play(agent_calling(meet, *[Call("meet", {})] * 600))
+    assert [result.text for result in played.results] == ["met"] * 600
+
+
+async def test_an_abort_while_many_calls_are_being_started_gives_each_one_result(play):
+    ran = []
+
+    async def stop(call: tw.Call):
+        ran.append(call.block)
+        raise tw.Abort("Enough.")
+
+    played = await play(agent_calling(stop, *[Call("stop", {})] * 600))
+    assert len({result.block for result in played.results}) == len(played.results) == 600
+    assert len(ran) == 1
+    assert [result.block for result in played.results if result.unfinished != "not_run"] == ran
+
+
 async def test_calls_with_one_id_are_separate_invocations_with_separate_keys(play):
     calls = []
 

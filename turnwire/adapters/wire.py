@@ -16,11 +16,7 @@ from turnwire.blocks.events import Json
 T = TypeVar("T")
 _GROUP = "turnwire.wires"
 _SETTINGS = ("top_p", "top_k", "stop", "seed", "presence_penalty", "frequency_penalty", "parallel_tool_calls")
-_FRAMEWORK_SETTINGS = (
-    *("logit_bias", "logprobs", "metadata", "prompt_cache_key", "prompt_cache_retention", "reasoning_summary"),
-    *("service_tier", "store", "top_logprobs", "truncation", "user", "verbosity"),
-)
-"""Those that reach a wire only from a framework, in `Request.other_settings`."""
+_BUILT = ("system", "tools", "tool_choice", "max_tokens", "temperature", "reasoning", "cache", "output_schema")
 
 
 class Wire(Struct, frozen=True):
@@ -36,8 +32,8 @@ class Wire(Struct, frozen=True):
         marks: A regular expression that only a line of this dialect matches. Without one it is never detected.
         build: `build(request, model, issuer=...)` gives a request's body, apart from `settings` and `extra_body`.
         settings: For each setting that it has, such as `top_p`, the field of the body, with dots between nested keys.
-            None means that `build` spells it. Any other setting gives a warning and is not sent. A name that is no
-            setting raises ValueError.
+            None means that `build` spells it. Any other setting gives a warning and is not sent. A misspelling of
+            one of ours raises ValueError.
         joined: The lists in the body to which `extra_body` adds. It replaces any other.
         strict_schema: Gives a tool's schema in the form that the API enforces, or None if it has no such form.
         media: The types of image and file that it takes, such as "image/*", unless the model is known to take others.
@@ -65,12 +61,13 @@ class Wire(Struct, frozen=True):
     tool_names: str | None = None
 
     def __post_init__(self) -> None:
-        if unknown := self.settings.keys() - {*_SETTINGS, *_FRAMEWORK_SETTINGS}:
-            raise ValueError(
-                f"The {self.dialect} wire cannot list {min(unknown)!r} in its settings. It may list "
-                f"{', '.join(_SETTINGS)}, and a framework's {', '.join(_FRAMEWORK_SETTINGS)}. "
-                "Its `build` writes the request's other fields, such as temperature."
-            )
+        spellings = {name.replace("_", "") for name in (*_SETTINGS, *_BUILT)}
+        for name in self.settings.keys() - set(_SETTINGS):  # Any other name may be that of a framework's setting.
+            if name.replace("_", "").lower() in spellings:
+                raise ValueError(
+                    f"The {self.dialect} wire cannot list {name!r} in its settings. It may list "
+                    f"{', '.join(_SETTINGS)}, and those of a framework. Its `build` writes {', '.join(_BUILT)}."
+                )
 
     def new_parser(self, **options: Any) -> Parser:
         """Make a parser for one stream. The options are those of `Parser`, such as `prefix`, and the dialect's own."""

@@ -23,6 +23,8 @@ from turnwire.loop.limits import MAX_CORRECTIONS, Budget, Halt, Retry
 from turnwire.loop.preparation import AgentPreparer
 from turnwire.loop.tools import Tool
 
+CALLS_AT_A_TIME = 16
+
 
 class AgentSetup(Protocol):
     """What the loop needs of an agent."""
@@ -148,8 +150,7 @@ class Engine:
                 async for _ in batches:
                     await self._recorder.pace()
             if state.next_step() == "call":
-                for call in state.open_calls.values():
-                    executor.start(call)
+                await self._start_calls()
                 continue
             if executor.waiting:  # A CLI has stopped at them.
                 return None
@@ -161,6 +162,13 @@ class Engine:
                     raise ProviderError(failure) from None
                 why = f"That answer does not follow the schema: {fault}. Answer again, with the JSON only."
                 self._emit([Feedback(why)])
+
+    async def _start_calls(self) -> None:
+        """Pace a great many, so that quick ones end before the last begin, and the collector has fewer to walk."""
+        for number, call in enumerate(list(self.state.open_calls.values()), 1):
+            self.executor.start(call)
+            if number % CALLS_AT_A_TIME == 0:
+                await self._recorder.pace()
 
     def _take_answers(self) -> None:
         """Deal with the calls that the previous turn left open."""
