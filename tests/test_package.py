@@ -118,8 +118,8 @@ def test_the_clients_methods_have_their_names_and_signatures():
     methods = {name: each for name, each in vars(Client).items() if inspect.isfunction(each)}
     assert all(each.__qualname__ == f"Client.{name}" for name, each in methods.items())
     assert not any(": None" in (each.__doc__ or "") for each in methods.values())
-    signature = str(inspect.signature(Client.fork))
-    assert signature.startswith("(self, *, session: str, new_session: str, at: Optional[str] = None) -> ")
+    signature = str(inspect.signature(Client.fork)).replace("Optional[str]", "str | None")  # As before Python 3.14.
+    assert signature.startswith("(self, *, session: str, new_session: str, at: str | None = None) -> ")
     assert "\n    new_session: The id of the copy." in Client.fork.__doc__
     assert "wait" not in inspect.signature(Client.stream_send).parameters
 

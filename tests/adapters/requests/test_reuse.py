@@ -335,6 +335,14 @@ def test_a_deep_copy_or_a_pickle_holds_no_conversation():
         sent(other, history, times=4, tools=[WEATHER])
 
 
+async def test_closing_a_provider_drops_what_it_kept():
+    model = warmed(WIRES[0], history := rounds(40), tools=[WEATHER])
+    await model.aclose()
+    assert model._passages.size == 0
+    sent(model, history, times=4, tools=[WEATHER])
+    assert model._passages.size
+
+
 def test_many_short_chats_stay_within_the_stated_memory(monkeypatch):
     monkeypatch.setattr(reuse, "MAX_BYTES", 2**19)
     monkeypatch.setattr(reuse, "MAX_SEEN", 64)

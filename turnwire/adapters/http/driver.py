@@ -163,7 +163,8 @@ class HttpProvider(Provider, Generic[Client]):
         return [secret for secret in (self._api_key, urlsplit(self.base_url).password) if secret]
 
     async def aclose(self) -> None:
-        """Close the clients that we built. One passed as `client=` stays open."""
+        """Close the clients that we built, and drop the kept passages. A client passed as `client=` stays open."""
+        self._passages = Passages()
         await self._pool.aclose()
 
     def require_key(self, variable: str) -> str:
