@@ -104,7 +104,7 @@ class Trace:
     def text_of(self, frame: re.Match[bytes]) -> str:
         """A frame as it can be shown. A binary one is written as a server-sent event."""
         if not self.is_binary:
-            return frame[0].strip(b"\r\n").decode("utf-8-sig", "replace")
+            return frame[0].strip(b"\r\n").decode(errors="replace").removeprefix("\ufeff")  # "utf-8-sig" is far slower.
         with suppress(ImportError, ValueError):
             for headers, payload in eventstream.Decoder().feed(frame[0]):
                 data = payload.decode(errors="replace")
